@@ -1,0 +1,1 @@
+"""See any array exactly, and check results against a high-precision reference."""

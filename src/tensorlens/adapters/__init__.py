@@ -1,0 +1,1 @@
+"""One file per array library: describe an array, read a window, give its namespace."""

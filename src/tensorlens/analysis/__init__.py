@@ -1,0 +1,1 @@
+"""Arrays or operations in, frozen data out. Nothing here prints or draws."""

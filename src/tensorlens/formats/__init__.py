@@ -1,0 +1,1 @@
+"""Number formats: their limits, their bits and their text."""

@@ -1,0 +1,1 @@
+"""Where results are shown: magics, widgets and static pages."""

@@ -1,0 +1,1 @@
+"""Watch code run and emit one stream of operations. Knows nothing of what listens."""
