@@ -1,0 +1,29 @@
+"""Refusal: the reference would rather give no answer than one with fewer digits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+class NoRule(Exception):
+    """The operation, or one of its arguments or options, cannot be redone in double words."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    """Refuse unless `condition` holds. `otherwise` names what has no rule."""
+    if not condition:
+        raise NoRule(f"no double-word rule for {otherwise}")
+
+
+def call_rule(
+    name: str, rule: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Call a rule. Its signature lists the options that it handles, and any other is refused."""
+    try:
+        return rule(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+            raise  # from inside the rule, not from binding its arguments
+        detail = str(error).partition("() ")[2]
+        raise NoRule(f"no double-word rule for this call of {name}: {detail}") from None
