@@ -146,8 +146,9 @@ def exact(hi: Array) -> Double:
 
 @quiet
 def _of_array(x: Array) -> Double:
-    if isinstance(x, list | tuple):
-        x = np.asarray(x)
+    if isinstance(x, list | tuple | range):
+        parts = [Double.of(item) for item in x]  # one by one: numpy would round a large integer
+        return Double(np.array([p.hi for p in parts]), np.array([p.lo for p in parts]))
     name = str(getattr(x, "dtype", type(x).__name__))
     if isinstance(x, np.ndarray | np.generic):
         name = x.dtype.name  # the same for either byte order

@@ -1,0 +1,124 @@
+"""einsum, tensordot and linear systems, all through the reference matmul."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorlens.precision.double import Double, exact, quiet
+from tensorlens.precision.errors import NoRule, require
+from tensorlens.precision.matmul import matmul
+from tensorlens.precision.reductions import total
+
+Labelled: TypeAlias = tuple[Double, list[Hashable]]
+
+REFINEMENTS = 12
+# Refinement stalls at the condition number times 2^-106. A solution is kept only if that leaves
+# it far better than float64 could be.
+SOLVED = 2.0**-80
+SETTLED = 2.0**-102
+
+
+def tensordot(a: Double, b: Double, a_axes: Sequence[int], b_axes: Sequence[int]) -> Double:
+    a_labels: list[Hashable] = [("a", i) for i in range(a.ndim)]
+    b_labels: list[Hashable] = [("b", j) for j in range(b.ndim)]
+    for i, j in zip(a_axes, b_axes, strict=True):
+        b_labels[j] = a_labels[i]
+    kept = [label for label in a_labels + b_labels if (label in a_labels) != (label in b_labels)]
+    return _contract((a, a_labels), (b, b_labels), kept)[0]
+
+
+def einsum(equation: str, operands: Sequence[Double]) -> Double:
+    """Contract the operands in pairs, from the left."""
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    terms = [
+        (x, _labels(term, x.ndim)) for x, term in zip(operands, inputs.split(","), strict=True)
+    ]
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    unnamed = max(sum(isinstance(label, int) for label in labels) for _, labels in terms)
+    wanted = _labels(output, len(output.replace("...", "")) + unnamed)
+    result, *others = (_diagonals(*term) for term in terms)
+    for position, other in enumerate(others, start=1):
+        later = [label for _, labels in others[position:] for label in labels]
+        result = _contract(result, other, wanted + later)
+    x, labels = _summed(result, wanted)
+    return x.permute([labels.index(label) for label in wanted])
+
+
+def _labels(term: str, ndim: int) -> list[Hashable]:
+    """Axes under an ellipsis are numbered from the right, as they broadcast."""
+    before, ellipsis, after = term.partition("...")
+    unnamed = ndim - len(before) - len(after) if ellipsis else 0
+    return [*before, *range(-unnamed, 0), *after]
+
+
+def _diagonals(x: Double, labels: list[Hashable]) -> Labelled:
+    for i, label in enumerate(labels):
+        if label in labels[i + 1 :]:
+            j = labels.index(label, i + 1)
+            rest = [other for k, other in enumerate(labels) if k not in (i, j)]
+            diagonal = Double(x.hi.diagonal(0, i, j), x.lo.diagonal(0, i, j))
+            return _diagonals(diagonal, [*rest, label])
+    return x, labels
+
+
+def _summed(term: Labelled, kept: list[Hashable]) -> Labelled:
+    x, labels = term
+    axes = [i for i, label in enumerate(labels) if label not in kept]
+    return total(x, axes) if axes else x, [label for label in labels if label in kept]
+
+
+def _contract(left: Labelled, right: Labelled, kept: list[Hashable]) -> Labelled:
+    a, a_labels = _summed(left, kept + right[1])
+    b, b_labels = _summed(right, kept + left[1])
+    sizes: dict[Hashable, int] = {}
+    for label, size in zip(a_labels + b_labels, a.shape + b.shape, strict=True):
+        sizes[label] = np.broadcast_shapes((sizes.get(label, 1),), (size,))[0]
+    batch = [label for label in a_labels if label in b_labels and label in kept]
+    inner = [label for label in a_labels if label in b_labels and label not in kept]
+    rows = [label for label in a_labels if label not in b_labels]
+    columns = [label for label in b_labels if label not in a_labels]
+
+    def grouped(x: Double, labels: list[Hashable], *groups: list[Hashable]) -> Double:
+        x = x.broadcast_to([sizes[label] for label in labels])
+        x = x.permute([labels.index(label) for group in groups for label in group])
+        return x.reshape([math.prod(sizes[label] for label in group) for group in groups])
+
+    product = matmul(
+        grouped(a, a_labels, batch, rows, inner), grouped(b, b_labels, batch, inner, columns)
+    )
+    labels = batch + rows + columns
+    return product.reshape([sizes[label] for label in labels]), labels
+
+
+@quiet
+def solve(a: Double, b: Double) -> Double:
+    """Solve a x = b by iterative refinement: float64 solves, with residuals in double words."""
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    xp = a.xp
+    require(0 not in a.shape + b.shape, "an empty linear system")
+    try:
+        x = exact(xp.linalg.solve(a.hi, b.hi))
+    except (np.linalg.LinAlgError, RuntimeError) as error:
+        raise NoRule("no double-word rule for a singular system") from error
+    previous = math.inf
+    for _ in range(REFINEMENTS):
+        step = xp.linalg.solve(a.hi, (b - matmul(a, x)).hi)
+        x = x + step
+        moved, size = xp.max(abs(step), axis=-2), xp.max(abs(x.hi), axis=-2)
+        change = float(xp.max(xp.where(moved == 0, 0.0, moved / size)))
+        if not SETTLED < change < previous / 2:
+            break
+        previous = change
+    require(change <= SOLVED, "a system too ill-conditioned for iterative refinement")
+    return x
+
+
+def inverse(a: Double) -> Double:
+    ones = a.array([1.0] * a.shape[-1])
+    return solve(a, exact(a.xp.diag(ones)).broadcast_to(a.shape))

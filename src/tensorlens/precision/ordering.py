@@ -1,0 +1,192 @@
+"""Comparing, choosing, sorting and rounding. Pairs are ordered by `hi`, then by `lo`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorlens.precision import words
+from tensorlens.precision.double import Array, Double, exact, lift, patch, quiet, where
+from tensorlens.precision.errors import require
+
+# Up to here a quotient is known to within one, and its product with a word is exact in two.
+LARGEST_QUOTIENT = 2.0**52
+
+
+def less(a: Any, b: Any) -> Array:
+    a, b = lift(a, b)
+    return (a.hi < b.hi) | ((a.hi == b.hi) & (a.lo < b.lo))
+
+
+def equal(a: Any, b: Any) -> Array:
+    a, b = lift(a, b)
+    return (a.hi == b.hi) & (a.lo == b.lo)
+
+
+def less_equal(a: Any, b: Any) -> Array:
+    return less(a, b) | equal(a, b)
+
+
+def greater(a: Any, b: Any) -> Array:
+    return less(b, a)
+
+
+def greater_equal(a: Any, b: Any) -> Array:
+    return less_equal(b, a)
+
+
+def not_equal(a: Any, b: Any) -> Array:
+    return ~equal(a, b)
+
+
+def absolute(x: Double) -> Double:
+    return Double(abs(x.hi), x.xp.where(x.hi < 0, -x.lo, x.lo))
+
+
+def sign(x: Double) -> Double:
+    return exact(x.xp.sign(x.hi))
+
+
+def copysign(a: Double, b: Double) -> Double:
+    return where(b.xp.signbit(b.hi), -absolute(a), absolute(a))
+
+
+def maximum(a: Double, b: Double) -> Double:
+    return where(less(b, a) | a.xp.isnan(a.hi), a, b)
+
+
+def minimum(a: Double, b: Double) -> Double:
+    return where(less(a, b) | a.xp.isnan(a.hi), a, b)
+
+
+def fmax(a: Double, b: Double) -> Double:
+    return where(less(b, a) | b.xp.isnan(b.hi), a, b)
+
+
+def fmin(a: Double, b: Double) -> Double:
+    return where(less(a, b) | b.xp.isnan(b.hi), a, b)
+
+
+def clip(x: Any, low: Any = None, high: Any = None) -> Double:
+    value = Double.of(x)
+    value = value if low is None else maximum(*lift(value, low))
+    return value if high is None else minimum(*lift(value, high))
+
+
+def argmax(x: Double, axis: int) -> Array:
+    """Return the first position of the largest value, or of a NaN, keeping the axis."""
+    xp = x.xp
+    top = (x.hi == xp.max(x.hi, axis=axis, keepdims=True)) | xp.isnan(x.hi)
+    return xp.argmax(xp.where(top, x.lo, -xp.inf), axis=axis, keepdims=True)
+
+
+def argsort(x: Double, axis: int, descending: bool = False) -> Array:
+    """A stable sort by the minor key, then by the major one."""
+    xp = x.xp
+    minor = xp.argsort(x.lo, axis=axis, descending=descending, stable=True)
+    hi = xp.take_along_axis(x.hi, minor, axis=axis)
+    major = xp.argsort(hi, axis=axis, descending=descending, stable=True)
+    return xp.take_along_axis(minor, major, axis=axis)
+
+
+def take_along(x: Double, indices: Array, axis: int) -> Double:
+    return x.map(lambda word: x.xp.take_along_axis(word, indices, axis=axis))
+
+
+@quiet
+def floor(x: Double) -> Double:
+    xp = x.xp
+    hi = xp.floor(x.hi)
+    lo = xp.where(hi == x.hi, xp.floor(x.lo), 0.0)
+    return patch(lo != 0, Double(*words.two_sum(hi, lo)), hi)
+
+
+def ceil(x: Double) -> Double:
+    return -floor(-x)
+
+
+def trunc(x: Double) -> Double:
+    return copysign(floor(absolute(x)), x)
+
+
+def is_odd(x: Double) -> Array:
+    """For whole numbers."""
+    return (x.hi % 2 == 1) ^ (x.lo % 2 == 1)
+
+
+@quiet
+def rint(x: Double) -> Double:
+    """Round to the nearest whole number, and ties to the even one."""
+    size = absolute(x)
+    below = floor(size)
+    rest = size - below
+    up = less(0.5, rest) | (equal(rest, 0.5) & is_odd(below))
+    return copysign(where(up, below + 1.0, below), x)
+
+
+@quiet
+def round_to(x: Double, decimals: int = 0) -> Double:
+    require(abs(decimals) <= 22, f"rounding to {decimals} decimals")  # 10^22 is the last exact one
+    scale = 10.0 ** abs(decimals)
+    rounded = rint(x * scale) / scale if decimals >= 0 else rint(x / scale) * scale
+    return where(x.xp.isfinite(rounded.hi), rounded, x)
+
+
+@quiet
+def to_integer(x: Double, cast: Callable[[Array], Array]) -> Array:
+    """Truncate, given the library's own cast of a float64 array to an integer type."""
+    whole = trunc(x)
+    if not bool((whole.lo != 0).any()):
+        return cast(whole.hi)
+    # hi alone may round up out of the type's range, so a part of it moves over to lo.
+    shift = x.xp.where(whole.lo != 0, x.xp.sign(whole.hi) * 2048.0, 0.0)
+    return cast(whole.hi - shift) + cast(whole.lo + shift)
+
+
+@quiet
+def _truncated_divmod(a: Double, b: Double) -> tuple[Double, Double]:
+    """Return the quotient towards zero and the remainder, whose terms are summed error-free."""
+    xp = a.xp
+    top, bottom = absolute(a), absolute(b)
+    regular = xp.isfinite(a.hi) & xp.isfinite(b.hi) & (b.hi != 0)
+    ratio = top / bottom
+    too_large = regular & (ratio.hi > LARGEST_QUOTIENT)
+    require(not bool(too_large.any()), "a remainder whose quotient is above 2^52")
+    count = floor(ratio).hi
+
+    def left(count: Array) -> Double:
+        first, second = exact(count) * bottom.hi, exact(count) * bottom.lo
+        terms = [top.hi, -first.hi, top.lo, -first.lo, -second.hi, -second.lo]
+        return Double(*words.total(terms, passes=3))
+
+    rest = left(count)
+    count = xp.where(rest.hi < 0, count - 1, xp.where(less(rest, bottom), count, count + 1))
+    rest = patch(regular, copysign(left(count), a), xp.fmod(a.hi, b.hi))
+    quotient = patch(regular, exact(count), ratio.hi)
+    return where(xp.signbit(a.hi) ^ xp.signbit(b.hi), -quotient, quotient), where(
+        xp.isinf(b.hi) & xp.isfinite(a.hi), a, rest
+    )
+
+
+def fmod(a: Double, b: Double) -> Double:
+    return _truncated_divmod(a, b)[1]
+
+
+def trunc_divide(a: Double, b: Double) -> Double:
+    return _truncated_divmod(a, b)[0]
+
+
+def floor_divmod(a: Double, b: Double) -> tuple[Double, Double]:
+    """Python's `divmod`: the remainder has the divisor's sign."""
+    quotient, rest = _truncated_divmod(a, b)
+    opposed = ((rest.hi < 0) & (b.hi > 0)) | ((rest.hi > 0) & (b.hi < 0))
+    quotient = where(a.xp.isinf(a.hi) & (b.hi != 0), float("nan"), quotient)
+    return where(opposed, quotient - 1.0, quotient), copysign(where(opposed, rest + b, rest), b)
+
+
+def floor_divide(a: Double, b: Double) -> Double:
+    return floor_divmod(a, b)[0]
+
+
+def remainder(a: Double, b: Double) -> Double:
+    return floor_divmod(a, b)[1]

@@ -1,0 +1,250 @@
+"""Sums, products, moments, norms and softmax along axes.
+
+Sums are pairwise, so n terms are within 3u² log2(n) of the sum of their magnitudes.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tensorlens.precision import ordering
+from tensorlens.precision.double import (
+    Array,
+    Double,
+    concatenate,
+    exact,
+    exponent_of,
+    frexp,
+    ldexp,
+    quiet,
+    sqrt,
+    where,
+)
+from tensorlens.precision.errors import require
+from tensorlens.precision.exponential import exp_of_difference, log1p, power
+
+Axes: TypeAlias = int | Sequence[int] | None
+Combine: TypeAlias = Callable[[Double, Double], Double]
+
+HEADROOM = 2.0**64  # more than any number of terms, so that no partial sum overflows
+
+
+def axes_of(x: Double, axis: Axes) -> list[int]:
+    if axis is None or x.ndim == 0:
+        return list(range(x.ndim))
+    listed = axis if isinstance(axis, Sequence) else [axis]
+    return sorted(range(x.ndim)[a] for a in listed)
+
+
+def count(x: Double, axis: Axes) -> int:
+    return math.prod(x.shape[a] for a in axes_of(x, axis))
+
+
+def reduction(over_first_axis: Callable[..., Double]) -> Callable[..., Double]:
+    """Extend a reduction of the first axis to `(x, axis, keepdims, **options)`."""
+
+    @functools.wraps(over_first_axis)
+    @quiet
+    def reduce(x: Double, axis: Axes = None, keepdims: bool = False, **options: Any) -> Double:
+        axes = axes_of(x, axis)
+        kept = [a for a in range(x.ndim) if a not in axes]
+        rows = x.permute(axes + kept).reshape([count(x, axes), *(x.shape[a] for a in kept)])
+        result = over_first_axis(rows, **options)
+        return result.reshape(kept_shape(x, axes)) if keepdims else result
+
+    return reduce
+
+
+def kept_shape(x: Double, axis: Axes) -> list[int]:
+    axes = axes_of(x, axis)
+    return [1 if a in axes else n for a, n in enumerate(x.shape)]
+
+
+def _fold(x: Double, combine: Combine, empty: float) -> Double:
+    if x.shape[0] == 0:
+        return exact(x.hi.sum(0) + empty)
+    while (n := x.shape[0]) > 1:
+        half = n // 2
+        merged = combine(x[:half], x[half : 2 * half])
+        x = concatenate([merged, x[-1:]]) if n % 2 else merged
+    return x[0]
+
+
+def _without_overflow(linear: Callable[[Double], Double], x: Double) -> Double:
+    """Our order of addition may overflow where the library's does not: retry scaled down."""
+    result = linear(x)
+    finite = x.xp.isfinite(result.hi)
+    if bool(finite.all()):
+        return result
+    return where(finite, result, linear(x * (1 / HEADROOM)) * HEADROOM)
+
+
+@reduction
+def total(x: Double) -> Double:
+    # Libraries start from +0, which shows in a sum of negative zeros.
+    return _without_overflow(lambda x: _fold(x, operator.add, 0.0), x).map(lambda word: word + 0.0)
+
+
+@reduction
+def mean(x: Double) -> Double:
+    return _without_overflow(lambda x: _fold(x, operator.add, 0.0) / x.shape[0], x)
+
+
+@reduction
+def product(x: Double) -> Double:
+    """Pairwise, with the exponents kept apart so that no partial product leaves the range."""
+    exponents = []
+
+    def significand(x: Double) -> Double:
+        x, exponent = frexp(x)
+        exponents.append(exponent.sum(0))
+        return x
+
+    result = _fold(significand(x), lambda a, b: significand(a * b), 1.0)
+    return ldexp(result, sum(exponents))
+
+
+@reduction
+def largest(x: Double) -> Double:
+    require(x.shape[0], "the extreme of no values")
+    return ordering.take_along(x, ordering.argmax(x, 0), 0)[0]
+
+
+def smallest(x: Double, axis: Axes = None, keepdims: bool = False) -> Double:
+    return -largest(-x, axis, keepdims)
+
+
+@reduction
+def median(x: Double) -> Double:
+    n = x.shape[0]
+    require(n, "the median of no values")
+    ordered = ordering.take_along(x, ordering.argsort(x, 0), 0)
+    middle = mean(ordered[(n - 1) // 2 : n // 2 + 1], 0)
+    return where(x.xp.isnan(ordered.hi[-1]), math.nan, middle)
+
+
+def centred(x: Double, axis: Axes) -> Double:
+    """Subtract the mean twice, so that its own rounding is small beside the spread."""
+    x = x - mean(x, axis, True).hi
+    return x - mean(x, axis, True)
+
+
+def _scaled(x: Double) -> tuple[Double, Array]:
+    """Bring the largest of each column near 1, so that powers of it stay in range."""
+    xp = x.xp
+    exponent = exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
+    return ldexp(x, -exponent), exponent
+
+
+@reduction
+def variance(x: Double, correction: float = 0, root: bool = False) -> Double:
+    x, exponent = _scaled(centred(x, 0))
+    freedom = ordering.clip(x.shape[0] - Double.of(correction), 0.0)
+    value = total(x * x, 0) / freedom
+    return ldexp(sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
+
+
+@reduction
+def norm(x: Double, order: float = 2) -> Double:
+    size = ordering.absolute(x)
+    if math.isinf(order):
+        return largest(size, 0) if order > 0 else smallest(size, 0)
+    if order in (0, 1):
+        return total(size if order else Double.of(x.hi != 0), 0)
+    if order == 2:
+        size, exponent = _scaled(size)
+        return ldexp(sqrt(total(size * size, 0)), exponent)
+    if x.shape[0] == 0:
+        return total(size, 0)
+    # Dividing by the dominant entry keeps the sum between 1 and n for any order.
+    unit = largest(size, 0) if order > 0 else smallest(size, 0)
+    value = power(total(power(size / unit, order), 0), 1 / Double.of(order)) * unit
+    return where(x.xp.isfinite(unit.hi) & (unit.hi != 0), value, unit)
+
+
+def _along(x: Double, axis: int, over_first_axis: Callable[[Double], Double]) -> Double:
+    if x.ndim == 0 or 0 in x.shape:
+        return x
+    order = list(range(x.ndim))
+    order[0], order[axis] = order[axis], order[0]
+    return over_first_axis(x.permute(order)).permute(order)
+
+
+def _scan(x: Double, combine: Combine) -> Double:
+    """All prefixes in linear work and logarithmic depth (Ladner and Fischer)."""
+    n = x.shape[0]
+    if n == 1:
+        return x
+    odd = _scan(combine(x[: n - 1 : 2], x[1::2]), combine)
+    even = concatenate([x[:1], combine(odd[: (n - 1) // 2], x[2::2])])
+    woven = concatenate([even[: n // 2, None], odd[:, None]], 1).reshape([n - n % 2, *x.shape[1:]])
+    return concatenate([woven, even[n // 2 :]])
+
+
+@quiet
+def accumulate(x: Double, axis: int, combine: Combine) -> Double:
+    return _along(x, axis, lambda x: _scan(x, combine))
+
+
+def cumulative_sum(x: Double, axis: int) -> Double:
+    return _without_overflow(lambda x: accumulate(x, axis, operator.add), x)
+
+
+@quiet
+def cumulative_product(x: Double, axis: int) -> Double:
+    """A doubling scan (Hillis and Steele) on significands, with the exponents kept apart."""
+
+    def scan(x: Double) -> Double:
+        x, exponent = frexp(x)
+        for step in (1 << k for k in range((x.shape[0] - 1).bit_length())):
+            tail, carry = frexp(x[step:] * x[:-step])
+            x = concatenate([x[:step], tail])
+            exponent = x.xp.concat([exponent[:step], exponent[step:] + exponent[:-step] + carry])
+        return ldexp(x, exponent)
+
+    return _along(x, axis, scan)
+
+
+def difference(x: Double, n: int, axis: int, before: Any = None, after: Any = None) -> Double:
+    if n == 0:
+        return x
+    axis = range(x.ndim)[axis]
+    parts = [Double.of(part, x) for part in (before, x, after) if part is not None]
+    x = concatenate([p if p.ndim else p.broadcast_to(kept_shape(x, axis)) for p in parts], axis)
+    lead = (slice(None),) * axis
+    for _ in range(n):
+        x = x[(*lead, slice(1, None))] - x[(*lead, slice(-1))]
+    return x
+
+
+def _log_of_shifted_sum(x: Double, top: Double, axis: Axes) -> Double:
+    """log Σ exp(x - top), with one leading 1 left out of the sum so that a small rest survives."""
+    is_top = ordering.equal(x, top) & x.xp.isfinite(x.hi)
+    rest = total(where(is_top, 0.0, exp_of_difference(x, top)), axis, True)
+    return log1p(rest + (total(Double.of(is_top), axis, True) - 1.0))
+
+
+def softmax(x: Double, axis: Axes) -> Double:
+    if 0 in x.shape:
+        return x
+    weights = exp_of_difference(x, largest(x, axis, True))
+    return weights / total(weights, axis, True)
+
+
+def log_softmax(x: Double, axis: Axes) -> Double:
+    if 0 in x.shape:
+        return x
+    top = largest(x, axis, True)
+    return (x - top) - _log_of_shifted_sum(x, top, axis)
+
+
+@reduction
+def logsumexp(x: Double) -> Double:
+    if x.shape[0] == 0:
+        return exact(x.hi.sum(0) - math.inf)
+    top = largest(x, 0)
+    return where(x.xp.isinf(top.hi), top, top + _log_of_shifted_sum(x, top, 0)[0])
