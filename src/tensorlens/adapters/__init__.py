@@ -1,1 +1,37 @@
 """One file per array library: describe an array, read a window, give its namespace."""
+
+from tensorlens.adapters.base import (
+    HOST,
+    Array,
+    Badge,
+    Block,
+    Description,
+    Entries,
+    Region,
+    namespace,
+)
+from tensorlens.adapters.blocks import Index, block_indices, whole
+from tensorlens.adapters.containers import is_container, leaves, walk
+from tensorlens.adapters.conversion import adapt, is_array_like
+from tensorlens.adapters.registry import find, type_name
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Badge",
+    "Block",
+    "Description",
+    "Entries",
+    "Index",
+    "Region",
+    "adapt",
+    "block_indices",
+    "find",
+    "is_array_like",
+    "is_container",
+    "leaves",
+    "namespace",
+    "type_name",
+    "walk",
+    "whole",
+]

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 COMPLEX_PARTS = {
+    "bcomplex32": "bfloat16",
     "complex32": "float16",
     "complex64": "float32",
     "complex128": "float64",

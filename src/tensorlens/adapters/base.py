@@ -1,0 +1,197 @@
+"""What tensorlens needs from an array library: describe an array, and read a piece of it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK, Index, block_indices
+from tensorlens.formats.dtypes import Kind, computable, kind_of
+
+HOST = "cpu"
+
+# A numpy array for anything in host memory; otherwise the library's own array, on its device.
+Block = Any
+
+
+@dataclass(frozen=True)
+class Badge:
+    """A fact about an array, and the one sentence that explains it."""
+
+    label: str
+    explanation: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Region:
+    """Strided bytes, and the allocation that they keep alive. Strides are in bytes."""
+
+    space: str  # addresses are comparable within one space only
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+    buffer_address: int
+    buffer_size: int
+    mapped: bool = False  # the buffer is a memory-mapped file
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address touched, and the one after the highest."""
+        low, high = reach(self.shape, self.strides, self.itemsize)
+        return self.address + low, self.address + high
+
+
+def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """Return the byte range that strided elements cover, counted from the first element."""
+    if 0 in shape or not itemsize:
+        return 0, 0
+    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(s for s in steps if s < 0), sum(s for s in steps if s > 0) + itemsize
+
+
+@dataclass(frozen=True)
+class Description:
+    """What is known of an array without reading one value."""
+
+    library: str
+    shape: tuple[int, ...]
+    dtype: str  # as the library names it, without a prefix
+    value_dtype: str  # of the values as read; differs from `dtype` for a quantized tensor
+    itemsize: int
+    device: str = HOST
+    strides: tuple[int, ...] | None = None  # in bytes
+    data_ptr: int | None = None
+    offset: int | None = None  # bytes from the start of the buffer to the first element
+    regions: tuple[Region, ...] = ()  # all the memory that it holds; several for a sparse array
+    owner: bool | None = None  # False for a view; None where the library cannot tell
+    writable: bool = True
+    sparse: str | None = None  # the storage format, such as "csr"
+    masked: bool = False  # some positions may hold no value: see Array.mask
+    unreadable: str | None = None  # the sentence that says why there are no values
+    badges: tuple[Badge, ...] = ()  # facts that only this library has
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.value_dtype)
+
+
+@dataclass(frozen=True)
+class Entries:
+    """What a sparse array stores, in stored order, duplicates and explicit zeros included."""
+
+    coords: NDArray[np.int64]  # one row an axis
+    values: NDArray[Any]
+    block_shape: tuple[int, ...] | None = None
+
+
+class Array(ABC):
+    """One array of any library. No method changes it, or leaves a trace on it.
+
+    An `Index` has one slice for each axis, with positive steps, so a piece keeps the rank.
+    """
+
+    def __init__(self, raw: Any, converted: str | None = None) -> None:
+        self.raw = raw
+        self.converted = converted  # a sentence, if `raw` was made from what the user passed
+
+    @abstractmethod
+    def describe(self) -> Description:
+        """Describe the array as it is now, from metadata alone."""
+
+    @abstractmethod
+    def _slice(self, index: Index) -> Block:
+        """Cut a piece on the array's own device, as a view where possible."""
+
+    def to_host(self, block: Block) -> NDArray[Any]:
+        """Return a block, or anything computed from blocks, as numpy with the same bits."""
+        return np.asarray(block)
+
+    def _computable(self, block: Block) -> Block:
+        return computable(block)
+
+    @property
+    def on_host(self) -> bool:
+        """Whether blocks are numpy arrays."""
+        return True
+
+    @property
+    def has_float64(self) -> bool:
+        """Whether the array's device computes in float64."""
+        return True
+
+    def mask(self, index: Index) -> NDArray[np.bool_] | None:
+        """Return which positions of a piece hold no value; None unless `info.masked`."""
+        return None
+
+    def entries(self) -> Entries:
+        """Return the stored entries; only where `info.sparse`."""
+        raise TypeError(f"a dense {self.info.library} array has no sparse entries")
+
+    def printed(self, index: tuple[int, ...]) -> dict[str, str]:
+        """Return other readings of one element that only this library has, by their label."""
+        return {}
+
+    @cached_property
+    def info(self) -> Description:
+        """The description when first asked for. Adapt the array again to see a later change."""
+        return self.describe()
+
+    def block(self, index: Index) -> Block:
+        """Return a piece in its stored dtype, on its own device. It must not be written to."""
+        if self.info.unreadable:
+            raise ValueError(self.info.unreadable)
+        return self._slice(index)
+
+    def numbers(self, index: Index) -> Block:
+        """Return a piece in a dtype that its device computes with: float32 for bfloat16, say."""
+        return self._computable(self.block(index))
+
+    def widened(self, block: Block) -> Block:
+        """Return numbers as float64 or complex128 (longdouble stays as it is).
+
+        The result is on the host where the device has no float64. Integers beyond 2**53 round.
+        """
+        if not isinstance(block, np.ndarray) and not self.has_float64:
+            block = self.to_host(block)
+        if isinstance(block, np.ndarray):
+            with np.errstate(invalid="ignore"):
+                return block.astype(np.promote_types(block.dtype, "float64"), copy=False)
+        xp = namespace(block)
+        is_complex = xp.isdtype(block.dtype, "complex floating")
+        return xp.astype(block, xp.complex128 if is_complex else xp.float64)
+
+    def read(self, index: Index) -> NDArray[Any]:
+        """Return a host copy of a piece with its exact bits. Only that piece leaves the device."""
+        return np.array(self.to_host(self.block(index)), order="C")
+
+    def element(self, position: tuple[int, ...]) -> NDArray[Any]:
+        """Return one element as a 0-d host array."""
+        return self.read(tuple(slice(i, i + 1) for i in position)).reshape(())
+
+    def indices(self, size: int | None = None) -> Iterator[Index]:
+        """Cut the array into pieces of a size that suits its device, in the order of memory."""
+        size = size or (HOST_BLOCK if self.on_host else DEVICE_BLOCK)
+        return block_indices(self.info.shape, size, self.info.strides)
+
+
+def namespace(block: Block) -> Any:
+    """Return the array API namespace that computes on a block."""
+    return array_api_compat.array_namespace(block)

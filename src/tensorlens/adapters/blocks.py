@@ -1,0 +1,63 @@
+"""Cutting a shape into blocks, so that whole-array work needs bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+Index = tuple[slice, ...]
+
+# Elements in a block. On the host a block and its temporaries should stay in the cache; on an
+# accelerator each block costs kernel launches and a wait, so they are large.
+HOST_BLOCK = 1 << 16
+DEVICE_BLOCK = 1 << 22
+
+
+def whole(shape: tuple[int, ...]) -> Index:
+    return tuple(slice(0, length) for length in shape)
+
+
+def shape_of(index: Index, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape of the piece that `index` cuts from an array of `shape`."""
+    return tuple(len(range(length)[cut]) for cut, length in zip(index, shape, strict=True))
+
+
+def block_shape(
+    shape: tuple[int, ...], size: int, strides: tuple[int, ...] | None = None
+) -> tuple[int, ...]:
+    """Return the largest box of at most `size` elements that fills the fastest axes first."""
+    lengths = [1] * len(shape)
+    for axis in reversed(_slowest_first(shape, strides)):
+        lengths[axis] = max(min(shape[axis], size), 1)
+        size //= lengths[axis]
+    return tuple(lengths)
+
+
+def block_indices(
+    shape: tuple[int, ...], size: int, strides: tuple[int, ...] | None = None
+) -> Iterator[Index]:
+    """Yield boxes of at most `size` elements that cover `shape` exactly once.
+
+    They come in row-major order, or in the order of memory when `strides` are given.
+    """
+    lengths = block_shape(shape, size, strides)
+    order = _slowest_first(shape, strides)
+    index = [slice(0)] * len(shape)
+    for corner in _corners([range(0, shape[axis], lengths[axis]) for axis in order]):
+        for axis, start in zip(order, corner, strict=True):
+            index[axis] = slice(start, min(start + lengths[axis], shape[axis]))
+        yield tuple(index)
+
+
+def _corners(starts: list[range]) -> Iterator[tuple[int, ...]]:
+    """Like `itertools.product`, which would first list a range of any length."""
+    if not starts:
+        yield ()
+    elif all(starts):
+        for head in _corners(starts[:-1]):
+            for last in starts[-1]:
+                yield (*head, last)
+
+
+def _slowest_first(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> list[int]:
+    axes = list(range(len(shape)))
+    return axes if strides is None else sorted(axes, key=lambda axis: -abs(strides[axis]))

@@ -1,0 +1,69 @@
+"""Walking dicts, lists and models down to their arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tensorlens.adapters.conversion import is_array_like, is_numbers, list_shape
+from tensorlens.adapters.registry import find, model_members
+
+
+def is_container(x: object) -> bool:
+    """Whether x is a dict, a model, or a list or tuple that holds more than numbers."""
+    if isinstance(x, list | tuple):
+        return not is_numbers(x) and any(is_array_like(leaf) for _, leaf in _leaves(x))
+    return _members(x) is not None
+
+
+def walk(container: object) -> dict[str, Any]:
+    """Return path -> array in the container's own order, as in `{"layers.0.weight": ...}`.
+
+    The values are the user's own objects, each fit for `adapt`: numbers and lists of numbers
+    count as arrays. What is not an array (a string, None) is left out; `leaves` has those too.
+    """
+    return {path: leaf for path, leaf in leaves(container).items() if is_array_like(leaf)}
+
+
+def leaves(container: object) -> dict[str, Any]:
+    """Return path -> object for everything in a container that is not a container itself."""
+    found: dict[str, Any] = {}
+    for path, leaf in _leaves(container):
+        # The keys 1 and "1", or "a.b" beside a nested "a" and "b", spell the same path.
+        unique, copy = path, 1
+        while unique in found:
+            copy += 1
+            unique = f"{path} ({copy})"
+        found[unique] = leaf
+    return found
+
+
+def _members(x: object) -> Iterable[tuple[object, object]] | None:
+    if find(x) is not None:
+        return None
+    if isinstance(x, Mapping):
+        return x.items()
+    if isinstance(x, list | tuple):
+        return zip(getattr(type(x), "_fields", range(len(x))), x, strict=True)
+    return model_members(x)
+
+
+def _leaves(container: object) -> Iterator[tuple[str, Any]]:
+    # A stack rather than recursion, so that the depth is not limited.
+    stack = [("", container, iter(_members(container) or ()))]
+    while stack:
+        prefix, _, members = stack[-1]
+        for key, item in members:
+            inner = None if _is_one_array(item) else _members(item)
+            if inner is None:
+                yield f"{prefix}{key}", item
+            elif not any(item is ancestor for _, ancestor, _ in stack):
+                stack.append((f"{prefix}{key}.", item, iter(inner)))
+                break
+        else:
+            stack.pop()
+
+
+def _is_one_array(x: object) -> bool:
+    """Whether x is a list of numbers that makes an array; a ragged one is walked row by row."""
+    return isinstance(x, list | tuple) and bool(x) and is_numbers(x) and list_shape(x) is not None

@@ -1,0 +1,69 @@
+"""What sparse arrays of every library have in common: windows cut from stored entries."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.adapters.base import Array, Entries
+from tensorlens.adapters.blocks import Index, shape_of
+
+
+class SparseArray(Array):
+    """A sparse array. Only the piece that is asked for is ever made dense."""
+
+    @abstractmethod
+    def entries(self) -> Entries: ...
+
+    @cached_property
+    def summed(self) -> Entries:
+        """The entries in row-major order, one for each stored position."""
+        return sum_duplicates(self.entries())
+
+    def _slice(self, index: Index) -> NDArray[Any]:
+        coords, values = self.summed.coords, self.summed.values
+        piece = np.zeros(shape_of(index, self.info.shape), values.dtype)
+        if not index:
+            return values.reshape(()) if values.size else piece
+        cuts = [range(length)[cut] for cut, length in zip(index, self.info.shape, strict=True)]
+        first, last = np.searchsorted(coords[0], [cuts[0].start, cuts[0].stop])
+        coords, values = coords[:, first:last], values[first:last]
+        inside = np.ones(len(values), bool)
+        for along, cut in zip(coords, cuts, strict=True):
+            inside &= (along >= cut.start) & (along < cut.stop)
+            inside &= (along - cut.start) % cut.step == 0
+        places = ((a[inside] - c.start) // c.step for a, c in zip(coords, cuts, strict=True))
+        piece[tuple(places)] = values[inside]
+        return piece
+
+
+def sum_duplicates(entries: Entries) -> Entries:
+    """Add the entries that share a position, in stored order and in their own dtype."""
+    coords, values = entries.coords, entries.values
+    if not values.size:
+        return entries
+    if len(coords):
+        order = np.lexsort(coords[::-1])
+        coords, values = coords[:, order], values[order]
+    first = np.concatenate([[True], (coords[:, 1:] != coords[:, :-1]).any(axis=0)])
+    sums = values[first]
+    # add.at adds one by one, as making the array dense does; add.reduceat would pair them up.
+    with np.errstate(all="ignore"):
+        np.add.at(sums, np.cumsum(first)[~first] - 1, values[~first])
+    return Entries(coords[:, first], sums, entries.block_shape)
+
+
+def spread(corners: NDArray[Any], values: NDArray[Any], axes: list[int], rank: int) -> Entries:
+    """Turn entries whose values are dense blocks into entries of single values.
+
+    `corners` has a row for each leading axis. Axis i + 1 of `values` runs along `axes[i]`.
+    """
+    coords = np.zeros((rank, *values.shape), np.int64)
+    coords[: len(corners)] = corners.reshape(corners.shape + (1,) * (values.ndim - 1))
+    for axis, offsets in zip(axes, np.indices(values.shape[1:]), strict=True):
+        coords[axis] += offsets
+    return Entries(coords.reshape(rank, values.size), values.reshape(-1))

@@ -1,0 +1,173 @@
+"""A torch device that is not the CPU, for machines without a GPU.
+
+`toy:0` computes in every dtype; `toy:1` refuses float64, as Apple's MPS does. Neither gives its
+memory to numpy, both refuse to mix with CPU tensors, and `traffic` counts the bytes that leave.
+Autograd works on `toy:0` only: torch gives a backend written in Python one queue.
+
+    x = to_toy(torch.ones(3))            # or torch.ones(3, device=start())
+    with traffic() as sent:
+        ...
+    assert sent.to_host < 100
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import (
+    _DummyBackendModule,
+    _setup_privateuseone_for_python_backend,
+)
+
+WITH_FLOAT64 = "toy:0"
+WITHOUT_FLOAT64 = "toy:1"
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Traffic:
+    to_host: int = 0  # bytes
+    transfers: int = 0  # each one would make a real device wait
+
+
+_meters: list[Traffic] = []
+
+
+@contextmanager
+def traffic() -> Iterator[Traffic]:
+    _meters.append(Traffic())
+    try:
+        yield _meters[-1]
+    finally:
+        _meters.pop()
+
+
+def _count(nbytes):
+    for meter in _meters:
+        meter.to_host += nbytes
+        meter.transfers += 1
+
+
+class ToyTensor(torch.Tensor):
+    """Keeps its values in a CPU tensor that nothing outside this file should touch."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, inner, device):
+        device = torch.device("toy", torch.device(device).index or 0)
+        if str(device) == WITHOUT_FLOAT64 and inner.dtype in (torch.float64, torch.complex128):
+            raise TypeError(f"{device} does not support float64")
+        self = torch.Tensor._make_wrapper_subclass(
+            cls,
+            inner.shape,
+            strides=inner.stride(),
+            storage_offset=inner.storage_offset(),
+            dtype=inner.dtype,
+            device=device,
+            storage_size=inner.untyped_storage().nbytes(),
+        )
+        self._inner = inner
+        return self
+
+    def __repr__(self):
+        return f"ToyTensor({self._inner}, device='{self.device}')"
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        device = next(x.device for x in tensors if isinstance(x, cls))
+        if func is aten.copy_.default:
+            if not isinstance(args[0], cls):
+                _count(args[1].numel() * args[1].element_size())
+        elif func not in (aten.index.Tensor, aten.index_put_.default) and any(
+            x.device != device and x.dim() for x in tensors
+        ):
+            raise RuntimeError(f"{func}: expected all tensors to be on {device}")
+        target = torch.device(kwargs.get("device") or device)
+        inner_args, inner_kwargs = tree_map(_unwrap, (args, kwargs))
+        if "device" in kwargs:
+            inner_kwargs["device"] = "cpu"
+        out = func(*inner_args, **inner_kwargs)
+        if func is aten._local_scalar_dense.default:
+            _count(args[0].element_size())
+        if func is aten.copy_.default:
+            return args[0]
+        if target.type != "toy":
+            _count(out.numel() * out.element_size())
+            return out
+        out = tree_map(lambda x: cls(x, target) if isinstance(x, torch.Tensor) else x, out)
+        return return_and_correct_aliasing(func, args, kwargs, out)
+
+
+def _unwrap(x):
+    return x._inner if isinstance(x, ToyTensor) else x
+
+
+def _on_toy(op):
+    """Make a factory such as `aten::empty` run on the CPU and wrap what it returns."""
+
+    def factory(*args, device=None, pin_memory=None, **kwargs):
+        with _disable_current_modes():
+            return ToyTensor(op(*args, **kwargs), device)
+
+    return factory
+
+
+def _copy_from(source, target, non_blocking=False):
+    """`torch.tensor(..., device=...)` copies with Python dispatch switched off."""
+    _unwrap(target).copy_(_unwrap(source))
+    return target
+
+
+class _Backend(_DummyBackendModule):
+    """Says that it is absent, so that code which looks for an accelerator stays on the CPU."""
+
+    def is_available(self):
+        return False
+
+    def device_count(self):
+        return 0
+
+
+_FACTORIES = [
+    aten.empty.memory_format,
+    aten.empty_strided.default,
+    # These would start from an empty tensor and resize it, which a wrapper cannot follow.
+    aten.arange.default,
+    aten.arange.start,
+    aten.arange.start_step,
+    aten.eye.default,
+    aten.eye.m,
+    aten.linspace.default,
+]
+
+
+@cache
+def _library():
+    _setup_privateuseone_for_python_backend("toy", _Backend())
+    library = torch.library.Library("aten", "IMPL")
+    for op in _FACTORIES:
+        library.impl(op, _on_toy(op), "PrivateUse1")
+    library.impl("_copy_from", _copy_from, "PrivateUse1")
+    return library
+
+
+def start(device=WITH_FLOAT64):
+    """Register the backend, once for the process, and return the device."""
+    _library()
+    return torch.device(device)
+
+
+def to_toy(x, device=WITH_FLOAT64):
+    """Return a copy of a CPU tensor on a toy device."""
+    return ToyTensor(x.detach().clone(), start(device))
