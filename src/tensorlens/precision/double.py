@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-import array_api_compat  # type: ignore[import-untyped, unused-ignore]
+import array_api_compat
 import numpy as np
 
 from tensorlens.precision import words
@@ -59,17 +59,18 @@ class Double:
 
     @staticmethod
     def of(x: Any, like: Double | None = None) -> Double:
-        """Convert a real array or number exactly. Numbers go to the library and device of `like`."""
+        """Convert a real array or number exactly. A number goes to the device of `like`."""
         if isinstance(x, Double):
             value = Double(np.float64(x.hi), np.float64(x.lo)) if type(x.hi) is float else x
         elif isinstance(x, float):
             value = Double(np.float64(x), np.float64(0.0))
         elif isinstance(x, int | Fraction):
-            require(abs(x) < 2**1023, "an integer beyond the range of float64")
+            require(-(2**1023) < x < 2**1023, "an integer beyond the range of float64")
             value = Double(np.float64(float(x)), np.float64(float(x - Fraction(float(x)))))
         else:
             value = _of_array(x)
-        if like is not None and isinstance(value.hi, np.generic) and like.xp is not value.xp:
+        is_number = isinstance(value.hi, np.generic | np.ndarray) and value.ndim == 0
+        if like is not None and is_number and like.xp is not value.xp:
             return Double(like.array(float(value.hi)), like.array(float(value.lo)))
         return value
 
@@ -117,7 +118,8 @@ class Double:
         return _add(a, -b)
 
     def __rsub__(self, other: Any) -> Double:
-        return -self + other
+        b, a = lift(self, other)
+        return _add(a, -b)
 
     def __mul__(self, other: Any) -> Double:
         return _multiply(*lift(self, other))
@@ -192,7 +194,7 @@ def patch(valid: Array, value: Double, plain: Array) -> Double:
 
 
 def power_of_two(exponent: Array) -> Array:
-    """Return 2^exponent for integers from -1022 to 1023. Made from bits: `pow` need not be exact."""
+    """Return 2^exponent for integers from -1022 to 1023. Made of bits, as `pow` may round."""
     xp = namespace(exponent)
     return ((xp.astype(exponent, xp.int64, copy=False) + 1023) << 52).view(xp.float64)
 

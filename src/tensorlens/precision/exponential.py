@@ -215,10 +215,6 @@ def sigmoid(x: Double) -> Double:
     return where(x.hi < 0, small, 1.0) / (small + 1.0)
 
 
-def softplus(x: Double) -> Double:
-    return where(x.hi > 0, x, 0.0) + log1p(exp(-absolute(x)))
-
-
 @quiet
 def logaddexp(a: Double, b: Double) -> Double:
     top = maximum(a, b)

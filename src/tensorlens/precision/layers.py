@@ -55,7 +55,7 @@ def transposed(x: Double) -> Double:
     return x.map(lambda word: word.swapaxes(-1, -2))
 
 
-def _attention_scale(q: Double, scale: float | None) -> Any:
+def _attention_scale(q: Double, scale: float | None) -> Fraction | float:
     return root(Fraction(1, q.shape[-1])) if scale is None else scale
 
 

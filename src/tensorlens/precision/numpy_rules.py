@@ -38,6 +38,10 @@ def redo(
     return map_leaves(_as_numpy_gives, call_rule(f"numpy.{name}", RULES[name], args, options))
 
 
+def _hi(x: Any) -> Any:
+    return x.hi if isinstance(x, Double) else x
+
+
 def _has_floats(result: Any) -> bool:
     return any(np.asarray(leaf).dtype.kind not in "biu" for leaf in leaves(result))
 
@@ -66,11 +70,19 @@ def _move(
     if name == "pad":
         known = strings <= COPYING_PADS and not any(map(callable, (*args, *kwargs.values())))
         require(known, "padding that computes values")
+    if name in ("pad", "insert", "full_like") and kwargs.get("dtype") is None:
+        require(_has_floats(map_leaves(_hi, args[0])), "floats stored among integers")
     if name == "where":
         require(len(args) == 3, "where with one argument")
         args = [args[0].hi != 0 if isinstance(args[0], Double) else args[0], *args[1:]]
-    slots = tuple(range(len(args))) if MOVES[name] == EVERY else MOVES[name]
-    return move(func, slots, args, kwargs)
+    if MOVES[name] != EVERY:
+        return move(func, MOVES[name], args, kwargs)
+    # One result for each argument, and integers stay integers.
+    moved = move(func, tuple(range(len(args))), args, kwargs)
+    if isinstance(moved, Double):
+        return moved
+    plain = func(*map_leaves(_hi, args), **kwargs)
+    return type(moved)(x if _has_floats(p) else p for x, p in zip(moved, plain, strict=True))
 
 
 def _astype(x: Any, dtype: Any, order: str = "K", casting: str = "", **layout: bool) -> Any:
@@ -247,16 +259,17 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Do
 
 def _arange(start: Any, stop: Any = None, step: Any = None) -> Double:
     bounds = (0, start) if stop is None else (start, stop)
-    first, last, step = lift(*bounds, 1 if step is None else step)
+    first, last, stride = lift(*bounds, 1 if step is None else step)
     # The length is numpy's own, so that the shapes agree.
-    return first + step * np.arange(max(math.ceil((last.hi - first.hi) / step.hi), 0))
+    length = max(math.ceil((last.hi - first.hi) / stride.hi), 0)
+    return first + stride * Double.of(np.arange(length))
 
 
 def _constant(make: Callable[..., Any]) -> Rule:
     """A factory of zeros and ones, which float64 holds exactly."""
 
     def rule(*args: Any, **kwargs: Any) -> Any:
-        result = make(*map_leaves(lambda x: x.hi if isinstance(x, Double) else x, args), **kwargs)
+        result = make(*map_leaves(_hi, args), **kwargs)
         return exact(result) if result.dtype == np.float64 else _integers(result)
 
     return rule

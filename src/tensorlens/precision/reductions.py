@@ -129,8 +129,8 @@ def median(x: Double) -> Double:
 
 def centred(x: Double, axis: Axes) -> Double:
     """Subtract the mean twice, so that its own rounding is small beside the spread."""
-    x = x - mean(x, axis, True).hi
-    return x - mean(x, axis, True)
+    near: Double = x - mean(x, axis, True).hi
+    return near - mean(near, axis, True)
 
 
 def _scaled(x: Double) -> tuple[Double, Array]:

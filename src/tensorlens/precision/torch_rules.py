@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -32,7 +33,6 @@ from tensorlens.precision.movement import Slots, holds_doubles, leaves, map_leav
 from tensorlens.precision.reductions import Axes
 
 aten: Any = torch.ops.aten
-Tensor = torch.Tensor
 
 
 @quiet
@@ -67,6 +67,7 @@ def _redo_pure(func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, A
         if not _has_floats(plain):
             return plain
     if name in MOVES:
+        require(holds_doubles(args[0]), f"floats stored among integers by aten.{name}")
         return move(func, MOVES[name], args, kwargs)
     if name in DECOMPOSED:
         return _decompose(func, args, kwargs)
@@ -108,7 +109,7 @@ def _check_dtype(dtype: Any) -> None:
     require(dtype in (None, torch.float64), f"dtype={dtype}")
 
 
-class _Box(Tensor):
+class _Box(Tensor):  # type: ignore[misc]
     """A Double that passes for a float64 tensor inside a decomposition."""
 
     value: Double
@@ -131,7 +132,7 @@ def _boxed(tree: Any, aliased: bool) -> Any:
     return map_leaves(lambda x: _Box(x, aliased) if isinstance(x, Double) else x, tree)
 
 
-class _Redoing(TorchDispatchMode):
+class _Redoing(TorchDispatchMode):  # type: ignore[misc]
     """A mode rather than the box's own hook, so that floats made from integers are caught too."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -159,7 +160,7 @@ def _decompose(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     decomposition = decomposition_table.get(overload, overload.decompose)
     boxes = _boxed(args, True)
     options = {key: _boxed(value, True) for key, value in kwargs.items()}
-    with _Redoing():  # type: ignore[no-untyped-call]
+    with _Redoing():
         result = decomposition(*boxes, **options)
     require(result is not NotImplemented, str(func))
     return _doubled(result)
@@ -346,7 +347,8 @@ def _positions(x: Double) -> Tensor:
     return torch.arange(x.hi.numel(), device=x.hi.device).reshape(x.shape)
 
 
-def _index_put(x: Double, indices: Any, values: Any, accumulate: bool = False) -> Any:
+def _index_put(x: Any, indices: Any, values: Any, accumulate: bool = False, _: Any = None) -> Any:
+    require(isinstance(x, Double), "floats stored among integers")
     if accumulate:
         return layers.add_at(x, aten.index(_positions(x), indices), Double.of(values))
     return move(aten.index_put, (0, 2), [x, indices, values], {})
@@ -372,6 +374,11 @@ def _embedding_backward(
     zeros = exact(grad.hi.new_zeros(rows, grad.shape[-1]))
     kept = where((indices != padding_idx)[..., None], grad, 0.0)
     return layers.add_at(zeros, _positions(zeros)[indices], kept)
+
+
+def _dropout(x: Double, p: float, train: bool) -> Double:
+    require(p == 0 or not train, "dropout that draws its own mask")
+    return x
 
 
 def _mse_loss(x: Double, target: Double, reduction: int = 1) -> Double:
@@ -484,7 +491,7 @@ def _convolution_backward(grad: Double, x: Double, weight: Double, _: Any, *rest
         spread = contractions.einsum("ngop,goct->ngcpt", [grad, filters])
         return layers.add_at(exact(x.hi.new_zeros(size + 1)), at, spread)[:-1].reshape(x.shape)
 
-    parts = (
+    parts: tuple[Callable[[], Double], ...] = (
         to_input,
         lambda: contractions.einsum("ngop,ngcpt->goct", [grad, patches]).reshape(weight.shape),
         lambda: reductions.total(grad, (0, 3)).reshape([-1]),
@@ -518,8 +525,12 @@ DIVISIONS: dict[str | None, Callable[[Double, Double], Any]] = {
 LOSS_REDUCTIONS: list[Callable[[Double], Double]] = [lambda x: x, reductions.mean, reductions.total]
 
 FACTORIES = {
-    **dict.fromkeys("zeros ones eye zeros_like ones_like new_zeros new_ones zero".split()),
-    **{"scalar_tensor": 0, "full": 1, "full_like": 1, "new_full": 2},
+    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero"]),
+    **dict.fromkeys(["ones", "ones_like", "new_ones", "eye"]),
+    "scalar_tensor": 0,
+    "full": 1,
+    "full_like": 1,
+    "new_full": 2,
 }
 CASTS = {"_to_copy", "copy", "fill", *FACTORIES}  # these deal with `dtype` themselves
 EXACT_FOR_INTEGERS = {*CASTS, *elementwise.COMPARISONS, "equal_to"}
@@ -554,7 +565,7 @@ _FIRST_ARGUMENT_MOVES = """
     expand squeeze unsqueeze flatten unflatten select slice narrow diagonal unfold split chunk
     split_with_sizes unbind cat stack index index_select gather masked_select embedding repeat roll
     flip tril triu diag diag_embed select_backward slice_backward diagonal_backward
-    reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
+    conj_physical reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
 """
 MOVES: dict[str, Slots] = {
     **dict.fromkeys(_FIRST_ARGUMENT_MOVES.split(), (0,)),
@@ -591,6 +602,7 @@ RULES: dict[str, Rule] = {
     "addcmul": lambda x, a, b, value=1: x + _scaled(Double.of(a) * b, value),
     "addcdiv": lambda x, a, b, value=1: x + _scaled(Double.of(a) / b, value),
     "lerp": _lerp,
+    "sign": unary(lambda x: exact(torch.sign(x.hi))),  # 0 for NaN, unlike numpy's
     "rsqrt": unary(exponential.rsqrt),
     "sigmoid": unary(exponential.sigmoid),
     "erf": unary(gaussian.erf),
@@ -603,6 +615,7 @@ RULES: dict[str, Rule] = {
     "hardtanh": lambda x, min_val=-1, max_val=1: ordering.clip(x, min_val, max_val),
     "relu": lambda x: where(x.hi < 0, 0.0, x),
     "silu": lambda x: x * exponential.sigmoid(x),
+    "dropout": _dropout,
     "gelu": layers.gelu,
     "gelu_backward": layers.gelu_backward,
     "sum": _reduce(reductions.total),
