@@ -34,7 +34,7 @@ def each(function, *arrays):
 
 
 def assert_accurate(got, want, scale=None, bits=BITS):
-    """Each error is within 2^-bits of `scale`, by default the true value, or of the last subnormal."""
+    """Errors are within 2^-bits of `scale`, by default the true value, or a few subnormals."""
     want = np.asarray(want, dtype=object)
     assert got.shape == want.shape
     scale = np.broadcast_to(np.asarray(want if scale is None else scale, dtype=object), want.shape)

@@ -93,3 +93,28 @@ def test_empty_axes_give_the_identity(to):
     for rule, want in ((reductions.total, 0), (reductions.product, 1), (reductions.mean, np.nan)):
         assert_like_float64(rule(x, 0), np.full(2, want))
         assert rule(x, 1).shape == (0,)
+
+
+@on_both
+def test_rounding_does_not_build_up_in_a_long_product(to):
+    x = wide([1.001], to).broadcast_to([5000])  # equal factors round alike, which is the worst case
+    want = values(x).cumprod()
+    assert_accurate(reductions.cumulative_product(x, 0), want)
+    assert_accurate(reductions.product(x), want[-1])
+
+
+@on_both
+def test_special_values_reduce_as_in_float64(to):
+    x = np.array([[2, -0.0, 3], [2, np.inf, -3], [0, np.inf, 1], [1, np.nan, 2], [-0.0] * 3])
+    rules = {
+        np.sum: reductions.total,
+        np.prod: reductions.product,
+        np.var: reductions.variance,
+        np.max: reductions.largest,
+        np.cumsum: reductions.cumulative_sum,
+        np.cumprod: reductions.cumulative_product,
+    }
+    for plain, rule in rules.items():
+        with np.errstate(all="ignore"):
+            want = plain(x, 1)
+        assert_like_float64(rule(Double.of(to(x)), 1), want)

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from tensorlens.precision import ordering
+from tensorlens.precision import ordering, words
 from tensorlens.precision.double import (
     Array,
     Double,
@@ -94,18 +94,38 @@ def mean(x: Double) -> Double:
     return _without_overflow(lambda x: _fold(x, operator.add, 0.0) / x.shape[0], x)
 
 
+def _tracked_product(a: Double, b: Double) -> tuple[Double, Array, Array]:
+    """Multiply significands. Return the new one, its exponent, and its relative rounding error.
+
+    The errors of n factors add up, so long products keep them and put them back at the end
+    (Graillat's compensated product). The exponents are kept apart so that nothing overflows.
+    """
+    value = a * b
+    terms = [-value.hi, -value.lo, a.lo * b.lo]
+    for pair in ((a.hi, b.hi), (a.hi, b.lo), (a.lo, b.hi)):
+        terms += words.two_product(*pair)
+    drift = words.total(terms)[0] / value.hi
+    return *frexp(value), a.xp.where(a.xp.isfinite(drift), drift, 0.0)
+
+
+def _restored(x: Double, exponent: Array, drift: Array) -> Double:
+    regular = x.xp.isfinite(x.hi) & (x.hi != 0)
+    return ldexp(where(regular, x + Double.of(x.hi * drift), x), exponent)
+
+
 @reduction
 def product(x: Double) -> Double:
-    """Pairwise, with the exponents kept apart so that no partial product leaves the range."""
-    exponents = []
+    x, exponent = frexp(x)
+    exponents, drifts = [exponent.sum(0)], [x.xp.zeros_like(x.hi).sum(0)]
 
-    def significand(x: Double) -> Double:
-        x, exponent = frexp(x)
+    def multiply(a: Double, b: Double) -> Double:
+        value, exponent, drift = _tracked_product(a, b)
         exponents.append(exponent.sum(0))
-        return x
+        drifts.append(drift.sum(0))
+        return value
 
-    result = _fold(significand(x), lambda a, b: significand(a * b), 1.0)
-    return ldexp(result, sum(exponents))
+    value = _fold(x, multiply, 1.0)
+    return _restored(value, sum(exponents), sum(drifts))
 
 
 @reduction
@@ -196,15 +216,18 @@ def cumulative_sum(x: Double, axis: int) -> Double:
 
 @quiet
 def cumulative_product(x: Double, axis: int) -> Double:
-    """A doubling scan (Hillis and Steele) on significands, with the exponents kept apart."""
+    """A doubling scan (Hillis and Steele)."""
 
     def scan(x: Double) -> Double:
+        xp = x.xp
         x, exponent = frexp(x)
+        drift = xp.zeros_like(x.hi)
         for step in (1 << k for k in range((x.shape[0] - 1).bit_length())):
-            tail, carry = frexp(x[step:] * x[:-step])
+            tail, carry, error = _tracked_product(x[step:], x[:-step])
             x = concatenate([x[:step], tail])
-            exponent = x.xp.concat([exponent[:step], exponent[step:] + exponent[:-step] + carry])
-        return ldexp(x, exponent)
+            exponent = xp.concat([exponent[:step], exponent[step:] + exponent[:-step] + carry])
+            drift = xp.concat([drift[:step], drift[step:] + drift[:-step] + error])
+        return _restored(x, exponent, drift)
 
     return _along(x, axis, scan)
 
