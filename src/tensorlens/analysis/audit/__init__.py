@@ -1,0 +1,1 @@
+"""Measure a run against its twin, and work out which step is to blame."""

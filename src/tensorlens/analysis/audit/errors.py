@@ -1,0 +1,274 @@
+"""How far real values lie from their twin. Only scalars leave the device.
+
+The error of an element is |real - twin| / max(|twin|, typical), where *typical* is the median
+magnitude. Without that floor, a value that happens to lie near zero would cry wolf; with the
+largest magnitude as the floor, one huge entry would hide wrong small ones.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlens.adapters.blocks import DEVICE_BLOCK
+from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.twin.places import Number
+from tensorlens.analysis.twin.values import Value, Words
+
+WORST_ELEMENTS = 3
+_HOST_BLOCK = 1 << 14  # its float64 temporaries stay in the cache
+_SAMPLE = 512
+_AXIS_SAMPLE = 31
+_SHORTEST_AXIS = 8  # the median of fewer values says little of their scale
+
+
+@dataclass(slots=True)
+class Error:
+    relative: float = 0.0  # infinite where only one side is finite
+    absolute: float = 0.0
+    rms: float = 0.0  # of the relative errors, each counted as 1 at most
+    magnitude: float = 0.0  # the twin's largest finite one
+    typical: float = 0.0
+    worst: tuple[int, ...] = ()
+    nan: bool = False  # among the real values
+    inf: bool = False
+    twin_nan: bool = False
+    twin_inf: bool = False
+    flushed: bool = False  # some value lost digits below the normal range
+    peaks: list[tuple[float, int]] = field(default_factory=list)  # each block's, with its start
+
+
+class Element(NamedTuple):
+    """One real value beside its reference."""
+
+    position: tuple[int, ...]
+    real: Any
+    reference: Any
+    error: float
+
+
+def measure_number(real: Any, hi: Any, lo: float, number: Number) -> Error:
+    """Measure one value, in plain Python."""
+    gap, size = abs(real - hi - lo) if lo else abs(real - hi), abs(hi)
+    if gap < math.inf:
+        relative = gap / size if size else 1.0 if gap else 0.0
+        limits = number.limits
+        flushed = bool(
+            gap and limits and size < limits.smallest_normal and relative > 4 * limits.unit
+        )
+        return Error(
+            relative, float(gap), min(relative, 1.0), float(size), float(size), flushed=flushed
+        )
+    error = Error(nan=real != real, inf=abs(real) == math.inf)
+    error.twin_nan, error.twin_inf = hi != hi, size == math.inf
+    if real != hi and not (error.nan and error.twin_nan):
+        error.relative = error.absolute = math.inf
+        error.rms = 1.0
+    error.magnitude = error.typical = size if size < math.inf else 0.0
+    return error
+
+
+def measure(
+    output: Value,
+    twin: Words,
+    *,
+    typical: float | None = None,
+    careful: bool = False,
+    whole_range: bool = False,
+    find_flushed: bool = False,
+) -> Error:
+    """Measure an array. With `whole_range`, values below the normal range count as typical too.
+
+    A careful measure also takes the median of each element's row and column as a floor, since
+    rows of very different scales are common, in gradients above all.
+    """
+    size = math.prod(output.shape)
+    if size == 0:
+        return Error()
+    if size == 1:
+        lo = 0.0 if twin.lo is None else twin.lo.item()
+        error = measure_number(output.real.item(), twin.hi.item(), lo, output.number)
+        error.worst = (0,) * len(output.shape)
+        return error
+    error = Error(typical=_typical(output, twin, whole_range) if typical is None else typical)
+    flat = _Flat(output, twin, _axis_scales(output, twin) if careful else None)
+    squares = 0.0
+    for start in range(0, size, flat.step):
+        ratio = flat.ratios(start, error, find_flushed)
+        at = int(ratio.argmax())
+        peak = float(ratio[at])
+        error.peaks.append((peak, start))
+        if peak > error.relative or not start:
+            error.relative, worst = peak, start + at
+        if peak > 1:
+            ratio = ratio.clip(0, 1)
+        squares += float(ratio.dot(ratio))
+    error.rms, error.worst = math.sqrt(squares / size), flat.position(worst)
+    return error
+
+
+def worst_elements(output: Value, twin: Words, error: Error) -> tuple[Element, ...]:
+    found = [(error.relative, error.worst)] if not error.peaks else []
+    flat = _Flat(output, twin, None) if error.peaks else None
+    for _, start in sorted(error.peaks, reverse=True)[:WORST_ELEMENTS]:
+        assert flat is not None
+        ratio = flat.ratios(start, Error(typical=error.typical), False)
+        for _ in range(min(WORST_ELEMENTS, len(ratio))):
+            at = int(ratio.argmax())
+            found.append((float(ratio[at]), flat.position(start + at)))
+            ratio[at] = -1
+    found.sort(key=lambda each: -each[0])
+    return tuple(
+        Element(position, output.real[position].item(), twin.hi[position].item(), relative)
+        for relative, position in found[:WORST_ELEMENTS]
+        if relative > 0
+    )
+
+
+class _Flat:
+    """An array and its twin as vectors, in the order of memory."""
+
+    def __init__(self, output: Value, twin: Words, scales: Any) -> None:
+        self._space, self._number, self._shape = output.space, output.number, output.shape
+        self._order = list(range(len(output.shape)))
+        arrays = [output.real, twin.hi, twin.lo, scales]
+        self.step = DEVICE_BLOCK
+        if isinstance(output.real, np.ndarray):
+            self.step = _HOST_BLOCK
+            if not output.real.flags.c_contiguous:
+                self._order.sort(key=lambda axis: -abs(output.real.strides[axis]))
+                arrays = [None if x is None else x.transpose(self._order) for x in arrays]
+        self._arrays = [None if x is None else x.reshape(-1) for x in arrays]
+
+    def position(self, flat_index: int) -> tuple[int, ...]:
+        position = [0] * len(self._shape)
+        for axis in reversed(self._order):
+            flat_index, position[axis] = divmod(flat_index, self._shape[axis])
+        return tuple(position)
+
+    def ratios(self, start: int, error: Error, find_flushed: bool) -> Any:
+        """Return one block's relative errors, and add what else it shows to `error`."""
+        xp, piece = self._space.xp, slice(start, start + self.step)
+        real, hi, lo, scales = (None if x is None else x[piece] for x in self._arrays)
+        gap, size = _gaps(self._space, self._number, real, hi, lo)
+        largest_gap = float(gap.max())
+        if not largest_gap < math.inf:
+            gap, size = self._with_non_finite(real, hi, gap, size, error)
+            largest_gap = float(gap.max())
+        error.absolute = max(error.absolute, largest_gap)
+        error.magnitude = max(error.magnitude, float(size.max()))
+        if not largest_gap:
+            return gap
+        limits = self._number.limits
+        if find_flushed and limits and not error.flushed and size.min() < limits.smallest_normal:
+            lost = (size < limits.smallest_normal) & (gap > 4 * limits.unit * size)
+            error.flushed = bool(lost.any())
+        if scales is not None:
+            size = xp.maximum(size, scales)
+        if not error.typical:
+            size = xp.where(size > 0, size, xp.where((gap > 0) & (gap < math.inf), gap, 1.0))
+        elif xp is np:
+            np.maximum(size, error.typical, out=size)
+        else:
+            size = xp.clip(size, error.typical, None)
+        gap /= size
+        return gap
+
+    def _with_non_finite(self, real: Any, hi: Any, gap: Any, size: Any, error: Error) -> Any:
+        xp = self._space.xp
+        real = self._space.cast(real, self._number.wide)
+        real_nan, twin_nan = xp.isnan(real), xp.isnan(hi)
+        error.nan |= bool(real_nan.any())
+        error.inf |= bool(xp.isinf(real).any())
+        error.twin_nan |= bool(twin_nan.any())
+        error.twin_inf |= bool(xp.isinf(hi).any())
+        agreed = ((real == hi) & ~xp.isfinite(hi)) | (real_nan & twin_nan)
+        gap = xp.where(agreed, 0.0, xp.where(xp.isnan(gap), math.inf, gap))
+        return gap, xp.where(xp.isfinite(size), size, 0.0)
+
+
+def _gaps(space: Any, number: Number, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
+    """Return |real - twin| and |twin| as new float64 arrays."""
+    if number.limits is None:
+        floats = space.cast(hi, "float64")
+        gap = abs(space.cast(real, "float64") - floats)
+        if space.dtype_name(hi) == number.wide == "int64" or space.dtype_name(hi) == "uint64":
+            # float64 cannot tell neighbours beyond 2^53 apart, but a small difference is exact.
+            close = space.cast(space.cast(real, "int64") - space.cast(hi, "int64"), "float64")
+            gap = space.xp.where(gap < 2.0**52, abs(close), gap)
+        return gap, abs(floats)
+    gap = space.cast(real, number.wide) - hi
+    if lo is not None:
+        gap -= lo
+    if isinstance(gap, np.ndarray) and gap.dtype.kind == "f":
+        return np.abs(gap, out=gap), abs(hi)
+    return abs(gap), abs(hi)
+
+
+@lru_cache(maxsize=512)
+def _sample_positions(shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """Scattered at random, since any even step falls in with some array's pattern."""
+    chosen = np.random.default_rng(0).integers(0, math.prod(shape), _SAMPLE)
+    return tuple(np.unravel_index(np.sort(chosen), shape))
+
+
+def sample(array: Any) -> Any:
+    """Return the same few elements of every array of one shape."""
+    shape = tuple(array.shape)
+    if math.prod(shape) <= _SAMPLE:
+        return array.reshape(-1)
+    positions = _sample_positions(shape)
+    return array[
+        positions if isinstance(array, np.ndarray) else tuple(x.tolist() for x in positions)
+    ]
+
+
+def _median(values: Any, xp: Any) -> float:
+    return float(xp.sort(values)[(len(values) - 1) // 2])
+
+
+def _typical(output: Value, twin: Words, whole_range: bool) -> float:
+    space, limits = output.space, output.number.limits
+    if limits is None:
+        return 1.0
+    gap, size = _gaps(space, output.number, sample(output.real), sample(twin.hi), None)
+    # Zeros, flushed values and masks filled with the largest float say nothing of the scale.
+    lowest = math.ulp(0.0) if whole_range else limits.smallest_normal
+    highest = limits.largest / 2
+    meaningful = (size >= lowest) & (size < highest)
+    wrong = meaningful & (gap > size / 2)
+    floor = 0.0
+    if wrong.any():
+        # Nor do values that ought to be zero, which the twin shows at its own roundoff.
+        finer = twin_unit(limits.unit)
+        magnitudes = abs(twin.hi)
+        largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
+        noise = _median(gap[wrong], space.xp) / limits.unit
+        floor = NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
+        meaningful &= ~(wrong & (size <= floor))
+    size = size[meaningful]
+    if not len(size) and (floor or math.prod(output.shape) > _SAMPLE):
+        size = abs(twin.hi).reshape(-1)
+        size = sample(size[(size >= max(lowest, floor)) & (size < highest)])
+    return _median(size, space.xp) if len(size) else 0.0
+
+
+def _axis_scales(output: Value, twin: Words) -> Any:
+    xp, shape = output.space.xp, output.shape
+    if sum(length > 1 for length in shape) < 2 or not output.is_float:
+        return None
+    scales = None
+    for axis, length in enumerate(shape):
+        if length < _SHORTEST_AXIS:
+            continue
+        before = (slice(None),) * axis
+        few = abs(twin.hi[(*before, slice(None, None, max(length // _AXIS_SAMPLE, 1) | 1))])
+        few = xp.sort(xp.where(few < math.inf, few, 0.0), axis=axis)
+        middle = (few.shape[axis] - 1) // 2
+        medians = few[(*before, slice(middle, middle + 1))]
+        scales = medians if scales is None else xp.maximum(scales, medians)
+    return None if scales is None else xp.broadcast_to(scales, shape)

@@ -1,0 +1,122 @@
+"""What a value carries with it: how wrong it is, and who made it so.
+
+Blame is handed forward from operand to result, which gives what a walk back from the output
+would, in constant memory.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from tensorlens.analysis.audit.errors import Element
+from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.tracing.operation import Site
+
+
+class Cause(StrEnum):
+    NARROWING = "narrowing"
+    CANCELLATION = "cancellation"
+    ABSORPTION = "absorption"
+    ACCUMULATION = "accumulation"
+    OVERFLOW = "overflow"
+    UNDERFLOW = "underflow"
+    WRAPAROUND = "wraparound"
+    DISCONTINUITY = "discontinuity"
+
+
+# These are faults in themselves. The others are rounding, which takes a magnifier to do harm.
+OUTRIGHT = frozenset({Cause.OVERFLOW, Cause.UNDERFLOW, Cause.WRAPAROUND, Cause.DISCONTINUITY})
+
+
+@dataclass(slots=True, eq=False)
+class Tally:
+    """Every run of one operation at one line, in one layer and phase."""
+
+    op: str
+    kind: Kind
+    site: Site
+    layer: str
+    backward: bool
+    operand_dtypes: tuple[str, ...] = ()
+    dtype: str = ""
+    count: int = 0
+    error_added: float = 0.0  # the largest of any run, as is the next
+    error_so_far: float = 0.0
+    total_added: float = 0.0
+    absorptions: int = 0
+    worst: tuple[Element, ...] = ()
+    worst_dtype: str = ""
+    worst_error: float = 0.0  # when `worst` was taken
+    unchecked: str = ""
+    remark: str = ""
+    only_constants: bool = False  # unchecked, but worth listing only if an output depends on it
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something that one step did. `facts` holds the numbers that its explanation needs."""
+
+    step: Tally
+    cause: Cause | None = None
+    size: float = 0.0  # the error that it added, or the factor by which it magnified one
+    facts: dict[str, float | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Noise:
+    """The value ought to be zero, and is the rounding left over from numbers of size `scale`."""
+
+    step: Tally
+    scale: float
+    order: float = 1.0  # the power of the roundoff: 2 once squared, 1/2 under a root
+
+
+@dataclass(slots=True)
+class History:
+    """Treated as frozen, but built field by field on the hot path."""
+
+    step: Tally | None = None  # the last to write the value; None for an input
+    error: float = 0.0
+    absolute: float = 0.0
+    rms: float = 0.0
+    magnitude: float = 0.0
+    working_unit: float = 0.0  # of the coarsest input, or of autocast; 0 for data made on the way
+    coarsest_unit: float = 0.0  # of the formats whose rounding is a part of the error
+    origin: Finding | None = None
+    magnifier: Finding | None = None
+    leader: Tally | None = None  # the step that has added the most error over all its runs
+    narrowing: Finding | None = None
+    underflow: Finding | None = None  # harmless so far
+    absorbed: Finding | None = None  # the last arithmetic was an update that mostly vanished
+    beyond_range: Finding | None = None  # it left float64's range, so the twin cannot show it
+    branch: Finding | None = None  # its shape hangs on a comparison that flips
+    noise: Noise | None = None
+    first_nan: Finding | None = None
+    first_inf: Finding | None = None
+    unchecked: frozenset[Tally] = frozenset()
+    from_gradient: bool = False
+    from_arrays: bool = False  # False for arithmetic on Python's constants alone
+
+
+def merge(old: History, new: History) -> History:
+    """Return the history of a buffer of which only a part was written."""
+    main, other = (old, new) if old.error > new.error else (new, old)
+    return replace(
+        main,
+        step=new.step,
+        absolute=max(old.absolute, new.absolute),
+        magnitude=max(old.magnitude, new.magnitude),
+        working_unit=max(old.working_unit, new.working_unit),
+        narrowing=main.narrowing or other.narrowing,
+        underflow=main.underflow or other.underflow,
+        absorbed=new.absorbed,
+        beyond_range=old.beyond_range or new.beyond_range,
+        branch=old.branch or new.branch,
+        noise=main.noise if other.noise or not other.magnitude else None,
+        first_nan=old.first_nan or new.first_nan,
+        first_inf=old.first_inf or new.first_inf,
+        unchecked=old.unchecked | new.unchecked,
+        from_gradient=old.from_gradient or new.from_gradient,
+        from_arrays=True,
+    )

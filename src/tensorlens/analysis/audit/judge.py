@@ -1,0 +1,125 @@
+"""The verdict on one output, from its history."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tensorlens.analysis.audit import thresholds
+from tensorlens.analysis.audit.blame import INTEGER_UNIT
+from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
+from tensorlens.analysis.twin.places import Number
+from tensorlens.analysis.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    culprit: Finding | None = None
+    # Where one step made a small error and another magnified it: both, one being the culprit.
+    origin: Finding | None = None
+    magnifier: Finding | None = None
+
+
+def rule_on(history: History, number: Number, *, is_broken: bool, is_update: bool) -> Ruling:
+    """`is_broken`: the output is not finite, or all zero. `is_update`: it is a trained weight."""
+    if history.beyond_range and is_broken:
+        return Ruling(Verdict.UNSTABLE, history.beyond_range)
+    if history.absolute and (fault := _fault(history, number)):
+        return fault
+    if history.branch:
+        return Ruling(Verdict.UNSTABLE, history.branch)
+    if history.absorbed and is_update:
+        return Ruling(Verdict.UNSTABLE, history.absorbed)
+    if history.unchecked or history.step is None:
+        return Ruling(Verdict.UNDECIDED)
+    return Ruling(Verdict.ROUNDING if history.absolute else Verdict.IDENTICAL)
+
+
+def _fault(history: History, number: Number) -> Ruling | None:
+    u, error = history.coarsest_unit or thresholds.FLOAT64_UNIT, history.error
+    origin, magnifier = history.origin, history.magnifier
+    if history.noise or origin is None:
+        return None
+    # A wrong index, count or step is wrong, however large the number.
+    is_discrete = number.limits is None or (
+        origin.cause is Cause.DISCONTINUITY and origin.step is history.step
+    )
+    is_cast = _is_harmful_cast(history, number, is_discrete)
+    if origin.cause in OUTRIGHT and (is_discrete or error > _outright_bar(history, origin, u)):
+        if not (is_cast and origin.cause is Cause.DISCONTINUITY):
+            return Ruling(Verdict.UNSTABLE, origin)
+    if is_cast:
+        notable = magnifier if magnifier and error > thresholds.ordinary(u) else None
+        return Ruling(Verdict.CAST, history.narrowing, history.narrowing, notable)
+    if not is_discrete and not _is_alarming(history, u):
+        return None
+    if origin.cause is Cause.NARROWING and magnifier:
+        return Ruling(Verdict.CAST, origin, origin, magnifier)
+    # Of a long chain of small errors, no single jump explains much.
+    if magnifier and magnifier.size**2 >= min(error / u, 1 / u):
+        if magnifier.step is origin.step and origin.cause in (
+            Cause.ACCUMULATION,
+            Cause.CANCELLATION,
+        ):
+            return Ruling(Verdict.UNSTABLE, origin)
+        culprit = (
+            origin if origin.cause is Cause.ABSORPTION and origin.step.count == 1 else magnifier
+        )
+        return Ruling(Verdict.UNSTABLE, culprit, origin, magnifier)
+    leader = history.leader or origin.step
+    absorbs = leader.absorptions > thresholds.ABSORBED_SHARE * leader.count / 2
+    cause = Cause.ABSORPTION if absorbs else Cause.ACCUMULATION
+    return Ruling(Verdict.UNSTABLE, Finding(leader, cause, error, {"chain": 1.0}))
+
+
+def _outright_bar(history: History, origin: Finding, u: float) -> float:
+    # In float16 a few gradients are always subnormal. It matters when many have lost their digits.
+    if origin.cause is Cause.UNDERFLOW and history.rms <= thresholds.ordinary(u):
+        return thresholds.suspect(u)
+    return thresholds.ordinary(u)
+
+
+def _is_harmful_cast(history: History, number: Number, is_discrete: bool) -> bool:
+    """Whether a conversion went below the precision that the code otherwise works in."""
+    cast = history.narrowing
+    if cast is None:
+        return False
+    unit, working = float(cast.facts["unit"]), history.working_unit
+    if not working:
+        # With no inputs to go by, only a round trip through a narrower dtype shows the intent.
+        is_round_trip = cast.facts["arrays"] and history.step and history.step.op not in _TO_PYTHON
+        working = number.unit if is_round_trip and number.unit else min(unit, 1 / 2)
+    if unit <= working:
+        return False
+    return is_discrete or working == INTEGER_UNIT or history.error > thresholds.ordinary(working)
+
+
+_TO_PYTHON = frozenset({"item", "float", "tolist", "local_scalar_dense"})
+
+
+def _is_alarming(history: History, u: float) -> bool:
+    if not history.error > thresholds.suspect(u):
+        return False
+    gain = history.magnifier.size if history.magnifier else 0.0
+    if gain >= thresholds.alarming_gain(u) or history.rms > thresholds.ruined(u):
+        return True
+    piled_up = history.leader.total_added / u if history.leader else 0.0
+    is_widespread = history.rms > thresholds.suspect(u)
+    return is_widespread and (
+        gain >= thresholds.LEAST_ALARMING_GAIN
+        or piled_up >= history.error / u >= thresholds.LEAST_ALARMING_GAIN
+    )
+
+
+def correct_digits(history: History, number: Number) -> float:
+    """Return how many leading decimal digits are right, in the worst element."""
+    held = number.limits.digits if number.limits else -math.log10(thresholds.FLOAT64_UNIT)
+    error = (
+        history.absolute / history.noise.scale**history.noise.order
+        if history.noise
+        else history.error
+    )
+    if not error:
+        return held
+    return max(0.0, min(held, -math.log10(error))) if error < math.inf else 0.0

@@ -1,0 +1,41 @@
+"""Every threshold of an audit. `u` is the unit roundoff of the coarsest format behind a result."""
+
+from __future__ import annotations
+
+from tensorlens.precision import BITS
+
+FLOAT64_UNIT = 2.0**-53
+
+# A step that multiplies the error by this much is worth remembering, and worth a careful measure.
+NOTABLE_GAIN = 8.0
+# Sound 16-bit code has steps that multiply the error by ten or twenty.
+LEAST_ALARMING_GAIN = 32.0
+# The twin's roundoff is the real run's, scaled by their precisions, give or take this factor.
+NOISE_SLACK = 64.0
+# A step is the origin of an error when it made at least this share of it by itself.
+OWN_SHARE = 0.5
+# An addition has absorbed its operand when more than this share of its changes were lost.
+ABSORBED_SHARE = 0.5
+
+
+def ordinary(u: float) -> float:
+    """The error up to which nothing needs explaining: a third of the digits lost."""
+    return float(u ** (2 / 3))
+
+
+def suspect(u: float) -> float:
+    """Half of the digits lost: an alarm, if a step can be named for it."""
+    return float(u**0.5)
+
+
+def ruined(u: float) -> float:
+    """Two thirds of the digits lost: an alarm, if that is typical of the values."""
+    return float(u ** (1 / 3))
+
+
+def alarming_gain(u: float) -> float:
+    return max(LEAST_ALARMING_GAIN, 1 / ruined(u))
+
+
+def twin_unit(u: float) -> float:
+    return 2.0**-BITS if u <= FLOAT64_UNIT else FLOAT64_UNIT

@@ -1,0 +1,57 @@
+"""Give the twin of a decomposition the signs and order that the real run happened to choose."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlens.analysis.twin.values import Value, Words
+
+# By operation: the output whose columns are free, and the one whose rows must follow them.
+_FREE_COLUMNS: dict[str, tuple[int, int | None]] = {
+    "linalg.svd": (0, 2), "linalg_svd": (0, 2),
+    "linalg.qr": (0, 1), "linalg_qr": (0, 1),
+    "linalg.eigh": (1, None), "linalg_eigh": (1, None),
+    "linalg.eig": (1, None), "linalg_eig": (1, None),
+}  # fmt: skip
+_FREE_ORDER = frozenset({"linalg.eig", "linalg_eig", "linalg.eigvals", "linalg_eigvals", "roots"})
+
+
+def align(name: str, twins: list[Words | None], outputs: list[Value | None]) -> None:
+    if name in _FREE_ORDER:
+        _reorder(twins, outputs)
+    if name not in _FREE_COLUMNS or len(twins) < 2:
+        return
+    columns_at, rows_at = _FREE_COLUMNS[name]
+    columns, real = twins[columns_at], outputs[columns_at]
+    if columns is None or real is None or len(real.shape) < 2 or 0 in real.shape:
+        return
+    xp = real.space.xp
+    phases = _phases(columns.hi, real.widened(), -2, xp)
+    twins[columns_at] = Words(columns.hi * phases[..., None, :])
+    if rows_at is None or (rows := twins[rows_at]) is None or (real := outputs[rows_at]) is None:
+        return
+    # Rows beyond the columns' count span a null space, and are free by themselves.
+    row_phases = _phases(rows.hi, real.widened(), -1, xp)
+    shared = min(phases.shape[-1], row_phases.shape[-1])
+    row_phases[..., :shared] = xp.conj(phases[..., :shared])
+    twins[rows_at] = Words(rows.hi * row_phases[..., None])
+
+
+def _phases(twin: Any, real: Any, axis: int, xp: Any) -> Any:
+    overlap = (xp.conj(twin) * real).sum(axis)
+    size = abs(overlap)
+    return xp.where(size > 0, overlap / size, 1)
+
+
+def _reorder(twins: list[Words | None], outputs: list[Value | None]) -> None:
+    values, real = twins[0], outputs[0]
+    if values is None or real is None or 0 in real.shape:
+        return
+    xp = real.space.xp
+    nearest = abs(real.widened()[..., :, None] - values.hi[..., None, :]).argmin(-1)
+    ranks = xp.sort(nearest, axis=-1)
+    if not (ranks[..., 1:] != ranks[..., :-1]).all():
+        return  # not one to one
+    twins[0] = Words(xp.take_along_axis(values.hi, nearest, axis=-1))
+    if len(twins) > 1 and (vectors := twins[1]) and vectors.hi.ndim > nearest.ndim:
+        twins[1] = Words(xp.take_along_axis(vectors.hi, nearest[..., None, :], axis=-1))

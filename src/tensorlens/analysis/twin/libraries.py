@@ -1,0 +1,61 @@
+"""What the twin needs from an array library, and which library an object belongs to."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tensorlens.analysis.twin.places import Place
+from tensorlens.tracing.operation import Operation
+
+if TYPE_CHECKING:
+    from tensorlens.analysis.twin.redo import Redo
+
+_ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor"}
+
+
+class Library(Protocol):
+    """One module of this package for each library, named `<library>_twin`."""
+
+    def locate(self, array: Any) -> Place | None:
+        """Return None for an array without plain numbers: sparse, quantized, meta, strings."""
+
+    def link_view(self, operation: Operation, result: Any) -> None:
+        """Hear of a view, in case its place cannot be read off it."""
+
+    def redo(self, request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Run an operation on twin arrays; on `Double`s, if the request is for double words."""
+
+    def present(self, twin: Any, like: Any) -> Any:
+        """Return a twin array as the same library's array as `like`."""
+
+    def is_trained(self, array: Any) -> bool:
+        """Whether this is a model's parameter."""
+
+    def gradient_of(self, leaf: Any) -> Any: ...
+
+
+@cache
+def library_named(name: str) -> Library:
+    library: Library = importlib.import_module(f"tensorlens.analysis.twin.{name}_twin")
+    return library
+
+
+@cache
+def _library_of_type(kind: type) -> Library | None:
+    for name, array_type in _ARRAY_TYPES.items():
+        if issubclass(kind, getattr(sys.modules.get(name), array_type, ())):
+            return library_named(name)
+    return None
+
+
+def library_of(value: Any) -> Library | None:
+    return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+def locate(value: Any) -> Place | None:
+    library = library_of(value)
+    return library.locate(value) if library else None

@@ -1,0 +1,252 @@
+"""Run one operation again in high precision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlens.analysis.twin.alignment import align
+from tensorlens.analysis.twin.kinds import INTEGER_ARITHMETIC, Kind, kind_of, plain_name
+from tensorlens.analysis.twin.libraries import library_named
+from tensorlens.analysis.twin.places import HOST, Space
+from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.precision import Double, NoRule
+from tensorlens.tracing.operation import Operation
+from tensorlens.tracing.trees import leaves, map_leaves
+
+# An imaginary part this many times below the real part is roundoff, and may be dropped.
+_NEGLIGIBLE_IMAGINARY = 2 / 3
+# A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
+_WRAPPED = 2.0**62
+# Where a cast finds the values to convert, if not in its first argument.
+_CAST_SOURCE = {"copy_": 1, "copyto": 1, "fill": 1, "fill_": 1}
+
+Choose = Callable[[Value], Words | None]
+
+
+@dataclass(slots=True)
+class Redo:
+    """An operation that has run, with its operands as they were before it."""
+
+    operation: Operation
+    operands: dict[int, Value]  # by the id of the user's object
+    result: Any
+    outputs: list[Value | None]  # the result's leaves, then the operands changed in place
+    space: Space = HOST
+    double: bool = False
+    has_floats: bool = False
+    wants_floats: bool = False
+    integers_as_floats: bool = False
+    no_rule: str = ""  # why float64 had to do where double words were called for
+
+    def __post_init__(self) -> None:
+        outputs = [each for each in self.outputs if each is not None]
+        operands = self.operands.values()
+        self.space = next((x.space for x in (*outputs, *operands) if x.space is not HOST), HOST)
+        self.has_floats = any(x.is_float and x.place for x in operands)
+        self.wants_floats = any(x.is_float for x in outputs)
+        has_low_words = any(x.twin and x.twin.lo is not None for x in operands)
+        if any(x.number.part == "float64" for x in outputs):
+            moves = kind_of(self.operation.name) in (Kind.CAST, Kind.MOVE)
+            self.double = has_low_words or not moves
+        elif not self.wants_floats:
+            self.double = has_low_words
+
+    def run(self, choose: Choose) -> list[Words | None]:
+        """Return a twin for each output. `choose` gives an operand's words, or None for the real."""
+        if (source := self._cast_source()) is not None:
+            words = choose(source) or _exactly(source)
+            return [x and conform(words, x) for x in self.outputs]
+        found = self._attempt(choose)
+        twins = [self._conformed(words, at) for at, words in enumerate(found)]
+        align(plain_name(self.operation.name), twins, self.outputs)
+        if not self.wants_floats and kind_of(self.operation.name) in INTEGER_ARITHMETIC:
+            return self._unwrapped(choose, twins)
+        return twins
+
+    def _conformed(self, words: Words | None, at: int) -> Words | None:
+        output = self.outputs[at]
+        if output is None or words is None:
+            return None
+        if tuple(np.shape(words.hi)) != output.shape and not self.operation.overwrites:
+            if at:
+                return None  # a workspace or a saved statistic, which differs by kernel
+            raise Misshapen("its result has another shape")
+        return conform(words, output)
+
+    def _cast_source(self) -> Value | None:
+        operation = self.operation
+        if kind_of(operation.name) is not Kind.CAST or "where" in operation.kwargs:
+            return None
+        at = _CAST_SOURCE.get(operation.name, 0)
+        source = operation.args[at] if at < len(operation.args) else None
+        return self.operands.get(id(source))
+
+    def _attempt(self, choose: Choose) -> list[Words | None]:
+        if self.double:
+            try:
+                return self._call(choose)
+            except NoRule:
+                self.double = False
+                if kind_of(self.operation.name) is Kind.MOVE and len(self.operands) == 1:
+                    return self._word_by_word(choose)
+                if self.wants_floats and kind_of(self.operation.name) not in (Kind.CAST, Kind.MOVE):
+                    self.no_rule = "there is no rule for it beyond float64"
+        return self._call(choose)
+
+    def _word_by_word(self, choose: Choose) -> list[Words | None]:
+        highs = self._call(choose)
+        (operand,) = self.operands.values()
+        words = choose(operand)
+        if words is None or words.lo is None or self.operation.name not in ("tolist", "getitem"):
+            return highs
+        lows = self._call(lambda _: Words(words.lo))
+        return [hi and lo and Words(hi.hi, lo.hi) for hi, lo in zip(highs, lows, strict=True)]
+
+    def _call(self, choose: Choose) -> list[Words | None]:
+        operation = self.operation
+        mutated = {id(each) for each in operation.mutates}
+        arguments = {
+            key: self._argument(value, choose(value), key in mutated)
+            for key, value in self.operands.items()
+        }
+
+        def replaced(leaf: Any) -> Any:
+            return arguments.get(id(leaf), leaf)
+
+        args, kwargs = map_leaves(replaced, (operation.args, operation.kwargs))
+        found = leaves(library_named(operation.library).redo(self, args, kwargs))
+        returned = len(self.outputs) - len(operation.mutates)
+        if self.double and operation.mutates:
+            # A rule changes nothing in place: it returns what the operation would have written.
+            if len(operation.mutates) != len(found) or found[0] is None:
+                raise NoRule("it also writes to an operand")
+            found = (found if returned == len(found) else [None] * returned) + found
+        else:
+            found = found if len(found) == returned else [None] * returned
+            found += [arguments.get(id(each)) for each in operation.mutates]
+        return [_as_words(each) for each in found]
+
+    def _argument(self, value: Value, words: Words | None, is_mutated: bool) -> Any:
+        space = value.space
+        if words is None and not value.is_float and not self._widens(value):
+            words = Words(value.real)
+        hi, lo = words or (value.widened(), None)
+        if self.integers_as_floats and value.number.kind == "i":
+            return space.cast(hi, "float64", copy=True)
+        if self.double and value.is_float:
+            if space.dtype_name(hi) != "float64":
+                raise NoRule("complex numbers")
+            return Double(hi, space.xp.zeros_like(hi) if lo is None else lo)
+        if value.place is None and (
+            self.operation.library != "numpy" or type(value.source) is float
+        ):
+            return hi.item()
+        return space.copy(hi) if is_mutated else hi
+
+    def _widens(self, integers: Value) -> bool:
+        """Indices and packed bits stay as they are; numbers that take part in arithmetic widen."""
+        kind = kind_of(self.operation.name)
+        if kind in INTEGER_ARITHMETIC or self.operation.library == "numpy":
+            return not self.operation.name.endswith("packbits")
+        return any(x.twin and x.number.kind == "i" for x in self.operands.values())
+
+    def _unwrapped(self, choose: Choose, twins: list[Words | None]) -> list[Words | None]:
+        """Where even 64 bits wrapped round, take a float64 estimate as the twin."""
+        if self.double or any(x.is_float for x in self.operands.values()):
+            return twins
+        self.integers_as_floats = True
+        try:
+            estimates = self._call(choose)
+        except (TypeError, ValueError, IndexError, RuntimeError):
+            return twins
+        finally:
+            self.integers_as_floats = False
+        for at, (twin, estimate) in enumerate(zip(twins, estimates, strict=True)):
+            if twin and estimate and 0 not in twin.hi.shape:
+                rough = self.space.cast(self.space.take(estimate.hi), "float64")
+                gap = abs(rough - self.space.cast(twin.hi, "float64")).max()
+                twins[at] = Words(rough) if gap > _WRAPPED else twin
+        return twins
+
+
+def _as_words(found: Any) -> Words | None:
+    if isinstance(found, Double):
+        return Words(found.hi, found.lo)
+    return None if found is None else Words(found)
+
+
+def _exactly(value: Value) -> Words:
+    if value.number.kind == "i" and value.number.itemsize == 8:
+        return Words(value.real)
+    return Words(value.widened())
+
+
+class Misshapen(Exception):
+    """The twin's result has another shape than the real one: it took another branch."""
+
+
+def conform(words: Words, output: Value) -> Words:
+    """Give a twin the output's device, shape and kind of number, but never its narrowness."""
+    space, xp, number = output.space, output.space.xp, output.number
+    hi, lo = space.take(words.hi), None if words.lo is None else space.take(words.lo)
+    dtype = space.dtype_name(hi)
+    if dtype.startswith("complex") and number.kind == "f":
+        hi = _without_negligible_imaginary_part(hi, number.unit, xp)
+    elif dtype.endswith("int64") and number.part == "float64":
+        exact = Double.of(hi)
+        hi, lo = (
+            space.cast(space.take(exact.hi), number.wide),
+            None if number.kind == "c" else space.take(exact.lo),
+        )
+    elif number.kind == "b":
+        hi, lo = space.take(hi != 0), None
+    elif number.kind == "i" and dtype.startswith(("float", "complex")):
+        hi, lo = _truncated(xp.real(hi), lo, output), None
+    elif number.kind != "i" or not dtype.endswith("int64"):
+        hi = space.cast(hi, number.wide)
+    if lo is not None and (number.part != "float64" or number.kind == "c"):
+        lo = None
+    if tuple(hi.shape) == output.shape:
+        return Words(hi, lo)
+    return Words(_broadcast(hi, output), None if lo is None else _broadcast(lo, output))
+
+
+def _broadcast(word: Any, output: Value) -> Any:
+    shape = tuple(word.shape)
+    while len(shape) > len(output.shape) and shape[0] == 1:
+        shape = shape[1:]
+    try:
+        return output.space.xp.broadcast_to(word.reshape(shape), output.shape)
+    except (ValueError, RuntimeError):
+        raise Misshapen from None
+
+
+def _without_negligible_imaginary_part(z: Any, unit: float, xp: Any) -> Any:
+    if 0 in z.shape or abs(z.imag).max() <= unit**_NEGLIGIBLE_IMAGINARY * abs(z.real).max():
+        return z.real
+    return z
+
+
+def _truncated(hi: Any, lo: Any, output: Value) -> Any:
+    """Truncate towards zero, as a cast does. What no 64-bit integer holds stays a float."""
+    space, xp = output.space, output.space.xp
+    whole = space.take(xp.trunc(hi))
+    if 0 in hi.shape:
+        return space.cast(whole, output.number.wide)
+    dtype = "uint64" if output.number.wide == "uint64" and whole.min() >= 0 else "int64"
+    if not abs(whole).max() < (2.0**64 if dtype == "uint64" else 2.0**63):
+        return whole
+    result = space.cast(whole, dtype)
+    if lo is not None:
+        rest = xp.where(whole == hi, xp.where(hi > 0, xp.floor(lo), xp.ceil(lo)), 0.0)
+        result = space.take(result + space.cast(space.cast(space.take(rest), "int64"), dtype))
+    return result
+
+
+def arrays_of(values: Sequence[Value]) -> list[Any]:
+    """Return every array that the values are made of."""
+    return [x for value in values for x in (value.real, *(value.twin or ())) if x is not None]

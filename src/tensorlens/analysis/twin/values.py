@@ -1,0 +1,56 @@
+"""A real array or scalar of the watched run, beside its twin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlens.analysis.twin.libraries import locate
+from tensorlens.analysis.twin.places import HOST, Number, Place, Space, number_of_dtype
+
+SCALARS = (float, complex, np.number, np.bool_)
+
+
+class Words(NamedTuple):
+    """A high-precision array. `lo` is None unless it needs more than float64."""
+
+    hi: Any
+    lo: Any = None
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    source: Any  # the object that the user's code holds
+    number: Number
+    space: Space
+    real: Any  # in the space's kind of array; 0-d for a scalar
+    place: Place | None = None  # None for a scalar
+    twin: Words | None = None  # None while the real values are exact
+    _wide: Any = None
+
+    @property
+    def is_float(self) -> bool:
+        return self.number.limits is not None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.real.shape)
+
+    def widened(self) -> Any:
+        if self._wide is None:
+            self._wide = self.space.cast(self.real, self.number.wide)
+        return self._wide
+
+
+def value_of(source: Any, integers: bool = False) -> Value | None:
+    """Return None for what holds no plain numbers, and for Python's integers unless asked."""
+    if isinstance(source, SCALARS) or (integers and isinstance(source, int)):
+        real = np.asarray(source)
+        number = number_of_dtype(real.dtype)
+        return number and Value(source, number, HOST, real)
+    if isinstance(source, np.generic) and (number := number_of_dtype(source.dtype)):
+        return Value(source, number, HOST, np.asarray(source))  # bfloat16 and the like
+    place = locate(source)
+    return place and Value(source, place.number, place.space, place.values, place)

@@ -1,0 +1,156 @@
+"""Rewritten copies of the user's functions. The originals are never touched."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import linecache
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from tensorlens.tracing.operation import Site
+from tensorlens.tracing.rewrite import Rewriter, is_placeholder
+
+ProbeMaker = Callable[[Site, str], object]
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_PYTEST_MARK = "@pytest_ar"
+
+
+def rewritten_copy(function: FunctionType, make_probe: ProbeMaker) -> FunctionType | None:
+    """Return a watched copy, or None without source that compiles to the function's bytecode."""
+    original = function.__code__
+    code = _rewritten(original, original.co_filename, make_probe)
+    if code is None:
+        return None
+    twin = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    twin.__qualname__ = function.__qualname__
+    return twin
+
+
+# Equal code can come from two files, so the file is part of the key.
+@lru_cache(maxsize=4096)
+def _rewritten(original: CodeType, file: str, make_probe: ProbeMaker) -> CodeType | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the user has seen the compiler's warnings already
+        for _ in range(2):
+            for module in _contexts(original, "".join(linecache.getlines(file))):
+                if original in _nested(_compile(module, original)):
+                    return _rewrite_within(module, original, make_probe)
+            linecache.checkcache(file)
+    return None
+
+
+@lru_cache(maxsize=16)
+def _parse(source: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _first_line(node: Any) -> int:
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+
+
+def _contexts(code: CodeType, source: str) -> Iterator[ast.Module]:
+    """Yield the top-level statement around the code, in each way that it may have been compiled."""
+    body = _parse(source)
+    for statement in body:
+        if not _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+            continue
+        # A call on an imported name compiles differently, and IPython compiles statement by
+        # statement, so without the imports.
+        imports = [each for top in body if top is not statement for each in _imports(top)]
+        for statements in ([*imports, statement], [statement]):
+            module = ast.Module(copy.deepcopy(statements), [])
+            if any(_PYTEST_MARK in each.co_names for each in _nested(code)):
+                _rewrite_asserts(module, source, code.co_filename)
+            yield module
+
+
+def _imports(node: ast.AST) -> Iterator[ast.stmt]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        if getattr(node, "module", None) != "__future__":
+            yield node
+    elif not isinstance(node, _Function | ast.ClassDef | ast.expr):
+        for child in ast.iter_child_nodes(node):
+            yield from _imports(child)
+
+
+def _rewrite_asserts(module: ast.Module, source: str, file: str) -> None:
+    """Do to the tree what pytest did to the test module."""
+    if pytest_rewriter := sys.modules.get("_pytest.assertion.rewrite"):
+        pytest_rewriter.rewrite_asserts(module, source.encode(), file)
+
+
+def _compile(module: ast.Module, like: CodeType) -> CodeType | None:
+    flags = like.co_flags & _FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return None
+    return code
+
+
+def _nested(code: CodeType | None) -> Iterator[CodeType]:
+    if code is not None:
+        yield code
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from _nested(constant)
+
+
+def _rewrite_within(
+    module: ast.Module, original: CodeType, make_probe: ProbeMaker
+) -> CodeType | None:
+    node = _definition(module, original)
+    if node is None:
+        return None
+    rewriter = Rewriter(original.co_filename, make_probe)
+    if isinstance(node, ast.Lambda):
+        node.body = rewriter.visit(node.body)
+    else:
+        node.body = rewriter.block(node.body)
+    compiled = _compile(module, original)
+    if compiled is None:
+        return None
+    for code in _nested(compiled):
+        same_name = (code.co_qualname, code.co_firstlineno) == (
+            original.co_qualname,
+            original.co_firstlineno,
+        )
+        if same_name and any(is_placeholder(c) for each in _nested(code) for c in each.co_consts):
+            return rewriter.bind(code) if code.co_freevars == original.co_freevars else None
+    return original  # nothing in it needs watching
+
+
+def _definition(module: ast.Module, code: CodeType) -> _Function | None:
+    """Find the code's own node. Lambdas on one line are told apart by their columns."""
+    spans = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+
+    def holds_the_code(node: Any) -> bool:
+        start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+        return all(start <= first and last <= end for first, last in spans)
+
+    candidates = [
+        node
+        for node in ast.walk(module)
+        if isinstance(node, _Function)
+        and getattr(node, "name", "<lambda>") == code.co_name
+        and _first_line(node) == code.co_firstlineno
+        and (not isinstance(node, ast.Lambda) or holds_the_code(node.body))
+    ]
+    return candidates[-1] if candidates else None

@@ -1,0 +1,71 @@
+"""The stream that tracers emit and listeners read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+
+class Role(Enum):
+    """What a listener may do with an operation."""
+
+    PURE = auto()  # may be run again on other operands
+    VIEW = auto()  # computes nothing: the result is another look at the first operand
+    RANDOM = auto()  # runs once; what it returns is data
+    SOURCE = auto()  # as RANDOM, for files, literals and uninitialised memory
+    OPAQUE = auto()  # runs once, and computes in a way that cannot be seen
+    ESCAPE = auto()  # hands its operands to unseen code, whose results may turn up at any time
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    """One step of the watched code. A pure one gives its values as `func(*args, **kwargs)`."""
+
+    name: str
+    library: str  # whose arrays `func` takes
+    func: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    site: Site
+    role: Role = Role.PURE
+    mutates: Sequence[Any] = ()  # operands that `func` changes in place
+    overwrites: Sequence[Any] = ()  # every array whose memory the real step changes
+    layer: str = ""
+    backward: bool = False
+    autocast: bool = False  # a cast that the library chose, not the user
+    remark: str = ""  # why it is opaque, or how being watched or a setting changes it
+
+
+@dataclass(slots=True)
+class LayerCall:
+    """One call of a model's layer."""
+
+    name: str
+    kind: str
+    weights: Callable[[], dict[str, Any]]
+    output: Any = None
+    children: list[LayerCall] = field(default_factory=list)
+
+
+class Listener(Protocol):
+    """Hears each operation before and after it runs. It must not change either."""
+
+    def before(self, operation: Operation) -> Any:
+        """Return what `after` will need. If the operation raises, `after` is not called."""
+
+    def after(self, operation: Operation, prepared: Any, result: Any) -> None: ...
+
+    def gradient(self, leaf: Any, gradient: Any) -> None:
+        """Hear that a backward pass has stored `gradient` for `leaf`."""
+
+    def layer(self, call: LayerCall) -> None:
+        """Hear that a layer has returned."""

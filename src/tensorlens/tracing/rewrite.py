@@ -1,0 +1,240 @@
+"""Rewrite a syntax tree so that its calls, operators and item assignments can be watched.
+
+`a + b` becomes `probe.finish(probe.operate(a, b)())`. `operate` returns a C-level partial, so the
+real work still happens in the user's own frame: warnings, tracebacks, `super()` and `locals()`
+are as without the probe. Probes are constants of the code, so no namespace gains a name.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from tensorlens.tracing.operation import Site
+
+TEMPORARY = ".tensorlens"  # no identifier starts with a dot
+_PLACEHOLDER = "\0tensorlens probe "
+
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul",
+    ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
+
+
+class Rewriter(ast.NodeTransformer):
+    """Rewrites one scope. Functions and classes defined in it stay as written."""
+
+    def __init__(self, file: str, make_probe: Callable[[Site, str], object]) -> None:
+        self._file = file
+        self._make_probe = make_probe
+        self._probes: dict[str, object] = {}
+        self._temporaries = 0
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        module = ast.Module(statements, [])
+        self.generic_visit(module)
+        return ast.fix_missing_locations(module).body
+
+    def bind(self, code: CodeType) -> CodeType:
+        """Put the probes in place of their placeholders in the compiled tree."""
+
+        def bound(constant: Any) -> Any:
+            if isinstance(constant, CodeType):
+                return self.bind(constant)
+            return self._probes.get(constant, constant) if isinstance(constant, str) else constant
+
+        return code.replace(co_consts=tuple(map(bound, code.co_consts)))
+
+    def _keep(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _keep
+    # Patterns and type expressions allow no calls.
+    visit_MatchValue = visit_MatchClass = visit_MatchMapping = visit_TypeAlias = _keep
+
+    def _probe(self, at: Any, detail: str = "") -> ast.expr:
+        # A method call spread over lines belongs to the line of the method's name.
+        named = at.func if isinstance(at, ast.Call) else None
+        line = named.end_lineno if isinstance(named, ast.Attribute) else at.lineno
+        placeholder = f"{_PLACEHOLDER}{len(self._probes)}"
+        self._probes[placeholder] = self._make_probe(Site(self._file, line or at.lineno), detail)
+        return ast.Constant(placeholder)
+
+    def _watched(
+        self,
+        at: Any,
+        method: str,
+        args: list[ast.expr],
+        detail: str = "",
+        keywords: list[ast.keyword] | None = None,
+    ) -> ast.expr:
+        probe = self._probe(at, detail)
+        prepared = ast.Call(ast.Attribute(probe, method, ast.Load()), args, keywords or [])
+        run = ast.copy_location(ast.Call(prepared, [], []), at)
+        if isinstance(at, ast.Call) and isinstance(at.func, ast.Attribute):
+            if at.func.end_lineno and at.func.end_lineno != at.lineno:
+                run.lineno, run.col_offset = at.func.end_lineno, 0
+        finish = ast.Call(ast.Attribute(probe, "finish", ast.Load()), [run], [])
+        return ast.fix_missing_locations(ast.copy_location(finish, at))
+
+    def _passed(self, value: ast.expr, method: str) -> ast.expr:
+        call = ast.Call(ast.Attribute(self._probe(value), method, ast.Load()), [value], [])
+        return ast.fix_missing_locations(ast.copy_location(call, value))
+
+    def _temporary(self) -> str:
+        self._temporaries += 1
+        return f"{TEMPORARY}{self._temporaries}"
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if isinstance(node.func, ast.Attribute):
+            node.func.value = self.visit(node.func.value)
+        else:
+            node.func = self.visit(node.func)
+        args = [node.func, *map(self.visit, node.args)]
+        return self._watched(node, "call", args, keywords=list(map(self.visit, node.keywords)))
+
+    def _operator(self, node: ast.expr, op: ast.AST, *operands: ast.expr) -> ast.expr:
+        if type(op) not in _OPERATORS or all(map(_is_literal, operands)):
+            return node
+        return self._watched(node, "operate", list(operands), _OPERATORS[type(op)])
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        return self._operator(node, node.op, node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        return self._operator(node, node.op, node.operand)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        operands = [node.left, *node.comparators]
+        # A chain can be split only where evaluating its middle twice does nothing.
+        if not all(isinstance(middle, ast.Name | ast.Constant) for middle in operands[1:-1]):
+            return node
+        links = [
+            self._operator(ast.copy_location(ast.Compare(a, [op], [b]), node), op, a, b)
+            for a, op, b in zip(operands, node.ops, operands[1:], strict=False)
+        ]
+        return ast.copy_location(ast.BoolOp(ast.And(), links), node) if links[1:] else links[0]
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        return self._watched(node, "operate", [node.value, node.slice], "getitem")
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        # Only the compiler knows how to mangle a private name.
+        if not isinstance(node.ctx, ast.Load) or node.attr.startswith("__"):
+            return node
+        return self._watched(node, "attribute", [node.value], node.attr)
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = self._passed(node.value, "iterate")
+        return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        if not getattr(node, "is_async", False):
+            unpacks = isinstance(node.target, ast.Tuple | ast.List)
+            node.iter = self._passed(node.iter, "iterate_rows" if unpacks else "iterate")
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        node.value = self._passed(self.visit(node.value), "iterate")
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        value = self.visit(node.value)
+        if len(node.targets) == 1:
+            return _placed(self._assign(node, node.targets[0], value), node)
+        name = self._temporary()
+        statements: list[ast.stmt] = [ast.Assign([_store(name)], value)]
+        for target in node.targets:
+            statements += self._assign(node, target, _load(name))
+        return _placed([*statements, _delete([name])], node)
+
+    def _assign(self, at: ast.stmt, target: ast.expr, value: ast.expr) -> list[ast.stmt]:
+        if isinstance(target, ast.Subscript):
+            operands = [value, self.visit(target.value), self.visit(target.slice)]
+            return [_discard(self._watched(at, "store", operands))]
+        if not isinstance(target, ast.Tuple | ast.List) or not target.elts:
+            return [ast.Assign([self.visit(target)], value)]
+        names = [self._temporary() for _ in target.elts]
+        slots: list[ast.expr] = []
+        statements: list[ast.stmt] = []
+        for name, part in zip(names, target.elts, strict=True):
+            if isinstance(part, ast.Starred):
+                slots.append(ast.Starred(_store(name), ast.Store()))
+                part = part.value
+            else:
+                slots.append(_store(name))
+            statements += self._assign(at, part, _load(name))
+        items = self._passed(ast.copy_location(value, at), "iterate")
+        return [ast.Assign([ast.Tuple(slots, ast.Store())], items), *statements, _delete(names)]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        # The parts of the target are evaluated once, and before the right-hand side.
+        target: Any = node.target
+        statements: list[ast.stmt] = []
+        names: list[str] = []
+        for part in ("value", "slice"):
+            if hasattr(target, part):
+                names.append(self._temporary())
+                statements.append(
+                    ast.Assign([_store(names[-1])], self.visit(getattr(target, part)))
+                )
+                setattr(target, part, ast.copy_location(_load(names[-1]), target))
+        fields = {**dict(ast.iter_fields(target)), "ctx": ast.Load()}
+        current = self.visit(ast.copy_location(type(target)(**fields), target))
+        operands = [current, self.visit(node.value)]
+        updated = self._watched(node, "operate", operands, "i" + _OPERATORS[type(node.op)])
+        statements += self._assign(node, target, updated)
+        return _placed([*statements, _delete(names)] if names else statements, node)
+
+
+def is_placeholder(constant: object) -> bool:
+    return isinstance(constant, str) and constant.startswith(_PLACEHOLDER)
+
+
+def _is_literal(node: ast.expr) -> bool:
+    # Operators on anything else have become calls by now.
+    return isinstance(node, ast.Constant | ast.BinOp) or (
+        isinstance(node, ast.UnaryOp) and _is_literal(node.operand)
+    )
+
+
+def _load(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def _store(name: str) -> ast.expr:
+    return ast.Name(name, ast.Store())
+
+
+def _delete(names: list[str]) -> ast.stmt:
+    return ast.Delete([ast.Name(name, ast.Del()) for name in names])
+
+
+def _discard(value: ast.expr) -> ast.stmt:
+    # Not an expression statement, which would become a cell's output.
+    return ast.If(value, [ast.Pass()], [])
+
+
+def _placed(statements: list[ast.stmt], at: ast.stmt) -> list[ast.stmt]:
+    return [ast.fix_missing_locations(ast.copy_location(each, at)) for each in statements]

@@ -1,0 +1,74 @@
+"""Whose code a file holds, and which of the user's lines is running."""
+
+from __future__ import annotations
+
+import linecache
+import sysconfig
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from types import CodeType, FrameType
+
+from tensorlens.tracing.operation import Site
+
+ARRAY_LIBRARIES = frozenset(
+    {"numpy", "torch", "scipy", "keras", "mxnet", "ml_dtypes", "array_api_compat", "optree"}
+)
+NOWHERE = Site("", 0)
+
+_PACKAGE = Path(__file__).parent.parent
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+
+
+class Author(Enum):
+    USER = auto()
+    THIRD_PARTY = auto()  # can be the culprit, but is not rewritten
+    LIBRARY = auto()  # Python itself and the array libraries
+    TENSORLENS = auto()
+
+
+@cache
+def installed_package(file: str) -> str | None:
+    """Return the name of the installed top-level package that holds the file."""
+    parts = Path(file).parts
+    folders = [i for i, part in enumerate(parts[:-1]) if part in _INSTALL_FOLDERS]
+    return parts[folders[-1] + 1] if folders else None
+
+
+@cache
+def author_of(file: str) -> Author:
+    path = Path(file)
+    if path.is_relative_to(_PACKAGE):
+        return Author.TENSORLENS
+    if package := installed_package(file):
+        return Author.LIBRARY if package in ARRAY_LIBRARIES else Author.THIRD_PARTY
+    generated = file.startswith(("<frozen ", "<__array_function__", "<eval_with_key>"))
+    if generated or path.is_relative_to(sysconfig.get_path("stdlib")):
+        return Author.LIBRARY
+    return Author.USER
+
+
+@cache
+def _can_be_blamed(file: str) -> bool:
+    return author_of(file) in (Author.USER, Author.THIRD_PARTY)
+
+
+def user_frame(frame: FrameType | None) -> FrameType | None:
+    """Return the innermost frame, from this one outwards, that is outside the array libraries."""
+    while frame is not None and not _can_be_blamed(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def site_of(frame: FrameType | None) -> Site:
+    return Site(frame.f_code.co_filename, frame.f_lineno or 0) if frame else NOWHERE
+
+
+def names_in(code: CodeType) -> set[str]:
+    """Return the global names and attributes that the code uses, inner functions included."""
+    inner = (names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def source_of(site: Site) -> str:
+    return linecache.getline(site.file, site.line).strip()

@@ -1,0 +1,94 @@
+"""Plans for code that cannot be seen into. It runs once, and the listener is told what it took."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tensorlens.tracing.operation import Operation, Role, Site
+from tensorlens.tracing.sites import Author, author_of, names_in
+from tensorlens.tracing.tracer import Plan, Tracer
+from tensorlens.tracing.trees import leaves
+
+_INERT = (int, float, complex, str, type, type(None), ModuleType, np.ndarray, np.generic, np.dtype)
+# Ways to take data out of a table or the like, without computing anything.
+_READERS = frozenset("to_numpy __array__ asarray array getitem tolist to_list".split())
+_LEAVES_TORCH = frozenset({"numpy", "np", "tolist", "math", "scipy"})
+
+
+def plan(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any, sees: Any = None) -> Plan:
+    """Plan an unknown call. `sees` is a function that it is known to run."""
+    name = str(getattr(sees or func, "__name__", type(func).__name__))
+    if func is getattr and sees is None:
+        name = args[1]
+    owner = func.__self__ if hasattr(func, "__self__") else func
+    operands = [owner, *args]
+    taken = [*leaves((operands, kwargs)), sees]
+    computes = any(_may_hold_floats(tracer, each, name in _READERS) for each in taken)
+    remark = f"{name} is not an operation that tensorlens can redo"
+    role = Role.OPAQUE if computes else Role.SOURCE
+    operation = Operation(name, "numpy", None, operands, kwargs, site, role, remark=remark)
+
+    def note_types(result: Any) -> Any:
+        # A library with its own hook was watched inside the call, whatever wraps its results.
+        if computes and not tracer.watcher_of(taken):
+            for each in [result, *leaves(result)]:
+                if _is_foreign(tracer, each):
+                    tracer.opaque_types.add(type(each))
+        return result
+
+    return Plan(partial(func, *args, **kwargs), operation, result=note_types)
+
+
+def items(tracer: Tracer, site: Site, iterable: Any) -> Iterator[Any]:
+    """Iterate over an object that unseen code made."""
+    remark = f"the items of a {type(iterable).__name__} are made where tensorlens cannot see"
+    for item in iterable:
+        operation = Operation("iterate", "numpy", None, (), {}, site, Role.OPAQUE, remark=remark)
+        tracer.report(operation, item)
+        yield item
+
+
+def plan_without_source(
+    tracer: Tracer, site: Site, func: FunctionType, args: Any, kwargs: Any
+) -> Plan:
+    """Plan a call of a user's function that cannot be rewritten."""
+    found = plan(tracer, site, func, args, kwargs)
+    assert found.operation is not None
+    found.operation.role = Role.ESCAPE if _may_compute_unseen(func) else Role.OPAQUE
+    found.operation.remark = (
+        f"the source of {func.__name__} is not available or has changed since it was loaded, "
+        "so only its torch operations can be watched"
+    )
+    found.result, found.handed_back = None, tracer.recognise
+    return found
+
+
+def _may_compute_unseen(func: FunctionType) -> bool:
+    names = names_in(func.__code__)
+    used = [func.__globals__.get(name) for name in names]
+    return not names.isdisjoint(_LEAVES_TORCH) or any(
+        each is np or hasattr(each, "_torchdynamo_orig_callable") for each in used
+    )
+
+
+def _is_foreign(tracer: Tracer, value: Any) -> bool:
+    if isinstance(value, _INERT) or type(value) in (list, tuple, dict):
+        return False
+    return not tracer.watcher_of([value])
+
+
+def _may_hold_floats(tracer: Tracer, value: Any, only_read: bool) -> bool:
+    if isinstance(value, float | complex | np.ndarray | np.generic):
+        return True
+    if type(value) in tracer.opaque_types or tracer.watcher_of([value]):
+        return True
+    if isinstance(value, FunctionType | MethodType):
+        code = getattr(value, "__code__", None)
+        return code is not None and author_of(code.co_filename) is Author.USER
+    array_like = any(hasattr(type(value), name) for name in ("__array__", "toarray"))
+    return array_like and not only_read
