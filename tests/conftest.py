@@ -20,3 +20,61 @@ settings.load_profile("seeded")
 def library(request):
     """Runs a test on numpy, on torch, and on torch devices with and without float64."""
     return Library.at(request.param)
+
+
+@pytest.fixture
+def shell():
+    from tests.shell import running_shell
+
+    with running_shell() as shell:
+        yield shell
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Not for the whole session: Playwright keeps an event loop running, which nbclient trips on.
+    from tests.browser import chromium, find_chromium
+
+    if find_chromium() is None:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("Chromium is missing. `make chromium` installs it, or says how.")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_page(browser, tmp_path):
+    """Gives a function that opens a result's static page, with the network off."""
+    from tests.browser import new_page
+
+    def open_page(result):
+        result.to_html(tmp_path / "page.html")
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    with new_page(browser, offline=True) as page:
+        yield open_page
+
+
+@pytest.fixture(scope="module")
+def _lab(browser, tmp_path_factory):
+    from tests.browser import Lab, lab_server, new_page
+
+    home = tmp_path_factory.mktemp("lab")
+    with lab_server(home) as (url, token), new_page(browser) as page:
+        yield Lab(page, url, token, home)
+
+
+@pytest.fixture
+def lab(_lab):
+    """An empty notebook in a real JupyterLab, with the magics loaded. One kernel a module."""
+    _lab.clear()
+    return _lab
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep a module's browser tests on one worker, so that its browser starts once."""
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))

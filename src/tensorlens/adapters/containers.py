@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tensorlens.adapters.base import Array
 from tensorlens.adapters.conversion import is_array_like, is_numbers, list_shape
-from tensorlens.adapters.registry import find, model_members
+from tensorlens.adapters.registry import find, is_a, model_members
+
+PLAIN_MAPPINGS = (dict, OrderedDict, defaultdict)
 
 
 def is_container(x: object) -> bool:
@@ -36,6 +41,34 @@ def leaves(container: object) -> dict[str, Any]:
             unique = f"{path} ({copy})"
         found[unique] = leaf
     return found
+
+
+def arrays_within(name: str, x: object, limit: int) -> Iterator[tuple[str, Array]]:
+    """Yield the arrays among the first `limit` things in x, x included, each with its expression.
+
+    Unlike `walk` this converts nothing and opens only models and Python's own containers, so it is
+    safe on any variable: a lazy mapping is not made to load.
+    """
+    stack, seen = [(name, x)], set()
+    while stack and limit > 0:
+        limit -= 1
+        name, x = stack.pop()
+        if found := find(x):
+            yield name, found
+        elif id(x) not in seen:
+            seen.add(id(x))
+            inner = list(itertools.islice(_plain_members(x), limit))
+            stack.extend((name + step, item) for step, item in reversed(inner))
+
+
+def _plain_members(x: Any) -> Iterator[tuple[str, object]]:
+    if type(x) in PLAIN_MAPPINGS:
+        return ((f"[{key!r}]", item) for key, item in x.items() if type(key) in (str, int))
+    if type(x) is list or is_a(x, tuple):
+        # A long list of numbers is common, and not worth going through.
+        plain = len(x) and type(x[0]) in (int, float, str) and type(x[-1]) is type(x[0])
+        return ((f"[{i}]", item) for i, item in enumerate(() if plain and len(x) > 16 else x))
+    return ((f"[{k}]" if k.isdigit() else f".{k}", item) for k, item in model_members(x) or ())
 
 
 def _members(x: object) -> Iterable[tuple[object, object]] | None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.analysis.work import Work
 
 if TYPE_CHECKING:
+    from ipywidgets import DOMWidget
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -39,6 +43,44 @@ class Result(ABC):
     @abstractmethod
     def _static_html(self) -> str:
         """Return a script-free HTML fragment, with all user text escaped."""
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return a page that needs no kernel and no network, and write it to `path` if given."""
+        from tensorlens.hosts.page import page
+
+        return page(self, path)
+
+    def widget(self) -> DOMWidget:
+        """Return the view as an ipywidgets widget, whose `selection` trait can be observed."""
+        from tensorlens.hosts.widget import ResultWidget
+
+        return ResultWidget(self, lambda: self)
+
+    def _repr_mimebundle_(self, **_: object) -> Json:
+        from tensorlens.hosts.display import bundle
+
+        return bundle(self)
+
+    def _answer(self, method: str, params: Json) -> Json | Work[Json]:
+        """Answer a view's request with the method named `_answer_<method>`."""
+        handler: Callable[..., Json | Work[Json]] | None = getattr(self, f"_answer_{method}", None)
+        if handler is None:
+            raise ValueError(f"{type(self).__name__} does not answer the request {method!r}")
+        return handler(**params)
+
+    def _answer_view(self) -> Json:
+        return self._view()
+
+    def _child(self, key: str) -> Result:
+        """Return the result that a view opens under `key`, such as one array of a container."""
+        raise KeyError(key)
+
+    def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]] | None:
+        """Return a function and the arguments that make this result again, if that is harmless.
+
+        A displayed view then holds those arguments by name, and need not keep the result alive.
+        """
+        return None
 
     def __str__(self) -> str:
         return self.summary

@@ -1,0 +1,25 @@
+import { createContext, type FunctionComponent } from "preact";
+import { useContext, useMemo } from "preact/hooks";
+import { childSource, type DataSource, type ViewData, type ViewProps } from "../protocol";
+import { useRequest } from "./hooks";
+import { Note, Pending } from "./note";
+
+export type Views = Record<string, FunctionComponent<ViewProps<never>>>;
+
+export const Registry = createContext<Views>({});
+
+/** The view that `data.kind` names. */
+export function View({ data, source }: ViewProps<ViewData>) {
+  const Chosen = useContext(Registry)[data.kind];
+  if (!Chosen) return <Note tone="bad">There is no view for "{data.kind}".</Note>;
+  return <Chosen data={data as never} source={source} />;
+}
+
+/** The view of the result's `_child(name)`, fetched from the kernel unless `data` is given. */
+export function Child(props: { source: DataSource; name: string; data?: ViewData }) {
+  const { name } = props;
+  const source = useMemo(() => childSource(props.source, name), [props.source, name]);
+  const answer = useRequest<ViewData>(source, "view", props.data ? undefined : {});
+  const data = props.data ?? answer.value;
+  return data ? <View key={name} data={data} source={source} /> : <Pending answer={answer} />;
+}

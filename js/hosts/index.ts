@@ -1,0 +1,4 @@
+// The entry point of views.js.
+
+export { mountPage } from "./page";
+export { mountWidget } from "./widget";

@@ -1,0 +1,99 @@
+import {
+  type Params,
+  type Question,
+  type Reply,
+  type RequestOptions,
+  type SourceEvent,
+  Unavailable,
+} from "../protocol";
+
+const PATIENCE_MS = 700; // silence for this long means that the kernel is doing something else
+const RETRY_MS = 300;
+
+interface Open {
+  question: Question;
+  options: RequestOptions;
+  resolve(value: never): void;
+  reject(reason: unknown): void;
+  timer?: ReturnType<typeof setTimeout>;
+  late?: boolean;
+}
+
+/** Matches replies to requests over any channel to a kernel. */
+export class Requests {
+  private readonly open = new Map<string, Open>();
+  // Two views of one widget hear each other's replies.
+  private readonly prefix = Math.random().toString(36).slice(2);
+  private count = 0;
+  private gone?: string;
+
+  constructor(
+    private readonly send: (question: Question) => void,
+    private readonly emit: (event: SourceEvent) => void,
+  ) {}
+
+  ask<T>(method: string, params: Params = {}, options: RequestOptions = {}): Promise<T> {
+    if (this.gone) return Promise.reject(new Unavailable(this.gone));
+    const id = `${this.prefix}-${this.count++}`;
+    return new Promise<T>((resolve, reject) => {
+      const question: Question = { type: "request", id, path: options.path ?? [], method, params };
+      const request: Open = { question, options, resolve, reject };
+      this.open.set(id, request);
+      options.signal?.addEventListener("abort", () => {
+        if (!this.close(id)) return;
+        reject(options.signal?.reason);
+        this.send({ type: "cancel", id });
+      });
+      this.post(request);
+    });
+  }
+
+  receive(reply: Reply): void {
+    const request = this.open.get(reply.id);
+    if (!request) return;
+    clearTimeout(request.timer);
+    this.markLate(request, reply.type === "busy");
+    switch (reply.type) {
+      case "busy":
+        request.timer = setTimeout(() => this.post(request), RETRY_MS);
+        break;
+      case "progress":
+        this.post(request);
+        request.options.onProgress?.(reply.done);
+        break;
+      case "answer":
+        this.close(reply.id)?.resolve(reply.value as never);
+        break;
+      case "gone":
+        this.gone = reply.message;
+        this.emit({ type: "gone", message: reply.message });
+        this.close(reply.id)?.reject(new Unavailable(reply.message));
+        break;
+      case "error":
+        this.close(reply.id)?.reject(new Error(reply.message));
+    }
+  }
+
+  private post(request: Open): void {
+    request.timer = setTimeout(() => this.markLate(request, true), PATIENCE_MS);
+    try {
+      this.send(request.question);
+    } catch {
+      this.close(request.question.id)?.reject(new Unavailable("The kernel is no longer there."));
+    }
+  }
+
+  private close(id: string): Open | undefined {
+    const request = this.open.get(id);
+    if (!request) return undefined;
+    clearTimeout(request.timer);
+    this.open.delete(id);
+    this.markLate(request, false);
+    return request;
+  }
+
+  private markLate(request: Open, late: boolean): void {
+    request.late = late && !request.options.background;
+    this.emit({ type: "waiting", waiting: [...this.open.values()].some((open) => open.late) });
+  }
+}

@@ -1,0 +1,50 @@
+import "./theme.css";
+import { render } from "preact";
+import { useEffect, useErrorBoundary, useState } from "preact/hooks";
+import { Note } from "./components/note";
+import { Registry, View } from "./components/view";
+import type { DataSource } from "./protocol";
+import { VIEWS } from "./views";
+
+/** Shows a source's view inside `element`, and returns the function that removes it. */
+export function mount(element: HTMLElement, source: DataSource): () => void {
+  const host = element.appendChild(document.createElement("div"));
+  host.className = "tensorlens";
+  // JupyterLab cannot see into a shadow root, and would take typing for its own shortcuts.
+  host.addEventListener("keydown", (event) => {
+    const runsCell = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey);
+    const saves = event.key === "s" && (event.ctrlKey || event.metaKey);
+    if (!runsCell && !saves) event.stopPropagation();
+  });
+  const shadow = host.attachShadow({ mode: "open" });
+  shadow.appendChild(document.createElement("style")).textContent = TENSORLENS_STYLES;
+  const root = shadow.appendChild(document.createElement("div"));
+  root.className = "root";
+  render(<Root source={source} />, root);
+  return () => {
+    render(null, root);
+    host.remove();
+  };
+}
+
+function Root({ source }: { source: DataSource }) {
+  const [waiting, setWaiting] = useState(false);
+  const [gone, setGone] = useState<string>();
+  const [failure] = useErrorBoundary((error) => console.error(error));
+  useEffect(
+    () =>
+      source.subscribe((event) => {
+        if (event.type === "waiting") setWaiting(event.waiting);
+        if (event.type === "gone") setGone(event.message);
+      }),
+    [source],
+  );
+  if (failure) return <Note tone="bad">This view failed: {String(failure)}</Note>;
+  return (
+    <Registry.Provider value={VIEWS}>
+      <View data={source.view} source={source} />
+      {gone && <Note>{gone} The view keeps what it has shown.</Note>}
+      {waiting && <Note tone="quiet">Waiting for the kernel, which is busy…</Note>}
+    </Registry.Provider>
+  );
+}

@@ -1,0 +1,69 @@
+// What passes between a view, its host and the kernel. hosts/requests.py is the other end.
+
+/** A result's `_view()`. Each view declares the rest of its own data. */
+export interface ViewData {
+  kind: string;
+}
+
+export type Params = Record<string, unknown>;
+
+export type Question =
+  | { type: "request"; id: string; path: string[]; method: string; params: Params }
+  | { type: "cancel"; id: string };
+
+/** After `progress` or `busy`, the same request is sent again. */
+export type Reply = { id: string } & (
+  | { type: "answer"; value: unknown }
+  | { type: "progress"; done: number }
+  | { type: "busy" }
+  | { type: "gone"; message: string }
+  | { type: "error"; message: string }
+);
+
+export interface RequestOptions {
+  signal?: AbortSignal;
+  onProgress?: (done: number) => void;
+  /** Keys for `Result._child`, from the outermost result down. */
+  path?: string[];
+  /** The user did not ask for this, so waiting for it is not worth a message. */
+  background?: boolean;
+}
+
+export type SourceEvent =
+  | { type: "ran" } // a cell has run, so the data may have changed
+  | { type: "waiting"; waiting: boolean }
+  | { type: "gone"; message: string }
+  | { type: "selection"; selection: Params }; // set from Python
+
+/** All that a view knows of its host. */
+export interface DataSource {
+  readonly view: ViewData;
+  /** Whether a kernel stands behind it. If not, every request fails. */
+  readonly live: boolean;
+  /** Calls the result's `_answer_<method>(**params)`. */
+  request<T>(method: string, params?: Params, options?: RequestOptions): Promise<T>;
+  /** Sets the widget's `selection` trait. */
+  select(selection: Params): void;
+  /** Returns the function that unsubscribes. */
+  subscribe(listener: (event: SourceEvent) => void): () => void;
+}
+
+export interface ViewProps<T> {
+  data: T;
+  source: DataSource;
+}
+
+/** A request failed because the data is out of reach, which is no fault. */
+export class Unavailable extends Error {}
+
+/** Returns the source of the result that `Result._child(key)` gives. */
+export function childSource(parent: DataSource, key: string, view = parent.view): DataSource {
+  return {
+    view,
+    live: parent.live,
+    request: (method, params, options) =>
+      parent.request(method, params, { ...options, path: [key, ...(options?.path ?? [])] }),
+    select: (selection) => parent.select({ ...selection, path: key }),
+    subscribe: (listener) => parent.subscribe(listener),
+  };
+}

@@ -1,0 +1,27 @@
+"""Showing any array that ends a cell in the inspector, through IPython's formatters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from IPython.utils.dir2 import get_real_method
+
+import tensorlens
+from tensorlens.adapters import find
+from tensorlens.hosts.display import bundle
+
+
+def set_auto(shell: Any, on: bool) -> None:
+    # Registered for `object`, which every other formatter outranks, so no library need be named.
+    formatter = shell.display_formatter.mimebundle_formatter
+    if on:
+        formatter.for_type(object, _format)
+    elif formatter.type_printers.get(object) is _format:
+        formatter.pop(object)
+
+
+def _format(x: object) -> Any:
+    if find(x) is not None:
+        return bundle(tensorlens.inspect(x))
+    own = get_real_method(x, "_repr_mimebundle_")
+    return own(include=None, exclude=None) if own else None

@@ -1,0 +1,181 @@
+"""How a displayed view reaches its arrays without keeping them alive.
+
+A variable is held by its name: even a weak reference would break `ndarray.resize` and
+`torch.utils.swap_tensors`. Anything else goes into a small cache.
+"""
+
+from __future__ import annotations
+
+import ast
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlens.adapters import Array, find
+from tensorlens.adapters.containers import PLAIN_MAPPINGS, arrays_within
+from tensorlens.hosts import session
+from tensorlens.hosts.kernel import KERNEL
+from tensorlens.hosts.paths import NoPath, follow, roots
+from tensorlens.results.base import Judgement, Result
+
+# The cache's bounds. Bytes that a variable holds anyway are not counted, and the newest temporary
+# may exceed the bound until the next cell ends, or a large one could not be looked at at all.
+MAX_TEMPORARIES = 16
+MAX_TEMPORARY_BYTES = 128 << 20
+
+Source = Callable[[], Result]
+
+
+class Gone(Exception):
+    """What a view showed can no longer be reached. The message is a sentence for the user."""
+
+
+def hold(result: Result) -> Source:
+    """Return a way back to a displayed result: itself while the user has it, else a new one."""
+    make, operands = result._recipe() or (lambda same: same, (result,))
+    again = remade(result, make, [(operand, None) for operand in operands])
+    original = weakref.ref(result)
+    return lambda: again() if (alive := original()) is None else alive
+
+
+def remade(
+    result: Result,
+    make: Callable[..., Result],
+    operands: Sequence[tuple[object, ast.expr | None]],
+) -> Source:
+    """Return a source that calls `make` on the operands, each given with its expression if any."""
+    KERNEL.watch(session.shell())
+    holders = [_by_name(value, node) or _Temporary.keep(value) for value, node in operands]
+    judged = result.summary if isinstance(result, Judgement) else None
+
+    def source() -> Result:
+        fresh: Result | None = KERNEL.scratch.get(key)
+        if fresh is None:
+            fresh = make(*(holder() for holder in holders))
+            if judged is not None and fresh.summary != judged:
+                raise Gone("The values have changed since this verdict was reached.")
+            if session.shell():  # without one, no cell would come to empty it
+                KERNEL.scratch[key] = fresh
+        return fresh
+
+    key = object()
+    return source
+
+
+def _by_name(value: object, node: ast.expr | None) -> Callable[[], object] | None:
+    if node is None and (name := session.name_of(value)):
+        node = ast.Name(name)
+    if node is None:
+        return None
+    try:
+        follow(node, session.namespace())
+    except NoPath:
+        return None
+    bindings = _bindings(roots(node))
+
+    def look_up() -> object:
+        if reason := _unbound(bindings):
+            raise Gone(reason)
+        try:
+            return follow(node, session.namespace())
+        except NoPath:
+            raise Gone(f"{ast.unparse(node)} no longer exists.") from None
+
+    return look_up
+
+
+def _bindings(names: set[str]) -> dict[str, tuple[int, type]]:
+    values = session.namespace()
+    return {name: (id(values[name]), type(values[name])) for name in sorted(names)}
+
+
+def _unbound(bindings: dict[str, tuple[int, type]]) -> str | None:
+    values = session.namespace()
+    for name, binding in bindings.items():
+        if name not in values:
+            return f"{name} was deleted."
+        if (id(values[name]), type(values[name])) != binding:
+            return f"{name} now names another object."
+    return None
+
+
+@dataclass(eq=False)
+class _Temporary:
+    value: object
+    nbytes: int
+    lenders: dict[str, tuple[int, type]]  # the variables whose memory it keeps alive
+    fresh: bool = True
+    gone: str | None = None
+
+    @classmethod
+    def keep(cls, value: object) -> _Temporary:
+        own = {buffer for array in _arrays_held(value) for buffer in _buffers(array)}
+        lenders, lent = set(), set()
+        for name, variable in session.variables().items() if own else ():
+            for _, array in arrays_within(name, variable, session.REACH):
+                if common := own & _buffers(array):
+                    lenders.add(name)
+                    lent |= common
+        kept = cls(value, sum(size for _, _, size in own - lent), _bindings(lenders))
+        _cache.append(kept)
+        _trim()
+        return kept
+
+    def __call__(self) -> object:
+        if self.gone:
+            raise Gone(self.gone)
+        return self.value
+
+    def drop(self, reason: str) -> None:
+        self.value, self.gone = None, reason
+        _cache.remove(self)
+
+
+_cache: list[_Temporary] = []
+
+
+def _trim() -> None:
+    room = MAX_TEMPORARY_BYTES
+    for age, kept in enumerate(_cache[::-1]):
+        if age < MAX_TEMPORARIES and kept.nbytes <= room:
+            room -= kept.nbytes
+        elif age or not kept.fresh:
+            kept.drop("This temporary was let go; assign it to a variable to keep exploring it.")
+
+
+def _after_cell() -> None:
+    for kept in list(_cache):
+        if reason := _unbound(kept.lenders):
+            kept.drop(reason)
+    _trim()
+    for kept in _cache:
+        kept.fresh = False
+
+
+KERNEL.after_cell.append(_after_cell)
+
+
+def _buffers(array: Array) -> set[tuple[str, int, int]]:
+    return {(r.space, r.buffer_address, r.buffer_size) for r in array.info.regions}
+
+
+def _arrays_held(value: object) -> Iterator[Array]:
+    """Yield the arrays in a value, looking inside tensorlens's own objects too."""
+    stack: list[Any] = [value]
+    seen: set[int] = set()
+    while stack and len(seen) < session.REACH:
+        x = stack.pop()
+        if id(x) in seen:
+            continue
+        seen.add(id(x))
+        if found := find(x):
+            yield found
+        elif type(x) in PLAIN_MAPPINGS:
+            stack.extend(x.values())
+        elif type(x) in (list, tuple):
+            stack.extend(x[: session.REACH])
+        elif str(type(x).__module__).startswith("tensorlens."):
+            stack.extend(getattr(x, "__dict__", {}).values())
+        else:
+            yield from (array for _, array in arrays_within("", x, session.REACH))

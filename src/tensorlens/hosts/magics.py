@@ -1,0 +1,98 @@
+"""The `%tensorlens` magic."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
+
+import tensorlens
+from tensorlens.hosts.flags import parse_flags
+from tensorlens.hosts.kernel import KERNEL
+
+RESULT_FLAGS = ("as", "html")
+
+
+def register(shell: Any) -> None:
+    shell.register_magics(TensorlensMagics)
+    KERNEL.watch(shell)
+
+
+def present(shell: Any, result: Any, flags: Mapping[str, str], source: Any = None) -> None:
+    """Show a result, and do with it what `--as` and `--html` ask."""
+    from tensorlens.hosts.display import show
+
+    if "as" in flags:
+        shell.user_ns[flags["as"]] = result
+    show(result, source)
+    if "html" in flags:
+        result.to_html(flags["html"])
+
+
+@magics_class
+class TensorlensMagics(Magics):
+    @no_var_expand
+    @needs_local_scope  # type: ignore[arg-type]
+    @line_magic("tensorlens")
+    def line(self, line: str, local_ns: dict[str, Any] | None = None) -> None:
+        """Look at arrays exactly.
+
+        %tensorlens x[0].T           inspect any expression: an array, a dict, a list or a model
+        %tensorlens a, b             compare; a third expression is the reference
+        %tensorlens                  every array in the namespace, with the memory map
+        %tensorlens --auto on|off    show any array that ends a cell in the inspector
+        %tensorlens --html FILE ...  also write the result to FILE
+        %tensorlens --as r ...       also bind the result object to r
+        """
+        # Imported on first use, so that registering the magic costs nothing.
+        from tensorlens.hosts.auto import set_auto
+        from tensorlens.hosts.holding import remade
+        from tensorlens.hosts.paths import roots
+
+        shell: Any = self.shell
+        flags, code = parse_flags(line, (*RESULT_FLAGS, "auto"))
+        expressions = _expressions(code)
+        if "auto" in flags:
+            set_auto(shell, flags["auto"] == "on")
+            if not expressions and len(flags) == 1:
+                return
+        local = {} if local_ns is None or local_ns is shell.user_ns else local_ns
+        # One namespace, or a comprehension in the expression would not see the local variables.
+        scope = {**shell.user_ns, **local} if local else shell.user_ns
+        values = [
+            eval(compile(f"({text})", "<tensorlens>", "eval"), scope) for text, _ in expressions
+        ]
+        make = _maker([text for text, _ in expressions])
+        result = make(*values)
+        nodes = [None if roots(node) & local.keys() else node for _, node in expressions]
+        operands = list(zip(values, nodes, strict=True))
+        present(shell, result, flags, None if "as" in flags else remade(result, make, operands))
+
+
+def _expressions(code: str) -> list[tuple[str, ast.expr]]:
+    """Split at bare commas, by reading the line as the arguments of a call."""
+    call = f"f({code}\n)"
+    try:
+        tree = ast.parse(call, mode="eval").body
+    except SyntaxError as error:
+        raise UsageError(f"cannot read {code!r} as an expression: {error.msg}.") from None
+    if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name) or tree.keywords:
+        raise UsageError(f"cannot read {code!r} as expressions. Write: %tensorlens a, b, reference")
+    if len(tree.args) > 3 or any(isinstance(node, ast.Starred) for node in tree.args):
+        raise UsageError(
+            "give one expression to inspect, two to compare, or two and a reference. "
+            f"To inspect several together, write ({code})."
+        )
+    return [(ast.get_source_segment(call, node) or "", node) for node in tree.args]
+
+
+def _maker(names: list[str]) -> Callable[..., Any]:
+    if not names:
+        return tensorlens.memory
+    if len(names) == 1:
+        return partial(tensorlens.inspect, name=names[0])
+    return lambda a, b, reference=None: tensorlens.compare(a, b, reference=reference)

@@ -1,0 +1,46 @@
+"""Answering a view's requests, whatever carries them. js/protocol.ts declares the messages."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator
+
+from tensorlens.hosts.holding import Gone, Source
+from tensorlens.hosts.kernel import KERNEL
+from tensorlens.results.base import Json
+
+# Long work runs for this many seconds, then reports its progress and waits to be asked again.
+# So it can be stopped, and a cell never queues behind it for longer than this.
+SLICE = 0.15
+
+
+def respond(source: Source, message: Json) -> Json | None:
+    """Return the reply to one message, or None if it needs none."""
+    job = ("job", message["id"])
+    with KERNEL.lock:
+        work = KERNEL.scratch.pop(job, None)
+        if message["type"] == "cancel":
+            return None
+        reply = {"id": message["id"]}
+        if KERNEL.busy:
+            return reply | {"type": "busy"}
+        try:
+            if work is None:
+                result = source()
+                for key in message.get("path", ()):
+                    result = result._child(key)
+                work = result._answer(message["method"], message.get("params", {}))
+            if not isinstance(work, Generator):
+                return reply | {"type": "answer", "value": work}
+            deadline = time.monotonic() + SLICE
+            done = next(work)
+            while time.monotonic() < deadline:
+                done = next(work)
+        except StopIteration as finished:
+            return reply | {"type": "answer", "value": finished.value}
+        except Gone as gone:
+            return reply | {"type": "gone", "message": str(gone)}
+        except Exception as error:  # shown in the view; raising here would only reach a log
+            return reply | {"type": "error", "message": f"{type(error).__name__}: {error}"}
+        KERNEL.scratch[job] = work
+        return reply | {"type": "progress", "done": done}

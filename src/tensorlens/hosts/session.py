@@ -1,0 +1,52 @@
+"""The user's session: its shell, if there is one, and the arrays that its variables hold."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tensorlens.adapters import Array
+from tensorlens.adapters.containers import arrays_within
+
+# How many objects are looked at within one variable: room for a large model, at some milliseconds.
+REACH = 4000
+
+_HISTORY = ("_", "__", "___")
+
+
+def shell() -> Any:
+    """Return the running IPython shell, or None. Never imports IPython."""
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython else None
+
+
+def namespace() -> dict[str, Any]:
+    running = shell()
+    names: dict[str, Any] = running.user_ns if running else vars(sys.modules["__main__"])
+    return names
+
+
+def variables() -> dict[str, Any]:
+    """Return the user's own variables, without IPython's history of outputs."""
+    hidden = getattr(shell(), "user_ns_hidden", {})
+    return {
+        name: value
+        for name, value in list(namespace().items())
+        if isinstance(name, str)
+        and not (name in hidden and hidden[name] is value)
+        and not (name in _HISTORY or name.startswith("__"))
+    }
+
+
+def arrays() -> dict[str, Array]:
+    """Return expression -> array for the variables, and for their dicts, lists and models."""
+    return {
+        expression: array
+        for name, value in variables().items()
+        for expression, array in arrays_within(name, value, REACH)
+    }
+
+
+def name_of(x: object) -> str | None:
+    """Return the first variable that is x itself."""
+    return next((name for name, value in variables().items() if value is x), None)

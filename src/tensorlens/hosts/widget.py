@@ -1,0 +1,65 @@
+"""A result as an ipywidgets widget: requests in, answers out."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from tensorlens.hosts import assets, session
+from tensorlens.hosts.holding import Gone, Source
+from tensorlens.hosts.kernel import KERNEL
+from tensorlens.hosts.requests import respond
+from tensorlens.results.base import Json, Result
+
+
+class Shared(anywidget.AnyWidget):
+    """What all views of a kernel share: one copy of the script, and word that a cell has run."""
+
+    _esm = "export default {};"
+    script = traitlets.Unicode().tag(sync=True)
+    current: ClassVar[Shared | None] = None
+
+    @classmethod
+    def get(cls) -> Shared:
+        if cls.current is None or cls.current.comm is None:
+            cls.current = cls(script=assets.read("views.js"))
+        return cls.current
+
+    @classmethod
+    def announce_cell(cls) -> None:
+        if cls.current is not None and cls.current.comm is not None:
+            cls.current.send({"type": "ran"})
+
+
+KERNEL.after_cell.append(Shared.announce_cell)
+
+
+class ResultWidget(anywidget.AnyWidget):
+    """The view of a result. `selection` is what the user chose in it, as `{"index": [1, 2]}`."""
+
+    selection = traitlets.Dict().tag(sync=True)
+    _first_view = traitlets.Dict().tag(sync=True)
+    _shared = traitlets.Instance(Shared).tag(sync=True, **ipywidgets.widget_serialization)
+
+    def __init__(self, result: Result, source: Source) -> None:
+        self._esm = assets.read("widget.js")
+        self._source = source
+        KERNEL.watch(session.shell())
+        layout = ipywidgets.Layout(min_width="0", flex="1 1 auto")
+        super().__init__(_first_view=result._view(), _shared=Shared.get(), layout=layout)
+        self.on_msg(self._receive)
+
+    def _receive(self, _: object, message: Json, buffers: list[Any]) -> None:
+        if reply := respond(self._source, message):
+            self.send(reply)
+
+    def close(self) -> None:
+        self._source = _closed
+        super().close()
+
+
+def _closed() -> Result:
+    raise Gone("The widget was closed.")
