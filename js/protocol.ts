@@ -8,7 +8,14 @@ export interface ViewData {
 export type Params = Record<string, unknown>;
 
 export type Question =
-  | { type: "request"; id: string; path: string[]; method: string; params: Params }
+  | {
+      type: "request";
+      id: string;
+      path: string[];
+      method: string;
+      params: Params;
+      revision?: number;
+    }
   | { type: "cancel"; id: string };
 
 /** After `progress` or `busy`, the same request is sent again. */
@@ -16,6 +23,7 @@ export type Reply = { id: string } & (
   | { type: "answer"; value: unknown }
   | { type: "progress"; done: number }
   | { type: "busy" }
+  | { type: "changed" }
   | { type: "gone"; message: string }
   | { type: "error"; message: string }
 );
@@ -25,6 +33,8 @@ export interface RequestOptions {
   onProgress?: (done: number) => void;
   /** Keys for `Result._child`, from the outermost result down. */
   path?: string[];
+  /** Fail with `Changed` unless the result's data is still at this revision. */
+  revision?: number;
   /** The user did not ask for this, so waiting for it is not worth a message. */
   background?: boolean;
 }
@@ -56,6 +66,8 @@ export interface ViewProps<T> {
 /** A request failed because the data is out of reach, which is no fault. */
 export class Unavailable extends Error {}
 
+export class Changed extends Unavailable {}
+
 /** Returns the source of the result that `Result._child(key)` gives. */
 export function childSource(parent: DataSource, key: string, view = parent.view): DataSource {
   return {
@@ -64,6 +76,11 @@ export function childSource(parent: DataSource, key: string, view = parent.view)
     request: (method, params, options) =>
       parent.request(method, params, { ...options, path: [key, ...(options?.path ?? [])] }),
     select: (selection) => parent.select({ ...selection, path: key }),
-    subscribe: (listener) => parent.subscribe(listener),
+    subscribe: (listener) =>
+      parent.subscribe((event) => {
+        if (event.type !== "selection") return listener(event);
+        const { path, ...selection } = event.selection;
+        if (path === key) listener({ type: "selection", selection });
+      }),
   };
 }

@@ -30,7 +30,7 @@ export interface HeatmapProps {
 
 const MAX_WIDTH = 760;
 const MAX_HEIGHT = 320;
-const MIN_SIDE = 36; // of the whole picture, so that a single row is still a visible strip
+const MIN_SIDE = 96; // of the picture, which stretches a long and thin array to this
 const MAX_RINGS = 40;
 const CHAR_WIDTH = 6.7;
 const KEYS: Record<string, Cell> = {
@@ -161,8 +161,8 @@ function layOut({ rows, columns, text }: HeatmapProps, room: number) {
   const side = Math.min(room / columns, MAX_HEIGHT / rows, 32);
   const [across, down] = [Math.min(columns, room), Math.min(rows, MAX_HEIGHT)];
   return {
-    width: Math.round(Math.max(side * columns, MIN_SIDE, across)),
-    height: Math.round(Math.max(side * rows, MIN_SIDE, down)),
+    width: Math.round(Math.max(side * columns, Math.min(32 * columns, MIN_SIDE), across)),
+    height: Math.round(Math.max(side * rows, Math.min(32 * rows, MIN_SIDE), down)),
   };
 }
 

@@ -51,7 +51,7 @@ export function Choice<T extends string>(props: {
   label: string;
   options: readonly T[];
   value: T;
-  onChange(value: T): void;
+  onChange(value: NoInfer<T>): void;
 }) {
   return (
     <fieldset class="choice" aria-label={props.label} onKeyDown={moveFocus}>

@@ -23,3 +23,13 @@ export function Child(props: { source: DataSource; name: string; data?: ViewData
   const data = props.data ?? answer.value;
   return data ? <View key={name} data={data} source={source} /> : <Pending answer={answer} />;
 }
+
+/** A child under the list that it was picked from; nothing while `name` is undefined. */
+export function Opened({ source, name }: { source: DataSource; name: string | undefined }) {
+  if (name === undefined) return null;
+  return (
+    <div class="opened stack">
+      <Child source={source} name={name} />
+    </div>
+  );
+}

@@ -24,6 +24,6 @@ export function subscript(index: readonly unknown[]): string {
   return `[${index.length ? index.join(", ") : "()"}]`;
 }
 
-export function fromBase64(text: string): Uint8Array {
+export function fromBase64(text: string): Uint8Array<ArrayBuffer> {
   return Uint8Array.from(atob(text), (char) => char.charCodeAt(0));
 }

@@ -1,20 +1,22 @@
 // Every widget carries this file, so it only fetches the script that they all share.
 
 import type { RenderProps } from "@anywidget/types";
+import { fromBase64 } from "../formats/words";
 import type * as Views from "./index";
 
-type Loaded = Map<string, Promise<{ default: typeof Views }>>;
+async function unpack(packed: string): Promise<{ default: typeof Views }> {
+  const zipped = new Blob([fromBase64(packed)]).stream();
+  const script = await new Response(zipped.pipeThrough(new DecompressionStream("gzip"))).text();
+  const code = new Blob([script, ";export default tensorlens"], { type: "text/javascript" });
+  const url = URL.createObjectURL(code);
+  return import(url).finally(() => URL.revokeObjectURL(url));
+}
 
-function load(script: string) {
-  const scope = globalThis as { tensorlensScripts?: Loaded };
+function load(packed: string) {
+  const scope = globalThis as { tensorlensScripts?: Map<string, ReturnType<typeof unpack>> };
   scope.tensorlensScripts ??= new Map();
-  let loaded = scope.tensorlensScripts.get(script);
-  if (!loaded) {
-    const code = new Blob([script, ";export default tensorlens"], { type: "text/javascript" });
-    const url = URL.createObjectURL(code);
-    loaded = import(url).finally(() => URL.revokeObjectURL(url));
-    scope.tensorlensScripts.set(script, loaded);
-  }
+  const loaded = scope.tensorlensScripts.get(packed) ?? unpack(packed);
+  scope.tensorlensScripts.set(packed, loaded);
   return loaded;
 }
 

@@ -1,4 +1,5 @@
 import {
+  Changed,
   type Params,
   type Question,
   type Reply,
@@ -36,7 +37,8 @@ export class Requests {
     if (this.gone) return Promise.reject(new Unavailable(this.gone));
     const id = `${this.prefix}-${this.count++}`;
     return new Promise<T>((resolve, reject) => {
-      const question: Question = { type: "request", id, path: options.path ?? [], method, params };
+      const { path = [], revision } = options;
+      const question: Question = { type: "request", id, path, method, params, revision };
       const request: Open = { question, options, resolve, reject };
       this.open.set(id, request);
       options.signal?.addEventListener("abort", () => {
@@ -63,6 +65,9 @@ export class Requests {
         break;
       case "answer":
         this.close(reply.id)?.resolve(reply.value as never);
+        break;
+      case "changed":
+        this.close(reply.id)?.reject(new Changed("The values have changed."));
         break;
       case "gone":
         this.gone = reply.message;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import array_api_compat
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -48,7 +50,7 @@ class Region:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def span(self) -> tuple[int, int]:
         """The lowest address touched, and the one after the highest."""
         low, high = reach(self.shape, self.strides, self.itemsize)
@@ -80,6 +82,7 @@ class Description:
     owner: bool | None = None  # False for a view; None where the library cannot tell
     writable: bool = True
     sparse: str | None = None  # the storage format, such as "csr"
+    stored: int = 0  # how many entries a sparse array stores
     masked: bool = False  # some positions may hold no value: see Array.mask
     unreadable: str | None = None  # the sentence that says why there are no values
     badges: tuple[Badge, ...] = ()  # facts that only this library has
@@ -145,14 +148,37 @@ class Array(ABC):
         """Return the stored entries; only where `info.sparse`."""
         raise TypeError(f"a dense {self.info.library} array has no sparse entries")
 
-    def printed(self, index: tuple[int, ...]) -> dict[str, str]:
+    def checksum(self, index: Index) -> int:
+        """Return a number that changes when a piece's bits do, worked out on its own device."""
+        block = self.to_host(self.block(index))
+        # Variable-width strings keep their text outside the array.
+        data = ascii(block.tolist()).encode() if block.dtype.kind == "T" else block.tobytes("A")
+        return zlib.crc32(data)
+
+    def constructor(self, literal: str, dtype: str) -> str:
+        """Return Python that makes an array of this library from nested lists."""
+        return f"np.array({literal}, dtype={_spelling(dtype)})"
+
+    def bytes_constructor(self, hexadecimal: str, dtype: str) -> str:
+        """Return Python that makes a flat array of this library from its bytes."""
+        return f'np.frombuffer(bytearray.fromhex("{hexadecimal}"), {_spelling(dtype)})'
+
+    def readings(self, index: tuple[int, ...]) -> dict[str, str]:
         """Return other readings of one element that only this library has, by their label."""
         return {}
 
     @cached_property
     def info(self) -> Description:
-        """The description when first asked for. Adapt the array again to see a later change."""
+        """The description when first asked for. Use `again` to see a later change."""
         return self.describe()
+
+    @property
+    def block_size(self) -> int:
+        return HOST_BLOCK if self.on_host else DEVICE_BLOCK
+
+    def again(self) -> Array:
+        """Return a new adapter of the same array, which describes it as it is now."""
+        return type(self)(self.raw, self.converted)
 
     def block(self, index: Index) -> Block:
         """Return a piece in its stored dtype, on its own device. It must not be written to."""
@@ -188,8 +214,13 @@ class Array(ABC):
 
     def indices(self, size: int | None = None) -> Iterator[Index]:
         """Cut the array into pieces of a size that suits its device, in the order of memory."""
-        size = size or (HOST_BLOCK if self.on_host else DEVICE_BLOCK)
-        return block_indices(self.info.shape, size, self.info.strides)
+        return block_indices(self.info.shape, size or self.block_size, self.info.strides)
+
+
+def _spelling(dtype: str) -> str:
+    if kind_of(dtype) == "other":
+        return dtype if dtype.startswith(("[", "{")) else repr(dtype)
+    return f"ml_dtypes.{dtype}" if hasattr(ml_dtypes, dtype) else f'"{dtype}"'
 
 
 def namespace(block: Block) -> Any:

@@ -16,6 +16,12 @@ def whole(shape: tuple[int, ...]) -> Index:
     return tuple(slice(0, length) for length in shape)
 
 
+def ascending(positions: range) -> slice:
+    """Return the slice with a positive step that takes the same positions."""
+    forward = positions if positions.step > 0 else positions[::-1]
+    return slice(forward[0], forward[-1] + 1, forward.step) if forward else slice(0, 0)
+
+
 def shape_of(index: Index, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Return the shape of the piece that `index` cuts from an array of `shape`."""
     return tuple(len(range(length)[cut]) for cut, length in zip(index, shape, strict=True))

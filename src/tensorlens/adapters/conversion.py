@@ -20,8 +20,6 @@ _NUMBERS = (bool, int, float, complex)
 
 def adapt(x: object) -> Array:
     """Return x's adapter, converting x if need be; `converted` then says so."""
-    if isinstance(x, Array):
-        return x
     if found := find(x) or convert_by_library(x):
         return found
     if is_numbers(x):

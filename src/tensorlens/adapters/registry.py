@@ -6,6 +6,7 @@ imported that module. It may define any of:
     adapt(x) -> Array | None                               x, if it is one of its arrays
     convert(x) -> Array | None                             x as an array, if that may need a copy
     members(x) -> Iterable[tuple[str, object]] | None      what x holds, if it is one of its models
+    printout(values) -> str | None                         how it would print these numpy values
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -33,18 +34,21 @@ def _load(name: str) -> ModuleType:
     return importlib.import_module(f"{libraries.__name__}.{name}")
 
 
-def _ask(question: str, x: object) -> Any:
+def _answers(question: str, x: object) -> Iterator[tuple[str, Any]]:
     for name in _names():
         if sys.modules.get(name) is not None and (hook := getattr(_load(name), question, None)):
             answer = hook(x)
             if answer is not None:
-                return answer
-    return None
+                yield name, answer
 
 
-def find(x: object) -> Array | None:
+def _ask(question: str, x: object) -> Any:
+    return next((answer for _, answer in _answers(question, x)), None)
+
+
+def find(x: Any) -> Array | None:
     """Return x's adapter if a library knows x as an array. Runs none of x's own code."""
-    found: Array | None = _ask("adapt", x)
+    found: Array | None = x if is_a(x, Array) else _ask("adapt", x)
     return found
 
 
@@ -58,6 +62,11 @@ def convert_by_library(x: object) -> Array | None:
     """Return x as an array, if its library needs more care than `np.asarray` takes."""
     found: Array | None = _ask("convert", x)
     return found
+
+
+def printouts(values: object) -> dict[str, str]:
+    """Return how each imported library would print a flat numpy array."""
+    return dict(_answers("printout", values))
 
 
 def is_a(x: object, types: type | tuple[type, ...]) -> bool:

@@ -24,21 +24,45 @@ class SparseArray(Array):
         """The entries in row-major order, one for each stored position."""
         return sum_duplicates(self.entries())
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def within(self, index: Index) -> Entries:
+        """Return the summed entries of one piece, with coordinates counted within it."""
         coords, values = self.summed.coords, self.summed.values
-        piece = np.zeros(shape_of(index, self.info.shape), values.dtype)
-        if not index:
-            return values.reshape(()) if values.size else piece
         cuts = [range(length)[cut] for cut, length in zip(index, self.info.shape, strict=True)]
+        if not cuts:
+            return self.summed
         first, last = np.searchsorted(coords[0], [cuts[0].start, cuts[0].stop])
         coords, values = coords[:, first:last], values[first:last]
         inside = np.ones(len(values), bool)
         for along, cut in zip(coords, cuts, strict=True):
             inside &= (along >= cut.start) & (along < cut.stop)
             inside &= (along - cut.start) % cut.step == 0
-        places = ((a[inside] - c.start) // c.step for a, c in zip(coords, cuts, strict=True))
-        piece[tuple(places)] = values[inside]
+        places = [(a[inside] - c.start) // c.step for a, c in zip(coords, cuts, strict=True)]
+        return Entries(np.array(places), values[inside])
+
+    def unstored(self, index: Index) -> NDArray[np.bool_]:
+        """Return which positions of a piece have no entry."""
+        entries = self.within(index)
+        return ~self._scatter(index, entries.coords, np.ones(len(entries.values), bool))
+
+    def _slice(self, index: Index) -> NDArray[Any]:
+        entries = self.within(index)
+        return self._scatter(index, entries.coords, entries.values)
+
+    def _scatter(self, index: Index, coords: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+        piece = np.zeros(shape_of(index, self.info.shape), values.dtype)
+        if values.size:
+            piece[tuple(coords)] = values if index else values[0]
         return piece
+
+
+def _is_ordered(coords: NDArray[Any]) -> bool:
+    """Whether coordinates are in row-major order already, which is far cheaper than a sort."""
+    settled = np.zeros(coords.shape[1] - 1, bool)
+    for along in coords:
+        if (~settled & (along[1:] < along[:-1])).any():
+            return False
+        settled |= along[1:] > along[:-1]
+    return True
 
 
 def sum_duplicates(entries: Entries) -> Entries:
@@ -46,7 +70,7 @@ def sum_duplicates(entries: Entries) -> Entries:
     coords, values = entries.coords, entries.values
     if not values.size:
         return entries
-    if len(coords):
+    if not _is_ordered(coords):
         order = np.lexsort(coords[::-1])
         coords, values = coords[:, order], values[order]
     first = np.concatenate([[True], (coords[:, 1:] != coords[:, :-1]).any(axis=0)])

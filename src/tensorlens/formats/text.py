@@ -24,13 +24,17 @@ _OBJECTS.maxstring = _OBJECTS.maxother = 200
 _OBJECTS.maxlong = 4000
 
 
+def check_notation(notation: str) -> None:
+    if notation not in NOTATIONS:
+        raise ValueError(f"unknown notation {notation!r}. Use one of: {', '.join(NOTATIONS)}.")
+
+
 def text(value: Any, notation: str = "shortest", *, dtype: str | None = None) -> str:
     """Write a Python number, a numpy scalar or a one-element numpy array.
 
     `dtype` names the format that the value belongs to, if it has since been widened.
     """
-    if notation not in NOTATIONS:
-        raise ValueError(f"unknown notation {notation!r}. Use one of: {', '.join(NOTATIONS)}.")
+    check_notation(notation)
     element = native(np.asarray(value)).reshape(1)
     name = dtype or element.dtype.name
     kind = kind_of(name)

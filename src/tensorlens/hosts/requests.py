@@ -29,6 +29,10 @@ def respond(source: Source, message: Json) -> Json | None:
                 result = source()
                 for key in message.get("path", ()):
                     result = result._child(key)
+                # A view names the revision that it shows, so that old and new values never mix.
+                shown = message.get("revision")
+                if shown is not None and shown != result._answer_revision()["revision"]:
+                    return reply | {"type": "changed"}
                 work = result._answer(message["method"], message.get("params", {}))
             if not isinstance(work, Generator):
                 return reply | {"type": "answer", "value": work}

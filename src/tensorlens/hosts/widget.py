@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import gzip
 from typing import Any, ClassVar
 
 import anywidget
@@ -25,7 +27,9 @@ class Shared(anywidget.AnyWidget):
     @classmethod
     def get(cls) -> Shared:
         if cls.current is None or cls.current.comm is None:
-            cls.current = cls(script=assets.read("views.js"))
+            # Compressed, since a notebook that saves its widgets' state saves this too.
+            packed = gzip.compress(assets.read("views.js").encode(), mtime=0)
+            cls.current = cls(script=base64.b64encode(packed).decode())
         return cls.current
 
     @classmethod

@@ -71,6 +71,10 @@ class Result(ABC):
     def _answer_view(self) -> Json:
         return self._view()
 
+    def _answer_revision(self) -> Json:
+        """Return a number that changes with the data, and whether it is sure to (`complete`)."""
+        return {"revision": 0, "complete": True}
+
     def _child(self, key: str) -> Result:
         """Return the result that a view opens under `key`, such as one array of a container."""
         raise KeyError(key)

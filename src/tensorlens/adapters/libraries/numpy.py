@@ -19,6 +19,10 @@ def adapt(x: Any) -> Array | None:
     return NumpyArray(x) if is_a(x, (np.ndarray, np.generic)) else None
 
 
+def printout(values: NDArray[Any]) -> str:
+    return repr(values)
+
+
 class NumpyArray(Array):
     def describe(self) -> Description:
         values = np.asarray(self.raw)

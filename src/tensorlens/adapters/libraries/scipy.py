@@ -37,6 +37,7 @@ class ScipyArray(SparseArray):
             itemsize=x.dtype.itemsize,
             regions=tuple(region_of(part) for part in parts if isinstance(part, np.ndarray)),
             sparse=x.format,
+            stored=int(x.nnz),
         )
 
     def entries(self) -> Entries:

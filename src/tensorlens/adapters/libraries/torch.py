@@ -55,6 +55,16 @@ def members(x: Any) -> Iterator[tuple[str, object]] | None:
     return ((name, member) for name, member in tables if member is not None)
 
 
+def printout(values: NDArray[Any]) -> str | None:
+    dtype = getattr(torch, values.dtype.name, None)
+    if not isinstance(dtype, torch.dtype) or values.dtype.name in ("int4", "uint4"):
+        return None
+    try:
+        return repr(torch.frombuffer(bytearray(values.tobytes()), dtype=dtype))
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
 @contextmanager
 def _plainly() -> Iterator[None]:
     """Keep subclasses and autograd from seeing, or answering, what we ask."""
@@ -130,7 +140,24 @@ class Tensor(Array):
             return self.to_host(block)  # torch stores these, and has hardly a kernel for them
         return block
 
-    def printed(self, index: tuple[int, ...]) -> dict[str, str]:
+    def checksum(self, index: Index) -> int:
+        if self.on_host or self.raw.device.type == "lazy":  # which cannot reinterpret bits
+            return super().checksum(index)
+        with _plainly():
+            block = self.block(index).contiguous().reshape(-1)
+            word = {1: torch.int8, 2: torch.int16}.get(block.element_size(), torch.int32)
+            words = block.view(word).to(torch.int64)
+            # Weights that differ by position, so that swapping two values shows too.
+            weights = torch.arange(1, len(words) + 1, device=block.device)
+            return int((words * (weights * weights * 2 + 1)).sum())
+
+    def constructor(self, literal: str, dtype: str) -> str:
+        return f"torch.tensor({literal}, dtype=torch.{dtype})"
+
+    def bytes_constructor(self, hexadecimal: str, dtype: str) -> str:
+        return f'torch.frombuffer(bytearray.fromhex("{hexadecimal}"), dtype=torch.{dtype})'
+
+    def readings(self, index: tuple[int, ...]) -> dict[str, str]:
         with _plainly():
             if not self.raw.is_quantized or _is_packed(self.raw):
                 return {}
@@ -144,7 +171,8 @@ class SparseTensor(SparseArray):
             info = _basics(x, tuple(x.shape))
             parts = () if info.unreadable else self._parts()
             regions = tuple(region for part in parts for region in _regions(part))
-            return replace(info, regions=regions, sparse=self._format)
+            stored = parts[0].numel() if parts else 0
+            return replace(info, regions=regions, sparse=self._format, stored=stored)
 
     @property
     def _format(self) -> str:

@@ -1,0 +1,120 @@
+import "./errorchart.css";
+import { useRef } from "preact/hooks";
+import { useWidth } from "./hooks";
+
+export interface Point {
+  id: number;
+  label: string;
+  /** Relative errors: 0 is drawn on the "exact" line, and null not at all. */
+  line: number | null;
+  cross: number | null;
+}
+
+interface ErrorChartProps {
+  label: string;
+  points: Point[];
+  legend: { line: string; cross: string; marked: string };
+  marked: number | null;
+  picked: number | null;
+  onPick(id: number): void;
+}
+
+const HEIGHT = 150;
+const MARGIN = { left: 44, right: 10, top: 8, bottom: 10 };
+const EXACT_GAP = 16;
+const MOST_TICKS = 5;
+
+/** Two series of relative errors on a logarithmic axis. Click a point, or use the arrow keys. */
+export function ErrorChart({ label, points, legend, marked, picked, onPick }: ErrorChartProps) {
+  const frame = useRef<HTMLElement>(null);
+  const width = Math.min(useWidth(frame), Math.max(320, 60 * points.length), 900);
+  const powers = points.flatMap((p) => [p.line, p.cross].flatMap((e) => (e ? Math.log10(e) : [])));
+  const low = Math.floor(powers.reduce((a, b) => Math.min(a, b), -7));
+  const high = Math.ceil(powers.reduce((a, b) => Math.max(a, b), 0));
+  const floor = HEIGHT - MARGIN.bottom;
+  const slot = (width - MARGIN.left - MARGIN.right) / Math.max(1, points.length);
+  const x = (at: number) => MARGIN.left + slot * (at + 0.5);
+  const y = (error: number) =>
+    error
+      ? MARGIN.top + ((high - Math.log10(error)) / (high - low)) * (floor - EXACT_GAP - MARGIN.top)
+      : floor;
+  const every = Math.ceil((high - low) / MOST_TICKS);
+  const ticks = Array.from({ length: high - low + 1 }, (_, i) => high - i).filter(
+    (power) => power % every === 0,
+  );
+  const path = points.map((p, at) => (p.line === null ? "" : `${x(at)},${y(p.line)}`)).join(" ");
+  const position = (id: number | null) => points.findIndex((p) => p.id === id);
+  const size = Math.max(1.2, Math.min(3, slot / 3));
+  const pickAt = (at: number) => {
+    const point = points[Math.max(0, Math.min(points.length - 1, at))];
+    if (point) onPick(point.id);
+  };
+  const onKeyDown = (event: KeyboardEvent) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!by) return;
+    event.preventDefault();
+    pickAt(position(picked) + by);
+  };
+  const onClick = (event: MouseEvent) => {
+    const left = (event.currentTarget as Element).getBoundingClientRect().left;
+    pickAt(Math.floor((event.clientX - left - MARGIN.left) / slot));
+  };
+  const rule = (id: number | null, kind: string) =>
+    position(id) >= 0 && (
+      <line class={kind} x1={x(position(id))} x2={x(position(id))} y1={0} y2={HEIGHT} />
+    );
+
+  return (
+    <figure class="errorchart" ref={frame}>
+      <div
+        role="slider"
+        tabIndex={0}
+        aria-label={label}
+        aria-valuemin={0}
+        aria-valuemax={points.length - 1}
+        aria-valuenow={Math.max(0, position(picked))}
+        aria-valuetext={points[position(picked)]?.label}
+        style={{ width }}
+        onKeyDown={onKeyDown}
+        onClick={onClick}
+      >
+        <svg width={width} height={HEIGHT} aria-hidden="true">
+          {[0, ...ticks.map((power) => 10 ** power)].map((error) => (
+            <g key={error} class="tick">
+              <line x1={MARGIN.left} x2={width - MARGIN.right} y1={y(error)} y2={y(error)} />
+              <text x={MARGIN.left - 5} y={y(error) + 3}>
+                {error ? brief(error) : "exact"}
+              </text>
+            </g>
+          ))}
+          {rule(picked, "picked")}
+          {rule(marked, "marked")}
+          <polyline points={path} />
+          {points.map((p, at) => (
+            <g key={p.id}>
+              {p.line !== null && <circle cx={x(at)} cy={y(p.line)} r={size} />}
+              {p.cross !== null && <path d={cross(x(at), y(p.cross), size)} />}
+            </g>
+          ))}
+        </svg>
+      </div>
+      <figcaption class="row muted">
+        <span class="key line">{legend.line}</span>
+        <span class="key cross">{legend.cross}</span>
+        {marked !== null && <span class="key marked">{legend.marked}</span>}
+      </figcaption>
+    </figure>
+  );
+}
+
+function cross(x: number, y: number, r: number): string {
+  return `M${x - r},${y - r}l${2 * r},${2 * r}m0,${-2 * r}l${-2 * r},${2 * r}`;
+}
+
+/** A relative error in two digits. The kernel sends anything larger than 1000 as 1000. */
+export function brief(error: number | null): string {
+  if (error === null) return "";
+  if (error >= 1000) return "≥1000";
+  if (error === 0 || error >= 0.01) return String(Number(error.toPrecision(2)));
+  return error.toExponential(1).replace(".0e", "e");
+}

@@ -1,0 +1,81 @@
+// What results/inspection/array.py and answers.py send.
+
+import type { Scale } from "../../components/colours";
+import type { Fresh, Revised } from "../../components/fresh";
+import type { Bar } from "../../components/histogram";
+import type { BadgeData } from "../../components/tip";
+import type { Format, Notation } from "../../formats/text";
+
+export type Index = number[];
+export type Range = [start: number, count: number, step: number];
+/** The axes that run down and across. With no axis down, the one across is wrapped into rows. */
+export type Axes = [rows: number | null, columns: number | null];
+
+export type StatName = "min" | "max" | "mean" | "std" | "nan" | "inf" | "zero" | "subnormal";
+export type Stats = Partial<Record<StatName, string>>;
+
+/** A box of elements in row-major order; binary members are in base64. */
+export interface WindowData {
+  ranges: Range[];
+  bytes?: string;
+  texts?: Partial<Record<Notation, string[]>>;
+  masked?: string;
+  unstored?: string;
+}
+
+export interface ArrayData extends Revised {
+  kind: "array";
+  name: string | null;
+  badges: BadgeData[];
+  shape: number[];
+  axes: Axes;
+  strides: number[] | null;
+  address: string | null;
+  format: Format | null;
+  window: WindowData | null;
+  /** Why there is no window. */
+  empty: string | null;
+  stats: Stats | null;
+  /** The values that whole-array work reads, and how many it may read unasked. */
+  workload: number;
+  limit: number;
+  sparse: boolean;
+  castable: boolean;
+}
+
+export interface HeatmapData {
+  levels: string;
+  size: [number, number];
+  cell: [number, number];
+  scale: Scale;
+  ends: [string, string] | null;
+}
+
+export interface HistogramData {
+  bars: Bar[];
+  ends?: [string, string];
+}
+
+export interface FitData {
+  fits: { dtype: string; changed: number; overflow: number; flushed: number }[];
+  total: number | string;
+}
+
+export interface SparsityData {
+  size: string;
+  stored: number;
+  nonzero: number;
+  explicit_zeros: number;
+  duplicates: number;
+  block_shape: number[] | null;
+  bandwidth: [number, number] | null;
+  entries: { index: Index; text: string }[];
+}
+
+export type FreshArray = Fresh<ArrayData>;
+
+/** The `offer` for work that reads this many values, if that is too many to start unasked. */
+export function offer(data: ArrayData, label: string, values = data.workload) {
+  const read = Math.min(values, data.workload);
+  return read > data.limit ? { label, values: read } : undefined;
+}

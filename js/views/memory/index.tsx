@@ -1,0 +1,149 @@
+import "./memory.css";
+import { useState } from "preact/hooks";
+import { Following, type Fresh, type Revised } from "../../components/fresh";
+import { useRequest } from "../../components/hooks";
+import { Pending } from "../../components/note";
+import { Badge, Tip } from "../../components/tip";
+import { Opened } from "../../components/view";
+import { count } from "../../formats/words";
+import type { DataSource, ViewProps } from "../../protocol";
+
+/** One array in one buffer. `starts` and `length` are shares of the buffer. */
+interface Lane {
+  key: string;
+  name: string;
+  what: string;
+  touched: string;
+  span: string;
+  starts: number[];
+  length: number;
+  solid: boolean;
+  shares: string | null;
+  unsafe: boolean;
+}
+
+interface Buffer {
+  title: string;
+  address: string | null;
+  wasteful: boolean;
+  lanes: Lane[];
+}
+
+export interface MemoryData extends Revised {
+  kind: "memory";
+  headline: string;
+  findings: string[];
+  buffers: Buffer[];
+  total: number;
+}
+
+const PAGE = 200;
+
+export function MemoryView(props: ViewProps<MemoryData>) {
+  return (
+    <Following {...props} what="The memory map">
+      {(fresh) => <Buffers fresh={fresh} parent={props.source} />}
+    </Following>
+  );
+}
+
+function Buffers({ fresh, parent }: { fresh: Fresh<MemoryData>; parent: DataSource }) {
+  const { data, source } = fresh;
+  const [most, setMost] = useState<number>();
+  const [opened, setOpened] = useState<string>();
+  const more = useRequest<{ buffers: Buffer[] }>(source, "lanes", most ? { most } : undefined);
+  const buffers = more.value?.buffers ?? data.buffers;
+  const shown = buffers.reduce((sum, buffer) => sum + buffer.lanes.length, 0);
+  const open = (key: string) => {
+    setOpened(key === opened ? undefined : key);
+    parent.select(key === opened ? {} : { path: key });
+  };
+  return (
+    <>
+      <p>
+        <b>{data.headline}</b>
+      </p>
+      {data.findings.length > 0 && (
+        <ul class="findings">
+          {data.findings.map((finding) => (
+            <li key={finding}>{finding}</li>
+          ))}
+        </ul>
+      )}
+      <div class="buffers">
+        {buffers.map((buffer, i) => (
+          <section key={i}>
+            <header class="row muted">
+              {buffer.title}
+              {buffer.address && <code>{buffer.address}</code>}
+              {buffer.wasteful && (
+                <Badge
+                  label="mostly unused"
+                  explanation="These arrays keep the whole buffer alive, and touch little of it."
+                  warning
+                />
+              )}
+            </header>
+            {buffer.lanes.map((lane, j) => (
+              <LaneRow
+                key={j}
+                lane={lane}
+                picked={lane.key === opened}
+                onOpen={() => open(lane.key)}
+              />
+            ))}
+          </section>
+        ))}
+      </div>
+      {most && !more.value && <Pending answer={more} />}
+      {shown < data.total && (
+        <div class="row">
+          <button type="button" onClick={() => setMost(shown + PAGE)}>
+            Show more ({count(data.total - shown)} left)
+          </button>
+        </div>
+      )}
+      <Opened source={parent} name={opened} />
+    </>
+  );
+}
+
+function LaneRow({ lane, picked, onOpen }: { lane: Lane; picked: boolean; onOpen(): void }) {
+  const gaps = lane.solid ? "" : ", with gaps too fine to draw";
+  const shares = lane.shares ? `It shares memory with ${lane.shares}.` : "";
+  return (
+    <div class={picked ? "lane picked" : "lane"}>
+      <button type="button" class="link mono" onClick={onOpen}>
+        {lane.name}
+      </button>
+      <Tip
+        class="track"
+        text={`${lane.name} touches ${lane.touched}, within ${lane.span}${gaps}. ${shares}`}
+      >
+        <span
+          class={`bar ${lane.solid ? "" : "hatched"} ${lane.shares ? "shared" : ""}`}
+          role="img"
+          aria-label={lane.span}
+        >
+          {lane.starts.map((start, i) => (
+            <i
+              key={i}
+              style={{ left: `min(${100 * start}%, 100% - 2px)`, width: `${100 * lane.length}%` }}
+            />
+          ))}
+        </span>
+      </Tip>
+      <span class="row muted">
+        {lane.what}, {lane.touched}
+        {lane.shares && <Badge label="shared" explanation={shares} warning />}
+        {lane.unsafe && (
+          <Badge
+            label="overlaps itself"
+            explanation="It is unsafe to write to: a write changes every index that leads to the same bytes."
+            warning
+          />
+        )}
+      </span>
+    </div>
+  );
+}

@@ -1,0 +1,1 @@
+"""What one array holds: statistics, searches, histograms and overviews, block by block."""

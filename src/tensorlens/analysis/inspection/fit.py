@@ -1,0 +1,149 @@
+"""Would it fit? What a cast to each narrower dtype would do to the values.
+
+It is worked out from each format's definition, with one rounding to nearest even. A library's own
+cast may round twice, or saturate where another gives NaN.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorlens.adapters import Array, Block, Description, namespace
+from tensorlens.analysis.inspection.values import count, like, pieces
+from tensorlens.analysis.work import Work
+from tensorlens.formats.dtypes import integer_range, kind_of
+from tensorlens.formats.encoding import bit_width, encoding_of
+from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
+
+FLOATS = ("float64", "float32", "bfloat16", "float16", "float8_e5m2", "float8_e4m3fn")
+INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`changed` includes the other two."""
+
+    dtype: str
+    changed: int = 0
+    overflow: int = 0
+    flushed: int = 0
+
+    def merge(self, other: Fit, times: int) -> Fit:
+        return Fit(
+            self.dtype,
+            self.changed + times * other.changed,
+            self.overflow + times * other.overflow,
+            self.flushed + times * other.flushed,
+        )
+
+
+def targets(info: Description) -> list[str]:
+    """Return the dtypes that cannot hold every value of this one and take no more room.
+
+    For a complex array these are dtypes for its parts.
+    """
+    own = COMPLEX_PARTS.get(info.value_dtype, info.value_dtype)
+    if info.kind in ("bool", "other") or (kind_of(own) == "float" and not encoding_of(own)):
+        return []
+    width = bit_width(own)
+    floats = [name for name in FLOATS if name != own and bit_width(name) <= width]
+    if info.kind == "complex":
+        return floats
+    if info.kind == "float":
+        return floats + [name for name in INTEGERS if bit_width(name) < width]
+    return [name for name in INTEGERS if name != own and bit_width(name) <= width] + floats
+
+
+def fits(array: Array) -> Work[tuple[list[Fit], int]]:
+    """Return the effect of each cast, and how many values there are."""
+    found, total = [Fit(name) for name in targets(array.info)], 0
+    for piece in pieces(array):
+        x = piece.numbers
+        xp = namespace(x)
+        parts = [xp.real(x), xp.imag(x)] if array.info.kind == "complex" else [x]
+        for i, so_far in enumerate(found):
+            rule = _RULES[array.info.kind in ("int", "uint"), so_far.dtype in INTEGERS]
+            with np.errstate(all="ignore"):
+                effects = [rule(part, so_far.dtype) for part in parts]
+            counts = (count(flags[0] | flags[-1]) for flags in zip(*effects, strict=True))
+            found[i] = so_far.merge(Fit(so_far.dtype, *counts), piece.weight)
+        total += piece.weight * x.shape[0]
+        yield piece.done
+    return found, total
+
+
+Effects = tuple[Block, Block, Block]  # which values change, overflow, and become zero
+
+
+def _overflow_threshold(dtype: str) -> tuple[int, bool]:
+    """Return the midpoint above a format's largest value, and whether that itself overflows."""
+    limits = limits_of(dtype)
+    assert limits is not None
+    largest = int(limits.largest)
+    step = 1 << largest.bit_length() - limits.precision
+    return largest + step // 2, largest // step % 2 == 1
+
+
+def _float_to_float(x: Block, dtype: str) -> Effects:
+    xp, encoding = namespace(x), encoding_of(dtype)
+    assert encoding is not None
+    size, finite = xp.abs(x), xp.isfinite(x)
+    significand, exponent = xp.frexp(size)
+    # The bits of this value that the format keeps: fewer in its subnormal range.
+    kept = xp.clip(exponent - encoding.lowest_exponent, 0, encoding.fraction_bits + 1)
+    scaled = xp.ldexp(significand, kept)
+    midpoint, tie_overflows = _overflow_threshold(dtype)
+    top = midpoint.bit_length()
+    edge = like(x, 1) - like(x, ((1 << top) - midpoint) / (1 << top))  # the midpoint's significand
+    beyond = significand >= edge if tie_overflows else significand > edge
+    overflow = finite & ((exponent > top) | ((exponent == top) & beyond))
+    if encoding.specials != "ieee":
+        overflow = overflow | xp.isinf(x)
+    half_step = encoding.lowest_exponent  # frexp's exponent for half of the smallest value
+    flushed = (exponent < half_step) | ((exponent == half_step) & (significand == 0.5))
+    flushed = flushed & finite & (size > 0)
+    return overflow | (finite & (scaled != xp.floor(scaled))), overflow, flushed
+
+
+def _float_to_integer(x: Block, dtype: str) -> Effects:
+    xp = namespace(x)
+    lowest, highest = integer_range(dtype)
+    whole = xp.trunc(x)
+    # The two bounds are powers of two, so every float format holds them exactly.
+    overflow = (whole < float(lowest)) | (whole >= float(highest + 1))
+    return overflow | (whole != x), overflow, (whole == 0) & (x != 0)
+
+
+def _integer_to_integer(x: Block, dtype: str) -> Effects:
+    overflow = _outside(x, *integer_range(dtype))
+    return overflow, overflow, x != x
+
+
+def _integer_to_float(x: Block, dtype: str) -> Effects:
+    xp, limits = namespace(x), limits_of(dtype)
+    assert limits is not None
+    midpoint, tie_overflows = _overflow_threshold(dtype)
+    highest = midpoint - tie_overflows
+    overflow = _outside(x, -highest, highest)
+    if xp.iinfo(x.dtype).bits < 64:
+        x = xp.astype(x, xp.int64)
+    # Without its trailing zero bits, an integer that fits has no more bits than the significand.
+    nonzero = xp.where(x == 0, xp.ones_like(x), x)
+    odd = nonzero // (nonzero & -nonzero)
+    return overflow | _outside(odd, -(2**limits.precision), 2**limits.precision), overflow, x != x
+
+
+def _outside(x: Block, lowest: int, highest: int) -> Block:
+    own = namespace(x).iinfo(x.dtype)
+    lowest, highest = max(lowest, int(own.min)), min(highest, int(own.max))
+    return (x < like(x, lowest)) | (x > like(x, highest))
+
+
+_RULES = {  # by whether the source, and the target, is an integer
+    (False, False): _float_to_float,
+    (False, True): _float_to_integer,
+    (True, False): _integer_to_float,
+    (True, True): _integer_to_integer,
+}

@@ -1,0 +1,112 @@
+"""Counting finite values between edges that are themselves values of the array's dtype."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.adapters import Array, Block, namespace
+from tensorlens.analysis.inspection.values import pieces, scalar
+from tensorlens.analysis.work import Work, part
+from tensorlens.formats.dtypes import computable, numpy_dtype
+
+BINS = 64
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Bin i holds starts[i] <= x < starts[i + 1]; the last one ends with `highest`, included."""
+
+    starts: NDArray[Any]
+    counts: list[int]
+    highest: Any
+    magnitudes: bool  # of |x| rather than of x
+
+
+def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
+    """Return None if no value is finite. By exponent, a first bin that starts at 0 holds zeros."""
+    magnitudes = array.info.kind == "complex" or by_exponent
+    low = high = least_positive = None
+    for piece in pieces(array):
+        x = _finite(array, piece.numbers, magnitudes)
+        if x.shape[0]:
+            xp = namespace(x)
+            low = _better(min, low, scalar(array, xp.min(x)))
+            high = _better(max, high, scalar(array, xp.max(x)))
+            dtype = array.to_host(x[:1]).dtype
+            if by_exponent and (positive := x[x > 0]).shape[0]:
+                least_positive = _better(min, least_positive, scalar(array, xp.min(positive)))
+        yield piece.done * 0.3
+    if low is None:
+        return None
+    with np.errstate(all="ignore"):
+        if by_exponent:
+            starts = _powers_of_two(low, least_positive, high, dtype)
+        else:
+            starts = _even_steps(low, high, dtype, None if magnitudes else array.info.value_dtype)
+    counts = yield from part(_count(array, starts, magnitudes), 0.3, 1)
+    return Histogram(starts, counts, dtype.type(high), magnitudes)
+
+
+def _better(choose: Any, so_far: Any, value: Any) -> Any:
+    return value if so_far is None else choose(so_far, value)
+
+
+def _finite(array: Array, x: Block, magnitudes: bool) -> Block:
+    xp = namespace(x)
+    if array.info.kind == "int" and magnitudes:
+        # As uint64, since the most negative integer has no magnitude in its own dtype.
+        return np.abs(array.to_host(x).astype("int64")).view("uint64")
+    if array.info.kind not in ("float", "complex"):
+        return x
+    with np.errstate(all="ignore"):
+        x = xp.abs(x) if magnitudes else x
+    finite = xp.isfinite(x)
+    return x if bool(xp.all(finite)) else x[finite]
+
+
+def _even_steps(low: Any, high: Any, dtype: np.dtype[Any], stored: str | None) -> NDArray[Any]:
+    if dtype.kind in "iu":
+        return np.array(range(low, high + 1, -(-(high - low + 1) // BINS)), dtype)
+    wide = np.promote_types(dtype, "float64").type
+    along = np.arange(BINS + 1, dtype=wide) / BINS
+    span = wide(high) - wide(low)
+    edges = low + along * span if np.isfinite(span) else low * (1 - along) + high * along
+    edges[0], edges[-1] = low, high
+    distinct = np.unique(computable(edges.astype(numpy_dtype(stored) if stored else dtype)))
+    # Where there are fewer values than bins, each gets its own, the highest too.
+    return distinct if len(distinct) <= BINS else distinct[:-1]
+
+
+def _powers_of_two(low: Any, least: Any, high: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    zero = [0] if low == 0 else []
+    if least is None:
+        return np.array(zero, dtype)
+    if dtype.kind in "iu":
+        return np.array(
+            zero + [2**e for e in range(least.bit_length() - 1, high.bit_length())], dtype
+        )
+    first, last = (int(np.frexp(value)[1]) - 1 for value in (least, high))
+    exponents = np.arange(first, last + 1, -(-(last - first + 1) // (2 * BINS)))
+    return np.concatenate(
+        [np.array(zero, dtype), np.ldexp(np.ones(len(exponents), dtype), exponents)]
+    )
+
+
+def _count(array: Array, starts: NDArray[Any], magnitudes: bool) -> Work[list[int]]:
+    counts = [0] * len(starts)
+    for piece in pieces(array):
+        x = _finite(array, piece.numbers, magnitudes)
+        xp = namespace(x)
+        edges = starts
+        if not isinstance(x, np.ndarray):
+            edges = xp.asarray(starts.tolist(), dtype=x.dtype, device=x.device)
+        # Sorting compares the values themselves, where scaling them to a bin number would round.
+        below = array.to_host(xp.searchsorted(xp.sort(x, stable=False), edges))
+        inside = np.diff(below, append=x.shape[0]).tolist()
+        counts = [so_far + piece.weight * more for so_far, more in zip(counts, inside, strict=True)]
+        yield piece.done
+    return counts

@@ -1,0 +1,136 @@
+"""An array's range, mean and spread, and how many of its values are special."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters import Array, Block, namespace
+from tensorlens.analysis.inspection.moments import Moments, moments, rounded, square_root
+from tensorlens.analysis.inspection.values import (
+    AUTOMATIC_LIMIT,
+    count,
+    has_numbers,
+    pieces,
+    scalar,
+    workload,
+)
+from tensorlens.analysis.work import Work
+from tensorlens.formats.dtypes import numpy_dtype
+from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`min`, `max`, `mean` and `std` are those of the finite values, and None if there are none.
+
+    `std` divides by n. Complex values have no `min` or `max`. Masked positions count for nothing.
+    """
+
+    min: Any = None
+    max: Any = None
+    mean: Any = None
+    std: Any = None
+    nan: int = 0
+    inf: int = 0
+    zero: int = 0
+    subnormal: int = 0
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """The summary of some values. Merging is associative, so blocks can come in any order."""
+
+    nan: int = 0
+    inf: int = 0
+    zero: int = 0
+    subnormal: int = 0
+    extremes: tuple[Any, ...] = ()
+    parts: tuple[Moments, ...] = ()  # real, then imaginary
+
+    def merge(self, other: _Tally, times: int) -> _Tally:
+        extremes = self.extremes + other.extremes
+        parts = itertools.zip_longest(self.parts, other.parts, fillvalue=Moments())
+        return _Tally(
+            self.nan + times * other.nan,
+            self.inf + times * other.inf,
+            self.zero + times * other.zero,
+            self.subnormal + times * other.subnormal,
+            (min(extremes), max(extremes)) if extremes else (),
+            tuple(mine.merge(theirs, times) for mine, theirs in parts),
+        )
+
+
+def statistics(array: Array) -> Work[Statistics]:
+    info = array.info
+    if not has_numbers(info):
+        return Statistics()
+    # float64 has bits to spare for narrower values, so plain sums usually do, and are quicker.
+    limits = limits_of(info.value_dtype)
+    plain = limits is not None and limits.precision <= 24 and workload(info) > AUTOMATIC_LIMIT
+    tally = yield from _tally(array, exact=not plain)
+    if plain and not all(part.survives_plain_sums for part in tally.parts):
+        tally = yield from _tally(array, exact=True)
+    counts = (tally.nan, tally.inf, tally.zero, tally.subnormal)
+    if not tally.parts:
+        return Statistics(None, None, None, None, *counts, tally.nan + tally.inf)
+    like = np.longdouble if limits and limits.precision > 53 else np.float64
+    mean, *imaginary = (rounded(part.mean, like) for part in tally.parts)
+    std = rounded(square_root(sum((part.variance for part in tally.parts), Fraction(0))), like)
+    low, high = tally.extremes
+    if imaginary:
+        low, high, mean = None, None, mean + 1j * imaginary[0]
+    elif info.kind == "bool":
+        low, high = bool(low), bool(high)
+    return Statistics(low, high, mean, std, *counts, tally.parts[0].count + tally.nan + tally.inf)
+
+
+def _tally(array: Array, exact: bool) -> Work[_Tally]:
+    tally = _Tally()
+    for piece in pieces(array):
+        with np.errstate(all="ignore"):
+            tally = tally.merge(_of_block(array, piece.numbers, exact), piece.weight)
+        yield piece.done
+    return tally
+
+
+def _of_block(array: Array, x: Block, exact: bool) -> _Tally:
+    xp, nan, inf = namespace(x), 0, 0
+    parts, ranges = _parts(array, x)
+    if array.info.kind in ("float", "complex") and not np.isfinite(ranges).all():
+        nan = count(xp.isnan(x))
+        finite = x[xp.isfinite(x)]
+        inf, x = x.shape[0] - finite.shape[0] - nan, finite
+        if not x.shape[0]:
+            return _Tally(nan, inf)
+        parts, ranges = _parts(array, x)
+    summaries = tuple(
+        moments(array, part, max(-low, high), exact)
+        for part, (low, high) in zip(parts, ranges, strict=True)
+    )
+    return _Tally(nan, inf, *_zero_and_subnormal(array, x, parts), ranges[0], summaries)
+
+
+def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Any, Any]]]:
+    xp = namespace(x)
+    parts = [xp.real(x), xp.imag(x)] if array.info.kind == "complex" else [x]
+    return parts, [(scalar(array, xp.min(part)), scalar(array, xp.max(part))) for part in parts]
+
+
+def _zero_and_subnormal(array: Array, x: Block, parts: list[Block]) -> tuple[int, int]:
+    xp, name = namespace(x), array.info.value_dtype
+    limits = limits_of(name)
+    if limits is None:
+        return count(x == 0), 0
+    tiny = limits.smallest_normal or np.finfo(numpy_dtype(COMPLEX_PARTS.get(name, name))).tiny
+    if len(parts) == 2:
+        real, imag = ((xp.abs(part) < tiny) & (part != 0) for part in parts)
+        return count(x == 0), count(real | imag)
+    small = count(xp.abs(x) < tiny)
+    zero = count(x == 0) if small else 0
+    return zero, small - zero

@@ -1,0 +1,89 @@
+"""An array's values as a stream of flat blocks, for work that does not care where they are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters import Array, Block, Description, Index, block_indices, namespace
+from tensorlens.adapters.sparse import SparseArray
+from tensorlens.formats.dtypes import computable
+
+# Up to this many values, whole-array work takes some tens of milliseconds and is done unasked.
+AUTOMATIC_LIMIT = 1 << 22
+
+
+@dataclass(frozen=True)
+class Piece:
+    numbers: Block  # flat, never empty, on the array's device
+    weight: int  # how many times each value occurs in the array
+    done: float  # the fraction of the array that has been read
+
+
+def distinct_shape(info: Description) -> tuple[int, ...]:
+    """Return the shape without the repeats of a broadcast, which need not be read twice."""
+    if info.strides is None or info.masked:
+        return info.shape
+    pairs = zip(info.shape, info.strides, strict=True)
+    return tuple(length if stride else min(length, 1) for length, stride in pairs)
+
+
+def workload(info: Description) -> int:
+    """Return how many values whole-array work has to read."""
+    return info.stored if info.sparse else math.prod(distinct_shape(info))
+
+
+def has_numbers(info: Description) -> bool:
+    return info.kind != "other" and info.size > 0 and not info.unreadable
+
+
+def distinct_indices(array: Array) -> Iterator[Index]:
+    return block_indices(distinct_shape(array.info), array.block_size, array.info.strides)
+
+
+def pieces(array: Array) -> Iterator[Piece]:
+    """Yield every value that is not masked. Booleans come as 0 and 1."""
+    if isinstance(array, SparseArray):
+        yield from _sparse_pieces(array)
+        return
+    total, done = workload(array.info), 0
+    for index in distinct_indices(array):
+        block = array.numbers(index)
+        done += math.prod(block.shape)
+        if (mask := array.mask(index)) is not None:
+            block = block[~mask]
+        flat = block.ravel("K") if isinstance(block, np.ndarray) else block.reshape(-1)
+        if flat.shape[0]:
+            yield Piece(ordered(flat), array.info.size // total, done / total)
+
+
+def _sparse_pieces(array: SparseArray) -> Iterator[Piece]:
+    values = ordered(computable(array.summed.values))
+    for start in range(0, len(values), array.block_size):
+        yield Piece(values[start : start + array.block_size], 1, start / len(values))
+    if implicit := array.info.size - len(values):
+        yield Piece(np.zeros(1, values.dtype), implicit, 1.0)
+
+
+def ordered(block: Block) -> Block:
+    """Return booleans as small integers, which every library can sort, add and subtract."""
+    xp = namespace(block)
+    return xp.astype(block, xp.uint8) if block.dtype == xp.bool else block
+
+
+def count(flags: Block) -> int:
+    return int(namespace(flags).count_nonzero(flags))
+
+
+def like(x: Block, value: Any) -> Any:
+    """Return a constant to combine with x. numpy 1 would join uint64 and `int` in float64."""
+    return x.dtype.type(value) if isinstance(x, np.ndarray) else value
+
+
+def scalar(array: Array, value: Block) -> Any:
+    """Fetch a reduction's result as a Python number, or as a longdouble, which none can hold."""
+    return array.to_host(value).item()

@@ -1,0 +1,1 @@
+"""Who holds which bytes, worked out from addresses and strides. No value is ever read."""

@@ -1,0 +1,105 @@
+"""Many arrays at once: the buffers that they hold, and the groups that share bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from tensorlens.adapters import Region
+from tensorlens.analysis.memory.layout import touched_bytes
+from tensorlens.analysis.memory.overlap import Sharing, overlap
+
+# A buffer is worth pointing out if its arrays leave this share of it unused, and this many bytes.
+WASTED_SHARE = 0.75
+WASTED_BYTES = 1024
+
+Named = tuple[str, Region]
+
+
+@dataclass(frozen=True)
+class Buffer:
+    space: str
+    address: int
+    size: int
+    members: tuple[Named, ...]
+
+    @property
+    def mapped(self) -> bool:
+        return any(region.mapped for _, region in self.members)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self.members))
+
+    @property
+    def needed(self) -> int | None:
+        """If copies of its arrays would free most of it, the bytes that they would take."""
+        if self.mapped or self.size < WASTED_BYTES:
+            return None
+        needed = 0
+        for region in {region for _, region in self.members}:
+            touched = touched_bytes(region)
+            needed += self.size if touched is None else touched
+            if self.size - needed < max(WASTED_BYTES, WASTED_SHARE * self.size):
+                return None
+        return needed
+
+
+def buffers_of(regions: Mapping[str, Iterable[Region]]) -> list[Buffer]:
+    """Join allocations that overlap: two torch storages can lie over one numpy buffer."""
+    named = [(name, r) for name, held in regions.items() for r in held if r.buffer_size]
+    rank = {name: i for i, name in enumerate(regions)}
+    named.sort(key=lambda item: (item[1].space, item[1].buffer_address))
+    clusters: list[tuple[int, list[Named]]] = []
+    for name, region in named:
+        end = region.buffer_address + region.buffer_size
+        stop, members = clusters[-1] if clusters else (0, [])
+        if members and members[0][1].space == region.space and region.buffer_address < stop:
+            members.append((name, region))
+            clusters[-1] = max(stop, end), members
+        else:
+            clusters.append((end, [(name, region)]))
+    buffers = []
+    for stop, members in clusters:
+        first = members[0][1]
+        members.sort(key=lambda item: rank[item[0]])
+        size = stop - first.buffer_address
+        buffers.append(Buffer(first.space, first.buffer_address, size, tuple(members)))
+    return sorted(buffers, key=lambda buffer: rank[buffer.members[0][0]])
+
+
+@dataclass(frozen=True)
+class Connections:
+    groups: list[list[str]]  # of two or more names, connected by shared bytes
+    undecided: list[tuple[str, str]]  # pairs in different groups that may share
+
+
+def connections(names: Iterable[str], buffers: Iterable[Buffer]) -> Connections:
+    group = {name: [name] for name in names}
+    maybe = []
+    for buffer in buffers:
+        # In order of address, so that only regions whose spans meet are ever tested.
+        reaching: list[tuple[int, str, Region]] = []
+        for name, region in sorted(buffer.members, key=lambda item: item[1].span):
+            low, high = region.span
+            reaching = [earlier for earlier in reaching if earlier[0] > low]
+            for _, other, theirs in reaching:
+                if group[name] is not group[other]:
+                    answer = overlap(region, theirs)
+                    if answer is Sharing.YES:
+                        _join(group, name, other)
+                    elif answer is Sharing.MAYBE:
+                        maybe.append((other, name))
+            reaching.append((high, name, region))
+    ordered: dict[int, list[str]] = {}
+    for name, members in group.items():
+        if len(members) > 1:
+            ordered.setdefault(id(members), []).append(name)
+    undecided = [(a, b) for a, b in dict.fromkeys(maybe) if group[a] is not group[b]]
+    return Connections(list(ordered.values()), undecided)
+
+
+def _join(group: dict[str, list[str]], a: str, b: str) -> None:
+    smaller, larger = sorted((group[a], group[b]), key=len)
+    larger.extend(smaller)
+    group.update(dict.fromkeys(smaller, larger))

@@ -1,0 +1,1 @@
+"""The results of `tl.inspect`: one array, or the arrays of a container."""

@@ -1,0 +1,225 @@
+"""The result of `tl.inspect` on one array."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tensorlens.adapters import Array, Badge, adapt
+from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
+from tensorlens.analysis.inspection.fit import targets
+from tensorlens.analysis.inspection.statistics import Statistics, statistics
+from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, workload
+from tensorlens.analysis.work import Work, finish
+from tensorlens.formats.text import check_notation, json_number, text
+from tensorlens.results import markup
+from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.inspection import answers, window
+from tensorlens.results.inspection.badges import badges_of
+from tensorlens.results.inspection.plot import plot_array
+from tensorlens.results.inspection.readings import stats_dict, stats_line, stats_texts
+from tensorlens.results.wording import aligned, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Neighbours = Callable[[], Mapping[str, Array]]
+
+
+class Inspection(Result):
+    """What an array stores, where, and how it is laid out.
+
+    It holds the array itself and no copy, so every member tells how things are when it is read.
+    """
+
+    def __init__(self, x: object, name: str | None = None, neighbours: Neighbours = dict) -> None:
+        self.name = name
+        self._given = x
+        self._adapted = adapt(x)
+        self._neighbours = neighbours
+        self._known: tuple[Fingerprint, Statistics] | None = None
+
+    def _now(self) -> Array:
+        return self._adapted.again()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._now().info.shape
+
+    @property
+    def dtype(self) -> str:
+        return self._now().info.dtype
+
+    @property
+    def device(self) -> str:
+        return self._now().info.device
+
+    @property
+    def library(self) -> str:
+        return self._now().info.library
+
+    @property
+    def strides(self) -> tuple[int, ...] | None:
+        """In bytes, for every library; None where there are none."""
+        return self._now().info.strides
+
+    @property
+    def data_ptr(self) -> int | None:
+        """The address of the first element; None where there is none."""
+        return self._now().info.data_ptr
+
+    @property
+    def badges(self) -> list[Badge]:
+        """What the view shows, each with a `label` and a one-sentence `explanation`."""
+        array, others = self._now(), dict(self._neighbours())
+        # Its own variable is no neighbour; a second name for the same object is one.
+        same = [name for name, other in others.items() if other.raw is array.raw]
+        own = (self.name or "").replace('"', "'")
+        if same and not array.converted:
+            del others[own if own in same else same[0]]
+        return badges_of(array, others)
+
+    @property
+    def stats(self) -> Statistics:
+        """`min`, `max`, `mean`, `std`, `nan`, `inf`, `zero` and `subnormal`.
+
+        Worked out on first use, and again if the values have changed. For a very large array that
+        cannot be told any faster, so each use works them out anew.
+        """
+        array = self._now()
+        now = fingerprint(array)
+        if self._known is None or self._known[0] != now or not now.complete:
+            self._known = now, finish(statistics(array))
+        return self._known[1]
+
+    def text(self, index: Any = (), *, notation: str = "shortest") -> str:
+        """Return one element as text: its `shortest`, `exact`, `hex` or `bits` notation."""
+        check_notation(notation)
+        array = self._now()
+        if array.info.unreadable:
+            raise ValueError(array.info.unreadable)
+        ranges = [range(i, i + 1) for i in _position(index, array.info.shape)]
+        value, mask = window.read(array, ranges)
+        if mask is not None and mask.all():
+            return window.MASKED
+        dtype = None if array.info.kind == "other" else array.info.value_dtype
+        return text(value, notation, dtype=dtype)
+
+    def _cheap_stats(self, array: Array) -> Statistics | None:
+        """Return the statistics if there are any, and they take no time to speak of."""
+        cheap = has_numbers(array.info) and workload(array.info) <= AUTOMATIC_LIMIT
+        return self.stats if cheap else None
+
+    def _title(self, array: Array) -> str:
+        info = array.info
+        name = f"{shortened(self.name, 200)}: " if self.name else ""
+        return f"{name}{info.library} {shortened(info.dtype, 200)} {info.shape} on {info.device}"
+
+    def _remarks(self, array: Array) -> list[str]:
+        info, stats = array.info, self._cheap_stats(array)
+        remarks = [info.unreadable or ("" if info.size else "It has no elements."), array.converted]
+        if stats is None and has_numbers(info):
+            remarks.append("It is large, so statistics are worked out on request: use .stats.")
+        elif stats is not None and info.size > 1:
+            remarks.append(stats_line(stats, info))
+        return [remark for remark in remarks if remark]
+
+    @property
+    def summary(self) -> str:
+        array = self._now()
+        lines = [self._title(array)]
+        if array.info.size and not array.info.unreadable:
+            plane, grid = window.preview(array, 6, 6)
+            lines += [plane] if plane else []
+            lines += [f"  {line}" for line in aligned(grid, right=True)]
+        facts = "; ".join(badge.label for badge in self.badges[3:] if badge.label != "converted")
+        return "\n".join(filter(None, [*lines, *self._remarks(array), facts]))
+
+    def to_dict(self) -> Json:
+        array = self._now()
+        info, stats = array.info, self._cheap_stats(array)
+        return {
+            "schema": SCHEMA,
+            "kind": "array",
+            "name": self.name,
+            "library": info.library,
+            "dtype": info.dtype,
+            "shape": [json_number(length) for length in info.shape],
+            "device": info.device,
+            "strides": None if info.strides is None else list(map(json_number, info.strides)),
+            "data_ptr": json_number(info.data_ptr),
+            "converted": array.converted,
+            "unreadable": info.unreadable,
+            "stats": stats and stats_dict(stats),
+            "badges": [asdict(badge) for badge in self.badges],
+        }
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        array = self._now()
+        return plot_array(array, self._title(array), ax)
+
+    def _static_html(self) -> str:
+        array = self._now()
+        parts = [markup.heading(shortened(self.name or "", 200), self.badges)]
+        if array.info.size and not array.info.unreadable:
+            plane, grid = window.preview(array, 10, 8)
+            header = [plane, *("" if cell == "…" else str(i) for i, cell in enumerate(grid[0]))]
+            numbered = len(array.info.shape) > 1
+            rows = ([str(i) if numbered and i < 10 else "", *row] for i, row in enumerate(grid))
+            parts.append(markup.table(header if array.info.shape else [], rows))
+        return markup.fragment(*parts, *map(markup.paragraph, self._remarks(array)))
+
+    def _view(self) -> Json:
+        array = self._now()
+        info, stats = array.info, self._cheap_stats(array)
+        readable = info.size > 0 and not info.unreadable
+        return _revision(array) | {
+            "kind": "array",
+            "name": self.name and shortened(self.name, 200),
+            "badges": [asdict(badge) for badge in self.badges],
+            "shape": list(info.shape),
+            "axes": list(window.default_axes(info.shape)),
+            "strides": None if info.strides is None else list(info.strides),
+            "address": None if info.data_ptr is None else hex(info.data_ptr),
+            "format": window.format_of(info),
+            "window": window.window(array, window.first_ranges(info)) if readable else None,
+            "empty": None if readable else info.unreadable or "It has no elements.",
+            "stats": stats and stats_texts(stats, info),
+            "workload": workload(info),
+            "limit": AUTOMATIC_LIMIT,
+            "sparse": info.sparse is not None,
+            "castable": bool(targets(info)),
+        }
+
+    def _answer(self, method: str, params: Json) -> Json | Work[Json]:
+        if method not in answers.ANSWERS:
+            return super()._answer(method, params)
+        return answers.ANSWERS[method](self._now(), **params)
+
+    def _answer_revision(self) -> Json:
+        return _revision(self._now())
+
+    def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]]:
+        return partial(Inspection, name=self.name, neighbours=self._neighbours), (self._given,)
+
+
+def _revision(array: Array) -> Json:
+    now = fingerprint(array)
+    return {"revision": now.digest, "complete": now.complete}
+
+
+def _position(index: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    parts = tuple(index) if isinstance(index, tuple | list) else (index,)
+    try:
+        position = tuple(map(operator.index, parts))
+    except TypeError:
+        raise TypeError(f"an index is one whole number for each axis, not {index!r}") from None
+    if len(position) != len(shape):
+        raise IndexError(f"the index {index!r} needs one number for each axis of the shape {shape}")
+    if not all(-length <= i < length for i, length in zip(position, shape, strict=True)):
+        raise IndexError(f"the index {index!r} is outside the shape {shape}")
+    return tuple(i % length for i, length in zip(position, shape, strict=True))

@@ -1,0 +1,103 @@
+"""Whole-array findings, written for people: statistics, histograms and heatmaps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters import Array, Description
+from tensorlens.analysis.inspection.histogram import Histogram
+from tensorlens.analysis.inspection.overview import overview
+from tensorlens.analysis.inspection.statistics import Statistics
+from tensorlens.analysis.work import Work
+from tensorlens.formats.limits import COMPLEX_PARTS
+from tensorlens.formats.text import json_number, text
+from tensorlens.results.base import Json
+from tensorlens.results.inspection.window import Axes
+from tensorlens.results.levels import Levels, levels
+
+DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
+COUNTS = ("nan", "inf", "zero", "subnormal")
+
+
+def stats_dict(stats: Statistics) -> Json:
+    return {name: json_number(value) for name, value in asdict(stats).items()}
+
+
+def stats_texts(stats: Statistics, info: Description) -> dict[str, str]:
+    """Write the extremes exactly, and the mean and deviation to a few digits."""
+    texts = {}
+    if stats.min is not None:
+        for name, value in (("min", stats.min), ("max", stats.max)):
+            texts[name] = text(value, dtype=info.value_dtype)
+    if stats.min is not None and stats.min == stats.max:
+        texts |= {"mean": texts["min"], "std": "0"}
+    elif stats.mean is not None:
+        with np.errstate(all="ignore"):
+            closeness = float(np.abs(stats.mean) / np.longdouble(stats.std))
+        digits = 3 + int(math.log10(min(closeness, 1e30))) if closeness > 1 else 0
+        texts["mean"] = f"≈{_about(stats.mean, max(digits, DIGITS))}"
+        texts["std"] = f"≈{_about(stats.std, DIGITS)}"
+    return texts | {name: f"{n:,}" for name in COUNTS if (n := getattr(stats, name))}
+
+
+def stats_line(stats: Statistics, info: Description) -> str:
+    texts = stats_texts(stats, info)
+    line = ", ".join(f"{name} {value}" for name, value in texts.items() if name not in COUNTS)
+    line += " (of the finite values)" if line and (stats.nan or stats.inf) else ""
+    counts = ", ".join(f"{texts[name]} {name}" for name in COUNTS if name in texts)
+    return "; ".join(filter(None, [line, counts]))
+
+
+def _about(value: Any, digits: int) -> str:
+    if np.iscomplexobj(value):
+        real, imag = (_about(part, digits) for part in (value.real, value.imag))
+        return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
+    short = np.format_float_scientific(value, digits - 1, unique=True, trim="-")
+    near = type(value)(short)
+    # Written out, 1234570.0 would pass its padding off as digits.
+    return short if near != value and abs(value) >= 10 ** (digits - 1) else text(near)
+
+
+def bars(found: Histogram, info: Description, by_exponent: bool) -> Json:
+    name = "|x|" if found.magnitudes else "x"
+    dtype = None if info.kind in ("int", "uint", "bool", "complex") else info.value_dtype
+    starts = [text(start, dtype=dtype) for start in found.starts]
+    highest = text(found.highest, dtype=dtype)
+    if by_exponent:
+        starts = [f"2^{_exponent(start)}" if start else "0" for start in found.starts]
+    labels = [f"{a} ≤ {name} < {b}" for a, b in pairwise(starts)]
+    single = found.starts[-1] == found.highest
+    labels.append(f"{name} = {starts[-1]}" if single else f"{starts[-1]} ≤ {name} ≤ {highest}")
+    for i, (start, stop) in enumerate(pairwise(found.starts)):
+        if (by_exponent and not start) or (
+            start.dtype.kind in "iu" and int(stop) - int(start) == 1
+        ):
+            labels[i] = f"{name} = {starts[i]}"
+    return {
+        "bars": [
+            {"label": label, "count": json_number(count)}
+            for label, count in zip(labels, found.counts, strict=True)
+        ],
+        "ends": [starts[0], highest],
+    }
+
+
+def _exponent(power: Any) -> int:
+    return int(power).bit_length() - 1 if power.dtype.kind in "iu" else int(np.frexp(power)[1]) - 1
+
+
+def picture(
+    array: Array, ranges: list[range], axes: Axes, size: tuple[int, int], log: bool
+) -> Work[tuple[Levels, tuple[int, int], list[str] | None]]:
+    """Return a heatmap's cells, how many rows and columns each covers, and its scale's ends."""
+    info = array.info
+    reduced = yield from overview(array, ranges, axes, size, log or info.kind == "complex")
+    found = levels(reduced.low, reduced.high, log)
+    # A complex value's magnitude was computed, so it is no value of the stored format.
+    dtype = None if info.value_dtype in COMPLEX_PARTS else info.value_dtype
+    return found, reduced.cell, found.ends and [text(end, dtype=dtype) for end in found.ends]

@@ -1,0 +1,147 @@
+"""A box of an array's elements: as raw bytes for the browser, and as a few lines of text."""
+
+from __future__ import annotations
+
+import base64
+import math
+import sys
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.adapters import Array, Description
+from tensorlens.adapters.blocks import ascending
+from tensorlens.adapters.sparse import SparseArray
+from tensorlens.formats.dtypes import computable, kind_of, numpy_dtype
+from tensorlens.formats.encoding import bit_width, encoding_of
+from tensorlens.formats.limits import COMPLEX_PARTS
+from tensorlens.formats.text import NOTATIONS, text
+from tensorlens.results.base import Json
+from tensorlens.results.wording import shortened
+
+MAX_ELEMENTS = 1 << 16  # in one request
+FIRST_BYTES = 12_000  # of values in the first view, which is saved with the notebook
+FIRST_TEXTS = 64  # the same, for elements that travel as text
+MAX_TEXT = 60  # characters of such an element in the grid
+MASKED = "--"
+
+Axes = tuple[int | None, int | None]
+
+
+def parse_ranges(triples: list[list[int]], shape: tuple[int, ...]) -> list[range]:
+    """Read a view's start, count and step for each axis."""
+    ranges = [range(start, start + count * step, step) for start, count, step in triples]
+    fits = len(ranges) == len(shape) and all(
+        along and min(along[0], along[-1]) >= 0 and max(along[0], along[-1]) < length
+        for along, length in zip(ranges, shape, strict=True)
+    )
+    if not fits:
+        raise IndexError(f"the selection does not fit the shape {shape}")
+    return ranges
+
+
+def default_axes(shape: tuple[int, ...]) -> Axes:
+    """Return the axes for rows and columns: the last two, passing over any of length 1."""
+    if len(shape) < 2:
+        return None, 0 if shape else None
+    rows, columns = sorted(sorted(range(len(shape)), key=lambda a: (shape[a] > 1, a))[-2:])
+    return rows, columns
+
+
+def corner(shape: tuple[int, ...], rows: int, columns: int) -> list[range]:
+    """Return the leading rows and columns of the first plane."""
+    row_axis, column_axis = default_axes(shape)
+    most = {row_axis: rows, column_axis: columns}
+    return [range(min(length, most.get(axis, 1))) for axis, length in enumerate(shape)]
+
+
+def first_ranges(info: Description) -> list[range]:
+    room = FIRST_BYTES // max(info.itemsize, 4) if format_of(info) else FIRST_TEXTS
+    if info.size <= room:
+        return list(map(range, info.shape))
+    row_axis, column_axis = default_axes(info.shape)
+    if row_axis is None or column_axis is None:
+        return corner(info.shape, 1, room)
+    side = min(math.isqrt(room), 32)
+    columns = min(info.shape[column_axis], max(side, side * side // info.shape[row_axis]))
+    return corner(info.shape, min(side * side // columns, 4 * side), columns)
+
+
+def format_of(info: Description) -> Json | None:
+    """Describe the bits for js/formats, or return None if elements must travel as text."""
+    name = COMPLEX_PARTS.get(info.value_dtype, info.value_dtype)
+    dtype, encoding = numpy_dtype(name), encoding_of(name)
+    if info.kind == "other" or dtype is None or (kind_of(name) == "float" and not encoding):
+        return None
+    return {
+        "name": name,
+        "kind": kind_of(name),
+        "parts": 2 if info.kind == "complex" else 1,
+        "size": dtype.itemsize,
+        "width": bit_width(name),
+        "littleEndian": sys.byteorder == "little",
+        "encoding": encoding and asdict(encoding),
+    }
+
+
+def read(array: Array, ranges: list[range]) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    """Return the values in the order of `ranges`, which may run backwards, and their mask."""
+    index = tuple(map(ascending, ranges))
+    order: Any = (*(slice(None, None, 1 if along.step > 0 else -1) for along in ranges), ...)
+    mask = array.mask(index)
+    return array.read(index)[order], None if mask is None else mask[order]
+
+
+def stored_bytes(values: NDArray[Any], dtype: str) -> bytes:
+    if values.dtype.name != dtype and dtype in COMPLEX_PARTS:  # complex32, read as complex64
+        wide = computable(values)
+        values = np.stack([wide.real, wide.imag], -1).astype(numpy_dtype(COMPLEX_PARTS[dtype]))
+    return values.tobytes()
+
+
+def window(array: Array, ranges: list[range]) -> Json:
+    """Encode a box whose ranges run forwards."""
+    if math.prod(map(len, ranges)) > MAX_ELEMENTS:
+        raise ValueError(f"a window holds at most {MAX_ELEMENTS:,} elements")
+    values, mask = read(array, ranges)
+    found: Json = {"ranges": [[along.start, len(along), along.step] for along in ranges]}
+    if format_of(array.info):
+        found["bytes"] = to_base64(stored_bytes(values, array.info.value_dtype))
+    else:
+        flat = values.reshape(-1, 1)
+        texts = {n: [shortened(text(x, n), MAX_TEXT) for x in flat] for n in NOTATIONS}
+        found["texts"] = {
+            n: t for n, t in texts.items() if n == "shortest" or t != texts["shortest"]
+        }
+    if mask is not None:
+        found["masked"] = to_base64(mask.tobytes())
+    if isinstance(array, SparseArray):
+        found["unstored"] = to_base64(array.unstored(tuple(map(ascending, ranges))).tobytes())
+    return found
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def preview(array: Array, rows: int, columns: int) -> tuple[str, list[list[str]]]:
+    """Return the first plane's corner as text, with "…" where it goes on, and its index."""
+    shape = array.info.shape
+    row_axis, column_axis = default_axes(shape)
+    ranges = corner(shape, rows, columns if len(shape) > 1 else 2 * columns)
+    values, mask = read(array, ranges)
+    hidden = np.zeros(values.size, bool) if mask is None else mask.ravel()
+    dtype = None if array.info.kind == "other" else array.info.value_dtype
+    texts = [
+        MASKED if masked else shortened(text(x, dtype=dtype), MAX_TEXT)
+        for x, masked in zip(values.reshape(-1, 1), hidden, strict=True)
+    ]
+    width = 1 if column_axis is None else len(ranges[column_axis])
+    more = ["…"] if column_axis is not None and width < shape[column_axis] else []
+    grid = [texts[start : start + width] + more for start in range(0, len(texts), width)]
+    if row_axis is not None and len(grid) < shape[row_axis]:
+        grid.append(["…"] * len(grid[0]))
+    index = ", ".join(":" if axis in (row_axis, column_axis) else "0" for axis in range(len(shape)))
+    return f"[{index}]" if len(shape) > 2 else "", grid

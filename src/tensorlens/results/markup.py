@@ -1,0 +1,33 @@
+"""Script-free HTML for saved outputs. Every argument is text, and is escaped here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from tensorlens.adapters import Badge
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def heading(name: str, badges: Iterable[Badge]) -> str:
+    labels = (f'<span title="{escape(b.explanation)}">{escape(b.label)}</span>' for b in badges)
+    return f"<p><b>{escape(name)}</b> {' · '.join(labels)}</p>"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def cells(tag: str, texts: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in texts)}</tr>"
+
+    body = "".join(cells("td", row) for row in rows)
+    return (
+        '<table style="font-family: monospace; text-align: right; border-spacing: 1em 0">'
+        f"<thead>{cells('th', header)}</thead><tbody>{body}</tbody></table>"
+    )
+
+
+def fragment(*parts: str) -> str:
+    # The class keeps MathJax from reading dollar signs in the user's text as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
