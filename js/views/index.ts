@@ -1,10 +1,14 @@
 import type { Views } from "../components/view";
 import { ArrayView } from "./array";
+import { AuditView } from "./audit";
 import { ContainerView } from "./container";
 import { MemoryView } from "./memory";
+import { RunsView } from "./runs";
 
 /** The view for each `kind` that a result's `_view()` can name. */
 export const VIEWS: Views = {
+  audit: AuditView,
+  runs: RunsView,
   array: ArrayView,
   container: ContainerView,
   memory: MemoryView,

@@ -7,6 +7,9 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from tensorlens import testing as testing
+    from tensorlens.hosts.audits import audit as audit
+    from tensorlens.hosts.audits import compare_runs as compare_runs
     from tensorlens.hosts.entry import inspect as inspect
     from tensorlens.hosts.entry import memory as memory
     from tensorlens.hosts.entry import shares_memory as shares_memory
@@ -16,6 +19,9 @@ __version__ = "0.1.0"
 # Each public name and its module, loaded on first use so that importing tensorlens is quick.
 # A name whose module is `tensorlens.<name>` is that module itself.
 _HOMES = {
+    "audit": "tensorlens.hosts.audits",
+    "compare_runs": "tensorlens.hosts.audits",
+    "testing": "tensorlens.testing",
     "inspect": "tensorlens.hosts.entry",
     "memory": "tensorlens.hosts.entry",
     "shares_memory": "tensorlens.hosts.entry",

@@ -8,7 +8,14 @@ from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
+from IPython.core.magic import (
+    Magics,
+    cell_magic,
+    line_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+)
 
 import tensorlens
 from tensorlens.hosts.flags import parse_flags
@@ -36,8 +43,8 @@ def present(shell: Any, result: Any, flags: Mapping[str, str], source: Any = Non
 @magics_class
 class TensorlensMagics(Magics):
     @no_var_expand
-    @needs_local_scope  # type: ignore[arg-type]
-    @line_magic("tensorlens")
+    @needs_local_scope
+    @line_magic("tensorlens")  # type: ignore[arg-type]
     def line(self, line: str, local_ns: dict[str, Any] | None = None) -> None:
         """Look at arrays exactly.
 
@@ -71,6 +78,24 @@ class TensorlensMagics(Magics):
         nodes = [None if roots(node) & local.keys() else node for _, node in expressions]
         operands = list(zip(values, nodes, strict=True))
         present(shell, result, flags, None if "as" in flags else remade(result, make, operands))
+
+    @no_var_expand
+    @cell_magic("tensorlens")
+    def cell(self, line: str, body: str) -> None:
+        """Run the cell as usual, then show which of its digits are right.
+
+        %%tensorlens --html FILE     also write the audit to FILE
+        %%tensorlens --as r          also bind the audit to r
+        """
+        from tensorlens.hosts.cell_magic import run_cell
+
+        flags, rest = parse_flags(line, RESULT_FLAGS)
+        if rest:
+            raise UsageError(f"%%tensorlens takes only flags. Move {rest!r} into the cell.")
+        audit, error = run_cell(self.shell, body)
+        present(self.shell, audit, flags)
+        if error is not None:
+            raise error
 
 
 def _expressions(code: str) -> list[tuple[str, ast.expr]]:

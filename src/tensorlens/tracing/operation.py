@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +24,12 @@ class Role(Enum):
     SOURCE = auto()  # as RANDOM, for files, literals and uninitialised memory
     OPAQUE = auto()  # runs once, and computes in a way that cannot be seen
     ESCAPE = auto()  # hands its operands to unseen code, whose results may turn up at any time
+
+
+class Remark(str):
+    """Something to tell the user of a step, if its own error is at least `from_error`."""
+
+    from_error = 0.0
 
 
 @dataclass(slots=True, eq=False)
@@ -52,8 +58,8 @@ class LayerCall:
     name: str
     kind: str
     weights: Callable[[], dict[str, Any]]
-    output: Any = None
-    children: list[LayerCall] = field(default_factory=list)
+    is_outermost: bool = False
+    has_children: bool = False
 
 
 class Listener(Protocol):
@@ -67,5 +73,6 @@ class Listener(Protocol):
     def gradient(self, leaf: Any, gradient: Any) -> None:
         """Hear that a backward pass has stored `gradient` for `leaf`."""
 
-    def layer(self, call: LayerCall) -> None:
-        """Hear that a layer has returned."""
+    def layer_starts(self, call: LayerCall, args: Any) -> None: ...
+
+    def layer_ends(self, call: LayerCall, output: Any) -> None: ...

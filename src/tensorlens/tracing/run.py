@@ -9,8 +9,7 @@ from types import TracebackType
 from typing import Any
 
 from tensorlens.tracing.operation import Listener
-from tensorlens.tracing.probe import PLANNER, Probe
-from tensorlens.tracing.rewrite import Rewriter
+from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer
 from tensorlens.tracing.trees import leaves
@@ -37,10 +36,6 @@ def watching(tracer: Tracer) -> Iterator[None]:
     except BaseException as error:
         error.__traceback__ = without_own_frames(error.__traceback__)
         raise
-
-
-def cell_rewriter(file: str) -> Rewriter:
-    return Rewriter(file, Probe)
 
 
 def without_own_frames(traceback: TracebackType | None) -> TracebackType | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import sys
 import sysconfig
 from enum import Enum, auto
 from functools import cache
@@ -68,6 +69,13 @@ def names_in(code: CodeType) -> set[str]:
     """Return the global names and attributes that the code uses, inner functions included."""
     inner = (names_in(each) for each in code.co_consts if isinstance(each, CodeType))
     return set(code.co_names).union(*inner)
+
+
+def file_label(file: str) -> str:
+    """Name a file without its folders. A notebook cell goes by its number."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)
+    return f"cell {cell[1].removeprefix('In')}" if cell else Path(file).name
 
 
 def source_of(site: Site) -> str:

@@ -83,7 +83,14 @@ def _is_keras(layer: Any) -> bool:
     return any(base.__module__.startswith("keras.") for base in type(layer).__mro__)
 
 
+def _in_torch_layout(name: str, weight: Any) -> Any:
+    """A Keras kernel is (..., in, out), and torch's is (out, in, ...)."""
+    if not name.endswith("kernel") or weight.ndim < 2:
+        return weight
+    return weight.detach().permute(-1, -2, *range(weight.ndim - 2))
+
+
 def _weights(layer: Any) -> dict[str, Any]:
     if _is_keras(layer):
-        return {each.path: each.value for each in layer.weights}
+        return {each.path: _in_torch_layout(each.name, each.value) for each in layer.weights}
     return dict(layer.named_parameters()) | dict(layer.named_buffers())

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tensorlens.tracing.operation import Operation, Role, Site
+from tensorlens.tracing.operation import Operation, Remark, Role, Site
 from tensorlens.tracing.trees import leaves
 
 _PURE_NAMESPACES = frozenset({"aten", "prims", "prim"})
@@ -19,13 +19,14 @@ _SOURCES = frozenset(
 _CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
 _BATCH_NORMS = frozenset({"native_batch_norm", "cudnn_batch_norm", "batch_norm", "instance_norm"})
 _MATMULS = frozenset("mm addmm bmm baddbmm matmul linear convolution conv2d".split())
+# A float32 product with this much error of its own has run in fewer bits.
+_BEYOND_FLOAT32 = 5e-5
 # Operators that torch swaps in for others while any dispatch mode is active.
 _WATCHED_ALGORITHMS = {
     "_linalg_svd": "singular values (svdvals, matrix_norm, cond)",
     "_linalg_eigh": "eigenvalues (eigvalsh)",
     "linalg_eig": "eigenvalues (eigvals)",
 }
-WATCHED = "torch can pick another algorithm for {} while it is watched, so the last bits of the value may differ from a plain call"  # noqa: E501
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,11 @@ def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node
     elif name in _CASTS:
         operation.autocast = node is not None or _autocast_is_on()
     elif name in _WATCHED_ALGORITHMS:
-        operation.remark = WATCHED.format(_WATCHED_ALGORITHMS[name])
+        operation.remark = _other_algorithm(_WATCHED_ALGORITHMS[name])
     elif name in _MATMULS:
         operation.remark = _reduced_precision(name, args[0])
     if node is not None and node.name().startswith("ProdBackward"):
-        operation.remark = WATCHED.format("the gradient of prod")
+        operation.remark = _other_algorithm("the gradient of prod")
     return operation
 
 
@@ -146,7 +147,17 @@ def _reduced_precision(name: str, operand: torch.Tensor) -> str:
         precision = {"high": "tf32", "medium": "bf16"}.get(torch.get_float32_matmul_precision())
     if precision not in ("tf32", "bf16"):
         return ""
-    return f"{REDUCED}{precision.upper()} (torch.backends.{backend}.{family}.fp32_precision, which torch.set_float32_matmul_precision and allow_tf32 also set)"  # noqa: E501
+    remark = Remark(
+        f"float32 products run in {precision.upper()} here, which explains their error. The setting "
+        f"is torch.backends.{backend}.{family}.fp32_precision (or set_float32_matmul_precision, "
+        "or allow_tf32), and does not affect the reference"
+    )
+    remark.from_error = _BEYOND_FLOAT32
+    return remark
 
 
-REDUCED = "float32 products may run in "
+def _other_algorithm(what: str) -> Remark:
+    return Remark(
+        f"torch can pick another algorithm for {what} while it is watched, "
+        "so the last bits may differ from a plain call's"
+    )

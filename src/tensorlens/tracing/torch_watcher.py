@@ -88,8 +88,10 @@ class Watcher:
         tracer = self._tracer
         site = site_of(user_frame(sys._getframe()))
         record = self._names.record(layer)
+        record.is_outermost = not tracer.layers
         if tracer.layers:
-            tracer.layers[-1].children.append(record)
+            tracer.layers[-1].has_children = True
+        tracer.tell(tracer.listener.layer_starts, record, (args, kwargs))
         tracer.layers.append(record)
         run = partial(call, layer, *args, **kwargs)
         try:
@@ -100,9 +102,7 @@ class Watcher:
                     output = run()
         finally:
             tracer.layers.pop()
-        record.output = output
-        tracer.tell(tracer.listener.layer, record)
-        record.output = None
+        tracer.tell(tracer.listener.layer_ends, record, output)
         return output
 
     @contextmanager

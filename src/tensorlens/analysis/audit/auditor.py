@@ -18,10 +18,10 @@ from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.libraries import library_named, library_of
+from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.twin.redo import Redo, arrays_of
 from tensorlens.analysis.twin.values import Value, Words, value_of
 from tensorlens.tracing.operation import LayerCall, Operation, Role
-from tensorlens.tracing.sites import NOWHERE
 from tensorlens.tracing.trees import leaves
 
 # A step's worst elements are looked up again only when its record is beaten by this factor.
@@ -45,7 +45,7 @@ class Operands:
 class Gradient(NamedTuple):
     leaf: weakref.ref[Any]
     history: History
-    dtype: Any
+    number: Number
 
 
 class Auditor:
@@ -56,7 +56,8 @@ class Auditor:
         self.decision: History | None = None  # of the first value that sent Python another way
         self.loop_exits: list[Tally] = []
         self.used_double_words = self.used_float64 = self.moved_to_host = False
-        self.known_inputs: set[Entry] = set()
+        self.home_unit = 0.0  # the unit roundoff that the code is meant to work in
+        self.known_inputs: dict[Entry, bool] = {}  # and whether each is an argument
         self.opaque_results: dict[type, Tally] = {}  # the last unseen step to return each type
         self._on_step = on_step
 
@@ -64,20 +65,19 @@ class Auditor:
         self.ledger.close()
         self.gradients.clear()
 
-    def add_input(self, source: Any) -> None:
+    def add_input(self, source: Any, is_argument: bool) -> None:
         value = value_of(source)
         if value is not None and value.place is None:
             self.ledger.write(value, None, input_history(value.number))
         elif value is not None:
             self.ledger.read(value)
             if shadow := self.ledger.shadow(value):
-                self.known_inputs.add(shadow.note)
+                self.known_inputs.setdefault(shadow.note, is_argument)
 
-    def view_step(self) -> Tally:
-        """Stand for the views, which compute nothing and so are not steps."""
-        return Tally("view", Kind.MOVE, NOWHERE, "", False)
+    def layer_starts(self, call: LayerCall, args: Any) -> None:
+        """An audit has no use for a layer's input."""
 
-    def layer(self, call: LayerCall) -> None:
+    def layer_ends(self, call: LayerCall, output: Any) -> None:
         """An audit has no use for a layer's output."""
 
     def gradient(self, leaf: Any, gradient: Any) -> None:
@@ -194,6 +194,7 @@ class Auditor:
     def _count(self, operands: Operands, outputs: list[Value]) -> None:
         step = operands.step
         step.count += 1
+        step.is_tainted |= any(each.unchecked and each.from_arrays for each in operands.histories)
         if step.count == 1:
             step.operand_dtypes = tuple(each.number.name for each in operands.carried)
             step.dtype = outputs[0].number.name if outputs else ""
@@ -319,7 +320,7 @@ class Auditor:
                 step, redo, at, operands.carried, operands.histories, twin, local[at]
             )
             self._note_own_error(step, evidence)
-            history = blame.advance(evidence)
+            history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
             if redo.no_rule:
                 step.unchecked, step.only_constants = redo.no_rule, not history.from_arrays

@@ -39,7 +39,7 @@ def inherit(step: Tally, operands: Sequence[History], output: Value) -> History:
     return history
 
 
-def advance(evidence: Evidence) -> History:
+def advance(evidence: Evidence, home_unit: float) -> History:
     error, step = evidence.error, evidence.step
     history = inherit(step, evidence.histories, evidence.output)
     if evidence.autocast:
@@ -64,7 +64,7 @@ def advance(evidence: Evidence) -> History:
         if error.relative > max(thresholds.NOTABLE_GAIN * before, thresholds.ordinary(u)):
             error = evidence.measure_carefully()
         history.error, history.rms = error.relative, error.rms
-    _mark_narrowing(history, evidence, contributors)
+    _mark_narrowing(history, evidence, contributors, home_unit)
     _mark_absorption(history, evidence)
     is_ordinary = history.error <= thresholds.ordinary(u)
     healed = (
@@ -192,19 +192,22 @@ def _noise(evidence: Evidence, carrier: History | None, u: float) -> Noise | Non
     return noises[0] if noises else Noise(step, scale)
 
 
-def _mark_narrowing(history: History, evidence: Evidence, contributors: list[History]) -> None:
+def _mark_narrowing(
+    history: History, evidence: Evidence, contributors: list[History], home_unit: float
+) -> None:
     earlier = [each.narrowing for each in contributors if each.narrowing]
     if evidence.own.absolute and (source := evidence.narrowed_from()):
+        working = history.working_unit or (INTEGER_UNIT if source.kind == "i" else 0.0)
         facts: dict[str, float | str] = {
             "from": source.name,
             "to": evidence.number.name,
             "unit": 1.0 if source.kind == "c" != evidence.number.kind else evidence.number.unit,
+            "working": max(working, home_unit),
+            "autocast": evidence.autocast,
             "moved": evidence.own.absolute,
             "arrays": float(any(each.from_arrays for each in evidence.histories)),
         }
         earlier.append(Finding(evidence.step, Cause.NARROWING, evidence.own.relative, facts))
-        if source.kind == "i":
-            history.working_unit = history.working_unit or INTEGER_UNIT
     if earlier:
         history.narrowing = max(earlier, key=lambda each: each.facts["unit"])
 
@@ -240,6 +243,8 @@ def _trace_non_finite(history: History, evidence: Evidence) -> None:
     given_nan, given_inf = evidence.non_finite_operands()
     if new_nan:
         facts: dict[str, float | str] = {"given": given_nan, "in_twin": error.twin_nan}
+        if history.first_inf and not given_nan:
+            facts["after"] = history.first_inf.step.site.line
         history.first_nan = Finding(step, facts=facts)
     if new_inf:
         history.first_inf = Finding(step, facts={"given": given_inf, "in_twin": error.twin_inf})

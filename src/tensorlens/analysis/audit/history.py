@@ -49,6 +49,7 @@ class Tally:
     worst_dtype: str = ""
     worst_error: float = 0.0  # when `worst` was taken
     unchecked: str = ""
+    is_tainted: bool = False  # it took what an unchecked step made
     remark: str = ""
     only_constants: bool = False  # unchecked, but worth listing only if an output depends on it
 

@@ -14,6 +14,8 @@ import numpy as np
 from tensorlens.analysis.twin.libraries import library_of
 from tensorlens.tracing.sites import Author, author_of, names_in
 
+Roots = list[tuple[str, Any]]
+
 MOST_OBJECTS = 200_000
 _DEEPEST = 24
 # torch keeps a module's members in these, and shows them as its attributes.
@@ -21,7 +23,7 @@ _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 _NOT_DATA = (str, bytes, int, type, ModuleType, type(None))
 
 
-def roots_of(fn: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+def roots_of(fn: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Roots:
     try:
         parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -47,6 +49,21 @@ def reachable(roots: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
                 yield name, item
         elif depth < _DEEPEST:
             queue.extend((path, member, depth + 1) for path, member in _members(name, item))
+
+
+def home_unit(arguments: list[Any], captured: list[Any]) -> float:
+    """Return the unit roundoff that the code is meant to work in; 0 if nothing tells.
+
+    That is the coarser of the arguments' dtype and the model's. Casts down to it are healthy.
+    """
+
+    def units(items: list[Any], trained: bool) -> list[float]:
+        libraries = ((library_of(item), item) for item in items)
+        places = (x.locate(item) for x, item in libraries if x and x.is_trained(item) == trained)
+        return [place.number.unit for place in places if place and place.number.unit]
+
+    model = units(arguments + captured, True) or units(captured, False)
+    return max([min(model, default=0.0), *units(arguments, False)])
 
 
 def _members(name: str, item: Any) -> Iterator[tuple[str, Any]]:

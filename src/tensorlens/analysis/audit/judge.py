@@ -10,6 +10,7 @@ from tensorlens.analysis.audit.blame import INTEGER_UNIT
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
 from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.formats.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,19 @@ class Ruling:
     # Where one step made a small error and another magnified it: both, one being the culprit.
     origin: Finding | None = None
     magnifier: Finding | None = None
+    is_branch: bool = False  # the output is accurate for the path taken, and the path is in doubt
 
 
-def rule_on(history: History, number: Number, *, is_broken: bool, is_update: bool) -> Ruling:
+def rule_on(
+    history: History, number: Number, *, is_broken: bool = False, is_update: bool = False
+) -> Ruling:
     """`is_broken`: the output is not finite, or all zero. `is_update`: it is a trained weight."""
     if history.beyond_range and is_broken:
         return Ruling(Verdict.UNSTABLE, history.beyond_range)
     if history.absolute and (fault := _fault(history, number)):
         return fault
     if history.branch:
-        return Ruling(Verdict.UNSTABLE, history.branch)
+        return Ruling(Verdict.UNSTABLE, history.branch, is_branch=True)
     if history.absorbed and is_update:
         return Ruling(Verdict.UNSTABLE, history.absorbed)
     if history.unchecked or history.step is None:
@@ -85,7 +89,7 @@ def _is_harmful_cast(history: History, number: Number, is_discrete: bool) -> boo
     cast = history.narrowing
     if cast is None:
         return False
-    unit, working = float(cast.facts["unit"]), history.working_unit
+    unit, working = float(cast.facts["unit"]), float(cast.facts["working"])
     if not working:
         # With no inputs to go by, only a round trip through a narrower dtype shows the intent.
         is_round_trip = cast.facts["arrays"] and history.step and history.step.op not in _TO_PYTHON
@@ -112,14 +116,14 @@ def _is_alarming(history: History, u: float) -> bool:
     )
 
 
+def digits_of(error: float, limits: Limits | None) -> float:
+    """Return how many leading decimal digits a relative error leaves, of those that a format has."""
+    held = limits.digits if limits else -math.log10(thresholds.FLOAT64_UNIT)
+    return max(0.0, min(held, -math.log10(error))) if 0 < error < math.inf else held * (not error)
+
+
 def correct_digits(history: History, number: Number) -> float:
-    """Return how many leading decimal digits are right, in the worst element."""
-    held = number.limits.digits if number.limits else -math.log10(thresholds.FLOAT64_UNIT)
-    error = (
-        history.absolute / history.noise.scale**history.noise.order
-        if history.noise
-        else history.error
-    )
-    if not error:
-        return held
-    return max(0.0, min(held, -math.log10(error))) if error < math.inf else 0.0
+    """Noise has no digits of its own, so it is counted against the numbers that it is left from."""
+    noise = history.noise
+    error = history.absolute ** (1 / noise.order) / noise.scale if noise else history.error
+    return digits_of(error, number.limits)

@@ -32,6 +32,9 @@ class Library(Protocol):
     def present(self, twin: Any, like: Any) -> Any:
         """Return a twin array as the same library's array as `like`."""
 
+    def copied(self, array: Any, memory: Any, offset: int) -> Any:
+        """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do."""
+
     def is_trained(self, array: Any) -> bool:
         """Whether this is a model's parameter."""
 

@@ -103,6 +103,14 @@ def present(twin: Any, like: Any) -> Any:
     return twin
 
 
+def copied(array: Any, memory: Any, offset: int) -> Any:
+    if memory is None or type(array) not in (np.ndarray, np.memmap):
+        return None
+    twin = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+    twin.flags.writeable = array.flags.writeable
+    return twin
+
+
 def is_trained(array: Any) -> bool:
     return False
 

@@ -49,6 +49,11 @@ def number_of(name: str, itemsize: int) -> Number | None:
     return None
 
 
+BOOL = Number("bool", "b", 1, None)
+FLOAT64 = Number("float64", "f", 8, limits_of("float64"))
+COMPLEX128 = Number("complex128", "c", 16, FLOAT64.limits)
+
+
 class Space(Protocol):
     """The arrays that twins are made of, on one device."""
 

@@ -267,6 +267,27 @@ def present(twin: Any, like: Any) -> Any:
     )
 
 
+def copied(tensor: Any, memory: Any, offset: int) -> Any:
+    if tensor.is_leaf and (memory is None or tensor.is_conj() or tensor.is_neg()):
+        return None
+    size = tensor.element_size()
+    if memory is None or offset % size:
+        twin = tensor.detach().clone()
+    else:
+        storage = torch.from_numpy(memory).untyped_storage()
+        twin = torch.empty(0, dtype=tensor.dtype).set_(
+            storage, offset // size, tensor.shape, tensor.stride()
+        )
+    if is_trained(tensor):
+        twin = torch.nn.Parameter(twin, tensor.requires_grad)
+    elif type(tensor) is not torch.Tensor and type(twin) is torch.Tensor:
+        twin = twin.as_subclass(type(tensor))
+    twin.requires_grad_(tensor.requires_grad)
+    if tensor.is_leaf and tensor.grad is not None:
+        twin.grad = tensor.grad.clone()
+    return twin
+
+
 def is_trained(array: Any) -> bool:
     return isinstance(array, torch.nn.Parameter)
 

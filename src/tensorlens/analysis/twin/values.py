@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ class Words(NamedTuple):
 
     hi: Any
     lo: Any = None
+
+    def mapped(self, move: Callable[[Any], Any]) -> Words:
+        return Words(move(self.hi), None if self.lo is None else move(self.lo))
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +46,17 @@ class Value:
         if self._wide is None:
             self._wide = self.space.cast(self.real, self.number.wide)
         return self._wide
+
+    def mapped(self, move: Callable[[Any], Any]) -> Value:
+        """Apply to the values and to their twin a function that only moves data."""
+        twin = self.twin and self.twin.mapped(move)
+        return Value(self.source, self.number, self.space, move(self.real), twin=twin)
+
+    def copied(self) -> Value:
+        """Return a copy that keeps nothing of the run alive."""
+        copy = self.mapped(self.space.copy)
+        copy.source = None
+        return copy
 
 
 def value_of(source: Any, integers: bool = False) -> Value | None:

@@ -1,0 +1,107 @@
+import { useState } from "preact/hooks";
+import { Answer } from "../../components/answer";
+import { brief, ErrorChart } from "../../components/errorchart";
+import { Table } from "../../components/table";
+import { Tabs } from "../../components/tabs";
+import { type Verdict, VerdictChip } from "../../components/verdict";
+import { Child } from "../../components/view";
+import { useWhole } from "../../components/whole";
+import { WorstElements, type WorstRow } from "../../components/worst";
+import type { ViewData, ViewProps } from "../../protocol";
+
+/** A pair of layers, or an output. results/run_view.py sends these. */
+interface Row {
+  index: number;
+  a: string;
+  b: string;
+  kinds: [string, string];
+  verdict: Verdict;
+  gap: number | null;
+  referenceGap: number | null;
+  worst: WorstRow[];
+}
+
+interface RunsData extends ViewData {
+  verdict: Verdict;
+  lines: string[];
+  rows: Row[];
+  rowCount: number;
+  firstFault: number | null;
+  /** Each side's audit, where it is small enough to be saved with the notebook. */
+  audits: { a?: ViewData; b?: ViewData };
+}
+
+export function RunsView({ data: first, source }: ViewProps<RunsData>) {
+  const [data, more] = useWhole(source, first);
+  const [picked, setPicked] = useState(data.firstFault ?? data.rows.at(-1)?.index ?? null);
+  const pick = (index: number) => {
+    setPicked(index);
+    const row = data.rows.find((each) => each.index === index);
+    source.select({ name_a: row?.a || null, name_b: row?.b || null });
+  };
+  const row = data.rows.find((each) => each.index === picked);
+  const gaps = () => (
+    <>
+      {data.rows.length > 2 && (
+        <ErrorChart
+          label="Gap by layer"
+          points={data.rows.map((each) => ({
+            id: each.index,
+            label: title(each),
+            line: each.gap,
+            cross: each.referenceGap,
+          }))}
+          legend={{ line: "gap as run", cross: "in high precision", marked: "first divergence" }}
+          marked={data.firstFault}
+          picked={picked}
+          onPick={pick}
+        />
+      )}
+      {row && row.worst.length > 0 && (
+        <section class="stack" aria-label="Chosen layer">
+          <b>{title(row)}</b>
+          <WorstElements rows={row.worst} names={["a", "b"]} />
+        </section>
+      )}
+      <Rows rows={data.rows} picked={picked} onPick={pick} />
+      {more(data.rows.length, data.rowCount, "rows")}
+    </>
+  );
+  const audit = (side: "a" | "b") => ({
+    label: `Audit of ${side}`,
+    render: () => <Child source={source} name={side} data={data.audits[side]} />,
+  });
+  return (
+    <>
+      <Answer verdict={data.verdict} lines={data.lines} />
+      <Tabs tabs={[{ label: "Gaps", render: gaps }, audit("a"), audit("b")]} />
+    </>
+  );
+}
+
+function title(row: Row): string {
+  return row.a === row.b ? row.a : `${row.a || "no partner"} against ${row.b || "no partner"}`;
+}
+
+function Rows(props: { rows: Row[]; picked: number | null; onPick(index: number): void }) {
+  const name = (text: string, kind: string) => (
+    <>
+      {text || "–"} <span class="muted">{kind}</span>
+    </>
+  );
+  return (
+    <Table
+      label="Layers and outputs"
+      rows={props.rows}
+      onPick={(row) => props.onPick(row.index)}
+      isPicked={(row) => row.index === props.picked}
+      columns={[
+        { label: "a", cell: (row) => name(row.a, row.kinds[0]) },
+        { label: "b", cell: (row) => name(row.b, row.kinds[1]) },
+        { label: "verdict", cell: (row) => <VerdictChip verdict={row.verdict} /> },
+        { label: "relative gap", numeric: true, cell: (row) => brief(row.gap) },
+        { label: "in high precision", numeric: true, cell: (row) => brief(row.referenceGap) },
+      ]}
+    />
+  );
+}

@@ -1,0 +1,78 @@
+"""Give both sides the same start: their own copy of the arguments, and one random state."""
+
+from __future__ import annotations
+
+import copy
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters.base import reach
+from tensorlens.analysis.audit.inputs import reachable
+from tensorlens.analysis.twin.libraries import library_of
+from tensorlens.analysis.twin.places import HOST, Place, host_view
+
+# Vectorised kernels take another path, and round differently, at another alignment.
+_ALIGNMENT = 64
+
+
+def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Copy arguments deeply. Arrays keep their strides, and share memory as the originals do."""
+    memo: dict[int, Any] = {}
+    spans = []
+    for _, item in reachable([("", args), ("", kwargs)]):
+        library = library_of(item)
+        place = library and library.locate(item)
+        if library and place and place.space is HOST and 0 not in place.shape:
+            low, high = reach(place.shape, place.strides, place.number.itemsize)
+            address = place.start + place.offset
+            spans.append((address + low, address + high, item, place))
+        elif library:
+            memo[id(item)] = library.copied(item, None, 0)
+    for start, stop, group in _overlapping(spans):
+        padded = np.empty(stop - start + 2 * _ALIGNMENT, np.uint8)
+        memory = padded[-padded.ctypes.data % _ALIGNMENT :]
+        shift = start % _ALIGNMENT
+        memory[shift : shift + stop - start] = host_view(start, memory.dtype, (stop - start,))
+        for item, place in group:
+            library = library_of(item)
+            assert library is not None
+            offset = place.start + place.offset - start + shift
+            memo[id(item)] = library.copied(item, memory, offset)
+    try:
+        return copy.deepcopy((args, kwargs), {k: v for k, v in memo.items() if v is not None})
+    except Exception as error:
+        raise TypeError(
+            f"each side needs its own copy of the arguments, and one cannot be copied ({error}). "
+            "Bind it to each side with a lambda instead of passing it."
+        ) from error
+
+
+def _overlapping(spans: list[tuple[int, int, Any, Place]]) -> list[list[Any]]:
+    groups: list[list[Any]] = []
+    for start, stop, item, place in sorted(spans, key=lambda span: span[0]):
+        if not groups or start > groups[-1][1]:
+            groups.append([start, stop, []])
+        groups[-1][1] = max(groups[-1][1], stop)
+        groups[-1][2].append((item, place))
+    return groups
+
+
+def random_state() -> Callable[[], None]:
+    """Return a function that puts the global generators back as they are now."""
+    states = [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]
+    if torch := sys.modules.get("torch"):
+        states.append((torch.set_rng_state, torch.get_rng_state()))
+        if torch.cuda.is_initialized():
+            states.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+        if torch.backends.mps.is_available():
+            states.append((torch.mps.set_rng_state, torch.mps.get_rng_state()))
+
+    def restore() -> None:
+        for put, state in states:
+            put(state)
+
+    return restore

@@ -1,0 +1,226 @@
+"""Judge the gap between two results by whether it shrinks with the precision."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+from tensorlens.analysis.audit import thresholds
+from tensorlens.analysis.audit.errors import Element, Error, measure, sample, worst_elements
+from tensorlens.analysis.audit.history import History
+from tensorlens.analysis.runs.recorder import Snapshot
+from tensorlens.analysis.twin.places import COMPLEX128, FLOAT64, HOST
+from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.analysis.verdict import Verdict
+
+# A literal typed to float32's digits differs from the exact constant by about this much.
+_TYPED_CONSTANT = 2.0**-23
+# Constants that were rounded beforehand move a result about as far as rounding on the way does.
+_CONSTANTS_RMS, _CONSTANTS_MAX = 4.0, 16.0
+# Another library's sound kernels can have this many times the error of the watched side's.
+_OTHER_KERNELS = 32.0
+_TIE = 1e-6
+_MOST_AXES_TO_PERMUTE = 5
+
+
+class Why(Enum):
+    SAME = auto()
+    SHRINKS = auto()
+    CONSTANTS = auto()  # it stays, at a size that differently rounded constants explain
+    STAYS = auto()
+    SHAPES = auto()
+    REARRANGED = auto()
+    ONE_UNWATCHED = auto()
+    BOTH_UNWATCHED = auto()
+
+
+@dataclass(frozen=True)
+class Gap:
+    verdict: Verdict  # never `cast` or `unstable`: the sides' own audits say that
+    why: Why
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    dtypes: tuple[str, str]
+    real: Error | None = None
+    reference: Error | None = None
+    errors: tuple[float, float] | None = None  # each side's largest, against the reference
+    relative_errors: tuple[float, float] | None = None
+    has_two_references: bool = True
+    worst: tuple[Element, ...] = ()  # `real` is a's value, and `reference` b's
+
+    @property
+    def closer(self) -> str | None:
+        if self.errors is None or self.verdict not in (Verdict.IDENTICAL, Verdict.ROUNDING):
+            return None
+        a, b = self.errors
+        return "tie" if math.isclose(a, b, rel_tol=_TIE) else "a" if a < b else "b"
+
+
+def is_watched(history: History) -> bool:
+    return not history.unchecked
+
+
+def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -> Gap:
+    a, b = _on_one_device(a, b)
+    shapes = (a.value.shape, b.value.shape)
+    dtypes = (a.value.number.name, b.value.number.name)
+    if shapes[0] != shapes[1]:
+        return _unless_rearranged(Gap(Verdict.DIFFERENT, Why.SHAPES, shapes, dtypes), a, b)
+    real, worst = _distance(a.value, Words(a.value.widened()), Words(b.value.widened()), b.value)
+    reference, _ = _distance(a.value, _twin(a.value), _twin(b.value), b.value)
+    found = Gap(Verdict.IDENTICAL, Why.SAME, shapes, dtypes, real, reference, worst=worst)
+    found = _with_errors(found, a.history, b.history)
+    found = replace(found, has_two_references=is_watched(a.history) and is_watched(b.history))
+    if not real.absolute:
+        return replace(found, errors=(0.0, 0.0)) if not found.has_two_references else found
+    if not found.has_two_references:
+        found = _against_the_watched_side(found, a, b)
+    elif _shrinks(reference, a, b):
+        found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
+    elif _constants_can_explain(reference, a, b) and (
+        _unit(a, b) <= thresholds.FLOAT64_UNIT or not share_constants()
+    ):
+        found = replace(found, verdict=Verdict.ROUNDING, why=Why.CONSTANTS)
+    else:
+        found = replace(found, verdict=Verdict.DIFFERENT, why=Why.STAYS)
+    return _unless_rearranged(found, a, b) if found.verdict is Verdict.DIFFERENT else found
+
+
+def _with_errors(gap: Gap, a: History, b: History) -> Gap:
+    return replace(gap, errors=(a.absolute, b.absolute), relative_errors=(a.error, b.error))
+
+
+def _twin(value: Value) -> Words:
+    return value.twin or Words(value.widened())
+
+
+def _unit(*sides: Snapshot) -> float:
+    return (
+        max(max(x.history.coarsest_unit, x.value.number.unit) for x in sides)
+        or thresholds.FLOAT64_UNIT
+    )
+
+
+def _on_one_device(a: Snapshot, b: Snapshot) -> tuple[Snapshot, Snapshot]:
+    if a.value.space is b.value.space:
+        return a, b
+
+    def on_host(side: Snapshot) -> Snapshot:
+        value = replace(side.value, real=side.value.widened(), _wide=None)
+        return Snapshot(replace(value.mapped(HOST.take), space=HOST), side.history)
+
+    return on_host(a), on_host(b)
+
+
+def _distance(a: Value, x: Words, y: Words, b: Value) -> tuple[Error, tuple[Element, ...]]:
+    """Measure two wide arrays against each other, on the scale of the coarser of their dtypes."""
+    space, number = a.space, max(a.number, b.number, key=lambda each: each.unit)
+    dtypes = {space.dtype_name(x.hi), space.dtype_name(y.hi)}
+    if len(dtypes) > 1 or dtypes != {number.wide}:
+        wide = COMPLEX128 if "complex128" in dtypes else FLOAT64
+        number = wide._replace(limits=number.limits or wide.limits)
+        x, y = (Words(space.cast(each.hi, wide.name), each.lo) for each in (x, y))
+    low = y.lo if x.lo is None else -x.lo if y.lo is None else y.lo - x.lo
+    ours, theirs = (
+        Value(None, number, space, x.hi),
+        Words(y.hi, None if low is None else space.take(low)),
+    )
+    error = measure(ours, theirs)
+    if not error.absolute:
+        return error, ()
+    worst = worst_elements(ours, theirs, error)
+    return measure(ours, theirs, typical=error.typical, careful=True), worst
+
+
+def _shrinks(reference: Error, a: Snapshot, b: Snapshot) -> bool:
+    u = _unit(a, b)
+    # Half way, in digits, between a gap that stays and one that shrinks as the roundoff does.
+    shrunk = math.sqrt(max(thresholds.twin_unit(_unit(x)) for x in (a, b)) / u)
+    if a.history.noise or b.history.noise:
+        return reference.absolute <= shrunk * max(a.history.absolute, b.history.absolute) or all(
+            x.history.noise or not x.history.magnitude and not _twin(x.value).hi.any()
+            for x in (a, b)
+        )
+    error = min(max(a.history.error, b.history.error), 1.0)
+    return reference.relative <= max(error * shrunk, min(2 * u, _TYPED_CONSTANT))
+
+
+def _constants_can_explain(reference: Error, a: Snapshot, b: Snapshot) -> bool:
+    u = _unit(a, b)
+    largest, rms = max(a.history.error, b.history.error, u), max(a.history.rms, b.history.rms, u)
+    return (
+        reference.relative <= _CONSTANTS_MAX * min(largest, 1.0)
+        and reference.rms <= _CONSTANTS_RMS * rms
+    )
+
+
+def _against_the_watched_side(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
+    u = _unit(a, b)
+    assert gap.real is not None
+    if not is_watched(a.history) and not is_watched(b.history):
+        verdict = Verdict.DIFFERENT if gap.real.rms > thresholds.ruined(u) else Verdict.UNDECIDED
+        return replace(
+            gap, verdict=verdict, why=Why.BOTH_UNWATCHED, errors=None, relative_errors=None
+        )
+    seen, unseen = (a, b) if is_watched(a.history) else (b, a)
+    error, _ = _distance(unseen.value, Words(unseen.value.widened()), _twin(seen.value), seen.value)
+    history = replace(unseen.history, absolute=error.absolute, error=error.relative)
+    gap = _with_errors(gap, *((seen.history, history) if seen is a else (history, seen.history)))
+    usual = _OTHER_KERNELS * max(seen.history.error, u)
+    if seen.history.noise:
+        is_usual, is_far = error.absolute <= _OTHER_KERNELS * seen.history.absolute, False
+    else:
+        is_usual = error.relative <= min(usual, max(thresholds.suspect(u), 2 * seen.history.error))
+        is_far = error.relative > max(thresholds.ruined(u), _CONSTANTS_RMS * seen.history.error)
+    verdict = Verdict.ROUNDING if is_usual else Verdict.DIFFERENT if is_far else Verdict.UNDECIDED
+    return replace(gap, verdict=verdict, why=Why.ONE_UNWATCHED)
+
+
+def _unless_rearranged(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
+    size = math.prod(a.value.shape)
+    if (
+        size != math.prod(b.value.shape)
+        or size < 2
+        or "c" in (a.value.number.kind, b.value.number.kind)
+    ):
+        return gap
+    xp = a.value.space.xp
+    x, y = (Words(xp.sort(_twin(each.value).hi.real.reshape(-1))) for each in (a, b))
+    error, _ = _distance(a.value, x, y, b.value)
+    if is_watched(a.history) and is_watched(b.history):
+        is_same = _shrinks(error, a, b)
+    else:
+        is_same = _constants_can_explain(error, a, b)
+    return replace(gap, verdict=Verdict.REARRANGED, why=Why.REARRANGED) if is_same else gap
+
+
+def in_layout_of(a: Snapshot, b: Snapshot) -> Snapshot:
+    """Return b with its axes in the order that brings it closest to a: channels last, say."""
+    a, b = _on_one_device(a, b)
+    shape, space = a.value.shape, a.value.space
+    ours = sample(space.cast(_twin(a.value).hi.real, "float64"))
+
+    def misfit(move: Callable[[Any], Any]) -> float:
+        gaps = abs(space.cast(sample(move(_twin(b.value).hi.real)), "float64") - ours)
+        return float(space.xp.where(gaps < math.inf, gaps, 0.0).sum())
+
+    best = min(_moves(b.value.shape, shape, space.xp), key=misfit, default=None)
+    return b if best is None else Snapshot(b.value.mapped(best), b.history)
+
+
+def _moves(
+    given: tuple[int, ...], wanted: tuple[int, ...], xp: Any
+) -> Iterator[Callable[[Any], Any]]:
+    lengths = [n for n in given if n != 1]
+    if math.prod(given) != math.prod(wanted):
+        return
+    yield lambda x: x.reshape(wanted)
+    if len(lengths) > _MOST_AXES_TO_PERMUTE:
+        return
+    permute = getattr(xp, "permute_dims", None) or xp.transpose
+    for order in itertools.permutations(range(len(lengths))):
+        if [lengths[axis] for axis in order] == [n for n in wanted if n != 1] and order:
+            yield lambda x, order=order: permute(x.reshape(lengths), order).reshape(wanted)  # type: ignore[misc]

@@ -1,0 +1,113 @@
+"""Line up the layers of two models, which need not have the same names, layout or grain."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import cache
+from typing import NamedTuple
+
+from tensorlens.analysis.runs.recorder import Layer
+
+# Names that libraries give to the same thing, once digits, case and a trailing "d" are gone.
+_FAMILIES = {
+    "dense": "linear", "einsumdense": "linear", "depthwiseconv": "conv",
+    "bidirectional": "rnn", "lstm": "rnn", "gru": "rnn", "simplernn": "rnn",
+    "batchnormalization": "batchnorm", "layernormalization": "layernorm",
+    "maxpooling": "maxpool", "averagepooling": "avgpool", "globalaveragepooling": "adaptiveavgpool",
+    "zeropadding": "zeropad", "reshape": "flatten",
+} | dict.fromkeys(
+    "relu leakyrelu gelu silu elu selu tanh sigmoid softmax softplus mish hardswish".split(),
+    "activation",
+)  # fmt: skip
+# Outputs whose statistics agree to this many digits hold the same values.
+_SURE_DIGITS, _MOST_DIGITS = 3.0, 6.0
+
+
+class Match(NamedTuple):
+    """A layer and its partner. Two on one side are fused on the other; none means no partner."""
+
+    a: tuple[Layer, ...]
+    b: tuple[Layer, ...]
+
+
+def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
+    if [(x.name, x.has_weights) for x in a] == [(x.name, x.has_weights) for x in b]:
+        return [Match((x,), (y,)) for x, y in zip(a, b, strict=True)]
+    statistics = cache(_statistics)
+
+    def score(ours: list[Layer], theirs: list[Layer]) -> float:
+        for group in (ours, theirs):
+            fusable = len(group) == 1 or group[0].has_weights and group[1].fed_by is group[0]
+            if not fusable or (len(group) > 1 and _size(group[0]) != _size(group[1])):
+                return -math.inf
+        x, y = ours[0], theirs[0]
+        digits = 0.0
+        if _size(ours[-1]) == _size(theirs[-1]):
+            digits = _agreeing_digits(statistics(ours[-1]), statistics(theirs[-1]))
+        alike = x.has_weights == y.has_weights and (_family(x.kind) == _family(y.kind))
+        same_place = x.has_weights == y.has_weights and x.is_leaf == y.is_leaf and digits > 0
+        if not (alike or same_place or digits >= _SURE_DIGITS):
+            return -math.inf
+        is_fused = len(ours) != len(theirs)
+        if is_fused and not (x.has_weights and y.has_weights):
+            return -math.inf
+        return (
+            digits
+            + 2 * alike
+            + (alike and x.name == y.name) / 2
+            + x.has_weights * y.has_weights
+            - is_fused / 100
+        )
+
+    # The best alignment of every two beginnings (Needleman and Wunsch), and its last move.
+    best = {(0, 0): (0.0, (0, 0))}
+    for i in range(len(a) + 1):
+        for j in range(len(b) + 1):
+            options = [
+                (
+                    best[i - di, j - dj][0]
+                    + (score(a[i - di : i], b[j - dj : j]) if di and dj else 0),
+                    (di, dj),
+                )
+                for di, dj in ((1, 0), (0, 1), (1, 1), (1, 2), (2, 1))
+                if di <= i and dj <= j
+            ]
+            if options:
+                best[i, j] = max(options, key=lambda option: option[0])
+    matches, i, j = [], len(a), len(b)
+    while i or j:
+        di, dj = best[i, j][1]
+        matches.append(Match(tuple(a[i - di : i]), tuple(b[j - dj : j])))
+        i, j = i - di, j - dj
+    return matches[::-1]
+
+
+def _size(layer: Layer) -> int:
+    return math.prod(layer.output.value.shape)
+
+
+@cache
+def _family(kind: str) -> str:
+    name = re.sub(r"\d+d?", "", kind.lower()).strip("_")
+    return _FAMILIES.get(name, "conv" if name.endswith("conv") else name)
+
+
+def _statistics(layer: Layer) -> tuple[float, ...]:
+    """Return figures that do not depend on the layout: the RMS, then others on its scale."""
+    value = layer.output.value
+    x = value.space.cast((value.twin.hi if value.twin else value.widened()).real, "float64")
+    x = value.space.xp.where(abs(x) < math.inf, x, 0.0)
+    return math.sqrt(float((x * x).mean())), float(x.mean()), float(abs(x).mean())
+
+
+def _agreeing_digits(ours: tuple[float, ...], theirs: tuple[float, ...]) -> float:
+    gap = max(abs(x - y) for x, y in zip(ours, theirs, strict=True))
+    relative = gap / (2 * max(ours[0], theirs[0])) if gap else 0.0
+    return (
+        min(-math.log10(relative), _MOST_DIGITS)
+        if relative > 0
+        else _MOST_DIGITS
+        if relative == 0
+        else 0.0
+    )

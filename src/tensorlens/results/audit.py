@@ -1,0 +1,101 @@
+"""The result of `tl.audit` and `%%tensorlens`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tensorlens.analysis.audit.outputs import Measured
+from tensorlens.analysis.audit.report import Report
+from tensorlens.analysis.verdict import Verdict, severity
+from tensorlens.results import audit_summary, audit_view
+from tensorlens.results.base import SCHEMA, Json, Judgement
+from tensorlens.results.steps import Output, Step, as_json, step_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Audit(Judgement):
+    """A run beside its high-precision twin: how many digits are right, and which line lost them."""
+
+    def __init__(self, report: Report, interruption: str = "") -> None:
+        self._report, self._interruption = report, interruption
+        self._worst = worst = max(report.outputs.values(), key=_badness, default=None)
+        self.value: Any = report.value
+        self.reference: Any = report.reference
+        self.reference_bits: int = report.reference_bits
+        self.outputs: dict[str, Output] = {path: _output(x) for path, x in report.outputs.items()}
+        overall = self.outputs[worst.path] if worst else Output(Verdict.UNDECIDED, None, None)
+        self.verdict = overall.verdict
+        self.max_abs_error = overall.max_abs_error
+        self.correct_digits = overall.correct_digits
+        culprit = worst and worst.ruling.culprit
+        steps = {
+            tally: step_of(tally, culprit.cause if culprit and culprit.step is tally else None)
+            for tally in report.steps
+        }
+        self.steps: list[Step] = list(steps.values())
+        self.unchecked: list[Step] = [step for step in self.steps if step.reason]
+        self.culprit: Step | None = steps[culprit.step] if culprit else None
+        found = audit_summary.first_non_finite(report, worst)
+        self.first_non_finite: Step | None = steps[found[0].step] if found else None
+
+    @cached_property
+    def _paragraphs(self) -> list[str]:
+        lines = audit_summary.paragraphs(self._report, self._worst)
+        if self._interruption:
+            lines.append(f"This is the audit so far: the cell raised {self._interruption}.")
+        return lines
+
+    @property
+    def summary(self) -> str:
+        return "\n".join(self._paragraphs)
+
+    def to_dict(self) -> Json:
+        return {
+            "schema": SCHEMA,
+            "kind": "audit",
+            "verdict": str(self.verdict),
+            "ok": self.ok,
+            "summary": self.summary,
+            "reference_bits": self.reference_bits,
+            "max_abs_error": as_json(self.max_abs_error),
+            "correct_digits": as_json(self.correct_digits),
+            "outputs": {path: as_json(output) for path, output in self.outputs.items()},
+            "culprit": as_json(self.culprit),
+            "first_non_finite": as_json(self.first_non_finite),
+            "unchecked": as_json(self.unchecked),
+            "steps": as_json(self.steps),
+        }
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """Draw the error of each step, and the error so far."""
+        from tensorlens.results.audit_plot import plot_steps
+
+        return plot_steps(self.steps, self.verdict, ax)
+
+    def _view(self) -> Json:
+        return audit_view.view(self._report, self._worst, self._paragraphs)
+
+    def _answer_whole(self) -> Json:
+        return audit_view.view(self._report, self._worst, self._paragraphs, whole=True)
+
+    def _static_html(self) -> str:
+        return audit_view.static_html(self._view())
+
+
+def _badness(output: Measured) -> tuple[int, bool, float]:
+    # Of equally sound outputs, one that is only noise says the least.
+    history = output.history
+    return severity(output.ruling.verdict), history.noise is None, history.error
+
+
+def _output(measured: Measured) -> Output:
+    verdict, history = measured.ruling.verdict, measured.history
+    if verdict is Verdict.UNDECIDED:
+        return Output(verdict, None, None)
+    if measured.ruling.culprit and measured.ruling.culprit is history.beyond_range:
+        return Output(verdict, history.absolute or None, 0.0)
+    return Output(verdict, history.absolute, measured.digits)

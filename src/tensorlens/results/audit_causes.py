@@ -1,0 +1,202 @@
+"""A culprit in words: what the step did, and the usual remedy."""
+
+from __future__ import annotations
+
+import math
+
+from tensorlens.analysis.audit.history import Cause, Finding, Tally
+from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.formats.limits import limits_of
+from tensorlens.tracing.sites import file_label, source_of
+
+_COMPARISONS = frozenset(
+    "eq ne lt le gt ge equal not_equal less less_equal greater greater_equal isclose allclose".split()
+)
+_REMEDIES = {
+    Cause.NARROWING: "Keep the wider dtype on this line, or subtract a common offset before the cast.",
+    Cause.CANCELLATION: "Rearrange the formula so that it does not subtract nearly equal numbers "
+    "(centre the data first; use log1p, expm1 or the conjugate), or do this step in {wider}.",
+    Cause.ABSORPTION: "Keep the small term apart (log1p and expm1 take it by itself), "
+    "or keep the running value in {wider}.",
+    Cause.ACCUMULATION: "Accumulate in {wider}, or add in pairs, as the library's own sum does "
+    "along a contiguous axis.",
+    Cause.OVERFLOW: "Rescale before this step (subtract the maximum before exp, or use logsumexp), "
+    "or do it in {roomier}.",
+    Cause.UNDERFLOW: "Work with logarithms (log_softmax, logsumexp), rescale before this step, "
+    "or do it in {roomier}.",
+    Cause.WRAPAROUND: "Convert to a wider integer type, or to floats, before the arithmetic.",
+    Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
+    "truncating, or count in integers.",
+}
+_SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16 or float32."
+_MASTER_WEIGHTS = "Keep the weights in {wider} and compute in {dtype}, as autocast does."
+_KEEP_COMPLEX = "Keep a complex dtype, or take .real or abs() on purpose."
+_KEEP_INTEGERS = "Keep integers in one integer dtype: mixing uint64 with int64 gives float64."
+_CONDITION = "The problem is ill-conditioned: rescale or regularise it, or solve it in {wider}."
+
+
+def figure(value: float | complex | str) -> str:
+    """Write a measured size briefly. Stored values go through `formats.text` instead."""
+    if isinstance(value, int | str):
+        return str(value)
+    return f"{value:.3g}".replace("e+", "e").replace("e-0", "e-").replace("e0", "e")
+
+
+def where(step: Tally) -> str:
+    """Name a step's place, as in: line 4 of model.py, `a - b`, in layer fc1."""
+    label, source = file_label(step.site.file), source_of(step.site)
+    parts = [f"line {step.site.line} of {label}" if label else f"line {step.site.line}"]
+    parts += [f"`{source}`"] * bool(source) + [f"in layer {step.layer}"] * bool(step.layer)
+    return f"the backward pass of {', '.join(parts)}" if step.backward else ", ".join(parts)
+
+
+def sentence(step: Tally, predicate: str) -> str:
+    place = where(step)
+    return f"{place[0].upper()}{place[1:]}, {predicate}."
+
+
+def explain(finding: Finding) -> str:
+    assert finding.cause is not None
+    return sentence(finding.step, _PREDICATES[finding.cause](finding))
+
+
+def remedy(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    assert finding.cause is not None
+    advice = _REMEDIES[finding.cause]
+    if finding.cause is Cause.UNDERFLOW and step.backward:
+        advice = _SCALE_THE_LOSS
+    elif "share" in facts:
+        advice = _MASTER_WEIGHTS
+    elif finding.cause is Cause.CANCELLATION and step.kind is Kind.SOLVE:
+        advice = _CONDITION
+    elif finding.cause is Cause.NARROWING and _drops_imaginary(finding):
+        advice = _KEEP_COMPLEX
+    elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
+        advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
+    limits = limits_of(step.dtype)
+    precision = limits.precision if limits else 0
+    wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
+    roomier = "float64" if step.dtype == "bfloat16" else wider
+    return advice.format(wider=wider, roomier=roomier, dtype=step.dtype)
+
+
+def _holds(dtype: str) -> str:
+    limits = limits_of(dtype)
+    return f"{dtype} holds {math.floor(limits.digits)}" if limits else dtype
+
+
+def _drops_imaginary(finding: Finding) -> bool:
+    source, target = (str(finding.facts[key]) for key in ("from", "to"))
+    return source.startswith("complex") and not target.startswith("complex")
+
+
+def _narrowing(finding: Finding) -> str:
+    facts = finding.facts
+    moved = figure(facts["moved"])
+    if _drops_imaginary(finding):
+        return (
+            f"stores {facts['from']} as {facts['to']}, and drops imaginary parts of up to {moved}"
+        )
+    how = " under autocast" if facts["autocast"] and not finding.step.backward else ""
+    silently = "" if finding.step.kind is Kind.CAST else "silently "
+    return f"{silently}converts {facts['from']} to {facts['to']}{how}, which moves values by up to {moved}"
+
+
+def _cancellation(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    if "noise" in facts:
+        return (
+            f"ought to give zero, but leaves the rounding noise of numbers near "
+            f"{figure(facts['noise'])}, and that noise then goes into {facts['fed']}"
+        )
+    if "digits" in facts:
+        digits = int(facts["digits"])
+        agree = "their first digit" if digits <= 1 else f"their first {digits} digits"
+        return f"subtracts two numbers that agree in {agree}, and {_holds(step.dtype)}"
+    if "inside" in facts:
+        return (
+            f"loses its digits inside {step.op}, where large terms cancel, and {_holds(step.dtype)}"
+        )
+    return f"takes the {step.op} of values at which it magnifies their error {_times(finding.size)}"
+
+
+def _times(gain: float) -> str:
+    return f"{figure(gain)} times" if gain < math.inf else "without bound"
+
+
+def _absorption(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    if "share" in facts:
+        share = f"{float(facts['share']):.0%}"
+        return f"makes updates too small for {step.dtype}: about {share} of them change nothing"
+    if "chain" in facts:
+        return (
+            f"adds terms too small for the running value in {step.dtype}: "
+            f"{step.absorptions:,} of its {step.count:,} additions changed nothing"
+        )
+    return f"adds a term so small beside the other that {step.dtype} drops it"
+
+
+def _accumulation(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    if "chain" in facts and step.count > 1:
+        return f"rounds to {step.dtype} {step.count:,} times, and the errors build up"
+    if "chain" in facts:
+        return f"adds the largest of many errors that build up in {step.dtype}"
+    terms = f"{int(facts['terms']):,} terms" if facts.get("terms") else "its terms"
+    return f"gathers {terms} in {step.dtype} inside {step.op}, and their errors pile up"
+
+
+def _overflow(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    limits = limits_of(step.dtype)
+    end = f"{step.dtype} ends at {figure(limits.largest)}" if limits else step.dtype
+    if facts.get("inside"):
+        return f"overflows inside {step.op}, though the result itself would fit: {end}"
+    if "magnitude" not in facts:
+        return f"overflows, even in the reference: {end}"
+    return f"overflows: the true value reaches {figure(facts['magnitude'])}, and {end}"
+
+
+def _underflow(finding: Finding) -> str:
+    step = finding.step
+    limits = limits_of(step.dtype)
+    floor = f", which loses digits below {figure(limits.smallest_normal)}" if limits else ""
+    return f"underflows: its {step.op} makes values too small for {step.dtype}{floor}"
+
+
+def _wraparound(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    example = f": {figure(facts['reference'])} becomes {figure(facts['real'])}" if facts else ""
+    return f"wraps round in {step.dtype}{example}"
+
+
+def _discontinuity(finding: Finding) -> str:
+    step, facts = finding.step, finding.facts
+    what = "comparison" if step.op in _COMPARISONS else step.op
+    what = "conversion to an integer" if step.kind is Kind.CAST else what
+    example = f", from {figure(facts['real'])} to {figure(facts['reference'])}" if facts else ""
+    return f"has a {what} that rounding decides: in high precision it flips{example}"
+
+
+_PREDICATES = {
+    Cause.NARROWING: _narrowing,
+    Cause.CANCELLATION: _cancellation,
+    Cause.ABSORPTION: _absorption,
+    Cause.ACCUMULATION: _accumulation,
+    Cause.OVERFLOW: _overflow,
+    Cause.UNDERFLOW: _underflow,
+    Cause.WRAPAROUND: _wraparound,
+    Cause.DISCONTINUITY: _discontinuity,
+}
+
+
+def partner(culprit: Finding, origin: Finding | None, magnifier: Finding | None) -> str:
+    """Where one step made a small error and another magnified it, name the one not blamed."""
+    if origin is None or magnifier is None or origin.step is magnifier.step:
+        return ""
+    if culprit.step is not magnifier.step:
+        return sentence(magnifier.step, f"then magnifies that error {_times(magnifier.size)}")
+    made = f"a relative error of {figure(origin.size)}" if origin.size else "rounding"
+    return f"What it magnifies is {made} from the {origin.step.op} at {where(origin.step)}."

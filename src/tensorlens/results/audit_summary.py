@@ -1,0 +1,199 @@
+"""An audit in plain words: the answer, then the evidence, then what to do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tensorlens.analysis.audit.history import Finding
+from tensorlens.analysis.audit.outputs import RESULT, Measured
+from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
+from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN
+from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.formats.text import text
+from tensorlens.results.audit_causes import explain, figure, partner, remedy, sentence, where
+from tensorlens.tracing.operation import Remark
+
+_UNCHECKED_NAMED = 3
+_ARITHMETIC_ONLY = "An audit judges the arithmetic, not whether the formula is the right one."
+
+
+def paragraphs(report: Report, worst: Measured | None) -> list[str]:
+    """Return the summary's lines. The first is the answer."""
+    if worst is None:
+        lines = [
+            "Undecided, because there is nothing to judge: the code returned no array or float "
+            "that it had computed, wrote to no existing array and stored no gradient."
+        ]
+    else:
+        lines = list(_ANSWERS.get(worst.ruling.verdict, _fault)(report, worst))
+        lines[1:1] = first_non_finite_lines(report, worst)
+    return [line for line in (*lines, *_notes(report, worst)) if line]
+
+
+def digits_phrase(digits: float, subject: str) -> str:
+    if digits < 1:
+        return f"No digit of {subject} is right"
+    return f"{math.floor(10 * digits) / 10:g} digits of {subject} are right"
+
+
+def _subject(report: Report, output: Measured) -> str:
+    if output.path == RESULT:
+        return "this result"
+    return output.path if " " in output.path else f"`{output.path}`"
+
+
+def _precision(report: Report) -> str:
+    bits = report.reference_bits
+    return "float64" if bits == FLOAT64_BITS else f"{bits}-bit arithmetic"
+
+
+def _identical(report: Report, worst: Measured) -> Iterator[str]:
+    count = len(report.outputs)
+    what = f"All {count} outputs are" if count > 1 else "The result is"
+    yield f"Identical. {what} exactly what high precision gives."
+    yield _ARITHMETIC_ONLY
+
+
+def _rounding(report: Report, worst: Measured) -> Iterator[str]:
+    subject, history = _subject(report, worst), worst.history
+    if history.noise:
+        yield (
+            f"Rounding. The true value of {subject} is zero. What it holds is rounding noise of up "
+            f"to {figure(history.absolute)}, whose sign and digits mean nothing."
+        )
+    else:
+        limits = worst.number.limits
+        held = f" ({worst.number.name} holds {limits.digits:.1f})" if limits else ""
+        among = f", the worst of {len(report.outputs)} outputs," if len(report.outputs) > 1 else ""
+        where_worst = " in its worst element" if worst.size > 1 else ""
+        yield (
+            f"Rounding. {digits_phrase(worst.digits, subject + among)}{where_worst}{held}. "
+            f"Against {_precision(report)} the largest error is {figure(history.absolute)}, "
+            f"on values up to {figure(history.magnitude)}."
+        )
+        magnifier = history.magnifier
+        if magnifier and magnifier.size > NOTABLE_GAIN**2:
+            gain = figure(magnifier.size)
+            yield sentence(magnifier.step, f"costs the most: it magnifies the error {gain} times")
+    yield _ARITHMETIC_ONLY
+
+
+def _undecided(report: Report, worst: Measured) -> Iterator[str]:
+    subject = _subject(report, worst)
+    steps = [step for step in report.steps if step in worst.history.unchecked]
+    if not steps:
+        yield f"Undecided, because no watched step produced {subject}."
+        yield "Audit the code that computes it, or check it with tl.compare(a, b, reference=...)."
+        return
+    yield f"Undecided, because {subject} depends on {_count(len(steps), 'step')} that could not be redone in high precision."
+    for step in steps[:_UNCHECKED_NAMED]:
+        yield f"The {step.op} at {where(step)}: {step.unchecked}."
+    yield (
+        "Nothing wrong was found elsewhere. To settle it, write that part with numpy or torch "
+        "operations (uncompiled), or run tl.compare_runs against a version that is."
+    )
+
+
+def _fault(report: Report, worst: Measured) -> Iterator[str]:
+    ruling, subject = worst.ruling, _subject(report, worst)
+    culprit = ruling.culprit
+    assert culprit is not None
+    if ruling.is_branch:
+        damage = "The code took a path that rounding chose, and the reference had to follow it"
+    elif "share" in culprit.facts:
+        damage = f"Most of the update to {subject} was lost"
+    elif worst.number.limits is None:
+        damage = f"{subject[0].upper()}{subject[1:]} is wrong"
+    elif worst.has_nan or worst.has_inf:
+        damage = f"{subject[0].upper()}{subject[1:]} {'has' if worst.size > 1 else 'is'} {'NaN' if worst.has_nan else 'infinity' if worst.size > 1 else 'infinite'}"
+    else:
+        damage = digits_phrase(worst.digits, subject) + " in its worst element" * (worst.size > 1)
+    yield f"{ruling.verdict.capitalize()}. {damage}. {explain(culprit)} {_truth(report, worst)}".rstrip()
+    yield partner(culprit, ruling.origin, ruling.magnifier)
+    yield remedy(culprit)
+
+
+def _truth(report: Report, worst: Measured) -> str:
+    if not worst.worst or worst.history.beyond_range or worst.ruling.is_branch:
+        return ""
+    if worst.ruling.culprit and "share" in worst.ruling.culprit.facts:
+        return ""
+    element = worst.worst[0]
+    real = text(element.real, dtype=worst.number.name)
+    # The twin has lost as many digits as the real run, from a longer start.
+    digits = min(17, math.ceil(worst.digits) + 3)
+    is_whole = isinstance(element.reference, int)
+    reference = str(element.reference) if is_whole else f"{element.reference:.{digits}g}"
+    at = f" at [{', '.join(map(str, element.position))}]" if worst.size > 1 else ""
+    how = "Without that limit" if is_whole else f"In {_precision(report)}"
+    return f"{how} the same code gives {reference}{at}, not {real}."
+
+
+def first_non_finite(report: Report, worst: Measured | None) -> tuple[Finding, str] | None:
+    """Return the step behind the first NaN or infinity that reached an output, and which it is."""
+    for output in [*([worst] if worst else []), *report.outputs.values()]:
+        if output.has_nan and output.history.first_nan:
+            return output.history.first_nan, "NaN"
+        if output.has_inf and output.history.first_inf:
+            return output.history.first_inf, "infinity"
+    return None
+
+
+def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
+    found = first_non_finite(report, worst)
+    if found is None:
+        return []
+    finding, what = found
+    step, culprit = finding.step, worst.ruling.culprit
+    if culprit and culprit.step is step:
+        return []
+    if finding.facts["given"]:
+        return [f"The first {what} was in the data given to the {step.op} at {where(step)}."]
+    line = f"The first {what} comes from the {step.op} at {where(step)}."
+    if finding.facts["in_twin"] and not worst.history.beyond_range:
+        line += " It is one in high precision too, so precision is not the cause."
+    if earlier := finding.facts.get("after"):
+        line += f" It follows an infinity from line {earlier}."
+    return [line]
+
+
+def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
+    others = [x for x in report.outputs.values() if x is not worst and x.ruling.verdict not in FINE]
+    if others:
+        named = ", ".join(f"{x.path} ({x.ruling.verdict})" for x in others[:_UNCHECKED_NAMED])
+        more = len(others) - _UNCHECKED_NAMED
+        yield f"Also not ok: {named}{f' and {more} more' if more > 0 else ''}."
+    unchecked = [step for step in report.steps if step.unchecked]
+    if unchecked and (worst is None or worst.ruling.verdict is not Verdict.UNDECIDED):
+        step = unchecked[0]
+        harmless = not any(each.history.unchecked for each in report.outputs.values())
+        yield (
+            f"{_count(len(unchecked), 'step')} could not be checked"
+            f"{', with no effect on the outputs' if harmless else ''}. "
+            f"The first is the {step.op} at {where(step)}: {step.unchecked}."
+        )
+    for step in report.loop_exits[:1]:
+        yield sentence(step, "is a convergence test that high precision would answer differently")
+    settings = {step.remark: step for step in report.steps if isinstance(step.remark, Remark)}
+    for remark, step in settings.items():
+        # A setting is named only if it shows: it may be on for hardware that ignores it.
+        steps = [each for each in report.steps if each.remark == remark]
+        if (
+            isinstance(remark, Remark)
+            and max(each.error_added for each in steps) >= remark.from_error
+        ):
+            yield f"Note on the {step.op} at line {step.site.line}: {remark}."
+    if report.moved_to_host:
+        yield "The device has no float64, so the reference was worked out, and is kept, on the host."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_ANSWERS = {
+    Verdict.IDENTICAL: _identical,
+    Verdict.ROUNDING: _rounding,
+    Verdict.UNDECIDED: _undecided,
+}

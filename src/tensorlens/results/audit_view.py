@@ -1,0 +1,184 @@
+"""What the audit's view draws: the source with the digits that survive, and the steps."""
+
+from __future__ import annotations
+
+import linecache
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tensorlens.analysis.audit.errors import Element
+from tensorlens.analysis.audit.history import Tally
+from tensorlens.analysis.audit.judge import digits_of
+from tensorlens.analysis.audit.outputs import Measured
+from tensorlens.analysis.audit.report import Report
+from tensorlens.analysis.verdict import Verdict, severity
+from tensorlens.formats.limits import limits_of
+from tensorlens.formats.text import text
+from tensorlens.results import markup
+from tensorlens.results.audit_causes import figure
+from tensorlens.results.base import Json
+from tensorlens.tracing.sites import Author, author_of, file_label
+
+# The first view is saved with the notebook, so it holds only so much. The rest comes on request.
+_STEPS, _LINES, _OUTPUTS = 60, 60, 30
+_LONGEST_LINE = 160
+_LARGEST_GAP = 3  # lines without a step that are shown between two that have one
+# Errors beyond these are drawn at the edge of the chart.
+_FLOOR, _CEILING = 1e-20, 1e3
+
+
+def view(report: Report, worst: Measured | None, lines: list[str], whole: bool = False) -> Json:
+    ruling = worst and worst.ruling
+    culprit = ruling.culprit.step if ruling and ruling.culprit else None
+    named = [x.step for x in (ruling.origin, ruling.magnifier) if x] if ruling else []
+    named += [culprit] if culprit else []
+    indices = {step: index for index, step in enumerate(report.steps)}
+    listings = _listings(report.steps, named, culprit, indices, whole)
+    shown = {line["step"] for each in listings for line in each["lines"]} - {None}
+    shown |= {indices[step] for step in named} | set(_telling(report.steps, whole))
+    outputs = sorted(report.outputs.values(), key=lambda x: (-severity(x.ruling.verdict), x.digits))
+    return {
+        "kind": "audit",
+        "verdict": str(worst.ruling.verdict if worst else Verdict.UNDECIDED),
+        "lines": lines,
+        "culprit": indices[culprit] if culprit else None,
+        "listings": listings,
+        "steps": [_step(index, report.steps[index]) for index in sorted(shown)],
+        "stepCount": len(report.steps),
+        "outputs": [_output(each) for each in (outputs if whole else outputs[:_OUTPUTS])],
+        "outputCount": len(outputs),
+    }
+
+
+def _telling(steps: list[Tally], whole: bool) -> Iterator[int]:
+    """Yield the worst step of each stretch, so that the chart keeps its shape."""
+    stretch = 1 if whole else math.ceil(len(steps) / _STEPS) or 1
+    for start in range(0, len(steps), stretch):
+        indices = range(start, min(start + stretch, len(steps)))
+        yield max(indices, key=lambda i: (bool(steps[i].unchecked), steps[i].error_so_far))
+
+
+def drawable(error: float) -> float:
+    return float(f"{min(max(error, _FLOOR), _CEILING):.2g}") if error else 0.0
+
+
+def _digits(step: Tally) -> float | None:
+    if step.unchecked or step.is_tainted:
+        return None
+    return math.floor(10 * digits_of(step.error_so_far, limits_of(step.dtype))) / 10
+
+
+def _step(index: int, step: Tally) -> Json:
+    operands = ", ".join(step.operand_dtypes[:4])
+    return {
+        "index": index,
+        "op": step.op,
+        "place": f"{file_label(step.site.file)}:{step.site.line}",
+        "layer": step.layer,
+        "backward": step.backward,
+        "count": step.count,
+        "dtypes": f"{operands} → {step.dtype}" if operands else step.dtype,
+        "added": drawable(step.error_added),
+        "soFar": drawable(step.error_so_far),
+        "reason": step.unchecked,
+        "worst": [element_row(each, step.worst_dtype) for each in step.worst],
+    }
+
+
+def element_row(element: Element, dtype: str, reference_dtype: str | None = None) -> list[str]:
+    real, reference = (
+        text(element.real, dtype=dtype),
+        text(element.reference, dtype=reference_dtype),
+    )
+    return [", ".join(map(str, element.position)), real, reference, figure(element.error)]
+
+
+def _output(output: Measured) -> Json:
+    is_known = output.ruling.verdict is not Verdict.UNDECIDED
+    return {
+        "path": output.path,
+        "verdict": str(output.ruling.verdict),
+        "dtype": output.number.name,
+        "digits": math.floor(10 * output.digits) / 10 if is_known else None,
+        "error": figure(output.history.absolute) if is_known else "",
+    }
+
+
+def _listings(
+    steps: list[Tally],
+    named: list[Tally],
+    culprit: Tally | None,
+    indices: dict[Tally, int],
+    whole: bool,
+) -> list[Json]:
+    by_line: dict[tuple[str, int], list[Tally]] = defaultdict(list)
+    for step in steps:
+        by_line[step.site].append(step)
+
+    def importance(site: tuple[str, int]) -> tuple[bool, bool, float]:
+        is_named = any(each in named or each.unchecked for each in by_line[site])
+        return is_named, author_of(site[0]) is Author.USER, by_line[site][-1].error_so_far
+
+    chosen = set(by_line if whole else sorted(by_line, key=importance)[-_LINES:])
+    files: dict[str, list[int]] = defaultdict(list)
+    for file, line in by_line:
+        if (file, line) in chosen and linecache.getline(file, line):
+            files[file].append(line)
+    return [
+        {
+            "label": file_label(file),
+            "lines": [
+                _line(file, number, by_line.get((file, number), []), culprit, indices)
+                for number in _with_context(sorted(numbers))
+            ],
+        }
+        for file, numbers in files.items()
+    ]
+
+
+def _with_context(numbers: list[int]) -> Iterator[int]:
+    for previous, number in zip([None, *numbers], numbers, strict=False):
+        if previous is not None and number - previous <= _LARGEST_GAP + 1:
+            yield from range(previous + 1, number)
+        yield number
+
+
+def _line(
+    file: str, number: int, steps: list[Tally], culprit: Tally | None, indices: dict[Tally, int]
+) -> Json:
+    """A line goes by its last step, which made what the line hands on."""
+    last = {step.backward: step for step in steps}
+    unchecked = next((step for step in steps if step.unchecked), None)
+    chosen = culprit if culprit in steps else unchecked or last.get(False) or last.get(True)
+    forward, backward = last.get(False), last.get(True)
+    limits = limits_of(forward.dtype) if forward else None
+    return {
+        "number": number,
+        "text": linecache.getline(file, number).rstrip().expandtabs(4)[:_LONGEST_LINE],
+        "step": indices[chosen] if chosen else None,
+        "digits": forward and _digits(forward),
+        "held": round(digits_of(0.0, limits), 1),
+        "isExact": bool(forward and not forward.error_so_far),
+        "gradientDigits": backward and _digits(backward),
+        "isUnchecked": unchecked is not None,
+    }
+
+
+def static_html(data: Json) -> str:
+    rows = [
+        [
+            f"{listing['label']}:{line['number']}",
+            "?"
+            if line["digits"] is None
+            else "exact"
+            if line["isExact"]
+            else f"{line['digits']:g}",
+            line["text"].strip() + "   ← culprit" * (line["step"] == data["culprit"]),
+        ]
+        for listing in data["listings"]
+        for line in listing["lines"]
+        if line["step"] is not None
+    ]
+    table = markup.table(["line", "correct digits", "source"], rows) if rows else ""
+    return markup.fragment(*map(markup.paragraph, data["lines"]), table)

@@ -1,0 +1,78 @@
+"""The public records of an audit: its steps and its outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from tensorlens.analysis.audit.errors import Element
+from tensorlens.analysis.audit.history import Cause, Tally
+from tensorlens.analysis.verdict import Verdict
+from tensorlens.formats.text import json_number
+from tensorlens.results.base import Json
+from tensorlens.tracing.sites import source_of
+
+
+@dataclass(frozen=True)
+class Step:
+    """Every run of one operation at one line, in one layer and phase.
+
+    Errors are relative, and the largest of any run. An unchecked step has None for them.
+    """
+
+    op: str
+    file: str
+    line: int
+    source: str
+    module: str | None
+    phase: str
+    count: int
+    operand_dtypes: tuple[str, ...]
+    dtype: str
+    error_added: float | None  # by the step itself, redone from the real operands
+    error_so_far: float | None  # against the twin
+    worst: tuple[Element, ...]
+    cause: Cause | None = None  # on the culprit
+    reason: str | None = None  # why it is unchecked
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output of an audit. An undecided one has None for its figures."""
+
+    verdict: Verdict
+    max_abs_error: float | None
+    correct_digits: float | None
+
+
+def step_of(tally: Tally, cause: Cause | None = None) -> Step:
+    return Step(
+        tally.op,
+        tally.site.file,
+        tally.site.line,
+        source_of(tally.site),
+        tally.layer or None,
+        "backward" if tally.backward else "forward",
+        tally.count,
+        tally.operand_dtypes,
+        tally.dtype,
+        None if tally.unchecked else tally.error_added,
+        None if tally.unchecked else tally.error_so_far,
+        tally.worst,
+        cause,
+        tally.unchecked or None,
+    )
+
+
+def as_json(value: Any) -> Any:
+    """Return a record, or anything in one, as strict JSON data."""
+    if isinstance(value, Element):
+        return {name: as_json(each) for name, each in value._asdict().items()}
+    if isinstance(value, list | tuple):
+        return [as_json(each) for each in value]
+    if isinstance(value, str):
+        return str(value)
+    if hasattr(value, "__dataclass_fields__"):
+        record: Json = {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
+        return record
+    return json_number(value)
