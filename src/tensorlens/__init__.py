@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from tensorlens.hosts.entry import inspect as inspect
     from tensorlens.hosts.entry import memory as memory
     from tensorlens.hosts.entry import shares_memory as shares_memory
+    from tensorlens.results.comparison_entry import compare as compare
 
 __version__ = "0.1.0"
 
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 # A name whose module is `tensorlens.<name>` is that module itself.
 _HOMES = {
     "audit": "tensorlens.hosts.audits",
+    "compare": "tensorlens.results.comparison_entry",
     "compare_runs": "tensorlens.hosts.audits",
     "testing": "tensorlens.testing",
     "inspect": "tensorlens.hosts.entry",

@@ -1,0 +1,1 @@
+"""How two arrays differ, and what explains it. `findings.examine` is the way in."""

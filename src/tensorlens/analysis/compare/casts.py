@@ -1,0 +1,272 @@
+"""Recognising that one side is the other, converted: to a narrower dtype, or to a printout.
+
+Each guess is tried on the sample, must be more than chance there, and is then checked against
+every element.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorlens.adapters import Block, Description, namespace
+from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare.equality import matches, same
+from tensorlens.analysis.compare.grids import (
+    DETOURS,
+    FLOAT32,
+    FLOAT64,
+    Grid,
+    grid_of,
+    parts,
+    significant_bits,
+)
+from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.sample import finite
+from tensorlens.formats.dtypes import integer_range
+
+Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
+
+
+@dataclass(frozen=True)
+class Cast:
+    """`result` names the side that is the other one converted."""
+
+    kind: Kind
+    result: str = "b"
+    to: str = ""  # the format
+    mode: str = "nearest"  # or "toward zero", or "ties away"
+    direct: bool = False  # the format is that side's own dtype, not a detour
+    places: int = 0  # of a printout
+    overflowed: int = 0
+    flushed: int = 0
+
+    @property
+    def correctly_rounded(self) -> bool:
+        is_nearest = self.kind == "float" and self.mode == "nearest"
+        return is_nearest and self.direct and not self.overflowed
+
+
+@dataclass(frozen=True)
+class _Guess:
+    """In each pair that these functions see, `a` is the source and `b` the result."""
+
+    cast: Cast
+    test: Callable[[Pair], Block]
+    convincing: Callable[[Pair], bool] = lambda _: True
+    grid: Grid | None = None
+    wide: bool = False  # the test needs float64
+
+
+def find_cast(operands: Operands, sample: Pair) -> Cast | None:
+    a, b = (side.info for side in operands.sides)
+    wide = sample.map(lambda x: x if x.dtype == bool else x.astype(np.promote_types(x.dtype, "f8")))
+    for family in (_own_dtype, _detours, _printouts):
+        for result, seen, source, target in (("b", wide, a, b), ("a", wide.swapped(), b, a)):
+            for guess in family(source, target, seen):
+                if guess.test(seen).all() and guess.convincing(finite(seen)):
+                    if cast := _confirmed(guess, operands, result):
+                        return cast
+    return None
+
+
+def _confirmed(guess: _Guess, operands: Operands, result: str) -> Cast | None:
+    def oriented(test: Callable[[Pair], Block]) -> Callable[[Pair], Block]:
+        return test if result == "b" else lambda pair: test(pair.swapped())
+
+    if not (operands.widened() if guess.wide else operands).everywhere(oriented(guess.test)):
+        return None
+    if guess.grid is None:
+        return replace(guess.cast, result=result)
+    overflowed = operands.count(oriented(partial(_overflowed, guess.grid)))
+    flushed = operands.count(oriented(lambda pair: (pair.b == 0) & (pair.a != 0)))
+    return replace(guess.cast, result=result, overflowed=overflowed, flushed=flushed)
+
+
+def _own_dtype(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+    """What `astype` would do. A dtype is there for all to see, so these need little evidence."""
+    name, grid = target.value_dtype, grid_of(target.value_dtype)
+    if source.kind == "complex" and not np.any(sample.b.imag):
+        test = partial(_is_real_part, grid)
+        yield _Guess(Cast("real part"), test, lambda s: target.kind != "complex" or _many(s))
+    if grid and grid != grid_of(source.value_dtype):
+        for mode in ("nearest", "toward zero"):
+            cast = Cast("float", to=grid.name, mode=mode, direct=True)
+            enough = partial(_many, least=0 if mode == "nearest" else thresholds.CHANCE_BITS)
+            yield _Guess(cast, partial(_is_rounded, grid, mode), enough, grid)
+    if target.kind in ("int", "uint") and source.kind == "float":
+        for mode in ("toward zero", "nearest"):
+            cast = Cast("integer", to=name, mode=mode, direct=True)
+            yield _Guess(cast, partial(_is_whole, mode), _mostly_moved)
+    if {source.kind, target.kind} <= {"int", "uint"} and target.itemsize < source.itemsize:
+        test = partial(_is_wrapped, *integer_range(name))
+        yield _Guess(Cast("wrapped", to=name, direct=True), test, wide=True)
+
+
+def _detours(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+    own = grid_of(target.value_dtype)
+    for grid in DETOURS:
+        if grid == own or (own and own.precision < grid.precision):
+            continue
+        if all(grid.holds(part).all() for part in parts(sample.b)):
+            for mode in ("nearest", "ties away", "toward zero"):
+                convincing = partial(_beyond_chance, grid.step, significant_bits, own)
+                test = partial(_is_rounded, grid, mode)
+                yield _Guess(Cast("float", to=grid.name, mode=mode), test, convincing, grid)
+    if own:
+        yield _Guess(Cast("flushed", to=own.name), partial(_is_flushed, own), _many, own)
+
+
+def _printouts(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+    """The largest change tells the last place that was kept, to within a place or two."""
+    own, origin = grid_of(target.value_dtype), grid_of(source.value_dtype)
+    x, y = _real_values(finite(sample))
+    changed = (x != y) & (x != 0)
+    if origin is None or own is None or not changed.any():
+        return
+    x, change = x[changed], np.abs(x - y)[changed]
+    relative = change / 10 ** (np.floor(np.log10(np.abs(x))) + 1)
+    kinds: tuple[tuple[Kind, Any], ...] = (("decimals", change.max()), ("digits", relative.max()))
+    for kind, largest in kinds:
+        if not 0 < largest < 1:
+            continue
+        most = int(-np.log10(largest))
+        for places in range(max(most - 2, int(kind == "digits")), most + 1):
+            scale = partial(_decimal_scale, kind, places)
+            digits = partial(_decimal_digits, scale)
+            convincing = partial(_beyond_chance, partial(_decimal_step, scale), digits, own)
+            test = partial(_is_printed, scale, origin, own)
+            yield _Guess(Cast(kind, places=places), test, convincing, wide=True)
+
+
+def _by_part(pair: Pair, test: Callable[[Block, Block], Block]) -> Block:
+    first, *others = map(test, parts(pair.a), parts(pair.b))
+    holds = first & others[0] if others else first
+    if pair.rests:
+        holds = holds & (pair.rests[1] == 0)
+    return holds if pair.lonely is None else holds & ~pair.lonely
+
+
+def _is_rounded(grid: Grid, mode: str, pair: Pair) -> Block:
+    def test(x: Block, y: Block) -> Block:
+        xp = namespace(x)
+        rounded = grid.rounded(x, mode)
+        holds = same(rounded, y)
+        if grid.precision < FLOAT32.precision and x.dtype.itemsize > 4:
+            # torch and ml_dtypes reach 16 bits and fewer through float32, and so round twice.
+            holds = holds | (grid.rounded(FLOAT32.rounded(x), mode) == y)
+        # Out of range, a conversion gives an infinity, saturates, or gives NaN for want of either.
+        clipped = (xp.abs(y) >= grid.largest) & (xp.sign(x) == xp.sign(y))
+        clipped = clipped & (xp.isinf(y) | (xp.abs(y) == grid.largest))
+        if not grid.has_infinity:
+            clipped = clipped | xp.isnan(y)
+        return xp.where(xp.abs(rounded) > grid.largest, clipped, holds)
+
+    return _by_part(pair, test)
+
+
+def _overflowed(grid: Grid, pair: Pair) -> Block:
+    in_range = _by_part(pair, lambda x, _: ~(abs(grid.rounded(x)) > grid.largest))
+    return ~in_range & ~matches(pair)
+
+
+def _is_real_part(grid: Grid | None, pair: Pair) -> Block:
+    real, (kept, imaginary) = parts(pair.a)[0], parts(pair.b)
+    holds = same(real, kept) | same(grid.rounded(real) if grid else real, kept)
+    return holds & (imaginary == 0) & (True if pair.lonely is None else ~pair.lonely)
+
+
+def _is_whole(mode: str, pair: Pair) -> Block:
+    xp = namespace(pair.a)
+    return _by_part(pair, lambda x, y: (xp.round if mode == "nearest" else xp.trunc)(x) == y)
+
+
+def _is_wrapped(low: int, high: int, pair: Pair) -> Block:
+    span = float(high - low + 1)
+    rest = pair.rests[0] if pair.rests else 0
+    return _by_part(pair, lambda x, y: (x % span + rest - y) % span == 0)
+
+
+def _is_flushed(grid: Grid, pair: Pair) -> Block:
+    def test(x: Block, y: Block) -> Block:
+        return namespace(x).where(abs(x) < grid.smallest_normal, y == 0, same(x, y))
+
+    return _by_part(pair, test)
+
+
+def _decimal_scale(kind: Kind, places: int, x: Block) -> Block:
+    """Return the power of ten that makes the last printed place the units."""
+    xp = namespace(x)
+    if kind == "decimals":
+        return xp.full_like(x, 10.0 ** min(places, 308))
+    leading = xp.floor(xp.log10(xp.where(x == 0, xp.ones_like(x), xp.abs(x))))
+    return 10.0 ** (places - 1 - leading)
+
+
+def _decimal_step(scale: Callable[[Block], Block], x: Block) -> Block:
+    return 1 / scale(x)
+
+
+def _is_printed(scale_of: Callable[[Block], Block], origin: Grid, own: Grid, pair: Pair) -> Block:
+    def test(x: Block, y: Block) -> Block:
+        xp = namespace(x)
+        scale = scale_of(x)
+        printed = xp.round(y * scale) / scale
+        # These few operations round too, and so does `round(x, n)` in x's own dtype.
+        slack = 4 * FLOAT64.unit * xp.abs(y)
+        reads_back = xp.abs(printed - y) <= own.step(y) / 2 + slack
+        nearest = xp.abs(printed - x) <= 0.5 / scale + origin.step(x) + slack
+        return (reads_back & nearest) | same(x, y)
+
+    return _by_part(pair, test)
+
+
+def _real_values(sample: Pair) -> tuple[Any, Any]:
+    return np.concatenate(parts(sample.a)), np.concatenate(parts(sample.b))
+
+
+def _many(sample: Pair, least: int = thresholds.MOVED_VALUES) -> bool:
+    return len(np.unique(sample.a[~matches(sample)])) >= least
+
+
+def _mostly_moved(sample: Pair) -> bool:
+    moved = np.abs(sample.a - sample.b) >= thresholds.LEAST_MOVE
+    return bool(moved.any() and 2 * moved.sum() >= np.count_nonzero(sample.a))
+
+
+def _decimal_digits(scale: Callable[[Block], Block], y: Any) -> Any:
+    """Return the bits that the printed digits are worth, without their trailing zeros."""
+    printed = [f"{whole:.0f}".rstrip("0") for whole in np.abs(y * scale(y)).astype(float)]
+    return np.array([math.log2(int(digits)) if digits.isdigit() else 0.0 for digits in printed])
+
+
+def _beyond_chance(
+    step_of: Callable[[Any], Any], digits_of: Callable[[Any], Any], own: Grid | None, sample: Pair
+) -> bool:
+    """Whether the values moved as rounding moves them, and are too round for a coincidence."""
+    x, y = _real_values(sample)
+    move = x - y
+    if sample.rests:
+        move[: len(sample.a)] += sample.rests[0]
+    step, is_whole = step_of(x), y == np.round(y)
+    moved = np.abs(move) >= thresholds.LEAST_MOVE * step
+    # Among values with digits to lose, a cast spares few; and an offset moves them all alike.
+    spared = np.unique(y[(move == 0) & ~is_whole])
+    values, first = np.unique(y[moved], return_index=True)
+    if len(values) < max(len(spared), 1) or 2 * moved.sum() < np.count_nonzero(move):
+        return False
+    step, is_whole, move = (v[moved][first] for v in (step, is_whole, move))
+    alike = np.ptp(move) < thresholds.LEAST_MOVE * step.min()
+    if alike and len(values) >= thresholds.MOVED_VALUES:
+        return False
+    # A whole number is round for many reasons, so only its trailing zeros count, and one bit more.
+    spacing = own.step(values) if own else np.ones_like(values)
+    rarity = np.log2(step / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
+    few = slice(0, None, max(len(values) // (8 * thresholds.PATTERN), 1))
+    carried = digits_of(values[few]).sum()
+    return bool(carried >= thresholds.CARRIED_BITS and rarity.sum() >= thresholds.CHANCE_BITS)

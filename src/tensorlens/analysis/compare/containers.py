@@ -1,0 +1,59 @@
+"""Two containers, paired by path."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlens.adapters import adapt, is_array_like, leaves, type_name
+from tensorlens.analysis.compare.findings import Findings, examine
+from tensorlens.analysis.compare.judge import Reason, Ruling
+from tensorlens.analysis.verdict import Verdict
+
+# Besides arrays, these are compared: a checkpoint's version or a config's name can differ too.
+PLAIN = (str, bytes, type(None))
+
+
+@dataclass(frozen=True)
+class Paired:
+    items: dict[str, Findings]  # in a's order, and then what only b has
+    skipped: tuple[str, ...]  # neither arrays nor plain values
+    unreferenced: tuple[str, ...]  # arrays that the reference lacks
+
+
+def examine_all(a: object, b: object, reference: object = None) -> Paired:
+    left, right = leaves(a), leaves(b)
+    truths = {} if reference is None else leaves(reference)
+    items, skipped, unreferenced = {}, [], []
+    for path in left | right:
+        if path not in left or path not in right:
+            items[path] = _missing(left.get(path), right.get(path), "a" if path in right else "b")
+            continue
+        x, y = left[path], right[path]
+        if is_array_like(x) and is_array_like(y):
+            truth = truths.get(path)
+            if reference is not None and truth is None:
+                unreferenced.append(path)
+            try:
+                items[path] = examine(adapt(x), adapt(y), None if truth is None else adapt(truth))
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"at {path!r}: {error}") from error
+        elif any(type(item) in PLAIN or is_array_like(item) for item in (x, y)):
+            if type(x) is not type(y) or x != y:
+                detail = f"a has {_described(x)} here, and b has {_described(y)}."
+                items[path] = Findings(Ruling(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail))
+        else:
+            skipped.append(path)
+    return Paired(items, tuple(skipped), tuple(unreferenced))
+
+
+def _missing(x: object, y: object, side: str) -> Findings:
+    a, b = (adapt(item).info if is_array_like(item) else None for item in (x, y))
+    return Findings(Ruling(Verdict.DIFFERENT, Reason.MISSING, detail=side), a, b)
+
+
+def _described(item: Any) -> str:
+    if type(item) in PLAIN:
+        return repr(item if item is None else item[:80])
+    return "an array" if is_array_like(item) else f"a {type_name(item)}"

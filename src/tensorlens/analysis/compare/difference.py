@@ -1,0 +1,251 @@
+"""The one pass that measures how two arrays differ: a summary of each block, and a merge.
+
+A block only counts, and nominates its worst elements. The figures that the user reads are worked
+out exactly from those elements, in `elements.py`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlens.adapters import Block, Index, namespace
+from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare.equality import matches
+from tensorlens.analysis.compare.grids import FLOAT32, at_least, parts
+from tensorlens.analysis.compare.operands import Operands, Pair, Position, Summary
+from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
+from tensorlens.analysis.compare.steps import EDGES, Steps, counted, signed_steps, steps_between
+
+# Stands in for an error too small to compute, so that no difference counts as none.
+LEAST_ERROR = FLOAT32.smallest_normal
+
+
+class Nominee(NamedTuple):
+    score: tuple[Any, ...]
+    position: Position
+
+
+def _best(count: int, *groups: tuple[Nominee, ...]) -> tuple[Nominee, ...]:
+    """Keep the highest scores, and among equal ones the first in row-major order."""
+    nominees = sorted(itertools.chain(*groups), key=lambda nominee: nominee.position)
+    return tuple(sorted(nominees, key=lambda nominee: nominee.score, reverse=True)[:count])
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How two blocks differ. Merging is associative and commutative, so any order will do.
+
+    An element's error is |a - b| / max(|a|, |b|, floor).
+    """
+
+    mismatched: int = 0
+    unmatched: int = 0  # of those, with a NaN, an infinity or a mask that the other side lacks
+    beyond: tuple[int, ...] = (0,) * len(EDGES)  # finite pairs further apart than each edge
+    error: float = 0.0  # the largest among finite pairs
+    peak: Any = 0.0  # the largest finite magnitude
+    largest: tuple[Nominee, ...] = ()  # by absolute difference, among finite pairs
+    farthest: tuple[Nominee, ...] = ()  # by steps, among finite pairs
+    worst: tuple[Nominee, ...] = ()  # by error, which is infinite for an unmatched element
+
+    def merge(self, other: Difference) -> Difference:
+        return Difference(
+            self.mismatched + other.mismatched,
+            self.unmatched + other.unmatched,
+            tuple(map(int.__add__, self.beyond, other.beyond)),
+            max(self.error, other.error),
+            max(self.peak, other.peak),
+            _best(1, self.largest, other.largest) if other.largest else self.largest,
+            _best(1, self.farthest, other.farthest) if other.farthest else self.farthest,
+            _best(thresholds.WORST, self.worst, other.worst) if other.worst else self.worst,
+        )
+
+
+def measure(operands: Operands, floor: Any) -> tuple[Difference, Picture]:
+    """Measure every element. No error is taken relative to less than `floor`."""
+    is_sparse = operands.coords is not None
+    canvas = Canvas(lay_out(operands.shape, operands.shape if is_sparse else operands.scanned))
+    layout = None if is_sparse else canvas.layout
+    total = Difference()
+    # Lazy, so that on the host each block sees the total so far and can skip what cannot beat it.
+    summaries = (summarise(operands, index, floor, layout, total) for index in operands.indices())
+    for summary in operands.gather(summaries):
+        if "cells" not in summary:
+            total = total.merge(Difference(peak=summary["peak"]))
+            continue
+        total = total.merge(_difference(summary, operands.repeats))
+        if operands.coords is None:
+            canvas.add_block(summary["index"], summary["cells"])
+        else:
+            canvas.add_entries(operands.coords[:, summary["index"][0]], summary["cells"])
+    return total, canvas.picture()
+
+
+def summarise(
+    operands: Operands, index: Index, floor: Any, layout: Layout | None, so_far: Difference
+) -> Summary:
+    """Summarise one block. Off the host, nothing here reads a value or waits for one."""
+    pair, on_host = operands.read(index), operands.on_host
+    xp = np if on_host else namespace(pair.a)
+    gap = _gap(pair, xp)
+    unmatched = None
+    if not (on_host and pair.lonely is None and np.isfinite(widest := gap.max())):
+        pair, unmatched = _without_specials(pair)
+        gap = _gap(pair, xp)
+        widest = gap.max()
+    size_a, size_b = xp.abs(pair.a), xp.abs(pair.b)
+    size = xp.maximum(size_a, size_b)
+    summary: Summary = {"index": index, "peak": size.max()}
+    if on_host and not widest and (unmatched is None or not unmatched.any()):
+        return summary
+
+    differs = gap != 0
+    summary["differing"] = xp.count_nonzero(differs)
+    steps = _steps(pair, gap, size, xp.minimum(size_a, size_b), operands)
+    summary |= _count_steps(steps, on_host)
+    if not (on_host and so_far.largest and widest < so_far.largest[0].score[0]):
+        summary |= _nominate_largest(pair, gap, widest)
+
+    errors = _errors(gap, differs, size, floor, careful=unmatched is not None)
+    summary["error"] = errors.max()
+    if unmatched is not None:
+        summary["unmatched"] = xp.count_nonzero(unmatched)
+        errors = xp.where(unmatched, xp.full_like(errors, math.inf), errors)
+    summary["cells"] = (errors if layout is None else pooled(errors, index, layout)) + 0
+    to_beat = so_far.worst[-1].score[0] if len(so_far.worst) == thresholds.WORST else LEAST_ERROR
+    if not (on_host and summary["cells"].max() < to_beat):
+        summary |= _nominate_worst(errors, to_beat if on_host else None)
+    return summary
+
+
+def _gap(pair: Pair, xp: Any) -> Block:
+    gap = pair.a - pair.b
+    if pair.rests:
+        gap = gap + (pair.rests[0] - pair.rests[1])
+    return xp.abs(gap)
+
+
+def _without_specials(pair: Pair) -> tuple[Pair, Block]:
+    """Return the pair with zeros where a side is not finite, and where those do not match."""
+    xp = namespace(pair.a)
+    finite = xp.isfinite(pair.a) & xp.isfinite(pair.b)
+    if pair.lonely is not None:
+        finite = finite & ~pair.lonely
+    unmatched = ~finite & ~matches(pair)
+    return pair.map(lambda x: xp.where(finite, x, xp.zeros_like(x))), unmatched
+
+
+def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) -> Block:
+    xp = namespace(gap)
+    errors = gap / at_least(size, floor if isinstance(gap, np.ndarray) else float(floor))
+    if careful:  # the gap, or a complex magnitude, may have overflowed
+        errors = xp.where(errors <= 2, errors, xp.full_like(errors, 2))
+    elif np.count_nonzero(errors >= LEAST_ERROR) == np.count_nonzero(differs):
+        return errors
+    return xp.where(differs, at_least(errors, LEAST_ERROR), errors)
+
+
+def _steps(pair: Pair, gap: Block, high: Block, low: Block, operands: Operands) -> Steps:
+    grid = operands.narrow
+    if grid is None:
+        return counted(gap)
+    if operands.working.kind != "c" and not pair.rests:
+        return steps_between(pair.a, pair.b, high, low, grid)
+    xp = namespace(gap)
+    xs, ys = parts(pair.a), parts(pair.b)
+    if pair.rests:
+        signed = [signed_steps(x, y, grid) for x, y in zip(xs, ys, strict=True)]
+        signed[0] += pair.rests[0] / grid.step(xs[0]) - pair.rests[1] / grid.step(ys[0])
+        return counted(reduce(xp.maximum, map(xp.abs, signed)))
+    real, imaginary = (
+        steps_between(x, y, xp.maximum(abs(x), abs(y)), xp.minimum(abs(x), abs(y)), grid)
+        for x, y in zip(xs, ys, strict=True)
+    )
+    return Steps(xp.maximum(real.keys, imaginary.keys), real.key_of)
+
+
+def _count_steps(steps: Steps, on_host: bool) -> Summary:
+    keys = steps.keys
+    at = keys.argmax().reshape(1)
+    edges = [steps.key_of(edge) for edge in EDGES]
+    if on_host:
+        farthest = keys[at[0]]
+        beyond: Any = [np.count_nonzero(keys > edge) if edge < farthest else 0 for edge in edges]
+    else:
+        beyond = namespace(keys).stack([(keys > edge).sum() for edge in edges])
+    return {"beyond": beyond, "farthest_at": at, "farthest": keys[at]}
+
+
+def _nominate_largest(pair: Pair, gap: Block, widest: Any) -> Summary:
+    """Rounded gaps can tie where exact ones do not, so ties go by what the rounding dropped."""
+    xp = namespace(gap)
+    tied, places = gap == widest, None
+    if isinstance(gap, np.ndarray):
+        places = np.flatnonzero(tied)
+        pair, gap, tied = pair.map(lambda x: x[places]), gap[places], tied[places]
+    dropped = xp.zeros_like(gap) if len(parts(pair.a)) > 1 else _dropped(pair, gap)
+    dropped = xp.where(tied, dropped, xp.full_like(gap, -math.inf))
+    at = dropped.argmax().reshape(1)
+    return {
+        "largest_at": at if places is None else places[at],
+        "largest": xp.concat([gap[at], dropped[at]]),
+    }
+
+
+def _dropped(pair: Pair, gap: Block) -> Block:
+    """Return the exact gap less the rounded one (Knuth's two-sum); half of it, if it overflowed."""
+    xp = namespace(gap)
+    a, b = pair.a, pair.b
+    total = a - b
+    b_part = total - a
+    # Zero in real arithmetic: do not simplify.
+    error = (a - (total - b_part)) - (b + b_part)
+    if pair.rests:
+        rest = pair.rests[0] - pair.rests[1]
+        error, total = (total - (total + rest)) + rest + error, total + rest
+    return xp.where(xp.isfinite(error), error * xp.sign(total), xp.abs(a / 2 - b / 2))
+
+
+def _nominate_worst(errors: Block, to_beat: Any) -> Summary:
+    places, scores = [], []
+    for _ in range(min(thresholds.WORST, len(errors))):
+        at = errors.argmax().reshape(1)
+        if to_beat is not None and places and errors[at[0]] < to_beat:
+            break
+        places.append(at)
+        scores.append(errors[at])
+        errors[at] = -1
+    xp = namespace(errors)
+    return {"worst_at": xp.concat(places), "worst": xp.concat(scores)}
+
+
+def _difference(summary: Summary, repeats: int) -> Difference:
+    def nominee(at: Any, *score: Any) -> Nominee:
+        position, at = [], int(at)
+        for cut in reversed(summary["index"]):
+            at, along = divmod(at, cut.stop - cut.start)
+            position.append(cut.start + along)
+        return Nominee(score, tuple(reversed(position)))
+
+    differing, unmatched = int(summary["differing"]), int(summary.get("unmatched", 0))
+    largest: tuple[Nominee, ...] = ()
+    farthest: tuple[Nominee, ...] = ()
+    if differing:
+        farthest = (nominee(summary["farthest_at"][0], summary["farthest"][0]),)
+        largest = tuple(nominee(at, *summary["largest"]) for at in summary.get("largest_at", ()))
+    worst = zip(summary.get("worst_at", ()), summary.get("worst", ()), strict=True)
+    return Difference(
+        mismatched=(differing + unmatched) * repeats,
+        unmatched=unmatched * repeats,
+        beyond=tuple(int(count) * repeats for count in summary["beyond"]),
+        error=float(summary["error"]),
+        peak=summary["peak"],
+        largest=largest,
+        farthest=farthest,
+        worst=tuple(nominee(at, score) for at, score in worst if score > 0),
+    )

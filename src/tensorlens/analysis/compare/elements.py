@@ -1,0 +1,90 @@
+"""Single elements of both sides, and their differences in exact arithmetic."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.adapters import Array
+from tensorlens.analysis.compare.grids import Grid
+from tensorlens.analysis.compare.operands import Position
+from tensorlens.formats.dtypes import computable, kind_of
+
+# An exact amount, or infinity where a side is not a finite number.
+Amount = Fraction | float
+# One stored value as a 0-d array, or None where it is masked.
+Value = NDArray[Any] | None
+
+# A complex difference is a square root, which is kept to this many bits.
+ROOT_BITS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    index: Position
+    a: Value
+    b: Value
+    reference: Value = None
+
+    @property
+    def gap(self) -> Amount:
+        return distance(self.a, self.b)
+
+    def steps(self, grid: Grid | None) -> Amount:
+        """Return the distance in steps of a format, and for complex values the larger part's."""
+        a, b = exact(self.a), exact(self.b)
+        if grid is None or a is None or b is None:
+            return self.gap
+        return max(abs(grid.ordinal(x) - grid.ordinal(y)) for x, y in zip(a, b, strict=True))
+
+
+def point(position: Position) -> tuple[slice, ...]:
+    return tuple(slice(i, i + 1) for i in position)
+
+
+def value_at(array: Array, position: Position) -> Value:
+    mask = array.mask(point(position))
+    return None if mask is not None and mask.all() else array.element(position)
+
+
+def exact(value: Value) -> tuple[Fraction, Fraction] | None:
+    """Return the real and the imaginary part of a finite number, and None for anything else."""
+    if value is None or kind_of(value.dtype.name) == "other":
+        return None
+    number = computable(value)[()]
+    if number.dtype.kind in "biu":
+        return Fraction(int(number)), Fraction(0)
+    if not np.isfinite(number):
+        return None
+    return Fraction(*number.real.as_integer_ratio()), Fraction(*number.imag.as_integer_ratio())
+
+
+def distance(x: Value, y: Value) -> Amount:
+    a, b = exact(x), exact(y)
+    if a is None or b is None:
+        return math.inf
+    real, imaginary = abs(a[0] - b[0]), abs(a[1] - b[1])
+    if not (real and imaginary):
+        return real + imaginary
+    square = real**2 + imaginary**2
+    root = math.isqrt(square.numerator * square.denominator << 2 * ROOT_BITS)
+    return Fraction(root, square.denominator << ROOT_BITS)
+
+
+def as_number(amount: Amount, whole: bool = False) -> Any:
+    """Return an int if `whole` allows it, else the nearest float; a longdouble beyond its range."""
+    if isinstance(amount, float):
+        return amount
+    if whole and amount.denominator == 1:
+        return int(amount)
+    exponent = amount.numerator.bit_length() - amount.denominator.bit_length()
+    if abs(exponent) < 1020:
+        return float(amount)
+    with np.errstate(all="ignore"):
+        wide = np.ldexp(np.longdouble(float(amount / Fraction(2) ** exponent)), exponent)
+        return float(wide) if float(wide) == wide else wide

@@ -1,0 +1,191 @@
+"""Everything that is found out about two arrays, as frozen data that no longer needs them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters import Array, Description
+from tensorlens.analysis.compare import opaque
+from tensorlens.analysis.compare.difference import Difference, measure
+from tensorlens.analysis.compare.elements import Amount, Element, value_at
+from tensorlens.analysis.compare.equality import Equality, equality
+from tensorlens.analysis.compare.grids import Grid
+from tensorlens.analysis.compare.judge import Reason, Ruling, judge
+from tensorlens.analysis.compare.operands import Operands, Pair, Position, align
+from tensorlens.analysis.compare.picture import Picture
+from tensorlens.analysis.compare.rearrangement import between_shapes
+from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
+from tensorlens.analysis.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """One side against the reference."""
+
+    max_abs_error: Amount
+    correct_digits: float  # infinite where it is exact
+
+
+@dataclass(frozen=True)
+class Findings:
+    ruling: Ruling
+    a: Description | None = None
+    b: Description | None = None
+    mismatched: int | None = None  # None where elements could not be paired
+    equality: Equality = field(default_factory=Equality)
+    difference: Difference | None = None
+    narrow: Grid | None = None  # the format whose steps are counted
+    typical: Any = None
+    largest: Element | None = None  # by absolute difference, among finite pairs
+    farthest: Element | None = None  # by steps, among finite pairs
+    worst: tuple[Element, ...] = ()
+    picture: Picture | None = None
+    reference: Description | None = None
+    accuracy: tuple[Accuracy, Accuracy] | None = None
+    conversions: tuple[tuple[str, str], ...] = ()  # a side's name, and how it became an array
+
+    @property
+    def unmatched(self) -> int:
+        return self.difference.unmatched if self.difference else 0
+
+    @property
+    def max_abs_diff(self) -> Amount | None:
+        return self._most(self.largest and self.largest.gap)
+
+    @property
+    def max_ulps(self) -> Amount | None:
+        return self._most(self.farthest and self.farthest.steps(self.narrow))
+
+    def _most(self, finite: Amount | None) -> Amount | None:
+        if self.mismatched == 0:
+            return Fraction(0)
+        return math.inf if self.unmatched else finite
+
+    @property
+    def worst_index(self) -> Position | None:
+        if self.largest and not self.unmatched:
+            return self.largest.index
+        return self.worst[0].index if self.worst else None
+
+
+def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:
+    named = {"a": a, "b": b} | ({} if reference is None else {"reference": reference})
+    conversions = tuple((name, side.converted) for name, side in named.items() if side.converted)
+    # Overflow and NaN are subjects here, not accidents.
+    with np.errstate(all="ignore"):
+        findings = _examine(a, b)
+        if reference is not None and findings.mismatched is not None:
+            findings = _with_reference(findings, a, b, reference)
+    return replace(findings, a=a.info, b=b.info, conversions=conversions)
+
+
+def _examine(a: Array, b: Array) -> Findings:
+    for name, side in (("a", a), ("b", b)):
+        if why := side.info.unreadable:
+            return _unreadable(f"{name} cannot be read. {why}")
+    is_numeric = "other" not in (a.info.kind, b.info.kind)
+    if a.info.shape != b.info.shape:
+        if is_numeric and a.info.size == b.info.size and (moved := between_shapes(a, b)):
+            return Findings(Ruling(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved))
+        return Findings(Ruling(Verdict.DIFFERENT, Reason.SHAPE))
+    operands = align(a, b)
+    if operands.endless:
+        return _unreadable(
+            f"their {operands.size:,} values take hardly any memory, yet each would have to be "
+            "visited. Compare a slice, or the arrays from before they were broadcast."
+        )
+    if not is_numeric:
+        return _examine_opaque(operands)
+    if equal := equality(operands):
+        return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0, equality=equal)
+    findings, sample, floor = _measured(operands)
+    assert findings.difference is not None
+    ruling = judge(operands, findings.difference, sample, findings.typical, floor)
+    return replace(findings, ruling=ruling)
+
+
+def _unreadable(why: str) -> Findings:
+    return Findings(Ruling(Verdict.UNDECIDED, Reason.UNREADABLE, detail=why))
+
+
+def _examine_opaque(operands: Operands) -> Findings:
+    count, first = opaque.mismatches(operands)
+    if not count:
+        return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0)
+    worst = tuple(_element(operands, position) for position in first)
+    return Findings(Ruling(Verdict.DIFFERENT, Reason.INEXACT), mismatched=count, worst=worst)
+
+
+def _measured(operands: Operands) -> tuple[Findings, Pair, Any]:
+    """Return findings that still want a ruling, the sample, and the floor of relative errors."""
+    sample = take_sample(operands)
+    typical = typical_magnitude(operands, sample)
+    # Below the normal range steps are no longer relative, so errors must not be either.
+    lowest = max((grid.lowest for grid in operands.grids), default=0)
+    floor = max(typical, np.ldexp(type(typical)(1), lowest))
+    difference, picture = measure(operands, floor)
+    nominees = (*difference.worst, *difference.largest, *difference.farthest)
+    elements = {at: _element(operands, at) for at in dict.fromkeys(n.position for n in nominees)}
+    finite = [element for element in elements.values() if element.gap != math.inf]
+    finite.sort(key=lambda element: element.index)
+    findings = Findings(
+        Ruling(Verdict.UNDECIDED, Reason.BETWEEN),
+        mismatched=difference.mismatched,
+        difference=difference,
+        narrow=operands.narrow,
+        typical=typical,
+        largest=max(finite, key=lambda element: element.gap, default=None),
+        farthest=max(finite, key=lambda element: element.steps(operands.narrow), default=None),
+        worst=tuple(element for element in elements.values() if element.gap),
+        picture=picture,
+    )
+    return findings, sample, floor
+
+
+def _element(operands: Operands, position: Position) -> Element:
+    a, b = (value_at(side, position) for side in operands.sides)
+    return Element(operands.locate(position), a, b)
+
+
+def _with_reference(findings: Findings, a: Array, b: Array, reference: Array) -> Findings:
+    info = reference.info
+    if info.unreadable:
+        raise ValueError(f"the reference cannot be read. {info.unreadable}")
+    if info.shape != a.info.shape:
+        raise ValueError(
+            f"the reference has shape {info.shape}, while a and b have {a.info.shape}. "
+            "Shapes are never broadcast."
+        )
+    if "other" in (a.info.kind, b.info.kind):
+        return findings
+    if info.kind == "other":
+        raise TypeError(f"the reference must hold numbers, not {info.dtype}.")
+    worst = tuple(replace(e, reference=value_at(reference, e.index)) for e in findings.worst)
+    accuracy = _accuracy(a, reference), _accuracy(b, reference)
+    return replace(findings, worst=worst, reference=info, accuracy=accuracy)
+
+
+def _accuracy(side: Array, reference: Array) -> Accuracy:
+    operands = align(side, reference)
+    if operands.endless:
+        raise ValueError(
+            f"checking {operands.size:,} values against this reference would visit each of them. "
+            "Store the reference as a and b are stored, or compare a slice."
+        )
+    if equality(operands):
+        return Accuracy(Fraction(0), math.inf)
+    findings = _measured(operands)[0]
+    return Accuracy(findings.max_abs_diff or Fraction(0), agreeing_digits(findings))
+
+
+def agreeing_digits(findings: Findings) -> float:
+    """Return the decimal digits on which the worst pair agrees, at most those of the format."""
+    if findings.difference is None or findings.unmatched:
+        return 0.0
+    least = findings.narrow.unit if findings.narrow else 0.0
+    return max(-math.log10(max(findings.difference.error, least)), 0.0)

@@ -1,0 +1,72 @@
+"""Every threshold of a comparison. `u` is the unit roundoff of the coarser side."""
+
+from __future__ import annotations
+
+# Pairs of values on which explanations are tried, before one is checked against every element.
+SAMPLE = 2048
+# Elements that are listed, and that must stand up to a second look for a verdict of `different`.
+WORST = 8
+# Elements on each side of one of those, along each axis, that give its local magnitude.
+NEIGHBOURS = 16
+# Fewer distinct values than this show no pattern: any two points lie on a line.
+PATTERN = 8
+
+# Up to this many elements, a sparse or broadcast array is read like any other.
+SMALL = 1 << 22
+# Beyond this many, elements that take no memory are not visited one by one: it would take minutes.
+ENDLESS = 1 << 32
+
+# A cast moves values anywhere within half a step. Much less is noise around round numbers.
+LEAST_MOVE = 1 / 64
+# The rounded values must carry this many bits between them: 1.0 is the rounding of too much.
+CARRIED_BITS = 7
+# And the odds that they are so round by chance must be below two to the minus this.
+CHANCE_BITS = 12
+# Half of the values of a format use its last bit. With far fewer, they only happen to fit it.
+FULL_SHARE = 1 / 8
+
+# Two values that change places may be chance, unless they have many digits or move in numbers.
+MOVED_VALUES = 3
+MOVED_ELEMENTS = 16
+
+# A mean is not chance at this many standard errors.
+SIGNIFICANT = 6.0
+# The largest of many rounding errors lies within this factor of their root mean square.
+TAIL = 16.0
+# Roundings of an exponent that sound code may add up, and the most that this is allowed to excuse.
+EXPONENT_ROUNDINGS = 6.0
+LARGEST_EXCUSE = 0.75
+# Noise fills the values that it dominates: at least this share of them disagree.
+NOISY_SHARE = 0.25
+# Among subnormal numbers, where steps are coarse, rounding is no more than this many of them.
+SUBNORMAL_STEPS = 2
+
+
+def systematic(u: float) -> float:
+    """The common factor or offset that one rounded sum or norm can put on all values."""
+    return float(u ** (5 / 6))
+
+
+def ordinary(u: float) -> float:
+    """The error up to which nothing needs explaining: a third of the digits lost."""
+    return float(u ** (2 / 3))
+
+
+def suspect(u: float) -> float:
+    """Half of the digits lost: too much, where it is the same on every value."""
+    return float(u**0.5)
+
+
+def ruined(u: float) -> float:
+    """Two thirds of the digits lost: more than rounding leaves in sound code."""
+    return float(u ** (1 / 3))
+
+
+def residual_grain(u: float) -> float:
+    """The coarsest spacing that marks what cancellation left, rather than halves and quarters."""
+    return min(ruined(u), 1 / 16)
+
+
+def residual_grains(u: float) -> float:
+    """How many of those spacings ordinary rounding in the cancelled terms can amount to."""
+    return max(ordinary(u) / u, 32.0)

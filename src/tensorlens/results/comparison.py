@@ -1,0 +1,211 @@
+"""How two arrays differ, and which is closer to the truth."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from tensorlens.adapters import Description
+from tensorlens.analysis.compare.elements import Amount, Element, as_number
+from tensorlens.analysis.compare.findings import Accuracy, Findings, agreeing_digits
+from tensorlens.formats.text import json_number
+from tensorlens.results import comparison_view as view
+from tensorlens.results import comparison_words as words
+from tensorlens.results import markup
+from tensorlens.results.base import SCHEMA, Json, Judgement, Result
+from tensorlens.results.comparison_numbers import digits_text, gap_text, json_value
+from tensorlens.results.figures import canvas, literal
+from tensorlens.results.wording import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Recipe = tuple[Callable[..., Result], tuple[object, ...]]
+
+
+class Comparison(Judgement):
+    """What `compare` returns. Every figure was measured at that call, and does not change.
+
+    The figures are None where elements cannot be paired, as with two shapes, and infinite where
+    one side has a NaN or an infinity that the other has not.
+    """
+
+    mismatched: int | None
+    worst_index: tuple[int, ...] | None
+    items: Mapping[str, Comparison] = MappingProxyType({})
+
+    _gap: Amount | None
+    _steps: Amount | None
+    _accuracy: tuple[Accuracy, Accuracy] | None
+    _is_whole = False  # both sides hold integers
+    _made_by: Recipe | None = None
+
+    @property
+    def max_abs_diff(self) -> Any:
+        """The largest |a - b|: exact between integers, and otherwise the nearest float."""
+        return None if self._gap is None else as_number(self._gap, self._is_whole)
+
+    @property
+    def max_ulps(self) -> Any:
+        """The most steps of the narrower dtype between two values; an int where it is whole."""
+        return None if self._steps is None else as_number(self._steps, whole=True)
+
+    @property
+    def closer(self) -> str | None:
+        """Which side has the smaller largest error against the reference: "a", "b" or "tie"."""
+        return self._accuracy and words.closer(*self._accuracy)
+
+    @property
+    def max_abs_errors(self) -> dict[str, Any] | None:
+        """The largest error of "a" and of "b" against the reference."""
+        return self._by_side(lambda side: as_number(side.max_abs_error, self._is_whole))
+
+    @property
+    def correct_digits(self) -> dict[str, float] | None:
+        """The decimal digits of "a" and of "b" that the reference confirms; infinite if exact."""
+        return self._by_side(lambda side: side.correct_digits)
+
+    @property
+    def first_divergence(self) -> str | None:
+        """For containers, the first path that is not ok."""
+        return next((path for path, item in self.items.items() if not item.ok), None)
+
+    @property
+    def summary(self) -> str:
+        return "\n".join([f"{self.verdict.capitalize()}. {self._headline}", *self._lines()])
+
+    @property
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @abstractmethod
+    def _lines(self) -> list[str]: ...
+
+    def to_dict(self) -> Json:
+        def by_side(figures: dict[str, Any] | None) -> Json | None:
+            return figures and {side: json_number(value) for side, value in figures.items()}
+
+        return {
+            "schema": SCHEMA,
+            "kind": "comparison",
+            "verdict": self.verdict.value,
+            "ok": self.ok,
+            "summary": self.summary,
+            "mismatched": json_number(self.mismatched),
+            "max_abs_diff": json_number(self.max_abs_diff),
+            "max_ulps": json_number(self.max_ulps),
+            "worst_index": None if self.worst_index is None else list(self.worst_index),
+            "closer": self.closer,
+            "max_abs_errors": by_side(self.max_abs_errors),
+            "correct_digits": by_side(self.correct_digits),
+        }
+
+    def _by_side(self, figure: Callable[[Accuracy], Any]) -> dict[str, Any] | None:
+        return self._accuracy and dict(zip("ab", map(figure, self._accuracy), strict=True))
+
+    def _recipe(self) -> Recipe | None:
+        return self._made_by
+
+
+class ArrayComparison(Comparison):
+    def __init__(self, found: Findings, made_by: Recipe | None = None) -> None:
+        self._found = found
+        self._made_by = made_by
+        self.verdict = found.ruling.verdict
+        self.mismatched = found.mismatched
+        self.worst_index = found.worst_index
+        self._gap, self._steps, self._accuracy = found.max_abs_diff, found.max_ulps, found.accuracy
+        sides = (found.a, found.b)
+        self._is_whole = all(side and side.kind in ("bool", "int", "uint") for side in sides)
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing but rounding was found, a correctly rounded narrower dtype included."""
+        cast = self._found.ruling.cast
+        return super().ok or bool(cast and cast.correctly_rounded)
+
+    @property
+    def _headline(self) -> str:
+        return words.headline(self._found)
+
+    @property
+    def _digits(self) -> float:
+        return math.inf if self.mismatched == 0 else agreeing_digits(self._found)
+
+    def _lines(self) -> list[str]:
+        return [*words.evidence(self._found), *filter(None, [words.advice(self._found)])]
+
+    def to_dict(self) -> Json:
+        found, ruling = self._found, self._found.ruling
+        trend = ruling.trend and asdict(ruling.trend) | {"amount": json_number(ruling.trend.amount)}
+        return super().to_dict() | {
+            "reason": ruling.reason.value,
+            "a": _side(found.a),
+            "b": _side(found.b),
+            "reference": _side(found.reference),
+            "ulps_of": found.narrow and found.narrow.name,
+            "cast": ruling.cast and asdict(ruling.cast),
+            "rearrangement": ruling.rearrangement and asdict(ruling.rearrangement),
+            "trend": trend,
+            "histogram": {bar.label: json_number(bar.count) for bar in view.histogram(found)},
+            "worst": [self._element(element) for element in found.worst],
+        }
+
+    def _element(self, element: Element) -> Json:
+        return {
+            "index": list(element.index),
+            "a": json_value(element.a),
+            "b": json_value(element.b),
+            "reference": json_value(element.reference),
+            "abs_diff": json_number(as_number(element.gap, self._is_whole)),
+            "ulps": json_number(as_number(element.steps(self._found.narrow), whole=True)),
+        }
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """Draw where the two differ: each cell has the largest relative difference within it."""
+        figure, axes = canvas(ax)
+        title = textwrap.fill(shortened(self.summary.partition("\n")[0], 200), 70)
+        axes.set_title(literal(title), fontsize="medium")
+        if self._found.picture:
+            view.draw(self._found.picture, axes)
+        else:
+            axes.set_axis_off()
+        return figure
+
+    def _view(self) -> Json:
+        found = self._found
+        named = {"a": found.a, "b": found.b, "reference": found.reference}
+        sides = [{"name": n, "text": words.side_text(info)} for n, info in named.items() if info]
+        for side, accuracy in zip(sides, found.accuracy or (), strict=False):
+            side["error"] = gap_text(found, accuracy.max_abs_error)
+            side["digits"] = digits_text(accuracy.correct_digits)
+        return {
+            "kind": "comparison",
+            "verdict": self.verdict.value,
+            "headline": self._headline,
+            "evidence": list(words.evidence(found)),
+            "advice": words.advice(found),
+            "sides": sides,
+            "closer": self.closer,
+            "steps": found.narrow and found.narrow.name,
+            "heatmap": found.picture and view.heatmap(found.picture),
+            "histogram": [asdict(bar) for bar in view.histogram(found)],
+            "worst": [view.worst_row(found, element) for element in found.worst],
+        }
+
+    def _static_html(self) -> str:
+        table = [markup.table(*view.worst_table(self._found))] if self._found.worst else []
+        return markup.fragment(*map(markup.paragraph, self.summary.split("\n")), *table)
+
+
+def _side(info: Description | None) -> Json | None:
+    if info is None:
+        return None
+    shape = list(info.shape)
+    return {"library": info.library, "dtype": info.dtype, "shape": shape, "device": info.device}

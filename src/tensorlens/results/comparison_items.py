@@ -1,0 +1,221 @@
+"""The comparison of two containers: one for each path, and the worst of them first."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from tensorlens.analysis.compare.containers import Paired
+from tensorlens.analysis.compare.findings import Accuracy
+from tensorlens.analysis.compare.judge import Reason
+from tensorlens.analysis.verdict import Verdict, severity, worst
+from tensorlens.results import markup
+from tensorlens.results.base import Json, Result
+from tensorlens.results.comparison import ArrayComparison, Comparison, Recipe
+from tensorlens.results.comparison_numbers import digits_text, gap_text
+from tensorlens.results.comparison_words import against_reference
+from tensorlens.results.figures import canvas, literal
+from tensorlens.results.wording import listing, plural, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Items that the summary, the static HTML and the plot list.
+SUMMARY_ITEMS = 5
+LISTED_ITEMS = 30
+# Bytes of table rows that a view starts with and a notebook saves; it asks for the others.
+SAVED_BYTES = 20_000
+LONGEST_PATH = 100
+
+
+class ContainerComparison(Comparison):
+    """`worst_index` lies in the item named by `worst_path`, which has the largest difference."""
+
+    def __init__(self, paired: Paired, made_by: Recipe | None = None) -> None:
+        self._paired = paired
+        self._made_by = made_by
+        self._items = {path: ArrayComparison(found) for path, found in paired.items.items()}
+        self.items = MappingProxyType(self._items)
+        items = self._items.values()
+        nothing_compared = paired.skipped and not items
+        self.verdict = Verdict.UNDECIDED if nothing_compared else worst(i.verdict for i in items)
+        self.mismatched = sum(item.mismatched or 0 for item in items)
+        gaps = {path: item._gap for path, item in self._items.items() if item._gap}
+        self.worst_path = max(gaps, key=gaps.__getitem__, default=None)
+        largest = None if self.worst_path is None else self._items[self.worst_path]
+        self.worst_index = None if largest is None else largest.worst_index
+        self._is_whole = largest is not None and largest._is_whole
+        self._gap = max(gaps.values(), default=Fraction(0))
+        self._steps = max((item._steps or Fraction(0) for item in items), default=Fraction(0))
+        measured = [item._accuracy for item in items if item._accuracy]
+        self._accuracy = None
+        if measured:
+            self._accuracy = _least([a for a, _ in measured]), _least([b for _, b in measured])
+
+    @property
+    def ok(self) -> bool:
+        return all(item.ok for item in self._items.values()) if self._items else super().ok
+
+    def _ranked(self) -> list[tuple[str, ArrayComparison]]:
+        """List the items from the worst; within a verdict, from the fewest digits that agree."""
+
+        def badness(entry: tuple[str, ArrayComparison]) -> tuple[int, bool, bool, float]:
+            item = entry[1]
+            return -severity(item.verdict), item.ok, item.mismatched is None, item._digits
+
+        return sorted(self._items.items(), key=badness)
+
+    def _lacking(self, side: str) -> list[str]:
+        rulings = ((path, found.ruling) for path, found in self._paired.items.items())
+        return [path for path, r in rulings if r.reason == Reason.MISSING and r.detail == side]
+
+    @property
+    def _headline(self) -> str:
+        total = len(self._items)
+        if not total:
+            return "The containers hold no arrays."
+        if self.verdict == Verdict.IDENTICAL:
+            return f"All {total:,} items are equal." if total > 1 else "The one item is equal."
+        counts = Counter(item.verdict for item in self._items.values())
+        tally = ", ".join(f"{counts[v]:,} {v}" for v in sorted(counts, key=severity, reverse=True))
+        sentence = f"Of {plural(total, 'item')}: {tally}"
+        if (first := self.first_divergence) is None:
+            return f"{sentence}."
+        return f"{sentence}; the first that is not ok is {_short(first)}."
+
+    def _notes(self) -> Iterator[str]:
+        for side, other in ("ba", "ab"):
+            if lacking := self._lacking(side):
+                yield f"Only {other} has {listing(list(map(_short, lacking)), 6)}."
+        if self._accuracy:
+            yield against_reference("", *self._accuracy)
+        if paths := self._paired.unreferenced:
+            yield f"The reference lacks {listing(list(map(_short, paths)))}."
+        if paths := self._paired.skipped:
+            yield f"Not compared, since they are not arrays: {listing(list(map(_short, paths)))}."
+
+    def _lines(self) -> list[str]:
+        lacking = {*self._lacking("a"), *self._lacking("b")}
+        differing = [
+            f"  {_short(path)}: {item.verdict}. {item._headline}"
+            for path, item in self._ranked()
+            if item.verdict != Verdict.IDENTICAL and path not in lacking
+        ]
+        lines = differing[:SUMMARY_ITEMS]
+        if len(differing) > SUMMARY_ITEMS:
+            lines.append(f"  and {len(differing) - SUMMARY_ITEMS:,} more")
+        lines += self._notes()
+        equal = (found.equality for found in self._paired.items.values())
+        if count := sum(equality.zero_signs + equality.nan_bits for equality in equal):
+            lines.append(
+                f"The bits of {plural(count, 'equal value')} differ: signed zeros or NaNs."
+            )
+        if differing:
+            lines.append("The result's .items[path] has the evidence for each.")
+        return lines
+
+    def to_dict(self) -> Json:
+        return super().to_dict() | {
+            "first_divergence": self.first_divergence,
+            "worst_path": self.worst_path,
+            "only_in_a": self._lacking("b"),
+            "only_in_b": self._lacking("a"),
+            "skipped": list(self._paired.skipped),
+            "items": {path: item.to_dict() for path, item in self._items.items()},
+        }
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """Draw each item's largest relative difference, in the containers' own order."""
+        figure, axes = canvas(ax)
+        axes.set_title(f"{self.verdict.capitalize()}: {plural(len(self._items), 'item')}")
+        items = list(self._items.values())
+        for is_ok, marker, colour in ((True, "o", "#009e73"), (False, "X", "#d55e00")):
+            places = [
+                i for i, item in enumerate(items) if item.mismatched != 0 and item.ok == is_ok
+            ]
+            if places:
+                errors = [10 ** -items[i]._digits for i in places]
+                axes.scatter(
+                    places, errors, marker=marker, c=colour, label="ok" if is_ok else "not ok"
+                )
+                axes.set_yscale("log")
+                axes.legend()
+        axes.set_ylabel("largest relative difference")
+        axes.set_xlim(-0.5, max(len(items), 1) - 0.5)
+        if len(items) <= LISTED_ITEMS:
+            names = [literal(shortened(path, 30)) for path in self._items]
+            axes.set_xticks(range(len(items)), names, rotation=60, ha="right")
+        else:
+            axes.set_xlabel("item, in order")
+        return figure
+
+    def _rows(self) -> list[Json]:
+        order = {path: i for i, path in enumerate(self._items)}
+        return [_row(order[path], path, item) for path, item in self._ranked()]
+
+    def _view(self) -> Json:
+        rows, room = [], SAVED_BYTES
+        for row in self._rows():
+            if (room := room - len(json.dumps(row))) < 0:
+                break
+            rows.append(row)
+        first = self._ranked()[0][1] if self.verdict != Verdict.IDENTICAL and rows else None
+        return {
+            "kind": "comparison",
+            "verdict": self.verdict.value,
+            "headline": self._headline,
+            "evidence": list(self._notes()),
+            "items": rows,
+            "total": len(self._items),
+            "opened": first._view() if first is not None else None,
+        }
+
+    def _answer_items(self) -> Json:
+        return {"items": self._rows()}
+
+    def _child(self, key: str) -> Result:
+        return list(self._items.values())[int(key)]
+
+    def _static_html(self) -> str:
+        keys = ("path", "verdict", "mismatched", "gap", "digits")
+        rows = [[row[key] for key in keys] for row in self._rows()[:LISTED_ITEMS]]
+        header = [
+            "item",
+            "verdict",
+            "values that differ",
+            "largest difference",
+            "digits that agree",
+        ]
+        table = [markup.table(header, rows)] if rows else []
+        return markup.fragment(*map(markup.paragraph, self.summary.split("\n")), *table)
+
+
+def _least(sides: list[Accuracy]) -> Accuracy:
+    return Accuracy(max(s.max_abs_error for s in sides), min(s.correct_digits for s in sides))
+
+
+def _short(path: str) -> str:
+    return shortened(path, LONGEST_PATH)
+
+
+def _row(order: int, path: str, item: ArrayComparison) -> Json:
+    found = item._found
+    is_measured = item.mismatched is not None and found.a is not None
+    return {
+        "order": order,
+        "path": _short(path),
+        "verdict": item.verdict.value,
+        "headline": "" if item.verdict == Verdict.IDENTICAL else item._headline,
+        "mismatched": f"{item.mismatched:,} of {found.a.size:,}" if is_measured and found.a else "",
+        "gap": "" if item._gap is None else gap_text(found, item._gap),
+        "digits": digits_text(item._digits) if item._gap is not None else "",
+        "closer": item.closer or "",
+        # For sorting only.
+        "gapLog": math.log2(min(max(item._gap or 0, 5e-324), 1e308)),
+    }

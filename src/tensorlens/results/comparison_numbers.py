@@ -1,0 +1,92 @@
+"""A comparison's numbers as text. Values keep every digit; only figures about them are rounded."""
+
+from __future__ import annotations
+
+import math
+from decimal import Context, Decimal
+from fractions import Fraction
+from typing import Any
+
+from tensorlens.analysis.compare.elements import Amount, Element, Value, as_number
+from tensorlens.analysis.compare.findings import Findings
+from tensorlens.formats.digits import SHORTEST_POSITIONAL
+from tensorlens.formats.dtypes import kind_of
+from tensorlens.formats.text import json_number, text
+from tensorlens.results.wording import shortened
+
+# Whole numbers are written in full up to here, which takes in every 64-bit difference.
+WHOLE = 10**20
+LONGEST_VALUE = 120
+
+
+def figure(amount: Amount, digits: int = 3, whole: int = 10**9) -> str:
+    """Write a figure to a few significant digits, or in full if it is a whole number."""
+    if isinstance(amount, float):
+        return f"{amount:.{digits}g}"
+    if amount.denominator == 1 and amount < whole:
+        return str(amount)
+    number = as_number(amount)
+    if isinstance(number, float) and math.isfinite(number) and number:
+        return f"{number:.{digits}g}"
+    rounded = Context(digits).divide(Decimal(amount.numerator), Decimal(amount.denominator))
+    return f"{rounded.normalize():e}"
+
+
+def gap_text(findings: Findings, amount: Amount) -> str:
+    """Write a difference, with no digit left out if an integer may be behind it."""
+    exactly = any(side and side.kind in ("int", "uint") for side in (findings.a, findings.b))
+    return figure(amount, whole=WHOLE) if exactly else figure(amount)
+
+
+def steps_text(steps: Amount) -> str:
+    if isinstance(steps, Fraction) and 100 <= steps < 10**9:
+        return f"{math.ceil(steps):,}"
+    return figure(steps)
+
+
+def digits_text(digits: float) -> str:
+    """Round down, so as not to promise a digit that is not there."""
+    return "all" if digits == math.inf else f"{math.floor(10 * digits) / 10:.1f}"
+
+
+def index_text(index: tuple[int, ...]) -> str:
+    return f"[{', '.join(map(str, index)) or '()'}]"
+
+
+def value_text(value: Value, notation: str = "shortest") -> str:
+    return "--" if value is None else shortened(text(value, notation), LONGEST_VALUE * 10)
+
+
+def json_value(value: Value) -> Any:
+    if value is None:
+        return None
+    return value_text(value) if kind_of(value.dtype.name) == "other" else json_number(value)
+
+
+def side_by_side(element: Element) -> tuple[str, str]:
+    """Write two close floats to one number of places, so that their digits can be compared.
+
+    Shortest texts would not do: 0.1 is that of two different numbers in float32 and float64.
+    """
+    a, b = values = element.a, element.b
+    short = [shortened(value_text(value), LONGEST_VALUE) for value in values]
+    if a is None or b is None or element.gap == math.inf:
+        return short[0], short[1]
+    if {kind_of(a.dtype.name), kind_of(b.dtype.name)} != {"float"}:
+        alike = short[0].split("+")[0] == short[1].split("+")[0] and a.dtype != b.dtype
+        return (text(a, "exact"), text(b, "exact")) if alike else (short[0], short[1])
+    numbers = [Decimal(text(value, "exact")) for value in (a, b)]
+    power = numbers[0].adjusted()
+    if not all(numbers) or power != numbers[1].adjusted():
+        if short[0] != short[1]:
+            return short[0], short[1]
+        power = min(number.adjusted() for number in numbers)
+    digits = max(len("".join(map(str, Decimal(s).as_tuple().digits)).rstrip("0")) for s in short)
+    while True:
+        form = (
+            f".{max(digits - 1 - power, 1)}f" if power in SHORTEST_POSITIONAL else f".{digits - 1}e"
+        )
+        first, second = (format(number, form) for number in numbers)
+        if first != second or not element.gap:
+            return first, second
+        digits += 1

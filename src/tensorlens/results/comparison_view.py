@@ -1,0 +1,150 @@
+"""A comparison's evidence as the view, the static HTML and the plot show it."""
+
+from __future__ import annotations
+
+import base64
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.analysis.compare.elements import Element
+from tensorlens.analysis.compare.findings import Findings
+from tensorlens.analysis.compare.picture import Picture
+from tensorlens.analysis.compare.steps import EDGES
+from tensorlens.results.base import Json
+from tensorlens.results.comparison_numbers import (
+    figure,
+    gap_text,
+    index_text,
+    side_by_side,
+    steps_text,
+    value_text,
+)
+from tensorlens.results.levels import EMPTY, NAN, SPECIAL_COLOURS, TOP
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The colour scale is logarithmic, over at most this ratio: further down nothing matters.
+WIDEST_SCALE = 1e9
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    tick: str
+    count: int
+
+
+def histogram(found: Findings) -> list[Bar]:
+    """Count the values by their distance in steps, up to the last bar that holds any."""
+    if found.difference is None or found.a is None or found.b is None:
+        return []
+    unit = "steps" if found.narrow else "apart"
+    differing = found.difference.mismatched - found.unmatched
+    above = [differing, *found.difference.beyond, 0]
+    is_whole = found.narrow is None or found.a.value_dtype == found.b.value_dtype
+    bars = [Bar("equal", "0", found.a.size - found.difference.mismatched)]
+    for i, (low, high) in enumerate(zip((0, *EDGES), (*EDGES, math.inf), strict=True)):
+        if not above[i] or (is_whole and high < 1):
+            continue
+        if high == math.inf:
+            label, tick = f"over {low:,} {unit}", f">{_brief(low)}"
+        elif is_whole and high <= 2:
+            label, tick = f"{high} {'step' if high == 1 and found.narrow else unit}", str(high)
+        else:
+            label, tick = f"over {low:,} and up to {high:,} {unit}", f"≤{_brief(high)}"
+        bars.append(Bar(label, tick, above[i] - above[i + 1]))
+    if found.unmatched:
+        bars.append(Bar("not a finite number on one side", "nan", found.unmatched))
+    return bars
+
+
+def _brief(edge: float) -> str:
+    if edge >= 2**10:
+        return f"{edge / 2**20:g}M" if edge >= 2**20 else f"{edge / 2**10:g}k"
+    return "½" if edge == 0.5 else str(edge)
+
+
+def worst_row(found: Findings, element: Element) -> Json:
+    values = [element.a, element.b, *([element.reference] if found.reference else [])]
+    is_finite = element.gap != math.inf
+    return {
+        "index": list(element.index),
+        "values": [*side_by_side(element), *map(value_text, values[2:])],
+        "exact": [value_text(value, "exact") for value in values],
+        "gap": gap_text(found, element.gap) if is_finite else "",
+        "steps": steps_text(element.steps(found.narrow)) if is_finite and found.narrow else "",
+    }
+
+
+def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
+    header = ["index", "a", "b", *(["reference"] if found.reference else []), "difference", "steps"]
+    rows = [worst_row(found, element) for element in found.worst]
+    cells = [[index_text(r["index"]), *r["values"], r["gap"], r["steps"]] for r in rows]
+    width = len(header) - (found.narrow is None) - (found.difference is None)
+    return header[:width], [row[:width] for row in cells]
+
+
+def _scale(errors: NDArray[Any]) -> tuple[float, float] | None:
+    shown = errors[(errors > 0) & np.isfinite(errors)]
+    if not shown.size:
+        return None
+    high = float(shown.max())
+    return min(max(float(shown.min()), high / WIDEST_SCALE), high / 2), high
+
+
+def heatmap(picture: Picture) -> Json:
+    errors, layout = picture.errors, picture.layout
+    cells = np.where(errors == 0, EMPTY, NAN).astype(np.uint8)
+    if scale := _scale(errors):
+        low, high = scale
+        shown = (errors > 0) & np.isfinite(errors)
+        along = np.log(errors[shown].clip(low, high) / low) / np.log(high / low)
+        cells[shown] = np.rint(TOP * along)
+    return {
+        "rows": errors.shape[0],
+        "columns": errors.shape[1],
+        "levels": base64.b64encode(cells.tobytes()).decode(),
+        "scale": scale and list(scale),
+        "ends": scale and [figure(end, 2) for end in scale],
+        "shape": list(layout.shape),
+        "cell": list(layout.cell),
+    }
+
+
+def draw(picture: Picture, axes: Axes) -> None:
+    from matplotlib.colors import LogNorm
+
+    errors, layout = picture.errors, picture.layout
+    groups = (slice(layout.split, None), slice(0, layout.split))
+    # A side that is one axis is numbered by index; several axes folded together, by cell.
+    steps = [layout.cell[group][0] if len(layout.cell[group]) == 1 else 1 for group in groups]
+    width, height = errors.shape[1] * steps[0], errors.shape[0] * steps[1]
+    scale = _scale(errors)
+    image = axes.imshow(
+        np.ma.masked_where((errors == 0) | np.isinf(errors), errors),
+        norm=LogNorm(*scale or (0.5, 1), clip=True),
+        aspect="auto",
+        interpolation="nearest",
+        extent=(-0.5, width - 0.5, height - 0.5, -0.5),
+    )
+    if scale:
+        axes.figure.colorbar(image, ax=axes, label="relative difference (blank: equal)")
+    rows, columns = np.nonzero(np.isinf(errors))
+    if len(rows):
+        x, y = (columns + 0.5) * steps[0] - 0.5, (rows + 0.5) * steps[1] - 0.5
+        axes.scatter(x, y, marker="x", color=SPECIAL_COLOURS[NAN][1], label="not finite")
+        axes.legend(loc="upper right")
+    for axis, group in zip((axes.xaxis, axes.yaxis), groups, strict=True):
+        numbers = [str(n) for n in range(len(layout.shape))[group]]
+        axis.set_label_text(
+            f"{'axes' if numbers[1:] else 'axis'} {', '.join(numbers)}" if numbers else ""
+        )
+        if len(numbers) == 1:
+            axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        else:
+            axis.set_ticks([])

@@ -1,0 +1,347 @@
+"""A comparison in words: the answer, then the evidence, then what to do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from tensorlens.adapters import Description
+from tensorlens.analysis.compare.casts import Cast
+from tensorlens.analysis.compare.elements import Element
+from tensorlens.analysis.compare.findings import Accuracy, Findings, agreeing_digits
+from tensorlens.analysis.compare.judge import Reason
+from tensorlens.analysis.compare.trend import Trend
+from tensorlens.analysis.verdict import Verdict
+from tensorlens.results.comparison_numbers import (
+    digits_text,
+    figure,
+    gap_text,
+    index_text,
+    side_by_side,
+    steps_text,
+)
+from tensorlens.results.wording import plural
+
+OTHER = {"a": "b", "b": "a"}
+
+_SETTLE = (
+    "tl.compare_runs(f, g, *args) on the code behind them would settle it: rounding shrinks in "
+    "higher precision, and a real difference stays."
+)
+_ADVICE = {
+    Reason.SMALL: "Values alone cannot prove rounding; tl.compare_runs(f, g, *args) can.",
+    Reason.CARRIED: "tl.audit(fn, *args) shows the line where the precision was lowered.",
+    Reason.OVERFLOW: "Use a dtype with more range, such as bfloat16 or float32, or scale the values.",
+    Reason.NOT_FINITE: "tl.audit(fn, *args) shows whether an overflow is behind it, and where.",
+    Reason.LARGE: "If both should compute the same, tl.compare_runs(f, g, *args) shows whether the "
+    "maths differs or one side is unstable.",
+}
+_DOUBTS = {
+    Reason.BETWEEN: "The difference is more than {format} rounding usually leaves, and too small "
+    "to rule it out.",
+    Reason.SUBNORMAL: "All the values are subnormal in {format}, with too few digits to judge by.",
+    Reason.RESIDUAL: "The values have only a few significant bits, like what is left after "
+    "cancellation, so the difference may be noise from larger terms.",
+    Reason.NOISE_BESIDE_PEAK: "The small values disagree, but by no more than the {format} "
+    "rounding of the largest ones: noise, if they ought to be zero.",
+    Reason.TAIL: "Most differences are what {format} rounding leaves, and the largest may be only "
+    "their far end.",
+    Reason.EXPONENTIAL: "The values span a range like a softmax's, where {format} rounding of the "
+    "exponents can leave this much.",
+    Reason.NEIGHBOURS: "The worst values lie among much larger ones, whose {format} rounding can "
+    "leave this much.",
+}
+
+
+def headline(found: Findings) -> str:
+    """Return the one sentence that follows the verdict."""
+    reason = found.ruling.reason
+    if reason in _DOUBTS:
+        return _DOUBTS[reason].format(format=_format(found))
+    return _HEADLINES[reason](found)
+
+
+def evidence(found: Findings) -> Iterator[str]:
+    if found.mismatched == 0:
+        yield from _same_but(found)
+    elif found.mismatched is not None:
+        yield from _how_much(found)
+    yield from _details(found)
+    if found.accuracy and found.reference:
+        yield against_reference(found.reference.dtype, *found.accuracy)
+    for name, sentence in found.conversions:
+        yield (
+            f"{name} was c{sentence[1:]}" if sentence.startswith("Conv") else f"{name}: {sentence}"
+        )
+
+
+def advice(found: Findings) -> str | None:
+    ruling = found.ruling
+    if ruling.cast:
+        return _cast_advice(ruling.cast)
+    if ruling.verdict == Verdict.UNDECIDED and ruling.reason != Reason.UNREADABLE:
+        return _SETTLE
+    if ruling.reason == Reason.SHAPE:
+        return "Shapes are never broadcast: slice, reshape or broadcast one side yourself."
+    if ruling.reason == Reason.MOVED:
+        return "Check the order of axes: reshape and view keep the order of memory, transpose does not."
+    if ruling.trend:
+        return _TREND_ADVICE[ruling.trend.kind]
+    return _ADVICE.get(ruling.reason)
+
+
+def side_text(info: Description) -> str:
+    device = "" if info.device == "cpu" else f" on {info.device}"
+    sparse = f" sparse {info.sparse}" if info.sparse else ""
+    return f"{info.library}{sparse} {info.dtype} {info.shape}{device}"
+
+
+def closer(a: Accuracy, b: Accuracy) -> str:
+    if a.max_abs_error == b.max_abs_error:
+        return "tie"
+    return "a" if a.max_abs_error < b.max_abs_error else "b"
+
+
+def against_reference(dtype: str, a: Accuracy, b: Accuracy) -> str:
+    winner = closer(a, b)
+    first, second = (b, a) if winner == "b" else (a, b)
+    digits = 3
+    # Two errors that differ should not read the same.
+    while winner != "tie" and digits < 17:
+        if figure(a.max_abs_error, digits) != figure(b.max_abs_error, digits):
+            break
+        digits += 1
+    errors = [figure(side.max_abs_error, digits) for side in (first, second)]
+    correct = [digits_text(side.correct_digits) for side in (first, second)]
+    start = f"Against the {dtype} reference,".replace("  ", " ")
+    if winner != "tie":
+        return (
+            f"{start} {winner} is closer: its largest error is {errors[0]} against {errors[1]}, "
+            f"with {correct[0]} digits correct against {correct[1]}."
+        )
+    if not a.max_abs_error:
+        return f"{start} both are exact."
+    each = correct[0] if correct[0] == correct[1] else " and ".join(correct)
+    return (
+        f"{start} neither is closer: the largest error is {errors[0]}, with {each} digits correct."
+    )
+
+
+def _format(found: Findings) -> str:
+    return found.ruling.grid.name if found.ruling.grid else "integer"
+
+
+def _size(found: Findings) -> int:
+    return found.a.size if found.a else 0
+
+
+def _count(found: Findings) -> str:
+    if _size(found) == 1:
+        return "The two values differ"
+    verb = "differs" if found.mismatched == 1 else "differ"
+    return f"{found.mismatched:,} of {_size(found):,} values {verb}"
+
+
+def _at(element: Element) -> str:
+    a, b = side_by_side(element)
+    return f"{f'at {index_text(element.index)} ' if element.index else ''}a is {a} and b is {b}"
+
+
+def _equal(found: Findings) -> str:
+    size = _size(found)
+    if size < 2:
+        return "The two values are equal." if size else "Both arrays are empty, with one shape."
+    return f"All {size:,} values are equal."
+
+
+def _small(found: Findings) -> str:
+    digits = digits_text(agreeing_digits(found))
+    return f"a and b agree to {digits} digits, which is consistent with {_format(found)} rounding."
+
+
+def _carried(found: Findings) -> str:
+    side, name = found.ruling.carried, _format(found)
+    return (
+        f"{side} holds only {name} values, and its difference from {OTHER[side]} is consistent "
+        f"with {name} rounding."
+    )
+
+
+def _cast(found: Findings) -> str:
+    cast = found.ruling.cast
+    assert cast is not None
+    result, source = cast.result, OTHER[cast.result]
+    how = "truncated" if cast.mode == "toward zero" else "rounded"
+    ties = " (ties away from zero)" if cast.mode == "ties away" else ""
+    stored = getattr(found, result).dtype
+    back = "" if cast.direct else f", then stored as {stored}"
+    return f"{result} is " + {
+        "float": f"exactly {source} {how} to {cast.to}{ties}{back}.",
+        "integer": f"exactly {source} {how} to whole numbers.",
+        "wrapped": f"exactly {source} wrapped around to fit {cast.to}.",
+        "flushed": f"exactly {source} with its subnormal values flushed to zero.",
+        "real part": f"the real part of {source}: the imaginary part was dropped.",
+        "decimals": f"{source} rounded to {plural(cast.places, 'decimal')}, as in a printout.",
+        "digits": f"{source} rounded to {plural(cast.places, 'significant digit')}, as in a printout.",
+    }[cast.kind]  # fmt: skip
+
+
+def _cast_advice(cast: Cast) -> str | None:
+    if cast.correctly_rounded:
+        return f"That is the best that {cast.to} can do; to keep more digits, keep the wider dtype."
+    if cast.kind in ("decimals", "digits"):
+        return "A printout is not the value: pass the array itself, or save it in a binary format."
+    return "tl.audit(fn, *args) shows the line that converts it."
+
+
+def _moved(found: Findings) -> str:
+    moved = found.ruling.rearrangement
+    assert moved is not None
+    if moved.code is None:
+        return "b holds exactly a's values, in other places."
+    return f"b is a {moved.name}: {moved.code}{'' if moved.exact else ', up to rounding'}."
+
+
+def _shape(found: Findings) -> str:
+    assert found.a is not None and found.b is not None
+    return f"a has shape {found.a.shape} and b has {found.b.shape}, so their values do not pair up."
+
+
+def _shape_hint(a: tuple[int, ...], b: tuple[int, ...]) -> str | None:
+    if [n for n in a if n != 1] == [n for n in b if n != 1]:
+        return "The shapes differ only by axes of length 1."
+    if a == b[::-1]:
+        return "b.T has a's shape."
+    if math.prod(a) == math.prod(b):
+        return f"Both have {plural(math.prod(a), 'value')}."
+    if all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)):
+        return "numpy and torch would broadcast them without a word, which can hide a bug."
+    return None
+
+
+def _unmatched(found: Findings) -> str:
+    masked = any(side and side.masked for side in (found.a, found.b))
+    what = "a NaN, an infinity or a mask" if masked else "a NaN or an infinity"
+    if found.ruling.reason == Reason.OVERFLOW:
+        return f"{plural(found.unmatched, 'value')} overflowed on one side: {_at(found.worst[0])}."
+    return (
+        f"In {plural(found.unmatched, 'place')} one side has {what} that the other has not: "
+        f"{_at(found.worst[0])}."
+    )
+
+
+def _large(found: Findings) -> str:
+    return f"Rounding in {_format(found)} does not explain it: {_at(found.worst[0])}."
+
+
+def _inexact(found: Findings) -> str:
+    kind = "Whole numbers are exact" if found.difference else "These are compared for equality"
+    return f"{kind}, and {_at(found.worst[0])}."
+
+
+_TREND_ADVICE = {
+    "factor": "Look for a scale or a normalisation that the two apply differently.",
+    "offset": "Look for a bias, a mean or an epsilon that the two apply differently.",
+    "conjugate": "Look for a sign convention, or a transpose that should be a conjugate one.",
+}
+
+
+def _trend(found: Findings) -> str:
+    trend = found.ruling.trend
+    assert trend is not None
+    if trend.kind == "conjugate":
+        return "b is the complex conjugate of a."
+    amount = _amount(trend)
+    if trend.kind == "factor":
+        relation = f"a times {amount}"
+    else:
+        relation = f"a minus {amount[1:]}" if amount.startswith("-") else f"a plus {amount}"
+    if not trend.everywhere:
+        return f"The differences are small but one-sided: on average b is about {relation}."
+    if found.ruling.verdict == Verdict.DIFFERENT:
+        return f"b is {relation} throughout{', up to rounding' if found.narrow else ''}."
+    return f"b is {relation} throughout, which is more than one rounded sum usually explains."
+
+
+def _amount(trend: Trend) -> str:
+    """Write a factor or an offset to the digits that the fit supports."""
+    size = abs(trend.amount)
+    effect = abs(trend.amount - 1) if trend.kind == "factor" else size
+    finest = min(max(4 * trend.uncertainty, effect * 1e-6), effect / 10)
+    if not (size and finest):
+        return "0"
+    places = -math.ceil(math.log10(finest)) + (finest == effect / 10)
+    real, imaginary = (round(part, places) + 0.0 for part in (trend.amount.real, trend.amount.imag))
+    return f"({real:.16g}{imaginary:+.16g}j)" if imaginary else f"{real:.16g}"
+
+
+_HEADLINES: dict[Reason, Callable[[Findings], str]] = {
+    Reason.EQUAL: _equal,
+    Reason.SMALL: _small,
+    Reason.CAST: _cast,
+    Reason.CARRIED: _carried,
+    Reason.MOVED: _moved,
+    Reason.OVERFLOW: _unmatched,
+    Reason.NOT_FINITE: _unmatched,
+    Reason.TREND: _trend,
+    Reason.LARGE: _large,
+    Reason.INEXACT: _inexact,
+    Reason.SHAPE: _shape,
+    Reason.MISSING: lambda found: f"Only {OTHER[found.ruling.detail]} has this key.",
+    Reason.NOT_ARRAYS: lambda found: found.ruling.detail,
+    Reason.UNREADABLE: lambda found: found.ruling.detail,
+}
+
+
+def _same_but(found: Findings) -> Iterator[str]:
+    a, b = found.a, found.b
+    assert a is not None and b is not None
+    place = [(side.device, side.data_ptr, side.strides, side.dtype) for side in (a, b)]
+    if a.data_ptr and a.size and place[0] == place[1]:
+        yield "a and b are the same memory."
+    if a.size and (a.library != b.library or a.dtype != b.dtype):
+        names = (a.library, b.library) if a.dtype == b.dtype else (a.dtype, b.dtype)
+        yield f"If they look different, it is only how {names[0]} and {names[1]} are printed."
+    if count := found.equality.zero_signs:
+        yield f"The bits differ in {plural(count, 'zero')}: 0.0 on one side and -0.0 on the other."
+    if count := found.equality.nan_bits:
+        yield f"The bits differ in {plural(count, 'NaN')}, by sign or payload."
+
+
+def _how_much(found: Findings) -> Iterator[str]:
+    largest, farthest = found.largest, found.farthest
+    if largest is None or farthest is None:
+        yield f"{_count(found)}."
+        return
+    amount = gap_text(found, largest.gap)
+    by = "; the finite ones by up to" if found.unmatched else ", by up to"
+    yield f"{_count(found)}{' by' if _size(found) == 1 else by} {amount}: {_at(largest)}."
+    if found.narrow is None:
+        return
+    steps, most = (element.steps(found.narrow) for element in (largest, farthest))
+    sentence = (
+        f"That is {steps_text(steps)} {'step' if steps == 1 else 'steps'} of {found.narrow.name}"
+    )
+    if most > steps:
+        near_zero = farthest.gap / most < largest.gap / steps
+        where = "nearer to zero, where steps are finer" if near_zero else "elsewhere"
+        sentence += f"; the most is {steps_text(most)}, {where}"
+    says_digits = found.ruling.reason == Reason.SMALL or found.unmatched
+    agreement = f" The worst pair agrees to {digits_text(agreeing_digits(found))} digits."
+    yield f"{sentence}.{'' if says_digits else agreement}"
+
+
+def _details(found: Findings) -> Iterator[str]:
+    ruling = found.ruling
+    if ruling.cast and ruling.cast.overflowed:
+        yield f"{plural(ruling.cast.overflowed, 'value')} overflowed the range of {ruling.cast.to}."
+    if ruling.cast and ruling.cast.flushed:
+        yield f"{plural(ruling.cast.flushed, 'value')} underflowed to zero."
+    if ruling.carried and ruling.reason != Reason.CARRIED:
+        who = "Both sides hold" if ruling.carried == "ab" else f"{ruling.carried} holds"
+        yield f"{who} only {_format(found)} values, so that format's rounding was allowed for."
+    if found.a and found.b and found.a.shape != found.b.shape:
+        if ruling.reason == Reason.MOVED:
+            yield f"a has shape {found.a.shape} and b has {found.b.shape}."
+        elif ruling.reason == Reason.SHAPE and (hint := _shape_hint(found.a.shape, found.b.shape)):
+            yield hint
