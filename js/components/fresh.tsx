@@ -5,7 +5,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { count } from "../formats/words";
 import { Changed, type DataSource, type Params } from "../protocol";
 import { useRequest } from "./hooks";
-import { Note, Pending } from "./note";
+import { Note, Pending, type Tone } from "./note";
 
 export interface Revised {
   revision: number;
@@ -29,6 +29,8 @@ export function Following<T extends Revised>(props: {
   data: T;
   source: DataSource;
   what: string;
+  /** Of the note that it has changed. */
+  tone?: Tone;
   children(fresh: Fresh<T>): ComponentChildren;
 }) {
   const base = props.source;
@@ -93,7 +95,7 @@ export function Following<T extends Revised>(props: {
     <div class="stack" ref={element}>
       {props.children({ data, source, doubts, answers })}
       {changed ? (
-        <Note>
+        <Note tone={props.tone}>
           {props.what} has changed since this was shown.{" "}
           <button type="button" class="link" onClick={refresh}>
             Show it as it is now
@@ -101,7 +103,9 @@ export function Following<T extends Revised>(props: {
         </Note>
       ) : (
         data !== props.data && (
-          <Note tone="quiet">Refreshed: {props.what} changed after the cell ran.</Note>
+          <Note tone="quiet">
+            {props.what} changed after this cell ran, and is shown as it is now.
+          </Note>
         )
       )}
     </div>

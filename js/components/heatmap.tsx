@@ -2,6 +2,7 @@ import "./heatmap.css";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { colourOf, EMPTY, isDark, type Scale, SPECIALS, TOP } from "./colours";
 import { useWidth } from "./hooks";
+import { px } from "./pixels";
 
 export type Cell = [row: number, column: number];
 
@@ -78,18 +79,19 @@ export function Heatmap(props: HeatmapProps) {
     else return;
     event.preventDefault();
   };
-  const frame = ([first, last]: [Cell, Cell]) => ({
-    left: (first[1] * width) / columns,
-    top: (first[0] * height) / rows,
-    width: ((last[1] - first[1] + 1) * width) / columns,
-    height: ((last[0] - first[0] + 1) * height) / rows,
-  });
+  const frame = ([first, last]: [Cell, Cell]) =>
+    px({
+      left: (first[1] * width) / columns,
+      top: (first[0] * height) / rows,
+      width: ((last[1] - first[1] + 1) * width) / columns,
+      height: ((last[0] - first[0] + 1) * height) / rows,
+    });
 
   return (
     <figure class="heatmap stack" ref={figure}>
       <div
         class="picture"
-        style={{ width, height }}
+        style={px({ width, height })}
         role="application"
         aria-label={props.label}
         // biome-ignore lint/a11y/noNoninteractiveTabindex: the arrow keys move a cursor in it

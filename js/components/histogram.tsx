@@ -1,6 +1,7 @@
 import "./histogram.css";
 import { useState } from "preact/hooks";
 import { count, plural, share } from "../formats/words";
+import { px } from "./pixels";
 
 export interface Bar {
   /** What the bar holds, in words: "0.5 ≤ x < 1". */
@@ -36,7 +37,10 @@ export function Histogram({ label, bars, ends, log }: HistogramProps) {
     setAt(Math.max(0, Math.min(bars.length - 1, (at ?? -1) + by)));
   };
   return (
-    <figure class="histogram" style={{ maxWidth: Math.min(640, Math.max(260, 64 * bars.length)) }}>
+    <figure
+      class="histogram"
+      style={px({ maxWidth: Math.min(640, Math.max(260, 64 * bars.length)) })}
+    >
       <div
         class="bars"
         role="slider"

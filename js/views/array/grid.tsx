@@ -1,5 +1,6 @@
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useWidth } from "../../components/hooks";
+import { px } from "../../components/pixels";
 import type { Notation } from "../../formats/text";
 import type { Cell, Cells } from "./cells";
 import type { Index } from "./data";
@@ -162,8 +163,8 @@ export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, on
         }}
         onWheel={wheel}
       >
-        <div style={{ width, height }}>
-          <div style={{ width: width + horizontal.travel, height: height + vertical.travel }}>
+        <div style={px({ width, height })}>
+          <div style={px({ width: width + horizontal.travel, height: height + vertical.travel })}>
             <table
               // biome-ignore lint/a11y/noNoninteractiveElementToInteractiveRole: ARIA's data grid
               role="grid"
@@ -171,13 +172,13 @@ export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, on
               aria-rowcount={rows + 1}
               aria-activedescendant={visible ? "cursor" : undefined}
               tabIndex={0}
-              style={{ width }}
+              style={px({ width })}
               onKeyDown={press}
             >
               {hasHeader && (
                 <thead>
-                  <tr style={{ height: HEADER }}>
-                    {hasLabels && <th style={{ width: labelWidth }} />}
+                  <tr style={px({ height: HEADER })}>
+                    {hasLabels && <th style={px({ width: labelWidth })} />}
                     {sequence(left, shownColumns).map((column) => (
                       <th key={column} scope="col">
                         {relative ? offset(column) : nth(columnRange, column)}
@@ -188,7 +189,7 @@ export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, on
               )}
               <tbody>
                 {lines.map((line, r) => (
-                  <tr key={r} style={{ height: size.height }} aria-rowindex={top + r + 2}>
+                  <tr key={r} style={px({ height: size.height })} aria-rowindex={top + r + 2}>
                     {hasLabels && (
                       <th scope="row">
                         {wrapped ? nth(columnRange, (top + r) * columns) : nth(rowRange, top + r)}

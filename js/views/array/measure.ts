@@ -10,6 +10,8 @@ export interface Extent {
   length: number;
   before: number;
   after: number;
+  /** Some have a positive exponent, and lining up their points would hide their size. */
+  large?: boolean;
 }
 
 export function pointOf(text: string): number {
@@ -20,6 +22,7 @@ export function pointOf(text: string): number {
 export function include(extent: Extent, text: string): void {
   const point = pointOf(text);
   extent.length = Math.max(extent.length, text.length);
+  extent.large ||= text.includes("e+");
   extent.before = Math.max(extent.before, point);
   extent.after = Math.max(extent.after, text.length - point);
 }
@@ -42,7 +45,7 @@ export function measure(
 ): Measures {
   const perLine = Math.max(Math.floor((room - PADDING) / char), 4);
   const lined = extent.before + extent.after;
-  const aligned = align && lined <= Math.min(perLine, 1.5 * extent.length + 2);
+  const aligned = align && !extent.large && lined <= Math.min(perLine, 1.5 * extent.length + 2);
   const chars = Math.min(Math.max(aligned ? lined : extent.length, least), perLine);
   const lines = Math.min(Math.max(Math.ceil(extent.length / chars), 1), MAX_LINES);
   return {

@@ -33,7 +33,8 @@ export function useTrack(
     if (pixels === placed.current.pixels) return; // our own move, or one on the other track
     const to = pixels >= travel - 1 ? last : Math.round((pixels / travel) * last);
     placed.current = { first: to, travel, pixels };
-    onMove(to);
+    // At the end, stay there even if wider cells then make the grid longer.
+    onMove(to && to === last ? Infinity : to);
   };
   return { travel, scaled: travel === MAX_TRAVEL, onScroll };
 }

@@ -146,7 +146,7 @@ function columnsFor(rows: Row[], stats: Stats[]): Column<Row>[] {
 }
 
 function sortKey(text: string | undefined): number | bigint | undefined {
-  const plain = text?.replace(/[≈,]/g, "") ?? "";
+  const plain = text?.replace(/[≈, ]/g, "") ?? "";
   if (/^-?\d+$/.test(plain)) return BigInt(plain);
   return plain && !Number.isNaN(Number(plain)) ? Number(plain) : undefined;
 }

@@ -41,7 +41,7 @@ const PAGE = 200;
 
 export function MemoryView(props: ViewProps<MemoryData>) {
   return (
-    <Following {...props} what="The memory map">
+    <Following {...props} what="The memory map" tone="quiet">
       {(fresh) => <Buffers fresh={fresh} parent={props.source} />}
     </Following>
   );

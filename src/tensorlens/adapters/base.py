@@ -56,6 +56,11 @@ class Region:
         low, high = reach(self.shape, self.strides, self.itemsize)
         return self.address + low, self.address + high
 
+    @cached_property
+    def period(self) -> int:
+        """Every element lies a multiple of this from the first; 0 if there is only one."""
+        return math.gcd(*(s for n, s in zip(self.shape, self.strides, strict=True) if n > 1))
+
 
 def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
     """Return the byte range that strided elements cover, counted from the first element."""

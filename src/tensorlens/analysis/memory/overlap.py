@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import IntEnum
@@ -46,6 +47,10 @@ def overlap(a: Region, b: Region) -> Sharing:
         return Sharing.NO
     if a.address == b.address:
         return Sharing.YES
+    # Interleaved slices, such as the columns of a matrix, need no solver.
+    period = math.gcd(a.period, b.period)
+    if period and a.itemsize <= (b.address - a.address) % period <= period - b.itemsize:
+        return Sharing.NO
     a, b = simplified(a), simplified(b)
     origin = min(a_low, b_low) - 4096  # addresses in a space of their own may start at zero
     try:

@@ -40,8 +40,8 @@ def stats_texts(stats: Statistics, info: Description) -> dict[str, str]:
         with np.errstate(all="ignore"):
             closeness = float(np.abs(stats.mean) / np.longdouble(stats.std))
         digits = 3 + int(math.log10(min(closeness, 1e30))) if closeness > 1 else 0
-        texts["mean"] = f"≈{_about(stats.mean, max(digits, DIGITS))}"
-        texts["std"] = f"≈{_about(stats.std, DIGITS)}"
+        texts["mean"] = f"≈ {_about(stats.mean, max(digits, DIGITS))}"
+        texts["std"] = f"≈ {_about(stats.std, DIGITS)}"
     return texts | {name: f"{n:,}" for name in COUNTS if (n := getattr(stats, name))}
 
 

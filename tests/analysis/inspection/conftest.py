@@ -1,0 +1,13 @@
+import pytest
+
+from tensorlens.adapters import Array
+from tensorlens.analysis.inspection import overview
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_blocks():
+    """Cut even a small array into many blocks, so that merging them is tested too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Array, "block_size", 7)
+        patch.setattr(overview, "BLOCK", 7)
+        yield
