@@ -1,6 +1,7 @@
 import type { Views } from "../components/view";
 import { ArrayView } from "./array";
 import { AuditView } from "./audit";
+import { ComparisonView } from "./comparison";
 import { ContainerView } from "./container";
 import { MemoryView } from "./memory";
 import { RunsView } from "./runs";
@@ -9,6 +10,7 @@ import { RunsView } from "./runs";
 export const VIEWS: Views = {
   audit: AuditView,
   runs: RunsView,
+  comparison: ComparisonView,
   array: ArrayView,
   container: ContainerView,
   memory: MemoryView,

@@ -10,9 +10,10 @@ from dataclasses import asdict
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Description
+from tensorlens.adapters import Array, Description
 from tensorlens.analysis.compare.elements import Amount, Element, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, agreeing_digits
+from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.formats.text import json_number
 from tensorlens.results import comparison_view as view
 from tensorlens.results import comparison_words as words
@@ -114,7 +115,10 @@ class Comparison(Judgement):
 
 
 class ArrayComparison(Comparison):
-    def __init__(self, found: Findings, made_by: Recipe | None = None) -> None:
+    def __init__(
+        self, found: Findings, arrays: list[Array] | None, made_by: Recipe | None = None
+    ) -> None:
+        self._arrays = arrays or []
         self._found = found
         self._made_by = made_by
         self.verdict = found.ruling.verdict
@@ -198,6 +202,15 @@ class ArrayComparison(Comparison):
             "histogram": [asdict(bar) for bar in view.histogram(found)],
             "worst": [view.worst_row(found, element) for element in found.worst],
         }
+
+    def _answer_cell(self, box: list[list[int]]) -> Json:
+        try:
+            element = worst_within(self._found, tuple(slice(*ends) for ends in box), *self._arrays)
+        except Changed:
+            return {"note": "The values have changed since they were compared."}
+        if element is None:
+            return {"note": "All the values in this cell are equal."}
+        return {"element": view.worst_row(self._found, element)}
 
     def _static_html(self) -> str:
         table = [markup.table(*view.worst_table(self._found))] if self._found.worst else []

@@ -27,7 +27,7 @@ def compare(a: object, b: object, /, *, reference: object = None) -> Comparison:
             f"cannot compare a container with an array: {name} is a {type_name(named[name])} of "
             f"arrays and {other} is one array. Pick an item of {name}, or stack its items."
         )
-    return ArrayComparison(examine(*arrays.values()), recipe)
+    return ArrayComparison(examine(*arrays.values()), list(arrays.values()), recipe)
 
 
 def _again(a: object, b: object, reference: object = None) -> Comparison:

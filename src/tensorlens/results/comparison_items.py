@@ -31,7 +31,9 @@ SUMMARY_ITEMS = 5
 LISTED_ITEMS = 30
 # Bytes of table rows that a view starts with and a notebook saves; it asks for the others.
 SAVED_BYTES = 20_000
+# Characters of a path in a sentence, and in the table, where it also finds the item.
 LONGEST_PATH = 100
+LONGEST_KEY = 1000
 
 
 class ContainerComparison(Comparison):
@@ -40,7 +42,10 @@ class ContainerComparison(Comparison):
     def __init__(self, paired: Paired, made_by: Recipe | None = None) -> None:
         self._paired = paired
         self._made_by = made_by
-        self._items = {path: ArrayComparison(found) for path, found in paired.items.items()}
+        self._items = {
+            path: ArrayComparison(found, paired.arrays.get(path))
+            for path, found in paired.items.items()
+        }
         self.items = MappingProxyType(self._items)
         items = self._items.values()
         nothing_compared = paired.skipped and not items
@@ -92,7 +97,7 @@ class ContainerComparison(Comparison):
     def _notes(self) -> Iterator[str]:
         for side, other in ("ba", "ab"):
             if lacking := self._lacking(side):
-                yield f"Only {other} has {listing(list(map(_short, lacking)), 6)}."
+                yield f"Keys that only {other} has: {listing(list(map(_short, lacking)), 6)}."
         if self._accuracy:
             yield against_reference("", *self._accuracy)
         if paths := self._paired.unreferenced:
@@ -180,7 +185,7 @@ class ContainerComparison(Comparison):
         return {"items": self._rows()}
 
     def _child(self, key: str) -> Result:
-        return list(self._items.values())[int(key)]
+        return {shortened(path, LONGEST_KEY): item for path, item in self._items.items()}[key]
 
     def _static_html(self) -> str:
         keys = ("path", "verdict", "mismatched", "gap", "digits")
@@ -209,7 +214,7 @@ def _row(order: int, path: str, item: ArrayComparison) -> Json:
     is_measured = item.mismatched is not None and found.a is not None
     return {
         "order": order,
-        "path": _short(path),
+        "path": shortened(path, LONGEST_KEY),
         "verdict": item.verdict.value,
         "headline": "" if item.verdict == Verdict.IDENTICAL else item._headline,
         "mismatched": f"{item.mismatched:,} of {found.a.size:,}" if is_measured and found.a else "",

@@ -37,6 +37,7 @@ class Bar:
     label: str
     tick: str
     count: int
+    marked: bool = False
 
 
 def histogram(found: Findings) -> list[Bar]:
@@ -59,7 +60,7 @@ def histogram(found: Findings) -> list[Bar]:
             label, tick = f"over {low:,} and up to {high:,} {unit}", f"≤{_brief(high)}"
         bars.append(Bar(label, tick, above[i] - above[i + 1]))
     if found.unmatched:
-        bars.append(Bar("not a finite number on one side", "nan", found.unmatched))
+        bars.append(Bar("not a finite number on one side", "nan/inf", found.unmatched, marked=True))
     return bars
 
 
@@ -125,9 +126,10 @@ def draw(picture: Picture, axes: Axes) -> None:
     steps = [layout.cell[group][0] if len(layout.cell[group]) == 1 else 1 for group in groups]
     width, height = errors.shape[1] * steps[0], errors.shape[0] * steps[1]
     scale = _scale(errors)
+    low, high = scale or (0.5, 1)
     image = axes.imshow(
         np.ma.masked_where((errors == 0) | np.isinf(errors), errors),
-        norm=LogNorm(*scale or (0.5, 1), clip=True),
+        norm=LogNorm(low, high, clip=True),
         aspect="auto",
         interpolation="nearest",
         extent=(-0.5, width - 0.5, height - 0.5, -0.5),

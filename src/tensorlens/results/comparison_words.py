@@ -31,7 +31,7 @@ _SETTLE = (
 _ADVICE = {
     Reason.SMALL: "Values alone cannot prove rounding; tl.compare_runs(f, g, *args) can.",
     Reason.CARRIED: "tl.audit(fn, *args) shows the line where the precision was lowered.",
-    Reason.OVERFLOW: "Use a dtype with more range, such as bfloat16 or float32, or scale the values.",
+    Reason.OVERFLOW: "Use a dtype with more range, or scale the values down.",
     Reason.NOT_FINITE: "tl.audit(fn, *args) shows whether an overflow is behind it, and where.",
     Reason.LARGE: "If both should compute the same, tl.compare_runs(f, g, *args) shows whether the "
     "maths differs or one side is unstable.",
@@ -84,7 +84,7 @@ def advice(found: Findings) -> str | None:
     if ruling.reason == Reason.SHAPE:
         return "Shapes are never broadcast: slice, reshape or broadcast one side yourself."
     if ruling.reason == Reason.MOVED:
-        return "Check the order of axes: reshape and view keep the order of memory, transpose does not."
+        return "Check the order of the axes: a reshape does not move values as a transpose does."
     if ruling.trend:
         return _TREND_ADVICE[ruling.trend.kind]
     return _ADVICE.get(ruling.reason)
@@ -188,7 +188,7 @@ def _cast(found: Findings) -> str:
 
 def _cast_advice(cast: Cast) -> str | None:
     if cast.correctly_rounded:
-        return f"That is the best that {cast.to} can do; to keep more digits, keep the wider dtype."
+        return f"That is the best that {cast.to} can do; more digits need the wider dtype."
     if cast.kind in ("decimals", "digits"):
         return "A printout is not the value: pass the array itself, or save it in a binary format."
     return "tl.audit(fn, *args) shows the line that converts it."
@@ -199,7 +199,7 @@ def _moved(found: Findings) -> str:
     assert moved is not None
     if moved.code is None:
         return "b holds exactly a's values, in other places."
-    return f"b is a {moved.name}: {moved.code}{'' if moved.exact else ', up to rounding'}."
+    return f"b holds a's values {moved.name}: it is {moved.code}{'' if moved.exact else ', up to rounding'}."
 
 
 def _shape(found: Findings) -> str:
@@ -267,10 +267,11 @@ def _amount(trend: Trend) -> str:
     """Write a factor or an offset to the digits that the fit supports."""
     size = abs(trend.amount)
     effect = abs(trend.amount - 1) if trend.kind == "factor" else size
-    finest = min(max(4 * trend.uncertainty, effect * 1e-6), effect / 10)
+    finest = min(max(4 * trend.uncertainty, size * 1e-6), effect / 10)
     if not (size and finest):
         return "0"
     places = -math.ceil(math.log10(finest)) + (finest == effect / 10)
+    places = max(places, 0) if trend.uncertainty < 0.1 and size < 2**53 else places
     real, imaginary = (round(part, places) + 0.0 for part in (trend.amount.real, trend.amount.imag))
     return f"({real:.16g}{imaginary:+.16g}j)" if imaginary else f"{real:.16g}"
 
@@ -314,15 +315,17 @@ def _how_much(found: Findings) -> Iterator[str]:
         yield f"{_count(found)}."
         return
     amount = gap_text(found, largest.gap)
+    is_told = found.ruling.reason in (Reason.LARGE, Reason.INEXACT) and largest is found.worst[0]
+    place = "" if is_told else f": {_at(largest)}"
     by = "; the finite ones by up to" if found.unmatched else ", by up to"
-    yield f"{_count(found)}{' by' if _size(found) == 1 else by} {amount}: {_at(largest)}."
+    yield f"{_count(found)}{' by' if _size(found) == 1 else by} {amount}{place}."
     if found.narrow is None:
         return
     steps, most = (element.steps(found.narrow) for element in (largest, farthest))
     sentence = (
         f"That is {steps_text(steps)} {'step' if steps == 1 else 'steps'} of {found.narrow.name}"
     )
-    if most > steps:
+    if most > max(steps, 1) and steps_text(most) != steps_text(steps):
         near_zero = farthest.gap / most < largest.gap / steps
         where = "nearer to zero, where steps are finer" if near_zero else "elsewhere"
         sentence += f"; the most is {steps_text(most)}, {where}"

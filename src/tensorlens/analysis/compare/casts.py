@@ -27,7 +27,7 @@ from tensorlens.analysis.compare.grids import (
     significant_bits,
 )
 from tensorlens.analysis.compare.operands import Operands, Pair
-from tensorlens.analysis.compare.sample import finite
+from tensorlens.analysis.compare.sample import finite, median
 from tensorlens.formats.dtypes import integer_range
 
 Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
@@ -63,29 +63,31 @@ class _Guess:
     wide: bool = False  # the test needs float64
 
 
-def find_cast(operands: Operands, sample: Pair) -> Cast | None:
+def find_cast(operands: Operands, sample: Pair, peak: Any) -> Cast | None:
     a, b = (side.info for side in operands.sides)
     wide = sample.map(lambda x: x if x.dtype == bool else x.astype(np.promote_types(x.dtype, "f8")))
     for family in (_own_dtype, _detours, _printouts):
         for result, seen, source, target in (("b", wide, a, b), ("a", wide.swapped(), b, a)):
             for guess in family(source, target, seen):
-                if guess.test(seen).all() and guess.convincing(finite(seen)):
-                    if cast := _confirmed(guess, operands, result):
-                        return cast
+                fits = guess.test(seen).all() and guess.convincing(finite(seen))
+                if fits and (cast := _confirmed(guess, operands, result, peak)):
+                    return cast
     return None
 
 
-def _confirmed(guess: _Guess, operands: Operands, result: str) -> Cast | None:
+def _confirmed(guess: _Guess, operands: Operands, result: str, peak: Any) -> Cast | None:
     def oriented(test: Callable[[Pair], Block]) -> Callable[[Pair], Block]:
         return test if result == "b" else lambda pair: test(pair.swapped())
 
-    if not (operands.widened() if guess.wide else operands).everywhere(oriented(guess.test)):
-        return None
-    if guess.grid is None:
-        return replace(guess.cast, result=result)
-    overflowed = operands.count(oriented(partial(_overflowed, guess.grid)))
-    flushed = operands.count(oriented(lambda pair: (pair.b == 0) & (pair.a != 0)))
-    return replace(guess.cast, result=result, overflowed=overflowed, flushed=flushed)
+    tallies = {}
+    if guess.grid:
+        tallies["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
+        if peak > guess.grid.largest:
+            tallies["overflowed"] = oriented(partial(_overflowed, guess.grid))
+    counts: Any = (operands.widened() if guess.wide else operands).tally(
+        oriented(guess.test), tallies
+    )
+    return None if counts is None else replace(guess.cast, result=result, **counts)
 
 
 def _own_dtype(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
@@ -156,6 +158,12 @@ def _is_rounded(grid: Grid, mode: str, pair: Pair) -> Block:
     def test(x: Block, y: Block) -> Block:
         xp = namespace(x)
         rounded = grid.rounded(x, mode)
+        if (
+            isinstance(x, np.ndarray)
+            and np.abs(y).max() <= grid.largest
+            and (equal := rounded == y).all()
+        ):
+            return equal
         holds = same(rounded, y)
         if grid.precision < FLOAT32.precision and x.dtype.itemsize > 4:
             # torch and ml_dtypes reach 16 bits and fewer through float32, and so round twice.
@@ -268,5 +276,10 @@ def _beyond_chance(
     spacing = own.step(values) if own else np.ones_like(values)
     rarity = np.log2(step / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
     few = slice(0, None, max(len(values) // (8 * thresholds.PATTERN), 1))
-    carried = digits_of(values[few]).sum()
-    return bool(carried >= thresholds.CARRIED_BITS and rarity.sum() >= thresholds.CHANCE_BITS)
+    carried = digits_of(values[few])
+    unused = median(np.log2(np.abs(values[few]) / step[few]) - carried)
+    return bool(
+        carried.sum() >= thresholds.CARRIED_BITS
+        and unused < thresholds.UNUSED_BITS
+        and rarity.sum() >= thresholds.CHANCE_BITS
+    )

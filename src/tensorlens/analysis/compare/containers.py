@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlens.adapters import adapt, is_array_like, leaves, type_name
+from tensorlens.adapters import Array, adapt, is_array_like, leaves, type_name
 from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.judge import Reason, Ruling
 from tensorlens.analysis.verdict import Verdict
@@ -17,6 +17,7 @@ PLAIN = (str, bytes, type(None))
 @dataclass(frozen=True)
 class Paired:
     items: dict[str, Findings]  # in a's order, and then what only b has
+    arrays: dict[str, list[Array]]  # a, b and any reference, for each path that has them
     skipped: tuple[str, ...]  # neither arrays nor plain values
     unreferenced: tuple[str, ...]  # arrays that the reference lacks
 
@@ -24,7 +25,7 @@ class Paired:
 def examine_all(a: object, b: object, reference: object = None) -> Paired:
     left, right = leaves(a), leaves(b)
     truths = {} if reference is None else leaves(reference)
-    items, skipped, unreferenced = {}, [], []
+    items, arrays, skipped, unreferenced = {}, {}, [], []
     for path in left | right:
         if path not in left or path not in right:
             items[path] = _missing(left.get(path), right.get(path), "a" if path in right else "b")
@@ -35,17 +36,18 @@ def examine_all(a: object, b: object, reference: object = None) -> Paired:
             if reference is not None and truth is None:
                 unreferenced.append(path)
             try:
-                items[path] = examine(adapt(x), adapt(y), None if truth is None else adapt(truth))
+                arrays[path] = [adapt(item) for item in (x, y, truth) if item is not None]
+                items[path] = examine(*arrays[path])
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"at {path!r}: {error}") from error
         elif any(type(item) in PLAIN or is_array_like(item) for item in (x, y)):
             if type(x) is not type(y) or x != y:
-                detail = f"a has {_described(x)} here, and b has {_described(y)}."
+                detail = f"Here a has {_described(x)} and b has {_described(y)}."
                 items[path] = Findings(Ruling(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail))
         else:
             skipped.append(path)
-    return Paired(items, tuple(skipped), tuple(unreferenced))
+    return Paired(items, arrays, tuple(skipped), tuple(unreferenced))
 
 
 def _missing(x: object, y: object, side: str) -> Findings:

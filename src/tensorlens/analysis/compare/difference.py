@@ -212,7 +212,8 @@ def _dropped(pair: Pair, gap: Block) -> Block:
 
 
 def _nominate_worst(errors: Block, to_beat: Any) -> Summary:
-    places, scores = [], []
+    places: list[Block] = []
+    scores = []
     for _ in range(min(thresholds.WORST, len(errors))):
         at = errors.argmax().reshape(1)
         if to_beat is not None and places and errors[at[0]] < to_beat:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,15 +29,13 @@ def carried_format(operands: Operands, sample: Pair, side: str) -> Grid | None:
     for grid in DETOURS:
         if not used.max() <= grid.precision < operands.narrow.precision:
             continue
-        if _fills(grid, values, used) and operands.everywhere(
-            lambda pair, grid=grid: _holds(grid, getattr(pair, side))  # type: ignore[misc]
-        ):
+        if _fills(grid, values, used) and operands.everywhere(partial(_holds, grid, side)):
             return grid
     return None
 
 
-def _holds(grid: Grid, block: Any) -> Any:
-    first, *others = map(grid.holds, parts(block))
+def _holds(grid: Grid, side: str, pair: Pair) -> Any:
+    first, *others = map(grid.holds, parts(getattr(pair, side)))
     return first & others[0] if others else first
 
 
@@ -110,7 +109,7 @@ def is_exponential(sample: Pair, difference: Difference, u: float) -> bool:
 def is_small_among_neighbours(
     operands: Operands, suspects: Sequence[Position], floor: Any, u: float
 ) -> bool:
-    """Whether each suspect lies in a row or column of values so large that it may be their noise."""
+    """Whether each suspect lies in a row or column so large that its error may be their noise."""
     return all(
         errors_of(operands.fetch(operands.read(point(at))), _local_size(operands, at, floor))[0]
         <= thresholds.ruined(u)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tensorlens.adapters import Array
 from tensorlens.analysis.compare.grids import Grid
-from tensorlens.analysis.compare.operands import Position
+from tensorlens.analysis.compare.operands import Operands, Position
 from tensorlens.formats.dtypes import computable, kind_of
 
 # An exact amount, or infinity where a side is not a finite number.
@@ -52,11 +52,16 @@ def value_at(array: Array, position: Position) -> Value:
     return None if mask is not None and mask.all() else array.element(position)
 
 
+def element_at(operands: Operands, position: Position) -> Element:
+    a, b = (value_at(side, position) for side in operands.sides)
+    return Element(operands.locate(position), a, b)
+
+
 def exact(value: Value) -> tuple[Fraction, Fraction] | None:
     """Return the real and the imaginary part of a finite number, and None for anything else."""
     if value is None or kind_of(value.dtype.name) == "other":
         return None
-    number = computable(value)[()]
+    number: Any = computable(value)[()]
     if number.dtype.kind in "biu":
         return Fraction(int(number)), Fraction(0)
     if not np.isfinite(number):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorlens.adapters import Block, Index, namespace
-from tensorlens.adapters.blocks import HOST_BLOCK
 from tensorlens.analysis.compare.grids import bits, has_bits, parts
 from tensorlens.analysis.compare.operands import Operands, Pair, Summary
 
@@ -51,7 +50,7 @@ def _same_bits(operands: Operands) -> bool:
     if a.value_dtype != b.value_dtype or a.masked or b.masked or a.itemsize > 8:
         return False
     # One pass with no temporaries to speak of, so larger blocks cost nothing.
-    pieces = map(operands.stored, operands.indices(4 * HOST_BLOCK))
+    pieces = map(operands.stored, operands.indices(4))
     summaries = ({"equal": (bits(x) == bits(y)).all()} for x, y in pieces)
     return all(summary["equal"] for summary in operands.gather(summaries))
 

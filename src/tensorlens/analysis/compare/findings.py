@@ -12,7 +12,7 @@ import numpy as np
 from tensorlens.adapters import Array, Description
 from tensorlens.analysis.compare import opaque
 from tensorlens.analysis.compare.difference import Difference, measure
-from tensorlens.analysis.compare.elements import Amount, Element, value_at
+from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality
 from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.judge import Reason, Ruling, judge
@@ -41,6 +41,7 @@ class Findings:
     difference: Difference | None = None
     narrow: Grid | None = None  # the format whose steps are counted
     typical: Any = None
+    floor: Any = None  # no error is relative to less than this
     largest: Element | None = None  # by absolute difference, among finite pairs
     farthest: Element | None = None  # by steps, among finite pairs
     worst: tuple[Element, ...] = ()
@@ -55,11 +56,11 @@ class Findings:
 
     @property
     def max_abs_diff(self) -> Amount | None:
-        return self._most(self.largest and self.largest.gap)
+        return self._most(self.largest.gap if self.largest else None)
 
     @property
     def max_ulps(self) -> Amount | None:
-        return self._most(self.farthest and self.farthest.steps(self.narrow))
+        return self._most(self.farthest.steps(self.narrow) if self.farthest else None)
 
     def _most(self, finite: Amount | None) -> Amount | None:
         if self.mismatched == 0:
@@ -103,9 +104,9 @@ def _examine(a: Array, b: Array) -> Findings:
         return _examine_opaque(operands)
     if equal := equality(operands):
         return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0, equality=equal)
-    findings, sample, floor = _measured(operands)
+    findings, sample = _measured(operands)
     assert findings.difference is not None
-    ruling = judge(operands, findings.difference, sample, findings.typical, floor)
+    ruling = judge(operands, findings.difference, sample, findings.typical, findings.floor)
     return replace(findings, ruling=ruling)
 
 
@@ -117,12 +118,12 @@ def _examine_opaque(operands: Operands) -> Findings:
     count, first = opaque.mismatches(operands)
     if not count:
         return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0)
-    worst = tuple(_element(operands, position) for position in first)
+    worst = tuple(element_at(operands, position) for position in first)
     return Findings(Ruling(Verdict.DIFFERENT, Reason.INEXACT), mismatched=count, worst=worst)
 
 
-def _measured(operands: Operands) -> tuple[Findings, Pair, Any]:
-    """Return findings that still want a ruling, the sample, and the floor of relative errors."""
+def _measured(operands: Operands) -> tuple[Findings, Pair]:
+    """Return findings that still want a ruling, and the sample to reach it with."""
     sample = take_sample(operands)
     typical = typical_magnitude(operands, sample)
     # Below the normal range steps are no longer relative, so errors must not be either.
@@ -130,7 +131,7 @@ def _measured(operands: Operands) -> tuple[Findings, Pair, Any]:
     floor = max(typical, np.ldexp(type(typical)(1), lowest))
     difference, picture = measure(operands, floor)
     nominees = (*difference.worst, *difference.largest, *difference.farthest)
-    elements = {at: _element(operands, at) for at in dict.fromkeys(n.position for n in nominees)}
+    elements = {at: element_at(operands, at) for at in dict.fromkeys(n.position for n in nominees)}
     finite = [element for element in elements.values() if element.gap != math.inf]
     finite.sort(key=lambda element: element.index)
     findings = Findings(
@@ -139,17 +140,13 @@ def _measured(operands: Operands) -> tuple[Findings, Pair, Any]:
         difference=difference,
         narrow=operands.narrow,
         typical=typical,
+        floor=floor,
         largest=max(finite, key=lambda element: element.gap, default=None),
         farthest=max(finite, key=lambda element: element.steps(operands.narrow), default=None),
         worst=tuple(element for element in elements.values() if element.gap),
         picture=picture,
     )
-    return findings, sample, floor
-
-
-def _element(operands: Operands, position: Position) -> Element:
-    a, b = (value_at(side, position) for side in operands.sides)
-    return Element(operands.locate(position), a, b)
+    return findings, sample
 
 
 def _with_reference(findings: Findings, a: Array, b: Array, reference: Array) -> Findings:

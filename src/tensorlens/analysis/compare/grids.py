@@ -33,12 +33,14 @@ class Grid:
         return 2.0**self.lowest
 
     def binade(self, x: Block) -> Block:
-        """Return the power of two at or below each finite magnitude, within the normal range."""
+        """Return the power of two at or below each magnitude, within the normal range."""
         xp = namespace(x)
         if has_bits(x):
             own = own_grid(x)
             power = (bits(xp.abs(x)) & -(1 << own.precision - 1)).view(x.dtype)
-            return at_least(power, max(self.smallest_normal, own.smallest_normal))
+            return power.clip(
+                max(self.smallest_normal, own.smallest_normal), 2.0 ** (1 - own.lowest)
+            )
         exponent = np.where(x == 0, self.lowest, np.frexp(x)[1] - 1)
         return np.ldexp(np.ones_like(x), np.maximum(exponent, self.lowest))
 
@@ -53,7 +55,7 @@ class Grid:
         whole = xp.round(steps) if mode == "nearest" else xp.trunc(steps)
         if mode == "ties away":
             whole = xp.where(xp.abs(steps - whole) >= 0.5, whole + xp.sign(steps), whole)
-        return xp.where(xp.isfinite(x), whole * (2 * self.unit) * binade, x)
+        return whole * (2 * self.unit) * binade
 
     def holds(self, x: Block) -> Block:
         xp = namespace(x)
@@ -66,7 +68,7 @@ class Grid:
             return size
         exponent = size.numerator.bit_length() - size.denominator.bit_length()
         exponent = max(exponent - (size < Fraction(2) ** exponent), self.lowest)
-        steps = (exponent - self.lowest + size / Fraction(2) ** exponent) * 2 ** (
+        steps: Fraction = (exponent - self.lowest + size / Fraction(2) ** exponent) * 2 ** (
             self.precision - 1
         )
         return steps if value > 0 else -steps
@@ -100,6 +102,9 @@ DETOURS = (
 )
 
 
+_INTEGERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+
+
 def has_bits(x: Block) -> bool:
     """Whether an integer dtype is as wide as x's, which longdouble rules out."""
     return bool(x.dtype.itemsize <= 8)
@@ -107,7 +112,11 @@ def has_bits(x: Block) -> bool:
 
 def bits(x: Block) -> Block:
     """View a block as signed integers of the same width."""
-    return x.view(getattr(namespace(x), f"int{8 * x.dtype.itemsize}"))
+    return x.view(
+        _INTEGERS[x.itemsize]
+        if isinstance(x, np.ndarray)
+        else getattr(namespace(x), f"int{8 * x.dtype.itemsize}")
+    )
 
 
 def own_grid(x: Block) -> Grid:

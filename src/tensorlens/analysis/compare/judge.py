@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import partial
@@ -65,7 +66,7 @@ def judge(
     """Judge two arrays that differ."""
     suspects = [nominee.position for nominee in difference.worst]
     known = joined([sample, *(operands.fetch(operands.read(point(at))) for at in suspects)])
-    if cast := find_cast(operands, known):
+    if cast := find_cast(operands, known, math.inf if difference.unmatched else difference.peak):
         return Ruling(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
 
     carried = {side: doubts.carried_format(operands, known, side) for side in "ab"}
@@ -140,4 +141,4 @@ def _only_overflows(operands: Operands, difference: Difference, u: float) -> boo
         return beyond & (xp.isinf(pair.a) != xp.isinf(pair.b))
 
     is_close = difference.error <= thresholds.ruined(u)
-    return is_close and operands.count(overflowed) == difference.unmatched
+    return is_close and operands.tally(None, {"all": overflowed}) == {"all": difference.unmatched}

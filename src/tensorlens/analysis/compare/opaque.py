@@ -53,8 +53,8 @@ def _objects(x: NDArray[Any]) -> list[Any]:
 def _same_object(p: Any, q: Any) -> bool:
     if p is q:
         return True
-    if isinstance(p, np.ndarray) and isinstance(q, np.ndarray):
-        return p.shape == q.shape and bool(_equal(p, q).all())
+    if isinstance(p, np.ndarray) or isinstance(q, np.ndarray):
+        return type(p) is type(q) and p.shape == q.shape and bool(_equal(p, q).all())
     # As Python numbers, an integer and a float are compared exactly.
     p, q = (item.item() if isinstance(item, np.number) else item for item in (p, q))
     try:

@@ -23,6 +23,9 @@ Position = tuple[int, ...]
 # What is kept of one block: a few small arrays, on the block's device until they are fetched.
 Summary = dict[str, Any]
 
+# Elements in a block on the host. A block takes a hundred numpy calls, whose overhead outweighs the
+# cache below this size.
+BLOCK = 2 * HOST_BLOCK
 # Blocks that an accelerator is given before the host waits for their summaries.
 QUEUED_BLOCKS = 64
 
@@ -46,6 +49,9 @@ class Pair:
         return Pair(change(self.a), change(self.b), rests, lonely)
 
 
+Test = Callable[[Pair], Block]
+
+
 @dataclass(frozen=True)
 class Operands:
     a: Array
@@ -54,6 +60,7 @@ class Operands:
     scanned: tuple[int, ...]  # what is read: less, where values repeat or are not stored
     repeats: int = 1  # elements that each one read stands for
     coords: NDArray[np.int64] | None = None  # where the values of two sparse arrays belong
+    box: Index | None = None  # the part of `scanned` that is wanted, if not all
     wide: bool = False  # work in float64 at least, even if that takes the host
 
     @property
@@ -109,7 +116,7 @@ class Operands:
         )
 
     @cached_property
-    def _views(self) -> list[NDArray[Any] | None]:
+    def _views(self) -> list[Block | None]:
         """Each side as one numpy view where that is free, since a library's slicing is slow."""
         return [side.block(whole(self.scanned)) if is_plain(side) else None for side in self.sides]
 
@@ -120,9 +127,13 @@ class Operands:
         """Return where a position among the scanned values lies in the user's arrays."""
         return position if self.coords is None else tuple(map(int, self.coords[:, position[0]]))
 
-    def indices(self, size: int = HOST_BLOCK) -> Iterator[Index]:
+    def indices(self, factor: int = 1) -> Iterator[Index]:
         strides = [side.info.strides for side in self.sides]
-        return tiles(self.scanned, size if self.on_host else DEVICE_BLOCK, strides)
+        return tiles(
+            self.box or whole(self.scanned),
+            factor * BLOCK if self.on_host else DEVICE_BLOCK,
+            strides,
+        )
 
     def stored(self, index: Index) -> list[Block]:
         """Return a piece of each side in its own dtype and shape."""
@@ -146,7 +157,7 @@ class Operands:
 
     def alone(self, side: Array) -> Iterator[Pair]:
         """Yield one side's blocks as the `a` of pairs, whatever the other side's shape."""
-        for index in side.indices(HOST_BLOCK if self.on_host else DEVICE_BLOCK):
+        for index in side.indices(BLOCK if self.on_host else DEVICE_BLOCK):
             piece = side.to_host(side.block(index)) if self.on_host else side.block(index)
             values = self._worked(piece)
             rest = _rest(side, piece, values) if self._has_rests else None
@@ -184,18 +195,28 @@ class Operands:
             yield from _fetched(batch, self.a)
             count = QUEUED_BLOCKS
 
-    def everywhere(self, test: Callable[[Pair], Block]) -> bool:
-        """Whether a test holds for every element."""
-        summaries = ({"holds": test(self.read(index)).all()} for index in self.indices())
-        return all(summary["holds"] for summary in self.gather(summaries))
+    def tally(self, required: Test | None, counted: dict[str, Test]) -> dict[str, int] | None:
+        """Count the elements that pass each test; None as soon as one fails the required test."""
 
-    def count(self, test: Callable[[Pair], Block]) -> int:
-        summaries = ({"count": test(self.read(index)).sum()} for index in self.indices())
-        return self.repeats * sum(int(summary["count"]) for summary in self.gather(summaries))
+        def summarise(pair: Pair) -> Summary:
+            count = namespace(pair.a).count_nonzero
+            counts = {name: count(test(pair)) for name, test in counted.items()}
+            return counts | {"holds": required is None or required(pair).all()}
+
+        totals = dict.fromkeys(counted, 0)
+        for summary in self.gather(map(summarise, map(self.read, self.indices()))):
+            if not summary["holds"]:
+                return None
+            for name in totals:
+                totals[name] += int(summary[name]) * self.repeats
+        return totals
+
+    def everywhere(self, test: Test) -> bool:
+        return self.tally(test, {}) is not None
 
 
 def align(a: Array, b: Array) -> Operands:
-    """Pair two arrays of one shape, leaving out what is repeated or not stored if they are large."""
+    """Pair two arrays of one shape. Of large ones, leave out what is repeated or not stored."""
     shape = a.info.shape
     if a.info.size <= thresholds.SMALL or a.info.masked or b.info.masked:
         return Operands(a, b, shape, shape)
@@ -236,10 +257,9 @@ def is_plain(array: Array) -> bool:
     return bool(array.block(corner(array)).ctypes.data == array.info.data_ptr)
 
 
-def tiles(
-    shape: tuple[int, ...], size: int, layouts: Iterable[tuple[int, ...] | None]
-) -> Iterator[Index]:
-    """Cover a shape with boxes that are long along the fastest axes of every layout."""
+def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -> Iterator[Index]:
+    """Cover a region with boxes that are long along the fastest axes of every layout."""
+    shape = [cut.stop - cut.start for cut in region]
     row_major = list(range(len(shape)))[::-1]
     orders = [row_major]
     for strides in filter(None, layouts):
@@ -251,8 +271,8 @@ def tiles(
             break
         box[axis] = min(2 * box[axis], shape[axis])
     cuts = [
-        [slice(start, min(start + side, length)) for start in range(0, length, side)]
-        for length, side in zip(shape, box, strict=True)
+        [slice(start, min(start + side, cut.stop)) for start in range(cut.start, cut.stop, side)]
+        for cut, side in zip(region, box, strict=True)
     ]
     return itertools.product(*cuts)
 

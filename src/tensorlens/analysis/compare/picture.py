@@ -15,6 +15,8 @@ from tensorlens.adapters import Block, Index, namespace
 SIDE = 128
 STRIP = 512
 
+SHORT_ROW = 64
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -33,6 +35,10 @@ class Layout:
 class Picture:
     layout: Layout
     errors: NDArray[np.float64]  # rows by columns; infinite where a side has no finite value
+
+    def error_at(self, box: Index) -> float:
+        cell = tuple(cut.start // side for cut, side in zip(box, self.layout.cell, strict=True))
+        return float(self.errors.reshape(self.layout.counts)[cell])
 
 
 def lay_out(shape: tuple[int, ...], scanned: tuple[int, ...]) -> Layout:
@@ -77,8 +83,21 @@ def _pool(x: Block, axis: int, head: int, side: int) -> Block:
         if start < stop:
             piece = x[(slice(None),) * axis + (slice(start, stop),)]
             grouped = (*x.shape[:axis], -1, min(side, stop - start), *x.shape[axis + 1 :])
-            pieces.append(xp.max(piece.reshape(grouped), axis=axis + 1))
+            pieces.append(xp.max(_folded(piece.reshape(grouped), axis + 1), axis=axis + 1))
     return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=axis)
+
+
+def _folded(x: Block, axis: int) -> Block:
+    """Halve an axis again and again, since numpy is slow to reduce one above short rows."""
+    before = (slice(None),) * axis
+    while (
+        isinstance(x, np.ndarray)
+        and x.shape[axis] > 1
+        and math.prod(x.shape[axis + 1 :]) < SHORT_ROW
+    ):
+        half = (x.shape[axis] + 1) // 2
+        x = np.maximum(x[(*before, slice(half))], x[(*before, slice(-half, None))])
+    return x
 
 
 class Canvas:
@@ -90,7 +109,7 @@ class Canvas:
 
     def add_block(self, index: Index, errors: NDArray[Any]) -> None:
         cuts = zip(index, self.layout.cell, strict=True)
-        place = tuple(slice(cut.start // side, -(-cut.stop // side)) for cut, side in cuts)
+        place: Any = tuple(slice(cut.start // side, -(-cut.stop // side)) for cut, side in cuts)
         cells = self._cells[(*place, ...)]
         np.maximum(cells, errors, out=cells, casting="same_kind")
 

@@ -20,6 +20,8 @@ ENDLESS = 1 << 32
 LEAST_MOVE = 1 / 64
 # The rounded values must carry this many bits between them: 1.0 is the rounding of too much.
 CARRIED_BITS = 7
+# Most must use the last place kept, or all but these bits of it: 3.000 is no printout.
+UNUSED_BITS = 3
 # And the odds that they are so round by chance must be below two to the minus this.
 CHANCE_BITS = 12
 # Half of the values of a format use its last bit. With far fewer, they only happen to fit it.

@@ -1,0 +1,94 @@
+import { useState } from "preact/hooks";
+import { Histogram } from "../../components/histogram";
+import { useRequest, useSourceEvents } from "../../components/hooks";
+import { Note, Pending } from "../../components/note";
+import { Tip } from "../../components/tip";
+import { VerdictBanner } from "../../components/verdict";
+import type { ViewProps } from "../../protocol";
+import type { ArraysData, Element } from "./data";
+import { Elements } from "./elements";
+import { type Box, Where } from "./where";
+
+const RELATIVE =
+  "|a − b| over the larger of |a|, |b| and the typical magnitude. A cell shows the largest within it.";
+const ORDER =
+  "The largest relative differences, and after them the largest absolute one and the most steps.";
+
+export function Arrays({ data, source }: ViewProps<ArraysData>) {
+  const [index, setIndex] = useState<number[]>();
+  const [box, setBox] = useState<Box>();
+  const inBox = useRequest<{ element?: Element; note?: string }>(source, "cell", box && { box });
+  const picked = inBox.value?.element;
+  useSourceEvents(source, (event) => {
+    if (event.type === "ran") setBox(undefined);
+    if (event.type === "selection") setIndex(event.selection.index as number[] | undefined);
+  });
+  const select = (index: number[], box?: Box) => {
+    setIndex(index);
+    setBox(source.live ? box : undefined);
+    source.select({ index });
+  };
+  const open = (box: Box) =>
+    select(
+      box.map(([start]) => start),
+      box,
+    );
+  const isArray = data.heatmap?.shape.some((length) => length > 1);
+
+  return (
+    <div class="comparison stack">
+      <VerdictBanner verdict={data.verdict}>{data.headline}</VerdictBanner>
+      {data.evidence.map((sentence) => (
+        <p key={sentence}>{sentence}</p>
+      ))}
+      <dl class="facts">
+        {data.sides.map((side) => (
+          <>
+            <dt>{side.name}</dt>
+            <dd class="row">
+              <span class="mono">{side.text}</span>
+              {side.error && (
+                <span class="muted">
+                  largest error <span class="mono">{side.error}</span>, {side.digits} digits correct
+                </span>
+              )}
+              {side.name === data.closer && <b class="closer">closer</b>}
+            </dd>
+          </>
+        ))}
+      </dl>
+      <div class="evidence">
+        {data.heatmap && isArray && (
+          <section class="stack where">
+            <h4>
+              <Tip text={RELATIVE}>Relative difference, by position</Tip>
+            </h4>
+            <Where picture={data.heatmap} selected={index} canOpen={source.live} onPick={open} />
+          </section>
+        )}
+        <div class="stack figures">
+          {data.heatmap && isArray && (
+            <section class="stack">
+              <h4>{data.steps ? `Distance in steps of ${data.steps} (ulps)` : "Distance"}</h4>
+              <Histogram label="Values by their distance" bars={data.histogram} />
+            </section>
+          )}
+          {data.worst.length > 0 && (
+            <Elements
+              title={isArray ? "Worst elements" : "Side by side"}
+              tip={isArray ? ORDER : undefined}
+              data={data}
+              elements={data.worst}
+              selected={index}
+              onPick={select}
+            />
+          )}
+        </div>
+      </div>
+      {box && !inBox.value && <Pending answer={inBox} />}
+      {inBox.value?.note && <Note tone="quiet">{inBox.value.note}</Note>}
+      {picked && <Elements title="Worst in this cell" data={data} elements={[picked]} />}
+      {data.advice && <p class="muted">{data.advice}</p>}
+    </div>
+  );
+}

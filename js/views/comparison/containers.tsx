@@ -1,0 +1,93 @@
+import { useMemo, useState } from "preact/hooks";
+import { useRequest } from "../../components/hooks";
+import { Pending } from "../../components/note";
+import { type Column, Table } from "../../components/table";
+import { severity, VerdictBanner, VerdictChip } from "../../components/verdict";
+import { Child } from "../../components/view";
+import { count } from "../../formats/words";
+import type { ViewProps } from "../../protocol";
+import type { ContainersData, Item } from "./data";
+
+const COLUMNS: Column<Item>[] = [
+  {
+    label: "item",
+    cell: ({ path }) => <span class="mono">{path}</span>,
+    sortBy: ({ order }) => order,
+  },
+  {
+    label: "verdict",
+    cell: ({ verdict }) => <VerdictChip verdict={verdict} />,
+    sortBy: ({ verdict }) => -severity(verdict),
+  },
+  { label: "differing", numeric: true, cell: ({ mismatched }) => mismatched },
+  {
+    label: "by up to",
+    numeric: true,
+    cell: ({ gap }) => gap,
+    sortBy: ({ gap, gapLog }) => (gap ? -gapLog : null),
+  },
+  {
+    label: "digits",
+    numeric: true,
+    cell: ({ digits }) => digits,
+    sortBy: ({ digits }) => (digits ? Number(digits.replace("all", "Infinity")) : null),
+  },
+];
+const CLOSER: Column<Item> = { label: "closer", cell: ({ closer }) => closer };
+const WHY: Column<Item> = {
+  label: "why",
+  cell: ({ headline }) => <span title={headline}>{headline}</span>,
+};
+
+export function Containers({ data, source }: ViewProps<ContainersData>) {
+  const [open, setOpen] = useState(data.opened ? data.items[0] : undefined);
+  const [wantsAll, setWantsAll] = useState(false);
+  const all = useRequest<{ items: Item[] }>(source, "items", wantsAll ? {} : undefined);
+  const items = all.value?.items ?? data.items;
+  const columns = useMemo(
+    () => [...COLUMNS, ...(items.some(({ closer }) => closer) ? [CLOSER] : []), WHY],
+    [items],
+  );
+  const saved = open?.order === data.items[0]?.order ? data.opened : null;
+  const pick = (item: Item) => {
+    setOpen(item.order === open?.order ? undefined : item);
+    source.select({ path: item.path });
+  };
+
+  return (
+    <div class="comparison stack">
+      <VerdictBanner verdict={data.verdict}>{data.headline}</VerdictBanner>
+      {data.evidence.map((sentence) => (
+        <p key={sentence}>{sentence}</p>
+      ))}
+      {items.length > 0 && (
+        <div class="items">
+          <Table
+            label="Items, the worst first"
+            columns={columns}
+            rows={items}
+            onPick={pick}
+            isPicked={({ order }) => order === open?.order}
+          />
+        </div>
+      )}
+      {items.length < data.total && (
+        <div class="row muted">
+          The worst {count(items.length)} of {count(data.total)} items.
+          {wantsAll && <Pending answer={all} />}
+          {!wantsAll && source.live && (
+            <button type="button" onClick={() => setWantsAll(true)}>
+              Show all
+            </button>
+          )}
+        </div>
+      )}
+      {open && (
+        <section class="stack opened">
+          <h4 class="mono">{open.path}</h4>
+          <Child source={source} name={open.path} data={saved ?? undefined} />
+        </section>
+      )}
+    </div>
+  );
+}

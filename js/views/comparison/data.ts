@@ -1,0 +1,70 @@
+// What results/comparison*.py send. Values and differences are finished text.
+
+import type { Bar } from "../../components/histogram";
+import type { Verdict } from "../../components/verdict";
+
+interface Judged {
+  kind: "comparison";
+  verdict: Verdict;
+  headline: string;
+  evidence: string[];
+}
+
+export interface Side {
+  name: string;
+  text: string;
+  error?: string;
+  digits?: string;
+}
+
+export interface Picture {
+  rows: number;
+  columns: number;
+  levels: string;
+  /** The relative differences at the ends of the logarithmic colour scale. */
+  scale: [number, number] | null;
+  ends: [string, string] | null;
+  shape: number[];
+  /** Elements of each axis in one cell. Cells are in row-major order. */
+  cell: number[];
+}
+
+export interface Element {
+  index: number[];
+  /** a, b, and the reference if there is one. */
+  values: string[];
+  exact: string[];
+  gap: string;
+  steps: string;
+}
+
+export interface ArraysData extends Judged {
+  advice: string | null;
+  sides: Side[];
+  closer: string | null;
+  /** The format whose steps are counted; null for integers. */
+  steps: string | null;
+  heatmap: Picture | null;
+  histogram: Bar[];
+  worst: Element[];
+}
+
+export interface Item {
+  order: number;
+  path: string;
+  verdict: Verdict;
+  headline: string;
+  mismatched: string;
+  gap: string;
+  gapLog: number;
+  digits: string;
+  closer: string;
+}
+
+export interface ContainersData extends Judged {
+  /** The worst first. Fewer than `total` if there are many. */
+  items: Item[];
+  total: number;
+  /** The view of the first item. */
+  opened: ArraysData | null;
+}
