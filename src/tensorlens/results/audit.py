@@ -86,10 +86,15 @@ class Audit(Judgement):
         return audit_view.static_html(self._view())
 
 
-def _badness(output: Measured) -> tuple[int, bool, float]:
-    # Of equally sound outputs, one that is only noise says the least.
+def _badness(output: Measured) -> tuple[int, bool, bool, float]:
+    # Of equally sound outputs, noise and what an optimizer made of it say the least.
     history = output.history
-    return severity(output.ruling.verdict), history.noise is None, history.error
+    return (
+        severity(output.ruling.verdict),
+        history.noise is None,
+        not output.is_trained,
+        history.error,
+    )
 
 
 def _output(measured: Measured) -> Output:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ def _plan_assignment(
         operation = Operation("setitem", "numpy", operator.setitem, (array, index, value), {}, site)
         operation.mutates = [array]
     operation.overwrites = [target]
-    return Plan(run, operation, result=lambda _: target)
+    return Plan(run, operation, result=None if operation.mutates else lambda _: target)
 
 
 def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan | None:
@@ -128,6 +129,10 @@ def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> 
             args[:1] if name == "random.shuffle" else leaves(kwargs.get("out", ()))
         )
         return Plan(run, operation)
+    if name == "resize" and unbound is not func:
+        # numpy refuses while anything else refers to the array, so no plan may hold it.
+        tracer.report(Operation(name, "numpy", None, operands, {}, site, Role.VIEW), None)
+        return Plan(run)
     if name in _SOURCES or name in _VIEWS:
         operation.role = Role.SOURCE if name in _SOURCES else Role.VIEW
         return Plan(run, operation)
@@ -150,7 +155,7 @@ def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
     if isinstance(owner, np.ufunc):
         return _describe(owner, args) and (f"{owner.__name__}.{name}", func, args)
     if isinstance(owner, np.ndarray | np.generic):
-        return (name, _method(name), (owner, *args)) if name != "resize" else None
+        return (name, _method(name), (owner, *args))
     if isinstance(func, type):
         if issubclass(func, np.generic):
             return ("astype", _method("astype"), (args[0], func)) if len(args) == 1 else None
@@ -160,7 +165,9 @@ def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
         "numpy.random"
     ):
         return f"random.{name}", func, args
-    if not _is_numpys(func):
+    # A method of any other numpy object has state that its arguments do not show.
+    is_function = isinstance(owner, ModuleType | None) and not isinstance(func, np.vectorize)
+    if not is_function or not _is_numpys(func):
         return None
     family = next((f"{part}." for part in ("linalg", "fft") if part in func.__module__), "")
     return family + name, func, args

@@ -60,6 +60,15 @@ def plan_call(
     is_method = owner is not None and not isinstance(owner, ModuleType | type)
     module = str(getattr(type(owner) if is_method else func, "__module__", "")).partition(".")[0]
     run = partial(func, *args, **kwargs)
+    if (
+        func is eval
+        or func is exec
+        or (module == "IPython" and "run_" in getattr(func, "__name__", ""))
+    ):
+        remark = "it runs code from a string, of which only torch's operations can be watched"
+        return Plan(
+            run, Operation(func.__name__, "numpy", None, (), {}, site, Role.ESCAPE, remark=remark)
+        )
     if isinstance(owner, random.Random):
         name = f"random.{func.__name__}"
         return Plan(run, Operation(name, "numpy", func, args, kwargs, site, Role.RANDOM))
@@ -93,11 +102,7 @@ def plan_call(
         return _plan_copy(tracer, run, site, func, args)
     if module == "math" or func in _CONVERSIONS:
         return _plan_arithmetic(tracer, run, site, func, args, kwargs)
-    return (
-        Plan(run)
-        if module == "builtins" and func not in (eval, exec) or func in (eval, exec)
-        else None
-    )
+    return Plan(run) if module == "builtins" else None
 
 
 def _call_back(planner: Planner, tracer: Tracer, site: Site, func: Any, *args: Any) -> Any:

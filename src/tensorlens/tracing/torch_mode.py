@@ -58,11 +58,13 @@ class Mode(TorchDispatchMode):
         else:
             self._restore_python_data(operation, tracer.under_way.get(id(frame)), frame)
         parts = torch_schemas.split(schema, operation)
-        prepared = [tracer.before(part) for part in parts]
+        with _as_outside_the_dispatcher():
+            prepared = [tracer.before(part) for part in parts]
         result = func(*args, **kwargs)
-        for index, part in enumerate(parts):
-            whole = part is operation or result is None
-            tracer.after(part, prepared[index], result if whole else [result[index]])
+        with _as_outside_the_dispatcher():
+            for index, part in enumerate(parts):
+                whole = part is operation or result is None
+                tracer.after(part, prepared[index], result if whole else [result[index]])
         if type(result) is float:
             self._remember_item(result)
         elif node is not None and node.name() == _ACCUMULATE and isinstance(result, torch.Tensor):
@@ -117,6 +119,11 @@ class Mode(TorchDispatchMode):
         self.items[number] = number
         if len(self.items) > _REMEMBERED_ITEMS:
             del self.items[next(iter(self.items))]
+
+
+def _as_outside_the_dispatcher() -> Any:
+    """A device that records a graph has views only while functionalization is on."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Functionalize, False)
 
 
 def _under_compiler(frame: FrameType | None) -> bool:

@@ -58,7 +58,10 @@ def measure_number(real: Any, hi: Any, lo: float, number: Number) -> Error:
         relative = gap / size if size else 1.0 if gap else 0.0
         limits = number.limits
         flushed = bool(
-            gap and limits and size < limits.smallest_normal and relative > 4 * limits.unit
+            gap
+            and limits
+            and size + gap < 2 * limits.smallest_normal
+            and relative > 4 * limits.unit
         )
         return Error(
             relative, float(gap), min(relative, 1.0), float(size), float(size), flushed=flushed
@@ -165,7 +168,7 @@ class _Flat:
             return gap
         limits = self._number.limits
         if find_flushed and limits and not error.flushed and size.min() < limits.smallest_normal:
-            lost = (size < limits.smallest_normal) & (gap > 4 * limits.unit * size)
+            lost = (size + gap < 2 * limits.smallest_normal) & (gap > 4 * limits.unit * size)
             error.flushed = bool(lost.any())
         if scales is not None:
             size = xp.maximum(size, scales)

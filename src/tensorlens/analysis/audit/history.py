@@ -8,10 +8,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.tracing.operation import Site
+
+
+Facts = dict[str, Any]
+
+# A step's worst elements are looked up again only when its record is beaten by this factor.
+_NEW_RECORD = 1.05
 
 
 class Cause(StrEnum):
@@ -52,6 +59,26 @@ class Tally:
     is_tainted: bool = False  # it took what an unchecked step made
     remark: str = ""
     only_constants: bool = False  # unchecked, but worth listing only if an output depends on it
+    in_float64: bool = False  # it rounds floats, and its twin worked in float64
+    in_double_words: bool = False
+
+    def note_precision(self, is_double: bool, is_float: bool) -> None:
+        self.in_double_words |= is_double
+        self.in_float64 |= is_float and not is_double
+
+    def note_added(self, error: float) -> None:
+        self.total_added += error
+        if error > self.error_added:
+            self.error_added = error
+
+    def note_error(self, error: float, dtype: str) -> bool:
+        """Take in the error so far of one run. Return whether `worst` should now be replaced."""
+        if error > self.error_so_far:
+            self.error_so_far = error
+        if not error > self.worst_error * _NEW_RECORD:
+            return False
+        self.worst_error, self.worst_dtype = error, dtype
+        return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +88,7 @@ class Finding:
     step: Tally
     cause: Cause | None = None
     size: float = 0.0  # the error that it added, or the factor by which it magnified one
-    facts: dict[str, float | str] = field(default_factory=dict)
+    facts: Facts = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +125,10 @@ class History:
     unchecked: frozenset[Tally] = frozenset()
     from_gradient: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.step is not None and self.step.backward
 
 
 def merge(old: History, new: History) -> History:

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from tensorlens.analysis.audit import thresholds
-from tensorlens.analysis.audit.blame import INTEGER_UNIT
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
+from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.formats.limits import Limits
@@ -24,23 +24,25 @@ class Ruling:
 
 
 def rule_on(
-    history: History, number: Number, *, is_broken: bool = False, is_update: bool = False
+    history: History, number: Number, *, is_broken: bool = False, is_trained: bool = False
 ) -> Ruling:
-    """`is_broken`: the output is not finite, or all zero. `is_update`: it is a trained weight."""
+    """`is_broken`: the output is not finite, or all zero.
+
+    A trained weight answers only for outright faults. Its gradient is judged by itself, and an
+    optimizer such as Adam turns even the noise in a zero gradient into a full step.
+    """
     if history.beyond_range and is_broken:
         return Ruling(Verdict.UNSTABLE, history.beyond_range)
-    if history.absolute and (fault := _fault(history, number)):
+    if history.absolute and (fault := _fault(history, number, is_trained and not is_broken)):
         return fault
     if history.branch:
         return Ruling(Verdict.UNSTABLE, history.branch, is_branch=True)
-    if history.absorbed and is_update:
-        return Ruling(Verdict.UNSTABLE, history.absorbed)
     if history.unchecked or history.step is None:
         return Ruling(Verdict.UNDECIDED)
     return Ruling(Verdict.ROUNDING if history.absolute else Verdict.IDENTICAL)
 
 
-def _fault(history: History, number: Number) -> Ruling | None:
+def _fault(history: History, number: Number, outright_only: bool) -> Ruling | None:
     u, error = history.coarsest_unit or thresholds.FLOAT64_UNIT, history.error
     origin, magnifier = history.origin, history.magnifier
     if history.noise or origin is None:
@@ -56,7 +58,7 @@ def _fault(history: History, number: Number) -> Ruling | None:
     if is_cast:
         notable = magnifier if magnifier and error > thresholds.ordinary(u) else None
         return Ruling(Verdict.CAST, history.narrowing, history.narrowing, notable)
-    if not is_discrete and not _is_alarming(history, u):
+    if outright_only or not (is_discrete or _is_alarming(history, u)):
         return None
     if origin.cause is Cause.NARROWING and magnifier:
         return Ruling(Verdict.CAST, origin, origin, magnifier)
@@ -96,24 +98,34 @@ def _is_harmful_cast(history: History, number: Number, is_discrete: bool) -> boo
         working = number.unit if is_round_trip and number.unit else min(unit, 1 / 2)
     if unit <= working:
         return False
-    return is_discrete or working == INTEGER_UNIT or history.error > thresholds.ordinary(working)
+    return (
+        is_discrete
+        or working == thresholds.INTEGER_UNIT
+        or history.error > thresholds.ordinary(working)
+    )
 
 
 _TO_PYTHON = frozenset({"item", "float", "tolist", "local_scalar_dense"})
 
 
 def _is_alarming(history: History, u: float) -> bool:
+    """Whether plain rounding has grown into more error than sound code leaves."""
     if not history.error > thresholds.suspect(u):
         return False
-    gain = history.magnifier.size if history.magnifier else 0.0
-    if gain >= thresholds.alarming_gain(u) or history.rms > thresholds.ruined(u):
+    if history.rms > thresholds.ruined(u):
         return True
-    piled_up = history.leader.total_added / u if history.leader else 0.0
+    if history.is_gradient:
+        # A gradient is used as a whole, and in a sound model its small entries are often poor.
+        return history.absolute > thresholds.ruined(u) * history.magnitude
+    magnifier, leader = history.magnifier, history.leader
+    gain = min(magnifier.size, history.error / u) if magnifier else 0.0
+    if magnifier and magnifier.step.kind is Kind.EXP:
+        gain = 0.0  # exp multiplies an error by its argument, however the code is written
+    if gain >= thresholds.alarming_gain(u):
+        return True
+    piled_up = history.error / u if leader and leader.total_added >= history.error else 0.0
     is_widespread = history.rms > thresholds.suspect(u)
-    return is_widespread and (
-        gain >= thresholds.LEAST_ALARMING_GAIN
-        or piled_up >= history.error / u >= thresholds.LEAST_ALARMING_GAIN
-    )
+    return is_widespread and max(gain, piled_up) >= thresholds.LEAST_ALARMING_GAIN
 
 
 def digits_of(error: float, limits: Limits | None) -> float:

@@ -20,6 +20,7 @@ from tensorlens.analysis.twin.values import Value, Words
 class Entry:
     history: History
     is_input: bool  # the buffer was there before the run
+    sealed_by: Tally | None = None
 
 
 @cache
@@ -37,7 +38,7 @@ class Ledger:
         self.written_inputs: dict[Entry, Number] = {}
         # Once values have escaped to unseen code, any stranger may be that code's work.
         self.escape: Tally | None = None
-        self._sealed_by: dict[Entry, Tally] = {}
+        self.scalar, self.write_scalar = self._scalars.find, self._scalars.add
 
     def close(self) -> None:
         self._buffers.clear()
@@ -47,12 +48,16 @@ class Ledger:
         return self._buffers.find(value.place) if value.place else None
 
     def knows(self, value: Value) -> bool:
-        if value.place is None:
-            return self._scalars.find(value.source) is not None
-        return self._buffers.find(value.place) is not None
+        return self.shadow(value) is not None if value.place else self.knows_scalar(value.source)
 
-    def release(self, value: Value) -> None:
-        """Let go of the weak reference to a buffer, which would keep it from being resized."""
+    def knows_scalar(self, scalar: Any) -> bool:
+        return self.scalar(scalar) is not None
+
+    def release(self, value: Value, step: Tally) -> None:
+        """Let go of a buffer, since a weak reference would keep it from being resized."""
+        if self.read(value).absolute:
+            step.remark = "the array was resized in place, which its twin cannot follow"
+            self.escape = step
         if value.place is not None:
             self._buffers.release(id(value.place.owner))
 
@@ -66,7 +71,7 @@ class Ledger:
             self._buffers.add(value.place, Entry(history, is_input=not history.unchecked))
             return history
         if shadow.seal is not None:
-            self.check_seal(shadow, value.place)
+            self.check_seal(value)
         history = shadow.note.history
         try:
             hi, lo = shadow.read(value.place)
@@ -104,6 +109,8 @@ class Ledger:
     ) -> None:
         """Record what a step put into a value. `fresh` says that no one else holds the twin."""
         place = value.place
+        if isinstance(value.source, int):
+            return  # Python shares its small integers, so they cannot go by identity
         if place is None:
             hi = None if twin is None else twin.hi.item()
             lo = 0.0 if twin is None or twin.lo is None else twin.lo.item()
@@ -132,18 +139,21 @@ class Ledger:
         shadow = self.shadow(value)
         if shadow is not None and value.place is not None and value.space is HOST:
             shadow.seal = _checksum(shadow, value.place)
-            self._sealed_by[shadow.note] = step
+            shadow.note.sealed_by = step
 
-    def check_seal(self, shadow: Shadow[Entry], place: Place, keep: bool = True) -> None:
+    def check_seal(self, value: Value, keep: bool = True) -> None:
+        shadow, place = self.shadow(value), value.place
+        if shadow is None or place is None:
+            return
         if shadow.seal is not None and shadow.seal != (checksum := _checksum(shadow, place)):
-            step = self._sealed_by[shadow.note]
+            step = shadow.note.sealed_by
+            assert step is not None
             self._lose(shadow, step, step.remark)
             shadow.seal = checksum
             if shadow.note.is_input:
                 self.written_inputs[shadow.note] = place.number
         if not keep:
             shadow.seal = None
-            self._sealed_by.pop(shadow.note, None)
 
     def _lose(self, shadow: Shadow[Entry], step: Tally | None, reason: str) -> None:
         assert step is not None

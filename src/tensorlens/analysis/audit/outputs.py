@@ -22,6 +22,7 @@ from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.libraries import library_of
 from tensorlens.analysis.twin.places import BOOL, FLOAT64, HOST, Number
 from tensorlens.analysis.twin.values import Value, Words, value_of
+from tensorlens.analysis.verdict import Verdict
 from tensorlens.tracing.sites import NOWHERE, source_of
 
 RESULT = "result"
@@ -46,6 +47,7 @@ class Measured:
     has_inf: bool = False
     was_written: bool = False  # it was there before the run
     was_returned: bool = False
+    is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
     kept: Value | None = None  # a copy, if one was asked for
 
 
@@ -83,7 +85,7 @@ class Collector:
         if space.dtype_name(wide) == "uint64" and (0 in value.shape or wide.max() < 2**63):
             wide = space.cast(wide, "int64")
         if (library := library_of(source)) is not None:
-            return library.present(space.copy(wide), source)
+            return library.present(space.copy(wide))
         return wide[()] if isinstance(source, np.generic) else wide.item()
 
     def add_returned(self, returned: Any, given: set[int] | None) -> None:
@@ -94,20 +96,26 @@ class Collector:
         for path, leaf in paths(returned):
             found = self._read(leaf) or self._read_foreign(leaf)
             if found is None:
-                if self._keep and isinstance(leaf, int) and (value := value_of(leaf, True)):
-                    self.passed_through[path or RESULT] = self._measured(path, value, History())
+                if isinstance(leaf, int) and (value := value_of(leaf, integers=True)):
+                    self._pass_through(path, value, History(_VIEW))
                 self._add_members(path, leaf)
                 continue
             value, history = found
             if history.step is None and not history.unchecked:
                 shadow = self._ledger.shadow(value)
+                is_argument = self._auditor.known_inputs.get(shadow.note) if shadow else None
                 if given is None or id(leaf) in given:
-                    if self._keep:
-                        self.passed_through[path or RESULT] = self._measured(path, value, history)
+                    self._pass_through(
+                        path, value, replace(history, step=_VIEW if is_argument else None)
+                    )
                     continue
-                if shadow and shadow.note in self._auditor.known_inputs:
+                if is_argument is not None:
                     history = replace(history, step=_VIEW)
             self._add(self._measured(path, value, history))
+
+    def _pass_through(self, path: str, value: Value, history: History) -> None:
+        if self._keep:
+            self.passed_through[path or RESULT] = self._measured(path, value, history)
 
     def _read_foreign(self, leaf: Any) -> tuple[Value, History] | None:
         """Read an array of a library that cannot be watched: JAX, pandas, a sparse one."""
@@ -170,6 +178,10 @@ class Collector:
         if shadow is not None:
             self._judged.update((self._identity(value), shadow.note))
         history, error, worst = with_measured_error(value, history)
+        was_written = shadow is not None and shadow.note in self._ledger.written_inputs
+        library = library_of(value.source)
+        is_weight = was_written or bool(library and library.is_trained(value.source))
+        is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
         return Measured(
@@ -177,12 +189,13 @@ class Collector:
             value.number,
             size,
             history,
-            rule_on(history, value.number, is_broken=is_broken),
+            rule_on(history, value.number, is_broken=is_broken, is_trained=is_trained),
             correct_digits(history, value.number),
             worst,
             error.nan,
             error.inf,
-            was_written=shadow is not None and shadow.note in self._ledger.written_inputs,
+            was_written=was_written,
+            is_trained=is_trained,
             was_returned=True,
             kept=value.copied() if self._keep else None,
         )
@@ -210,19 +223,16 @@ class Collector:
         """An update that vanishes leaves a weight right to the last digit, and untrained."""
         by_dtype = defaultdict(list)
         for each in self.outputs.values():
-            if each.was_written or (each.history.from_gradient and not is_gradient(each.history)):
+            if each.was_written or (each.history.from_gradient and not each.history.is_gradient):
                 by_dtype[each.number].append(each)
         for number, updates in by_dtype.items():
             vanished = [each for each in updates if each.history.absorbed]
             share = sum(x.size for x in vanished) / (sum(x.size for x in updates) or 1)
             if number.unit > _SHORT_FORMAT or share > ABSORBED_SHARE:
                 for each in vanished:
-                    ruling = rule_on(each.history, number, is_update=True)
-                    self.outputs[each.path] = replace(each, ruling=ruling)
-
-
-def is_gradient(history: History) -> bool:
-    return history.step is not None and history.step.backward
+                    if each.ruling.culprit is None:
+                        ruling = Ruling(Verdict.UNSTABLE, each.history.absorbed)
+                        self.outputs[each.path] = replace(each, ruling=ruling)
 
 
 def _from_history(path: str, number: Number, history: History) -> Measured:
@@ -238,7 +248,7 @@ def with_measured_error(
 ) -> tuple[History, Error, tuple[Element, ...]]:
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
     twin = value.twin or Words(value.widened())
-    error = measure(value, twin, whole_range=is_gradient(history))
+    error = measure(value, twin, whole_range=history.is_gradient)
     history = replace(history, absolute=error.absolute, magnitude=error.magnitude)
     if not error.absolute:
         return replace(history, error=0.0, rms=0.0, noise=None), error, ()

@@ -11,7 +11,7 @@ from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.outputs import Collector, Measured
 from tensorlens.analysis.audit.quiet import Quiet
-from tensorlens.analysis.audit.structure import rebuilt
+from tensorlens.analysis.audit.structure import paths, rebuilt
 from tensorlens.precision import BITS
 from tensorlens.tracing.cells import Cell
 from tensorlens.tracing.run import run_watched
@@ -40,7 +40,8 @@ def audit_call(
         given = _register(auditor, arguments=roots[:-1], captured=roots[-1:])
         value, stand_ins = run_watched(auditor, fn, args, kwargs)
         constants = getattr(getattr(fn, "__code__", None), "co_consts", ())
-        given.update(map(id, (*args, *kwargs.values(), *constants)))
+        literals = {x for x in (*args, *kwargs.values(), *constants) if type(x) is float}
+        given.update(id(x) for _, x in paths(value) if type(x) is float and x in literals)
         with Quiet():
             collector = Collector(auditor, stand_ins, keep)
             collector.add_returned(value, given)
@@ -75,6 +76,12 @@ def _register(auditor: Auditor, arguments: Roots, captured: Roots) -> set[int]:
     return {*map(id, passed), *map(id, found)}
 
 
+def _bits(steps: list[Tally]) -> int:
+    """Return the least precision of any step of the twin that had to round."""
+    is_double = any(step.in_double_words and step.dtype == "float64" for step in steps)
+    return BITS if is_double and not any(step.in_float64 for step in steps) else FLOAT64_BITS
+
+
 def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) -> Report:
     collector.add_side_effects(roots)
     outputs = collector.finish()
@@ -86,7 +93,7 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
     return Report(
         value,
         rebuilt(value, collector.reference),
-        BITS if auditor.used_double_words and not auditor.used_float64 else FLOAT64_BITS,
+        _bits(steps),
         outputs,
         collector.passed_through,
         steps,

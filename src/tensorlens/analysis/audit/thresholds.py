@@ -6,6 +6,11 @@ from tensorlens.precision import BITS
 
 FLOAT64_UNIT = 2.0**-53
 
+# Integers are exact, so they count as finer than any float.
+INTEGER_UNIT = 2.0**-64
+
+# An operand has a part in a result's error if its own is within this factor of the largest.
+COMPARABLE = 8.0
 # A step that multiplies the error by this much is worth remembering, and worth a careful measure.
 NOTABLE_GAIN = 8.0
 # Sound 16-bit code has steps that multiply the error by ten or twenty.

@@ -19,7 +19,12 @@ from tensorlens.analysis.runs.gaps import Gap, gap_between, is_watched
 from tensorlens.analysis.runs.layers import Paired, judge_layers
 from tensorlens.analysis.runs.recorder import Recorder, Snapshot
 from tensorlens.analysis.runs.weights import WeightFault, first_fault
+from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.verdict import FINE, Verdict, severity
+from tensorlens.tracing.sites import NOWHERE
+
+# Stands for whatever made a result before the run, or out of its sight.
+_UNSEEN = frozenset({Tally("unseen", Kind.OTHER, NOWHERE, "", False)})
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,8 @@ def _paired_outputs(
 
 def _snapshot(output: Measured) -> Snapshot:
     assert output.kept is not None
-    return Snapshot(output.kept, output.history)
+    history = output.history
+    return Snapshot(output.kept, history if history.step else replace(history, unchecked=_UNSEEN))
 
 
 def _blamed_side(a: Measured, b: Measured) -> tuple[str, Measured] | None:
@@ -209,7 +215,8 @@ def _first_odd_draw(a: Recorder, b: Recorder) -> tuple[str, Tally] | None:
 
 
 def _is_unwatched(report: Report) -> bool:
-    return any(each.history.unchecked for each in report.outputs.values())
+    outputs = (report.passed_through | report.outputs).values()
+    return any(each.history.unchecked or each.history.step is None for each in outputs)
 
 
 def _without_copies(report: Report) -> Report:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tensorlens.analysis.audit.auditor import Auditor, Operands
+from tensorlens.analysis.audit.auditor import Auditor, Prepared
+from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.history import History, Tally
 from tensorlens.analysis.audit.ledger import Entry
 from tensorlens.analysis.audit.outputs import with_measured_error
@@ -104,9 +105,9 @@ class Recorder(Auditor):
         with Quiet():
             return Snapshot(value.copied(), with_measured_error(value, history)[0])
 
-    def after(self, operation: Operation, prepared: Operands | None, result: Any) -> None:
+    def after(self, operation: Operation, prepared: Prepared, result: Any) -> None:
         super().after(operation, prepared, result)
-        if prepared is None:
+        if not isinstance(prepared, Operands):
             return
         for value in prepared.carried:
             shadow = self.ledger.shadow(value) if value.is_float else None

@@ -56,7 +56,7 @@ _NAMES = {
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
 # The result does not depend on what these find in the array that they write to.
-REPLACING = frozenset({"copy", "fill", "zero"})
+REPLACING = frozenset({"copy", "copyto", "fill", "zero"})
 # Integer results of any other kind (an index, a count, a bit pattern) cannot wrap round.
 INTEGER_ARITHMETIC = frozenset(
     {Kind.CAST, Kind.ADD, Kind.MULTIPLY, Kind.POWER, Kind.SUM, Kind.PRODUCT, Kind.CONTRACTION}
@@ -71,6 +71,20 @@ MODULO = frozenset({"remainder", "mod", "fmod", "frac"})
 SHAPED_BY_VALUES = frozenset("nonzero flatnonzero argwhere where unique unique2 arange".split())
 # Rounding to nearest may go either way at a tie, and both are right.
 ROUNDS_TO_NEAREST = frozenset({"round", "rint", "around"})
+
+
+ADDITIVE = (Kind.ADD, Kind.SUM)
+# Besides logarithms, roots and divisions: what is infinite at some finite argument.
+POLES = frozenset("arctanh atanh tan lgamma digamma gammaln erfinv ndtri xlogy".split())
+
+
+def can_wrap(name: str) -> bool:
+    return kind_of(name) in INTEGER_ARITHMETIC or name in (
+        "neg",
+        "negative",
+        "setitem",
+        "index_put",
+    )
 
 
 @cache

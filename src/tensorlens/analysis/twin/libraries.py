@@ -29,8 +29,8 @@ class Library(Protocol):
     def redo(self, request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run an operation on twin arrays; on `Double`s, if the request is for double words."""
 
-    def present(self, twin: Any, like: Any) -> Any:
-        """Return a twin array as the same library's array as `like`."""
+    def present(self, twin: Any) -> Any:
+        """Return a twin array as an array of this library."""
 
     def copied(self, array: Any, memory: Any, offset: int) -> Any:
         """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do."""

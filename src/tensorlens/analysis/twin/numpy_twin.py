@@ -24,6 +24,8 @@ _DTYPE_POSITIONS = {
 }
 _DTYPE_POSITION = {name: at for at, names in _DTYPE_POSITIONS.items() for name in names.split()}
 
+_RULE_NAMES = {"tensor": "asarray", "assign": "asarray"}
+
 
 def locate(array: Any) -> Place | None:
     number = number_of_dtype(array.dtype)
@@ -82,7 +84,7 @@ def redo(request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if "dtype" in kwargs:
         kwargs = kwargs | {"dtype": _widened(kwargs["dtype"])}
     if request.double:
-        return numpy_rules.redo(name, func, args, kwargs)
+        return numpy_rules.redo(_RULE_NAMES.get(name, name), func, args, kwargs)
     return func(*args, **kwargs)
 
 
@@ -99,7 +101,7 @@ def _widened(spec: Any) -> Any:
     return np.dtype(number.wide) if number else spec
 
 
-def present(twin: Any, like: Any) -> Any:
+def present(twin: Any) -> Any:
     return twin
 
 

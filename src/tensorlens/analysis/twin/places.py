@@ -33,6 +33,13 @@ class Number(NamedTuple):
         """The dtype that a buffer of these is made of."""
         return COMPLEX_PARTS.get(self.name, self.name)
 
+    def is_wider_than(self, other: Number) -> bool:
+        """Whether a cast to the float format `other` can lose something."""
+        if self.limits is None:
+            return self.kind == "i" and 2.0 ** (-8 * self.itemsize) < other.unit
+        leaves_range = other.limits is not None and self.limits.largest > other.limits.largest
+        return self.unit < other.unit or leaves_range or self.kind == "c" != other.kind
+
     @property
     def wide(self) -> str:
         if self.name in ("uint64", "bool"):

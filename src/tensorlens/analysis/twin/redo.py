@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ _NEGLIGIBLE_IMAGINARY = 2 / 3
 _WRAPPED = 2.0**62
 # Where a cast finds the values to convert, if not in its first argument.
 _CAST_SOURCE = {"copy_": 1, "copyto": 1, "fill": 1, "fill_": 1}
+
+# Plain data movement that has no rule of its own: each word is moved by itself.
+_WORD_BY_WORD = frozenset({"setitem", "getitem", "tolist", "copy"})
 
 Choose = Callable[[Value], Words | None]
 
@@ -52,7 +55,7 @@ class Redo:
         if any(x.number.part == "float64" for x in outputs):
             moves = kind_of(self.operation.name) in (Kind.CAST, Kind.MOVE)
             self.double = has_low_words or not moves
-        elif not self.wants_floats:
+        elif not self.wants_floats or kind_of(self.operation.name) in (Kind.ADD, Kind.LOG):
             self.double = has_low_words
 
     def run(self, choose: Choose) -> list[Words | None]:
@@ -86,24 +89,39 @@ class Redo:
         return self.operands.get(id(source))
 
     def _attempt(self, choose: Choose) -> list[Words | None]:
-        if self.double:
-            try:
-                return self._call(choose)
-            except NoRule:
-                self.double = False
-                if kind_of(self.operation.name) is Kind.MOVE and len(self.operands) == 1:
-                    return self._word_by_word(choose)
-                if self.wants_floats and kind_of(self.operation.name) not in (Kind.CAST, Kind.MOVE):
-                    self.no_rule = "there is no rule for it beyond float64"
+        if not self.double:
+            return self._call(choose)
+        try:
+            return self._call(choose)
+        except NoRule:
+            self.double = False
+        if self.operation.name in _WORD_BY_WORD:
+            return self._word_by_word(choose)
+        if self.wants_floats:
+            self.no_rule = "there is no rule for it beyond float64"
         return self._call(choose)
 
     def _word_by_word(self, choose: Choose) -> list[Words | None]:
-        highs = self._call(choose)
-        (operand,) = self.operands.values()
-        words = choose(operand)
-        if words is None or words.lo is None or self.operation.name not in ("tolist", "getitem"):
-            return highs
-        lows = self._call(lambda _: Words(words.lo))
+        def low_word(value: Value) -> Words | None:
+            words = choose(value)
+            if not value.is_float:
+                return words
+            has_one = words is not None and words.lo is not None
+            return Words(
+                words.lo if words and has_one else value.space.xp.zeros_like(value.widened())
+            )
+
+        highs, operation = self._call(choose), self.operation
+        if operation.name == "setitem":  # the constants that it stores have no low word
+            array, index, stored = operation.args
+            stored = map_leaves(
+                lambda x: x if getattr(self.operands.get(id(x)), "is_float", False) else 0, stored
+            )
+            self.operation = replace(operation, args=(array, index, stored))
+        try:
+            lows = self._call(low_word)
+        finally:
+            self.operation = operation
         return [hi and lo and Words(hi.hi, lo.hi) for hi, lo in zip(highs, lows, strict=True)]
 
     def _call(self, choose: Choose) -> list[Words | None]:
@@ -208,7 +226,7 @@ def conform(words: Words, output: Value) -> Words:
         hi, lo = _truncated(xp.real(hi), lo, output), None
     elif number.kind != "i" or not dtype.endswith("int64"):
         hi = space.cast(hi, number.wide)
-    if lo is not None and (number.part != "float64" or number.kind == "c"):
+    if number.kind != "f":
         lo = None
     if tuple(hi.shape) == output.shape:
         return Words(hi, lo)
@@ -245,8 +263,3 @@ def _truncated(hi: Any, lo: Any, output: Value) -> Any:
         rest = xp.where(whole == hi, xp.where(hi > 0, xp.floor(lo), xp.ceil(lo)), 0.0)
         result = space.take(result + space.cast(space.cast(space.take(rest), "int64"), dtype))
     return result
-
-
-def arrays_of(values: Sequence[Value]) -> list[Any]:
-    """Return every array that the values are made of."""
-    return [x for value in values for x in (value.real, *(value.twin or ())) if x is not None]

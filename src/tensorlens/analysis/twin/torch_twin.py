@@ -140,25 +140,29 @@ def _locate_on_host(tensor: Any, number: Number) -> Place | None:
 
 def _geometry(tensor: Any) -> tuple[Any, int, tuple[int, ...], int]:
     """Return the owner of a device tensor's buffer, its size in bytes, and strides and offset."""
-    try:
-        storage = tensor.untyped_storage()
-    except (RuntimeError, NotImplementedError):
-        storage = None
-    if storage is not None and storage in _linked_views:
-        linked: tuple[Any, int, tuple[int, ...], int] = _linked_views[storage]
-        return linked
-    nbytes = max(storage.nbytes() if storage is not None else 0, 0)
-    nbytes = nbytes or tensor.numel() * tensor.element_size()
-    return tensor if storage is None else storage, nbytes, tensor.stride(), tensor.storage_offset()
+    own_size = tensor.numel() * tensor.element_size()
+    if not torch._C._has_storage(tensor):
+        return tensor, own_size, tensor.stride(), 0
+    storage = tensor.untyped_storage()
+    linked: tuple[Any, int, tuple[int, ...], int] | None = _linked_views.get(storage)
+    return linked or (
+        storage,
+        storage.nbytes() or own_size,
+        tensor.stride(),
+        tensor.storage_offset(),
+    )
 
 
 def _locate_on_device(tensor: Any, number: Number) -> Place | None:
-    if torch._is_functional_tensor(tensor):  # the dispatcher sees only what is inside
+    # A device that records a graph wraps its tensors, and the dispatcher sees only what is inside.
+    if torch._is_functional_tensor(tensor):
         torch._sync(tensor)
         tensor = torch._from_functional_tensor(tensor)
     owner, nbytes, strides, offset = _geometry(tensor)
-    size, space = number.itemsize, _space(tensor)
     plain = tensor.detach() if tensor.requires_grad else tensor
+    if owner is tensor:
+        plain = torch._to_functional_tensor(plain)
+    size, space = number.itemsize, _space(plain)
 
     def readable(array: Any) -> Any:
         return _to_numpy(array.cpu()) if space.moved else array
@@ -257,14 +261,8 @@ def _as_host_array(value: Any) -> Any:
     return value
 
 
-def present(twin: Any, like: Any) -> Any:
-    if isinstance(twin, np.ndarray):
-        return torch.from_numpy(twin)
-    return (
-        torch._to_functional_tensor(twin)
-        if torch._is_functional_tensor(like) and not torch._is_functional_tensor(twin)
-        else twin
-    )
+def present(twin: Any) -> Any:
+    return torch.from_numpy(twin) if isinstance(twin, np.ndarray) else twin
 
 
 def copied(tensor: Any, memory: Any, offset: int) -> Any:

@@ -39,6 +39,11 @@ class Value:
         return self.number.limits is not None
 
     @property
+    def is_array(self) -> bool:
+        """False for Python's own numbers."""
+        return self.place is not None or isinstance(self.source, np.generic)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.real.shape)
 

@@ -1,0 +1,86 @@
+"""Events that look harmless where they happen, and are remembered in case they matter later."""
+
+from __future__ import annotations
+
+import math
+
+from tensorlens.analysis.audit.evidence import Evidence
+from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
+from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
+from tensorlens.analysis.twin.kinds import Kind
+
+
+def mark_narrowing(
+    history: History, evidence: Evidence, contributors: list[History], home_unit: float
+) -> None:
+    casts = [each.narrowing for each in contributors if each.narrowing]
+    if evidence.own.absolute and (source := evidence.narrowed_from()):
+        number = evidence.number
+        working = history.working_unit or (INTEGER_UNIT if source.kind == "i" else 0.0)
+        facts: Facts = {
+            "from": source.name,
+            "to": number.name,
+            "unit": 1.0 if source.kind == "c" != number.kind else number.unit,
+            "working": max(working, home_unit),
+            "autocast": evidence.autocast,
+            "moved": evidence.own.absolute,
+            "arrays": any(each.from_arrays for each in evidence.histories),
+        }
+        casts.append(Finding(evidence.step, Cause.NARROWING, evidence.own.relative, facts))
+    history.narrowing = worst_narrowing(casts)
+
+
+def worst_narrowing(casts: list[Finding]) -> Finding | None:
+    return max(casts, key=lambda cast: cast.facts["unit"]) if casts else None
+
+
+def mark_absorption(history: History, evidence: Evidence) -> None:
+    step = evidence.step
+    if step.kind is Kind.CAST:
+        history.absorbed = next((each.absorbed for each in evidence.histories), None)
+    if evidence.absorbed_share:
+        step.absorptions += 1
+        if not any(each.noise for each in evidence.histories):
+            facts: Facts = {"share": evidence.absorbed_share}
+            history.absorbed = Finding(step, Cause.ABSORPTION, evidence.own.relative, facts)
+
+
+def mark_underflow(history: History, evidence: Evidence) -> None:
+    step = evidence.step
+    if evidence.own.flushed:
+        history.underflow = Finding(step, Cause.UNDERFLOW, evidence.own.relative)
+    elif step.kind in (Kind.EXP, Kind.PRODUCT) and evidence.twin_underflows():
+        history.underflow = Finding(step, Cause.UNDERFLOW)
+        if not evidence.error.magnitude:
+            history.beyond_range = history.underflow
+
+
+def mark_non_finite(history: History, evidence: Evidence) -> None:
+    error, step, earlier = evidence.error, evidence.step, evidence.histories
+    if not (error.nan or error.inf):
+        return
+    history.first_inf = next((each.first_inf for each in earlier if each.first_inf), None)
+    history.first_nan = next((each.first_nan for each in earlier if each.first_nan), None)
+    is_new_nan, is_new_inf = (
+        error.nan and not history.first_nan,
+        error.inf and not history.first_inf,
+    )
+    if not (is_new_nan or is_new_inf):
+        return
+    given_nan, given_inf = evidence.non_finite_operands()
+    if is_new_nan:
+        facts: Facts = {"given": given_nan, "in_twin": error.twin_nan}
+        if history.first_inf and not given_nan:
+            facts["after"] = history.first_inf.step.site.line
+        history.first_nan = Finding(step, facts=facts)
+    if is_new_inf:
+        history.first_inf = Finding(step, facts={"given": given_inf, "in_twin": error.twin_inf})
+    if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST):
+        return
+    if evidence.is_at_a_pole():
+        if (error.twin_inf or error.twin_nan) and step.kind is not Kind.ROOT:
+            history.beyond_range = history.beyond_range or history.underflow
+    elif error.twin_inf:
+        step.unchecked = "it overflows in the reference too"
+        history.unchecked |= {step}
+        history.beyond_range = history.beyond_range or Finding(step, Cause.OVERFLOW, math.inf)

@@ -1,0 +1,69 @@
+"""Results that ought to be zero, such as residuals and round trips.
+
+Such a result collapses in the twin too, down to the twin's own roundoff, while one that
+cancellation has ruined does not. It stays harmless until it goes under a root or is divided by.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tensorlens.analysis.audit import thresholds
+from tensorlens.analysis.audit.evidence import Evidence
+from tensorlens.analysis.audit.history import History, Noise
+from tensorlens.analysis.twin.kinds import ADDITIVE, Kind
+
+_SCALING = (Kind.MULTIPLY, Kind.CONTRACTION, Kind.DIVIDE)
+_KEEPING_ZERO = (Kind.POWER, Kind.ROOT, Kind.SUM, Kind.CAST, Kind.ADD, Kind.MOVE)
+
+
+def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | None:
+    error, kind = evidence.error, evidence.step.kind
+    if evidence.number.limits is None or error.absolute == math.inf or kind is Kind.STEP:
+        return None
+    noises = [each.noise for each in evidence.histories if each.noise]
+    if noises:
+        order = _order(evidence)
+        if order is None or order < 1:
+            return None
+        only_noise = len(noises) == len(evidence.histories) and not _adds_a_constant(evidence)
+        has_bias = kind is Kind.CONTRACTION and len(evidence.histories) > 2
+        if (kind in _SCALING and not has_bias) or (only_noise and kind in _KEEPING_ZERO):
+            return replace(noises[0], order=order)
+    # After a ruined operand, a real value far above its twin is a blow-up and no collapse.
+    if error.relative < 1 / 2 or (carrier and carrier.rms > thresholds.ruined(u)):
+        return None
+    scale = error.absolute / u
+    if kind in ADDITIVE or (kind is Kind.OTHER and evidence.step.backward):
+        scale = max(scale, evidence.largest_operand(1 if kind is Kind.OTHER else None))
+    finer = thresholds.twin_unit(0.0 if evidence.is_in_double_words else u)
+    if error.magnitude > thresholds.NOISE_SLACK * finer * scale:
+        return None
+    return noises[0] if noises else Noise(evidence.step, scale)
+
+
+def _adds_a_constant(evidence: Evidence) -> bool:
+    if evidence.step.kind is Kind.ADD:
+        return any(type(x) in (int, float) and x for x in evidence.constants())
+    return evidence.step.kind is Kind.MOVE and evidence.error.magnitude > evidence.error.absolute
+
+
+def _order(evidence: Evidence) -> float | None:
+    """Return the power of the roundoff in the result; None where noise is divided by."""
+    orders = [each.noise.order if each.noise else 0.0 for each in evidence.histories]
+    kind, name, args = evidence.step.kind, evidence.step.op, evidence.args
+    if kind is Kind.DIVIDE:
+        divisor = args[0 if name == "reciprocal" else 1]
+        pairs = zip(evidence.operands, orders, strict=True)
+        return None if any(order and x.source is divisor for x, order in pairs) else max(orders)
+    if kind is Kind.LOG or name == "rsqrt":
+        return None
+    if kind is Kind.ROOT:
+        return max(orders) / (3 if name == "cbrt" else 2)
+    if kind is Kind.POWER and name not in ("abs", "absolute"):
+        exponent = args[1] if len(args) > 1 and isinstance(args[1], int | float) else 2
+        return max(orders) * exponent if exponent > 0 else None
+    if kind in (Kind.MULTIPLY, Kind.CONTRACTION):
+        return sum(orders) * (2 if len(args) == 2 and args[0] is args[1] else 1)
+    return max(orders) * (2 if name in ("var", "mse_loss") else 1)

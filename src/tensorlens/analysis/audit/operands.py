@@ -1,0 +1,104 @@
+"""What a step takes and what it makes, each with its twin and its history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensorlens.analysis.audit.history import History, Tally
+from tensorlens.analysis.audit.ledger import Ledger, input_history
+from tensorlens.analysis.twin import kinds
+from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.analysis.twin.libraries import library_of
+from tensorlens.analysis.twin.values import Value, value_of
+from tensorlens.tracing.operation import Operation
+from tensorlens.tracing.trees import leaves
+
+_NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})
+
+
+@dataclass(slots=True)
+class Operands:
+    step: Tally
+    values: dict[int, Value] = field(default_factory=dict)  # by the id of the user's object
+    carried: list[Value] = field(default_factory=list)  # those that the result depends on
+    histories: list[History] = field(default_factory=list)  # theirs
+    has_literal: bool = False  # a Python float that no step made
+    has_twin: bool = False
+    is_unreadable: bool = False
+
+    def may_round(self, first_output: Value) -> bool:
+        """Whether the step can add an error of its own."""
+        step, number = self.step, first_output.number
+        if number.limits is None:
+            return number.kind == "i" and kinds.can_wrap(step.op)
+        if step.kind not in (Kind.CAST, Kind.MOVE) or self.has_literal:
+            return True
+        if step.kind is Kind.CAST and not self.carried:
+            return True  # Python's integers, or a range of them
+        return any(each.number.is_wider_than(number) for each in self.carried)
+
+
+def gather(ledger: Ledger, step: Tally, operation: Operation) -> Operands:
+    found = Operands(step)
+    given = leaves((operation.args, operation.kwargs) if operation.kwargs else operation.args)
+    destinations = _destinations(step, operation, given) if operation.overwrites else ()
+    for leaf in given:
+        if type(leaf) in _NO_NUMBERS or id(leaf) in found.values:
+            continue
+        if type(leaf) is float and not ledger.knows_scalar(leaf):
+            found.has_literal = True
+            continue
+        value = value_of(leaf)
+        if value is None:
+            found.is_unreadable |= not isinstance(leaf, np.ndarray) and bool(library_of(leaf))
+            continue
+        found.values[id(leaf)] = value
+        # numpy has only two of these objects, so neither can have a twin of its own.
+        history = (
+            input_history(value.number) if type(leaf) is np.bool_ else ledger.read(value, step)
+        )
+        if id(leaf) not in destinations:
+            found.carried.append(value)
+            found.histories.append(history)
+            found.has_twin |= value.twin is not None
+    return found
+
+
+def _destinations(step: Tally, operation: Operation, given: list[Any]) -> list[int]:
+    """Return the ids of the operands that are only written to."""
+    written = [] if "where" in operation.kwargs else leaves(operation.kwargs.get("out", ()))
+    if step.op in kinds.REPLACING and "where" not in operation.kwargs:
+        written += operation.mutates[:1]
+    return [id(each) for each in written if sum(x is each for x in given) == 1]
+
+
+def keep_what_is_overwritten(ledger: Ledger, operation: Operation, operands: Operands) -> None:
+    """Copy the operands that share a buffer with what the real step is about to write."""
+    targets = set()
+    for each in operation.overwrites:
+        if (value := operands.values.get(id(each))) is None and (value := value_of(each)):
+            ledger.read(value)  # or it would later pass for something that the run made
+        if value is not None:
+            targets.add(ledger.shadow(value))
+    for value in operands.carried:
+        if value.place and ledger.shadow(value) in targets:
+            value.real = value.space.copy(value.real)
+
+
+def outputs_of(ledger: Ledger, operation: Operation, result: Any) -> list[Value | None]:
+    """Return the result's leaves and then the changed operands; None for what the step left be."""
+    overwritten = set(map(id, operation.overwrites))
+    outputs: list[Value | None] = []
+    for leaf in [*leaves(result), *operation.mutates]:
+        value = None if leaf is None else value_of(leaf, integers=True)
+        if value is not None and id(leaf) in overwritten:
+            overwritten.remove(id(leaf))  # once is enough
+        elif value is not None and value.place:
+            value = None if ledger.knows(value) else value
+        elif type(leaf) is float and any(leaf is each for each in operation.args):
+            value = None
+        outputs.append(value)
+    return outputs

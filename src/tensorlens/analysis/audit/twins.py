@@ -1,0 +1,87 @@
+"""Redo a step from its operands' twins, following the real run wherever that chose a branch."""
+
+from __future__ import annotations
+
+import math
+
+from tensorlens.analysis.audit import thresholds
+from tensorlens.analysis.audit.history import Cause, Finding, History
+from tensorlens.analysis.audit.operands import Operands
+from tensorlens.analysis.twin import kinds
+from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.analysis.twin.redo import Redo
+from tensorlens.analysis.twin.values import Value, Words
+
+Twins = list[Words | None]
+
+# An addition of up to this many elements that looks exact is checked in double words.
+_SMALL = 1024
+
+
+def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
+    """Return the twins, and the flip that gives the twin another shape if there is one."""
+    follows_real = _branch_operands(redo, operands)
+    try:
+        twins = redo.run(lambda x: None if id(x.source) in follows_real else x.twin)
+    except (MemoryError, NotImplementedError):
+        raise
+    except Exception:
+        if not operands.has_twin:
+            raise
+        return _with_real_choices(redo, operands)
+    if operands.step.kind is Kind.ADD and not redo.double and _looks_exact(redo, twins):
+        return _in_double_words(redo) or twins, None
+    return twins, None
+
+
+def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
+    operation, name = redo.operation, operands.step.op
+    if name in kinds.ROUNDS_TO_NEAREST and all(map(_flips_only_at_a_tie, operands.histories)):
+        return set(operands.values)
+    if not operation.backward:
+        return set()
+    # At a kink either gradient is right. The pivots of a factorisation are no such choice.
+    chosen = {
+        id(x.source) for x in operands.carried if not x.is_float and "lu" not in name.split("_")
+    }
+    if name in kinds.BRANCH_OPERAND:
+        chosen.add(id(operation.args[kinds.BRANCH_OPERAND[name]]))
+    return chosen
+
+
+def _flips_only_at_a_tie(history: History) -> bool:
+    return history.absolute < 1 / 4 and history.error <= thresholds.ordinary(history.coarsest_unit)
+
+
+def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
+    """A mask that flips changes the shape, and a twin that turned complex may not be accepted."""
+    pairs = zip(operands.carried, operands.histories, strict=True)
+    flip = next((history.origin for x, history in pairs if x.twin and not x.is_float), None)
+    try:
+        return redo.run(_real_part_of_floats), flip
+    except Exception:
+        if operands.step.op not in kinds.SHAPED_BY_VALUES:
+            raise
+        return redo.run(lambda _: None), flip or Finding(operands.step, Cause.DISCONTINUITY, 1.0)
+
+
+def _real_part_of_floats(value: Value) -> Words | None:
+    if value.twin is None or not value.is_float:
+        return None
+    return Words(value.twin.hi.real, value.twin.lo) if value.number.kind == "f" else value.twin
+
+
+def _looks_exact(redo: Redo, twins: Twins) -> bool:
+    output, twin = redo.outputs[0], twins[0]
+    if output is None or twin is None or output.number.kind != "f":
+        return False
+    return math.prod(output.shape) <= _SMALL and bool((output.widened() == twin.hi).all())
+
+
+def _in_double_words(redo: Redo) -> Twins | None:
+    """A term can be so small that float64 drops it too. Return the twins if that happened."""
+    redo.double = True
+    twins = redo.run(lambda x: x.twin)
+    redo.no_rule = ""
+    redo.double = bool(twins[0] and twins[0].lo is not None and twins[0].lo.any())
+    return twins if redo.double else None

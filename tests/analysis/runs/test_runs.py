@@ -1,0 +1,198 @@
+"""Two implementations: the verdict, the closer side, and the layer where they part."""
+
+import copy
+import inspect
+import json
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import scipy.special
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import tensorlens as tl
+from tests.cases import builders
+from tests.cases.families import normal
+from tests.toy_device import to_toy
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+CASES = {
+    name: build
+    for name, build in builders("questions", "pairs", "functions").items()
+    if "Runs(" in inspect.getsource(build)
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    case = CASES[name]()
+    runs = tl.compare_runs(case.f, case.g, *case.args)
+    assert runs.verdict in case.verdict.split(), runs.summary
+    assert (runs.first_divergence and runs.first_divergence.name_b) == case.first_divergence
+    assert case.closer in (None, runs.closer)
+    json.dumps([runs.to_dict(), runs._view()], allow_nan=False)
+
+
+X = normal(50, 40)
+PAIRS = {
+    "a constant typed short": (lambda x: x * 0.7978845608, lambda x: x * (2 / np.pi) ** 0.5, "identical rounding"),
+    "a reciprocal in float64": (lambda x: x.double() / 10, lambda x: x.double() * 0.1, "rounding"),
+    "n or n - 1 in float64": (lambda x: x.double().var(), lambda x: x.double().numpy().var(), "different"),
+    "float32 against float64": (lambda x: x.exp().sum(0), lambda x: x.double().exp().sum(0), "rounding"),
+    "float32 against bfloat16": (lambda x: x.exp(), lambda x: x.bfloat16().exp(), "cast"),
+    "another epsilon": (lambda x: F.layer_norm(x, [40]), lambda x: F.layer_norm(x, [40], eps=1e-6), "different"),
+    "a transposition": (lambda x: x / 3, lambda x: (x / 3).T, "rearranged"),
+    "a flip": (lambda x: x / 3, lambda x: (x * (1 / 3)).flip(0), "rearranged"),
+    "another shape": (lambda x: x.sum(0), lambda x: x.sum(1), "different"),
+    "two residuals": (lambda x: x / 3 * 3 - x, lambda x: x * 7 / 7 - x, "rounding"),
+    "NaN on one side": (lambda x: x.sqrt(), lambda x: x.abs().sqrt(), "different"),
+    "an overflow": (lambda x: (x * 40).exp().sum().log(), lambda x: (x * 40).flatten().logsumexp(0), "unstable"),
+    "a float and a tensor": (lambda x: x.mean().item(), lambda x: x.sum() / x.numel(), "identical rounding"),
+    "indices": (lambda x: x.argmax(0), lambda x: x.argmin(0), "different"),
+    "counts": (lambda x: int((x > 0).sum()), lambda x: int((x > 1).sum()), "different"),
+    "a missing key": (lambda x: {"p": x / 3, "q": x / 7}, lambda x: {"p": x / 3}, "different"),
+    "a dict and a tuple": (lambda x: {"p": x / 3, "q": x / 7}, lambda x: (x / 3, x / 7), "identical"),
+    "only in place": (lambda x: x.add_(1).ndim and None, lambda y: y.add_(2).ndim and None, "different"),
+    "an input handed back": (lambda x: x, lambda x: x / 3 * 3, "rounding"),
+    "nothing": (lambda x: None, lambda x: None, "undecided"),
+    "dropout on one side": (lambda x: F.dropout(x), lambda x: x * 1, "undecided"),
+    "unwatched and right": (lambda x: x.logsumexp(0), lambda x: scipy.special.logsumexp(x.numpy(), 0), "identical rounding"),
+    "unwatched and wrong": (lambda x: scipy.special.logsumexp(x.numpy() * 1.1, 0), lambda x: x.logsumexp(0), "different"),
+    "unwatched and nearly right": (lambda x: x.logsumexp(0), lambda x: scipy.special.logsumexp(x.numpy(), 0) * 1.0001, "undecided"),
+    "two devices": (lambda x: (x / 3).sum(0), lambda x: (to_toy(x).t() / 3).flip(1).sum(1), "rounding"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_pair(name):
+    f, g, verdicts = PAIRS[name]
+    runs = tl.compare_runs(f, g, X)
+    assert runs.verdict in verdicts.split(), runs.summary
+    assert (runs.closer is None) == (runs.verdict in ("different", "rearranged", "undecided"))
+    json.dumps([runs.to_dict(), runs._view()], allow_nan=False)
+
+
+def test_the_gaps_and_the_closer_side_are_those_of_exact_arithmetic():
+    x = np.full(3000, 0.1, "float32")
+    runs = tl.compare_runs(lambda x: x.cumsum()[-1], lambda x: x.sum(), x)
+    truth = 3000 * Fraction(float(x[0]))
+    a, b = (Fraction(float(each)) for each in (x.cumsum()[-1], x.sum()))
+    assert runs.gap == abs(a - b)
+    assert runs.reference_gap < 1e-12
+    assert (runs.closer, runs.a.max_abs_error) == ("b", pytest.approx(abs(a - truth)))
+
+
+def test_each_side_gets_a_copy_with_the_same_strides_and_sharing():
+    base = np.arange(24, dtype="float32").reshape(4, 6)
+    args = (base[::-1, ::2], torch.from_numpy(base).t(), {"weight": nn.Parameter(torch.ones(2))})
+    seen = []
+
+    def look(view, tensor, options):
+        tensor += 1
+        seen.append((view.strides, tensor.stride(), view.tolist(), type(options["weight"])))
+        return view * 2
+
+    assert tl.compare_runs(look, look, *args).verdict == "identical"
+    assert seen == [(args[0].strides, args[1].stride(), (args[0] + 1).tolist(), nn.Parameter)] * 2
+    assert base[0, 0] == 0
+
+
+def test_an_argument_that_cannot_be_copied_is_refused():
+    with pytest.raises(TypeError, match="Bind it to each side with a lambda"):
+        tl.compare_runs(list, list, (x for x in [1.0]))
+
+
+def test_gradients_of_the_arguments_are_compared():
+    def stops(x):
+        (x * x.detach()).sum().backward()
+
+    runs = tl.compare_runs(lambda x: (x * x).sum().backward(), stops, X.clone().requires_grad_())
+    assert runs.verdict == "different"
+    assert "x.grad" in runs.summary
+
+
+def test_differing_draws_name_the_operation_and_suggest_eval():
+    net = nn.Sequential(nn.Linear(40, 8), nn.Dropout())
+    runs = tl.compare_runs(net, copy.deepcopy(net).eval(), X)
+    assert runs.verdict == "undecided"
+    assert "bernoulli" in runs.summary and ".eval()" in runs.summary
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.act = nn.LayerNorm(40), nn.Linear(40, 80), nn.GELU()
+        self.down, self.inner, self.outer = nn.Linear(80, 40), 1.0, 1.0
+
+    def forward(self, x):
+        return x + self.down(self.act(self.up(self.norm(x))) * self.inner) * self.outer
+
+
+class InBfloat16(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer.bfloat16()
+
+    def forward(self, x):
+        return self.layer(x.bfloat16()).float()
+
+
+def _blocks():
+    torch.manual_seed(0)
+    return nn.Sequential(Block(), Block(), Block())
+
+
+FAULTS = {
+    "epsilon": (lambda b: setattr(b.norm, "eps", 1e-6), "different", "1.norm", "operation differs"),
+    "gelu": (lambda b: setattr(b.act, "approximate", "tanh"), "different", "1.act", "operation differs"),
+    "weight": (lambda b: b.up.bias.data[3].add_(0.01), "different", "1.up", "weights differ"),
+    "no bias": (lambda b: setattr(b.up, "bias", None), "different", "1.up", "only a has `bias`"),
+    "between layers": (lambda b: setattr(b, "inner", 0.9), "different", "1.down", "inputs differ"),
+    "after the last": (lambda b: setattr(b, "outer", 0.9), "different", "1", "operation differs"),
+    "bfloat16": (lambda b: setattr(b, "up", InBfloat16(b.up)), "cast", "1.up", "x.bfloat16()"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_found_at_its_layer(name):
+    plant, verdict, layer, words = FAULTS[name]
+    port = _blocks()
+    plant(port[1])
+    runs = tl.compare_runs(_blocks(), port, X)
+    assert (runs.verdict, runs.first_divergence.name_a) == (verdict, layer), runs.summary
+    assert words in runs.summary
+
+
+def test_an_extra_layer_has_no_partner_and_is_where_they_part():
+    net = nn.Sequential(nn.Linear(40, 8), nn.Linear(8, 8), nn.Linear(8, 2))
+    runs = tl.compare_runs(net, nn.Sequential(net[0], nn.Dropout(0), net[1], nn.Tanh(), net[2]), X)
+    pairs = [(each.name_a, each.name_b, each.verdict) for each in runs.layers]
+    assert pairs == [
+        ("0", "0", "identical"),
+        (None, "1", "identical"),
+        ("1", "2", "identical"),
+        (None, "3", "different"),
+        ("2", "4", "different"),
+    ]
+
+
+def test_weights_that_each_side_rounded_in_its_own_way_are_rounding():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 1))
+    x = normal(4, 3, 9, 9)
+    net(x * 2 + 1)
+    net.eval()
+    folded = nn.Sequential(nn.utils.fuse_conv_bn_eval(net[0], net[1]), net[2], net[3])
+    runs = tl.compare_runs(net, folded, x)
+    assert (runs.verdict, runs.first_divergence) == ("rounding", None), runs.summary
+    assert 1e-9 < runs.reference_gap < 1e-6
+
+
+def test_a_numpy_port_of_a_torch_model():
+    layer = nn.Linear(40, 8)
+    weight, bias = layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy()
+    runs = tl.compare_runs(layer, lambda x: (x.numpy()[:, :, None] * weight).sum(1) + bias, X)
+    assert (runs.verdict, runs.layers) == ("rounding", [])

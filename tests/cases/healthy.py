@@ -1,0 +1,183 @@
+"""More good code, on which an audit must raise no alarm."""
+
+import copy
+import math
+
+import numpy as np
+import scipy.special
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.cases import families
+from tests.cases.families import normal
+from tests.cases.kinds import FINE, Function
+
+
+def _fine(fn, *args):
+    return Function(fn, args, FINE)
+
+
+def a_model_under_inference_mode():
+    torch.manual_seed(0)
+    net, x = families.transformer()
+    truth = copy.deepcopy(net).double().eval()(x.double())
+    return Function(torch.inference_mode()(net.eval().forward), (x,), FINE, truth)
+
+
+def dropout_under_inference_mode():
+    def noisy(x):
+        torch.manual_seed(0)
+        with torch.inference_mode():
+            return F.dropout(x * 1.1, 0.3).sum().item()
+
+    return _fine(noisy, normal(100).abs())
+
+
+def an_lstm_has_the_gradients_of_a_float64_one():
+    torch.manual_seed(0)
+    net, x = families.recurrent()
+
+    def gradients(net, x):
+        x = x.clone().requires_grad_()
+        found = torch.autograd.grad(net(x).square().sum(), [x, *net.parameters()])
+        return torch.cat([each.flatten() for each in found])
+
+    return Function(gradients, (net, x), FINE, gradients(copy.deepcopy(net).double(), x.double()))
+
+
+def a_float64_training_step():
+    return families.model_case(families.perceptron, "float64", "adam")
+
+
+def an_optimizer_that_works_on_lists():
+    torch.manual_seed(0)
+    net, x = families.perceptron()
+    optimizer = torch.optim.Adam(net.parameters(), foreach=True)
+
+    def step(x):
+        for _ in range(2):
+            optimizer.zero_grad()
+            net(x).square().mean().backward()
+            nn.utils.clip_grad_norm_(net.parameters(), 0.1, foreach=True)
+            optimizer.step()
+
+    return _fine(step, x)
+
+
+def float64_data_into_a_float32_model():
+    torch.manual_seed(0)
+    net, x = families.perceptron()
+    return _fine(lambda x: net(torch.from_numpy(x).float()), x.double().numpy() / 3)
+
+
+def a_fourier_round_trip():
+    x = normal(64).numpy()
+    return Function(lambda x: np.fft.ifft(np.fft.fft(x)).real.astype("float32"), (x,), FINE, x)
+
+
+def an_overflow_that_is_masked():
+    def softplus(x):
+        return np.where(x > 20, x, np.log1p(np.exp(x)))
+
+    return _fine(softplus, np.array([-3.0, 0.5, 100.0], "float32"))
+
+
+def a_scipy_ufunc():
+    x = normal(50).numpy()
+    return Function(
+        lambda x: scipy.special.erf(x) * 2, (x,), FINE, scipy.special.erf(x.astype(float)) * 2
+    )
+
+
+def a_constant_from_the_math_module():
+    return _fine(lambda x: x * math.atan(0.3) / math.sqrt(2 * math.pi), normal(10))
+
+
+def newton_until_it_settles():
+    def root(a):
+        x, change = a, np.float32(1)
+        while change > 1e-12:
+            better = (x + a / x) / 2
+            x, change = better, abs(better - x)
+        return x
+
+    return Function(root, (np.float32(2),), FINE, math.sqrt(2))
+
+
+def compensated_summation():
+    def kahan(values):
+        total = lost = np.float32(0)
+        for value in values:
+            term = value - lost
+            grown = total + term
+            lost = (grown - total) - term
+            total = grown
+        return total
+
+    values = np.full(2000, 0.1, "float32")
+    return Function(kahan, (values,), FINE, values.astype(float).sum())
+
+
+def eigenvectors_may_change_sign():
+    matrix = normal(10, 10)
+    return _fine(lambda m: (torch.linalg.eigh(m + m.T), np.linalg.qr(m.numpy())), matrix)
+
+
+def complex_eigenvalues():
+    return _fine(lambda m: torch.linalg.eig(m), normal(6, 6))
+
+
+def a_hash_that_wraps_on_purpose():
+    x = np.arange(200, dtype="uint8")
+    return Function(lambda x: ((x * 31) & 0xFF) ^ ~x, (x,), "identical")
+
+
+def an_image_made_from_floats():
+    x = normal(8, 8).sigmoid().numpy()
+    return Function(lambda x: (x * 255).astype(np.uint8), (x,), "identical")
+
+
+def integers_divided():
+    ids = torch.arange(1, 50)
+    return Function(
+        lambda ids: ids / 7 + ids * 0.1, (ids,), FINE, ids.double() / 7 + ids.double() * 0.1
+    )
+
+
+def a_nan_that_is_meant():
+    return _fine(lambda x: np.nanmean(np.log(x)), np.array([-1.0, 2.0, 3.0], "float32"))
+
+
+def many_numpy_idioms():
+    def work(x):
+        y = np.pad(x * 1.1, 1, constant_values=0.3)[::-1]
+        y[y < 0] *= 0.7
+        y[[0, 1], [1, 2]] = 0.1, y.max()
+        np.add.at(y, [1, 1], 0.2)
+        np.add(y, 0.4, out=y, where=y > 1)
+        y[1:] += y[:-1]
+        y[0, 0], y[1, 1] = y[1, 1], y[0, 0]
+        y.sort(axis=0)
+        np.fill_diagonal(y, 1.3)
+        rows = [np.einsum("i,i", row, row) for row in y]
+        return np.concatenate([np.convolve(y[0], y[1], "same"), np.cumsum(rows), y.ravel("F")])
+
+    x = normal(5, 5).numpy()
+    return Function(work, (x,), FINE, work(x.astype(float)))
+
+
+def many_torch_idioms():
+    def work(x):
+        y = F.pad(x * 1.1, (1, 1), value=0.3).flip(0)
+        y[y < 0] *= 0.7
+        y[0, 0], y[1] = 0.1, y[2].clone()
+        y.index_add_(0, torch.tensor([1, 1]), y[:2] * 0.2).clamp_(max=1.9)
+        y.data.t_().mul_(1.3)
+        z = torch.fft.rfft(y).conj()
+        z.imag.mul_(0.9)
+        first, *_ = torch.cat([z.real, z.imag]).unbind()
+        return torch.einsum("i,j->ij", first, y.topk(2).values.flatten()).cumsum(0)
+
+    x = normal(5, 5)
+    return Function(work, (x,), FINE, work(x.double()))
