@@ -80,9 +80,7 @@ def reporting(check: Callable[..., None], a: object, b: object) -> Callable[[], 
     return work
 
 
-def main(size: int) -> None:
-    comparing(*rounding_pair(100))()  # imports
-    a, b = rounding_pair(size)
+def against_peers(a: np.ndarray, b: np.ndarray) -> None:
     x, y = torch.from_numpy(a), torch.from_numpy(b)
     race(
         f"{a.size:,} float32 values that differ by rounding",
@@ -103,7 +101,10 @@ def main(size: int) -> None:
             "tl.compare, numpy": comparing(a, twin.numpy(), "identical"),
         },
     )
-    del twin
+
+
+def layouts(a: np.ndarray, b: np.ndarray) -> None:
+    x = torch.from_numpy(a)
     strided = np.repeat(b, 2, axis=1)[:, ::2]
     race(
         "Layouts and dtypes",
@@ -116,7 +117,12 @@ def main(size: int) -> None:
             "float32 and its bfloat16 cast": comparing(x, x.bfloat16(), "cast"),
         },
     )
-    del a, b, x, y, strided
+
+
+def main(size: int) -> None:
+    comparing(*rounding_pair(100))()  # imports
+    against_peers(*rounding_pair(size))
+    layouts(*rounding_pair(size))
     race(
         "Growth",
         {f"{n:,} values": comparing(*rounding_pair(n)) for n in (size // 5, size * 2)},

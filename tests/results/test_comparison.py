@@ -60,7 +60,9 @@ def test_the_figures_are_those_of_the_call():
 
 def test_the_closer_side_is_named_with_both_errors(library):
     truth = np.array([1.0, 2.0, 4.0])
-    a, b = (library.array(truth + [0, 0, error], "float32") for error in (2**-10, -(2**-20)))
+    a, b = (
+        library.array(truth + np.array([0, 0, error]), "float32") for error in (2**-10, -(2**-20))
+    )
     result = tl.compare(a, b, reference=truth)
     assert result.closer == "b"
     assert result.max_abs_errors == {"a": 2**-10, "b": 2**-20}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorlens.adapters import Array, Description
 from tensorlens.analysis.compare.elements import Amount, Element, as_number
-from tensorlens.analysis.compare.findings import Accuracy, Findings, agreeing_digits
+from tensorlens.analysis.compare.findings import Accuracy, Findings
 from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.formats.text import json_number
 from tensorlens.results import comparison_view as view
@@ -137,10 +136,6 @@ class ArrayComparison(Comparison):
     @property
     def _headline(self) -> str:
         return words.headline(self._found)
-
-    @property
-    def _digits(self) -> float:
-        return math.inf if self.mismatched == 0 else agreeing_digits(self._found)
 
     def _lines(self) -> list[str]:
         return [*words.evidence(self._found), *filter(None, [words.advice(self._found)])]

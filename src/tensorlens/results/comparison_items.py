@@ -72,7 +72,7 @@ class ContainerComparison(Comparison):
 
         def badness(entry: tuple[str, ArrayComparison]) -> tuple[int, bool, bool, float]:
             item = entry[1]
-            return -severity(item.verdict), item.ok, item.mismatched is None, item._digits
+            return -severity(item.verdict), item.ok, item.mismatched is None, item._found.digits
 
         return sorted(self._items.items(), key=badness)
 
@@ -145,7 +145,7 @@ class ContainerComparison(Comparison):
                 i for i, item in enumerate(items) if item.mismatched != 0 and item.ok == is_ok
             ]
             if places:
-                errors = [10 ** -items[i]._digits for i in places]
+                errors = [10 ** -items[i]._found.digits for i in places]
                 axes.scatter(
                     places, errors, marker=marker, c=colour, label="ok" if is_ok else "not ok"
                 )
@@ -219,7 +219,7 @@ def _row(order: int, path: str, item: ArrayComparison) -> Json:
         "headline": "" if item.verdict == Verdict.IDENTICAL else item._headline,
         "mismatched": f"{item.mismatched:,} of {found.a.size:,}" if is_measured and found.a else "",
         "gap": "" if item._gap is None else gap_text(found, item._gap),
-        "digits": digits_text(item._digits) if item._gap is not None else "",
+        "digits": digits_text(item._found.digits) if item._gap is not None else "",
         "closer": item.closer or "",
         # For sorting only.
         "gapLog": math.log2(min(max(item._gap or 0, 5e-324), 1e308)),

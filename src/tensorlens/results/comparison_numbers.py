@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
@@ -17,6 +18,8 @@ from tensorlens.results.wording import shortened
 # Whole numbers are written in full up to here, which takes in every 64-bit difference.
 WHOLE = 10**20
 LONGEST_VALUE = 120
+# Decimal writes e-8 where Python and numpy write e-08.
+_SHORT_EXPONENT = re.compile(r"(?<=e[+-])\d$")
 
 
 def figure(amount: Amount, digits: int = 3, whole: int = 10**9) -> str:
@@ -71,6 +74,8 @@ def side_by_side(element: Element) -> tuple[str, str]:
     a, b = values = element.a, element.b
     short = [shortened(value_text(value), LONGEST_VALUE) for value in values]
     if a is None or b is None or element.gap == math.inf:
+        if a is not None and b is not None and short[0] == short[1]:
+            return f"{short[0]} ({a.dtype})", f"{short[1]} ({b.dtype})"
         return short[0], short[1]
     if {kind_of(a.dtype.name), kind_of(b.dtype.name)} != {"float"}:
         alike = short[0].split("+")[0] == short[1].split("+")[0] and a.dtype != b.dtype
@@ -86,7 +91,7 @@ def side_by_side(element: Element) -> tuple[str, str]:
         form = (
             f".{max(digits - 1 - power, 1)}f" if power in SHORTEST_POSITIONAL else f".{digits - 1}e"
         )
-        first, second = (format(number, form) for number in numbers)
+        first, second = (_SHORT_EXPONENT.sub(r"0\g<0>", format(n, form)) for n in numbers)
         if first != second or not element.gap:
             return first, second
         digits += 1

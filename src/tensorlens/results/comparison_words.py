@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from tensorlens.adapters import Description
 from tensorlens.analysis.compare.casts import Cast
 from tensorlens.analysis.compare.elements import Element
-from tensorlens.analysis.compare.findings import Accuracy, Findings, agreeing_digits
+from tensorlens.analysis.compare.findings import Accuracy, Findings
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.analysis.verdict import Verdict
@@ -34,7 +34,7 @@ _ADVICE = {
     Reason.OVERFLOW: "Use a dtype with more range, or scale the values down.",
     Reason.NOT_FINITE: "tl.audit(fn, *args) shows whether an overflow is behind it, and where.",
     Reason.LARGE: "If both should compute the same, tl.compare_runs(f, g, *args) shows whether the "
-    "maths differs or one side is unstable.",
+    "maths differs or one side loses precision.",
 }
 _DOUBTS = {
     Reason.BETWEEN: "The difference is more than {format} rounding usually leaves, and too small "
@@ -44,6 +44,12 @@ _DOUBTS = {
     "cancellation, so the difference may be noise from larger terms.",
     Reason.NOISE_BESIDE_PEAK: "The small values disagree, but by no more than the {format} "
     "rounding of the largest ones: noise, if they ought to be zero.",
+    Reason.NOISE_OF_ONES: "The values disagree, but are only as large as the {format} rounding of "
+    "numbers near 1: noise, if they ought to be zero.",
+    Reason.WHOLE: "The difference is small, but the values are whole numbers that {format} holds "
+    "exactly.",
+    Reason.LOWER_PRECISION: "The differences are too large for {format} rounding, and spread as a "
+    "step in lower precision would leave them.",
     Reason.TAIL: "Most differences are what {format} rounding leaves, and the largest may be only "
     "their far end.",
     Reason.EXPONENTIAL: "The values span a range like a softmax's, where {format} rounding of the "
@@ -155,7 +161,7 @@ def _equal(found: Findings) -> str:
 
 
 def _small(found: Findings) -> str:
-    digits = digits_text(agreeing_digits(found))
+    digits = digits_text(found.digits)
     return f"a and b agree to {digits} digits, which is consistent with {_format(found)} rounding."
 
 
@@ -175,6 +181,7 @@ def _cast(found: Findings) -> str:
     ties = " (ties away from zero)" if cast.mode == "ties away" else ""
     stored = getattr(found, result).dtype
     back = "" if cast.direct else f", then stored as {stored}"
+    digits = plural(cast.places, "significant digit")
     return f"{result} is " + {
         "float": f"exactly {source} {how} to {cast.to}{ties}{back}.",
         "integer": f"exactly {source} {how} to whole numbers.",
@@ -182,7 +189,7 @@ def _cast(found: Findings) -> str:
         "flushed": f"exactly {source} with its subnormal values flushed to zero.",
         "real part": f"the real part of {source}: the imaginary part was dropped.",
         "decimals": f"{source} rounded to {plural(cast.places, 'decimal')}, as in a printout.",
-        "digits": f"{source} rounded to {plural(cast.places, 'significant digit')}, as in a printout.",
+        "digits": f"{source} rounded to {digits}, as in a printout.",
     }[cast.kind]  # fmt: skip
 
 
@@ -199,7 +206,8 @@ def _moved(found: Findings) -> str:
     assert moved is not None
     if moved.code is None:
         return "b holds exactly a's values, in other places."
-    return f"b holds a's values {moved.name}: it is {moved.code}{'' if moved.exact else ', up to rounding'}."
+    nearly = "" if moved.exact else ", up to rounding"
+    return f"b holds a's values {moved.name}: it is {moved.code}{nearly}."
 
 
 def _shape(found: Findings) -> str:
@@ -330,7 +338,7 @@ def _how_much(found: Findings) -> Iterator[str]:
         where = "nearer to zero, where steps are finer" if near_zero else "elsewhere"
         sentence += f"; the most is {steps_text(most)}, {where}"
     says_digits = found.ruling.reason == Reason.SMALL or found.unmatched
-    agreement = f" The worst pair agrees to {digits_text(agreeing_digits(found))} digits."
+    agreement = f" The worst pair agrees to {digits_text(found.digits)} digits."
     yield f"{sentence}.{'' if says_digits else agreement}"
 
 

@@ -153,6 +153,18 @@ def test_last_bit_differences_of_tiny_arrays_are_rounding():
         assert tl.compare(a, b).verdict == "rounding"
 
 
+@pytest.mark.parametrize("name", [*FORMATS, "float32", "float64"])
+def test_a_step_either_way_is_no_printout_at_any_size(name):
+    rng = np.random.default_rng(5)
+    info = ml_dtypes.finfo(getattr(ml_dtypes, name, name))
+    for power in range(-4, min(int(info.maxexp) - 3, 60)):
+        a = cast(rng.uniform(1, 2, 200) * 2.0**power, name)
+        whole = a.view(f"i{a.itemsize}")
+        b = (whole + rng.integers(-1, 2, 200, whole.dtype)).view(a.dtype)
+        result = tl.compare(a, b)
+        assert result.verdict == "rounding", result.summary
+
+
 def assert_named(a, b, library):
     result = tl.compare(library.array(a), library.array(b))
     assert result.verdict == "rearranged"

@@ -247,7 +247,7 @@ def test_fixed_point_data_is_not_taken_for_a_coarser_format(scale):
         (lambda x: x * 0.125, "b is a times 0.125 throughout"),
         (lambda x: x * 1.001, "b is a times 1.001 throughout"),
         (lambda x: -x, "b is a times -1 throughout"),
-        (lambda x: x / 255, "b is a times 0.003922"),
+        (lambda x: x / 255, "b is a times 0.00392157"),
         (lambda x: x - 0.5, "b is a minus 0.5 throughout"),
         (lambda x: x + 100, "b is a plus 100 throughout"),
     ],
@@ -274,3 +274,55 @@ def test_a_factor_is_claimed_only_if_every_element_has_it():
     result = tl.compare(a, changed(2 * a, 77_777, 2.01 * a[77_777]))
     assert result.verdict == "different"
     assert "times" not in result.summary
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, torch.finfo().min])
+@pytest.mark.parametrize("share", [0.3, 0.9, 0.999])
+def test_a_mask_value_does_not_hide_the_data(library, fill, share):
+    x = normal(100, 100)
+    masked = normal(10_000, seed=1).argsort().reshape(100, 100) < share * 10_000
+    a, b = (library.array(side.masked_fill(masked, fill).numpy()) for side in (x, x.square()))
+    assert tl.compare(a, b).verdict == "different"
+
+
+def test_a_wrong_column_of_small_values_is_not_ok():
+    a = normal(100, 100) * torch.tensor([1e8] * 70 + [1] * 30)
+    assert not tl.compare(a, changed(a, (..., 80), 1)).ok
+
+
+def test_one_value_near_zero_is_rounding_however_many_steps_it_is_off(library):
+    a = changed(normal(1000), 17, 1e-12).numpy()
+    result = tl.compare(library.array(a), library.array(np.where(a == a[17], -a, a)))
+    assert result.verdict == "rounding"
+    assert result.max_ulps > 10**9
+
+
+def test_what_ought_to_be_zero_is_undecided():
+    x = normal(200, 200)
+    centred, tone = x - x.mean(0), np.sin(np.arange(256) * np.pi / 8)
+    for a, b in [
+        (centred.mean(0), centred.numpy().mean(0)),
+        (centred.mean(0), torch.zeros(200)),
+        (np.sin(np.arange(5) * np.pi), np.zeros(5)),
+        (np.fft.fft(tone), np.fft.fft(tone + 1e-17 * x.numpy().ravel()[:256])),
+        (0.1 + 0.2 - 0.3, 0.0),
+    ]:
+        result = tl.compare(a, b)
+        assert result.verdict == "undecided", result.summary
+        assert "compare_runs" in result.summary
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_a_hidden_step_in_lower_precision_is_undecided(dtype):
+    x = normal(200, 200)
+    lowered = x.to(dtype).float()
+    assert tl.compare(x @ x, lowered @ lowered).verdict == "undecided"
+
+
+def test_an_input_that_fits_a_coarser_format_is_not_a_cast():
+    x = normal(256).double()
+    assert tl.compare(x, torch.fft.ifft(torch.fft.fft(x))).verdict == "rounding"
+
+
+def test_counts_held_in_floats_are_not_rounded():
+    assert not tl.compare(np.float32([100_000, 5, 7]), np.float32([100_001, 5, 7])).ok

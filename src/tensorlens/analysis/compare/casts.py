@@ -32,6 +32,9 @@ from tensorlens.formats.dtypes import integer_range
 
 Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
 
+# The relative error of scaling by a power of ten and back. Changes near this size prove nothing.
+PRINT_SLACK = 4 * FLOAT64.unit
+
 
 @dataclass(frozen=True)
 class Cast:
@@ -128,7 +131,7 @@ def _printouts(source: Description, target: Description, sample: Pair) -> Iterat
     """The largest change tells the last place that was kept, to within a place or two."""
     own, origin = grid_of(target.value_dtype), grid_of(source.value_dtype)
     x, y = _real_values(finite(sample))
-    changed = (x != y) & (x != 0)
+    changed = (np.abs(x - y) > 4 * PRINT_SLACK * np.abs(x)) & (x != 0)
     if origin is None or own is None or not changed.any():
         return
     x, change = x[changed], np.abs(x - y)[changed]
@@ -225,9 +228,9 @@ def _is_printed(scale_of: Callable[[Block], Block], origin: Grid, own: Grid, pai
         xp = namespace(x)
         scale = scale_of(x)
         printed = xp.round(y * scale) / scale
-        # These few operations round too, and so does `round(x, n)` in x's own dtype.
-        slack = 4 * FLOAT64.unit * xp.abs(y)
+        slack = PRINT_SLACK * xp.abs(y)
         reads_back = xp.abs(printed - y) <= own.step(y) / 2 + slack
+        # One step more, since `round(x, n)` in x's own dtype can land on the farther side.
         nearest = xp.abs(printed - x) <= 0.5 / scale + origin.step(x) + slack
         return (reads_back & nearest) | same(x, y)
 
@@ -275,6 +278,7 @@ def _beyond_chance(
     # A whole number is round for many reasons, so only its trailing zeros count, and one bit more.
     spacing = own.step(values) if own else np.ones_like(values)
     rarity = np.log2(step / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
+    rarity = np.where(step >= 2 * spacing, rarity, 0)  # where the dtype left hardly another choice
     few = slice(0, None, max(len(values) // (8 * thresholds.PATTERN), 1))
     carried = digits_of(values[few])
     unused = median(np.log2(np.abs(values[few]) / step[few]) - carried)

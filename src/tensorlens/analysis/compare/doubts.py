@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,17 @@ import numpy as np
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.elements import point
-from tensorlens.analysis.compare.grids import DETOURS, FLOAT32, TF32, Grid, parts, significant_bits
+from tensorlens.analysis.compare.grids import (
+    BFLOAT16,
+    DETOURS,
+    FLOAT32,
+    TF32,
+    Grid,
+    parts,
+    significant_bits,
+)
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
-from tensorlens.analysis.compare.sample import finite, median
+from tensorlens.analysis.compare.sample import finite, median, sentinels
 
 
 def carried_format(operands: Operands, sample: Pair, side: str) -> Grid | None:
@@ -53,8 +61,8 @@ def _fills(grid: Grid, values: Any, used: Any) -> bool:
 
 
 def errors_of(sample: Pair, floor: Any) -> Any:
-    size = np.maximum(np.maximum(np.abs(sample.a), np.abs(sample.b)), floor)
-    return np.abs(sample.a / size - sample.b / size)
+    size = np.maximum(_sizes(sample), floor)
+    return np.where(np.isfinite(size), np.abs(sample.a / size - sample.b / size), 1)
 
 
 def is_residual(sample: Pair, largest_gap: Any, grid: Grid) -> bool:
@@ -76,21 +84,72 @@ def is_residual(sample: Pair, largest_gap: Any, grid: Grid) -> bool:
     )
 
 
+def _sizes(sample: Pair) -> Any:
+    return np.maximum(np.abs(sample.a), np.abs(sample.b))
+
+
+def _is_whole(sample: Pair) -> bool:
+    return all(np.array_equal(side, np.round(side)) for side in (sample.a, sample.b))
+
+
+def _is_noisy(sample: Pair, u: float) -> bool:
+    """Whether values disagree at large, as noise does, rather than here and there."""
+    count, total = np.count_nonzero(errors_of(sample, 0) > thresholds.ordinary(u)), len(sample.a)
+    many = max(thresholds.PATTERN, thresholds.NOISY_SHARE * total)
+    return bool(2 * count > total or count >= many)
+
+
 def is_noise_beside_peak(sample: Pair, largest_gap: Any, peak: Any, u: float) -> bool:
-    """Whether the small values disagree at large, by no more than the largest ones' rounding."""
+    """Whether small values differ by no more than the largest ones' rounding, and look like noise:
+    they disagree at large, or are tiny by any measure."""
+    size, fills = _sizes(sample), sentinels(sample)
+    if peak in fills:
+        peak = size[~np.isin(size, fills)].max(initial=0)
     level = thresholds.ordinary(u) * peak
-    size = np.maximum(np.abs(sample.a), np.abs(sample.b))
     small = sample.map(lambda x: x[(size > 0) & (size * thresholds.ruined(u) <= level)])
-    if largest_gap > level or not len(small.a):
+    if largest_gap > level or (_is_whole(small) and largest_gap < u * peak):
         return False
-    disagree = errors_of(small, 0) > thresholds.ordinary(u)
-    return bool(disagree.sum() > max(1, thresholds.NOISY_SHARE * len(disagree)))
+    is_tiny = u <= FLOAT32.unit and 0 < median(_sizes(small)) <= thresholds.ordinary(u) <= peak
+    return bool(is_tiny) or _is_noisy(small, u)
 
 
-def is_tail(sample: Pair, difference: Difference, floor: Any, u: float) -> bool:
-    """Whether the worst error is merely the far end of errors that are ordinary on the whole."""
+def is_noise_of_ones(sample: Pair, typical: Any, peak: Any, u: float) -> bool:
+    """Whether all values are as small as the rounding of numbers near 1, and disagree at large.
+
+    Real 16-bit data is often that small, so this says nothing of it.
+    """
+    is_tiny = thresholds.AVERAGED * u <= typical and peak <= thresholds.ordinary(u)
+    nonzero = sample.map(lambda x: x[_sizes(sample) > 0])
+    return u <= FLOAT32.unit and bool(is_tiny) and _is_noisy(nonzero, u)
+
+
+def only_small_values_differ(known: Pair, typical: Any, u: float) -> bool:
+    """Whether many values far below the typical one are wholly wrong, and no other one differs."""
+    differing = known.map(lambda x: x[known.a != known.b])
+    return len(np.unique(differing.a)) >= thresholds.PATTERN and bool(
+        _sizes(differing).max() <= thresholds.ordinary(u) * typical
+        and median(errors_of(differing, 0)) > thresholds.ruined(u)
+    )
+
+
+def are_whole_numbers(known: Pair, peak: Any, u: float) -> bool:
+    """Whether the values are whole numbers, on which this format's arithmetic is exact."""
+    return _is_whole(known) and bool(2 * u * peak * thresholds.WHOLE_STEPS <= 1)
+
+
+def is_tail(sample: Pair, difference: Difference, floor: Any, limit: float) -> bool:
+    """Whether the worst error is only the far end of errors that are, on the whole, in bounds."""
     spread = math.sqrt(np.mean(errors_of(sample, floor) ** 2)) if len(sample.a) else 0.0
-    return spread <= thresholds.ordinary(u) and difference.error <= thresholds.TAIL * spread
+    return spread <= limit and difference.error <= thresholds.TAIL * spread
+
+
+def is_lower_precision(sample: Pair, difference: Difference, floor: Any, grid: Grid) -> bool:
+    """Whether errors fill the array as they would after a step in the next coarser format."""
+    coarser = [other for other in (FLOAT32, BFLOAT16) if 2 * other.precision <= grid.precision]
+    if not coarser or len(sample.a) < thresholds.PATTERN:
+        return False
+    is_dense = median(errors_of(sample, floor)) > thresholds.ordinary(grid.unit) / thresholds.TAIL
+    return is_dense and is_tail(sample, difference, floor, thresholds.systematic(coarser[0].unit))
 
 
 def is_exponential(sample: Pair, difference: Difference, u: float) -> bool:
@@ -107,23 +166,23 @@ def is_exponential(sample: Pair, difference: Difference, u: float) -> bool:
 
 
 def is_small_among_neighbours(
-    operands: Operands, suspects: Sequence[Position], floor: Any, u: float
+    operands: Operands, sample: Pair, suspects: Sequence[Position], floor: Any, u: float
 ) -> bool:
     """Whether each suspect lies in a row or column so large that its error may be their noise."""
-    return all(
-        errors_of(operands.fetch(operands.read(point(at))), _local_size(operands, at, floor))[0]
-        <= thresholds.ruined(u)
-        for at in suspects
-    )
+    fills = sentinels(sample)
+    for at in suspects:
+        size = max([floor, *_local_sizes(operands, at, fills)])
+        if errors_of(operands.fetch(operands.read(point(at))), size)[0] > thresholds.ruined(u):
+            return False
+    return True
 
 
-def _local_size(operands: Operands, position: Position, floor: Any) -> Any:
-    sizes = [floor]
+def _local_sizes(operands: Operands, position: Position, fills: Any) -> Iterator[Any]:
     for axis, length in enumerate(operands.scanned):
         if length >= thresholds.PATTERN and operands.coords is None:
             index = list(point(position))
             start = max(position[axis] - thresholds.NEIGHBOURS, 0)
             index[axis] = slice(start, min(start + 2 * thresholds.NEIGHBOURS, length))
             line = finite(operands.fetch(operands.read(tuple(index))))
-            sizes.append(median(np.minimum(np.abs(line.a), np.abs(line.b))))
-    return max(sizes)
+            sizes = np.minimum(np.abs(line.a), np.abs(line.b))
+            yield median(sizes[~np.isin(sizes, fills)])

@@ -15,8 +15,8 @@ from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality
 from tensorlens.analysis.compare.grids import Grid
-from tensorlens.analysis.compare.judge import Reason, Ruling, judge
-from tensorlens.analysis.compare.operands import Operands, Pair, Position, align
+from tensorlens.analysis.compare.judge import Measured, Reason, Ruling, judge
+from tensorlens.analysis.compare.operands import Operands, Position, align
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
@@ -40,7 +40,6 @@ class Findings:
     equality: Equality = field(default_factory=Equality)
     difference: Difference | None = None
     narrow: Grid | None = None  # the format whose steps are counted
-    typical: Any = None
     floor: Any = None  # no error is relative to less than this
     largest: Element | None = None  # by absolute difference, among finite pairs
     farthest: Element | None = None  # by steps, among finite pairs
@@ -53,6 +52,10 @@ class Findings:
     @property
     def unmatched(self) -> int:
         return self.difference.unmatched if self.difference else 0
+
+    @property
+    def digits(self) -> float:
+        return math.inf if self.mismatched == 0 else _digits(self.difference, self.narrow)
 
     @property
     def max_abs_diff(self) -> Amount | None:
@@ -104,10 +107,8 @@ def _examine(a: Array, b: Array) -> Findings:
         return _examine_opaque(operands)
     if equal := equality(operands):
         return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0, equality=equal)
-    findings, sample = _measured(operands)
-    assert findings.difference is not None
-    ruling = judge(operands, findings.difference, sample, findings.typical, findings.floor)
-    return replace(findings, ruling=ruling)
+    measured, picture = _measure(operands)
+    return _findings(judge(measured), measured, picture)
 
 
 def _unreadable(why: str) -> Findings:
@@ -122,31 +123,33 @@ def _examine_opaque(operands: Operands) -> Findings:
     return Findings(Ruling(Verdict.DIFFERENT, Reason.INEXACT), mismatched=count, worst=worst)
 
 
-def _measured(operands: Operands) -> tuple[Findings, Pair]:
-    """Return findings that still want a ruling, and the sample to reach it with."""
+def _measure(operands: Operands) -> tuple[Measured, Picture]:
     sample = take_sample(operands)
     typical = typical_magnitude(operands, sample)
     # Below the normal range steps are no longer relative, so errors must not be either.
     lowest = max((grid.lowest for grid in operands.grids), default=0)
     floor = max(typical, np.ldexp(type(typical)(1), lowest))
     difference, picture = measure(operands, floor)
+    return Measured(operands, difference, sample, typical, floor), picture
+
+
+def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
+    operands, difference = measured.operands, measured.difference
     nominees = (*difference.worst, *difference.largest, *difference.farthest)
     elements = {at: element_at(operands, at) for at in dict.fromkeys(n.position for n in nominees)}
     finite = [element for element in elements.values() if element.gap != math.inf]
     finite.sort(key=lambda element: element.index)
-    findings = Findings(
-        Ruling(Verdict.UNDECIDED, Reason.BETWEEN),
+    return Findings(
+        ruling,
         mismatched=difference.mismatched,
         difference=difference,
         narrow=operands.narrow,
-        typical=typical,
-        floor=floor,
+        floor=measured.floor,
         largest=max(finite, key=lambda element: element.gap, default=None),
         farthest=max(finite, key=lambda element: element.steps(operands.narrow), default=None),
         worst=tuple(element for element in elements.values() if element.gap),
         picture=picture,
     )
-    return findings, sample
 
 
 def _with_reference(findings: Findings, a: Array, b: Array, reference: Array) -> Findings:
@@ -176,13 +179,16 @@ def _accuracy(side: Array, reference: Array) -> Accuracy:
         )
     if equality(operands):
         return Accuracy(Fraction(0), math.inf)
-    findings = _measured(operands)[0]
-    return Accuracy(findings.max_abs_diff or Fraction(0), agreeing_digits(findings))
+    difference = _measure(operands)[0].difference
+    if difference.unmatched:
+        return Accuracy(math.inf, 0.0)
+    largest = element_at(operands, difference.largest[0].position)
+    return Accuracy(largest.gap, _digits(difference, operands.narrow))
 
 
-def agreeing_digits(findings: Findings) -> float:
+def _digits(difference: Difference | None, narrow: Grid | None) -> float:
     """Return the decimal digits on which the worst pair agrees, at most those of the format."""
-    if findings.difference is None or findings.unmatched:
+    if difference is None or difference.unmatched:
         return 0.0
-    least = findings.narrow.unit if findings.narrow else 0.0
-    return max(-math.log10(max(findings.difference.error, least)), 0.0)
+    least = narrow.unit if narrow else 0.0
+    return max(-math.log10(max(difference.error, least)), 0.0)

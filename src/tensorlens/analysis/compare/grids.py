@@ -90,7 +90,7 @@ def _known(*names: str) -> tuple[Grid, ...]:
     return tuple(grid for name in names if numpy_dtype(name) and (grid := grid_of(name)))
 
 
-FLOAT32, FLOAT64 = _known("float32", "float64")
+BFLOAT16, FLOAT32, FLOAT64 = _known("bfloat16", "float32", "float64")
 TF32 = Grid("TF32", 11, FLOAT32.lowest, FLOAT32.largest)
 # The formats that values pass through on their way back to a wider one, the coarsest first.
 DETOURS = (

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum, auto
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from tensorlens.adapters import Block, namespace
@@ -14,7 +15,7 @@ from tensorlens.analysis.compare.casts import Cast, find_cast
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.elements import point
 from tensorlens.analysis.compare.grids import Grid
-from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.rearrangement import Rearrangement, within_shape
 from tensorlens.analysis.compare.sample import finite, joined
 from tensorlens.analysis.compare.steps import EDGES
@@ -42,6 +43,9 @@ class Reason(StrEnum):
     SUBNORMAL = auto()
     RESIDUAL = auto()
     NOISE_BESIDE_PEAK = auto()
+    NOISE_OF_ONES = auto()
+    WHOLE = auto()
+    LOWER_PRECISION = auto()
     TAIL = auto()
     EXPONENTIAL = auto()
     NEIGHBOURS = auto()
@@ -60,73 +64,105 @@ class Ruling:
     detail: str = ""
 
 
-def judge(
-    operands: Operands, difference: Difference, sample: Pair, typical: Any, floor: Any
-) -> Ruling:
-    """Judge two arrays that differ."""
-    suspects = [nominee.position for nominee in difference.worst]
-    known = joined([sample, *(operands.fetch(operands.read(point(at))) for at in suspects)])
+@dataclass(frozen=True)
+class Measured:
+    """Two arrays that differ, and what the pass over them found."""
+
+    operands: Operands
+    difference: Difference
+    sample: Pair
+    typical: Any
+    floor: Any  # no error is relative to less than this
+
+    @property
+    def suspects(self) -> list[Position]:
+        return [nominee.position for nominee in self.difference.worst]
+
+    @cached_property
+    def known(self) -> Pair:
+        """The sample and the worst elements: what any explanation must fit first."""
+        worst = (self.operands.fetch(self.operands.read(point(at))) for at in self.suspects)
+        return joined([self.sample, *worst])
+
+
+def judge(measured: Measured) -> Ruling:
+    operands, difference, known = measured.operands, measured.difference, measured.known
     if cast := find_cast(operands, known, math.inf if difference.unmatched else difference.peak):
         return Ruling(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
 
-    carried = {side: doubts.carried_format(operands, known, side) for side in "ab"}
-    grids = filter(None, [operands.narrow, *carried.values()])
-    grid = min(grids, key=lambda grid: grid.precision, default=None)
-    sides = "".join(side for side, own in carried.items() if own and own == grid)
-    ruling = partial(Ruling, grid=grid, carried=sides)
+    grid, carried = _coarsest_format(measured)
+    ruling = partial(Ruling, grid=grid, carried=carried)
     u = grid.unit if grid else 0.0
-
-    is_small = not difference.unmatched and difference.error <= thresholds.ordinary(u)
-    if not is_small and (
-        moved := within_shape(operands, known, suspects, difference.mismatched, floor)
-    ):
-        return ruling(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved)
+    if difference.unmatched or difference.error > thresholds.ordinary(u):
+        suspects, count = measured.suspects, difference.mismatched
+        if moved := within_shape(operands, known, suspects, count, measured.floor):
+            return ruling(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved)
     if difference.unmatched:
         if _only_overflows(operands, difference, u):
             return ruling(Verdict.UNSTABLE, Reason.OVERFLOW)
         return ruling(Verdict.DIFFERENT, Reason.NOT_FINITE)
 
-    trend = find_trend(operands, sample, floor, u)
+    trend = find_trend(operands, measured.sample, measured.floor, u)
     if grid is None:
         return ruling(Verdict.DIFFERENT, Reason.TREND if trend else Reason.INEXACT, trend=trend)
-    verdict, reason = _by_size(operands, difference, finite(sample), typical, floor, grid)
     if trend and trend.everywhere:
-        is_real = trend.size > thresholds.suspect(u) and reason != Reason.RESIDUAL
-        is_real = is_real or verdict == Verdict.DIFFERENT
+        is_real = trend.size > thresholds.suspect(u)
         return ruling(
             Verdict.DIFFERENT if is_real else Verdict.UNDECIDED, Reason.TREND, trend=trend
         )
-    if trend and verdict == Verdict.ROUNDING:
+    if difference.error > thresholds.ordinary(u):
+        doubt = _doubt_of_difference(measured, grid)
+        return ruling(Verdict.UNDECIDED if doubt else Verdict.DIFFERENT, doubt or Reason.LARGE)
+    if trend:
         return ruling(Verdict.UNDECIDED, Reason.TREND, trend=trend)
-    found = ruling(verdict, reason)
-    if verdict == Verdict.ROUNDING and len(sides) == 1:
-        return replace(found, verdict=Verdict.CAST, reason=Reason.CARRIED)
-    return found
+    if doubt := _doubt_of_rounding(measured, u):
+        return ruling(Verdict.UNDECIDED, doubt)
+    if len(carried) == 1:
+        return ruling(Verdict.CAST, Reason.CARRIED)
+    return ruling(Verdict.ROUNDING, Reason.SMALL)
 
 
-def _by_size(
-    operands: Operands, difference: Difference, sample: Pair, typical: Any, floor: Any, grid: Grid
-) -> tuple[Verdict, Reason]:
-    u = grid.unit
-    if difference.error <= thresholds.ordinary(u):
-        if not typical and difference.beyond[EDGES.index(thresholds.SUBNORMAL_STEPS)]:
-            return Verdict.UNDECIDED, Reason.SUBNORMAL
-        return Verdict.ROUNDING, Reason.SMALL
-    gap = difference.largest[0].score[0]
-    if doubts.is_residual(sample, gap, grid):
-        return Verdict.UNDECIDED, Reason.RESIDUAL
-    if doubts.is_noise_beside_peak(sample, gap, difference.peak, u):
-        return Verdict.UNDECIDED, Reason.NOISE_BESIDE_PEAK
-    if difference.error <= thresholds.ruined(u):
-        return Verdict.UNDECIDED, Reason.BETWEEN
-    if doubts.is_tail(sample, difference, floor, u):
-        return Verdict.UNDECIDED, Reason.TAIL
-    if doubts.is_exponential(sample, difference, u):
-        return Verdict.UNDECIDED, Reason.EXPONENTIAL
-    suspects = [nominee.position for nominee in difference.worst]
-    if doubts.is_small_among_neighbours(operands, suspects, floor, u):
-        return Verdict.UNDECIDED, Reason.NEIGHBOURS
-    return Verdict.DIFFERENT, Reason.LARGE
+def _coarsest_format(measured: Measured) -> tuple[Grid | None, str]:
+    """Return the format to judge by and, if it is neither dtype, the sides that were kept in it."""
+    own, error = measured.operands.narrow, measured.difference.error
+    if own is None or error <= thresholds.systematic(own.unit):
+        return own, ""
+    found = {side: doubts.carried_format(measured.operands, measured.known, side) for side in "ab"}
+    # An error far below a format's step does not come from it: that side is merely its input.
+    grids = [grid for grid in found.values() if grid and error >= thresholds.LEAST_MOVE * grid.unit]
+    grid = min(grids, key=lambda grid: grid.precision, default=own)
+    return grid, "".join(side for side in found if found[side] == grid)
+
+
+def _doubt_of_rounding(measured: Measured, u: float) -> Reason | None:
+    difference, known = measured.difference, finite(measured.known)
+    if not measured.typical and difference.beyond[EDGES.index(thresholds.SUBNORMAL_STEPS)]:
+        return Reason.SUBNORMAL
+    if doubts.only_small_values_differ(known, measured.typical, u):
+        return Reason.NOISE_BESIDE_PEAK
+    return Reason.WHOLE if doubts.are_whole_numbers(known, difference.peak, u) else None
+
+
+def _doubt_of_difference(measured: Measured, grid: Grid) -> Reason | None:
+    difference, floor, u = measured.difference, measured.floor, grid.unit
+    sample, gap = finite(measured.sample), difference.largest[0].score[0]
+    tests: dict[Reason, Callable[[], bool]] = {
+        Reason.RESIDUAL: lambda: doubts.is_residual(sample, gap, grid),
+        Reason.BETWEEN: lambda: difference.error <= thresholds.ruined(u),
+        Reason.TAIL: lambda: doubts.is_tail(sample, difference, floor, thresholds.ordinary(u)),
+        Reason.EXPONENTIAL: lambda: doubts.is_exponential(sample, difference, u),
+        Reason.LOWER_PRECISION: lambda: doubts.is_lower_precision(sample, difference, floor, grid),
+        Reason.NOISE_BESIDE_PEAK: lambda: doubts.is_noise_beside_peak(
+            sample, gap, difference.peak, u
+        ),
+        Reason.NOISE_OF_ONES: lambda: doubts.is_noise_of_ones(
+            sample, measured.typical, difference.peak, u
+        ),
+        Reason.NEIGHBOURS: lambda: doubts.is_small_among_neighbours(
+            measured.operands, sample, measured.suspects, floor, u
+        ),
+    }
+    return next((reason for reason, applies in tests.items() if applies()), None)
 
 
 def _only_overflows(operands: Operands, difference: Difference, u: float) -> bool:

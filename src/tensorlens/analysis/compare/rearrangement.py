@@ -63,7 +63,7 @@ def within_shape(
         return None
     telling = _are_telling(sample.a[~matches(sample)])
     can_name = operands.coords is None and _can_index(a) and _can_index(b)
-    if can_name and (telling or mismatched >= thresholds.MOVED_ELEMENTS):
+    if can_name and (_are_telling(sample.a) or mismatched >= thresholds.MOVED_ELEMENTS):
         places = [np.ravel_multi_index(position, operands.shape) for position in suspects]
         if found := _named(operands, places, floor, _is_varied(finite(sample).a, operands)):
             return found

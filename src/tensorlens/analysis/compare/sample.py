@@ -54,29 +54,39 @@ def median(values: NDArray[Any]) -> Any:
     return np.partition(values, middle)[middle] if len(values) else values.dtype.type(0)
 
 
+def sentinels(sample: Pair) -> NDArray[Any]:
+    """Return the magnitudes of large values that fill much of both sides."""
+    sizes = np.abs(sample.a[sample.a == sample.b])
+    values, counts = np.unique(sizes[sizes >= thresholds.SENTINEL], return_counts=True)
+    return values[counts > max(1, len(sample.a) // (2 * thresholds.PATTERN))]
+
+
 def typical_magnitude(operands: Operands, sample: Pair) -> Any:
-    """Return the median magnitude, leaving out zeros and values below the normal range."""
+    """Return the median magnitude, leaving out zeros, subnormal values and sentinels."""
     floor = max((grid.smallest_normal for grid in operands.grids), default=0.0)
     sample = finite(sample)
+    fills = sentinels(sample)
     size = np.maximum(np.abs(sample.a), np.abs(sample.b))
-    counted = (size > 0) & (size >= floor) & np.isfinite(size)
+    counted = (size > 0) & (size >= floor) & np.isfinite(size) & ~np.isin(size, fills)
     # Opposite an exact zero there may be mere noise, if the other values show noise too.
     both = counted & (sample.a != 0) & (sample.b != 0)
     if np.count_nonzero(sample.a[both] != sample.b[both]) > 1:
         counted = both
     if counted.sum() >= thresholds.PATTERN or math.prod(operands.scanned) <= thresholds.SAMPLE:
         return median(size[counted])
-    # Nearly all zeros, so the sample has missed the values: take the median of every block's.
-    blocks = (_block_median(operands.read(index), floor) for index in operands.indices())
+    # Nearly all left out, so the sample has missed the values: take the median of every block's.
+    blocks = (_block_median(operands.read(index), floor, fills) for index in operands.indices())
     found = sorted((s["median"][0], int(s["count"])) for s in operands.gather(blocks))
     counts = np.cumsum([count for _, count in found])
     return found[np.searchsorted(counts, counts[-1] / 2)][0] if counts[-1] else size.dtype.type(0)
 
 
-def _block_median(pair: Pair, floor: float) -> Summary:
+def _block_median(pair: Pair, floor: float, fills: NDArray[Any]) -> Summary:
     xp = namespace(pair.a)
     size = xp.maximum(xp.abs(pair.a), xp.abs(pair.b))
     counted = (size > 0) & (size >= floor) & xp.isfinite(size)
+    for fill in fills:
+        counted = counted & (size != float(fill))
     count = counted.sum()
     ordered = xp.sort(xp.where(counted, size, xp.zeros_like(size)), stable=False)
     return {"median": ordered[xp.reshape(len(ordered) - 1 - count // 2, (1,))], "count": count}

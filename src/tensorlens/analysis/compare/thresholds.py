@@ -38,8 +38,15 @@ TAIL = 16.0
 # Roundings of an exponent that sound code may add up, and the most that this is allowed to excuse.
 EXPONENT_ROUNDINGS = 6.0
 LARGEST_EXCUSE = 0.75
-# Noise fills the values that it dominates: at least this share of them disagree.
-NOISY_SHARE = 0.25
+# Noise fills the values that it dominates: most of them disagree, or of many at least this share.
+NOISY_SHARE = 1 / 16
+# Averaging can leave noise this far below the rounding of one term.
+AVERAGED = 1 / 64
+# A repeated value of this size, equal on both sides, is a mask or a fill value (-9999, -1e9) and
+# says nothing of the size of the data.
+SENTINEL = 9984.0  # which is 9999 in bfloat16
+# Values are whole by design, not for want of bits, when one is at least this many steps.
+WHOLE_STEPS = 16
 # Among subnormal numbers, where steps are coarse, rounding is no more than this many of them.
 SUBNORMAL_STEPS = 2
 
@@ -70,5 +77,5 @@ def residual_grain(u: float) -> float:
 
 
 def residual_grains(u: float) -> float:
-    """How many of those spacings ordinary rounding in the cancelled terms can amount to."""
-    return max(ordinary(u) / u, 32.0)
+    """How many of those spacings rounding in the cancelled terms can amount to."""
+    return max(suspect(u) / u, 32.0)

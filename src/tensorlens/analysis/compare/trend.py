@@ -31,7 +31,7 @@ def find_trend(operands: Operands, sample: Pair, floor: Any, u: float) -> Trend 
     """`u` is zero for integers, whose trend must be exact."""
     sample = finite(sample).map(lambda x: x.astype(np.promote_types(x.dtype, "f8")))
     a, b = sample.a, sample.b
-    distinct = len(np.unique(a))
+    distinct = min(len(np.unique(a)), len(np.unique(b)))
     if distinct < thresholds.MOVED_VALUES or sample.rests:
         return None
     scale = np.maximum(np.maximum(np.abs(a), np.abs(b)), floor)
