@@ -44,7 +44,7 @@ function Root({ source }: { source: DataSource }) {
     <Registry.Provider value={VIEWS}>
       <View data={source.view} source={source} />
       {gone && <Note>{gone} The view keeps what it has shown.</Note>}
-      {waiting && <Note tone="quiet">Waiting for the kernel, which is busy…</Note>}
+      {waiting && <Note tone="quiet">Waiting for the kernel…</Note>}
     </Registry.Provider>
   );
 }

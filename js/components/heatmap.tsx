@@ -126,11 +126,11 @@ export function Heatmap(props: HeatmapProps) {
       </div>
       <div class="row legend mono">
         {ends && (
-          <>
+          <span class="scale">
             <span>{ends[0]}</span>
             <i class="ramp" style={{ background: ramp(scale) }} />
             <span>{ends[1]}</span>
-          </>
+          </span>
         )}
         {SPECIALS.filter(({ level }) => levels.includes(level)).map(({ label, colour }) => (
           <span key={label}>

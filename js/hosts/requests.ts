@@ -84,7 +84,8 @@ export class Requests {
     try {
       this.send(request.question);
     } catch {
-      this.close(request.question.id)?.reject(new Unavailable("The kernel is no longer there."));
+      const message = "The kernel that made this output is gone; run the cell again.";
+      this.receive({ id: request.question.id, type: "gone", message });
     }
   }
 

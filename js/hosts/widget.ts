@@ -8,7 +8,11 @@ export function mountWidget(element: HTMLElement, model: AnyModel, shared: AnyMo
   const emit = (event: SourceEvent) => {
     for (const listener of [...listeners]) listener(event);
   };
-  const requests = new Requests((question) => model.send(question), emit);
+  const requests = new Requests((question) => {
+    // After a restart, or in a saved copy of the widget, a message would vanish without a word.
+    if ((shared as { comm_live?: boolean }).comm_live === false) throw new Error("no kernel");
+    model.send(question);
+  }, emit);
   let selected: Params | undefined;
 
   const onReply = (reply: Reply) => requests.receive(reply);

@@ -14,7 +14,7 @@ def test_paths_follow_the_containers_own_order():
 
 
 def test_a_list_of_numbers_is_an_array_and_a_list_of_arrays_a_container():
-    cases = [[1, 2], [], ["a"], np.ones(2), [np.ones(2)], {}, torch.nn.ReLU()]
+    cases = [[1, 2], [], [1, "a"], np.ones(2), [np.ones(2)], {}, torch.nn.ReLU()]
     assert [is_container(x) for x in cases] == [False] * 4 + [True] * 3
 
 

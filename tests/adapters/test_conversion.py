@@ -44,7 +44,9 @@ def test_missing_pandas_values_are_masked():
     assert array.mask(whole((2,))).tolist() == [False, True]
 
 
-@pytest.mark.parametrize(("x", "name"), [("1", "str"), (None, "NoneType"), (["a"], "list")])
+@pytest.mark.parametrize(
+    ("x", "name"), [("1", "str"), (None, "NoneType"), ([[1, "a"]], "list holding str")]
+)
 def test_anything_else_is_refused_by_its_type(x, name):
     with pytest.raises(TypeError, match=f"not {name}"):
         adapt(x)

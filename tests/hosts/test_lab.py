@@ -185,3 +185,11 @@ def test_a_saved_output_is_small_and_has_static_forms(lab):
     assert lab.file.stat().st_size < 100_000
     for form in ("text/html", "text/plain"):
         assert "0.3333333333333333" in "".join(output["data"][form])
+
+
+def test_a_view_says_when_its_kernel_is_gone(lab):
+    view = lab.run(IMPORTS + "x = np.arange(9000)\n%tensorlens x")
+    expect(cell(view, 0)).to_be_visible()
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    type_slice(view, "8000")
+    expect(view).to_contain_text("The kernel that made this output is gone")

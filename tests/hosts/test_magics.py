@@ -106,3 +106,17 @@ def test_importing_registers_the_magic():
         "import tensorlens; print('tensorlens' in shell.magics_manager.magics['line'])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
+
+
+def test_the_bare_map_lists_arrays_without_a_buffer_and_admits_what_it_skipped(shell, monkeypatch):
+    monkeypatch.setattr("tensorlens.hosts.entry.MAP_REACH", 5)
+    shell.run("shapes_only = torch.empty(3, device='meta'); many = [a] * 10")
+    shown = text(shell, "%tensorlens")
+    assert "shapes_only" in shown and "Only a part of many could be looked through" in shown
+
+
+def test_a_tensor_over_a_numpy_variable_is_called_its_view(shell):
+    shell.run("%tensorlens --as r torch.from_numpy(a)")
+    assert "belongs to a." in next(
+        b.explanation for b in shell.user_ns["r"].badges if b.label == "view"
+    )

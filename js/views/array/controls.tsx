@@ -62,23 +62,26 @@ export function Controls({ data, slice, notation, onSlice, onNotation }: Control
             ]
           </form>
         )}
-        {shape.length > 1 &&
-          (["rows", "columns"] as const).map((name, side) => (
-            <label key={name} class="muted">
-              {name}
-              <select
-                aria-label={`Axis of the ${name}`}
-                value={slice.axes[side] ?? ""}
-                onChange={(event) => show(side ? 1 : 0, Number(event.currentTarget.value))}
-              >
-                {shape.map((_, axis) => (
-                  <option key={axis} value={axis}>
-                    axis {axis}
-                  </option>
-                ))}
-              </select>
-            </label>
-          ))}
+        {shape.length > 1 && (
+          <span class="row">
+            {(["rows", "columns"] as const).map((name, side) => (
+              <label key={name} class="muted">
+                {name}
+                <select
+                  aria-label={`Axis of the ${name}`}
+                  value={slice.axes[side] ?? ""}
+                  onChange={(event) => show(side ? 1 : 0, Number(event.currentTarget.value))}
+                >
+                  {shape.map((_, axis) => (
+                    <option key={axis} value={axis}>
+                      axis {axis}
+                    </option>
+                  ))}
+                </select>
+              </label>
+            ))}
+          </span>
+        )}
       </div>
       {problem && <Note tone="bad">{problem}</Note>}
       {stepped.length > 0 && (

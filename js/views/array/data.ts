@@ -56,9 +56,12 @@ export interface HistogramData {
   ends?: [string, string];
 }
 
+/** A string where a JSON number would round it. */
+type Count = number | string;
+
 export interface FitData {
-  fits: { dtype: string; changed: number; overflow: number; flushed: number }[];
-  total: number | string;
+  fits: { dtype: string; changed: Count; overflow: Count; flushed: Count }[];
+  total: Count;
 }
 
 export interface SparsityData {

@@ -168,6 +168,7 @@ export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, on
             <table
               // biome-ignore lint/a11y/noNoninteractiveElementToInteractiveRole: ARIA's data grid
               role="grid"
+              class={size.lines > 1 ? "wrapped" : ""}
               aria-label="Values"
               aria-rowcount={rows + 1}
               aria-activedescendant={visible ? "cursor" : undefined}

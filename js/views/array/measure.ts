@@ -30,6 +30,7 @@ export function include(extent: Extent, text: string): void {
 export interface Measures {
   width: number;
   height: number;
+  lines: number;
   /** Whether decimal points can be lined up. */
   aligned: boolean;
   /** The most characters that a cell shows. */
@@ -51,6 +52,7 @@ export function measure(
   return {
     width: Math.ceil(chars * char + PADDING),
     height: lines * LINE + 1,
+    lines,
     aligned,
     capacity: lines * chars,
   };

@@ -178,7 +178,7 @@ function Picture({ picture, zoomed, ranges, at, ...props }: PictureProps) {
       scale={picture.scale}
       ends={picture.ends ?? undefined}
       describe={describe}
-      hint={`${each > 1 ? merged : ""}${tall * wide > 1 ? "Click or drag" : "Drag"} to zoom.`}
+      hint={`${data.sparse ? "Only stored entries are drawn. " : ""}${each > 1 ? merged : ""}${tall * wide > 1 ? "Click or drag" : "Drag"} to zoom.`}
       text={each === 1 ? text : undefined}
       selected={at && [Math.floor((at[0] ?? 0) / tall), Math.floor((at[1] ?? 0) / wide)]}
       onPick={pick}

@@ -63,7 +63,8 @@ export function Fits({ fresh }: { fresh: FreshArray }) {
       cell: (fit: FitData["fits"][number]) =>
         fit[key] ? (
           <span class={key === "overflow" ? "special" : ""}>
-            {count(fit[key])} <span class="muted share">{share(fit[key], Number(total))}</span>
+            {count(fit[key])}{" "}
+            <span class="muted share">{share(Number(fit[key]), Number(total))}</span>
           </span>
         ) : (
           <span class="muted">

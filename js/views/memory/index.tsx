@@ -8,17 +8,21 @@ import { Opened } from "../../components/view";
 import { count } from "../../formats/words";
 import type { DataSource, ViewProps } from "../../protocol";
 
-/** One array in one buffer. `starts` and `length` are shares of the buffer. */
 interface Lane {
   key: string;
   name: string;
   what: string;
+  bytes: Placement | null;
+}
+
+/** Where an array lies in a buffer. `starts` and `length` are shares of the buffer. */
+interface Placement {
   touched: string;
   span: string;
   starts: number[];
   length: number;
   solid: boolean;
-  shares: string | null;
+  shares: string;
   unsafe: boolean;
 }
 
@@ -109,34 +113,19 @@ function Buffers({ fresh, parent }: { fresh: Fresh<MemoryData>; parent: DataSour
 }
 
 function LaneRow({ lane, picked, onOpen }: { lane: Lane; picked: boolean; onOpen(): void }) {
-  const gaps = lane.solid ? "" : ", with gaps too fine to draw";
-  const shares = lane.shares ? `It shares memory with ${lane.shares}.` : "";
+  const { bytes } = lane;
   return (
     <div class={picked ? "lane picked" : "lane"}>
       <button type="button" class="link mono" onClick={onOpen}>
         {lane.name}
       </button>
-      <Tip
-        class="track"
-        text={`${lane.name} touches ${lane.touched}, within ${lane.span}${gaps}. ${shares}`}
-      >
-        <span
-          class={`bar ${lane.solid ? "" : "hatched"} ${lane.shares ? "shared" : ""}`}
-          role="img"
-          aria-label={lane.span}
-        >
-          {lane.starts.map((start, i) => (
-            <i
-              key={i}
-              style={{ left: `min(${100 * start}%, 100% - 2px)`, width: `${100 * lane.length}%` }}
-            />
-          ))}
-        </span>
-      </Tip>
+      {bytes ? <Bar name={lane.name} bytes={bytes} /> : <span />}
       <span class="row muted">
-        {lane.what}, {lane.touched}
-        {lane.shares && <Badge label="shared" explanation={shares} warning />}
-        {lane.unsafe && (
+        {bytes ? `${lane.what}, ${bytes.touched}` : lane.what}
+        {bytes?.shares && (
+          <Badge label="shared" explanation={`It shares memory with ${bytes.shares}.`} warning />
+        )}
+        {bytes?.unsafe && (
           <Badge
             label="overlaps itself"
             explanation="It is unsafe to write to: a write changes every index that leads to the same bytes."
@@ -145,5 +134,23 @@ function LaneRow({ lane, picked, onOpen }: { lane: Lane; picked: boolean; onOpen
         )}
       </span>
     </div>
+  );
+}
+
+function Bar({ name, bytes }: { name: string; bytes: Placement }) {
+  const gaps = bytes.solid ? "" : ", with gaps too fine to draw";
+  const width = `${100 * bytes.length}%`;
+  return (
+    <Tip text={`${name} touches ${bytes.touched}, within ${bytes.span}${gaps}.`}>
+      <span
+        class={`bar ${bytes.solid ? "" : "hatched"} ${bytes.shares ? "shared" : ""}`}
+        role="img"
+        aria-label={bytes.span}
+      >
+        {bytes.starts.map((start, i) => (
+          <i key={i} style={{ left: `min(${100 * start}%, 100% - 2px)`, width }} />
+        ))}
+      </span>
+    </Tip>
   );
 }

@@ -37,7 +37,7 @@ class Badge:
 class Region:
     """Strided bytes, and the allocation that they keep alive. Strides are in bytes."""
 
-    space: str  # addresses are comparable within one space only
+    space: str  # the device, then anything more that two addresses must share to be comparable
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -45,6 +45,7 @@ class Region:
     buffer_address: int
     buffer_size: int
     mapped: bool = False  # the buffer is a memory-mapped file
+    part: str = ""  # what it holds, where an array has several: "indices", "mask"
 
     @property
     def size(self) -> int:

@@ -8,17 +8,30 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tensorlens.adapters.base import Array
-from tensorlens.adapters.conversion import is_array_like, is_numbers, list_shape
+from tensorlens.adapters.conversion import NUMBERS, is_array_like, is_numbers, list_shape
 from tensorlens.adapters.registry import find, is_a, model_members
 
 PLAIN_MAPPINGS = (dict, OrderedDict, defaultdict)
 
 
 def is_container(x: object) -> bool:
-    """Whether x is a dict, a model, or a list or tuple that holds more than numbers."""
+    """Whether x is a dict, a model, or a list or tuple that holds arrays or such containers."""
     if isinstance(x, list | tuple):
-        return not is_numbers(x) and any(is_array_like(leaf) for _, leaf in _leaves(x))
+        return not is_numbers(x) and _holds_more_than_numbers(x)
     return _members(x) is not None
+
+
+def _holds_more_than_numbers(items: Iterable[object]) -> bool:
+    stack, seen = list(items), set()
+    while stack:
+        item = stack.pop()
+        if not isinstance(item, list | tuple):
+            if not is_a(item, NUMBERS) and (is_array_like(item) or _members(item) is not None):
+                return True
+        elif id(item) not in seen:
+            seen.add(id(item))
+            stack.extend(item)
+    return False
 
 
 def walk(container: object) -> dict[str, Any]:
@@ -43,32 +56,43 @@ def leaves(container: object) -> dict[str, Any]:
     return found
 
 
-def arrays_within(name: str, x: object, limit: int) -> Iterator[tuple[str, Array]]:
-    """Yield the arrays among the first `limit` things in x, x included, each with its expression.
+def arrays_within(name: str, x: object, limit: int) -> tuple[dict[str, Array], bool]:
+    """Return expression -> array among the first `limit` things in x, and whether that was all.
 
     Unlike `walk` this converts nothing and opens only models and Python's own containers, so it is
     safe on any variable: a lazy mapping is not made to load.
     """
-    stack, seen = [(name, x)], set()
+    arrays, stack, seen = {}, [(name, x)], set()
     while stack and limit > 0:
         limit -= 1
         name, x = stack.pop()
         if found := find(x):
-            yield name, found
+            arrays[name] = found
         elif id(x) not in seen:
             seen.add(id(x))
-            inner = list(itertools.islice(_plain_members(x), limit))
+            inner = list(itertools.islice(_plain_members(x), limit + 1))
             stack.extend((name + step, item) for step, item in reversed(inner))
+    return arrays, not stack
 
 
 def _plain_members(x: Any) -> Iterator[tuple[str, object]]:
     if type(x) in PLAIN_MAPPINGS:
-        return ((f"[{key!r}]", item) for key, item in x.items() if type(key) in (str, int))
-    if type(x) is list or is_a(x, tuple):
-        # A long list of numbers is common, and not worth going through.
-        plain = len(x) and type(x[0]) in (int, float, str) and type(x[-1]) is type(x[0])
-        return ((f"[{i}]", item) for i, item in enumerate(() if plain and len(x) > 16 else x))
-    return ((f"[{k}]" if k.isdigit() else f".{k}", item) for k, item in model_members(x) or ())
+        pairs = ((key, item) for key, item in x.items() if _is_literal(key))
+    elif type(x) is list or is_a(x, tuple):
+        # A long list of numbers or words is common, and not worth going through.
+        dull = len(x) > 64 and {type(item) for item in x[:: len(x) // 32]} <= {int, float, str}
+        pairs = (pair for pair in enumerate(() if dull else x))
+    else:
+        members = model_members(x) or ()
+        return ((f"[{key}]" if key.isdigit() else f".{key}", item) for key, item in members)
+    return ((f"[{key!r}]", item) for key, item in pairs)
+
+
+def _is_literal(key: Any) -> bool:
+    """Whether writing a key runs none of the user's code."""
+    if type(key) is tuple:
+        return all(map(_is_literal, key))
+    return type(key) in (str, int, float, bool, bytes, type(None))
 
 
 def _members(x: object) -> Iterable[tuple[object, object]] | None:

@@ -15,7 +15,7 @@ from tensorlens.formats.dtypes import kind_of
 
 MAX_RANK = 32  # numpy's own limit before version 2; it also stops a list that holds itself
 
-_NUMBERS = (bool, int, float, complex)
+NUMBERS = (bool, int, float, complex)
 
 
 def adapt(x: object) -> Array:
@@ -28,7 +28,7 @@ def adapt(x: object) -> Array:
         values = _from_protocol(x)
     else:
         raise TypeError(
-            f"expected an array, not {type_name(x)}. Arrays are those of numpy, torch and "
+            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch and "
             "scipy.sparse, numbers, nested lists of numbers, and objects with __array__ or "
             "__dlpack__."
         )
@@ -44,7 +44,16 @@ def is_numbers(x: object, depth: int = 0) -> bool:
     """Whether x is a number, or lists and tuples with nothing else in them."""
     if isinstance(x, list | tuple):
         return depth < MAX_RANK and all(is_numbers(item, depth + 1) for item in x)
-    return is_a(x, _NUMBERS) or (isinstance(x, np.generic) and kind_of(x.dtype.name) != "other")
+    return is_a(x, NUMBERS) or (isinstance(x, np.generic) and kind_of(x.dtype.name) != "other")
+
+
+def _what(x: object) -> str:
+    """Name x's type and, for a list, the first thing in it that is no number."""
+    odd = x
+    for _ in range(MAX_RANK):
+        if isinstance(odd, list | tuple):
+            odd = next((item for item in odd if not is_numbers(item)), None)
+    return type_name(x) if odd is x else f"{type_name(x)} holding {type_name(odd)}"
 
 
 def _has(x: object, method: str) -> bool:

@@ -17,6 +17,8 @@ Kind = Literal["bool", "int", "uint", "float", "complex", "other"]
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
     """Return the numpy dtype with the same bits as `name`, or None where numpy has none."""
+    if not name.isidentifier():
+        return None
     try:
         return np.dtype(getattr(ml_dtypes, name, name))
     except (TypeError, ValueError):

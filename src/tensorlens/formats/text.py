@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+from decimal import Decimal
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -20,8 +21,7 @@ NOTATIONS: tuple[Notation, ...] = get_args(Notation)
 JSON_INTEGERS = 2**53
 
 _OBJECTS = reprlib.Repr()
-_OBJECTS.maxstring = _OBJECTS.maxother = 200
-_OBJECTS.maxlong = 4000
+_OBJECTS.maxstring = _OBJECTS.maxother = 2000
 
 
 def check_notation(notation: str) -> None:
@@ -97,6 +97,8 @@ def _object(item: object, notation: str) -> str:
         return text(item, notation)
     if type(item) is int and notation in ("hex", "bits"):
         return hex(item) if notation == "hex" else f"{item:b}"
+    if type(item) is int:
+        return str(Decimal(item))  # str() refuses a very long integer
     return item if type(item) is str else _OBJECTS.repr(item)
 
 

@@ -9,6 +9,7 @@ from tensorlens.results.base import Json, Result
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
+@session.unchanging()
 def bundle(result: Result, source: Source | None = None) -> Json:
     """Return the output's forms by MIME type. The widget asks `source` for anything more."""
     forms: Json = {"text/plain": result.summary}

@@ -9,8 +9,10 @@ from tensorlens.analysis.memory.overlap import Sharing, sharing
 from tensorlens.hosts import session
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection, open_container
-from tensorlens.results.memory import MemoryMap
+from tensorlens.results.memory.map import MemoryMap
 from tensorlens.results.wording import listing, shortened
+
+MAP_REACH = 50_000  # objects looked at within one variable, when the map is what was asked for
 
 
 def inspect(x: object, /, *, name: str | None = None) -> Inspection | ContainerInspection:
@@ -31,7 +33,9 @@ def memory(arrays: object = None, /) -> MemoryMap:
     With no argument it maps the session's variables.
     """
     if arrays is None:
-        return MemoryMap(session.arrays(), recipe=(memory, ()))
+        found, partial = session.survey(MAP_REACH)
+        notes = [f"Only a part of {listing(partial)} could be looked through."] if partial else []
+        return MemoryMap(found, notes, (memory, ()))
     if not is_container(arrays):
         raise TypeError(
             f"memory takes a mapping of names to arrays, not {type_name(arrays)}. "
@@ -43,7 +47,7 @@ def memory(arrays: object = None, /) -> MemoryMap:
     notes = [f"Left out, since they are not arrays: {listing(others)}."] if others else []
     if converted := [shortened(name, 60) for name, array in found.items() if array.converted]:
         notes.append(f"Converted to numpy, which may have copied: {listing(converted)}.")
-    return MemoryMap(found, tuple(notes), (memory, (arrays,)))
+    return MemoryMap(found, notes, (memory, (arrays,)))
 
 
 def shares_memory(a: object, b: object, /) -> bool:

@@ -7,6 +7,7 @@ A variable is held by its name: even a weak reference would break `ndarray.resiz
 from __future__ import annotations
 
 import ast
+import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -112,11 +113,10 @@ class _Temporary:
     def keep(cls, value: object) -> _Temporary:
         own = {buffer for array in _arrays_held(value) for buffer in _buffers(array)}
         lenders, lent = set(), set()
-        for name, variable in session.variables().items() if own else ():
-            for _, array in arrays_within(name, variable, session.REACH):
-                if common := own & _buffers(array):
-                    lenders.add(name)
-                    lent |= common
+        for expression, array in session.arrays().items() if own else ():
+            if common := own & _buffers(array):
+                lenders.add(re.split(r"[.[]", expression)[0])
+                lent |= common
         kept = cls(value, sum(size for _, _, size in own - lent), _bindings(lenders))
         _cache.append(kept)
         _trim()
@@ -178,4 +178,4 @@ def _arrays_held(value: object) -> Iterator[Array]:
         elif str(type(x).__module__).startswith("tensorlens."):
             stack.extend(getattr(x, "__dict__", {}).values())
         else:
-            yield from (array for _, array in arrays_within("", x, session.REACH))
+            yield from arrays_within("", x, session.REACH)[0].values()

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from tensorlens.adapters import Array
@@ -12,6 +16,9 @@ from tensorlens.adapters.containers import arrays_within
 REACH = 4000
 
 _HISTORY = ("_", "__", "___")
+_frozen: ContextVar[Callable[[], tuple[dict[str, Array], list[str]]] | None] = ContextVar(
+    "frozen", default=None
+)
 
 
 def shell() -> Any:
@@ -38,13 +45,36 @@ def variables() -> dict[str, Any]:
     }
 
 
+def survey(reach: int = REACH) -> tuple[dict[str, Array], list[str]]:
+    """Return expression -> array for the variables, and for their dicts, lists and models.
+
+    The list names the variables that were looked at only in part.
+    """
+    found: dict[str, Array] = {}
+    partial = []
+    for name, value in variables().items():
+        try:
+            inside, complete = arrays_within(name, value, reach)
+            found |= {expression: array for expression, array in inside.items() if array.info}
+        except Exception:  # one half-built object must not stop the look at another variable
+            complete = False
+        if not complete:
+            partial.append(name)
+    return found, partial
+
+
 def arrays() -> dict[str, Array]:
-    """Return expression -> array for the variables, and for their dicts, lists and models."""
-    return {
-        expression: array
-        for name, value in variables().items()
-        for expression, array in arrays_within(name, value, REACH)
-    }
+    return (_frozen.get() or survey)()[0]
+
+
+@contextmanager
+def unchanging() -> Iterator[None]:
+    """Promise that no variable changes meanwhile, so that one survey serves throughout."""
+    token = _frozen.set(_frozen.get() or cache(survey))
+    try:
+        yield
+    finally:
+        _frozen.reset(token)
 
 
 def name_of(x: object) -> str | None:

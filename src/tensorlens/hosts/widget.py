@@ -52,7 +52,7 @@ class ResultWidget(anywidget.AnyWidget):
         self._esm = assets.read("widget.js")
         self._source = source
         KERNEL.watch(session.shell())
-        layout = ipywidgets.Layout(min_width="0", flex="1 1 auto")
+        layout = ipywidgets.Layout(min_width="0", width="100%")
         super().__init__(_first_view=result._view(), _shared=Shared.get(), layout=layout)
         self.on_msg(self._receive)
 

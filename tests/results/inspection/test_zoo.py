@@ -38,11 +38,11 @@ def use_every_feature(x):
         if view["format"]:
             area = {"ranges": everything(result.shape), "axes": view["axes"], "size": [2, 2]}
             assert ask(result, "heatmap", **area, log=False)["levels"]
-            assert ask(result, "fit")["total"] == result.stats.count
+            assert int(ask(result, "fit")["total"]) == result.stats.count
             finite = result.stats.count - result.stats.nan - result.stats.inf
             for by_exponent in (False, True):
                 bars = ask(result, "histogram", by_exponent=by_exponent)["bars"]
-                assert sum(bar["count"] for bar in bars) == finite
+                assert sum(int(bar["count"]) for bar in bars) == finite
             assert (ask(result, "locate", what="nan")["index"] is None) == (not result.stats.nan)
             assert (ask(result, "locate", what="min")["index"] is None) == (
                 result.stats.min is None
@@ -129,3 +129,38 @@ def test_its_text_is_exact(name):
 )
 def test_the_text_of_the_others(name, index, expected):
     assert tl.inspect(ZOO[name]()).text(index) == expected
+
+
+def wrapper():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    return TwoTensor(torch.ones(3), torch.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: np.rec.array([(1, 0.1)]), "(1, 0.1)"),
+        (lambda: np.array([1], ">M8[s]"), "1970-01-01T00:00:01"),
+        (lambda: np.array([10**5000, Decimal("0.1")]), "Decimal('0.1')"),
+        (lambda: np.array(["\ud800"]), "\\ud800"),
+        (lambda: np.complex64([3e38 + 3e38j, 1]), "3e+38+3e+38j"),
+        (lambda: np.broadcast_arrays(np.ones(3), np.ones((2, 1)))[0], "overlaps itself"),
+        (lambda: torch.full((2,), 200, dtype=torch.uint8).view(torch.int4), "200  200"),
+        (lambda: torch._efficientzerotensor(2), "0.0  0.0"),
+        (lambda: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])), "1.0  --"),
+        (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "1.0   --"),
+        (lambda: torch.eye(2).to_sparse().to("meta"), "no values"),
+        (lambda: torch.sparse_coo_tensor([[0]] * 3, [0.5], (2**20,) * 3), "max 0.5"),
+        (
+            lambda: torch.quantize_per_channel(
+                torch.ones(1, 2), torch.tensor([0.25]), torch.tensor([0]), 0, torch.qint8
+            ),
+            "1.0  1.0",
+        ),
+        (wrapper, "inspect .a or .b"),
+    ],
+)
+def test_relatives_of_the_zoo_open_too(build, words):
+    assert words in use_every_feature(build()).summary

@@ -26,7 +26,7 @@ def printout(values: NDArray[Any]) -> str:
 class NumpyArray(Array):
     def describe(self) -> Description:
         values = np.asarray(self.raw)
-        dtype = values.dtype
+        dtype = np.dtype((np.void, values.dtype)) if values.dtype.names else values.dtype
         name = dtype.name if kind_of(dtype.name) != "other" else str(dtype)
         if isinstance(self.raw, np.generic):
             scalar = Badge(
@@ -44,7 +44,7 @@ class NumpyArray(Array):
             strides=values.strides,
             data_ptr=region.address,
             offset=region.address - region.buffer_address if values.size else None,
-            regions=(region,) if mask is None else (region, region_of(mask)),
+            regions=(region,) if mask is None else (region, region_of(mask, "mask")),
             owner=bool(self.raw.flags.owndata),
             writable=_writable(self.raw),
             masked=mask is not None,
@@ -97,7 +97,7 @@ def _all_fields(mask: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(flags.all(axis=-1))
 
 
-def region_of(values: NDArray[Any]) -> Region:
+def region_of(values: NDArray[Any], part: str = "") -> Region:
     """Locate an array's bytes, and follow its bases to the allocation that it keeps alive."""
     address = _address(values)
     low, high = _span(values)
@@ -121,7 +121,7 @@ def region_of(values: NDArray[Any]) -> Region:
         if start < stop and start <= address <= stop:
             low, high = start, stop
     return Region(
-        HOST, address, values.shape, values.strides, values.itemsize, low, high - low, mapped
+        HOST, address, values.shape, values.strides, values.itemsize, low, high - low, mapped, part
     )
 
 

@@ -26,16 +26,18 @@ def adapt(x: Any) -> Array | None:
 class ScipyArray(SparseArray):
     def describe(self) -> Description:
         x = self.raw
-        parts = [getattr(x, name, None) for name in _PARTS]
+        parts = {name: getattr(x, name, None) for name in _PARTS}
         if x.format == "coo":
-            parts += _coords(x)
+            parts |= {f"coords[{axis}]": along for axis, along in enumerate(_coords(x))}
         return Description(
             library="scipy",
             shape=tuple(map(int, x.shape)),
             dtype=x.dtype.name,
             value_dtype=x.dtype.name,
             itemsize=x.dtype.itemsize,
-            regions=tuple(region_of(part) for part in parts if isinstance(part, np.ndarray)),
+            regions=tuple(
+                region_of(a, name) for name, a in parts.items() if isinstance(a, np.ndarray)
+            ),
             sparse=x.format,
             stored=int(x.nnz),
         )

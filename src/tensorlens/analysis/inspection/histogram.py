@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Array, Block, namespace
-from tensorlens.analysis.inspection.values import pieces, scalar
+from tensorlens.analysis.inspection.values import magnitudes_of, pieces, scalar
 from tensorlens.analysis.work import Work, part
 from tensorlens.formats.dtypes import computable, numpy_dtype
 
@@ -56,14 +56,13 @@ def _better(choose: Any, so_far: Any, value: Any) -> Any:
 
 
 def _finite(array: Array, x: Block, magnitudes: bool) -> Block:
-    xp = namespace(x)
     if array.info.kind == "int" and magnitudes:
         # As uint64, since the most negative integer has no magnitude in its own dtype.
         return np.abs(array.to_host(x).astype("int64")).view("uint64")
     if array.info.kind not in ("float", "complex"):
         return x
-    with np.errstate(all="ignore"):
-        x = xp.abs(x) if magnitudes else x
+    x = magnitudes_of(array, x) if magnitudes else x
+    xp = namespace(x)
     finite = xp.isfinite(x)
     return x if bool(xp.all(finite)) else x[finite]
 

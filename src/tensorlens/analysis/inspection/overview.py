@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tensorlens.adapters import Array, Block, block_indices, namespace
 from tensorlens.adapters.blocks import ascending
 from tensorlens.adapters.sparse import SparseArray
-from tensorlens.analysis.inspection.values import distinct_shape, ordered
+from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
 from tensorlens.analysis.work import Work
 from tensorlens.formats.dtypes import computable
 
@@ -48,9 +48,8 @@ def overview(
     return Overview(np.broadcast_to(low, shape), np.broadcast_to(high, shape), (cell[0], cell[1]))
 
 
-def _prepared(block: Block, magnitudes: bool) -> Block:
-    with np.errstate(all="ignore"):
-        return namespace(block).abs(block) if magnitudes else ordered(block)
+def _prepared(array: Array, block: Block, magnitudes: bool) -> Block:
+    return magnitudes_of(array, block) if magnitudes else ordered(block)
 
 
 def _bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
@@ -80,7 +79,7 @@ def _of_blocks(
     done = 0
     for part in block_indices(counts, max(array.block_size, BLOCK), array.info.strides):
         index = tuple(ascending(along[cut]) for along, cut in zip(ranges, part, strict=True))
-        block = _prepared(array.numbers(index), magnitudes)
+        block = _prepared(array, array.numbers(index), magnitudes)
         xp, mask = namespace(block), array.mask(index)
         starts = [0 if axis is None else part[axis].start for axis in axes]
         for side, (reduce, merge) in enumerate([(xp.min, np.minimum), (xp.max, np.maximum)]):
@@ -138,7 +137,7 @@ def _of_entries(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Only stored entries count, so that the pattern of a sparse array shows."""
     entries = array.within(tuple(map(ascending, ranges)))
-    values = _prepared(computable(entries.values), magnitudes)
+    values = _prepared(array, computable(entries.values), magnitudes)
     places = []
     for axis, length in zip(axes, cell, strict=True):
         along = np.zeros(len(values), int) if axis is None else entries.coords[axis]

@@ -75,6 +75,18 @@ def ordered(block: Block) -> Block:
     return xp.astype(block, xp.uint8) if block.dtype == xp.bool else block
 
 
+def magnitudes_of(array: Array, x: Block) -> Block:
+    """Return |x| of floats. That of a finite complex value is finite: clipped, if it must be."""
+    if array.info.kind != "complex":
+        return namespace(x).abs(x)
+    x = array.widened(x)
+    xp = namespace(x)
+    with np.errstate(all="ignore"):
+        size = xp.abs(x)
+    largest = xp.full_like(size, xp.finfo(size.dtype).max)
+    return xp.where(xp.isnan(x), xp.nan, xp.where(xp.isfinite(x) & xp.isinf(size), largest, size))
+
+
 def count(flags: Block) -> int:
     return int(namespace(flags).count_nonzero(flags))
 

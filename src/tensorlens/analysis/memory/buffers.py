@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from tensorlens.adapters import Region
 from tensorlens.analysis.memory.layout import touched_bytes
@@ -24,14 +25,18 @@ class Buffer:
     members: tuple[Named, ...]
 
     @property
+    def device(self) -> str:
+        return self.space.partition(" ")[0]
+
+    @property
     def mapped(self) -> bool:
         return any(region.mapped for _, region in self.members)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self.members))
 
-    @property
+    @cached_property
     def needed(self) -> int | None:
         """If copies of its arrays would free most of it, the bytes that they would take."""
         if self.mapped or self.size < WASTED_BYTES:

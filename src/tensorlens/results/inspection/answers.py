@@ -76,7 +76,10 @@ def _histogram(array: Array, by_exponent: bool) -> Work[Json]:
 
 def _fit(array: Array) -> Work[Json]:
     found, total = yield from fits(array)
-    return {"fits": [asdict(fit) for fit in found], "total": json_number(total)}
+    return {
+        "fits": [{key: json_number(n) for key, n in asdict(fit).items()} for fit in found],
+        "total": json_number(total),
+    }
 
 
 def _sparsity(array: SparseArray) -> Json:

@@ -29,11 +29,13 @@ def badges_of(array: Array, others: Mapping[str, Array]) -> list[Badge]:
     found = [_dtype(info), _shape(info), _device(info)]
     if array.converted:
         found.append(Badge("converted", array.converted))
-    if info.sparse:
+    if info.sparse and info.unreadable:
+        found.append(Badge(f"sparse {info.sparse}", "Only its non-zero entries would be stored."))
+    elif info.sparse:
         stored = plural(info.stored, "entry", "entries")
         explanation = f"It stores {stored} in {info.sparse.upper()} format; all other values are 0."
         found.append(Badge(f"sparse {info.sparse}, {info.stored:,} stored", explanation))
-    found += [*_layout(info), *_ownership(info), *info.badges, *_sharing(info, others)]
+    found += [*_layout(info), *_ownership(info, others), *info.badges, *_sharing(info, others)]
     return [Badge(shortened(b.label, 120), shortened(b.explanation, 600), b.warning) for b in found]
 
 
@@ -87,11 +89,13 @@ def _layout(info: Description) -> Iterator[Badge]:
         )
 
 
-def _ownership(info: Description) -> Iterator[Badge]:
+def _ownership(info: Description, others: Mapping[str, Array]) -> Iterator[Badge]:
     if info.owner:
         yield Badge("owner", "It is no view: its buffer is its own, though others may use it too.")
     elif info.owner is not None:
         yield Badge("view", "It looks into a buffer that belongs to another object.")
+    elif lender := _lender(info, others):
+        yield Badge("view", f"It looks into a buffer that belongs to {lender}.")
     elif info.data_ptr is not None:
         yield Badge(
             "borrowed or lent",
@@ -107,6 +111,15 @@ def _ownership(info: Description) -> Iterator[Badge]:
             "It is unsafe to write to: a write changes every index that leads to the same bytes.",
             warning=True,
         )
+
+
+def _lender(info: Description, others: Mapping[str, Array]) -> str | None:
+    """Name the array of another library that owns this one's bytes."""
+    for name, other in others.items():
+        foreign = other.info.owner and other.info.library != info.library
+        if foreign and sharing(info.regions, other.info.regions) is Sharing.YES:
+            return name
+    return None
 
 
 def _sharing(info: Description, others: Mapping[str, Array]) -> Iterator[Badge]:

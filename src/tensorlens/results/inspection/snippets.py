@@ -57,7 +57,8 @@ def _literal(values: NDArray[Any], dtype: str) -> str:
         return "[" + (", " if values.ndim == 1 else ",\n ").join(rows) + "]"
     kind = kind_of(dtype)
     if kind == "other":
-        return repr(values.item())
+        item = values.item()
+        return hex(item) if type(item) is int and item.bit_length() > 4096 else repr(item)
     if kind == "complex":
         parts = (_literal(part, COMPLEX_PARTS[dtype]) for part in (values.real, values.imag))
         return "complex({}, {})".format(*parts)
