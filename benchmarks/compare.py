@@ -1,7 +1,8 @@
 """Time `tl.compare` beside the checks that people use today: `python benchmarks/compare.py [size]`.
 
-Each time is the best of several runs, taken in turn with its peer's. Memory is the rise of the
-resident set's peak during one call, and is measured on Linux only.
+Each time is the best of several runs, taken in turn with its peer's. Memory is the peak that
+tracemalloc sees during one call or, if more, the rise of the resident set. Only the latter includes
+torch's allocations, and it is measured on Linux only.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import math
 import re
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,7 +21,7 @@ import torch
 
 import tensorlens as tl
 
-RUNS = 5
+RUNS = 3
 STATUS = Path("/proc/self/status")
 
 
@@ -30,20 +32,24 @@ def rounding_pair(size: int) -> tuple[np.ndarray, np.ndarray]:
     a = rng.standard_normal((side, side), np.float32)
     b = a.copy()
     b.view(np.int32)[...] += rng.choice(np.int8([-2, -1, 0, 0, 1, 2]), a.shape)
+    b[a == 0] = 0  # a step below the bits of zero is a NaN
     return a, b
 
 
 def extra_megabytes(work: Callable[[], object]) -> float:
-    def read(field: str) -> int:
-        return int(re.search(rf"{field}:\s*(\d+)", STATUS.read_text())[1])
+    def resident(field: str) -> int:
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", STATUS.read_text())[1])
 
+    tracemalloc.start()
     try:
         STATUS.with_name("clear_refs").write_text("5")  # starts the peak afresh
+        before = resident("VmRSS")
     except OSError:
-        return math.nan
-    before = read("VmRSS")
+        before = None
     work()
-    return (read("VmHWM") - before) * 1024 / 1e6
+    traced = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return max(traced, 0 if before is None else resident("VmHWM") - before) / 1e6
 
 
 def race(title: str, entrants: dict[str, Callable[[], object]]) -> None:
@@ -120,7 +126,7 @@ def layouts(a: np.ndarray, b: np.ndarray) -> None:
 
 
 def main(size: int) -> None:
-    comparing(*rounding_pair(100))()  # imports
+    comparing(*rounding_pair(10**6))()  # what happens once in a process
     against_peers(*rounding_pair(size))
     layouts(*rounding_pair(size))
     race(

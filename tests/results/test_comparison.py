@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -193,6 +194,26 @@ def test_a_view_saves_little_and_can_ask_for_the_rest():
     assert len(json.dumps(view)) < 50_000
     assert len(view["items"]) < len(result._answer("items", {})["items"]) == 301
     assert result._child(view["items"][0]["path"]) is result.items["big"]
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "broadcast"])
+def test_a_cell_gives_its_worst_element(kind):
+    a, b = np.ones((2, 300, 300))
+    b[4, 7], b[5, 8], b[100, 100] = 1.5, 1.25, 9
+    if kind == "sparse":
+        a, b = (scipy.sparse.coo_array(side) for side in (a, b))
+        for side in (a, b):
+            side.resize(38_400, 38_400)
+    elif kind == "broadcast":
+        a, b = (np.broadcast_to(side[4], (10**9, 300)) for side in (a, b))
+    result = tl.compare(a, b, reference=a)
+    expected = {"dense": [4, 7], "sparse": [100, 100], "broadcast": [0, 7]}[kind]
+    cell = result._view()["heatmap"]["cell"]
+    box = [[at - at % side, at - at % side + side] for at, side in zip(expected, cell, strict=True)]
+    element = result._answer("cell", {"box": box})["element"]
+    assert (element["index"], element["exact"][2]) == (expected, "1.0")
+    box[1] = [end + 20 * cell[1] for end in box[1]]
+    assert "equal" in result._answer("cell", {"box": box})["note"]
 
 
 def test_the_plot_shows_one_wrong_element_in_a_million():

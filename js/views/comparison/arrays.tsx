@@ -34,6 +34,17 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
       box,
     );
   const isArray = data.heatmap?.shape.some((length) => length > 1);
+  const isWide = data.sides.length > 2; // a reference's column leaves no room beside the heatmap
+  const worst = data.worst.length > 0 && (
+    <Elements
+      title={isArray ? "Worst elements" : "Side by side"}
+      tip={isArray ? ORDER : undefined}
+      data={data}
+      elements={data.worst}
+      selected={index}
+      onPick={select}
+    />
+  );
 
   return (
     <div class="comparison stack">
@@ -73,18 +84,10 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
               <Histogram label="Values by their distance" bars={data.histogram} />
             </section>
           )}
-          {data.worst.length > 0 && (
-            <Elements
-              title={isArray ? "Worst elements" : "Side by side"}
-              tip={isArray ? ORDER : undefined}
-              data={data}
-              elements={data.worst}
-              selected={index}
-              onPick={select}
-            />
-          )}
+          {!isWide && worst}
         </div>
       </div>
+      {isWide && worst}
       {box && !inBox.value && <Pending answer={inBox} />}
       {inBox.value?.note && <Note tone="quiet">{inBox.value.note}</Note>}
       {picked && <Elements title="Worst in this cell" data={data} elements={[picked]} />}

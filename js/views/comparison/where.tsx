@@ -46,7 +46,7 @@ function reading({ scale }: Picture, level: number): string {
   if (level === EMPTY) return "equal";
   if (level === NAN || !scale) return "not finite on one side";
   const near = scale[0] * (scale[1] / scale[0]) ** (level / TOP);
-  return `${level ? "about" : "at most about"} ${near.toExponential(0)}`;
+  return `${level ? "about" : "at most about"} ${near < 0.001 ? near.toExponential(0) : near.toPrecision(1)}`;
 }
 
 function boxOf({ shape, cell, columns }: Picture, [row, column]: Cell): Box {

@@ -151,7 +151,7 @@ class ContainerComparison(Comparison):
                 )
                 axes.set_yscale("log")
                 axes.legend()
-        axes.set_ylabel("largest relative difference")
+        axes.set_ylabel("largest relative difference (1 if unpaired)")
         axes.set_xlim(-0.5, max(len(items), 1) - 0.5)
         if len(items) <= LISTED_ITEMS:
             names = [literal(shortened(path, 30)) for path in self._items]

@@ -136,11 +136,16 @@ def draw(picture: Picture, axes: Axes) -> None:
     )
     if scale:
         axes.figure.colorbar(image, ax=axes, label="relative difference (blank: equal)")
-    rows, columns = np.nonzero(np.isinf(errors))
-    if len(rows):
-        x, y = (columns + 0.5) * steps[0] - 0.5, (rows + 0.5) * steps[1] - 0.5
-        axes.scatter(x, y, marker="x", color=SPECIAL_COLOURS[NAN][1], label="not finite")
-        axes.legend(loc="upper right")
+    # Marked, since a single cell can be narrower than a pixel.
+    marks: dict[str, tuple[Any, Json]] = {
+        "not finite": (np.nonzero(np.isinf(errors)), {"marker": "x", "c": SPECIAL_COLOURS[NAN][1]}),
+        "worst": (np.argwhere(errors == high)[:1].T, {"s": 150, "c": "none", "edgecolors": "r"}),
+    }
+    for label, ((rows, columns), style) in marks.items():
+        if len(rows):
+            x, y = (columns + 0.5) * steps[0] - 0.5, (rows + 0.5) * steps[1] - 0.5
+            axes.scatter(x, y, label=label, **style)
+            axes.legend(loc="best")
     for axis, group in zip((axes.xaxis, axes.yaxis), groups, strict=True):
         numbers = [str(n) for n in range(len(layout.shape))[group]]
         axis.set_label_text(

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorlens as tl
+from tensorlens.analysis.compare import thresholds
 
 FORMATS = ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"]
 
@@ -200,6 +201,11 @@ def test_any_transposition_is_named(shape, random):
     a = normal(*shape)
     code = (tl.compare(a, a.transpose(order)).to_dict()["rearrangement"] or {"code": "a"})["code"]
     assert np.array_equal(eval(code, {"a": a, "np": np}), a.transpose(order))
+
+
+def test_a_new_axis_on_a_large_array_is_a_reshape(monkeypatch):
+    monkeypatch.setattr(thresholds, "SMALL", 10)
+    assert "a.reshape(1, 50)" in tl.compare(normal(50), normal(50)[None]).summary
 
 
 def test_a_transposed_mask_is_named(library):

@@ -1,6 +1,7 @@
 """Counts, distances and positions, against brute force in fractions."""
 
 import math
+import tracemalloc
 from fractions import Fraction
 
 import ml_dtypes
@@ -266,3 +267,19 @@ def test_a_device_is_not_waited_for_block_by_block(monkeypatch):
             tl.compare(a, b)
         transfers.append(sent.transfers)
     assert transfers[0] == transfers[1]
+
+
+@pytest.mark.parametrize("change", [np.transpose, np.float16, lambda x: x * np.float64([1 + 1e-7])])
+def test_memory_does_not_grow_with_the_arrays(change):
+    def peak(side):
+        a = np.random.default_rng(0).standard_normal((side, side), "float32")
+        b = change(a)
+        tl.compare(a[:400, :400], b[:400, :400])  # what happens once in a process
+        tracemalloc.start()
+        tl.compare(a, b)
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2048) < 1.2 * peak(1024)

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ Summary = dict[str, Any]
 # Elements in a block on the host. A block takes a hundred numpy calls, whose overhead outweighs the
 # cache below this size.
 BLOCK = 2 * HOST_BLOCK
+# More than a block's temporaries take, and less than the 32 MiB at which glibc stops adapting.
+TEMPORARY_BYTES = 24 << 20
 # Blocks that an accelerator is given before the host waits for their summaries.
 QUEUED_BLOCKS = 64
 
@@ -128,6 +130,8 @@ class Operands:
         return position if self.coords is None else tuple(map(int, self.coords[:, position[0]]))
 
     def indices(self, factor: int = 1) -> Iterator[Index]:
+        if self.on_host and self.size > BLOCK:
+            _keep_freed_memory()
         strides = [side.info.strides for side in self.sides]
         return tiles(
             self.box or whole(self.scanned),
@@ -265,7 +269,7 @@ def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -
     for strides in filter(None, layouts):
         orders.append(sorted(row_major, key=[abs(s) or math.inf for s in strides].__getitem__))
     box = [1] * len(shape)
-    for order in itertools.cycle(orders):
+    for order in itertools.cycle(dict.fromkeys(map(tuple, orders))):
         axis = next((axis for axis in order if box[axis] < shape[axis]), None)
         if axis is None or 2 * math.prod(box) > size:
             break
@@ -275,6 +279,13 @@ def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -
         for cut, side in zip(region, box, strict=True)
     ]
     return itertools.product(*cuts)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Free one large allocation, untouched. glibc then stops returning each block's temporaries to
+    the system and faulting them in again, which takes three times as long as the work itself."""
+    np.empty(TEMPORARY_BYTES, np.uint8)
 
 
 def _magnitude_bits(side: Array) -> int:

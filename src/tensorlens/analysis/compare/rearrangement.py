@@ -59,7 +59,7 @@ def within_shape(
 ) -> Rearrangement | None:
     """For arrays of one shape that differ by more than rounding at `suspects`."""
     a, b = operands.sides
-    if a.info.masked or b.info.masked or operands.repeats > 1:
+    if a.info.masked or b.info.masked or operands.repeats > 1 or operands.size < 2:
         return None
     telling = _are_telling(sample.a[~matches(sample)])
     can_name = operands.coords is None and _can_index(a) and _can_index(b)
@@ -96,7 +96,8 @@ def _can_index(array: Array) -> bool:
     if info.size <= thresholds.SMALL:
         return True
     is_view = is_plain(array) or (not array.on_host and info.strides is not None)
-    return is_view and 0 not in (info.strides or ())
+    axes = zip(info.shape, info.strides or (), strict=False)
+    return is_view and all(stride or length == 1 for length, stride in axes)
 
 
 def _between_sparse(a: Array, b: Array) -> Rearrangement | None:
