@@ -42,7 +42,7 @@ def test_each_buffer_is_counted_once_across_libraries():
     arrays = {"left": torch.from_numpy(a[:6]), "right": torch.from_numpy(a[5:]), "last": a[9:]}
     found = tl.memory(arrays | {"alone": torch.zeros(2)})
     assert (found.nbytes, found.groups) == (88, [["left", "right", "last"]])
-    assert "left, right and last are connected by shared bytes" in found.summary
+    assert "right shares memory with left and last, which share none" in found.summary
 
 
 @pytest.mark.parametrize(

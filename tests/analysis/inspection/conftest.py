@@ -8,6 +8,6 @@ from tensorlens.analysis.inspection import overview
 def small_blocks():
     """Cut even a small array into many blocks, so that merging them is tested too."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Array, "block_size", 7)
+        patch.setattr(Array, "block_size", 4)
         patch.setattr(overview, "BLOCK", 7)
         yield

@@ -61,7 +61,11 @@ def moments(array: Array, block: Block, largest: Any, exact: bool) -> Moments:
     if shift:
         x = x * _power(like, -shift // 2) * _power(like, -shift - -shift // 2)
         centre = np.ldexp(like(centre), -shift).item()
-    deviation = x - centre
+    if x.dtype == block.dtype:
+        deviation = x - centre
+    else:  # a copy already; a second large temporary would make malloc hand pages back each block
+        deviation = x
+        deviation -= centre
     deviation *= deviation
     scale = Fraction(2) ** shift
     about_centre = _fraction(scalar(array, xp.sum(deviation))) * scale**2

@@ -42,7 +42,8 @@ def has_numbers(info: Description) -> bool:
 
 
 def distinct_indices(array: Array) -> Iterator[Index]:
-    return block_indices(distinct_shape(array.info), array.block_size, array.info.strides)
+    # One array's work has half the temporaries of a comparison, for which blocks are sized.
+    return block_indices(distinct_shape(array.info), 2 * array.block_size, array.info.strides)
 
 
 def pieces(array: Array) -> Iterator[Piece]:

@@ -86,9 +86,15 @@ class Survey:
         return [shortened(sentence, 400) for kind in kinds for sentence in _at_most(kind)]
 
     def _of_group(self, group: list[str]) -> str:
-        pairs = itertools.combinations((self.regions[name] for name in group), 2)
-        if len(group) <= MAX_NAMED and all(sharing(a, b) is Sharing.YES for a, b in pairs):
-            return f"{listing(group, MAX_NAMED)} share memory."
+        if len(group) <= MAX_NAMED:
+            pairs = itertools.combinations(group, 2)
+            found = {(a, b): sharing(self.regions[a], self.regions[b]) for a, b in pairs}
+            if set(found.values()) == {Sharing.YES}:
+                return f"{listing(group, MAX_NAMED)} share memory."
+            for hub in group:
+                if all(s is (Sharing.YES if hub in p else Sharing.NO) for p, s in found.items()):
+                    rest = listing([name for name in group if name != hub], MAX_NAMED)
+                    return f"{hub} shares memory with {rest}, which share none with each other."
         return f"{listing(group, MAX_NAMED)} are connected by shared bytes."
 
 

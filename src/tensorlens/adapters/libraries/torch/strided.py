@@ -86,8 +86,10 @@ class Tensor(TorchArray):
             return to_numpy(piece) if self.on_host else piece.resolve_conj().resolve_neg()
 
     def to_host(self, block: Block) -> NDArray[Any]:
+        if not isinstance(block, torch.Tensor):
+            return np.asarray(block)
         with plainly():
-            return to_numpy(block) if isinstance(block, torch.Tensor) else np.asarray(block)
+            return to_numpy(block)
 
     def _computable(self, block: Block) -> Block:
         if isinstance(block, np.ndarray):

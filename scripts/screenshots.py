@@ -1,0 +1,70 @@
+"""Take the pictures in docs/images from a real JupyterLab: `make screenshots`."""
+
+import tempfile
+from pathlib import Path
+
+from tests.browser import Lab, chromium, lab_server, new_page
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+
+
+def save(lab, name):
+    """Save the last cell with its output."""
+    lab.page.mouse.move(0, 0)
+    lab.page.wait_for_timeout(500)
+    lab.page.locator(".jp-Notebook .jp-Cell").last.screenshot(path=IMAGES / f"{name}.png")
+
+
+def inspector(lab):
+    view = lab.run(
+        'weights = np.random.default_rng(0).normal(0, 0.07, (768, 768)).astype("float32")\n'
+        "x = torch.from_numpy(weights).T\n"
+        "%tensorlens x"
+    )
+    view.locator("td[data-index='2,1']").click()
+    view.get_by_text("torch prints").wait_for()
+
+
+def heatmap(lab):
+    view = lab.run(
+        "i = torch.arange(10_000.0)\n"
+        "x = torch.sin(i[:, None] / 900) * torch.cos(i / 1500)\n"
+        'x[2500, 7000], x[6600, 1200] = float("nan"), 2\n'
+        "%tensorlens x"
+    )
+    view.get_by_role("tab", name="Heatmap").click()
+    view.get_by_role("button", name="Draw the heatmap").click()
+    view.locator("canvas").wait_for()
+
+
+def memory(lab):
+    view = lab.run(
+        "a = np.arange(24.0)\n"
+        "even, odd = a[::2], torch.from_numpy(a)[1::2]\n"
+        "head = np.zeros((1000, 1000))[:30]\n"
+        "rows = torch.ones(4).expand(3, 4)\n"
+        "%tensorlens"
+    )
+    view.locator(".bar").first.wait_for()
+
+
+def main():
+    IMAGES.mkdir(exist_ok=True)
+    window = {"viewport": {"width": 1060, "height": 1400}, "device_scale_factor": 1.5}
+    with (
+        tempfile.TemporaryDirectory() as home,
+        chromium() as browser,
+        lab_server(Path(home)) as (url, token),
+        new_page(browser, **window) as page,
+    ):
+        lab = Lab(page, url, token, Path(home))
+        page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
+        for scene in (inspector, heatmap, memory):
+            lab.clear()
+            lab.run("import numpy as np, torch")
+            scene(lab)
+            save(lab, scene.__name__)
+
+
+if __name__ == "__main__":
+    main()
