@@ -28,7 +28,7 @@ build: $(BUILT)
 
 bench: $(ENV) $(BUILT)
 	$(BIN)/pip install --quiet --editable ".[dev,bench]"
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit 1; done
+	for script in $$(grep -l __main__ benchmarks/*.py); do $(BIN)/python $$script || failed=1; done; exit $$failed
 
 screenshots: $(ENV) $(BUILT) chromium
 	$(BIN)/python -m scripts.screenshots
