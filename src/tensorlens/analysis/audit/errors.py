@@ -17,10 +17,11 @@ import numpy as np
 from tensorlens.adapters.blocks import DEVICE_BLOCK
 from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
 from tensorlens.analysis.twin.places import Number
+from tensorlens.analysis.twin.threads import WORTH_SHARING, shared_map
 from tensorlens.analysis.twin.values import Value, Words
 
 WORST_ELEMENTS = 3
-_HOST_BLOCK = 1 << 14  # its float64 temporaries stay in the cache
+_HOST_BLOCK = 1 << 15  # its float64 temporaries stay in the cache
 _SAMPLE = 512
 _AXIS_SAMPLE = 31
 _SHORTEST_AXIS = 8  # the median of fewer values says little of their scale
@@ -40,6 +41,15 @@ class Error:
     twin_inf: bool = False
     flushed: bool = False  # some value lost digits below the normal range
     peaks: list[tuple[float, int]] = field(default_factory=list)  # each block's, with its start
+
+    def include(self, block: Error) -> None:
+        self.absolute = max(self.absolute, block.absolute)
+        self.magnitude = max(self.magnitude, block.magnitude)
+        self.nan |= block.nan
+        self.inf |= block.inf
+        self.twin_nan |= block.twin_nan
+        self.twin_inf |= block.twin_inf
+        self.flushed |= block.flushed
 
 
 class Element(NamedTuple):
@@ -97,21 +107,35 @@ def measure(
         error = measure_number(output.real.item(), twin.hi.item(), lo, output.number)
         error.worst = (0,) * len(output.shape)
         return error
-    error = Error(typical=_typical(output, twin, whole_range) if typical is None else typical)
+    typical = _typical(output, twin, whole_range) if typical is None else typical
     flat = _Flat(output, twin, _axis_scales(output, twin) if careful else None)
-    squares = 0.0
-    for start in range(0, size, flat.step):
-        ratio = flat.ratios(start, error, find_flushed)
+
+    def measure_block(start: int) -> tuple[Error, int]:
+        block = Error(typical=typical)
+        ratio = flat.ratios(start, block, find_flushed)
         at = int(ratio.argmax())
-        peak = float(ratio[at])
-        error.peaks.append((peak, start))
-        if peak > error.relative or not start:
-            error.relative, worst = peak, start + at
-        if peak > 1:
-            ratio = ratio.clip(0, 1)
-        squares += float(ratio.dot(ratio))
-    error.rms, error.worst = math.sqrt(squares / size), flat.position(worst)
+        block.relative = float(ratio[at])
+        if block.relative:
+            block.rms = _sum_of_squares(ratio.clip(0, 1) if block.relative > 1 else ratio)
+        return block, start + at
+
+    starts = range(0, size, flat.step)
+    is_shared = size >= WORTH_SHARING and isinstance(output.real, np.ndarray)
+    blocks = shared_map(measure_block, starts) if is_shared else list(map(measure_block, starts))
+    error, worst = max(blocks, key=lambda block: block[0].relative)
+    peaks = [(block.relative, start) for (block, _), start in zip(blocks, starts, strict=True)]
+    squares = sum(block.rms for block, _ in blocks)
+    for block, _ in blocks:
+        error.include(block)
+    error.rms, error.worst, error.peaks = math.sqrt(squares / size), flat.position(worst), peaks
     return error
+
+
+def _sum_of_squares(block: Any) -> float:
+    # Not `dot` on the host: BLAS would wake its threads for every block.
+    return float(
+        np.einsum("i,i", block, block) if isinstance(block, np.ndarray) else block.dot(block)
+    )
 
 
 def worst_elements(output: Value, twin: Words, error: Error) -> tuple[Element, ...]:
@@ -167,7 +191,7 @@ class _Flat:
         if not largest_gap:
             return gap
         limits = self._number.limits
-        if find_flushed and limits and not error.flushed and size.min() < limits.smallest_normal:
+        if find_flushed and limits and size.min() < limits.smallest_normal:
             lost = (size + gap < 2 * limits.smallest_normal) & (gap > 4 * limits.unit * size)
             error.flushed = bool(lost.any())
         if scales is not None:
@@ -204,7 +228,11 @@ def _gaps(space: Any, number: Number, real: Any, hi: Any, lo: Any) -> tuple[Any,
             close = space.cast(space.cast(real, "int64") - space.cast(hi, "int64"), "float64")
             gap = space.xp.where(gap < 2.0**52, abs(close), gap)
         return gap, abs(floats)
-    gap = space.cast(real, number.wide) - hi
+    if isinstance(real, np.ndarray) and hi.dtype == number.wide:
+        gap = real.astype(hi.dtype)
+        gap -= hi
+    else:
+        gap = space.cast(real, number.wide) - hi
     if lo is not None:
         gap -= lo
     if isinstance(gap, np.ndarray) and gap.dtype.kind == "f":

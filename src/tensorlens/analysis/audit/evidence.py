@@ -94,7 +94,7 @@ class Evidence:
 
     def largest_operand(self, among_first: int | None = None) -> float:
         filled = [each for each in self.operands[:among_first] if 0 not in each.shape]
-        return max((float(_magnitudes(each).max()) for each in filled), default=0.0)
+        return max((_largest(each) for each in filled), default=0.0)
 
     def terms_cancel(self) -> bool:
         """Whether a sum or a contraction comes out well below the size of its terms."""
@@ -140,7 +140,7 @@ class Evidence:
                 is_narrowed = each.number.unit < limits.unit and type(each.source) is not float
             else:
                 is_narrowed = kind in _NARROWS_INTEGERS and 0 not in each.shape
-                is_narrowed = is_narrowed and _magnitudes(each).max() > 2.0**limits.precision
+                is_narrowed = is_narrowed and _largest(each) > 2.0**limits.precision
             if is_narrowed:
                 return each.number
         return None
@@ -211,6 +211,15 @@ class Evidence:
             ):
                 return lost / count
         return 0.0
+
+
+def _largest(value: Value) -> float:
+    """Return the largest finite magnitude."""
+    if value.number.name in ("float32", "float64"):
+        largest = max(float(value.real.max()), -float(value.real.min()))
+        if largest < math.inf:
+            return largest
+    return float(_magnitudes(value).max())
 
 
 def _magnitudes(value: Value) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tensorlens.analysis.twin.threads import WORKERS, WORTH_SHARING, shared_map
 from tensorlens.formats.limits import COMPLEX_PARTS, Limits, limits_of
 
 
@@ -123,7 +124,13 @@ class HostSpace:
         return _name(array.dtype)
 
     def cast(self, array: Any, dtype: str, copy: bool = False) -> Any:
-        return array.astype(dtype, copy=copy)
+        if array.size < WORTH_SHARING or (array.dtype == dtype and not copy):
+            return array.astype(dtype, copy=copy)
+        result = np.empty_like(array, dtype)
+        axis = int(np.argmax(np.where(np.array(array.shape) > 1, result.strides, 0)))
+        pieces = (np.array_split(each, WORKERS, axis) for each in (result, array))
+        shared_map(lambda pair: np.copyto(*pair, casting="unsafe"), list(zip(*pieces, strict=True)))
+        return result
 
     def copy(self, array: Any) -> Any:
         return array.copy(order="K")
