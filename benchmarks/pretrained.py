@@ -31,7 +31,11 @@ class Model:
         with torch.no_grad():
             found = self.net(inputs, output_hidden_states=True)
         probabilities = found.logits.softmax(-1)
-        return {"logits": found.logits, "probabilities": probabilities, "hidden": found.hidden_states}
+        return {
+            "logits": found.logits,
+            "probabilities": probabilities,
+            "hidden": found.hidden_states,
+        }
 
     def logits(self, inputs):
         with torch.no_grad():

@@ -1,4 +1,4 @@
-// What results/audit_view.py sends.
+// What results/audit/view.py sends.
 
 import type { Verdict } from "../../components/verdict";
 import type { WorstRow } from "../../components/worst";

@@ -9,7 +9,7 @@ import { useWhole } from "../../components/whole";
 import { WorstElements, type WorstRow } from "../../components/worst";
 import type { ViewData, ViewProps } from "../../protocol";
 
-/** A pair of layers, or an output. results/run_view.py sends these. */
+/** A pair of layers, or an output. results/runs/view.py sends these. */
 interface Row {
   index: number;
   a: string;

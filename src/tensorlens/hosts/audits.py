@@ -10,8 +10,8 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_call
 from tensorlens.analysis.runs.experiment import run_both
 from tensorlens.hosts.progress import progress
-from tensorlens.results.audit import Audit
-from tensorlens.results.run_comparison import RunComparison
+from tensorlens.results.audit.result import Audit
+from tensorlens.results.runs.result import RunComparison
 
 
 def audit(fn: Callable[..., Any], /, *args: Any, kwargs: Mapping[str, Any] | None = None) -> Audit:

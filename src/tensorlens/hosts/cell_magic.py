@@ -9,7 +9,7 @@ from IPython.display import display
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_cell
 from tensorlens.hosts.progress import progress
-from tensorlens.results.audit import Audit
+from tensorlens.results.audit.result import Audit
 from tensorlens.tracing.cells import Cell
 
 

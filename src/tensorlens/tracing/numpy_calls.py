@@ -26,20 +26,72 @@ _UFUNCS: dict[str, np.ufunc] = {
 _PURE_MODULES = ("numpy.core", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft")
 # Of the public modules above, what reads or writes something other than its arguments.
 _SOURCES = frozenset(
-    "empty empty_like ndarray load loadtxt genfromtxt fromfile fromregex fromstring memmap "
-    "open_memmap".split()
+    [
+        "empty",
+        "empty_like",
+        "ndarray",
+        "load",
+        "loadtxt",
+        "genfromtxt",
+        "fromfile",
+        "fromregex",
+        "fromstring",
+        "memmap",
+        "open_memmap",
+    ]
 )
 _NO_VALUES = frozenset(
-    "save savez savez_compressed savetxt tofile dump set_printoptions printoptions seterr "
-    "seterrcall setbufsize info show_config show_runtime setflags flush shape ndim size "
-    "shares_memory may_share_memory array2string array_repr array_str result_type "
-    "format_float_positional format_float_scientific dtype finfo iinfo errstate".split()
+    [
+        "save",
+        "savez",
+        "savez_compressed",
+        "savetxt",
+        "tofile",
+        "dump",
+        "set_printoptions",
+        "printoptions",
+        "seterr",
+        "seterrcall",
+        "setbufsize",
+        "info",
+        "show_config",
+        "show_runtime",
+        "setflags",
+        "flush",
+        "shape",
+        "ndim",
+        "size",
+        "shares_memory",
+        "may_share_memory",
+        "array2string",
+        "array_repr",
+        "array_str",
+        "result_type",
+        "format_float_positional",
+        "format_float_scientific",
+        "dtype",
+        "finfo",
+        "iinfo",
+        "errstate",
+    ]
 )
 # What depends on the bits or the precision of its operands, and so means something else in float64.
-_BIT_LEVEL = frozenset("tobytes dumps byteswap nextafter spacing getfield setfield".split())
-_VIEWS = frozenset("view as_strided frombuffer from_dlpack".split())
+_BIT_LEVEL = frozenset(
+    ["tobytes", "dumps", "byteswap", "nextafter", "spacing", "getfield", "setfield"]
+)
+_VIEWS = frozenset(["view", "as_strided", "frombuffer", "from_dlpack"])
 _MUTATORS = frozenset(
-    "copyto put place putmask put_along_axis fill_diagonal fill itemset setitem".split()
+    [
+        "copyto",
+        "put",
+        "place",
+        "putmask",
+        "put_along_axis",
+        "fill_diagonal",
+        "fill",
+        "itemset",
+        "setitem",
+    ]
 )
 _MUTATING_METHODS = frozenset({"sort", "partition"})
 _PLAIN = (

@@ -43,8 +43,30 @@ _ITERATING = frozenset(
 _CALLS_ITS_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
 # These compute no floats, and many of them look at their caller's frame.
 _HARMLESS_MODULES = frozenset(
-    "builtins logging warnings inspect sys typing collections _collections time os posix io _io "
-    "pathlib re _warnings contextlib dataclasses weakref _weakref gc IPython".split()
+    [
+        "builtins",
+        "logging",
+        "warnings",
+        "inspect",
+        "sys",
+        "typing",
+        "collections",
+        "_collections",
+        "time",
+        "os",
+        "posix",
+        "io",
+        "_io",
+        "pathlib",
+        "re",
+        "_warnings",
+        "contextlib",
+        "dataclasses",
+        "weakref",
+        "_weakref",
+        "gc",
+        "IPython",
+    ]
 )
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul neg abs getitem iadd isub imul lt gt"
 _AS_OPERATOR = {getattr(operator, name): name for name in _OPERATORS.split()} | {
@@ -150,10 +172,8 @@ def _plan_extreme(
 
 def _plan_copy(tracer: Tracer, run: Any, site: Site, func: Any, args: Any) -> Plan | None:
     original = args[0] if args else None
-    if (
-        isinstance(original, np.ndarray)
-        and is_plain(original)
-        or (func is copy.deepcopy and tracer.watcher_of([original]))
+    if (isinstance(original, np.ndarray) and is_plain(original)) or (
+        func is copy.deepcopy and tracer.watcher_of([original])
     ):
         return Plan(run, Operation("copy", "numpy", np.asarray, (original,), {}, site))
     if func is copy.copy:

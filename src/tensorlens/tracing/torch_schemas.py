@@ -14,11 +14,19 @@ from tensorlens.tracing.trees import leaves
 _PURE_NAMESPACES = frozenset({"aten", "prims", "prim"})
 _UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_"})
 _SOURCES = frozenset(
-    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided from_file".split()
+    [
+        "empty",
+        "empty_like",
+        "empty_strided",
+        "empty_permuted",
+        "new_empty",
+        "new_empty_strided",
+        "from_file",
+    ]
 )
 _CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
 _BATCH_NORMS = frozenset({"native_batch_norm", "cudnn_batch_norm", "batch_norm", "instance_norm"})
-_MATMULS = frozenset("mm addmm bmm baddbmm matmul linear convolution conv2d".split())
+_MATMULS = frozenset(["mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "convolution", "conv2d"])
 # A float32 product with this much error of its own has run in fewer bits.
 _BEYOND_FLOAT32 = 5e-5
 # Operators that torch swaps in for others while any dispatch mode is active.
@@ -53,7 +61,7 @@ def schema_of(func: Any) -> Schema:
     written = tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
     # Under inference_mode composites arrive whole, and may return a view or a copy.
     composite = func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
-    is_view = func.is_view and not composite or torch.Tag.inplace_view in func.tags
+    is_view = (func.is_view and not composite) or torch.Tag.inplace_view in func.tags
     role = Role.PURE
     if func.namespace not in _PURE_NAMESPACES:
         role = Role.OPAQUE

@@ -16,7 +16,7 @@ from tensorlens.tracing.trees import leaves
 
 _INERT = (int, float, complex, str, type, type(None), ModuleType, np.ndarray, np.generic, np.dtype)
 # Ways to take data out of a table or the like, without computing anything.
-_READERS = frozenset("to_numpy __array__ asarray array getitem tolist to_list".split())
+_READERS = frozenset(["to_numpy", "__array__", "asarray", "array", "getitem", "tolist", "to_list"])
 _LEAVES_TORCH = frozenset({"numpy", "np", "tolist", "math", "scipy"})
 
 

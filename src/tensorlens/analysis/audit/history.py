@@ -14,7 +14,6 @@ from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.tracing.operation import Site
 
-
 Facts = dict[str, Any]
 
 # A step's worst elements are looked up again only when its record is beaten by this factor.

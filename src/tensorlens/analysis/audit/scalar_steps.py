@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlens.analysis.audit import blame, thresholds
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import History, Tally
+from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.ledger import Ledger
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.places import number_of_dtype

@@ -8,15 +8,16 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any
 
-from tensorlens.analysis.audit.history import Finding, Tally
+from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.inputs import reachable, roots_of
-from tensorlens.analysis.audit.judge import Ruling, rule_on
-from tensorlens.analysis.audit.outputs import Measured
+from tensorlens.analysis.audit.judge import Ruling
+from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.report import Report, audit_call
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
-from tensorlens.analysis.runs.gaps import Gap, gap_between, is_watched
-from tensorlens.analysis.runs.layers import Paired, judge_layers
+from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched
+from tensorlens.analysis.runs.layers import Layers, Paired
+from tensorlens.analysis.runs.pairing import Match
 from tensorlens.analysis.runs.recorder import Recorder, Snapshot
 from tensorlens.analysis.runs.weights import WeightFault, first_fault
 from tensorlens.analysis.twin.kinds import Kind
@@ -68,6 +69,40 @@ class Experiment:
         return max(self.outputs, key=badness, default=None)
 
 
+class Side:
+    """One implementation, audited on its own copy of the arguments."""
+
+    def __init__(self, fn: Any, namer: Any, arguments: tuple[Any, Any], recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.report = report = audit_call(recorder, fn, *arguments, keep=True)
+        # Both sides' arguments go by the names that `namer` has for them.
+        shared = {id(item): name for name, item in reachable(roots_of(namer, *arguments)[:-1])}
+        own = reachable(roots_of(fn, *arguments)[:-1])
+        renamed = {name: shared[id(item)] for name, item in own if id(item) in shared}
+        self.returned: dict[str, Measured] = {}
+        # On the arguments only. The sides may share anything else, so it did not start alike.
+        self.effects: dict[str, Measured] = {}
+        for path, output in (report.passed_through | report.outputs).items():
+            stem = path.removesuffix(".grad")
+            if output.kept is not None and output.was_returned:
+                self.returned[path] = output
+            elif output.kept is not None and stem in renamed:
+                self.effects[renamed[stem] + path[len(stem) :]] = output
+
+    @property
+    def is_unwatched(self) -> bool:
+        outputs = (self.returned | self.effects).values()
+        return not all(is_watched(_snapshot(each).history) for each in outputs)
+
+    @property
+    def is_positional(self) -> bool:
+        return all(path.replace(".", "").isdigit() or path == RESULT for path in self.returned)
+
+    def report_without_copies(self) -> Report:
+        outputs = {path: replace(each, kept=None) for path, each in self.report.outputs.items()}
+        return replace(self.report, outputs=outputs, passed_through={})
+
+
 def run_both(
     f: Callable[..., Any],
     g: Callable[..., Any],
@@ -76,102 +111,84 @@ def run_both(
     on_step: Callable[[Tally], None] | None,
 ) -> Experiment:
     restore = random_state()
-    sides = []
-    for fn in (f, g):
-        own_args, own_kwargs = own_copy(args, kwargs)
-        restore()
-        recorder = Recorder(on_step)
-        named = roots_of(f, own_args, own_kwargs)[:-1]
-        report = audit_call(recorder, fn, own_args, own_kwargs, keep=True)
-        sides.append(
-            (recorder, report, _comparable(report, named, roots_of(fn, own_args, own_kwargs)[:-1]))
-        )
+    copies = [own_copy(args, kwargs) for _ in (f, g)]
+    a = Side(f, f, copies[0], Recorder(on_step))
+    restore()
+    b = Side(g, f, copies[1], Recorder(on_step))
     with Quiet():
-        return _judge(*sides)
-
-
-Side = tuple[Recorder, Report, tuple[dict[str, Measured], dict[str, Measured]]]
-
-
-def _comparable(
-    report: Report, shared_names: list[tuple[str, Any]], own_names: list[tuple[str, Any]]
-) -> tuple[dict[str, Measured], dict[str, Measured]]:
-    """Return what a side returned, and what it did to its arguments, under names that both share.
-
-    Effects on anything else are left out: the sides may share it, so they did not start alike.
-    """
-    shared = {id(item): name for name, item in reachable(shared_names)}
-    renamed = {name: shared[id(item)] for name, item in reachable(own_names) if id(item) in shared}
-    returned, effects = {}, {}
-    for path, output in (report.passed_through | report.outputs).items():
-        stem = path.removesuffix(".grad")
-        if output.kept is not None and output.was_returned:
-            returned[path] = output
-        elif output.kept is not None and stem in renamed:
-            effects[renamed[stem] + path[len(stem) :]] = output
-    return returned, effects
+        return _judge(a, b)
 
 
 def _judge(a: Side, b: Side) -> Experiment:
-    (recorder_a, report_a, outputs_a), (recorder_b, report_b, outputs_b) = a, b
-    share_constants = cache(lambda: recorder_a.constants_sum == recorder_b.constants_sum)
-    odd_draw = _first_odd_draw(recorder_a, recorder_b)
-    outputs = []
-    for path, x, y in _paired_outputs(outputs_a, outputs_b):
-        if x is None or y is None:
-            outputs.append(
-                OutputGap(path, Verdict.DIFFERENT, None, None, "a" if x is None else "b")
-            )
-            continue
-        gap = gap_between(_snapshot(x), _snapshot(y), share_constants)
-        verdict, blamed = gap.verdict, None
-        if odd_draw and gap.real is not None and verdict not in FINE:
-            verdict = Verdict.UNDECIDED
-        elif verdict is Verdict.ROUNDING and (blamed := _blamed_side(x, y)):
-            verdict = blamed[1].ruling.verdict
-        outputs.append(OutputGap(path, verdict, gap, blamed))
+    share_constants = cache(lambda: a.recorder.constants_sum == b.recorder.constants_sum)
+    odd_draw = _first_odd_draw(a.recorder, b.recorder)
+    outputs = [
+        _judge_output(path, x, y, share_constants, odd_draw is not None)
+        for path, x, y in _paired_outputs(a, b)
+    ]
+    layers = Layers(a.recorder.layers, b.recorder.layers, share_constants)
+    lasts = any(x.gap and x.gap.lasts and x.gap.why in (Why.SHRINKS, Why.STAYS) for x in outputs)
+    if lasts and not odd_draw and layers.mark_slight_difference():
+        outputs = [_as_different(x) if _is_slight(x) else x for x in outputs]
     verdict = max((each.verdict for each in outputs), key=severity, default=Verdict.UNDECIDED)
-
-    def judge_layer(x: Snapshot, y: Snapshot, gap: Gap) -> Verdict:
-        if odd_draw and verdict is Verdict.UNDECIDED and gap.verdict not in FINE:
-            return verdict
-        culprits = [each.blamed[1].ruling.culprit for each in outputs if each.blamed]
-        if gap.verdict is Verdict.ROUNDING and any(_bears(each, culprits) for each in (x, y)):
-            return verdict if verdict in (Verdict.CAST, Verdict.UNSTABLE) else gap.verdict
-        return gap.verdict
-
-    rows = judge_layers(recorder_a.layers, recorder_b.layers, verdict, judge_layer, share_constants)
-    first = next((row.match for row in rows if row.verdict not in FINE), None)
-    is_paired = first is not None and bool(first.a and first.b)
+    blamed = [x.blamed[1].ruling for x in outputs if x.blamed and x.verdict is verdict]
+    culprits = [each.culprit for each in blamed if each.culprit]
+    layers.settle(verdict, culprits, draws_differ=bool(odd_draw) and verdict is Verdict.UNDECIDED)
+    first = next((row.match for row in layers.rows if row.verdict not in FINE), Match((), ()))
+    is_paired = bool(first.a and first.b)
     return Experiment(
         verdict,
-        _without_copies(report_a),
-        _without_copies(report_b),
+        a.report_without_copies(),
+        b.report_without_copies(),
         outputs,
-        [_frozen(row) for row in rows],
-        recorder_a.layers_cut_short or recorder_b.layers_cut_short,
-        first_fault(*first) if first and is_paired else None,
-        first is not None and is_paired and first.a[0].has_weights,
+        [_frozen(row) for row in layers.rows],
+        a.recorder.layers_cut_short or b.recorder.layers_cut_short,
+        first_fault(*first) if is_paired else None,
+        is_paired and first.a[0].has_weights,
         odd_draw,
-        (_is_unwatched(report_a), _is_unwatched(report_b)),
+        (a.is_unwatched, b.is_unwatched),
     )
 
 
-def _paired_outputs(
-    a: tuple[dict[str, Measured], dict[str, Measured]],
-    b: tuple[dict[str, Measured], dict[str, Measured]],
-) -> list[tuple[str, Measured | None, Measured | None]]:
-    (ours, our_effects), (theirs, their_effects) = a, b
-    pairs: list[tuple[str, Measured | None, Measured | None]]
-    is_positional = any(
-        all(p.replace(".", "").isdigit() or p == "result" for p in x) for x in (ours, theirs)
-    )
-    if len(ours) == len(theirs) and ours.keys() != theirs.keys() and is_positional:
-        pairs = [(path, x, y) for (path, x), y in zip(ours.items(), theirs.values(), strict=True)]
-    else:
-        pairs = [(path, ours.get(path), theirs.get(path)) for path in ours | theirs]
+def _judge_output(
+    path: str,
+    a: Measured | None,
+    b: Measured | None,
+    share_constants: Callable[[], bool],
+    draws_differ: bool,
+) -> OutputGap:
+    if a is None or b is None:
+        return OutputGap(path, Verdict.DIFFERENT, None, missing_from="a" if a is None else "b")
+    gap = gap_between(_snapshot(a), _snapshot(b), share_constants)
+    if draws_differ and gap.real is not None and gap.verdict not in FINE:
+        return OutputGap(path, Verdict.UNDECIDED, gap)
+    if gap.verdict is Verdict.ROUNDING and (blamed := _blamed_side(a, b)):
+        return OutputGap(path, blamed[1].ruling.verdict, gap, blamed)
+    return OutputGap(path, gap.verdict, gap)
+
+
+def _is_slight(output: OutputGap) -> bool:
+    gap = output.gap
+    return gap is not None and gap.lasts and gap.why is Why.SHRINKS and output.verdict in FINE
+
+
+def _as_different(output: OutputGap) -> OutputGap:
+    assert output.gap is not None
+    gap = replace(output.gap, verdict=Verdict.DIFFERENT, why=Why.STAYS)
+    return OutputGap(output.path, Verdict.DIFFERENT, gap)
+
+
+def _paired_outputs(a: Side, b: Side) -> list[tuple[str, Measured | None, Measured | None]]:
+    ours, theirs = a.returned, b.returned
+    if (
+        len(ours) == len(theirs)
+        and ours.keys() != theirs.keys()
+        and (a.is_positional or b.is_positional)
+    ):
+        theirs = dict(zip(ours, theirs.values(), strict=True))
+    pairs = [(path, ours.get(path), theirs.get(path)) for path in ours | theirs]
     return pairs + [
-        (path, x, their_effects[path]) for path, x in our_effects.items() if path in their_effects
+        (path, x, b.effects[path]) for path, x in a.effects.items() if path in b.effects
     ]
 
 
@@ -199,29 +216,11 @@ def _against(output: Measured, other: Measured) -> Measured:
     return output
 
 
-def _bears(layer_output: Snapshot, culprits: list[Finding | None]) -> bool:
-    """Whether a culprit's work is already in this layer's output."""
-    history = layer_output.history
-    ruling = rule_on(history, layer_output.value.number)
-    found = [each.step for each in (ruling.culprit, history.narrowing) if each]
-    return any(each and each.step in found for each in culprits)
-
-
 def _first_odd_draw(a: Recorder, b: Recorder) -> tuple[str, Tally] | None:
     for ours, theirs in zip_longest(a.draws, b.draws):
         if ours is None or theirs is None or ours.fingerprint != theirs.fingerprint:
             return ("a", ours.step) if ours else ("b", theirs.step)
     return None
-
-
-def _is_unwatched(report: Report) -> bool:
-    outputs = (report.passed_through | report.outputs).values()
-    return any(each.history.unchecked or each.history.step is None for each in outputs)
-
-
-def _without_copies(report: Report) -> Report:
-    outputs = {path: replace(each, kept=None) for path, each in report.outputs.items()}
-    return replace(report, outputs=outputs, passed_through={})
 
 
 def _frozen(row: Paired) -> LayerGap:

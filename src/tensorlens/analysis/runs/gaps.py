@@ -47,8 +47,8 @@ class Gap:
     real: Error | None = None
     reference: Error | None = None
     errors: tuple[float, float] | None = None  # each side's largest, against the reference
-    relative_errors: tuple[float, float] | None = None
     has_two_references: bool = True
+    lasts: bool = False  # however slightly
     worst: tuple[Element, ...] = ()  # `real` is a's value, and `reference` b's
 
     @property
@@ -72,25 +72,30 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
     real, worst = _distance(a.value, Words(a.value.widened()), Words(b.value.widened()), b.value)
     reference, _ = _distance(a.value, _twin(a.value), _twin(b.value), b.value)
     found = Gap(Verdict.IDENTICAL, Why.SAME, shapes, dtypes, real, reference, worst=worst)
-    found = _with_errors(found, a.history, b.history)
-    found = replace(found, has_two_references=is_watched(a.history) and is_watched(b.history))
+    if is_watched(a.history) and is_watched(b.history):
+        found = replace(_with_errors(found, a.history, b.history), lasts=_lasts(reference, a, b))
+    else:
+        found = replace(found, has_two_references=False, errors=(0.0, 0.0))
     if not real.absolute:
-        return replace(found, errors=(0.0, 0.0)) if not found.has_two_references else found
+        return found
     if not found.has_two_references:
         found = _against_the_watched_side(found, a, b)
     elif _shrinks(reference, a, b):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
-    elif _constants_can_explain(reference, a, b) and (
-        _unit(a, b) <= thresholds.FLOAT64_UNIT or not share_constants()
-    ):
+    elif _constants_can_explain(reference, a, b) and (_is_float64(a, b) or not share_constants()):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.CONSTANTS)
     else:
         found = replace(found, verdict=Verdict.DIFFERENT, why=Why.STAYS)
     return _unless_rearranged(found, a, b) if found.verdict is Verdict.DIFFERENT else found
 
 
+def _is_float64(a: Snapshot, b: Snapshot) -> bool:
+    """Python's literals are float64, so in such code each side always has rounded constants."""
+    return _unit(a, b) <= thresholds.FLOAT64_UNIT
+
+
 def _with_errors(gap: Gap, a: History, b: History) -> Gap:
-    return replace(gap, errors=(a.absolute, b.absolute), relative_errors=(a.error, b.error))
+    return replace(gap, errors=(a.absolute, b.absolute))
 
 
 def _twin(value: Value) -> Words:
@@ -135,17 +140,21 @@ def _distance(a: Value, x: Words, y: Words, b: Value) -> tuple[Error, tuple[Elem
     return measure(ours, theirs, typical=error.typical, careful=True), worst
 
 
-def _shrinks(reference: Error, a: Snapshot, b: Snapshot) -> bool:
+def _lasts(reference: Error, a: Snapshot, b: Snapshot) -> bool:
+    """Whether the references differ by more than their own roundoff."""
     u = _unit(a, b)
     # Half way, in digits, between a gap that stays and one that shrinks as the roundoff does.
     shrunk = math.sqrt(max(thresholds.twin_unit(_unit(x)) for x in (a, b)) / u)
     if a.history.noise or b.history.noise:
-        return reference.absolute <= shrunk * max(a.history.absolute, b.history.absolute) or all(
-            x.history.noise or not x.history.magnitude and not _twin(x.value).hi.any()
-            for x in (a, b)
-        )
-    error = min(max(a.history.error, b.history.error), 1.0)
-    return reference.relative <= max(error * shrunk, min(2 * u, _TYPED_CONSTANT))
+        are_zero = all(x.history.noise or not _twin(x.value).hi.any() for x in (a, b))
+        largest = max(a.history.absolute, b.history.absolute)
+        return not are_zero and reference.absolute > shrunk * largest
+    return reference.relative > shrunk * min(max(a.history.error, b.history.error, u), 1.0)
+
+
+def _shrinks(reference: Error, a: Snapshot, b: Snapshot) -> bool:
+    is_slight = reference.relative <= min(2 * _unit(a, b), _TYPED_CONSTANT)
+    return is_slight or not _lasts(reference, a, b)
 
 
 def _constants_can_explain(reference: Error, a: Snapshot, b: Snapshot) -> bool:
@@ -162,9 +171,7 @@ def _against_the_watched_side(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
     assert gap.real is not None
     if not is_watched(a.history) and not is_watched(b.history):
         verdict = Verdict.DIFFERENT if gap.real.rms > thresholds.ruined(u) else Verdict.UNDECIDED
-        return replace(
-            gap, verdict=verdict, why=Why.BOTH_UNWATCHED, errors=None, relative_errors=None
-        )
+        return replace(gap, verdict=verdict, why=Why.BOTH_UNWATCHED, errors=None)
     seen, unseen = (a, b) if is_watched(a.history) else (b, a)
     error, _ = _distance(unseen.value, Words(unseen.value.widened()), _twin(seen.value), seen.value)
     history = replace(unseen.history, absolute=error.absolute, error=error.relative)

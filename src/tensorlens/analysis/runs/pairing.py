@@ -17,7 +17,7 @@ _FAMILIES = {
     "maxpooling": "maxpool", "averagepooling": "avgpool", "globalaveragepooling": "adaptiveavgpool",
     "zeropadding": "zeropad", "reshape": "flatten",
 } | dict.fromkeys(
-    "relu leakyrelu gelu silu elu selu tanh sigmoid softmax softplus mish hardswish".split(),
+    ["relu", "leakyrelu", "gelu", "silu", "elu", "selu", "tanh", "sigmoid", "softmax", "softplus", "mish", "hardswish"],
     "activation",
 )  # fmt: skip
 # Outputs whose statistics agree to this many digits hold the same values.
@@ -38,7 +38,7 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
 
     def score(ours: list[Layer], theirs: list[Layer]) -> float:
         for group in (ours, theirs):
-            fusable = len(group) == 1 or group[0].has_weights and group[1].fed_by is group[0]
+            fusable = len(group) == 1 or (group[0].has_weights and group[1].fed_by is group[0])
             if not fusable or (len(group) > 1 and _size(group[0]) != _size(group[1])):
                 return -math.inf
         x, y = ours[0], theirs[0]

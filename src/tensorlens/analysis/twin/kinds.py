@@ -63,19 +63,29 @@ INTEGER_ARITHMETIC = frozenset(
 )
 # The operand whose sign a backward kernel branches on. The twin must take the real run's branch.
 BRANCH_OPERAND = dict.fromkeys(
-    "threshold_backward hardtanh_backward leaky_relu_backward hardshrink_backward "
-    "softshrink_backward hardsigmoid_backward".split(),
+    [
+        "threshold_backward",
+        "hardtanh_backward",
+        "leaky_relu_backward",
+        "hardshrink_backward",
+        "softshrink_backward",
+        "hardsigmoid_backward",
+    ],
     1,
 ) | {"sgn": 0, "sign": 0}
 MODULO = frozenset({"remainder", "mod", "fmod", "frac"})
-SHAPED_BY_VALUES = frozenset("nonzero flatnonzero argwhere where unique unique2 arange".split())
+SHAPED_BY_VALUES = frozenset(
+    ["nonzero", "flatnonzero", "argwhere", "where", "unique", "unique2", "arange"]
+)
 # Rounding to nearest may go either way at a tie, and both are right.
 ROUNDS_TO_NEAREST = frozenset({"round", "rint", "around"})
 
 
 ADDITIVE = (Kind.ADD, Kind.SUM)
 # Besides logarithms, roots and divisions: what is infinite at some finite argument.
-POLES = frozenset("arctanh atanh tan lgamma digamma gammaln erfinv ndtri xlogy".split())
+POLES = frozenset(
+    ["arctanh", "atanh", "tan", "lgamma", "digamma", "gammaln", "erfinv", "ndtri", "xlogy"]
+)
 
 
 def can_wrap(name: str) -> bool:

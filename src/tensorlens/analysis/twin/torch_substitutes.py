@@ -40,7 +40,7 @@ def _lstm_steps(x: Any, weights: Any, h: Any, c: Any, reverse: bool, has_biases:
 def _lstm(request: Redo, x: Any, *rest: Any) -> Any:
     weights, (h, c, reverse), has_biases = rest[:4], rest[4:7], rest[11]
     output = x.new_empty(*x.shape[:2], h.shape[-1])
-    for time, _, _, gates, c in _lstm_steps(x, weights, *rest[4:6], reverse, has_biases):  # noqa: B020
+    for time, _, _, gates, c in _lstm_steps(x, weights, *rest[4:6], reverse, has_biases):
         output[time] = h = gates[3] * c.tanh()
     return output, h, c, None
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.results import run_summary, run_view
-from tensorlens.results.audit import Audit
+from tensorlens.results.audit.records import as_json
+from tensorlens.results.audit.result import Audit
 from tensorlens.results.base import SCHEMA, Json, Judgement, Result
-from tensorlens.results.steps import as_json
+from tensorlens.results.runs import summary, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ class RunComparison(Judgement):
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
         self.verdict = experiment.verdict
-        self.closer: str | None = run_summary.closer(experiment)
+        self.closer: str | None = summary.closer(experiment)
         gaps = [_absolute(each.gap) for each in experiment.outputs]
         self.gap: float | None = max((x for x, _ in gaps if x is not None), default=None)
         self.reference_gap: float | None = max((x for _, x in gaps if x is not None), default=None)
@@ -43,7 +43,7 @@ class RunComparison(Judgement):
         self.layers: list[LayerPair] = [x for layer in experiment.layers for x in _pairs(layer)]
         self.first_divergence = next((x for x in self.layers if x.verdict not in FINE), None)
         # Now, because it reads the models' weights, which may change.
-        self._paragraphs = run_summary.paragraphs(experiment)
+        self._paragraphs = summary.paragraphs(experiment)
 
     @property
     def summary(self) -> str:
@@ -67,15 +67,15 @@ class RunComparison(Judgement):
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Draw the gap at each layer and output, as run and in high precision."""
-        from tensorlens.results.audit_plot import plot_gaps
+        from tensorlens.results.audit.plot import plot_gaps
 
-        return plot_gaps(run_view.rows(self._experiment), self.verdict, ax)
+        return plot_gaps(view.rows(self._experiment), self.verdict, ax)
 
     def _view(self) -> Json:
-        return run_view.view(self._experiment, self._paragraphs, self._audit_views())
+        return view.view(self._experiment, self._paragraphs, self._audit_views())
 
     def _answer_whole(self) -> Json:
-        return run_view.view(self._experiment, self._paragraphs, self._audit_views(), whole=True)
+        return view.view(self._experiment, self._paragraphs, self._audit_views(), whole=True)
 
     def _audit_views(self) -> dict[str, Json]:
         return {"a": self.a._view(), "b": self.b._view()}
@@ -84,7 +84,7 @@ class RunComparison(Judgement):
         return {"a": self.a, "b": self.b}[key]
 
     def _static_html(self) -> str:
-        return run_view.static_html(self._experiment, self._paragraphs)
+        return view.static_html(self._experiment, self._paragraphs)
 
 
 def _absolute(gap: Gap | None) -> tuple[float | None, float | None]:

@@ -11,7 +11,7 @@ from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.formats.text import text
-from tensorlens.results.audit_causes import explain, figure, partner, remedy, sentence, where
+from tensorlens.results.audit.causes import explain, figure, partner, remedy, sentence, where
 from tensorlens.tracing.operation import Remark
 
 _UNCHECKED_NAMED = 3

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import tensorlens
 from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap, OutputGap
 from tensorlens.analysis.runs.gaps import Gap, Why
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.results.audit_causes import explain, figure, remedy, where
+from tensorlens.results.audit.causes import explain, figure, remedy, where
+from tensorlens.results.comparison_entry import compare
 
 
 def paragraphs(experiment: Experiment) -> list[str]:
@@ -70,6 +70,8 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
 def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
     assert gap.reference is not None
     lasting = figure(gap.reference.absolute)
+    if gap.why is Why.SHRINKS and gap.lasts:
+        return f"In high precision the gap shrinks to {lasting}, which is less than one rounding."
     if gap.why is Why.SHRINKS:
         return f"In high precision the gap shrinks to {lasting}, so both compute the same thing."
     if gap.why is Why.CONSTANTS:
@@ -78,7 +80,7 @@ def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
             "or weights that each side has rounded in its own way explain."
         )
     if gap.why is Why.STAYS:
-        return f"In high precision the gap is still {lasting}, so it is not rounding."
+        return f"In high precision a gap of {lasting} stays, which is not rounding."
     if gap.why is Why.BOTH_UNWATCHED:
         return "Neither side could be redone in high precision, so only the size of the gap counts."
     unseen, seen = ("a", "b") if experiment.unwatched[0] else ("b", "a")
@@ -138,7 +140,7 @@ def _divergence(experiment: Experiment) -> Iterator[str]:
             yield f"The weights differ there: only {'a' if ours else 'b'} has `{ours or theirs}`."
             return
         named = f"`{ours}`" if ours == theirs else f"a's `{ours}` against b's `{theirs}`"
-        yield f"The weights differ there, in {named}. {tensorlens.compare(*fault.arrays).summary.splitlines()[0]}"
+        yield f"The weights differ there, in {named}. {compare(*fault.arrays).summary.splitlines()[0]}"
     elif experiment.has_weights:
         yield "Its weights are the same, so the operation differs: look at padding, stride, epsilon and activation."
     else:

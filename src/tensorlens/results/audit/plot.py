@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.results.audit_view import drawable
+from tensorlens.results.audit.records import Step
+from tensorlens.results.audit.view import drawable
 from tensorlens.results.base import Json
 from tensorlens.results.figures import canvas, literal
-from tensorlens.results.steps import Step
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,7 +10,22 @@ from tensorlens.formats.limits import limits_of
 from tensorlens.tracing.sites import file_label, source_of
 
 _COMPARISONS = frozenset(
-    "eq ne lt le gt ge equal not_equal less less_equal greater greater_equal isclose allclose".split()
+    [
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "equal",
+        "not_equal",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "isclose",
+        "allclose",
+    ]
 )
 _REMEDIES = {
     Cause.NARROWING: "Keep the wider dtype on this line, or subtract a common offset before the cast.",

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.verdict import Verdict, severity
-from tensorlens.results import audit_summary, audit_view
+from tensorlens.results.audit import summary, view
+from tensorlens.results.audit.records import Output, Step, as_json, step_of
 from tensorlens.results.base import SCHEMA, Json, Judgement
-from tensorlens.results.steps import Output, Step, as_json, step_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,12 +39,12 @@ class Audit(Judgement):
         self.steps: list[Step] = list(steps.values())
         self.unchecked: list[Step] = [step for step in self.steps if step.reason]
         self.culprit: Step | None = steps[culprit.step] if culprit else None
-        found = audit_summary.first_non_finite(report, worst)
+        found = summary.first_non_finite(report, worst)
         self.first_non_finite: Step | None = steps[found[0].step] if found else None
 
     @cached_property
     def _paragraphs(self) -> list[str]:
-        lines = audit_summary.paragraphs(self._report, self._worst)
+        lines = summary.paragraphs(self._report, self._worst)
         if self._interruption:
             lines.append(f"This is the audit so far: the cell raised {self._interruption}.")
         return lines
@@ -72,18 +72,18 @@ class Audit(Judgement):
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Draw the error of each step, and the error so far."""
-        from tensorlens.results.audit_plot import plot_steps
+        from tensorlens.results.audit.plot import plot_steps
 
         return plot_steps(self.steps, self.verdict, ax)
 
     def _view(self) -> Json:
-        return audit_view.view(self._report, self._worst, self._paragraphs)
+        return view.view(self._report, self._worst, self._paragraphs)
 
     def _answer_whole(self) -> Json:
-        return audit_view.view(self._report, self._worst, self._paragraphs, whole=True)
+        return view.view(self._report, self._worst, self._paragraphs, whole=True)
 
     def _static_html(self) -> str:
-        return audit_view.static_html(self._view())
+        return view.static_html(self._view())
 
 
 def _badness(output: Measured) -> tuple[int, bool, bool, float]:

@@ -16,7 +16,7 @@ from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.formats.limits import limits_of
 from tensorlens.formats.text import text
 from tensorlens.results import markup
-from tensorlens.results.audit_causes import figure
+from tensorlens.results.audit.causes import figure
 from tensorlens.results.base import Json
 from tensorlens.tracing.sites import Author, author_of, file_label
 

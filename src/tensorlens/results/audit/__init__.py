@@ -1,0 +1,1 @@
+"""The result of an audit: its records, its words, its view and its plot."""
