@@ -91,6 +91,7 @@ def dense(*shape):
         lambda: torch.tensor(dense(4, 6, 2)).to_sparse(),
         lambda: torch.tensor(dense(4, 6, 2)).to_sparse(1),
         lambda: torch.tensor(dense(4, 6, 2)).to_sparse_csr(1),
+        lambda: torch.tensor(dense(4, 6)).to_sparse_csr(),
         lambda: torch.tensor(dense(4, 6)).bfloat16().to_sparse_csc(),
         lambda: torch.tensor(dense(4, 6)).to_sparse_bsr((2, 3)),
         lambda: torch.tensor(dense(4, 6)).to_sparse_bsc((2, 3)),

@@ -31,6 +31,9 @@ export function Distribution({ fresh }: { fresh: FreshArray }) {
           <input type="checkbox" checked={log} onChange={() => setLog(!log)} />
           log counts
         </label>
+        {(bins !== "linear" || fresh.data.format?.parts === 2) && (
+          <span class="muted">of the magnitudes |x|</span>
+        )}
       </div>
       <Whole<HistogramData>
         fresh={fresh}

@@ -22,22 +22,31 @@ class SparseArray(Array):
     @cached_property
     def summed(self) -> Entries:
         """The entries in row-major order, one for each stored position."""
-        return sum_duplicates(self.entries())
+        return sum_duplicates(self._stored)
+
+    @cached_property
+    def _stored(self) -> Entries:
+        return self.entries()
+
+    def _of_rows(self, rows: range) -> Entries:
+        """Return at least the entries of some rows; a format that indexes rows can return less."""
+        return self._stored
 
     def within(self, index: Index) -> Entries:
         """Return the summed entries of one piece, with coordinates counted within it."""
-        coords, values = self.summed.coords, self.summed.values
         cuts = [range(length)[cut] for cut, length in zip(index, self.info.shape, strict=True)]
         if not cuts:
             return self.summed
-        first, last = np.searchsorted(coords[0], [cuts[0].start, cuts[0].stop])
-        coords, values = coords[:, first:last], values[first:last]
-        inside = np.ones(len(values), bool)
-        for along, cut in zip(coords, cuts, strict=True):
-            inside &= (along >= cut.start) & (along < cut.stop)
-            inside &= (along - cut.start) % cut.step == 0
-        places = [(a[inside] - c.start) // c.step for a, c in zip(coords, cuts, strict=True)]
-        return Entries(np.array(places), values[inside])
+        # Filtered first, so that a window never waits for all the entries to be sorted.
+        entries = self._of_rows(cuts[0])
+        coords, values = entries.coords, entries.values
+        for axis, cut in enumerate(cuts):
+            inside = (coords[axis] >= cut.start) & (coords[axis] < cut.stop)
+            if cut.step > 1:
+                inside &= (coords[axis] - cut.start) % cut.step == 0
+            coords, values = coords[:, inside], values[inside]
+        places = [(along - cut.start) // cut.step for along, cut in zip(coords, cuts, strict=True)]
+        return sum_duplicates(Entries(np.array(places), values))
 
     def unstored(self, index: Index) -> NDArray[np.bool_]:
         """Return which positions of a piece have no entry."""
@@ -91,3 +100,11 @@ def spread(corners: NDArray[Any], values: NDArray[Any], axes: list[int], rank: i
     for axis, offsets in zip(axes, np.indices(values.shape[1:]), strict=True):
         coords[axis] += offsets
     return Entries(coords.reshape(rank, values.size), values.reshape(-1))
+
+
+def compressed_rows(rows: range, starts: Any, columns: Any, values: Any) -> Entries:
+    """Return the entries of a stretch of a CSR matrix's rows, from its three arrays."""
+    bounds = starts[rows.start : max(rows.stop, rows.start) + 1]
+    held = slice(bounds[0], bounds[-1])
+    down = rows.start + np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    return Entries(np.array([down, columns[held]], np.int64), values[held])

@@ -10,7 +10,7 @@ import numpy as np
 from tensorlens.adapters.base import Array, Description, Entries
 from tensorlens.adapters.libraries.numpy import region_of
 from tensorlens.adapters.registry import is_a
-from tensorlens.adapters.sparse import SparseArray
+from tensorlens.adapters.sparse import SparseArray, compressed_rows
 
 _PARTS = ("data", "indices", "indptr", "offsets")
 
@@ -41,6 +41,12 @@ class ScipyArray(SparseArray):
             sparse=x.format,
             stored=int(x.nnz),
         )
+
+    def _of_rows(self, rows: range) -> Entries:
+        x = self.raw
+        if x.format == "csr" and x.ndim == 2:
+            return compressed_rows(rows, x.indptr, x.indices, x.data)
+        return super()._of_rows(rows)
 
     def entries(self) -> Entries:
         x = self.raw

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters.base import (
+    HOST,
     Badge,
     Description,
     Entries,
@@ -20,7 +21,7 @@ from tensorlens.adapters.blocks import Index, shape_of
 from tensorlens.adapters.libraries.torch.facts import TorchArray, basics
 from tensorlens.adapters.libraries.torch.storage import name_of, plainly, regions_of, why_no_values
 from tensorlens.adapters.libraries.torch.strided import Tensor, to_numpy
-from tensorlens.adapters.sparse import SparseArray, spread
+from tensorlens.adapters.sparse import SparseArray, compressed_rows, spread
 from tensorlens.formats.dtypes import numpy_dtype
 
 _SPARSE_PARTS = {
@@ -52,6 +53,12 @@ class SparseTensor(TorchArray, SparseArray):
 
     def _parts(self) -> list[Any]:
         return [getattr(self.raw, part)().detach() for part in _SPARSE_PARTS[self._format]]
+
+    def _of_rows(self, rows: range) -> Entries:
+        if self.info.sparse != "csr" or len(self.info.shape) != 2 or self.info.device != HOST:
+            return super()._of_rows(rows)
+        with plainly():
+            return compressed_rows(rows, *map(to_numpy, self._parts()[::-1]))
 
     def entries(self) -> Entries:
         with plainly():
