@@ -64,7 +64,7 @@ def report_alarms(title, model):
         )
         print(
             f"{title}, {task.__name__}: {audit.verdict}, {alarms} alarms in {len(audit.outputs)} "
-            f"outputs, {len(audit.unchecked)} steps unchecked, {audit.correct_digits or 0:.1f} digits"
+            f"outputs, {len(audit.unchecked)} unchecked, {audit.correct_digits or 0:.1f} digits"
         )
         if alarms:
             print(audit.summary)
@@ -75,9 +75,8 @@ def report_fault(title, model, plant, path):
     plant(faulty.net, path)
     runs = tl.compare_runs(model.logits, faulty.logits, model.inputs)
     found = runs.first_divergence and runs.first_divergence.name_a
-    print(
-        f"{title}, {plant.__name__}: {runs.verdict}, {'found' if found == path else f'MISSED, not {found} but'} at {path}"
-    )
+    outcome = f"found at {path}" if found == path else f"MISSED: {found}, not {path}"
+    print(f"{title}, {plant.__name__}: {runs.verdict}, {outcome}")
 
 
 if __name__ == "__main__":

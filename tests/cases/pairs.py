@@ -1,4 +1,4 @@
-"""Two results that someone expected to match. Each names the public report that it is modelled on."""
+"""Two results that someone expected to match. Some name the public report behind them."""
 
 import numpy as np
 import torch

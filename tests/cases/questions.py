@@ -60,7 +60,7 @@ class _SameConv(nn.Conv2d):
 
     def forward(self, x):
         pads = []
-        for size, stride in zip(x.shape[:1:-1], self.stride[::-1]):
+        for size, stride in zip(x.shape[:1:-1], self.stride[::-1], strict=True):
             total = max((-(-size // stride) - 1) * stride + 3 - size, 0)
             pads += [total // 2, total - total // 2]
         return super().forward(F.pad(x, pads))

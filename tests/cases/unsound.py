@@ -194,6 +194,24 @@ def a_term_that_float64_drops_too():
     return Function(restored, args, "unstable", np.ones(3), ("total",), "absorption cancellation")
 
 
+def a_cosine_that_float64_rounds_to_one_too():
+    def versine(x):
+        return 1 - np.cos(x)
+
+    x = np.array([1e-9], "float32")
+    return Function(
+        versine, (x,), "unstable", x.astype(float) ** 2 / 2, ("1 - np.cos",), "cancellation"
+    )
+
+
+def a_rate_of_which_float64_keeps_one_digit():
+    x = torch.tensor([1e-15, 3e-15])
+    truth = torch.log1p(x.double())
+    return Function(
+        lambda x: (1 + x).log(), (x,), "unstable", truth, ("1 + x",), "absorption cancellation"
+    )
+
+
 def a_counter_that_stalls_in_float16():
     def count(step):
         total = torch.zeros((), dtype=torch.float16)

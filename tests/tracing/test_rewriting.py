@@ -157,7 +157,8 @@ def coroutines():
 def builtins_on_arrays():
     x = np.array([3, 1, 2], "float32")
     return repr((
-        sum(x), sum([0.1] * 10), sum([[1], [2]], []), sum(x, start=1), min(x), max(1, 2.0, key=abs),
+        sum(x), sum([0.1] * 10), sum([(1,), (2,)], ()), sum(x, start=1),
+        min(x), max(1, 2.0, key=abs),
         max([], default=3), sorted(x), list(reversed(x)), list(zip(x, x.flat, strict=True)),
         round(x[0]), round(0.125, 2), divmod(7.5, 2), pow(2, 5, 7), int("7"), float("1e3"),
         complex(1, x[1]), abs(-x), len(x), x @ x, np.frompyfunc(str, 1, 1)(x), np.float32("0.1"),

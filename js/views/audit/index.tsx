@@ -73,13 +73,16 @@ export function AuditView({ data: first, source }: ViewProps<AuditData>) {
   );
 }
 
+function operation(step: Step): string {
+  return step.backward && !step.op.includes("backward") ? `${step.op} (backward)` : step.op;
+}
+
 function title(step: Step): string {
-  const phase = step.backward ? " (backward)" : "";
-  return `${step.op}${phase} at ${step.place}${step.layer && `, layer ${step.layer}`}`;
+  return `${operation(step)} at ${step.place}${step.layer && `, layer ${step.layer}`}`;
 }
 
 function StepDetail({ step }: { step: Step }) {
-  const errors = `adds ${brief(step.added)}, error so far ${brief(step.soFar)}`;
+  const errors = `relative error added ${brief(step.added)}, so far ${brief(step.soFar)}`;
   const runs = step.count > 1 && `worst of ${plural(step.count, "run")}`;
   const facts = [step.dtypes, !step.reason && errors, runs].filter(Boolean);
   return (
@@ -107,7 +110,7 @@ function Steps(props: { steps: Step[]; picked: number | null; onPick(step: numbe
       onPick={(step) => props.onPick(step.index)}
       isPicked={(step) => step.index === props.picked}
       columns={[
-        { label: "operation", cell: (step) => `${step.op}${step.backward ? " (backward)" : ""}` },
+        { label: "operation", cell: operation },
         { label: "line", cell: (step) => step.place },
         ...(props.steps.some((step) => step.layer)
           ? [{ label: "layer", cell: (step: Step) => step.layer }]

@@ -80,7 +80,8 @@ export function RunsView({ data: first, source }: ViewProps<RunsData>) {
 }
 
 function title(row: Row): string {
-  return row.a === row.b ? row.a : `${row.a || "no partner"} against ${row.b || "no partner"}`;
+  const names = row.a === row.b ? row.a : `${row.a || "none"} against ${row.b || "none"}`;
+  return `${row.kinds[0] === "output" ? "Output" : "Layer"} ${names}`;
 }
 
 function Rows(props: { rows: Row[]; picked: number | null; onPick(index: number): void }) {

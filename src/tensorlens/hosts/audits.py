@@ -45,7 +45,7 @@ def _checked(caller: str, functions: dict[str, Any], kwargs: Any) -> dict[str, A
         if not callable(function):
             raise TypeError(
                 f"{caller} runs code, so {name} must be callable, not {type_name(function)}. "
-                f"Pass the function and then its arguments: tl.{caller}({', '.join(functions)}, x). "
+                f"Pass the function, then its arguments: tl.{caller}({', '.join(functions)}, x). "
                 "For results that are already computed, use tl.compare."
             )
     if kwargs is not None and not isinstance(kwargs, Mapping):

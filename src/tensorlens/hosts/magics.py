@@ -80,7 +80,7 @@ class TensorlensMagics(Magics):
         present(shell, result, flags, None if "as" in flags else remade(result, make, operands))
 
     @no_var_expand
-    @cell_magic("tensorlens")
+    @cell_magic("tensorlens")  # type: ignore[arg-type]
     def cell(self, line: str, body: str) -> None:
         """Run the cell as usual, then show which of its digits are right.
 

@@ -58,7 +58,7 @@ def _parse(source: str) -> list[ast.stmt]:
 
 
 def _first_line(node: Any) -> int:
-    return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+    return int(min(each.lineno for each in [node, *getattr(node, "decorator_list", [])]))
 
 
 def _contexts(code: CodeType, source: str) -> Iterator[ast.Module]:

@@ -125,8 +125,7 @@ class Planner:
             return Plan(run)
         member = getattr(type(owner), name, None)
         if type(member) is property and is_users(tracer, member.fget):
-            if plan := self.users_call(tracer, site, member.fget, (owner,), {}):
-                return plan
+            return self.call(tracer, site, member.fget, (owner,), {})
         if type(member) is cached_property and name not in getattr(owner, "__dict__", ()):
             return unknown_calls.plan(tracer, site, getattr, (owner, name), {}, sees=member.func)
         if type(owner) in tracer.opaque_types:
@@ -141,9 +140,9 @@ class Planner:
             return self._elements(tracer, site, iterable, range(len(iterable)))
         if type(iterable) in tracer.opaque_types:
             return unknown_calls.items(tracer, site, iterable)
-        if is_users(tracer, method := getattr(type(iterable), "__iter__", None)):
-            if inspect.isgeneratorfunction(method):
-                return tracer.execute(self.call(tracer, site, method, (iterable,), {}))
+        method = getattr(type(iterable), "__iter__", None)
+        if is_users(tracer, method) and inspect.isgeneratorfunction(method):
+            return tracer.execute(self.call(tracer, site, method, (iterable,), {}))
         return iterable
 
     def _elements(self, tracer: Tracer, site: Site, array: Any, indices: Any) -> Iterator[Any]:

@@ -68,6 +68,7 @@ _HARMLESS_MODULES = frozenset(
         "IPython",
     ]
 )
+_MAGICS = ("run_line_magic", "run_cell_magic")
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul neg abs getitem iadd isub imul lt gt"
 _AS_OPERATOR = {getattr(operator, name): name for name in _OPERATORS.split()} | {
     abs: "abs",
@@ -82,11 +83,7 @@ def plan_call(
     is_method = owner is not None and not isinstance(owner, ModuleType | type)
     module = str(getattr(type(owner) if is_method else func, "__module__", "")).partition(".")[0]
     run = partial(func, *args, **kwargs)
-    if (
-        func is eval
-        or func is exec
-        or (module == "IPython" and "run_" in getattr(func, "__name__", ""))
-    ):
+    if func is eval or func is exec or (is_method and getattr(func, "__name__", "") in _MAGICS):
         remark = "it runs code from a string, of which only torch's operations can be watched"
         return Plan(
             run, Operation(func.__name__, "numpy", None, (), {}, site, Role.ESCAPE, remark=remark)

@@ -58,11 +58,8 @@ class Rewriter(ast.NodeTransformer):
     visit_MatchValue = visit_MatchClass = visit_MatchMapping = visit_TypeAlias = _keep
 
     def _probe(self, at: Any, detail: str = "") -> ast.expr:
-        # A method call spread over lines belongs to the line of the method's name.
-        named = at.func if isinstance(at, ast.Call) else None
-        line = named.end_lineno if isinstance(named, ast.Attribute) else at.lineno
         placeholder = f"{_PLACEHOLDER}{len(self._probes)}"
-        self._probes[placeholder] = self._make_probe(Site(self._file, line or at.lineno), detail)
+        self._probes[placeholder] = self._make_probe(Site(self._file, _line_of(at)), detail)
         return ast.Constant(placeholder)
 
     def _watched(
@@ -76,9 +73,8 @@ class Rewriter(ast.NodeTransformer):
         probe = self._probe(at, detail)
         prepared = ast.Call(ast.Attribute(probe, method, ast.Load()), args, keywords or [])
         run = ast.copy_location(ast.Call(prepared, [], []), at)
-        if isinstance(at, ast.Call) and isinstance(at.func, ast.Attribute):
-            if at.func.end_lineno and at.func.end_lineno != at.lineno:
-                run.lineno, run.col_offset = at.func.end_lineno, 0
+        if _line_of(at) != at.lineno:
+            run.lineno, run.col_offset = _line_of(at), 0
         finish = ast.Call(ast.Attribute(probe, "finish", ast.Load()), [run], [])
         return ast.fix_missing_locations(ast.copy_location(finish, at))
 
@@ -206,6 +202,12 @@ class Rewriter(ast.NodeTransformer):
         updated = self._watched(node, "operate", operands, "i" + _OPERATORS[type(node.op)])
         statements += self._assign(node, target, updated)
         return _placed([*statements, _delete(names)] if names else statements, node)
+
+
+def _line_of(node: Any) -> int:
+    """A method call spread over lines belongs to the line of the method's name."""
+    is_method = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    return int(node.func.end_lineno if is_method else node.lineno)
 
 
 def is_placeholder(constant: object) -> bool:

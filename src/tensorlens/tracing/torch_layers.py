@@ -38,7 +38,7 @@ def _set_handler(tracer: Tracer, handler: Handler | None) -> Handler | None:
         previous = _handlers.pop(tracer, None)
         if handler is not None:
             _handlers[tracer] = handler
-        torch.nn.Module.__call__ = _intercepted_call if _handlers else _original_call  # type: ignore[method-assign]
+        torch.nn.Module.__call__ = _intercepted_call if _handlers else _original_call
     return previous
 
 

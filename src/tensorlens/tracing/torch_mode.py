@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorlens.tracing import torch_schemas
 from tensorlens.tracing.operation import Operation, Role, Site
-from tensorlens.tracing.sites import Author, author_of, site_of, user_frame
+from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Plan, Tracer
 
 # Forward lines are remembered for this many autograd nodes, so that long loops stay bounded.
@@ -22,11 +22,11 @@ _REMEMBERED_ITEMS = 16
 _ACCUMULATE = "torch::autograd::AccumulateGrad"
 
 
-class Mode(TorchDispatchMode):
+class Mode(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._tracer = tracer
         self._forward: dict[int, tuple[Site, str]] = {}
         self._nodes: deque[int] = deque()
@@ -110,9 +110,8 @@ class Mode(TorchDispatchMode):
         """Notice values that leave torch in code that is not rewritten."""
         code = frame.f_code
         if operation.name == "detach" and not {"numpy", "np"}.isdisjoint(code.co_names):
-            if author_of(code.co_filename) is Author.USER or "numpy" in code.co_names:
-                operation.name, operation.role = "numpy", Role.ESCAPE
-                operation.remark = f"{code.co_name} hands a tensor to numpy, and is not watched"
+            operation.name, operation.role = "numpy", Role.ESCAPE
+            operation.remark = f"{code.co_name} hands a tensor to numpy, and is not watched"
 
     def _remember_item(self, number: float) -> None:
         self.items.pop(number, None)

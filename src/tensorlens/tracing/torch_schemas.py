@@ -156,7 +156,7 @@ def _reduced_precision(name: str, operand: torch.Tensor) -> str:
     if precision not in ("tf32", "bf16"):
         return ""
     remark = Remark(
-        f"float32 products run in {precision.upper()} here, which explains their error. The setting "
+        f"float32 products run in {precision.upper()} here, hence their error. The setting "
         f"is torch.backends.{backend}.{family}.fp32_precision (or set_float32_matmul_precision, "
         "or allow_tf32), and does not affect the reference"
     )

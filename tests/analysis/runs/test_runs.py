@@ -38,32 +38,80 @@ def test_case(name):
 
 X = normal(50, 40)
 PAIRS = {
-    "a constant typed short": (lambda x: x * 0.7978845608, lambda x: x * (2 / np.pi) ** 0.5, "identical rounding"),
+    "a constant typed short": (
+        lambda x: x * 0.7978845608,
+        lambda x: x * (2 / np.pi) ** 0.5,
+        "identical rounding",
+    ),
     "a reciprocal in float64": (lambda x: x.double() / 10, lambda x: x.double() * 0.1, "rounding"),
-    "n or n - 1 in float64": (lambda x: x.double().var(), lambda x: x.double().numpy().var(), "different"),
-    "float32 against float64": (lambda x: x.exp().sum(0), lambda x: x.double().exp().sum(0), "rounding"),
+    "n or n - 1 in float64": (
+        lambda x: x.double().var(),
+        lambda x: x.double().numpy().var(),
+        "different",
+    ),
+    "float32 against float64": (
+        lambda x: x.exp().sum(0),
+        lambda x: x.double().exp().sum(0),
+        "rounding",
+    ),
     "float32 against bfloat16": (lambda x: x.exp(), lambda x: x.bfloat16().exp(), "cast"),
-    "another epsilon": (lambda x: F.layer_norm(x, [40]), lambda x: F.layer_norm(x, [40], eps=1e-6), "different"),
+    "another epsilon": (
+        lambda x: F.layer_norm(x, [40]),
+        lambda x: F.layer_norm(x, [40], eps=1e-6),
+        "different",
+    ),
     "a transposition": (lambda x: x / 3, lambda x: (x / 3).T, "rearranged"),
     "a flip": (lambda x: x / 3, lambda x: (x * (1 / 3)).flip(0), "rearranged"),
     "another shape": (lambda x: x.sum(0), lambda x: x.sum(1), "different"),
     "two residuals": (lambda x: x / 3 * 3 - x, lambda x: x * 7 / 7 - x, "rounding"),
     "NaN on one side": (lambda x: x.sqrt(), lambda x: x.abs().sqrt(), "different"),
-    "an overflow": (lambda x: (x * 40).exp().sum().log(), lambda x: (x * 40).flatten().logsumexp(0), "unstable"),
-    "a float and a tensor": (lambda x: x.mean().item(), lambda x: x.sum() / x.numel(), "identical rounding"),
+    "an overflow": (
+        lambda x: (x * 40).exp().sum().log(),
+        lambda x: (x * 40).flatten().logsumexp(0),
+        "unstable",
+    ),
+    "a float and a tensor": (
+        lambda x: x.mean().item(),
+        lambda x: x.sum() / x.numel(),
+        "identical rounding",
+    ),
     "indices": (lambda x: x.argmax(0), lambda x: x.argmin(0), "different"),
     "counts": (lambda x: int((x > 0).sum()), lambda x: int((x > 1).sum()), "different"),
     "a missing key": (lambda x: {"p": x / 3, "q": x / 7}, lambda x: {"p": x / 3}, "different"),
-    "a dict and a tuple": (lambda x: {"p": x / 3, "q": x / 7}, lambda x: (x / 3, x / 7), "identical"),
-    "only in place": (lambda x: x.add_(1).ndim and None, lambda y: y.add_(2).ndim and None, "different"),
+    "a dict and a tuple": (
+        lambda x: {"p": x / 3, "q": x / 7},
+        lambda x: (x / 3, x / 7),
+        "identical",
+    ),
+    "only in place": (
+        lambda x: x.add_(1).ndim and None,
+        lambda y: y.add_(2).ndim and None,
+        "different",
+    ),
     "an input handed back": (lambda x: x, lambda x: x / 3 * 3, "rounding"),
     "nothing": (lambda x: None, lambda x: None, "undecided"),
     "dropout on one side": (lambda x: F.dropout(x), lambda x: x * 1, "undecided"),
-    "unwatched and right": (lambda x: x.logsumexp(0), lambda x: scipy.special.logsumexp(x.numpy(), 0), "identical rounding"),
-    "unwatched and wrong": (lambda x: scipy.special.logsumexp(x.numpy() * 1.1, 0), lambda x: x.logsumexp(0), "different"),
-    "unwatched and nearly right": (lambda x: x.logsumexp(0), lambda x: scipy.special.logsumexp(x.numpy(), 0) * 1.0001, "undecided"),
-    "two devices": (lambda x: (x / 3).sum(0), lambda x: (to_toy(x).t() / 3).flip(1).sum(1), "rounding"),
-}  # fmt: skip
+    "unwatched and right": (
+        lambda x: x.logsumexp(0),
+        lambda x: scipy.special.logsumexp(x.numpy(), 0),
+        "identical rounding",
+    ),
+    "unwatched and wrong": (
+        lambda x: scipy.special.logsumexp(x.numpy() * 1.1, 0),
+        lambda x: x.logsumexp(0),
+        "different",
+    ),
+    "unwatched and nearly right": (
+        lambda x: x.logsumexp(0),
+        lambda x: scipy.special.logsumexp(x.numpy(), 0) * 1.0001,
+        "undecided",
+    ),
+    "two devices": (
+        lambda x: (x / 3).sum(0),
+        lambda x: (to_toy(x).t() / 3).flip(1).sum(1),
+        "rounding",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", PAIRS)
@@ -147,13 +195,18 @@ def _blocks():
 
 FAULTS = {
     "epsilon": (lambda b: setattr(b.norm, "eps", 1e-6), "different", "1.norm", "operation differs"),
-    "gelu": (lambda b: setattr(b.act, "approximate", "tanh"), "different", "1.act", "operation differs"),
+    "gelu": (
+        lambda b: setattr(b.act, "approximate", "tanh"),
+        "different",
+        "1.act",
+        "operation differs",
+    ),
     "weight": (lambda b: b.up.bias.data[3].add_(0.01), "different", "1.up", "weights differ"),
     "no bias": (lambda b: setattr(b.up, "bias", None), "different", "1.up", "only a has `bias`"),
     "between layers": (lambda b: setattr(b, "inner", 0.9), "different", "1.down", "inputs differ"),
     "after the last": (lambda b: setattr(b, "outer", 0.9), "different", "1", "operation differs"),
     "bfloat16": (lambda b: setattr(b, "up", InBfloat16(b.up)), "cast", "1.up", "x.bfloat16()"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", FAULTS)

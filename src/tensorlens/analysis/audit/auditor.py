@@ -209,7 +209,7 @@ class Auditor:
             history.branch = history.branch or branch
             if redo.no_rule:
                 blame.mark_unchecked(history, redo.no_rule)
-            if operands.step.note_error(history.error, output.number.name):
+            if operands.step.note_error(history, output.number.name):
                 operands.step.worst = evidence.worst_elements()
             results.append((output, twin if evidence.error.absolute else None, history))
         # Only now, since a twin that is stored may overwrite one that the others were read from.

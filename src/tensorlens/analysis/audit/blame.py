@@ -85,7 +85,7 @@ def advance_quietly(
     own: float,
     is_absorbed: bool,
 ) -> bool:
-    """Do as `advance` does for a scalar, from its total and own error. False if that is not enough."""
+    """Do as `advance` does, from a scalar's total and own error. False if that is not enough."""
     step, error = history.step, gap / history.magnitude
     assert step is not None
     carrier, contributors = _carriers(step, operands, error)

@@ -122,7 +122,12 @@ class Evidence:
         result = abs(self._twin.hi[at].item())
         if not 0 < result < largest < math.inf:
             return {}
-        return {"digits": math.floor(math.log10(largest) - math.log10(result))}
+        pairs = zip(self.operands, self.histories, strict=True)
+        is_centring = any(x.step is None and each.shape for each, x in pairs) and any(
+            x.step is not None and x.step.kind is Kind.SUM for x in self.histories
+        )
+        digits = math.floor(math.log10(largest) - math.log10(result))
+        return {"digits": digits, "is_centring": is_centring}
 
     def narrowed_from(self) -> Number | None:
         """Return the dtype of an operand whose values this step's dtype cannot hold."""

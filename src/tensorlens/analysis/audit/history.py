@@ -49,6 +49,7 @@ class Tally:
     count: int = 0
     error_added: float = 0.0  # the largest of any run, as is the next
     error_so_far: float = 0.0
+    coarsest_unit: float = 0.0
     total_added: float = 0.0
     absorptions: int = 0
     worst: tuple[Element, ...] = ()
@@ -70,10 +71,11 @@ class Tally:
         if error > self.error_added:
             self.error_added = error
 
-    def note_error(self, error: float, dtype: str) -> bool:
+    def note_error(self, history: History, dtype: str) -> bool:
         """Take in the error so far of one run. Return whether `worst` should now be replaced."""
+        error = history.error
         if error > self.error_so_far:
-            self.error_so_far = error
+            self.error_so_far, self.coarsest_unit = error, history.coarsest_unit
         if not error > self.worst_error * _NEW_RECORD:
             return False
         self.worst_error, self.worst_dtype = error, dtype

@@ -52,9 +52,9 @@ def _fault(history: History, number: Number, outright_only: bool) -> Ruling | No
         origin.cause is Cause.DISCONTINUITY and origin.step is history.step
     )
     is_cast = _is_harmful_cast(history, number, is_discrete)
-    if origin.cause in OUTRIGHT and (is_discrete or error > _outright_bar(history, origin, u)):
-        if not (is_cast and origin.cause is Cause.DISCONTINUITY):
-            return Ruling(Verdict.UNSTABLE, origin)
+    is_outright = origin.cause in OUTRIGHT and not (is_cast and origin.cause is Cause.DISCONTINUITY)
+    if is_outright and (is_discrete or error > _outright_bar(history, origin, u)):
+        return Ruling(Verdict.UNSTABLE, origin)
     if is_cast:
         notable = magnifier if magnifier and error > thresholds.ordinary(u) else None
         return Ruling(Verdict.CAST, history.narrowing, history.narrowing, notable)
@@ -105,7 +105,7 @@ def _is_harmful_cast(history: History, number: Number, is_discrete: bool) -> boo
     )
 
 
-_TO_PYTHON = frozenset({"item", "float", "tolist", "local_scalar_dense"})
+_TO_PYTHON = frozenset({"item", "float", "tolist"})
 
 
 def _is_alarming(history: History, u: float) -> bool:
@@ -129,7 +129,7 @@ def _is_alarming(history: History, u: float) -> bool:
 
 
 def digits_of(error: float, limits: Limits | None) -> float:
-    """Return how many leading decimal digits a relative error leaves, of those that a format has."""
+    """Return how many of a format's leading decimal digits a relative error leaves."""
     held = limits.digits if limits else -math.log10(thresholds.FLOAT64_UNIT)
     return max(0.0, min(held, -math.log10(error))) if 0 < error < math.inf else held * (not error)
 

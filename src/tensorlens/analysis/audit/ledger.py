@@ -129,8 +129,9 @@ class Ledger:
         if twin is None and (fills or shadow.hi is None):
             shadow.forget()
             return
+        hi, lo = twin or Words(value.widened())
         try:
-            shadow.write(place, *(twin or (value.widened(), None)), may_keep=fresh)
+            shadow.write(place, hi, lo, may_keep=fresh)
         except Reinterpreted:
             self._lose(shadow, history.step, "it writes into an inexact array as another dtype")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit import blame, thresholds
+from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.ledger import Ledger
@@ -26,6 +26,7 @@ _RULES = {
     np.true_divide: scalars.divide,
 }
 _NUMBERS = {x: number_of_dtype(np.dtype(x)) for x in (float, np.float16, np.float32, np.float64)}
+_DOUBLE = _NUMBERS[float]
 _TYPES = {*_NUMBERS, int}
 _EXACT_INTEGERS = 2**53
 
@@ -76,8 +77,6 @@ def record(ledger: Ledger, step: Tally, operation: Operation, result: Any) -> bo
         return False
     own_hi, own_lo = rule(reals[0], 0.0, reals[1], 0.0)
     gap, own = abs(real - hi - lo), abs(real - own_hi - own_lo)
-    if number.unit > thresholds.FLOAT64_UNIT and real != hi:
-        lo = 0.0  # float64 is enough, unless it dropped a term as well
     history = blame.inherit(step, histories, number, type(result) is not float)
     history.magnitude = size
     added = own / abs(real)
@@ -87,7 +86,9 @@ def record(ledger: Ledger, step: Tally, operation: Operation, result: Any) -> bo
     step.count += 1
     step.absorptions += is_absorbed
     step.note_added(added)
-    if step.note_error(history.error, number.name):
+    if step.note_error(history, number.name):
         step.worst = (Element((), real, hi, history.error),)
-    ledger.write_scalar(result, hi if gap else None, lo, history)
+    # For narrower formats float64 is enough, unless a term was dropped that it may drop too.
+    keeps_low_word = number is _DOUBLE or is_absorbed
+    ledger.write_scalar(result, hi if gap else None, lo if keeps_low_word else 0.0, history)
     return True

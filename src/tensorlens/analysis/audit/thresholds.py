@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorlens.precision import BITS
 
 FLOAT64_UNIT = 2.0**-53
@@ -40,6 +42,12 @@ def ruined(u: float) -> float:
 
 def alarming_gain(u: float) -> float:
     return max(LEAST_ALARMING_GAIN, 1 / ruined(u))
+
+
+def reference_digits(error: float, u: float) -> int:
+    """How many of the twin's digits to trust: it loses as many as the real run, from more."""
+    twin_error = NOISE_SLACK * min(max(error, u), 1.0) * twin_unit(u) / u
+    return min(17, math.floor(-math.log10(twin_error)))
 
 
 def twin_unit(u: float) -> float:

@@ -9,28 +9,33 @@ from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.analysis.twin.redo import Redo
+from tensorlens.analysis.twin.redo import Choose, Redo
 from tensorlens.analysis.twin.values import Value, Words
 
 Twins = list[Words | None]
 
-# An addition of up to this many elements that looks exact is checked in double words.
+# Up to this many elements, a step that dropped a term is redone in double words.
 _SMALL = 1024
+_CAN_ABSORB = (Kind.ADD, Kind.EXP, Kind.ROOT, Kind.OTHER)
 
 
 def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
     """Return the twins, and the flip that gives the twin another shape if there is one."""
     follows_real = _branch_operands(redo, operands)
+
+    def choose(value: Value) -> Words | None:
+        return None if id(value.source) in follows_real else value.twin
+
     try:
-        twins = redo.run(lambda x: None if id(x.source) in follows_real else x.twin)
+        twins = redo.run(choose)
     except (MemoryError, NotImplementedError):
         raise
     except Exception:
         if not operands.has_twin:
             raise
         return _with_real_choices(redo, operands)
-    if operands.step.kind is Kind.ADD and not redo.double and _looks_exact(redo, twins):
-        return _in_double_words(redo) or twins, None
+    if not redo.double and _may_have_lost_a_term(redo, operands, twins):
+        return _in_double_words(redo, choose) or twins, None
     return twins, None
 
 
@@ -71,17 +76,29 @@ def _real_part_of_floats(value: Value) -> Words | None:
     return Words(value.twin.hi.real, value.twin.lo) if value.number.kind == "f" else value.twin
 
 
-def _looks_exact(redo: Redo, twins: Twins) -> bool:
-    output, twin = redo.outputs[0], twins[0]
-    if output is None or twin is None or output.number.kind != "f":
+def _may_have_lost_a_term(redo: Redo, operands: Operands, twins: Twins) -> bool:
+    """Whether the real step dropped a small term whole, as `1 + x` and `cos(x)` can."""
+    output, twin, kind = redo.outputs[0], twins[0], operands.step.kind
+    if output is None or twin is None or output.number.kind != "f" or kind not in _CAN_ABSORB:
         return False
-    return math.prod(output.shape) <= _SMALL and bool((output.widened() == twin.hi).all())
+    if math.prod(output.shape) > _SMALL or operands.step.backward:
+        return False
+    if (output.widened() == twin.hi).all():
+        return True
+    addends = operands.carried if kind is Kind.ADD else ()
+    return bool(addends) and any(
+        bool(((output.widened() == each) & (twin.hi != each)).any())
+        for each in (*(x.widened() for x in addends if x.is_float), *_literals(redo))
+    )
 
 
-def _in_double_words(redo: Redo) -> Twins | None:
-    """A term can be so small that float64 drops it too. Return the twins if that happened."""
+def _literals(redo: Redo) -> list[float]:
+    return [each for each in redo.operation.args if type(each) in (int, float)]
+
+
+def _in_double_words(redo: Redo, choose: Choose) -> Twins | None:
+    """float64 may keep few of that term's digits, or none. Return the twins if it lost any."""
     redo.double = True
-    twins = redo.run(lambda x: x.twin)
-    redo.no_rule = ""
+    twins = redo.run(choose)
     redo.double = bool(twins[0] and twins[0].lo is not None and twins[0].lo.any())
     return twins if redo.double else None

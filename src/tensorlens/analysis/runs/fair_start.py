@@ -63,7 +63,10 @@ def _overlapping(spans: list[tuple[int, int, Any, Place]]) -> list[list[Any]]:
 
 def random_state() -> Callable[[], None]:
     """Return a function that puts the global generators back as they are now."""
-    states = [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]
+    states: list[tuple[Any, Any]] = [
+        (random.setstate, random.getstate()),
+        (np.random.set_state, np.random.get_state()),
+    ]
     if torch := sys.modules.get("torch"):
         states.append((torch.set_rng_state, torch.get_rng_state()))
         if torch.cuda.is_initialized():

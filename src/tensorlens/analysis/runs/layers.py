@@ -82,7 +82,7 @@ def _bears(output: Snapshot, culprits: list[Finding]) -> bool:
 
 
 def _forgive_what_heals(paired: list[Paired], overall: Verdict) -> None:
-    """Channels in another order, or a folded-in scale, are no fault if the next layer undoes them."""
+    """Reordered channels or a folded-in scale are no fault if the next layer undoes them."""
     following = None
     for row in reversed(paired):
         if row.verdict in (Verdict.REARRANGED, Verdict.DIFFERENT):

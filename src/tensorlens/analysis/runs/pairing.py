@@ -17,7 +17,8 @@ _FAMILIES = {
     "maxpooling": "maxpool", "averagepooling": "avgpool", "globalaveragepooling": "adaptiveavgpool",
     "zeropadding": "zeropad", "reshape": "flatten",
 } | dict.fromkeys(
-    ["relu", "leakyrelu", "gelu", "silu", "elu", "selu", "tanh", "sigmoid", "softmax", "softplus", "mish", "hardswish"],
+    ["relu", "leakyrelu", "gelu", "silu", "elu", "selu",
+     "tanh", "sigmoid", "softmax", "softplus", "mish", "hardswish"],
     "activation",
 )  # fmt: skip
 # Outputs whose statistics agree to this many digits hold the same values.

@@ -25,8 +25,8 @@ class Kind(Enum):
 
 
 _NAMES = {
-    Kind.CAST: "astype to_copy to copy clone assign tensor array asarray asanyarray item float int "
-    "ascontiguousarray asfortranarray local_scalar_dense type_as contiguous copyto fill",
+    Kind.CAST: "astype to copy clone assign tensor array asarray asanyarray item float int "
+    "ascontiguousarray asfortranarray type_as contiguous copyto fill",
     Kind.MOVE: "getitem setitem tolist cat concatenate concat stack vstack hstack dstack "
     "column_stack append insert delete index index_select gather take take_along_axis embedding "
     "reshape flatten ravel squeeze expand_dims transpose swapaxes moveaxis broadcast_to flip "
@@ -100,7 +100,8 @@ def can_wrap(name: str) -> bool:
 @cache
 def plain_name(name: str) -> str:
     """`add_` and `_softmax` are `add` and `softmax` to a reader."""
-    return name.strip("_")
+    name = name.strip("_")
+    return {"to_copy": "to", "local_scalar_dense": "item"}.get(name, name)
 
 
 @cache

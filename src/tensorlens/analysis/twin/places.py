@@ -129,7 +129,9 @@ class HostSpace:
         result = np.empty_like(array, dtype)
         axis = int(np.argmax(np.where(np.array(array.shape) > 1, result.strides, 0)))
         pieces = (np.array_split(each, WORKERS, axis) for each in (result, array))
-        shared_map(lambda pair: np.copyto(*pair, casting="unsafe"), list(zip(*pieces, strict=True)))
+        shared_map(
+            lambda pair: np.copyto(pair[0], pair[1], "unsafe"), list(zip(*pieces, strict=True))
+        )
         return result
 
     def copy(self, array: Any) -> Any:

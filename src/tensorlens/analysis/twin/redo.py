@@ -59,10 +59,10 @@ class Redo:
             self.double = has_low_words
 
     def run(self, choose: Choose) -> list[Words | None]:
-        """Return a twin for each output. `choose` gives an operand's words, or None for the real."""
+        """Return a twin for each output. `choose` gives an operand's words; None for the real."""
         if (source := self._cast_source()) is not None:
             words = choose(source) or _exactly(source)
-            return [x and conform(words, x) for x in self.outputs]
+            return [conform(words, x) if x else None for x in self.outputs]
         found = self._attempt(choose)
         twins = [self._conformed(words, at) for at, words in enumerate(found)]
         align(plain_name(self.operation.name), twins, self.outputs)
@@ -97,7 +97,7 @@ class Redo:
             self.double = False
         if self.operation.name in _WORD_BY_WORD:
             return self._word_by_word(choose)
-        if self.wants_floats:
+        if any(x and x.number.part == "float64" for x in self.outputs):
             self.no_rule = "there is no rule for it beyond float64"
         return self._call(choose)
 

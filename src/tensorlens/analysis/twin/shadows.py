@@ -65,7 +65,7 @@ class Shadow(Generic[Note]):
         return place.nbytes == self.nbytes and place.fills_buffer()
 
     def write(self, place: Place, hi: Any, lo: Any, may_keep: bool = False) -> None:
-        """Store an array's twin, after the real write. `may_keep` allows keeping the very arrays."""
+        """Store an array's twin, after the real write. With `may_keep` it need not be copied."""
         space, dtype = self.space, self.space.dtype_name(hi)
         hi, lo = _signed(hi, place), None if lo is None else _signed(lo, place)
         if self.is_filled_by(place):

@@ -26,7 +26,7 @@ def _dropout(request: Redo, x: Any, p: float, train: bool | None) -> Any:
 
 
 def _lstm_steps(x: Any, weights: Any, h: Any, c: Any, reverse: bool, has_biases: bool) -> Any:
-    """Yield, in the order of computation: the time, the states before, the gates, the cell after."""
+    """Yield for each step: the time, the states before, the gates, and the cell after."""
     w_ih, w_hh, b_ih, b_hh = weights
     inputs = x @ w_ih.t() + (b_ih + b_hh if has_biases else 0)
     for time in reversed(range(len(x))) if reverse else range(len(x)):
@@ -40,7 +40,7 @@ def _lstm_steps(x: Any, weights: Any, h: Any, c: Any, reverse: bool, has_biases:
 def _lstm(request: Redo, x: Any, *rest: Any) -> Any:
     weights, (h, c, reverse), has_biases = rest[:4], rest[4:7], rest[11]
     output = x.new_empty(*x.shape[:2], h.shape[-1])
-    for time, _, _, gates, c in _lstm_steps(x, weights, *rest[4:6], reverse, has_biases):
+    for time, _, _, gates, c in _lstm_steps(x, weights, rest[4], rest[5], reverse, has_biases):
         output[time] = h = gates[3] * c.tanh()
     return output, h, c, None
 

@@ -31,7 +31,7 @@ from tensorlens.tracing.trees import leaves, map_leaves
 _CPU = torch.device("cpu")
 # A tensor subclass may give each view a storage of its own, which holds nothing. By that storage:
 # the one that it stands for, and the view's true shape, strides and offset.
-_linked_views: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_linked_views: Any = WeakIdKeyDictionary()
 
 
 @cache

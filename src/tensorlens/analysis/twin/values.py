@@ -73,4 +73,4 @@ def value_of(source: Any, integers: bool = False) -> Value | None:
     if isinstance(source, np.generic) and (number := number_of_dtype(source.dtype)):
         return Value(source, number, HOST, np.asarray(source))  # bfloat16 and the like
     place = locate(source)
-    return place and Value(source, place.number, place.space, place.values, place)
+    return Value(source, place.number, place.space, place.values, place) if place else None

@@ -28,7 +28,7 @@ _COMPARISONS = frozenset(
     ]
 )
 _REMEDIES = {
-    Cause.NARROWING: "Keep the wider dtype on this line, or subtract a common offset before the cast.",
+    Cause.NARROWING: "Keep the wider dtype here, or subtract a common offset before the cast.",
     Cause.CANCELLATION: "Rearrange the formula so that it does not subtract nearly equal numbers "
     "(centre the data first; use log1p, expm1 or the conjugate), or do this step in {wider}.",
     Cause.ABSORPTION: "Keep the small term apart (log1p and expm1 take it by itself), "
@@ -47,6 +47,10 @@ _SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16 o
 _MASTER_WEIGHTS = "Keep the weights in {wider} and compute in {dtype}, as autocast does."
 _KEEP_COMPLEX = "Keep a complex dtype, or take .real or abs() on purpose."
 _KEEP_INTEGERS = "Keep integers in one integer dtype: mixing uint64 with int64 gives float64."
+_OFFSET = (
+    "The data lie so far from zero that {dtype} keeps few digits of their differences. "
+    "Subtract a round offset first, which is exact, or work in {wider}."
+)
 _CONDITION = "The problem is ill-conditioned: rescale or regularise it, or solve it in {wider}."
 
 
@@ -65,9 +69,12 @@ def where(step: Tally) -> str:
     return f"the backward pass of {', '.join(parts)}" if step.backward else ", ".join(parts)
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def sentence(step: Tally, predicate: str) -> str:
-    place = where(step)
-    return f"{place[0].upper()}{place[1:]}, {predicate}."
+    return f"{capitalised(where(step))}, {predicate}."
 
 
 def explain(finding: Finding) -> str:
@@ -83,6 +90,8 @@ def remedy(finding: Finding) -> str:
         advice = _SCALE_THE_LOSS
     elif "share" in facts:
         advice = _MASTER_WEIGHTS
+    elif facts.get("is_centring"):
+        advice = _OFFSET
     elif finding.cause is Cause.CANCELLATION and step.kind is Kind.SOLVE:
         advice = _CONDITION
     elif finding.cause is Cause.NARROWING and _drops_imaginary(finding):
@@ -115,7 +124,8 @@ def _narrowing(finding: Finding) -> str:
         )
     how = " under autocast" if facts["autocast"] and not finding.step.backward else ""
     silently = "" if finding.step.kind is Kind.CAST else "silently "
-    return f"{silently}converts {facts['from']} to {facts['to']}{how}, which moves values by up to {moved}"
+    conversion = f"{silently}converts {facts['from']} to {facts['to']}{how}"
+    return f"{conversion}, which moves values by up to {moved}"
 
 
 def _cancellation(finding: Finding) -> str:
@@ -143,8 +153,8 @@ def _times(gain: float) -> str:
 def _absorption(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
     if "share" in facts:
-        share = f"{float(facts['share']):.0%}"
-        return f"makes updates too small for {step.dtype}: about {share} of them change nothing"
+        share = "nearly all" if facts["share"] > 0.95 else f"about {facts['share']:.0%}"
+        return f"makes updates too small for {step.dtype}: {share} of them change nothing"
     if "chain" in facts:
         return (
             f"adds terms too small for the running value in {step.dtype}: "
@@ -214,4 +224,5 @@ def partner(culprit: Finding, origin: Finding | None, magnifier: Finding | None)
     if culprit.step is not magnifier.step:
         return sentence(magnifier.step, f"then magnifies that error {_times(magnifier.size)}")
     made = f"a relative error of {figure(origin.size)}" if origin.size else "rounding"
-    return f"What it magnifies is {made} from the {origin.step.op} at {where(origin.step)}."
+    place = "on that line" if origin.step.site == culprit.step.site else f"at {where(origin.step)}"
+    return f"What it magnifies is {made} from the {origin.step.op} {place}."

@@ -10,11 +10,23 @@ from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN
 from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.formats.limits import limits_of
 from tensorlens.formats.text import text
-from tensorlens.results.audit.causes import explain, figure, partner, remedy, sentence, where
+from tensorlens.results.audit.causes import (
+    capitalised,
+    explain,
+    figure,
+    partner,
+    remedy,
+    sentence,
+    where,
+)
+from tensorlens.results.wording import listing, plural
 from tensorlens.tracing.operation import Remark
 
 _UNCHECKED_NAMED = 3
+_SHOWN_DIGITS = 3  # of a reference, beyond those that the real value has right
+_FLOAT64_DIGITS = 15
 _ARITHMETIC_ONLY = "An audit judges the arithmetic, not whether the formula is the right one."
 
 
@@ -31,10 +43,26 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
     return [line for line in (*lines, *_notes(report, worst)) if line]
 
 
-def digits_phrase(digits: float, subject: str) -> str:
-    if digits < 1:
-        return f"No digit of {subject} is right"
-    return f"{math.floor(10 * digits) / 10:g} digits of {subject} are right"
+def _digits_phrase(output: Measured, subject: str) -> str:
+    count = f"{math.floor(10 * output.digits) / 10:g}"
+    if output.size != 1:
+        right = "no digit is" if output.digits < 1 else f"{count} digits are"
+        return f"In the worst element of {subject}, {right} right"
+    return (
+        f"No digit of {subject} is right"
+        if output.digits < 1
+        else f"{count} digits of {subject} are right"
+    )
+
+
+def _holds(output: Measured) -> str:
+    """Name the coarsest format behind an output, which sets how many digits to expect."""
+    limits = output.number.limits
+    for name in ("float32", "float16", "bfloat16"):
+        coarser = limits_of(name)
+        if limits and coarser and limits.unit < coarser.unit == output.history.coarsest_unit:
+            return f" (it went through {name}, which holds {coarser.digits:.1f})"
+    return f" ({output.number.name} holds {limits.digits:.1f})" if limits else ""
 
 
 def _subject(report: Report, output: Measured) -> str:
@@ -63,20 +91,26 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
             f"to {figure(history.absolute)}, whose sign and digits mean nothing."
         )
     else:
-        limits = worst.number.limits
-        held = f" ({worst.number.name} holds {limits.digits:.1f})" if limits else ""
-        among = f", the worst of {len(report.outputs)} outputs," if len(report.outputs) > 1 else ""
-        where_worst = " in its worst element" if worst.size > 1 else ""
         yield (
-            f"Rounding. {digits_phrase(worst.digits, subject + among)}{where_worst}{held}. "
+            f"Rounding. {_digits_phrase(worst, subject)}{_holds(worst)}. "
             f"Against {_precision(report)} the largest error is {figure(history.absolute)}, "
             f"on values up to {figure(history.magnitude)}."
         )
+        if len(report.outputs) > 1:
+            yield f"That is the least accurate of {len(report.outputs):,} outputs{_apart_from(report)}."
         magnifier = history.magnifier
         if magnifier and magnifier.size > NOTABLE_GAIN**2:
             gain = figure(magnifier.size)
             yield sentence(magnifier.step, f"costs the most: it magnifies the error {gain} times")
     yield _ARITHMETIC_ONLY
+
+
+def _apart_from(report: Report) -> str:
+    outputs = report.outputs.values()
+    zeros = sum(each.history.noise is not None for each in outputs)
+    parts = [f"{zeros:,} that ought to be zero"] * bool(zeros)
+    parts += ["what the optimizer wrote"] * any(each.is_trained for each in outputs)
+    return f", leaving aside {listing(parts)}" if parts else ""
 
 
 def _undecided(report: Report, worst: Measured) -> Iterator[str]:
@@ -86,7 +120,10 @@ def _undecided(report: Report, worst: Measured) -> Iterator[str]:
         yield f"Undecided, because no watched step produced {subject}."
         yield "Audit the code that computes it, or check it with tl.compare(a, b, reference=...)."
         return
-    yield f"Undecided, because {subject} depends on {_count(len(steps), 'step')} that could not be redone in high precision."
+    yield (
+        f"Undecided, because {subject} depends on {plural(len(steps), 'step')} "
+        "that could not be redone in high precision."
+    )
     for step in steps[:_UNCHECKED_NAMED]:
         yield f"The {step.op} at {where(step)}: {step.unchecked}."
     yield (
@@ -104,12 +141,13 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
     elif "share" in culprit.facts:
         damage = f"Most of the update to {subject} was lost"
     elif worst.number.limits is None:
-        damage = f"{subject[0].upper()}{subject[1:]} is wrong"
+        damage = f"{capitalised(subject)} is wrong"
     elif worst.has_nan or worst.has_inf:
-        damage = f"{subject[0].upper()}{subject[1:]} {'has' if worst.size > 1 else 'is'} {'NaN' if worst.has_nan else 'infinity' if worst.size > 1 else 'infinite'}"
+        damage = f"{capitalised(subject)} holds {'NaN' if worst.has_nan else 'infinity'}"
     else:
-        damage = digits_phrase(worst.digits, subject) + " in its worst element" * (worst.size > 1)
-    yield f"{ruling.verdict.capitalize()}. {damage}. {explain(culprit)} {_truth(report, worst)}".rstrip()
+        damage = _digits_phrase(worst, subject)
+    answer = f"{ruling.verdict.capitalize()}. {damage}. {explain(culprit)}"
+    yield f"{answer} {_truth(report, worst)}".rstrip()
     yield partner(culprit, ruling.origin, ruling.magnifier)
     yield remedy(culprit)
 
@@ -119,10 +157,13 @@ def _truth(report: Report, worst: Measured) -> str:
         return ""
     if worst.ruling.culprit and "share" in worst.ruling.culprit.facts:
         return ""
+    magnifier = worst.ruling.magnifier
+    lost = magnifier.facts.get("digits", 0) if magnifier else 0
+    if magnifier and not magnifier.step.in_double_words and lost > _FLOAT64_DIGITS - _SHOWN_DIGITS:
+        return "That leaves even float64 with few digits, so the reference is only rough."
     element = worst.worst[0]
     real = text(element.real, dtype=worst.number.name)
-    # The twin has lost as many digits as the real run, from a longer start.
-    digits = min(17, math.ceil(worst.digits) + 3)
+    digits = min(17, math.ceil(worst.digits) + _SHOWN_DIGITS)
     is_whole = isinstance(element.reference, int)
     reference = str(element.reference) if is_whole else f"{element.reference:.{digits}g}"
     at = f" at [{', '.join(map(str, element.position))}]" if worst.size > 1 else ""
@@ -161,15 +202,13 @@ def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
 def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
     others = [x for x in report.outputs.values() if x is not worst and x.ruling.verdict not in FINE]
     if others:
-        named = ", ".join(f"{x.path} ({x.ruling.verdict})" for x in others[:_UNCHECKED_NAMED])
-        more = len(others) - _UNCHECKED_NAMED
-        yield f"Also not ok: {named}{f' and {more} more' if more > 0 else ''}."
+        yield f"Also not ok: {listing([f'`{x.path}` ({x.ruling.verdict})' for x in others])}."
     unchecked = [step for step in report.steps if step.unchecked]
     if unchecked and (worst is None or worst.ruling.verdict is not Verdict.UNDECIDED):
         step = unchecked[0]
         harmless = not any(each.history.unchecked for each in report.outputs.values())
         yield (
-            f"{_count(len(unchecked), 'step')} could not be checked"
+            f"{plural(len(unchecked), 'step')} could not be checked"
             f"{', with no effect on the outputs' if harmless else ''}. "
             f"The first is the {step.op} at {where(step)}: {step.unchecked}."
         )
@@ -185,11 +224,7 @@ def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
         ):
             yield f"Note on the {step.op} at line {step.site.line}: {remark}."
     if report.moved_to_host:
-        yield "The device has no float64, so the reference was worked out, and is kept, on the host."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+        yield "The device has no float64, so the reference is worked out and kept on the host."
 
 
 _ANSWERS = {

@@ -7,11 +7,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.judge import digits_of
 from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
+from tensorlens.analysis.audit.thresholds import reference_digits
 from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.formats.limits import limits_of
 from tensorlens.formats.text import text
@@ -86,12 +89,18 @@ def _step(index: int, step: Tally) -> Json:
     }
 
 
-def element_row(element: Element, dtype: str, reference_dtype: str | None = None) -> list[str]:
-    real, reference = (
-        text(element.real, dtype=dtype),
-        text(element.reference, dtype=reference_dtype),
-    )
-    return [", ".join(map(str, element.position)), real, reference, figure(element.error)]
+def element_row(element: Element, dtype: str, other_dtype: str | None = None) -> list[str]:
+    """Write a value beside another one, or without `other_dtype` beside its reference."""
+    real, limits = text(element.real, dtype=dtype), limits_of(dtype)
+    other = text(element.reference, dtype=other_dtype)
+    if other_dtype is None and limits and isinstance(element.reference, float):
+        digits = reference_digits(element.error, limits.unit)
+        if "e" in real and math.isfinite(element.reference):
+            other = np.format_float_scientific(element.reference, digits - 1, trim="-")
+        else:
+            other = text(float(f"{element.reference:.{digits}g}"))
+    gap = figure(abs(element.real - element.reference)) if element.real != element.reference else ""
+    return [", ".join(map(str, element.position)), real, other, gap]
 
 
 def _output(output: Measured) -> Json:
@@ -158,7 +167,7 @@ def _line(
         "text": linecache.getline(file, number).rstrip().expandtabs(4)[:_LONGEST_LINE],
         "step": indices[chosen] if chosen else None,
         "digits": forward and _digits(forward),
-        "held": round(digits_of(0.0, limits), 1),
+        "held": round(digits_of(forward.coarsest_unit if forward else 0.0, limits), 1),
         "isExact": bool(forward and not forward.error_so_far),
         "gradientDigits": backward and _digits(backward),
         "isUnchecked": unchecked is not None,

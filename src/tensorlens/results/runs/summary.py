@@ -10,6 +10,7 @@ from tensorlens.analysis.runs.gaps import Gap, Why
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.results.audit.causes import explain, figure, remedy, where
 from tensorlens.results.comparison_entry import compare
+from tensorlens.results.wording import listing
 
 
 def paragraphs(experiment: Experiment) -> list[str]:
@@ -43,7 +44,7 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield "tl.compare(r.a.reference, r.b.reference) names the transposition, flip or reshape."
         return
     if gap.real is None or gap.reference is None:
-        yield f"{verdict}. {subject} have other shapes: a is {gap.shapes[0]} and b is {gap.shapes[1]}."
+        yield f"{verdict}. {subject} differ in shape: {gap.shapes[0]} and {gap.shapes[1]}."
         return
     apart = (
         f"differ by up to {figure(gap.real.absolute)}, on values up to {figure(gap.real.magnitude)}"
@@ -105,6 +106,8 @@ def _closer(experiment: Experiment, gap: Gap) -> str:
     if side is None or gap.errors is None:
         return ""
     a, b = map(figure, gap.errors)
+    if a == b and side != "tie":
+        return f"Both are off by about {a} from the reference; {side} is closer by a hair."
     if side == "tie":
         return f"Both are off by up to {a} from the reference."
     return f"Against the reference, {side} is closer: a is off by up to {a}, and b by up to {b}."
@@ -140,9 +143,10 @@ def _divergence(experiment: Experiment) -> Iterator[str]:
             yield f"The weights differ there: only {'a' if ours else 'b'} has `{ours or theirs}`."
             return
         named = f"`{ours}`" if ours == theirs else f"a's `{ours}` against b's `{theirs}`"
-        yield f"The weights differ there, in {named}. {compare(*fault.arrays).summary.splitlines()[0]}"
+        how = compare(*fault.arrays).summary.splitlines()[0]
+        yield f"The weights differ there, in {named}. {how}"
     elif experiment.has_weights:
-        yield "Its weights are the same, so the operation differs: look at padding, stride, epsilon and activation."
+        yield "Its weights are the same, so the operation differs: check its options."
     else:
         yield "It has no weights and gets the same input, so the operation differs."
 
@@ -162,6 +166,6 @@ def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield f"Some steps of {sides} could not be watched."
     others = [x.path for x in experiment.outputs if x is not worst and x.verdict not in FINE]
     if others:
-        yield f"{len(others)} more of the {len(experiment.outputs)} outputs {'is' if len(others) == 1 else 'are'} not ok, starting with `{others[0]}`."
+        yield f"Also not ok: {listing([f'`{path}`' for path in others])}."
     if experiment.layers_cut_short:
         yield "The later layers were too large to keep, and are not paired. Use a smaller batch."

@@ -19,7 +19,9 @@ _STATIC_ROWS = 12
 
 def rows(experiment: Experiment) -> list[Json]:
     layers = [
-        _row(*(" + ".join(x) for x in each.names), each.kinds, each.verdict, each.gap)
+        _row(
+            " + ".join(each.names[0]), " + ".join(each.names[1]), each.kinds, each.verdict, each.gap
+        )
         for each in experiment.layers
     ]
     outputs = [
