@@ -92,6 +92,37 @@ def test_a_large_array_waits_to_be_asked_and_its_one_nan_is_found(lab):
     expect(view.locator(".stats")).to_contain_text("max 5.0")
 
 
+def test_the_heatmap_finds_a_nan_in_another_plane_and_zooms_by_dragging(lab):
+    code = "x = np.zeros((3, 100, 100)); x[2, 80, 10] = np.nan; x[0, 7, 7] = 1\n%tensorlens x"
+    view = lab.run(IMPORTS + code)
+    view.get_by_role("tab", name="Heatmap").click()
+    expect(view.locator(".legend")).to_have_text("0.01.0")
+    view.get_by_label("all planes at once").check()
+    expect(view.locator(".legend")).to_contain_text("nan")
+    picture = view.locator(".picture")
+    side = picture.bounding_box()["width"] / 100
+    picture.hover(position={"x": 10.5 * side, "y": 80.5 * side})
+    expect(view.locator("figcaption")).to_have_text("[:, 80:81, 10:11] holds nan")
+    view.get_by_label("all planes at once").uncheck()
+    first, last = ({"x": n * side, "y": n * side} for n in (5.5, 8.5))
+    picture.drag_to(picture, source_position=first, target_position=last)
+    expect(view.get_by_role("tabpanel")).to_contain_text("[0, 5:9, 5:9]")
+    expect(view.locator(".texts span")).to_have_text(["0.0"] * 10 + ["1.0"] + ["0.0"] * 5)
+
+
+def test_it_works_by_keyboard_alone(lab):
+    view = lab.run(IMPORTS + "x = np.float32([0.1, np.inf, -5, np.inf])\n%tensorlens x")
+    view.get_by_label("Slice or index").focus()
+    lab.page.keyboard.press("Tab")
+    for key, index in [("i", "1"), ("i", "3"), ("m", "2"), ("Home", "0")]:
+        lab.page.keyboard.press(key)
+        expect(view.locator("#cursor")).to_have_attribute("data-index", index)
+    for key in ["3", "Enter"]:
+        lab.page.keyboard.press(key)
+    expect(view.locator("#cursor")).to_have_text("0x1.99999ap-4")
+    expect(view.get_by_role("tabpanel")).to_contain_text("0.100000001490116119384765625")
+
+
 def test_the_end_of_a_billion_rows_can_be_reached(lab):
     code = "x = np.broadcast_to(np.float32(0.1), (10**9, 2))\n%tensorlens x"
     view = lab.run(IMPORTS + code)

@@ -46,6 +46,7 @@ def test_the_address_is_the_one_that_each_library_reports():
         (lambda: torch.zeros(2).expand(3, 2), "overlaps itself"),
         (lambda: np.zeros(10**6)[:3], "keeps 8 MB alive"),
         (lambda: [0.1, 0.2], "converted"),
+        (lambda: torch.ones(2)._lazy_clone(), "copy-on-write"),
     ],
 )
 def test_badges(build, label):

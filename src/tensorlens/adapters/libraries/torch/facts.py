@@ -14,7 +14,7 @@ from tensorlens.adapters.base import (
     Badge,
     Description,
 )
-from tensorlens.adapters.libraries.torch.storage import name_of, storage_of, why_no_values
+from tensorlens.adapters.libraries.torch.storage import name_of, pointer, storage_of, why_no_values
 from tensorlens.formats.dtypes import kind_of
 
 
@@ -66,6 +66,8 @@ def _badges(x: Any) -> Iterator[Badge]:
         yield Badge("conjugate view", "Memory holds the conjugates of the values shown.")
     if x.is_neg():
         yield Badge("negative view", "Memory holds the negatives of the values shown.")
+    if pointer(x) and torch._C._is_cow_tensor(x):
+        yield Badge("copy-on-write", "It gets a buffer of its own at the first write to it.")
     if x.is_mkldnn:
         yield Badge("mkldnn", "The layout is opaque, so the values are read from a dense copy.")
     if x.is_quantized:
