@@ -1,6 +1,7 @@
 import "./errorchart.css";
 import { useRef } from "preact/hooks";
 import { useWidth } from "./hooks";
+import { px } from "./pixels";
 
 export interface Point {
   id: number;
@@ -74,7 +75,7 @@ export function ErrorChart({ label, points, legend, marked, picked, onPick }: Er
         aria-valuemax={points.length - 1}
         aria-valuenow={Math.max(0, position(picked))}
         aria-valuetext={points[position(picked)]?.label}
-        style={{ width }}
+        style={px({ width })}
         onKeyDown={onKeyDown}
         onClick={onClick}
       >

@@ -105,6 +105,58 @@ def newton_until_it_settles():
     return Function(root, (np.float32(2),), FINE, math.sqrt(2))
 
 
+def gradient_descent_that_converges():
+    def fit(x, y):
+        weight = torch.zeros(3, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], 0.2)
+        for _ in range(80):
+            optimizer.zero_grad()
+            (x @ weight - y).square().mean().backward()
+            optimizer.step()
+        return weight, (x @ weight - y).square().mean()
+
+    return _fine(fit, normal(50, 3), normal(50, 3) @ torch.tensor([1.0, 2, 3]))
+
+
+def float16_autocast_with_a_scaled_loss():
+    torch.manual_seed(0)
+    net, scaler = nn.Linear(8, 4), torch.amp.GradScaler("cpu", 2.0**16)
+    optimizer = torch.optim.SGD(net.parameters(), 1e4)
+
+    def train(x):
+        for _ in range(3):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = F.mse_loss(net(x), x[:, :4]) * 1e-5
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return loss
+
+    return _fine(train, normal(16, 8))
+
+
+def an_encoder_on_a_padded_batch():
+    torch.manual_seed(0)
+    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+
+    @torch.no_grad()
+    def encode(net, x):
+        return net(x, src_key_padding_mask=padding)
+
+    x = normal(2, 3, 8)
+    return Function(encode, (net, x), FINE, encode(copy.deepcopy(net).double(), x.double()))
+
+
+def weights_quantised_to_int8():
+    def quantised(weight):
+        scale = weight.abs().max() / 127
+        return (weight / scale).round().clamp(-127, 127).to(torch.int8) * scale
+
+    return _fine(quantised, normal(64, 64).bfloat16())
+
+
 def compensated_summation():
     def kahan(values):
         total = lost = np.float32(0)

@@ -1,5 +1,6 @@
 """More code that loses its digits, one case for each way in which a value can travel."""
 
+import copy
 import functools
 import math
 import operator
@@ -333,6 +334,57 @@ def int64_wraps():
     x = torch.arange(1, 26)
     truth = float(math.factorial(25))
     return Function(lambda x: x.prod(), (x,), "unstable", truth, ("x.prod()",), "wraparound")
+
+
+def integers_wrap_inside_a_composite_function():
+    def fibonacci(step):
+        return np.linalg.matrix_power(step, 60)[0, 1]
+
+    step = np.array([[1, 1], [1, 0]], "int32")
+    return Function(fibonacci, (step,), "unstable", 1548008755920, ("matrix_power",), "wraparound")
+
+
+def an_alternating_series():
+    def exponential(x):
+        total = term = 1.0
+        for k in range(1, 120):
+            term *= x / k
+            total += term
+        return total
+
+    truth = math.exp(-30)
+    return Function(exponential, (-30.0,), "unstable", truth, ("total += term",), "cancellation")
+
+
+def a_cancellation_that_only_a_division_brings_out():
+    def slope(x):
+        rise = np.exp(x) - 1
+        return rise / x
+
+    x = np.array([1, 0.1, 1e-3, 1e-8], "float32")
+    truth = np.expm1(x.astype(float)) / x
+    return Function(slope, (x,), "unstable", truth, ("np.exp(x) - 1",), "cancellation")
+
+
+def a_sweep_of_ever_smaller_steps_is_no_convergence():
+    def slopes(x):
+        for step in 10 ** -np.arange(1, 8, dtype="float32"):
+            rise = np.sin(x + step) - np.sin(x)
+        return rise / step
+
+    x = np.linspace(1, 1.4, 5, dtype="float32")
+    return Function(slopes, (x,), "unstable", None, ("rise =",), "cancellation absorption")
+
+
+def through_attributes_that_write():
+    def variance(x):
+        moments = np.zeros(2, "complex64")
+        moments.real = x.mean()
+        moments.imag.flat[::1] = (x * x).mean()
+        mean, mean_sq = moments.real.flat[0], copy.deepcopy(torch.tensor(moments.imag))[1]
+        return mean_sq - mean * mean
+
+    return _variance_case(variance)
 
 
 def uint8_wraps_in_place():

@@ -10,6 +10,7 @@ from typing import Any
 
 from tensorlens.analysis.audit.history import Tally
 from tensorlens.hosts import session
+from tensorlens.results.wording import plural
 
 QUIET_SECONDS = 4.0
 _REFRESH_SECONDS = 0.5
@@ -31,7 +32,7 @@ class _Progress:
             place = f"layer {step.layer}" if step.layer else f"line {step.site.line}"
             seconds = now - self._started
             self._due = now + self._show(
-                f"tensorlens: {self._steps:,} steps checked in {seconds:.0f} s, now at {place}"
+                f"tensorlens: {plural(self._steps, 'step')} in {seconds:.0f} s, now at {place}"
             )
 
     def _show(self, line: str) -> float:

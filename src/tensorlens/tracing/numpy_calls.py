@@ -26,54 +26,14 @@ _UFUNCS: dict[str, np.ufunc] = {
 _PURE_MODULES = ("numpy.core", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft")
 # Of the public modules above, what reads or writes something other than its arguments.
 _SOURCES = frozenset(
-    [
-        "empty",
-        "empty_like",
-        "ndarray",
-        "load",
-        "loadtxt",
-        "genfromtxt",
-        "fromfile",
-        "fromregex",
-        "fromstring",
-        "memmap",
-        "open_memmap",
-    ]
+    "empty empty_like ndarray load loadtxt genfromtxt fromfile fromregex fromstring memmap "
+    "open_memmap".split()
 )
 _NO_VALUES = frozenset(
-    [
-        "save",
-        "savez",
-        "savez_compressed",
-        "savetxt",
-        "tofile",
-        "dump",
-        "set_printoptions",
-        "printoptions",
-        "seterr",
-        "seterrcall",
-        "setbufsize",
-        "info",
-        "show_config",
-        "show_runtime",
-        "setflags",
-        "flush",
-        "shape",
-        "ndim",
-        "size",
-        "shares_memory",
-        "may_share_memory",
-        "array2string",
-        "array_repr",
-        "array_str",
-        "result_type",
-        "format_float_positional",
-        "format_float_scientific",
-        "dtype",
-        "finfo",
-        "iinfo",
-        "errstate",
-    ]
+    "save savez savez_compressed savetxt tofile dump set_printoptions printoptions seterr "
+    "seterrcall setbufsize info show_config show_runtime setflags flush shape ndim size "
+    "shares_memory may_share_memory array2string array_repr array_str result_type "
+    "format_float_positional format_float_scientific dtype finfo iinfo errstate".split()
 )
 # What depends on the bits or the precision of its operands, and so means something else in float64.
 _BIT_LEVEL = frozenset(
@@ -81,17 +41,7 @@ _BIT_LEVEL = frozenset(
 )
 _VIEWS = frozenset(["view", "as_strided", "frombuffer", "from_dlpack"])
 _MUTATORS = frozenset(
-    [
-        "copyto",
-        "put",
-        "place",
-        "putmask",
-        "put_along_axis",
-        "fill_diagonal",
-        "fill",
-        "itemset",
-        "setitem",
-    ]
+    "copyto put place putmask put_along_axis fill_diagonal fill itemset setitem".split()
 )
 _MUTATING_METHODS = frozenset({"sort", "partition"})
 _PLAIN = (
@@ -112,6 +62,8 @@ def plan_operator(
     run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]
 ) -> Plan | None:
     first, last = operands[0], operands[-1]
+    if isinstance(first, np.flatiter) and name in ("getitem", "setitem"):
+        return _plan_through_flat(run, site, name, first.base, *operands[1:])
     scalars = isinstance(first, _SCALARS) and isinstance(last, _SCALARS)
     if not scalars and not (
         any(isinstance(each, np.ndarray | np.generic) for each in operands)
@@ -127,6 +79,20 @@ def plan_operator(
     if not scalars and isinstance(first, list) and name in ("iadd", "imul"):
         return None
     return _plan_ufunc(run, site, name, operands)
+
+
+def _plan_through_flat(
+    run: Callable[[], Any], site: Site, name: str, *operands: Any
+) -> Plan | None:
+    def through_flat(array: Any, *rest: Any) -> Any:
+        return getattr(operator, name)(array.flat, *rest)
+
+    if not all(map(is_plain, leaves(operands))):
+        return None
+    operation = Operation(name, "numpy", through_flat, operands, {}, site)
+    if name == "setitem":
+        operation.mutates = operation.overwrites = operands[:1]
+    return Plan(run, operation)
 
 
 def _plan_ufunc(run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]) -> Plan:
@@ -149,12 +115,15 @@ def _plan_assignment(
 ) -> Plan:
     parts = index if isinstance(index, tuple) else (index,)
     if all(
-        each is None or each is ... or type(each) in (int, slice) or isinstance(each, np.integer)
+        each is None
+        or each is ...
+        or type(each) in (int, slice, str)
+        or isinstance(each, np.integer)
         for each in parts
     ):
         # Only the elements written take part, so filling an array one by one stays linear.
         try:
-            target = array[parts if any(each is ... for each in parts) else (*parts, ...)]
+            target = array[index if isinstance(index, str) else _keeping_a_view(parts)]
         except (IndexError, TypeError, ValueError):
             return Plan(run)  # the real assignment raises
         operation = Operation("assign", "numpy", np.asarray, (value,), {}, site)
@@ -164,6 +133,11 @@ def _plan_assignment(
         operation.mutates = [array]
     operation.overwrites = [target]
     return Plan(run, operation, result=None if operation.mutates else lambda _: target)
+
+
+def _keeping_a_view(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With an ellipsis, even a single element is a view and not a scalar."""
+    return parts if any(each is ... for each in parts) else (*parts, ...)
 
 
 def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan | None:
@@ -185,6 +159,8 @@ def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> 
         # numpy refuses while anything else refers to the array, so no plan may hold it.
         tracer.report(Operation(name, "numpy", None, operands, {}, site, Role.VIEW), None)
         return Plan(run)
+    if args and type(args[0]) in tracer.opaque_types and name in ("frombuffer", "fromstring"):
+        return unknown_calls.plan(tracer, site, func, args, kwargs)
     if name in _SOURCES or name in _VIEWS:
         operation.role = Role.SOURCE if name in _SOURCES else Role.VIEW
         return Plan(run, operation)

@@ -58,6 +58,7 @@ class LayerCall:
     name: str
     kind: str
     weights: Callable[[], dict[str, Any]]
+    is_training: bool = False
     is_outermost: bool = False
     has_children: bool = False
 

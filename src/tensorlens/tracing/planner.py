@@ -126,8 +126,10 @@ class Planner:
         member = getattr(type(owner), name, None)
         if type(member) is property and is_users(tracer, member.fget):
             return self.call(tracer, site, member.fget, (owner,), {})
-        if type(member) is cached_property and name not in getattr(owner, "__dict__", ()):
-            return unknown_calls.plan(tracer, site, getattr, (owner, name), {}, sees=member.func)
+        if type(member) is cached_property and name not in getattr(owner, "__dict__", [name]):
+            plan = self.call(tracer, site, member.func, (owner,), {})
+            plan.handed_back = lambda value: vars(owner).setdefault(name, value)
+            return plan
         if type(owner) in tracer.opaque_types:
             return unknown_calls.plan(tracer, site, getattr, (owner, name), {})
         return Plan(run)

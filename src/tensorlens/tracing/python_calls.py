@@ -43,30 +43,8 @@ _ITERATING = frozenset(
 _CALLS_ITS_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
 # These compute no floats, and many of them look at their caller's frame.
 _HARMLESS_MODULES = frozenset(
-    [
-        "builtins",
-        "logging",
-        "warnings",
-        "inspect",
-        "sys",
-        "typing",
-        "collections",
-        "_collections",
-        "time",
-        "os",
-        "posix",
-        "io",
-        "_io",
-        "pathlib",
-        "re",
-        "_warnings",
-        "contextlib",
-        "dataclasses",
-        "weakref",
-        "_weakref",
-        "gc",
-        "IPython",
-    ]
+    "builtins logging warnings inspect sys typing collections _collections time os posix io "
+    "_io pathlib re _warnings contextlib dataclasses weakref _weakref gc IPython".split()
 )
 _MAGICS = ("run_line_magic", "run_cell_magic")
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul neg abs getitem iadd isub imul lt gt"
@@ -102,6 +80,10 @@ def plan_call(
         "copy",
     ):
         return Plan(run) if module in _HARMLESS_MODULES else None
+    if func is setattr and isinstance(args[0], np.ndarray) and args[1] in ("real", "imag", "flat"):
+        plan = planner.operator(tracer, site, "setitem", (getattr(args[0], args[1]), ..., args[2]))
+        plan.run = run
+        return plan
     if func in _AS_OPERATOR and not kwargs and 0 < len(args) < 3:
         return planner.operator(tracer, site, _AS_OPERATOR[func], args)
     if func in _ITERATING:
@@ -172,11 +154,14 @@ def _plan_copy(tracer: Tracer, run: Any, site: Site, func: Any, args: Any) -> Pl
     if (isinstance(original, np.ndarray) and is_plain(original)) or (
         func is copy.deepcopy and tracer.watcher_of([original])
     ):
-        return Plan(run, Operation("copy", "numpy", np.asarray, (original,), {}, site))
+        # Unwatched, since a library may copy the bytes without their dtype.
+        operation = Operation("copy", "numpy", np.asarray, (original,), {}, site)
+        return Plan(partial(tracer.tell, run), operation)
     if func is copy.copy:
         return Plan(run)
     if all(is_plain(each) or tracer.watcher_of([each]) for each in leaves(original)):
-        return Plan(run, Operation("copy", "numpy", copy.copy, (original,), {}, site))
+        operation = Operation("copy", "numpy", copy.copy, (original,), {}, site)
+        return Plan(partial(tracer.tell, run), operation)
     return None
 
 

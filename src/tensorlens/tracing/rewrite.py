@@ -16,6 +16,8 @@ from tensorlens.tracing.operation import Site
 
 TEMPORARY = ".tensorlens"  # no identifier starts with a dot
 _PLACEHOLDER = "\0tensorlens probe "
+# Assigning to these attributes of an array writes its elements.
+_WRITABLE_PARTS = ("real", "imag", "flat")
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv",
@@ -169,6 +171,13 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(target, ast.Subscript):
             operands = [value, self.visit(target.value), self.visit(target.slice)]
             return [_discard(self._watched(at, "store", operands))]
+        if isinstance(target, ast.Attribute) and target.attr in _WRITABLE_PARTS:
+            placeholder = f"{_PLACEHOLDER}setattr"
+            self._probes[placeholder] = setattr
+            owner, name = self.visit(target.value), ast.Constant(target.attr)
+            return [
+                _discard(self._watched(at, "call", [ast.Constant(placeholder), owner, name, value]))
+            ]
         if not isinstance(target, ast.Tuple | ast.List) or not target.elts:
             return [ast.Assign([self.visit(target)], value)]
         names = [self._temporary() for _ in target.elts]

@@ -76,7 +76,9 @@ class LayerNames:
     def record(self, layer: Any) -> LayerCall:
         self.learn(layer)
         kind = type(layer).__name__
-        return LayerCall(self._names.get(id(layer), kind), kind, partial(_weights, layer))
+        is_training = layer.training and not _is_keras(layer)  # Keras goes by an argument
+        name = self._names.get(id(layer), kind)
+        return LayerCall(name, kind, partial(_weights, layer), is_training)
 
 
 def _is_keras(layer: Any) -> bool:

@@ -14,16 +14,10 @@ from tensorlens.tracing.trees import leaves
 _PURE_NAMESPACES = frozenset({"aten", "prims", "prim"})
 _UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_"})
 _SOURCES = frozenset(
-    [
-        "empty",
-        "empty_like",
-        "empty_strided",
-        "empty_permuted",
-        "new_empty",
-        "new_empty_strided",
-        "from_file",
-    ]
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided from_file".split()
 )
+# GradScaler's kernels take float32 only. The scale is a choice, and so is data.
+_UNSCALE, _UPDATE_SCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"
 _CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
 _BATCH_NORMS = frozenset({"native_batch_norm", "cudnn_batch_norm", "batch_norm", "instance_norm"})
 _MATMULS = frozenset(["mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "convolution", "conv2d"])
@@ -67,6 +61,8 @@ def schema_of(func: Any) -> Schema:
         role = Role.OPAQUE
     elif is_view or name in _UNMARKED_VIEWS:
         role, written = Role.VIEW, ()
+    elif name == _UPDATE_SCALE:
+        role, written = Role.SOURCE, ()
     elif name in _SOURCES:
         role = Role.SOURCE
     elif torch.Tag.nondeterministic_seeded in func.tags:
@@ -111,6 +107,10 @@ def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node
 
 def split(schema: Schema, operation: Operation) -> list[Operation]:
     """Return one operation for each tensor of a `_foreach_` call: they do not affect each other."""
+    if schema.name == _UNSCALE:
+        gradients, _, factor = operation.args
+        multiply = replace(operation, name="mul_", func=torch.ops.aten.mul_.Tensor)
+        return [replace(multiply, args=(x, factor), mutates=[x], overwrites=[x]) for x in gradients]
     if not schema.name.startswith("_foreach_") or operation.role is not Role.PURE:
         return [operation]
     parts = []

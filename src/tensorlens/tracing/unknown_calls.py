@@ -20,16 +20,15 @@ _READERS = frozenset(["to_numpy", "__array__", "asarray", "array", "getitem", "t
 _LEAVES_TORCH = frozenset({"numpy", "np", "tolist", "math", "scipy"})
 
 
-def plan(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any, sees: Any = None) -> Plan:
-    """Plan an unknown call. `sees` is a function that it is known to run."""
-    name = str(getattr(sees or func, "__name__", type(func).__name__))
-    if func is getattr and sees is None:
-        name = args[1]
+def plan(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan:
+    name = args[1] if func is getattr else str(getattr(func, "__name__", type(func).__name__))
     owner = func.__self__ if hasattr(func, "__self__") else func
     operands = [owner, *args]
-    taken = [*leaves((operands, kwargs)), sees]
+    taken = [*leaves((operands, kwargs)), getattr(func, "__wrapped__", None)]
     computes = any(_may_hold_floats(tracer, each, name in _READERS) for each in taken)
     remark = f"{name} is not an operation that tensorlens can redo"
+    if strange := [type(x) for x in taken if _is_array_like(x) and _is_foreign_array(tracer, x)]:
+        remark = f"tensorlens cannot redo operations on a {strange[0].__name__}"
     role = Role.OPAQUE if computes else Role.SOURCE
     operation = Operation(name, "numpy", None, operands, kwargs, site, role, remark=remark)
 
@@ -90,5 +89,13 @@ def _may_hold_floats(tracer: Tracer, value: Any, only_read: bool) -> bool:
     if isinstance(value, FunctionType | MethodType):
         code = getattr(value, "__code__", None)
         return code is not None and author_of(code.co_filename) is Author.USER
-    array_like = any(hasattr(type(value), name) for name in ("__array__", "toarray"))
-    return array_like and not only_read
+    return _is_array_like(value) and not only_read
+
+
+def _is_array_like(value: Any) -> bool:
+    return any(hasattr(type(value), name) for name in ("__array__", "toarray"))
+
+
+def _is_foreign_array(tracer: Tracer, value: Any) -> bool:
+    is_numpys = type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic)
+    return not is_numpys and not tracer.watcher_of([value])

@@ -162,6 +162,43 @@ def test_gradients_of_the_arguments_are_compared():
     assert "x.grad" in runs.summary
 
 
+def test_the_updates_of_two_models_are_compared():
+    def training(rate):
+        torch.manual_seed(0)
+        net = nn.Linear(40, 2)
+
+        def step(x):
+            loss = net(x).square().mean()
+            loss.backward()
+            torch.optim.SGD(net.parameters(), rate).step()
+            return loss
+
+        return step
+
+    assert tl.compare_runs(training(0.1), training(0.1), X).verdict == "identical"
+    assert tl.compare_runs(training(0.1), training(0.5), X).verdict == "different"
+
+
+def test_a_model_left_in_training_mode_is_named():
+    net = nn.Sequential(nn.Linear(40, 8), nn.BatchNorm1d(8))
+    assert "b is in training mode" in tl.compare_runs(copy.deepcopy(net).eval(), net, X).summary
+
+
+def test_a_small_value_that_really_differs_is_not_hidden_by_large_ones():
+    x = torch.tensor([1e4, 1, 1e-12])
+    assert tl.compare_runs(lambda x: x * 1, lambda x: x.clamp(min=1e-7), x).verdict == "different"
+
+
+def test_a_difference_too_slight_for_the_result_is_found_at_its_layer():
+    def net(eps):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Linear(40, 40), nn.LayerNorm(40, eps), nn.Linear(40, 4))
+
+    runs = tl.compare_runs(net(1e-5), net(1.002e-5), X)
+    assert (runs.verdict, runs.first_divergence.name_a) == ("different", "1")
+    assert runs.reference_gap < runs.gap
+
+
 def test_differing_draws_name_the_operation_and_suggest_eval():
     net = nn.Sequential(nn.Linear(40, 8), nn.Dropout())
     runs = tl.compare_runs(net, copy.deepcopy(net).eval(), X)

@@ -116,7 +116,7 @@ class Auditor:
         step = self.steps.get(key)
         if step is None:
             name, kind = kinds.plain_name(operation.name), kinds.kind_of(operation.name)
-            step = self.steps[key] = Tally(name, kind, *key[1:])
+            step = self.steps[key] = Tally(name, kind, *key[1:], bit=1 << len(self.steps))
         step.remark = operation.remark or step.remark
         return step
 
@@ -164,6 +164,7 @@ class Auditor:
         outputs = outputs_of(self.ledger, operation, [result, *operation.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int | np.bool_)]
         made = [x for x in made if x.place or not self.ledger.knows(x)]
+        operands.histories.append(History(from_arrays=True))  # even its floats are no constants
         self._carry_over(operands, made, operation.remark)
         if made or step.unchecked != was_unchecked:
             self._count(operands, made)

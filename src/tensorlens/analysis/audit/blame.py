@@ -14,16 +14,21 @@ from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTAB
 from tensorlens.analysis.twin.kinds import ADDITIVE, MODULO, Kind
 from tensorlens.analysis.twin.places import Number
 
+_CAN_CANCEL = (Kind.ADD, Kind.SUM, Kind.CONTRACTION)
+_CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
+
 
 def inherit(step: Tally, operands: Sequence[History], number: Number, is_array: bool) -> History:
     """Return what a result takes from all its operands, whatever its error."""
-    history = History(step, from_gradient=step.backward, from_arrays=is_array)
+    history = History(step, upstream=step.bit, from_gradient=step.backward, from_arrays=is_array)
     for each in operands:
         if each.working_unit > history.working_unit:
             history.working_unit = each.working_unit
         history.underflow = history.underflow or each.underflow
         history.beyond_range = history.beyond_range or each.beyond_range
         history.branch = history.branch or each.branch
+        history.upstream |= each.upstream
+        history.has_converged |= each.has_converged
         history.from_gradient |= each.from_gradient
         history.from_arrays |= each.from_arrays
         # A constant worked out in Python floats is finer than any narrower array can show.
@@ -44,6 +49,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     step.note_added(evidence.own.relative)
     history = inherit(step, evidence.histories, number, evidence.output.is_array)
     history.magnitude, history.absolute = error.magnitude, error.absolute
+    step.peak = max(step.peak, error.magnitude)
     if evidence.autocast:
         history.working_unit = max(history.working_unit, number.unit)
     marks.mark_non_finite(history, evidence)
@@ -56,10 +62,12 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     history.noise = noise_of(evidence, carrier, u)
     if history.noise:
         history.error = history.rms = before
+        history.has_converged |= history.noise.is_converged
     else:
         if error.relative > max(NOTABLE_GAIN * before, ordinary(u)):
             error = evidence.measure_carefully()
         history.error, history.rms = error.relative, error.rms
+    history.last_sum = step if step.kind in _CAN_CANCEL else carrier and carrier.last_sum
     marks.mark_narrowing(history, evidence, contributors, home_unit)
     marks.mark_absorption(history, evidence)
     if (
@@ -92,6 +100,7 @@ def advance_quietly(
     history.coarsest_unit = u = _coarsest(number, contributors)
     if error > NOTABLE_GAIN * max(carrier.error if carrier else 0.0, u):
         return False
+    history.last_sum = step if step.kind in _CAN_CANCEL else carrier and carrier.last_sum
     history.absolute, history.error, history.rms = gap, error, min(error, 1.0)
     history.narrowing = marks.worst_narrowing([x.narrowing for x in contributors if x.narrowing])
     if carrier is None or _has_healed(history, carrier) or own >= thresholds.OWN_SHARE * gap:
@@ -141,6 +150,12 @@ def _hand_on(history: History, carrier: History) -> None:
     if magnifier and history.error / u < magnifier.size:  # its work has been diluted since
         magnifier = replace(magnifier, size=history.error / u)
     history.magnifier = magnifier if magnifier and magnifier.size >= NOTABLE_GAIN else None
+    if step.kind is Kind.ADD and carrier.step is step and history.magnitude:
+        # A running sum that has come down from a peak keeps the rounding errors of that peak.
+        shrunk = step.peak / history.magnitude
+        gain = min(shrunk, history.error / u)
+        if gain >= max(thresholds.alarming_gain(u), magnifier.size if magnifier else 0.0):
+            history.magnifier = Finding(step, Cause.CANCELLATION, gain, {"peak": step.peak})
 
 
 def _own_finding(history: History, evidence: Evidence) -> Finding:
@@ -181,6 +196,10 @@ def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: flo
         if history.magnifier is None or gain > history.magnifier.size:
             facts = evidence.agreement() if history.error > ordinary(u) else {}
             history.magnifier = Finding(step, Cause.CANCELLATION, gain, facts)
+            if step.kind in _CANNOT_MAGNIFY and history.last_sum:
+                # The error was there already, in values too small to count until now.
+                facts = {"shown_by": step.op}
+                history.magnifier = Finding(history.last_sum, Cause.CANCELLATION, gain, facts)
         _blame_an_earlier_step(history, evidence)
 
 

@@ -44,6 +44,8 @@ class Tally:
     site: Site
     layer: str
     backward: bool
+    bit: int = 0  # its place in `History.upstream`
+    peak: float = 0.0  # the largest magnitude that it has made
     operand_dtypes: tuple[str, ...] = ()
     dtype: str = ""
     count: int = 0
@@ -99,6 +101,7 @@ class Noise:
     step: Tally
     scale: float
     order: float = 1.0  # the power of the roundoff: 2 once squared, 1/2 under a root
+    is_converged: bool = False  # not zero by an identity, but the end of an iteration
 
 
 @dataclass(slots=True)
@@ -124,6 +127,9 @@ class History:
     first_nan: Finding | None = None
     first_inf: Finding | None = None
     unchecked: frozenset[Tally] = frozenset()
+    last_sum: Tally | None = None  # the latest step on the error's path at which terms could cancel
+    upstream: int = 0  # a bit for each step that it depends on
+    has_converged: bool = False  # it comes from a loop whose residual has died away
     from_gradient: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
 
@@ -150,6 +156,8 @@ def merge(old: History, new: History) -> History:
         first_nan=old.first_nan or new.first_nan,
         first_inf=old.first_inf or new.first_inf,
         unchecked=old.unchecked | new.unchecked,
+        upstream=old.upstream | new.upstream,
+        has_converged=old.has_converged or new.has_converged,
         from_gradient=old.from_gradient or new.from_gradient,
         from_arrays=True,
     )

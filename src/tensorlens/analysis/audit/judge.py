@@ -123,9 +123,9 @@ def _is_alarming(history: History, u: float) -> bool:
         gain = 0.0  # exp multiplies an error by its argument, however the code is written
     if gain >= thresholds.alarming_gain(u):
         return True
-    piled_up = history.error / u if leader and leader.total_added >= history.error else 0.0
+    has_piled_up = leader is not None and leader.total_added >= history.error
     is_widespread = history.rms > thresholds.suspect(u)
-    return is_widespread and max(gain, piled_up) >= thresholds.LEAST_ALARMING_GAIN
+    return is_widespread and (has_piled_up or gain >= thresholds.LEAST_ALARMING_GAIN)
 
 
 def digits_of(error: float, limits: Limits | None) -> float:

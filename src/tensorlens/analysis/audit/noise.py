@@ -14,6 +14,8 @@ from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Noise
 from tensorlens.analysis.twin.kinds import ADDITIVE, Kind
 
+_FEWEST_ROUNDS = 3
+_DIED_AWAY = 1 / 32
 _SCALING = (Kind.MULTIPLY, Kind.CONTRACTION, Kind.DIVIDE)
 _KEEPING_ZERO = (Kind.POWER, Kind.ROOT, Kind.SUM, Kind.CAST, Kind.ADD, Kind.MOVE)
 
@@ -31,6 +33,8 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | N
         has_bias = kind is Kind.CONTRACTION and len(evidence.histories) > 2
         if (kind in _SCALING and not has_bias) or (only_noise and kind in _KEEPING_ZERO):
             return replace(noises[0], order=order)
+    if scale := _converged_from(evidence, u):
+        return Noise(evidence.step, scale, is_converged=True)
     # After a ruined operand, a real value far above its twin is a blow-up and no collapse.
     if error.relative < 1 / 2 or (carrier and carrier.rms > thresholds.ruined(u)):
         return None
@@ -41,6 +45,23 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | N
     if error.magnitude > thresholds.NOISE_SLACK * finer * scale:
         return None
     return noises[0] if noises else Noise(evidence.step, scale)
+
+
+def _converged_from(evidence: Evidence, u: float) -> float:
+    """For the residual or gradient of an iteration that has settled: the size that it came from."""
+    error, step, earlier = evidence.error, evidence.step, evidence.histories
+    if error.relative <= thresholds.ordinary(u) or evidence.own.flushed:
+        return 0.0
+    if step.kind in (Kind.MULTIPLY, Kind.DIVIDE) or any(each.step is step for each in earlier):
+        return 0.0  # a running sum that cancels is no residual
+    if step.count >= _FEWEST_ROUNDS and any(each.upstream & step.bit for each in earlier):
+        scale, has_died_away = step.peak, error.magnitude < step.peak * _DIED_AWAY
+    elif step.kind is Kind.ADD and any(each.has_converged for each in earlier):
+        scale = evidence.largest_operand()  # the residual again, after the loop
+        has_died_away = error.magnitude <= thresholds.NOISE_SLACK * u * scale
+    else:
+        return 0.0
+    return scale if has_died_away and error.absolute <= thresholds.NOISE_SLACK * u * scale else 0.0
 
 
 def _adds_a_constant(evidence: Evidence) -> bool:

@@ -33,7 +33,8 @@ class Operands:
         """Whether the step can add an error of its own."""
         step, number = self.step, first_output.number
         if number.limits is None:
-            return number.kind == "i" and kinds.can_wrap(step.op)
+            from_floats = step.kind is not Kind.CAST and any(x.is_float for x in self.carried)
+            return number.kind == "i" and kinds.can_wrap(step.op) and not from_floats
         if step.kind not in (Kind.CAST, Kind.MOVE) or self.has_literal:
             return True
         if step.kind is Kind.CAST and not self.carried:

@@ -45,10 +45,18 @@ class Measured:
     worst: tuple[Element, ...] = ()
     has_nan: bool = False
     has_inf: bool = False
+    typical: float = 0.0  # smaller values are judged on this scale
+    wrong: int = 0  # how many elements differ, where they are whole numbers or choices
     was_written: bool = False  # it was there before the run
     was_returned: bool = False
     is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
     kept: Value | None = None  # a copy, if one was asked for
+
+    @property
+    def is_judged_by_digits(self) -> bool:
+        history = self.history
+        is_plain = not (history.noise or history.unchecked or history.absorbed)
+        return is_plain and self.number.limits is not None and 0 < history.error < math.inf
 
 
 class Collector:
@@ -129,7 +137,7 @@ class Collector:
             array = adapt(leaf) if self._keep else None
             is_dense = array is not None and not array.info.sparse
             value = value_of(array.read(whole(array.info.shape))) if array and is_dense else None
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RuntimeError):
             value = None
         return value or Value(leaf, FLOAT64, HOST, np.empty(0)), history
 
@@ -194,6 +202,10 @@ class Collector:
             worst,
             error.nan,
             error.inf,
+            error.typical,
+            int((value.widened() != value.twin.hi).sum())
+            if value.twin and not value.is_float
+            else 0,
             was_written=was_written,
             is_trained=is_trained,
             was_returned=True,

@@ -78,7 +78,7 @@ def record(ledger: Ledger, step: Tally, operation: Operation, result: Any) -> bo
     own_hi, own_lo = rule(reals[0], 0.0, reals[1], 0.0)
     gap, own = abs(real - hi - lo), abs(real - own_hi - own_lo)
     history = blame.inherit(step, histories, number, type(result) is not float)
-    history.magnitude = size
+    history.magnitude, step.peak = size, max(step.peak, size)
     added = own / abs(real)
     is_absorbed = step.kind is Kind.ADD and own > 0 and real in reals
     if gap and not blame.advance_quietly(history, histories, number, gap, own, is_absorbed):

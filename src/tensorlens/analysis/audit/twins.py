@@ -34,6 +34,8 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
         if not operands.has_twin:
             raise
         return _with_real_choices(redo, operands)
+    if follows_real and operands.step.op in kinds.ROUNDS_TO_NEAREST:
+        return [_with_real_ties(*each) for each in zip(twins, redo.outputs, strict=True)], None
     if not redo.double and _may_have_lost_a_term(redo, operands, twins):
         return _in_double_words(redo, choose) or twins, None
     return twins, None
@@ -55,7 +57,18 @@ def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
 
 
 def _flips_only_at_a_tie(history: History) -> bool:
-    return history.absolute < 1 / 4 and history.error <= thresholds.ordinary(history.coarsest_unit)
+    keeps_units = history.absolute < 1 / 4 or history.narrowing is None
+    return keeps_units and history.error <= thresholds.ordinary(history.coarsest_unit)
+
+
+def _with_real_ties(twin: Words | None, output: Value | None) -> Words | None:
+    """Rounding to decimals multiplies first, and that product's own rounding can break a tie."""
+    if twin is None or output is None or output.number.kind != "f":
+        return twin
+    real, space = output.widened(), output.space
+    flipped = abs(twin.hi - real) > thresholds.COMPARABLE * output.number.unit * abs(real)
+    hi = space.take(space.xp.where(flipped, real, twin.hi))
+    return Words(hi, None if twin.lo is None else space.take(space.xp.where(flipped, 0.0, twin.lo)))
 
 
 def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:

@@ -56,6 +56,8 @@ class Experiment:
     layers_cut_short: bool
     weight_fault: WeightFault | None  # at the first layer where they part
     has_weights: bool  # that layer
+    training_side: str  # if its mode matters to that layer, and only one side is in training
+    uncompared_effects: bool  # gradients or trained weights that could not be paired
     odd_draw: tuple[str, Tally] | None  # the side and step of the first draw that differs
     unwatched: tuple[bool, bool]
 
@@ -80,14 +82,19 @@ class Side:
         own = reachable(roots_of(fn, *arguments)[:-1])
         renamed = {name: shared[id(item)] for name, item in own if id(item) in shared}
         self.returned: dict[str, Measured] = {}
-        # On the arguments only. The sides may share anything else, so it did not start alike.
-        self.effects: dict[str, Measured] = {}
+        self.effects: dict[str, Measured] = {}  # on the arguments
+        # By the id of each weight of a model that `fn` holds: its gradient and its new value.
+        held = {name: id(item) for name, item in reachable([("", fn)])}
+        self.trained: dict[int, list[Measured]] = {key: [] for key in held.values()}
         for path, output in (report.passed_through | report.outputs).items():
             stem = path.removesuffix(".grad")
             if output.kept is not None and output.was_returned:
                 self.returned[path] = output
             elif output.kept is not None and stem in renamed:
                 self.effects[renamed[stem] + path[len(stem) :]] = output
+            elif output.kept is not None and stem in held and (stem != path or output.is_trained):
+                self.trained[held[stem]].append(output)
+        self.trained = {key: outputs for key, outputs in self.trained.items() if outputs}
 
     @property
     def is_unwatched(self) -> bool:
@@ -145,9 +152,29 @@ def _judge(a: Side, b: Side) -> Experiment:
         a.recorder.layers_cut_short or b.recorder.layers_cut_short,
         first_fault(*first) if is_paired else None,
         is_paired and first.a[0].has_weights,
+        _training_side(first) if is_paired else "",
+        _training_effects(a, b) is None,
         odd_draw,
         (a.is_unwatched, b.is_unwatched),
     )
+
+
+def _training_side(match: Match) -> str:
+    a, b = match.a[0], match.b[0]
+    has_statistics = any("running_" in name for name in (*a.weights(), *b.weights()))
+    return "" if a.is_training == b.is_training or not has_statistics else "ab"[b.is_training]
+
+
+def _training_effects(a: Side, b: Side) -> list[tuple[str, Measured, Measured]] | None:
+    """Pair the gradients and trained weights of two models, in order. None if they do not match."""
+    shared = a.trained.keys() & b.trained.keys()
+    ours, theirs = (
+        [x for key, xs in side.trained.items() if key not in shared for x in xs] for side in (a, b)
+    )
+    shapes = [[x.kept and x.kept.shape for x in side] for side in (ours, theirs)]
+    if shapes[0] != shapes[1] or shared:
+        return None
+    return [(x.path, x, y) for x, y in zip(ours, theirs, strict=True)]
 
 
 def _judge_output(
@@ -187,6 +214,7 @@ def _paired_outputs(a: Side, b: Side) -> list[tuple[str, Measured | None, Measur
     ):
         theirs = dict(zip(ours, theirs.values(), strict=True))
     pairs = [(path, ours.get(path), theirs.get(path)) for path in ours | theirs]
+    pairs += _training_effects(a, b) or []
     return pairs + [
         (path, x, b.effects[path]) for path, x in a.effects.items() if path in b.effects
     ]

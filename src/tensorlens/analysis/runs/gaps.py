@@ -80,13 +80,28 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
         return found
     if not found.has_two_references:
         found = _against_the_watched_side(found, a, b)
-    elif _shrinks(reference, a, b):
+    elif _shrinks(reference, a, b) and not _hides_a_small_value(found, _unit(a, b)):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
-    elif _constants_can_explain(reference, a, b) and (_is_float64(a, b) or not share_constants()):
+    elif (
+        _constants_can_explain(reference, a, b)
+        and not _hides_a_small_value(found, _unit(a, b))
+        and (_is_float64(a, b) or not share_constants())
+    ):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.CONSTANTS)
     else:
         found = replace(found, verdict=Verdict.DIFFERENT, why=Why.STAYS)
     return _unless_rearranged(found, a, b) if found.verdict is Verdict.DIFFERENT else found
+
+
+def _hides_a_small_value(gap: Gap, u: float) -> bool:
+    """Whether a gap that is slight beside the typical value is all of a small one, and stays."""
+    if not (gap.real and gap.reference and gap.worst and gap.lasts):
+        return False
+    a, b = gap.worst[0].real, gap.worst[0].reference
+    is_large = abs(a - b) > thresholds.ruined(u) * max(abs(a), abs(b))
+    return bool(is_large) and math.isclose(
+        gap.reference.absolute, gap.real.absolute, rel_tol=_TIE**0.5
+    )
 
 
 def _is_float64(a: Snapshot, b: Snapshot) -> bool:
@@ -201,6 +216,10 @@ def _unless_rearranged(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
         is_same = _shrinks(error, a, b)
     else:
         is_same = _constants_can_explain(error, a, b)
+    # Sorting must be what closes the gap.
+    is_same &= (
+        gap.reference is None or error.absolute < gap.reference.absolute / thresholds.COMPARABLE
+    )
     return replace(gap, verdict=Verdict.REARRANGED, why=Why.REARRANGED) if is_same else gap
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict, deque
 from functools import cache
 from typing import NamedTuple
 
@@ -33,8 +34,11 @@ class Match(NamedTuple):
 
 
 def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
-    if [(x.name, x.has_weights) for x in a] == [(x.name, x.has_weights) for x in b]:
-        return [Match((x,), (y,)) for x, y in zip(a, b, strict=True)]
+    if sorted(map(_identity, a)) == sorted(map(_identity, b)):  # in whatever order they are called
+        waiting: dict[tuple[str, bool], deque[Layer]] = defaultdict(deque)
+        for layer in b:
+            waiting[_identity(layer)].append(layer)
+        return [Match((layer,), (waiting[_identity(layer)].popleft(),)) for layer in a]
     statistics = cache(_statistics)
 
     def score(ours: list[Layer], theirs: list[Layer]) -> float:
@@ -82,6 +86,10 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
         matches.append(Match(tuple(a[i - di : i]), tuple(b[j - dj : j])))
         i, j = i - di, j - dj
     return matches[::-1]
+
+
+def _identity(layer: Layer) -> tuple[str, bool]:
+    return layer.name, layer.has_weights
 
 
 def _size(layer: Layer) -> int:

@@ -44,6 +44,7 @@ class Layer:
     name: str
     kind: str
     weights: Callable[[], dict[str, Any]]
+    is_training: bool
     is_leaf: bool
     output: Snapshot
     input: Snapshot | None
@@ -85,7 +86,14 @@ class Recorder(Auditor):
         found = self._first_array(output) if self._calls[call.name] <= CALLS_KEPT else None
         if found and (kept := self._keep(*found)):
             layer = Layer(
-                call.name, call.kind, call.weights, not call.has_children, kept, given, maker
+                call.name,
+                call.kind,
+                call.weights,
+                call.is_training,
+                not call.has_children,
+                kept,
+                given,
+                maker,
             )
             self.layers.append(layer)
             if found[1].step is not None:

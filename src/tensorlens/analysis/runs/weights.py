@@ -57,7 +57,11 @@ def first_fault(a: Sequence[Layer], b: Sequence[Layer]) -> WeightFault | None:
 
 def _weights(layers: Sequence[Layer]) -> dict[str, Value]:
     named = {name: value_of(x) for layer in layers[:1] for name, x in layer.weights().items()}
-    return {name: value for name, value in named.items() if value and value.is_float}
+    # In training, running statistics are written and not used.
+    used = {
+        k: x for k, x in named.items() if not (k.startswith("running_") and layers[0].is_training)
+    }
+    return {name: value for name, value in used.items() if value and value.is_float}
 
 
 def _size(weight: Value) -> int:

@@ -57,7 +57,7 @@ _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()
 
 # The result does not depend on what these find in the array that they write to.
 REPLACING = frozenset({"copy", "copyto", "fill", "zero"})
-# Integer results of any other kind (an index, a count, a bit pattern) cannot wrap round.
+# Integer results of these kinds are numbers, which can wrap round.
 INTEGER_ARITHMETIC = frozenset(
     {Kind.CAST, Kind.ADD, Kind.MULTIPLY, Kind.POWER, Kind.SUM, Kind.PRODUCT, Kind.CONTRACTION}
 )
@@ -88,13 +88,16 @@ POLES = frozenset(
 )
 
 
+_BIT_PATTERNS = ("bit", "invert", "shift", "lshift", "rshift", "ilshift", "and", "or", "xor", "not")
+
+
+@cache
 def can_wrap(name: str) -> bool:
-    return kind_of(name) in INTEGER_ARITHMETIC or name in (
-        "neg",
-        "negative",
-        "setitem",
-        "index_put",
-    )
+    """Whether an integer result of integer operands is a number, and not a pattern or a choice."""
+    name, kind = plain_name(name), kind_of(name)
+    if kind in (Kind.OTHER, Kind.SOLVE):
+        return not any(part.startswith(_BIT_PATTERNS) or "pack" in part for part in name.split("_"))
+    return kind in INTEGER_ARITHMETIC or name in ("neg", "negative", "setitem", "index_put")
 
 
 @cache

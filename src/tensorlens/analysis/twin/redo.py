@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.twin.alignment import align
-from tensorlens.analysis.twin.kinds import INTEGER_ARITHMETIC, Kind, kind_of, plain_name
+from tensorlens.analysis.twin.kinds import INTEGER_ARITHMETIC, Kind, can_wrap, kind_of, plain_name
 from tensorlens.analysis.twin.libraries import library_named
 from tensorlens.analysis.twin.places import HOST, Space
 from tensorlens.analysis.twin.values import Value, Words
@@ -66,7 +66,7 @@ class Redo:
         found = self._attempt(choose)
         twins = [self._conformed(words, at) for at, words in enumerate(found)]
         align(plain_name(self.operation.name), twins, self.outputs)
-        if not self.wants_floats and kind_of(self.operation.name) in INTEGER_ARITHMETIC:
+        if not self.wants_floats and can_wrap(self.operation.name):
             return self._unwrapped(choose, twins)
         return twins
 
@@ -168,7 +168,10 @@ class Redo:
     def _widens(self, integers: Value) -> bool:
         """Indices and packed bits stay as they are; numbers that take part in arithmetic widen."""
         kind = kind_of(self.operation.name)
-        if kind in INTEGER_ARITHMETIC or self.operation.library == "numpy":
+        is_arithmetic = kind in INTEGER_ARITHMETIC or (
+            not self.wants_floats and can_wrap(self.operation.name)
+        )
+        if is_arithmetic or self.operation.library == "numpy":
             return not self.operation.name.endswith("packbits")
         return any(x.twin and x.number.kind == "i" for x in self.operands.values())
 
@@ -184,7 +187,12 @@ class Redo:
         finally:
             self.integers_as_floats = False
         for at, (twin, estimate) in enumerate(zip(twins, estimates, strict=True)):
-            if twin and estimate and 0 not in twin.hi.shape:
+            if (
+                twin
+                and estimate
+                and 0 not in twin.hi.shape
+                and np.shape(estimate.hi) == tuple(twin.hi.shape)
+            ):
                 rough = self.space.cast(self.space.take(estimate.hi), "float64")
                 gap = abs(rough - self.space.cast(twin.hi, "float64")).max()
                 twins[at] = Words(rough) if gap > _WRAPPED else twin

@@ -104,8 +104,10 @@ def locate(tensor: Any) -> Place | None:
         if torch.nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided:
             return None
         number = _number(tensor.dtype)
-        if number is None or tensor.is_nested or tensor.is_meta:
+        if number is None or tensor.is_meta or hasattr(tensor, "fake_mode"):
             return None
+        if tensor.is_nested:  # as TransformerEncoder makes of padded batches
+            tensor = _packed(tensor)
         if tensor.is_cpu and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
             place = _locate_on_host(tensor, number)
         else:
@@ -115,6 +117,19 @@ def locate(tensor: Any) -> Place | None:
             if place.space is HOST:
                 place.values = np.conj(place.values) if place.conjugated else -place.values
         return place
+
+
+def _packed(nested: Any) -> Any:
+    """Return the flat buffer that a nested tensor's rows lie in."""
+    with torch.no_grad(), torch._C._DisableTorchDispatch():
+        return nested.values()
+
+
+def _repacked(twin: Any, real: Any) -> Any:
+    if not (isinstance(real, torch.Tensor) and real.is_nested and isinstance(twin, torch.Tensor)):
+        return twin
+    layout = real._nested_tensor_size(), real._nested_tensor_strides()
+    return torch._nested_view_from_buffer(twin, *layout, real._nested_tensor_storage_offsets())
 
 
 def _locate_on_host(tensor: Any, number: Number) -> Place | None:
@@ -225,6 +240,7 @@ def redo(request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _CPU if on_host and isinstance(value, torch.device) else value
 
     args, kwargs = map_leaves(as_argument, (args, kwargs))
+    args = [_repacked(*pair) for pair in zip(args, operation.args, strict=True)]
     if request.wants_floats and not request.has_floats:
         args, kwargs = _without_default_dtype(func, args, kwargs, request.double)
     # TF32 and the like apply to float32 only, and autocast leaves float64 alone.
@@ -233,6 +249,8 @@ def redo(request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             result = torch_rules.redo(func, args, kwargs)
         else:
             result = torch_substitutes.run(request, args, kwargs)
+    if getattr(result, "is_nested", False):
+        result = _packed(result)
     return map_leaves(_as_host_array, result) if on_host else result
 
 
@@ -266,6 +284,8 @@ def present(twin: Any) -> Any:
 
 
 def copied(tensor: Any, memory: Any, offset: int) -> Any:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return tensor.detach().clone()
     if tensor.is_leaf and (memory is None or tensor.is_conj() or tensor.is_neg()):
         return None
     size = tensor.element_size()

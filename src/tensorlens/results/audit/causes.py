@@ -5,44 +5,36 @@ from __future__ import annotations
 import math
 
 from tensorlens.analysis.audit.history import Cause, Finding, Tally
-from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.analysis.twin.kinds import ADDITIVE, Kind
 from tensorlens.formats.limits import limits_of
 from tensorlens.tracing.sites import file_label, source_of
 
 _COMPARISONS = frozenset(
-    [
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "equal",
-        "not_equal",
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-        "isclose",
-        "allclose",
-    ]
+    "eq ne lt le gt ge equal not_equal less less_equal greater greater_equal "
+    "isclose allclose".split()
 )
 _REMEDIES = {
-    Cause.NARROWING: "Keep the wider dtype here, or subtract a common offset before the cast.",
+    Cause.NARROWING: "If those digits matter, keep the wider dtype here.",
     Cause.CANCELLATION: "Rearrange the formula so that it does not subtract nearly equal numbers "
     "(centre the data first; use log1p, expm1 or the conjugate), or do this step in {wider}.",
     Cause.ABSORPTION: "Keep the small term apart (log1p and expm1 take it by itself), "
     "or keep the running value in {wider}.",
     Cause.ACCUMULATION: "Accumulate in {wider}, or add in pairs, as the library's own sum does "
     "along a contiguous axis.",
-    Cause.OVERFLOW: "Rescale before this step (subtract the maximum before exp, or use logsumexp), "
-    "or do it in {roomier}.",
-    Cause.UNDERFLOW: "Work with logarithms (log_softmax, logsumexp), rescale before this step, "
-    "or do it in {roomier}.",
+    Cause.OVERFLOW: "Rescale before this step, or do it in {roomier}.",
+    Cause.UNDERFLOW: "Rescale first, or keep these values, and any epsilon, in {roomier}.",
     Cause.WRAPAROUND: "Convert to a wider integer type, or to floats, before the arithmetic.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
 }
+_IN_LOGARITHMS = (
+    "Stay in logarithms (log_softmax, logsumexp, a sum of logs), subtract the maximum before exp, "
+    "or do this step in {roomier}."
+)
+_SENSITIVE = (
+    "The function is very sensitive at these values. Work out its argument in {wider}, clamp it "
+    "to the function's domain, or use a form made for this range (log1p, expm1, atan2)."
+)
 _SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16 or float32."
 _MASTER_WEIGHTS = "Keep the weights in {wider} and compute in {dtype}, as autocast does."
 _KEEP_COMPLEX = "Keep a complex dtype, or take .real or abs() on purpose."
@@ -88,6 +80,13 @@ def remedy(finding: Finding) -> str:
     advice = _REMEDIES[finding.cause]
     if finding.cause is Cause.UNDERFLOW and step.backward:
         advice = _SCALE_THE_LOSS
+    elif finding.cause in (Cause.UNDERFLOW, Cause.OVERFLOW) and step.kind in (
+        Kind.EXP,
+        Kind.PRODUCT,
+    ):
+        advice = _IN_LOGARITHMS
+    elif finding.cause is Cause.CANCELLATION and not facts and step.kind not in ADDITIVE:
+        advice = _SENSITIVE
     elif "share" in facts:
         advice = _MASTER_WEIGHTS
     elif facts.get("is_centring"):
@@ -107,7 +106,7 @@ def remedy(finding: Finding) -> str:
 
 def _holds(dtype: str) -> str:
     limits = limits_of(dtype)
-    return f"{dtype} holds {math.floor(limits.digits)}" if limits else dtype
+    return f"{dtype} holds {round(limits.digits)}" if limits else dtype
 
 
 def _drops_imaginary(finding: Finding) -> bool:
@@ -135,6 +134,11 @@ def _cancellation(finding: Finding) -> str:
             f"ought to give zero, but leaves the rounding noise of numbers near "
             f"{figure(facts['noise'])}, and that noise then goes into {facts['fed']}"
         )
+    if "peak" in facts:
+        peak = f"on the way the sum reaches {figure(facts['peak'])}"
+        return f"adds terms that cancel: {peak}, and {_holds(step.dtype)} digits of that"
+    if "shown_by" in facts:
+        return f"subtracts nearly equal numbers in places, as a later {facts['shown_by']} shows"
     if "digits" in facts:
         digits = int(facts["digits"])
         agree = "their first digit" if digits <= 1 else f"their first {digits} digits"
@@ -202,7 +206,7 @@ def _discontinuity(finding: Finding) -> str:
     what = "comparison" if step.op in _COMPARISONS else step.op
     what = "conversion to an integer" if step.kind is Kind.CAST else what
     example = f", from {figure(facts['real'])} to {figure(facts['reference'])}" if facts else ""
-    return f"has a {what} that rounding decides: in high precision it flips{example}"
+    return f"lets rounding decide the {what}: in high precision it flips{example}"
 
 
 _PREDICATES = {

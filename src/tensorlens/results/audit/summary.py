@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tensorlens.analysis.audit.history import Finding
+from tensorlens.analysis.audit.history import Finding, Noise
 from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
-from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN
+from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN, twin_unit
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.formats.limits import limits_of
 from tensorlens.formats.text import text
@@ -26,7 +26,6 @@ from tensorlens.tracing.operation import Remark
 
 _UNCHECKED_NAMED = 3
 _SHOWN_DIGITS = 3  # of a reference, beyond those that the real value has right
-_FLOAT64_DIGITS = 15
 _ARITHMETIC_ONLY = "An audit judges the arithmetic, not whether the formula is the right one."
 
 
@@ -39,12 +38,16 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
         ]
     else:
         lines = list(_ANSWERS.get(worst.ruling.verdict, _fault)(report, worst))
-        lines[1:1] = first_non_finite_lines(report, worst)
+        lines[1:1] = traced = first_non_finite_lines(report, worst)
+        if traced and worst.ruling.verdict in FINE:
+            # Accurate arithmetic is no comfort to someone looking at a NaN.
+            verdict, _, accuracy = lines[0].partition(". ")
+            lines[:2] = [f"{verdict}. {traced[0]}", accuracy]
     return [line for line in (*lines, *_notes(report, worst)) if line]
 
 
 def _digits_phrase(output: Measured, subject: str) -> str:
-    count = f"{math.floor(10 * output.digits) / 10:g}"
+    count = f"{math.floor(10 * output.digits) / 10:.1f}"
     if output.size != 1:
         right = "no digit is" if output.digits < 1 else f"{count} digits are"
         return f"In the worst element of {subject}, {right} right"
@@ -68,7 +71,9 @@ def _holds(output: Measured) -> str:
 def _subject(report: Report, output: Measured) -> str:
     if output.path == RESULT:
         return "this result"
-    return output.path if " " in output.path else f"`{output.path}`"
+    if " " in output.path:
+        return output.path
+    return f"{'output ' * output.path[0].isdigit()}`{output.path}`"
 
 
 def _precision(report: Report) -> str:
@@ -87,7 +92,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
     subject, history = _subject(report, worst), worst.history
     if history.noise:
         yield (
-            f"Rounding. The true value of {subject} is zero. What it holds is rounding noise of up "
+            f"Rounding. {_zero(history.noise, subject)}. What it holds is rounding noise of up "
             f"to {figure(history.absolute)}, whose sign and digits mean nothing."
         )
     else:
@@ -97,12 +102,19 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
             f"on values up to {figure(history.magnitude)}."
         )
         if len(report.outputs) > 1:
-            yield f"That is the least accurate of {len(report.outputs):,} outputs{_apart_from(report)}."
+            outputs = plural(len(report.outputs), "output")
+            yield f"That is the least accurate of {outputs}{_apart_from(report)}."
         magnifier = history.magnifier
         if magnifier and magnifier.size > NOTABLE_GAIN**2:
             gain = figure(magnifier.size)
             yield sentence(magnifier.step, f"costs the most: it magnifies the error {gain} times")
     yield _ARITHMETIC_ONLY
+
+
+def _zero(noise: Noise, subject: str) -> str:
+    if noise.is_converged:
+        return f"The iteration has converged, so {subject} is as good as zero"
+    return f"The true value of {subject} is zero"
 
 
 def _apart_from(report: Report) -> str:
@@ -127,8 +139,8 @@ def _undecided(report: Report, worst: Measured) -> Iterator[str]:
     for step in steps[:_UNCHECKED_NAMED]:
         yield f"The {step.op} at {where(step)}: {step.unchecked}."
     yield (
-        "Nothing wrong was found elsewhere. To settle it, write that part with numpy or torch "
-        "operations (uncompiled), or run tl.compare_runs against a version that is."
+        "Nothing wrong was found elsewhere. To settle it, write that part in plain, uncompiled "
+        "array arithmetic, and audit that or run tl.compare_runs against it."
     )
 
 
@@ -141,9 +153,12 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
     elif "share" in culprit.facts:
         damage = f"Most of the update to {subject} was lost"
     elif worst.number.limits is None:
-        damage = f"{capitalised(subject)} is wrong"
+        share = f" in {worst.wrong:,} of {worst.size:,} elements" * (worst.size > 1)
+        damage = f"{capitalised(subject)} is wrong{share}"
     elif worst.has_nan or worst.has_inf:
         damage = f"{capitalised(subject)} holds {'NaN' if worst.has_nan else 'infinity'}"
+    elif worst.history.unchecked:
+        damage = f"{capitalised(subject)} has lost digits"
     else:
         damage = _digits_phrase(worst, subject)
     answer = f"{ruling.verdict.capitalize()}. {damage}. {explain(culprit)}"
@@ -152,22 +167,33 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
     yield remedy(culprit)
 
 
+def _has_rough_reference(output: Measured) -> bool:
+    """Whether the twin, which loses as many digits as the real run, has few of its own left."""
+    magnifier, u = output.ruling.magnifier, output.history.coarsest_unit
+    if magnifier is None or "noise" in magnifier.facts:
+        return False
+    lost = 10.0 ** magnifier.facts.get("digits", 0)
+    lost = max(lost, output.history.error / u if output.history.error < math.inf else 0.0)
+    finer = twin_unit(0.0 if magnifier.step.in_double_words else u)
+    return bool(lost * finer > 10.0**-_SHOWN_DIGITS)
+
+
 def _truth(report: Report, worst: Measured) -> str:
     if not worst.worst or worst.history.beyond_range or worst.ruling.is_branch:
         return ""
     if worst.ruling.culprit and "share" in worst.ruling.culprit.facts:
         return ""
-    magnifier = worst.ruling.magnifier
-    lost = magnifier.facts.get("digits", 0) if magnifier else 0
-    if magnifier and not magnifier.step.in_double_words and lost > _FLOAT64_DIGITS - _SHOWN_DIGITS:
-        return "That leaves even float64 with few digits, so the reference is only rough."
+    if worst.history.unchecked:
+        return "Unchecked steps feed it too, so the true value is not known."
+    if _has_rough_reference(worst):
+        return f"That leaves even {_precision(report)} with few digits, so the reference is rough."
     element = worst.worst[0]
     real = text(element.real, dtype=worst.number.name)
     digits = min(17, math.ceil(worst.digits) + _SHOWN_DIGITS)
     is_whole = isinstance(element.reference, int)
     reference = str(element.reference) if is_whole else f"{element.reference:.{digits}g}"
     at = f" at [{', '.join(map(str, element.position))}]" if worst.size > 1 else ""
-    how = "Without that limit" if is_whole else f"In {_precision(report)}"
+    how = "With wide enough numbers" if is_whole else f"In {_precision(report)}"
     return f"{how} the same code gives {reference}{at}, not {real}."
 
 
@@ -200,6 +226,8 @@ def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
 
 
 def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
+    if worst and worst.size > 2 and worst.typical and worst.is_judged_by_digits:
+        yield f"Values below the typical size, {figure(worst.typical)}, are judged on its scale."
     others = [x for x in report.outputs.values() if x is not worst and x.ruling.verdict not in FINE]
     if others:
         yield f"Also not ok: {listing([f'`{x.path}` ({x.ruling.verdict})' for x in others])}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.outputs import RESULT
@@ -49,7 +50,7 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     apart = (
         f"differ by up to {figure(gap.real.absolute)}, on values up to {figure(gap.real.magnitude)}"
     )
-    if gap.real.absolute == float("inf"):
+    if gap.real.absolute == math.inf:
         apart = "differ in which of their values are finite"
     if worst.verdict is Verdict.UNDECIDED and experiment.odd_draw:
         side, step = experiment.odd_draw
@@ -80,6 +81,8 @@ def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
             f"In high precision a gap of {lasting} stays, which is as much as constants "
             "or weights that each side has rounded in its own way explain."
         )
+    if gap.why is Why.STAYS and gap.reference.absolute == math.inf:
+        return "That is so in high precision too."
     if gap.why is Why.STAYS:
         return f"In high precision a gap of {lasting} stays, which is not rounding."
     if gap.why is Why.BOTH_UNWATCHED:
@@ -129,13 +132,15 @@ def _divergence(experiment: Experiment) -> Iterator[str]:
             yield "Every paired layer agrees, so the two part outside those layers."
         return
     layer = experiment.layers[at]
-    agreed = {0: "", 1: "; the one before it agrees"}.get(at, f"; the {at} before it agree")
+    agreed = "; those before it agree" if at else ""
     yield f"They first part at layer {layer_label(layer)}{agreed}."
     if layer.verdict not in (Verdict.DIFFERENT, Verdict.REARRANGED) or layer.gap is None:
         return
     if layer.gap.why is Why.SHAPES:
         yield f"Its output is {layer.gap.shapes[0]} in a, and {layer.gap.shapes[1]} in b."
-    if layer.inputs_differ:
+    if side := experiment.training_side:
+        yield f"There {side} is in training mode, so it uses the batch's statistics: call .eval()."
+    elif layer.inputs_differ:
         yield "Its inputs differ already, so look at the code between it and the layer before."
     elif fault := experiment.weight_fault:
         ours, theirs = fault.names
@@ -153,7 +158,12 @@ def _divergence(experiment: Experiment) -> Iterator[str]:
 
 def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     gap = worst.gap
+    if experiment.uncompared_effects:
+        yield "Gradients and trained weights are not compared: the models do not pair up."
     if gap and gap.why is Why.SAME:
+        if gap.lasts and gap.reference:
+            lasting = figure(gap.reference.absolute)
+            yield f"In high precision they differ by {lasting}, which their dtype cannot show."
         faulty = [x for x in experiment.a.outputs.values() if x.ruling.culprit]
         if faulty:
             yield f"Both are {faulty[0].ruling.verdict} in the same way: see r.a for the audit."
