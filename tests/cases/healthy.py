@@ -176,6 +176,19 @@ def eigenvectors_may_change_sign():
     return _fine(lambda m: (torch.linalg.eigh(m + m.T), np.linalg.qr(m.numpy())), matrix)
 
 
+def one_zero_picked_out_of_a_sound_array():
+    def overlaps(matrix):
+        q, _ = torch.linalg.qr(matrix)
+        gram = q.T @ q
+        return gram[0, 1], gram[2, 3:].clone(), gram[4, 5].item()
+
+    return _fine(overlaps, normal(8, 8))
+
+
+def a_window_function_is_a_constant():
+    return _fine(lambda x: x * np.hanning(len(x)).astype("float32"), normal(32).numpy())
+
+
 def complex_eigenvalues():
     return _fine(lambda m: torch.linalg.eig(m), normal(6, 6))
 
@@ -211,6 +224,8 @@ def many_numpy_idioms():
         y[1:] += y[:-1]
         y[0, 0], y[1, 1] = y[1, 1], y[0, 0]
         y.sort(axis=0)
+        np.clip(y[0], -0.3, 0.6, y[3])
+        y[4, 1:] = np.diff(y[2]) * y.item(5)
         np.fill_diagonal(y, 1.3)
         rows = [np.einsum("i,i", row, row) for row in y]
         return np.concatenate([np.convolve(y[0], y[1], "same"), np.cumsum(rows), y.ravel("F")])

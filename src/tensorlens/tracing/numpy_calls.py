@@ -32,7 +32,7 @@ _SOURCES = frozenset(
 _NO_VALUES = frozenset(
     "save savez savez_compressed savetxt tofile dump set_printoptions printoptions seterr "
     "seterrcall setbufsize info show_config show_runtime setflags flush shape ndim size "
-    "shares_memory may_share_memory array2string array_repr array_str result_type "
+    "isscalar iterable shares_memory may_share_memory array2string array_repr array_str result_type "
     "format_float_positional format_float_scientific dtype finfo iinfo errstate".split()
 )
 # What depends on the bits or the precision of its operands, and so means something else in float64.
@@ -168,7 +168,14 @@ def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> 
     if name in _BIT_LEVEL or not all(is_plain(x) or tracer.watcher_of([x]) for x in data):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
     _separate_destinations(operation, is_method=unbound is not func)
-    return Plan(run, operation)
+
+    def note_destination(result: Any) -> Any:
+        """Outside ufuncs, an `out` given by position shows only by coming back."""
+        if isinstance(result, np.ndarray) and any(result is each for each in operation.args[1:]):
+            operation.mutates = operation.overwrites = [result]
+        return result
+
+    return Plan(run, operation, result=note_destination)
 
 
 def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:

@@ -49,6 +49,7 @@ class Operation:
     backward: bool = False
     autocast: bool = False  # a cast that the library chose, not the user
     remark: str = ""  # why it is opaque, or how being watched or a setting changes it
+    call: Any = None  # the user's own call that it is part of, as a `partial`, where that is known
 
 
 @dataclass(slots=True)

@@ -58,6 +58,11 @@ class Planner:
             if type(method) is FunctionType:
                 return self.users_call(tracer, site, method, (func, *args), kwargs)
             return None
+        if (
+            "__wrapped__" in vars(func)
+            and author_of(func.__code__.co_filename) is Author.TENSORLENS
+        ):
+            return Plan(partial(func, *args, **kwargs))  # a tracked function plans its own call
         if not is_users(tracer, func):
             return None
         if watched := self._watched_copy(func):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._pytree import tree_map_only
 
 import tensorlens as tl
 from tests.toy_device import WITH_FLOAT64, WITHOUT_FLOAT64, to_toy, traffic
@@ -78,6 +79,35 @@ def test_only_scalars_leave_the_device(dtype):
         return meter.to_host
 
     assert sent(200) < 2 * sent(20) < 10_000
+
+
+class Bare(torch.Tensor):
+    """A wrapper that tells the dispatcher nothing of strides, or of which results are views."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, inner):
+        self = torch.Tensor._make_wrapper_subclass(
+            cls, inner.shape, dtype=inner.dtype, device="toy:0"
+        )
+        self.inner = inner
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(cls, lambda x: x.inner, (args, kwargs or {}))
+        found = func(*args, **kwargs | ({"device": "cpu"} if "device" in kwargs else {}))
+        return tree_map_only(torch.Tensor, cls, found)
+
+
+def test_views_keep_their_twin_on_a_device_whose_tensors_hide_their_storage():
+    host = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
+    audit = tl.audit(_through_views, Bare(host))
+    assert (audit.verdict, audit.unchecked) == ("rounding", [])
+    truth = _through_views(host.double())
+    torch.testing.assert_close(audit.reference.inner, truth, rtol=1e-13, atol=0)
+    large = Bare(1e4 + torch.rand(40, 50, generator=torch.Generator().manual_seed(0)))
+    assert tl.audit(lambda x: variance((x * 1.1).t()[1:]), large).culprit.cause == "cancellation"
 
 
 def test_gradients_are_checked_on_the_device():

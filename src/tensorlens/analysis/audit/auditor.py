@@ -22,7 +22,7 @@ from tensorlens.analysis.audit.operands import (
 from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.twins import Twins, twins_of
 from tensorlens.analysis.twin import kinds
-from tensorlens.analysis.twin.libraries import library_named
+from tensorlens.analysis.twin.libraries import library_named, library_of
 from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.analysis.twin.values import Value, Words, value_of
@@ -31,7 +31,7 @@ from tensorlens.tracing.operation import LayerCall, Operation, Role
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
 _MADE_FROM_NOTHING = ("empty", "ndarray", "lift_fresh")
-_UNREADABLE = "it takes a sparse, quantized or otherwise special tensor"
+_UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 
 Prepared = Operands | Tally | None  # just the step, for arithmetic on two scalars
 
@@ -173,6 +173,13 @@ class Auditor:
         outputs = outputs_of(self.ledger, operation, result)
         made = [each for each in outputs if each is not None]
         if not made:
+            if (
+                library_of(result)
+                and value_of(result) is None
+                and not isinstance(result, np.ndarray)
+            ):
+                operands.step.remark = _UNREADABLE
+                self.opaque_results[type(result)] = operands.step
             return
         self._count(operands, made)
         first = made[0]
@@ -209,6 +216,7 @@ class Auditor:
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
             if redo.no_rule:
+                history.from_arrays &= bool(operands.carried)  # a window function is a constant
                 blame.mark_unchecked(history, redo.no_rule)
             if operands.step.note_error(history, output.number.name):
                 operands.step.worst = evidence.worst_elements()

@@ -37,7 +37,7 @@ class Evidence:
         self.output, self.number = output, output.number
         self.args, self.autocast = redo.operation.args, redo.operation.autocast
         self.is_in_double_words = redo.double
-        self._redo, self._at, self._twin, self._local = redo, at, twin, local
+        self._redo, self.at, self._twin, self._local = redo, at, twin, local
         self.error = measure(
             output, twin, whole_range=self.step.backward, find_flushed=local is twin
         )
@@ -162,7 +162,7 @@ class Evidence:
             lost = (abs(hi) < limits.smallest_normal) | (real == 0)
             return Words(value.space.take(value.space.xp.where(lost, hi, real)))
 
-        cured = self._redo.run(restored)[self._at]
+        cured = self._redo.run(restored)[self.at]
         was = self._gap_at_worst(self.output.real, self._twin)
         return cured is not None and self._gap_at_worst(cured.hi, self._twin) < was / 4
 

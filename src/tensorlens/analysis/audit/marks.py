@@ -75,7 +75,8 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
         history.first_nan = Finding(step, facts=facts)
     if is_new_inf:
         history.first_inf = Finding(step, facts={"given": given_inf, "in_twin": error.twin_inf})
-    if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST):
+    # A kernel's later results are its workspace, where an infinity may be meant.
+    if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST) or evidence.at > 0:
         return
     if evidence.is_at_a_pole():
         if (error.twin_inf or error.twin_nan) and step.kind is not Kind.ROOT:

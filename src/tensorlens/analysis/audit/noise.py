@@ -41,10 +41,24 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | N
     scale = error.absolute / u
     if kind in ADDITIVE or (kind is Kind.OTHER and evidence.step.backward):
         scale = max(scale, evidence.largest_operand(1 if kind is Kind.OTHER else None))
-    finer = thresholds.twin_unit(0.0 if evidence.is_in_double_words else u)
-    if error.magnitude > thresholds.NOISE_SLACK * finer * scale:
+    elif kind in (Kind.MOVE, Kind.CAST) and carrier and carrier.error <= thresholds.ordinary(u):
+        scale = max(scale, carrier.absolute / u)  # it picks the zeros out of a sound array
+    if not is_twins_roundoff(error.magnitude, scale, 0.0 if evidence.is_in_double_words else u):
         return None
     return noises[0] if noises else Noise(evidence.step, scale)
+
+
+def is_twins_roundoff(magnitude: float, scale: float, u: float) -> bool:
+    return magnitude <= thresholds.NOISE_SLACK * thresholds.twin_unit(u) * scale
+
+
+def noise_in_view(buffer: History, magnitude: float) -> Noise | None:
+    """A view may show only the zeros of a sound array: one entry of Q'Q off the diagonal, say."""
+    u = buffer.coarsest_unit
+    if buffer.noise or buffer.step is None or not u or buffer.error > thresholds.ordinary(u):
+        return buffer.noise
+    scale = buffer.absolute / u
+    return Noise(buffer.step, scale) if is_twins_roundoff(magnitude, scale, u) else None
 
 
 def _converged_from(evidence: Evidence, u: float) -> float:

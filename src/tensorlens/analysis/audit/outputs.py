@@ -16,6 +16,7 @@ from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elem
 from tensorlens.analysis.audit.history import History, Tally, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
 from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on
+from tensorlens.analysis.audit.noise import noise_in_view
 from tensorlens.analysis.audit.structure import is_series, paths
 from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE
 from tensorlens.analysis.twin.kinds import Kind
@@ -261,7 +262,8 @@ def with_measured_error(
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
     twin = value.twin or Words(value.widened())
     error = measure(value, twin, whole_range=history.is_gradient)
-    history = replace(history, absolute=error.absolute, magnitude=error.magnitude)
+    noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
+    history = replace(history, absolute=error.absolute, magnitude=error.magnitude, noise=noise)
     if not error.absolute:
         return replace(history, error=0.0, rms=0.0, noise=None), error, ()
     worst = worst_elements(value, twin, error)

@@ -98,7 +98,7 @@ def _may_have_lost_a_term(redo: Redo, operands: Operands, twins: Twins) -> bool:
         return False
     if (output.widened() == twin.hi).all():
         return True
-    addends = operands.carried if kind is Kind.ADD else ()
+    addends = [x for x in operands.carried if kind is Kind.ADD and x.shape in ((), output.shape)]
     return bool(addends) and any(
         bool(((output.widened() == each) & (twin.hi != each)).any())
         for each in (*(x.widened() for x in addends if x.is_float), *_literals(redo))

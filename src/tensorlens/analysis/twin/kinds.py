@@ -84,11 +84,33 @@ ROUNDS_TO_NEAREST = frozenset({"round", "rint", "around"})
 ADDITIVE = (Kind.ADD, Kind.SUM)
 # Besides logarithms, roots and divisions: what is infinite at some finite argument.
 POLES = frozenset(
-    ["arctanh", "atanh", "tan", "lgamma", "digamma", "gammaln", "erfinv", "ndtri", "xlogy"]
+    [
+        "arctanh",
+        "atanh",
+        "tan",
+        "lgamma",
+        "digamma",
+        "gammaln",
+        "erfinv",
+        "ndtri",
+        "xlogy special_entr entr",
+    ]
 )
 
 
-_BIT_PATTERNS = ("bit", "invert", "shift", "lshift", "rshift", "ilshift", "and", "or", "xor", "not")
+_BIT_PATTERNS = (
+    "bit",
+    "hash",
+    "invert",
+    "shift",
+    "lshift",
+    "rshift",
+    "ilshift",
+    "and",
+    "or",
+    "xor",
+    "not",
+)
 
 
 @cache

@@ -25,7 +25,8 @@ _WRAPPED = 2.0**62
 _CAST_SOURCE = {"copy_": 1, "copyto": 1, "fill": 1, "fill_": 1}
 
 # Plain data movement that has no rule of its own: each word is moved by itself.
-_WORD_BY_WORD = frozenset({"setitem", "getitem", "tolist", "copy"})
+_STORES_ITS_LAST = frozenset({"setitem", "fill", "fill_diagonal", "putmask", "copyto"})
+_WORD_BY_WORD = _STORES_ITS_LAST | {"getitem", "item", "tolist", "copy"}
 
 Choose = Callable[[Value], Words | None]
 
@@ -84,6 +85,8 @@ class Redo:
         operation = self.operation
         if kind_of(operation.name) is not Kind.CAST or "where" in operation.kwargs:
             return None
+        if operation.name == "item" and len(operation.args) > 1:
+            return None
         at = _CAST_SOURCE.get(operation.name, 0)
         source = operation.args[at] if at < len(operation.args) else None
         return self.operands.get(id(source))
@@ -112,12 +115,12 @@ class Redo:
             )
 
         highs, operation = self._call(choose), self.operation
-        if operation.name == "setitem":  # the constants that it stores have no low word
-            array, index, stored = operation.args
+        if operation.name in _STORES_ITS_LAST:  # the constants that it stores have no low word
+            *others, stored = operation.args
             stored = map_leaves(
                 lambda x: x if getattr(self.operands.get(id(x)), "is_float", False) else 0, stored
             )
-            self.operation = replace(operation, args=(array, index, stored))
+            self.operation = replace(operation, args=(*others, stored))
         try:
             lows = self._call(low_word)
         finally:

@@ -1,0 +1,70 @@
+"""The step at which watched code raised, read off the traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType, TracebackType
+from typing import Any
+
+from tensorlens.tracing.operation import Operation, Role, Site
+from tensorlens.tracing.sites import Author, author_of
+from tensorlens.tracing.tracer import Tracer
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: BaseException
+    name: str
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    again: Callable[..., Any] | None  # the step as a function, if it is safe to run on copies
+    entries: list[TracebackType]  # the user's own frames, outermost first
+    forward: Site | None = None  # the line that a failed backward step undoes
+
+
+def failure_of(tracer: Tracer, error: BaseException) -> Failure | None:
+    """Return the innermost step that was heard of: a kernel, else a layer or the user's call."""
+    entries, found = [], None
+    entry = error.__traceback__
+    while entry is not None:
+        frame = entry.tb_frame
+        author = author_of(frame.f_code.co_filename)
+        if author is Author.USER:
+            entries.append(entry)
+            found = _users_step(tracer, frame)
+        elif author is Author.TENSORLENS:
+            found = _watchers_step(frame) or found
+        entry = entry.tb_next
+    return found and Failure(error, *found[:4], entries, found[4])
+
+
+_Step = tuple[str, Sequence[Any], dict[str, Any], Callable[..., Any] | None, Site | None]
+
+
+def _users_step(tracer: Tracer, frame: FrameType) -> _Step | None:
+    plan = tracer.under_way.get(id(frame))
+    if plan is None or not isinstance(call := plan.run, partial):
+        return None
+    owner = getattr(call.func, "__self__", None)
+    is_method = getattr(owner, "shape", None) is not None and not callable(owner)
+    is_pure = plan.operation is not None and plan.operation.role is Role.PURE
+    name = getattr(call.func, "__name__", type(call.func).__name__)
+    args = (owner, *call.args) if is_method else call.args
+    return name, args, call.keywords, call.func if is_pure and not is_method else None, None
+
+
+def _watchers_step(frame: FrameType) -> _Step | None:
+    """A watcher keeps the step under way in a variable named `operation`, or a layer's `record`."""
+    if not {"operation", "record"}.intersection(
+        frame.f_code.co_varnames + frame.f_code.co_cellvars
+    ):
+        return None
+    found = frame.f_locals
+    if isinstance(step := found.get("operation"), Operation):
+        again = step.func if step.role is Role.PURE else None
+        return step.name, step.args, step.kwargs, again, step.site if step.backward else None
+    if (layer := found.get("record")) is not None and "args" in found:
+        return layer.kind, (*found["args"], *layer.weights().values()), found["kwargs"], None, None
+    return None
