@@ -48,6 +48,27 @@ def memory(lab):
     view.locator(".bar").first.wait_for()
 
 
+def audit(lab):
+    lab.run('readings = (1e4 + np.random.default_rng(0).random(1000)).astype("float32")')
+    view = lab.run(
+        "%%tensorlens\n"
+        "mean = readings.mean()\n"
+        "mean_sq = (readings * readings).mean()\n"
+        "variance = mean_sq - mean * mean"
+    )
+    view.locator(".source").wait_for()
+
+
+def runs(lab):
+    lab.run(
+        "import tensorlens as tl\n"
+        "from tests.cases.questions import port_pads_differently\n"
+        "case = port_pads_differently()\n"
+        "original, port, (spectrogram,) = case.f, case.g, case.args"
+    )
+    lab.run("tl.compare_runs(original, port, spectrogram)").locator(".errorchart").wait_for()
+
+
 def main():
     IMAGES.mkdir(exist_ok=True)
     window = {"viewport": {"width": 1060, "height": 1400}, "device_scale_factor": 1.5}
@@ -59,7 +80,7 @@ def main():
     ):
         lab = Lab(page, url, token, Path(home))
         page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
-        for scene in (inspector, heatmap, memory):
+        for scene in (inspector, heatmap, memory, audit, runs):
             lab.clear()
             lab.run("import numpy as np, torch")
             scene(lab)
