@@ -2,15 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.installed
 NODE := node_modules/.package-lock.json
+MXNET_BIN := .venv-mxnet/bin
+MXNET_ENV := .venv-mxnet/.installed
 BUILT := src/tensorlens/static/views.js
 
-.PHONY: lab test lint format build bench screenshots chromium
+.PHONY: lab test test-mxnet lint format build bench screenshots chromium
 
 lab: $(ENV) $(BUILT)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
 
 test: lint $(BUILT) chromium
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
+	@$(MAKE) --no-print-directory test-mxnet
+
+# MXNet's own tests, and a quick part of the others on the old numpy that it needs.
+MXNET_TESTS := tests/mxnet tests/adapters/test_reading.py tests/analysis/memory \
+	tests/analysis/inspection/test_statistics.py tests/analysis/audit/test_reference.py
+
+test-mxnet: $(BUILT)
+	@if reason=$$(scripts/mxnet-obstacle $(PYTHON)); then \
+		$(MAKE) --no-print-directory $(MXNET_ENV) && \
+		$(MXNET_BIN)/python -c "import mxnet" && \
+		{ $(MXNET_BIN)/pytest -n 2 $(MXNET_TESTS) $(PYTEST_FLAGS) || test $$? = 5; }; \
+	else \
+		echo "Left out the MXNet tests: $$reason"; test -z "$$CI"; \
+	fi
 
 lint: $(ENV) $(NODE)
 	$(BIN)/ruff check
@@ -40,6 +56,11 @@ $(ENV): pyproject.toml | $(BUILT)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tensorlens needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(MXNET_ENV): pyproject.toml | $(BUILT)
+	test -x $(MXNET_BIN)/python || $(PYTHON) -m venv .venv-mxnet
+	$(MXNET_BIN)/pip install --quiet --editable ".[mxnet,dev-mxnet]"
 	touch $@
 
 $(NODE): package.json package-lock.json

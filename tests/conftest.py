@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import pytest
@@ -8,6 +9,9 @@ from tests.libraries import PLACES, Library
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# These run in an environment of their own, where `make test-mxnet` names them.
+collect_ignore = [] if importlib.util.find_spec("mxnet") else ["mxnet"]
 
 # Autograd counts its devices at the first backward pass, so this cannot wait for the fixture.
 toy_device.start()

@@ -133,6 +133,9 @@ class Array(ABC):
         """Return a block, or anything computed from blocks, as numpy with the same bits."""
         return np.asarray(block)
 
+    def wait(self) -> None:  # noqa: B027
+        """Let queued work on the array finish. An error of that work is raised, and only once."""
+
     def _computable(self, block: Block) -> Block:
         return computable(block)
 

@@ -21,6 +21,7 @@ NUMBERS = (bool, int, float, complex)
 def adapt(x: object) -> Array:
     """Return x's adapter, converting x if need be; `converted` then says so."""
     if found := find(x) or convert_by_library(x):
+        found.wait()  # unlike `find`, which also lists arrays that no one has asked about
         return found
     if is_numbers(x):
         values = _from_numbers(x)
@@ -28,7 +29,7 @@ def adapt(x: object) -> Array:
         values = _from_protocol(x)
     else:
         raise TypeError(
-            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch and "
+            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch, MXNet and "
             "scipy.sparse, numbers, nested lists of numbers, and objects with __array__ or "
             "__dlpack__."
         )

@@ -1,0 +1,147 @@
+"""Where an array's bytes are, read from MXNet's own records.
+
+The C API will not do. `MXNDArrayGetData` rearranges an array that is in oneDNN's blocked layout,
+which changes the last bits of later results, and no call tells which buffer a view belongs to. The
+structures are those of `include/mxnet/ndarray.h`, which MXNet's retirement has frozen.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from ctypes import POINTER, Structure, c_bool, c_int, c_int64, c_size_t, c_void_p
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import mxnet as mx
+import numpy as np
+from mxnet.base import _LIB, NDArrayHandle, check_call
+
+_HAS_ONEDNN = mx.runtime.Features().is_enabled("MKLDNN")
+_IS_BLOCKED = "_ZNK5mxnet7NDArray5Chunk8IsMKLDNNEv"  # NDArray::Chunk::IsMKLDNN() const
+
+
+class Allocation(Structure):
+    _fields_ = (("address", c_size_t), ("size", c_size_t), ("_context_and_ids", c_int * 4))
+
+
+class _Shape(Structure):
+    _fields_ = (
+        ("rank", c_int),
+        ("_capacity", c_int),
+        ("short", c_int64 * 4),
+        ("long", POINTER(c_int64)),
+    )
+
+    @property
+    def size(self) -> int:
+        lengths = self.short if self.rank <= len(self.short) else self.long
+        return max(int(math.prod(lengths[: self.rank])), 0) if self.rank >= 0 else 0
+
+
+class _Variable(Structure):
+    _fields_ = (("_methods", c_void_p), ("writes", c_size_t))
+
+
+class _Count(Structure):
+    _fields_ = (("_methods", c_void_p), ("holders", c_int))
+
+
+class Chunk(Structure):
+    """One buffer, shared by an array and its views. Valid while any of them lives."""
+
+    _fields_ = (
+        ("data", Allocation),
+        ("indices", POINTER(Allocation)),
+        ("_indices_end", c_void_p * 2),
+        ("_onednn_memory", c_void_p * (2 if _HAS_ONEDNN else 0)),
+        ("variable", POINTER(_Variable)),
+        ("is_borrowed", c_bool),
+        ("_is_delayed", c_bool),
+        ("_storage_type", c_int),
+        ("_index_types", c_void_p * 3),
+        ("_context", c_int * 2),
+        ("shape", _Shape),
+    )
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether oneDNN keeps the elements in an order of its own."""
+        return _HAS_ONEDNN and bool(_is_blocked()(ctypes.byref(self)))
+
+
+class Record(Structure):
+    """What an array's handle points to."""
+
+    _fields_ = (
+        ("key", c_size_t),  # the chunk's address; 0 for an array that has none
+        ("count", POINTER(_Count)),
+        ("_shape", _Shape),
+        ("offset", c_size_t),
+    )
+
+    @property
+    def chunk(self) -> Chunk:
+        return Chunk.from_address(self.key)
+
+
+@cache
+def _is_blocked() -> Any:
+    return ctypes.CFUNCTYPE(c_bool, c_void_p)((_IS_BLOCKED, _LIB))
+
+
+def record_of(x: Any) -> Record:
+    if not _is_known_build():
+        raise RuntimeError(
+            f"tensorlens cannot find its way in this build of MXNet {mx.__version__}. It needs "
+            "the Linux wheel of 1.9: pip install mxnet==1.9.1"
+        )
+    return Record.from_address(x.handle.value)
+
+
+@cache
+def _is_known_build() -> bool:
+    if not mx.__version__.startswith("1.9.") or (_HAS_ONEDNN and not hasattr(_LIB, _IS_BLOCKED)):
+        return False
+    values = np.zeros((3, 5), "float32")
+    handle = NDArrayHandle()
+    lent = mx.nd.from_numpy(values)
+    check_call(_LIB.MXNDArrayAt(lent.handle, 2, ctypes.byref(handle)))
+    row = mx.nd.NDArray(handle)
+    record = Record.from_address(row.handle.value)
+    chunk = record.chunk
+    found = (record.offset, chunk.data.address, chunk.is_borrowed, chunk.shape.rank)
+    return found == (40, values.ctypes.data, True, 2) and chunk.shape.size == 15
+
+
+def buffer_size(x: Any) -> int:
+    """Return the bytes that the elements of a dense array's buffer take, without any padding."""
+    record, itemsize = record_of(x), dtype_of(x).itemsize
+    return max(record.chunk.shape.size * itemsize, int(record.offset + x.size * itemsize))
+
+
+def detached(handle: Any) -> Any:
+    """Return a plain `mx.nd` array over the same bytes, which autograd knows nothing of."""
+    copy = NDArrayHandle()
+    check_call(_LIB.MXNDArrayDetach(handle, ctypes.byref(copy)))
+    return mx.nd.NDArray(copy)
+
+
+def is_on_host(x: Any) -> bool:
+    return bool(x.ctx.device_type.startswith("cpu"))
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    """MXNet spells bfloat16 as a record with one field of that name."""
+    dtype = np.dtype(x.dtype)
+    return np.dtype(ml_dtypes.bfloat16) if dtype.names else dtype
+
+
+def copy_to_host(x: Any) -> Any:
+    """Return a dense array's values. Unlike `asnumpy` this is never watched, nor overridden."""
+    values = np.empty(x.shape, dtype_of(x))
+    if values.size:
+        target = values.ctypes.data_as(c_void_p)
+        check_call(_LIB.MXNDArraySyncCopyToCPU(x.handle, target, c_size_t(values.size)))
+    return values
