@@ -72,8 +72,8 @@ def float64_data_into_a_float32_model():
 
 
 def a_fourier_round_trip():
-    x = normal(64).numpy()
-    return Function(lambda x: np.fft.ifft(np.fft.fft(x)).real.astype("float32"), (x,), FINE, x)
+    x = normal(64)
+    return Function(lambda x: torch.fft.ifft(torch.fft.fft(x)).float(), (x,), FINE, x)
 
 
 def an_overflow_that_is_masked():

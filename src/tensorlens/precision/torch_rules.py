@@ -7,8 +7,7 @@ bits.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,13 +23,14 @@ from tensorlens.precision import (
     layers,
     ordering,
     reductions,
+    torch_layers,
+    torch_operators,
 )
 from tensorlens.precision.double import Double, exact, lift, quiet, where
 from tensorlens.precision.elementwise import Rule, binary, unary
 from tensorlens.precision.errors import NoRule, call_rule, require
 from tensorlens.precision.matmul import matmul
 from tensorlens.precision.movement import Slots, holds_doubles, leaves, map_leaves, move
-from tensorlens.precision.reductions import Axes
 
 aten: Any = torch.ops.aten
 
@@ -73,7 +73,7 @@ def _redo_pure(func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, A
         return _decompose(func, args, kwargs)
     options = dict(kwargs)
     if name not in CASTS:
-        _check_dtype(options.pop("dtype", None))
+        torch_operators.check_dtype(options.pop("dtype", None))
     return call_rule(f"aten.{name}", RULES[name], args, options)
 
 
@@ -88,25 +88,17 @@ def _foreach(func: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any
     ]
 
 
-def _is_inexact(x: Any) -> bool:
-    return isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
-
-
 def _has_floats(tree: Any) -> bool:
-    return any(_is_inexact(leaf) or isinstance(leaf, float) for leaf in leaves(tree))
+    return any(torch_operators.is_inexact(leaf) or isinstance(leaf, float) for leaf in leaves(tree))
 
 
 def _doubled(tree: Any) -> Any:
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, _Box):
             return leaf.value
-        return Double.of(leaf) if _is_inexact(leaf) else leaf
+        return Double.of(leaf) if torch_operators.is_inexact(leaf) else leaf
 
     return map_leaves(convert, tree)
-
-
-def _check_dtype(dtype: Any) -> None:
-    require(dtype in (None, torch.float64), f"dtype={dtype}")
 
 
 class _Box(Tensor):  # type: ignore[misc]
@@ -139,7 +131,7 @@ class _Redoing(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         operands = list(leaves([args, list(kwargs.values())]))
         require(torch.Tag.nondeterministic_seeded not in func.tags, f"the random {func}")
-        if not any(map(_is_inexact, operands)):
+        if not any(map(torch_operators.is_inexact, operands)):
             plain = func(*args, **kwargs)
             if not _has_floats(plain):
                 return plain
@@ -166,230 +158,6 @@ def _decompose(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     return _doubled(result)
 
 
-def _cast(x: Any, dtype: Any, device: Any = None) -> Any:
-    if dtype not in (None, torch.float64):
-        require(not (dtype.is_floating_point or dtype.is_complex), f"dtype={dtype}")
-    if not isinstance(x, Double) and dtype is not torch.float64:
-        return x.to(device=device, dtype=dtype, copy=True)
-    value = Double.of(x).map(lambda word: word.to(device=device, copy=True))
-    if dtype is torch.bool:
-        return value.hi != 0
-    if dtype in (None, torch.float64):
-        return value
-    return ordering.to_integer(value, lambda word: word.to(dtype))
-
-
-def _to_copy(
-    x: Any,
-    *,
-    dtype: Any = None,
-    device: Any = None,
-    layout: Any = None,
-    pin_memory: Any = None,
-    non_blocking: Any = None,
-    memory_format: Any = None,
-) -> Any:
-    require(layout in (None, torch.strided), f"layout={layout}")
-    return _cast(x, dtype, device)
-
-
-def _copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
-    like = target.hi if isinstance(target, Double) else target
-    if not isinstance(source, Double | Tensor):
-        source = Double.of(source, Double(like, like))
-    value = _cast(source, like.dtype, like.device)
-    return value.broadcast_to(like.shape)
-
-
-def _view(x: Double, size: Any) -> Double:
-    """A reshape, as the words need not have the strides of the real tensor."""
-    require(not isinstance(size, torch.dtype), "viewing floats as another dtype")
-    return x.reshape(size)
-
-
-def _filled(func: Any, fill: int | None) -> Rule:
-    """A factory. `fill` is the position of its fill value, if it takes one."""
-
-    def rule(*args: Any, **kwargs: Any) -> Any:
-        plain = map_leaves(lambda x: x.hi if isinstance(x, Double) else x, args)
-        result = func(*plain, **kwargs)
-        if not _is_inexact(result):
-            return result
-        require(not result.is_complex(), "complex values")
-        _check_dtype(kwargs.get("dtype"))
-        value = exact(result.double())
-        return value if fill is None else Double.of(args[fill], value).broadcast_to(value.shape)
-
-    return rule
-
-
-def _counting(length: int, device: Any, layout: Any, pin_memory: Any) -> Double:
-    require(layout in (None, torch.strided), f"layout={layout}")
-    return exact(torch.arange(length, dtype=torch.float64, device=device))
-
-
-def _arange(*bounds: Any, device: Any = None, layout: Any = None, pin_memory: Any = None) -> Double:
-    start, stop, step = (*((0,) if len(bounds) == 1 else ()), *bounds, 1)[:3]
-    length = torch.arange(start, stop, step, dtype=torch.float64, device="meta").shape[0]
-    return _counting(length, device, layout, pin_memory) * step + start
-
-
-def _linspace(
-    start: Any,
-    stop: Any,
-    num: int,
-    *,
-    device: Any = None,
-    layout: Any = None,
-    pin_memory: Any = None,
-) -> Double:
-    steps, first, last = lift(_counting(num, device, layout, pin_memory), start, stop)
-    intervals = max(num - 1, 1)
-    return where(steps.hi == intervals, last, first + (last - first) * steps / intervals)
-
-
-def _scaled(x: Any, factor: Any) -> Double:
-    return (
-        Double.of(x) if isinstance(factor, int | float) and factor == 1 else Double.of(x) * factor
-    )
-
-
-def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
-    return DIVISIONS[rounding_mode](*lift(a, b))
-
-
-def _lerp(start: Any, end: Any, weight: Any) -> Double:
-    start, end, weight = lift(start, end, weight)
-    span = end - start
-    return where(abs(weight.hi) < 0.5, start + weight * span, end - (1.0 - weight) * span)
-
-
-def _plus_product(product: Callable[[Double, Double], Double]) -> Rule:
-    def rule(bias: Double, a: Double, b: Double, *, beta: Any = 1, alpha: Any = 1) -> Double:
-        value = _scaled(product(a, b), alpha)
-        return value if beta == 0 else value + _scaled(bias, beta)  # beta = 0 ignores even NaN
-
-    return rule
-
-
-def _all_if_empty(dim: Axes) -> Axes:
-    return None if isinstance(dim, Sequence) and not dim else dim
-
-
-def _reduce(function: Callable[..., Double]) -> Rule:
-    return lambda x, dim=None, keepdim=False: function(Double.of(x), _all_if_empty(dim), keepdim)
-
-
-def _spread(root: bool, with_mean: bool) -> Rule:
-    def rule(
-        x: Double,
-        dim: Any = None,
-        unbiased: Any = True,
-        keepdim: Any = False,
-        *,
-        correction: Any = None,
-    ) -> Any:
-        if isinstance(dim, bool):  # the overload without `dim`
-            dim, unbiased = None, dim
-        dim, lost = _all_if_empty(dim), int(unbiased) if correction is None else correction
-        value = reductions.variance(x, dim, keepdim, correction=lost, root=root)
-        return (value, reductions.mean(x, dim, keepdim)) if with_mean else value
-
-    return rule
-
-
-def _vector_norm(x: Double, ord: Any = 2, dim: Axes = None, keepdim: bool = False) -> Double:
-    return reductions.norm(x, _all_if_empty(dim), keepdim, order=2 if ord is None else ord)
-
-
-def _arg_extreme(x: Double, dim: int | None = None, keepdim: bool = False) -> Any:
-    if dim is None or x.ndim == 0:
-        return ordering.argmax(x.reshape([-1]), 0).reshape([1] * x.ndim if keepdim else [])
-    index = ordering.argmax(x, dim)
-    return index if keepdim else index.squeeze(dim)
-
-
-def _max(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, Double | Tensor):
-        return ordering.maximum(*lift(x, dim))
-    value = reductions.largest(x, dim, keepdim)
-    return value if dim is None else (value, _arg_extreme(x, dim, keepdim))
-
-
-def _min(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, Double | Tensor):
-        return ordering.minimum(*lift(x, dim))
-    value = reductions.smallest(x, dim, keepdim)
-    return value if dim is None else (value, _arg_extreme(-x, dim, keepdim))
-
-
-def _sort(x: Double, dim: int = -1, descending: bool = False, *, stable: Any = None) -> Any:
-    require(x.ndim, "sorting a scalar")
-    index = ordering.argsort(x, dim, descending)
-    return ordering.take_along(x, index, dim), index
-
-
-def _topk(x: Double, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    require(sorted, "topk in no particular order")
-    index = _sort(x, dim, largest)[1].narrow(dim, 0, k)
-    return ordering.take_along(x, index, dim), index
-
-
-def _softmax(function: Callable[[Double, int], Double]) -> Rule:
-    def rule(x: Any, dim: int, dtype_or_widen: Any = None, /) -> Double:
-        _check_dtype(dtype_or_widen or None)
-        return function(Double.of(x), dim)
-
-    return rule
-
-
-def _positions(x: Double) -> Tensor:
-    return torch.arange(x.hi.numel(), device=x.hi.device).reshape(x.shape)
-
-
-def _index_put(x: Any, indices: Any, values: Any, accumulate: bool = False, _: Any = None) -> Any:
-    require(isinstance(x, Double), "floats stored among integers")
-    if accumulate:
-        return layers.add_at(x, aten.index(_positions(x), indices), Double.of(values))
-    return move(aten.index_put, (0, 2), [x, indices, values], {})
-
-
-def _index_add(x: Double, dim: int, index: Tensor, source: Double, *, alpha: Any = 1) -> Double:
-    return layers.add_at(x, _positions(x).index_select(dim, index), _scaled(source, alpha))
-
-
-def _scatter_add(x: Double, dim: int, index: Tensor, source: Double) -> Double:
-    used = source[tuple(slice(n) for n in index.shape)]
-    return layers.add_at(x, _positions(x).gather(dim, index), used)
-
-
-def _scatter(x: Double, dim: int, index: Tensor, source: Any) -> Any:
-    return move(aten.scatter, (0, 3), [x, dim, index, source], {})
-
-
-def _embedding_backward(
-    grad: Double, indices: Tensor, rows: int, padding_idx: int, scale_grad_by_freq: bool
-) -> Double:
-    require(not scale_grad_by_freq, "scale_grad_by_freq")
-    zeros = exact(grad.hi.new_zeros(rows, grad.shape[-1]))
-    kept = where((indices != padding_idx)[..., None], grad, 0.0)
-    return layers.add_at(zeros, _positions(zeros)[indices], kept)
-
-
-def _dropout(x: Double, p: float, train: bool) -> Double:
-    require(p == 0 or not train, "dropout that draws its own mask")
-    return x
-
-
-def _mse_loss(x: Double, target: Double, reduction: int = 1) -> Double:
-    error = x - target
-    return LOSS_REDUCTIONS[reduction](error * error)
-
-
-def _mse_loss_backward(grad: Double, x: Double, target: Double, reduction: int) -> Double:
-    return (x - target) * grad * 2.0 / (x.hi.numel() if reduction == 1 else 1)
-
-
 def _cross_entropy(
     x: Double, target: Any, weight: Any = None, reduction: int = 1, ignore_index: int = -100
 ) -> Any:
@@ -397,132 +165,6 @@ def _cross_entropy(
     args = [x, target, weight, reduction, ignore_index]
     return _decompose(aten.cross_entropy_loss.default, args, {})
 
-
-def _attention(
-    q: Double,
-    k: Double,
-    v: Double,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: Any = None,
-) -> Double:
-    return matmul(layers.safe_softmax(_scores(q, k, dropout_p, is_causal, attn_mask, scale), -1), v)
-
-
-def _scores(q: Double, k: Double, dropout: float, causal: bool, mask: Any, scale: Any) -> Double:
-    require(dropout == 0, "attention with dropout")
-    require(q.shape[:-2] == k.shape[:-2], "attention that shares keys between heads")
-    return layers.attention_scores(q, k, mask, causal, scale)
-
-
-def _flash_attention(
-    q: Double,
-    k: Double,
-    v: Double,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Any = None,
-    scale: Any = None,
-) -> tuple[Double, Double]:
-    scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
-    log_sum = reductions.logsumexp(scores, -1)
-    return matmul(layers.safe_softmax(scores, -1), v), where(log_sum.hi == -math.inf, 0.0, log_sum)
-
-
-def _flash_attention_backward(
-    grad: Double,
-    q: Double,
-    k: Double,
-    v: Double,
-    out: Double,
-    logsumexp: Double,
-    dropout_p: float,
-    is_causal: bool,
-    *,
-    attn_mask: Any = None,
-    scale: Any = None,
-) -> tuple[Double, Double, Double]:
-    """`out` and `logsumexp` only save the kernel work: both follow from the other operands."""
-    scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
-    return layers.attention_backward(grad, q, k, v, scores, scale)
-
-
-def _patches(word: Tensor, kernel: Sequence[int], geometry: Sequence[Any], fill: int = 0) -> Tensor:
-    """Unfold (batch, channel, *space) into (batch, channel, *output, *kernel)."""
-    *steps, transposed = geometry[:4]
-    require(not transposed, "transposed convolution")
-    stride, padding, dilation = (list(s) * (len(kernel) // len(s)) for s in steps)
-    word = aten.constant_pad_nd(word, [p for p in reversed(padding) for _ in range(2)], fill)
-    for axis, size in enumerate(kernel):
-        span = (size - 1) * dilation[axis] + 1
-        word = word.unfold(2 + axis, span, stride[axis])[..., :: dilation[axis]]
-    return word
-
-
-def _unfolded(x: Double, weight: Double, geometry: Sequence[Any]) -> tuple[Double, Double, Any]:
-    """Return patches (batch, group, channel, place, tap), filters and the output's extent."""
-    require(x.ndim == weight.ndim and 0 not in x.shape, "an unbatched or empty convolution")
-    groups, kernel = geometry[-1], weight.shape[2:]
-    patches = x.map(lambda word: _patches(word, kernel, geometry))
-    extent = patches.shape[2 : x.ndim]
-    patches = patches.reshape([x.shape[0], groups, -1, math.prod(extent), math.prod(kernel)])
-    return patches, weight.reshape([groups, -1, weight.shape[1], math.prod(kernel)]), extent
-
-
-def _convolution(x: Double, weight: Double, bias: Double | None, *geometry: Any) -> Double:
-    """`geometry` is stride, padding, dilation, transposed, output_padding and groups."""
-    patches, filters, extent = _unfolded(x, weight, geometry)
-    out = contractions.einsum("ngcpt,goct->ngop", [patches, filters])
-    out = out.reshape([x.shape[0], -1, *extent])
-    return out if bias is None else out + bias.reshape([-1] + [1] * len(extent))
-
-
-def _convolution_backward(grad: Double, x: Double, weight: Double, _: Any, *rest: Any) -> Any:
-    *geometry, wanted = rest
-    patches, filters, _ = _unfolded(x, weight, geometry)
-    grad = grad.reshape([x.shape[0], *filters.shape[:2], -1])
-
-    def to_input() -> Double:
-        size = x.hi.numel()  # one more position collects what falls on the padding
-        at = _patches(_positions(x), weight.shape[2:], geometry, size).reshape(patches.shape)
-        spread = contractions.einsum("ngop,goct->ngcpt", [grad, filters])
-        return layers.add_at(exact(x.hi.new_zeros(size + 1)), at, spread)[:-1].reshape(x.shape)
-
-    parts: tuple[Callable[[], Double], ...] = (
-        to_input,
-        lambda: contractions.einsum("ngop,ngcpt->goct", [grad, patches]).reshape(weight.shape),
-        lambda: reductions.total(grad, (0, 3)).reshape([-1]),
-    )
-    return tuple(part() if needed else None for part, needed in zip(parts, wanted, strict=True))
-
-
-def _solve(a: Double, b: Double, *, left: bool = True) -> Double:
-    require(left, "left=False")
-    if b.ndim > 1 and b.shape == a.shape[:-1]:  # a batch of vectors
-        return contractions.solve(a, b[..., None])[..., 0]
-    return contractions.solve(a, b)
-
-
-def _solve_ex(a: Double, b: Double, *, left: bool = True, check_errors: bool = False) -> Any:
-    """The LU factors are float64's own: they are scratch space that torch keeps for backward."""
-    x = _solve(a, b, left=left)
-    factors, pivots, info = aten._linalg_solve_ex(a.hi, b.hi)[1:]
-    return x, exact(factors), pivots, info
-
-
-def _inverse_ex(a: Double, *, check_errors: bool = False) -> Any:
-    return contractions.inverse(a), a.hi.new_zeros(a.shape[:-2], dtype=torch.int32)
-
-
-DIVISIONS: dict[str | None, Callable[[Double, Double], Any]] = {
-    None: elementwise.BINARY["divide"],
-    "floor": ordering.floor_divide,
-    "trunc": ordering.trunc_divide,
-}
-LOSS_REDUCTIONS: list[Callable[[Double], Double]] = [lambda x: x, reductions.mean, reductions.total]
 
 FACTORIES = {
     **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero"]),
@@ -584,24 +226,24 @@ DECOMPOSED = frozenset(_DECOMPOSED.split())
 
 RULES: dict[str, Rule] = {
     **elementwise.RULES,
-    **{name: _filled(getattr(aten, name), fill) for name, fill in FACTORIES.items()},
-    "_to_copy": _to_copy,
-    "copy": _copy,
-    "fill": _copy,
-    "view": _view,
+    **{name: torch_operators.filled(getattr(aten, name), fill) for name, fill in FACTORIES.items()},
+    "_to_copy": torch_operators.to_copy,
+    "copy": torch_operators.copy,
+    "fill": torch_operators.copy,
+    "view": torch_operators.view,
     "_local_scalar_dense": lambda x: x.reshape([]),
-    "arange": _arange,
-    "linspace": _linspace,
+    "arange": torch_operators.arange,
+    "linspace": torch_operators.linspace,
     "equal_to": elementwise.RULES["equal"],
     "equal": lambda a, b: a.shape == b.shape and bool(ordering.equal(a, b).all()),
     "where": lambda condition, a, b: where(condition, a, b),
-    "add": lambda a, b, alpha=1: Double.of(a) + _scaled(b, alpha),
-    "subtract": lambda a, b, alpha=1: Double.of(a) - _scaled(b, alpha),
-    "rsub": lambda a, b, alpha=1: Double.of(b) - _scaled(a, alpha),
-    "divide": _divide,
-    "addcmul": lambda x, a, b, value=1: x + _scaled(Double.of(a) * b, value),
-    "addcdiv": lambda x, a, b, value=1: x + _scaled(Double.of(a) / b, value),
-    "lerp": _lerp,
+    "add": lambda a, b, alpha=1: Double.of(a) + torch_operators.scaled(b, alpha),
+    "subtract": lambda a, b, alpha=1: Double.of(a) - torch_operators.scaled(b, alpha),
+    "rsub": lambda a, b, alpha=1: Double.of(b) - torch_operators.scaled(a, alpha),
+    "divide": torch_operators.divide,
+    "addcmul": lambda x, a, b, value=1: x + torch_operators.scaled(Double.of(a) * b, value),
+    "addcdiv": lambda x, a, b, value=1: x + torch_operators.scaled(Double.of(a) / b, value),
+    "lerp": torch_operators.lerp,
     "sign": unary(lambda x: exact(torch.sign(x.hi))),  # 0 for NaN, unlike numpy's
     "rsqrt": unary(exponential.rsqrt),
     "sigmoid": unary(exponential.sigmoid),
@@ -615,57 +257,57 @@ RULES: dict[str, Rule] = {
     "hardtanh": lambda x, min_val=-1, max_val=1: ordering.clip(x, min_val, max_val),
     "relu": lambda x: where(x.hi < 0, 0.0, x),
     "silu": lambda x: x * exponential.sigmoid(x),
-    "dropout": _dropout,
+    "dropout": torch_operators.dropout,
     "gelu": layers.gelu,
     "gelu_backward": layers.gelu_backward,
-    "sum": _reduce(reductions.total),
-    "prod": _reduce(reductions.product),
-    "mean": _reduce(reductions.mean),
-    "amax": _reduce(reductions.largest),
-    "amin": _reduce(reductions.smallest),
-    "logsumexp": _reduce(reductions.logsumexp),
-    "var": _spread(root=False, with_mean=False),
-    "std": _spread(root=True, with_mean=False),
-    "var_mean": _spread(root=False, with_mean=True),
-    "std_mean": _spread(root=True, with_mean=True),
-    "linalg_vector_norm": _vector_norm,
-    "max": _max,
-    "min": _min,
-    "argmax": _arg_extreme,
-    "argmin": lambda x, dim=None, keepdim=False: _arg_extreme(-x, dim, keepdim),
-    "sort": _sort,
-    "topk": _topk,
+    "sum": torch_operators.reduce(reductions.total),
+    "prod": torch_operators.reduce(reductions.product),
+    "mean": torch_operators.reduce(reductions.mean),
+    "amax": torch_operators.reduce(reductions.largest),
+    "amin": torch_operators.reduce(reductions.smallest),
+    "logsumexp": torch_operators.reduce(reductions.logsumexp),
+    "var": torch_operators.spread(root=False, with_mean=False),
+    "std": torch_operators.spread(root=True, with_mean=False),
+    "var_mean": torch_operators.spread(root=False, with_mean=True),
+    "std_mean": torch_operators.spread(root=True, with_mean=True),
+    "linalg_vector_norm": torch_operators.vector_norm,
+    "max": torch_operators.largest,
+    "min": torch_operators.smallest,
+    "argmax": torch_operators.arg_extreme,
+    "argmin": lambda x, dim=None, keepdim=False: torch_operators.arg_extreme(-x, dim, keepdim),
+    "sort": torch_operators.sort,
+    "topk": torch_operators.topk,
     "cumsum": lambda x, dim: reductions.cumulative_sum(Double.of(x), dim),
     "cumprod": lambda x, dim: reductions.cumulative_product(Double.of(x), dim),
     "diff": lambda x, n=1, dim=-1, prepend=None, append=None: reductions.difference(
         x, n, dim, prepend, append
     ),
     "trace": lambda x: reductions.total(x.map(torch.diagonal)),
-    "_softmax": _softmax(reductions.softmax),
-    "_log_softmax": _softmax(reductions.log_softmax),
-    "_safe_softmax": _softmax(layers.safe_softmax),
+    "_softmax": torch_operators.softmax(reductions.softmax),
+    "_log_softmax": torch_operators.softmax(reductions.log_softmax),
+    "_safe_softmax": torch_operators.softmax(layers.safe_softmax),
     "matmul": binary(matmul),
-    **dict.fromkeys(["addmm", "addmv", "baddbmm"], _plus_product(matmul)),
+    **dict.fromkeys(["addmm", "addmv", "baddbmm"], torch_operators.plus_product(matmul)),
     "einsum": lambda equation, tensors, *, path=None: contractions.einsum(equation, lift(*tensors)),
     "tensordot": contractions.tensordot,
-    "linalg_solve": _solve,
-    "_linalg_solve_ex": _solve_ex,
+    "linalg_solve": torch_operators.solve,
+    "_linalg_solve_ex": torch_operators.solve_ex,
     "linalg_inv": unary(contractions.inverse),
-    "linalg_inv_ex": _inverse_ex,
-    "index_put": _index_put,
-    "index_add": _index_add,
-    "scatter": _scatter,
-    "scatter_add": _scatter_add,
-    "embedding_dense_backward": _embedding_backward,
+    "linalg_inv_ex": torch_operators.inverse_ex,
+    "index_put": torch_operators.index_put,
+    "index_add": torch_operators.index_add,
+    "scatter": torch_operators.scatter,
+    "scatter_add": torch_operators.scatter_add,
+    "embedding_dense_backward": torch_operators.embedding_backward,
     "native_layer_norm": layers.layer_norm,
-    "mse_loss": _mse_loss,
-    "mse_loss_backward": _mse_loss_backward,
+    "mse_loss": torch_layers.mse_loss,
+    "mse_loss_backward": torch_layers.mse_loss_backward,
     "cross_entropy_loss": _cross_entropy,
-    "scaled_dot_product_attention": _attention,
-    "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
-    "_scaled_dot_product_flash_attention_for_cpu_backward": _flash_attention_backward,
-    "convolution": _convolution,
-    "convolution_backward": _convolution_backward,
+    "scaled_dot_product_attention": torch_layers.attention,
+    "_scaled_dot_product_flash_attention_for_cpu": torch_layers.flash_attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": torch_layers.flash_attention_backward,
+    "convolution": torch_layers.convolution,
+    "convolution_backward": torch_layers.convolution_backward,
 }
 
 _FOREACH = "add sub mul div neg abs sqrt reciprocal pow lerp addcmul addcdiv maximum copy zero"

@@ -103,6 +103,11 @@ class Judgement(Result):
         """Whether nothing but rounding was found."""
         return self.verdict in FINE
 
+    def _opening(self, kind: str) -> Json:
+        """Return what every judgement's dictionary starts with."""
+        verdict = {"verdict": str(self.verdict), "ok": self.ok}
+        return {"schema": SCHEMA, "kind": kind, **verdict, "summary": self.summary}
+
     def __bool__(self) -> bool:
         raise TypeError(
             f"{type(self).__name__} has no truth value. Use .ok, or .verdict for the detail."

@@ -17,7 +17,7 @@ from tensorlens.formats.text import json_number
 from tensorlens.results import comparison_view as view
 from tensorlens.results import comparison_words as words
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Judgement, Result
+from tensorlens.results.base import Json, Judgement, Result
 from tensorlens.results.comparison_numbers import digits_text, gap_text, json_value
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.wording import shortened
@@ -92,11 +92,7 @@ class Comparison(Judgement):
             return figures and {side: json_number(value) for side, value in figures.items()}
 
         return {
-            "schema": SCHEMA,
-            "kind": "comparison",
-            "verdict": self.verdict.value,
-            "ok": self.ok,
-            "summary": self.summary,
+            **self._opening("comparison"),
             "mismatched": json_number(self.mismatched),
             "max_abs_diff": json_number(self.max_abs_diff),
             "max_ulps": json_number(self.max_ulps),

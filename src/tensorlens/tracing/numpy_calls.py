@@ -32,8 +32,8 @@ _SOURCES = frozenset(
 _NO_VALUES = frozenset(
     "save savez savez_compressed savetxt tofile dump set_printoptions printoptions seterr "
     "seterrcall setbufsize info show_config show_runtime setflags flush shape ndim size "
-    "isscalar iterable shares_memory may_share_memory array2string array_repr array_str result_type "
-    "format_float_positional format_float_scientific dtype finfo iinfo errstate".split()
+    "isscalar iterable shares_memory may_share_memory array2string array_repr array_str "
+    "result_type format_float_positional format_float_scientific dtype finfo iinfo errstate".split()
 )
 # What depends on the bits or the precision of its operands, and so means something else in float64.
 _BIT_LEVEL = frozenset(

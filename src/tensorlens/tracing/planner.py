@@ -128,7 +128,7 @@ class Planner:
                     run
                 )
             return Plan(run)
-        member = getattr(type(owner), name, None)
+        member = class_member(owner, name)
         if type(member) is property and is_users(tracer, member.fget):
             return self.call(tracer, site, member.fget, (owner,), {})
         if type(member) is cached_property and name not in getattr(owner, "__dict__", [name]):
@@ -155,6 +155,11 @@ class Planner:
     def _elements(self, tracer: Tracer, site: Site, array: Any, indices: Any) -> Iterator[Any]:
         for index in indices:
             yield tracer.execute(self.operator(tracer, site, "getitem", (array, index)))
+
+
+def class_member(instance: Any, name: str) -> Any:
+    """Look a name up on the class without running its descriptor, which may expect an instance."""
+    return next((vars(cls)[name] for cls in type(instance).__mro__ if name in vars(cls)), None)
 
 
 def is_users(tracer: Tracer, func: Any) -> bool:

@@ -174,9 +174,11 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(target, ast.Attribute) and target.attr in _WRITABLE_PARTS:
             placeholder = f"{_PLACEHOLDER}setattr"
             self._probes[placeholder] = setattr
-            owner, name = self.visit(target.value), ast.Constant(target.attr)
+            owner, attribute = self.visit(target.value), ast.Constant(target.attr)
             return [
-                _discard(self._watched(at, "call", [ast.Constant(placeholder), owner, name, value]))
+                _discard(
+                    self._watched(at, "call", [ast.Constant(placeholder), owner, attribute, value])
+                )
             ]
         if not isinstance(target, ast.Tuple | ast.List) or not target.elts:
             return [ast.Assign([self.visit(target)], value)]

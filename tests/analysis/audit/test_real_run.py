@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import _get_current_dispatch_mode
+from torch.utils.checkpoint import checkpoint
 
 import tensorlens as tl
 from tests.cases import families
@@ -201,6 +202,21 @@ def test_a_compiled_function_stays_compiled_and_is_reported_as_unchecked(through
     assert torch.equal(first.value, plain) and torch.equal(second.value, plain)
     assert (first.verdict, second.verdict) == ("undecided", "undecided")
     assert "torch.compile" in second.unchecked[0].reason
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("wrap", ["trace", "checkpoint", "vmap"])
+def test_a_model_is_watched_through_torchs_own_wrappers(wrap):
+    net, x = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), normal(3, 4)
+    wrapped = {
+        "trace": lambda: torch.jit.trace(net, x),
+        "checkpoint": lambda: lambda x: checkpoint(net, x, use_reentrant=False),
+        "vmap": lambda: torch.vmap(net),
+    }[wrap]()
+    audit = tl.audit(lambda x: wrapped(x), x)
+    assert (audit.verdict, audit.unchecked) == ("rounding", [])
+    truth = copy.deepcopy(net).double()(x.double())
+    torch.testing.assert_close(audit.reference, truth, rtol=1e-13, atol=0)
 
 
 def test_operations_that_torch_does_differently_when_watched_are_named():

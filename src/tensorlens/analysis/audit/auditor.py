@@ -14,6 +14,7 @@ from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Tally
 from tensorlens.analysis.audit.ledger import Entry, Ledger, input_history
 from tensorlens.analysis.audit.operands import (
+    UNREADABLE,
     Operands,
     gather,
     keep_what_is_overwritten,
@@ -31,13 +32,12 @@ from tensorlens.tracing.operation import LayerCall, Operation, Role
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
 _MADE_FROM_NOTHING = ("empty", "ndarray", "lift_fresh")
-_UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 
 Prepared = Operands | Tally | None  # just the step, for arithmetic on two scalars
 
 
 class Gradient(NamedTuple):
-    leaf: weakref.ref[Any]
+    leaf: Callable[[], Any]
     history: History
     number: Number
 
@@ -77,7 +77,11 @@ class Auditor:
     def gradient(self, leaf: Any, gradient: Any) -> None:
         if value := value_of(gradient):
             key = id(leaf)
-            reference = weakref.ref(leaf, lambda _: self.gradients.pop(key, None))
+            reference: Callable[[], Any] = (
+                weakref.ref(leaf, lambda _: self.gradients.pop(key, None))
+                if type(leaf).__weakrefoffset__
+                else lambda: leaf
+            )
             self.gradients[key] = Gradient(reference, self.ledger.read(value), value.number)
 
     def before(self, operation: Operation) -> Prepared:
@@ -88,6 +92,12 @@ class Auditor:
         step = self._tally(operation)
         if scalar_steps.applies_to(operation):
             return step
+        try:
+            return self._prepare(step, operation)
+        except Exception as error:  # the real run must go on whatever happens to its twin
+            return Operands(step, obstacle=_failure(error))
+
+    def _prepare(self, step: Tally, operation: Operation) -> Operands:
         operands = gather(self.ledger, step, operation)
         if operation.role is Role.ESCAPE:
             self.ledger.escape = step
@@ -178,13 +188,13 @@ class Auditor:
                 and value_of(result) is None
                 and not isinstance(result, np.ndarray)
             ):
-                operands.step.remark = _UNREADABLE
+                operands.step.remark = UNREADABLE
                 self.opaque_results[type(result)] = operands.step
             return
         self._count(operands, made)
         first = made[0]
-        if operands.is_unreadable:
-            self._carry_over(operands, made, _UNREADABLE)
+        if operands.obstacle:
+            self._carry_over(operands, made, operands.obstacle)
         elif 0 < first.number.unit < thresholds.FLOAT64_UNIT:
             self._carry_over(operands, made, "it works in longdouble, which has no reference")
         elif operation.backward and not any(each.is_float for each in made):

@@ -67,7 +67,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
         if error.relative > max(NOTABLE_GAIN * before, ordinary(u)):
             error = evidence.measure_carefully()
         history.error, history.rms = error.relative, error.rms
-    history.last_sum = step if step.kind in _CAN_CANCEL else carrier and carrier.last_sum
+    history.last_sum = _last_sum(step, carrier)
     marks.mark_narrowing(history, evidence, contributors, home_unit)
     marks.mark_absorption(history, evidence)
     if (
@@ -100,7 +100,7 @@ def advance_quietly(
     history.coarsest_unit = u = _coarsest(number, contributors)
     if error > NOTABLE_GAIN * max(carrier.error if carrier else 0.0, u):
         return False
-    history.last_sum = step if step.kind in _CAN_CANCEL else carrier and carrier.last_sum
+    history.last_sum = _last_sum(step, carrier)
     history.absolute, history.error, history.rms = gap, error, min(error, 1.0)
     history.narrowing = marks.worst_narrowing([x.narrowing for x in contributors if x.narrowing])
     if carrier is None or _has_healed(history, carrier) or own >= thresholds.OWN_SHARE * gap:
@@ -109,6 +109,12 @@ def advance_quietly(
     else:
         _hand_on(history, carrier)
     return True
+
+
+def _last_sum(step: Tally, carrier: History | None) -> Tally | None:
+    if step.kind in _CAN_CANCEL:
+        return step
+    return carrier.last_sum if carrier else None
 
 
 def _coarsest(number: Number, contributors: list[History]) -> float:

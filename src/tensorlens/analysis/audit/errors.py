@@ -9,22 +9,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlens.adapters.blocks import DEVICE_BLOCK
-from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.scales import axis_scales, gaps_and_sizes, typical_magnitude
 from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.twin.threads import WORTH_SHARING, shared_map
 from tensorlens.analysis.twin.values import Value, Words
 
 WORST_ELEMENTS = 3
 _HOST_BLOCK = 1 << 15  # its float64 temporaries stay in the cache
-_SAMPLE = 512
-_AXIS_SAMPLE = 31
-_SHORTEST_AXIS = 8  # the median of fewer values says little of their scale
 
 
 @dataclass(slots=True)
@@ -107,8 +103,8 @@ def measure(
         error = measure_number(output.real.item(), twin.hi.item(), lo, output.number)
         error.worst = (0,) * len(output.shape)
         return error
-    typical = _typical(output, twin, whole_range) if typical is None else typical
-    flat = _Flat(output, twin, _axis_scales(output, twin) if careful else None)
+    typical = typical_magnitude(output, twin, whole_range) if typical is None else typical
+    flat = _Flat(output, twin, axis_scales(output, twin) if careful else None)
 
     def measure_block(start: int) -> tuple[Error, int]:
         block = Error(typical=typical)
@@ -181,7 +177,7 @@ class _Flat:
         """Return one block's relative errors, and add what else it shows to `error`."""
         xp, piece = self._space.xp, slice(start, start + self.step)
         real, hi, lo, scales = (None if x is None else x[piece] for x in self._arrays)
-        gap, size = _gaps(self._space, self._number, real, hi, lo)
+        gap, size = gaps_and_sizes(self._space, self._number, real, hi, lo)
         largest_gap = float(gap.max())
         if not largest_gap < math.inf:
             gap, size = self._with_non_finite(real, hi, gap, size, error)
@@ -216,90 +212,3 @@ class _Flat:
         agreed = ((real == hi) & ~xp.isfinite(hi)) | (real_nan & twin_nan)
         gap = xp.where(agreed, 0.0, xp.where(xp.isnan(gap), math.inf, gap))
         return gap, xp.where(xp.isfinite(size), size, 0.0)
-
-
-def _gaps(space: Any, number: Number, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
-    """Return |real - twin| and |twin| as new float64 arrays."""
-    if number.limits is None:
-        floats = space.cast(hi, "float64")
-        gap = abs(space.cast(real, "float64") - floats)
-        if space.dtype_name(hi) == number.wide == "int64" or space.dtype_name(hi) == "uint64":
-            # float64 cannot tell neighbours beyond 2^53 apart, but a small difference is exact.
-            close = space.cast(space.cast(real, "int64") - space.cast(hi, "int64"), "float64")
-            gap = space.xp.where(gap < 2.0**52, abs(close), gap)
-        return gap, abs(floats)
-    if isinstance(real, np.ndarray) and hi.dtype == number.wide:
-        gap = real.astype(hi.dtype)
-        gap -= hi
-    else:
-        gap = space.cast(real, number.wide) - hi
-    if lo is not None:
-        gap -= lo
-    if isinstance(gap, np.ndarray) and gap.dtype.kind == "f":
-        return np.abs(gap, out=gap), abs(hi)
-    return abs(gap), abs(hi)
-
-
-@lru_cache(maxsize=512)
-def _sample_positions(shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """Scattered at random, since any even step falls in with some array's pattern."""
-    chosen = np.random.default_rng(0).integers(0, math.prod(shape), _SAMPLE)
-    return tuple(np.unravel_index(np.sort(chosen), shape))
-
-
-def sample(array: Any) -> Any:
-    """Return the same few elements of every array of one shape."""
-    shape = tuple(array.shape)
-    if math.prod(shape) <= _SAMPLE:
-        return array.reshape(-1)
-    positions = _sample_positions(shape)
-    return array[
-        positions if isinstance(array, np.ndarray) else tuple(x.tolist() for x in positions)
-    ]
-
-
-def _median(values: Any, xp: Any) -> float:
-    return float(xp.sort(values)[(len(values) - 1) // 2])
-
-
-def _typical(output: Value, twin: Words, whole_range: bool) -> float:
-    space, limits = output.space, output.number.limits
-    if limits is None:
-        return 1.0
-    gap, size = _gaps(space, output.number, sample(output.real), sample(twin.hi), None)
-    # Zeros, flushed values and masks filled with the largest float say nothing of the scale.
-    lowest = math.ulp(0.0) if whole_range else limits.smallest_normal
-    highest = limits.largest / 2
-    meaningful = (size >= lowest) & (size < highest)
-    wrong = meaningful & (gap > size / 2)
-    floor = 0.0
-    if wrong.any():
-        # Nor do values that ought to be zero, which the twin shows at its own roundoff.
-        finer = twin_unit(limits.unit)
-        magnitudes = abs(twin.hi)
-        largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
-        noise = _median(gap[wrong], space.xp) / limits.unit
-        floor = NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
-        meaningful &= ~(wrong & (size <= floor))
-    size = size[meaningful]
-    if not len(size) and (floor or math.prod(output.shape) > _SAMPLE):
-        size = abs(twin.hi).reshape(-1)
-        size = sample(size[(size >= max(lowest, floor)) & (size < highest)])
-    return _median(size, space.xp) if len(size) else 0.0
-
-
-def _axis_scales(output: Value, twin: Words) -> Any:
-    xp, shape = output.space.xp, output.shape
-    if sum(length > 1 for length in shape) < 2 or not output.is_float:
-        return None
-    scales = None
-    for axis, length in enumerate(shape):
-        if length < _SHORTEST_AXIS:
-            continue
-        before = (slice(None),) * axis
-        few = abs(twin.hi[(*before, slice(None, None, max(length // _AXIS_SAMPLE, 1) | 1))])
-        few = xp.sort(xp.where(few < math.inf, few, 0.0), axis=axis)
-        middle = (few.shape[axis] - 1) // 2
-        medians = few[(*before, slice(middle, middle + 1))]
-        scales = medians if scales is None else xp.maximum(scales, medians)
-    return None if scales is None else xp.broadcast_to(scales, shape)

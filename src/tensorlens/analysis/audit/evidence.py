@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 from tensorlens.analysis.audit import thresholds
-from tensorlens.analysis.audit.errors import Element, Error, measure, sample, worst_elements
+from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Facts
 from tensorlens.analysis.audit.operands import Operands
+from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.twin.kinds import POLES, Kind
 from tensorlens.analysis.twin.places import FLOAT64, Number
 from tensorlens.analysis.twin.redo import Redo

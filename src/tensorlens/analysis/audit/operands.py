@@ -16,6 +16,7 @@ from tensorlens.analysis.twin.values import Value, value_of
 from tensorlens.tracing.operation import Operation
 from tensorlens.tracing.trees import leaves
 
+UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 _NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})
 
 
@@ -27,7 +28,7 @@ class Operands:
     histories: list[History] = field(default_factory=list)  # theirs
     has_literal: bool = False  # a Python float that no step made
     has_twin: bool = False
-    is_unreadable: bool = False
+    obstacle: str = ""  # why the step cannot be redone
 
     def may_round(self, first_output: Value) -> bool:
         """Whether the step can add an error of its own."""
@@ -54,7 +55,8 @@ def gather(ledger: Ledger, step: Tally, operation: Operation) -> Operands:
             continue
         value = value_of(leaf)
         if value is None:
-            found.is_unreadable |= not isinstance(leaf, np.ndarray) and bool(library_of(leaf))
+            if library_of(leaf) and not isinstance(leaf, np.ndarray):
+                found.obstacle = UNREADABLE
             continue
         found.values[id(leaf)] = value
         # numpy has only two of these objects, so neither can have a twin of its own.

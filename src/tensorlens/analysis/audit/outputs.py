@@ -94,7 +94,7 @@ class Collector:
         if space.dtype_name(wide) == "uint64" and (0 in value.shape or wide.max() < 2**63):
             wide = space.cast(wide, "int64")
         if (library := library_of(source)) is not None:
-            return library.present(space.copy(wide))
+            return library.present(space.copy(wide), source)
         return wide[()] if isinstance(source, np.generic) else wide.item()
 
     def add_returned(self, returned: Any, given: set[int] | None) -> None:

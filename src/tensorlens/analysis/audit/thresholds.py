@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tensorlens.analysis.grades import ordinary as ordinary
+from tensorlens.analysis.grades import ruined as ruined
+from tensorlens.analysis.grades import suspect as suspect
 from tensorlens.precision import BITS
 
 FLOAT64_UNIT = 2.0**-53
@@ -23,21 +26,6 @@ NOISE_SLACK = 64.0
 OWN_SHARE = 0.5
 # An addition has absorbed its operand when more than this share of its changes were lost.
 ABSORBED_SHARE = 0.5
-
-
-def ordinary(u: float) -> float:
-    """The error up to which nothing needs explaining: a third of the digits lost."""
-    return float(u ** (2 / 3))
-
-
-def suspect(u: float) -> float:
-    """Half of the digits lost: an alarm, if a step can be named for it."""
-    return float(u**0.5)
-
-
-def ruined(u: float) -> float:
-    """Two thirds of the digits lost: an alarm, if that is typical of the values."""
-    return float(u ** (1 / 3))
 
 
 def alarming_gain(u: float) -> float:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from tensorlens.analysis.grades import ordinary as ordinary
+from tensorlens.analysis.grades import ruined as ruined
+from tensorlens.analysis.grades import suspect as suspect
+
 # Pairs of values on which explanations are tried, before one is checked against every element.
 SAMPLE = 2048
 # Elements that are listed, and that must stand up to a second look for a verdict of `different`.
@@ -54,21 +58,6 @@ SUBNORMAL_STEPS = 2
 def systematic(u: float) -> float:
     """The common factor or offset that one rounded sum or norm can put on all values."""
     return float(u ** (5 / 6))
-
-
-def ordinary(u: float) -> float:
-    """The error up to which nothing needs explaining: a third of the digits lost."""
-    return float(u ** (2 / 3))
-
-
-def suspect(u: float) -> float:
-    """Half of the digits lost: too much, where it is the same on every value."""
-    return float(u**0.5)
-
-
-def ruined(u: float) -> float:
-    """Two thirds of the digits lost: more than rounding leaves in sound code."""
-    return float(u ** (1 / 3))
 
 
 def residual_grain(u: float) -> float:

@@ -73,6 +73,11 @@ def random_state() -> Callable[[], None]:
             states.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
         if torch.backends.mps.is_available():
             states.append((torch.mps.set_rng_state, torch.mps.get_rng_state()))
+    if mxnet := sys.modules.get("mxnet"):
+        # Its generators cannot be read, so both sides start from a seed that they give.
+        seed = int(mxnet.nd.random.randint(0, 2**31 - 1).asscalar())
+        mxnet.random.seed(seed)
+        states.append((mxnet.random.seed, seed))
 
     def restore() -> None:
         for put, state in states:

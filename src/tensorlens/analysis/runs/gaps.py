@@ -10,8 +10,9 @@ from enum import Enum, auto
 from typing import Any
 
 from tensorlens.analysis.audit import thresholds
-from tensorlens.analysis.audit.errors import Element, Error, measure, sample, worst_elements
+from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import History
+from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.runs.recorder import Snapshot
 from tensorlens.analysis.twin.places import COMPLEX128, FLOAT64, HOST
 from tensorlens.analysis.twin.values import Value, Words

@@ -16,6 +16,7 @@ _FAMILIES = {
     "bidirectional": "rnn", "lstm": "rnn", "gru": "rnn", "simplernn": "rnn",
     "batchnormalization": "batchnorm", "layernormalization": "layernorm",
     "maxpooling": "maxpool", "averagepooling": "avgpool", "globalaveragepooling": "adaptiveavgpool",
+    "globalavgpool": "adaptiveavgpool", "globalmaxpool": "adaptivemaxpool", "swish": "activation",
     "zeropadding": "zeropad", "reshape": "flatten",
 } | dict.fromkeys(
     ["relu", "leakyrelu", "gelu", "silu", "elu", "selu",

@@ -53,7 +53,23 @@ _NAMES = {
     "convolution convolve correlate conv1d conv2d conv3d",
     Kind.STEP: "floor ceil trunc fix round rint around sign sgn floor_divide heaviside",
 }
-_KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+# MXNet's own spellings. The comparisons of `mx.nd` give floats, which makes them steps.
+_MXNET_NAMES = {
+    Kind.CAST: "asnumpy",
+    Kind.MOVE: "slice slice_axis slice_like slice_assign Reshape reshape_like Flatten Concat "
+    "SwapAxis SliceChannel split_v2 broadcast_axis broadcast_like reverse Pad Embedding pick "
+    "gather_nd scatter_set_nd one_hot Dropout rnn_param_concat boolean_mask",
+    Kind.ADD: "add_n",
+    Kind.SUM: "moments LayerNorm BatchNorm InstanceNorm GroupNorm",
+    Kind.CONTRACTION: "FullyConnected Convolution Deconvolution batch_dot linalg_gemm linalg_gemm2",
+    Kind.STEP: " ".join(
+        f"broadcast_{test} {test}_scalar"
+        for test in ("equal", "not_equal", "greater", "greater_equal", "lesser", "lesser_equal")
+    ),
+}
+_KINDS = {
+    name: kind for kind, names in (*_NAMES.items(), *_MXNET_NAMES.items()) for name in names.split()
+}
 
 # The result does not depend on what these find in the array that they write to.
 REPLACING = frozenset({"copy", "copyto", "fill", "zero"})

@@ -14,7 +14,7 @@ from tensorlens.tracing.operation import Operation
 if TYPE_CHECKING:
     from tensorlens.analysis.twin.redo import Redo
 
-_ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor"}
+_ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "mxnet.ndarray": "NDArray"}
 
 
 class Library(Protocol):
@@ -29,8 +29,8 @@ class Library(Protocol):
     def redo(self, request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run an operation on twin arrays; on `Double`s, if the request is for double words."""
 
-    def present(self, twin: Any) -> Any:
-        """Return a twin array as an array of this library."""
+    def present(self, twin: Any, like: Any) -> Any:
+        """Return a twin array as an array of this library, where the real one is."""
 
     def copied(self, array: Any, memory: Any, offset: int) -> Any:
         """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do."""
@@ -51,7 +51,7 @@ def library_named(name: str) -> Library:
 def _library_of_type(kind: type) -> Library | None:
     for name, array_type in _ARRAY_TYPES.items():
         if issubclass(kind, getattr(sys.modules.get(name), array_type, ())):
-            return library_named(name)
+            return library_named(name.partition(".")[0])
     return None
 
 

@@ -101,7 +101,7 @@ def _widened(spec: Any) -> Any:
     return np.dtype(number.wide) if number else spec
 
 
-def present(twin: Any) -> Any:
+def present(twin: Any, like: Any) -> Any:
     return twin
 
 

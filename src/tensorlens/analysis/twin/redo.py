@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.twin.alignment import align
+from tensorlens.analysis.twin.conform import Misshapen, conform
 from tensorlens.analysis.twin.kinds import INTEGER_ARITHMETIC, Kind, can_wrap, kind_of, plain_name
 from tensorlens.analysis.twin.libraries import library_named
 from tensorlens.analysis.twin.places import HOST, Space
@@ -17,8 +18,6 @@ from tensorlens.precision import Double, NoRule
 from tensorlens.tracing.operation import Operation
 from tensorlens.tracing.trees import leaves, map_leaves
 
-# An imaginary part this many times below the real part is roundoff, and may be dropped.
-_NEGLIGIBLE_IMAGINARY = 2 / 3
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
 # Where a cast finds the values to convert, if not in its first argument.
@@ -212,65 +211,3 @@ def _exactly(value: Value) -> Words:
     if value.number.kind == "i" and value.number.itemsize == 8:
         return Words(value.real)
     return Words(value.widened())
-
-
-class Misshapen(Exception):
-    """The twin's result has another shape than the real one: it took another branch."""
-
-
-def conform(words: Words, output: Value) -> Words:
-    """Give a twin the output's device, shape and kind of number, but never its narrowness."""
-    space, xp, number = output.space, output.space.xp, output.number
-    hi, lo = space.take(words.hi), None if words.lo is None else space.take(words.lo)
-    dtype = space.dtype_name(hi)
-    if dtype.startswith("complex") and number.kind == "f":
-        hi = _without_negligible_imaginary_part(hi, number.unit, xp)
-    elif dtype.endswith("int64") and number.part == "float64":
-        exact = Double.of(hi)
-        hi, lo = (
-            space.cast(space.take(exact.hi), number.wide),
-            None if number.kind == "c" else space.take(exact.lo),
-        )
-    elif number.kind == "b":
-        hi, lo = space.take(hi != 0), None
-    elif number.kind == "i" and dtype.startswith(("float", "complex")):
-        hi, lo = _truncated(xp.real(hi), lo, output), None
-    elif number.kind != "i" or not dtype.endswith("int64"):
-        hi = space.cast(hi, number.wide)
-    if number.kind != "f":
-        lo = None
-    if tuple(hi.shape) == output.shape:
-        return Words(hi, lo)
-    return Words(_broadcast(hi, output), None if lo is None else _broadcast(lo, output))
-
-
-def _broadcast(word: Any, output: Value) -> Any:
-    shape = tuple(word.shape)
-    while len(shape) > len(output.shape) and shape[0] == 1:
-        shape = shape[1:]
-    try:
-        return output.space.xp.broadcast_to(word.reshape(shape), output.shape)
-    except (ValueError, RuntimeError):
-        raise Misshapen from None
-
-
-def _without_negligible_imaginary_part(z: Any, unit: float, xp: Any) -> Any:
-    if 0 in z.shape or abs(z.imag).max() <= unit**_NEGLIGIBLE_IMAGINARY * abs(z.real).max():
-        return z.real
-    return z
-
-
-def _truncated(hi: Any, lo: Any, output: Value) -> Any:
-    """Truncate towards zero, as a cast does. What no 64-bit integer holds stays a float."""
-    space, xp = output.space, output.space.xp
-    whole = space.take(xp.trunc(hi))
-    if 0 in hi.shape:
-        return space.cast(whole, output.number.wide)
-    dtype = "uint64" if output.number.wide == "uint64" and whole.min() >= 0 else "int64"
-    if not abs(whole).max() < (2.0**64 if dtype == "uint64" else 2.0**63):
-        return whole
-    result = space.cast(whole, dtype)
-    if lo is not None:
-        rest = xp.where(whole == hi, xp.where(hi > 0, xp.floor(lo), xp.ceil(lo)), 0.0)
-        result = space.take(result + space.cast(space.cast(space.take(rest), "int64"), dtype))
-    return result

@@ -16,7 +16,8 @@ _COMPARISONS = frozenset(
 _REMEDIES = {
     Cause.NARROWING: "If those digits matter, keep the wider dtype here.",
     Cause.CANCELLATION: "Rearrange the formula so that it does not subtract nearly equal numbers "
-    "(centre the data first; use log1p, expm1 or the conjugate), or do this step in {wider}.",
+    "(centre the data first; use log1p, expm1 or the conjugate), or do this step and those "
+    "that feed it in {wider}.",
     Cause.ABSORPTION: "Keep the small term apart (log1p and expm1 take it by itself), "
     "or keep the running value in {wider}.",
     Cause.ACCUMULATION: "Accumulate in {wider}, or add in pairs, as the library's own sum does "

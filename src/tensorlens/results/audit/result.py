@@ -10,7 +10,7 @@ from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.results.audit import summary, view
 from tensorlens.results.audit.records import Output, Step, as_json, step_of
-from tensorlens.results.base import SCHEMA, Json, Judgement
+from tensorlens.results.base import Json, Judgement
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,11 +55,7 @@ class Audit(Judgement):
 
     def to_dict(self) -> Json:
         return {
-            "schema": SCHEMA,
-            "kind": "audit",
-            "verdict": str(self.verdict),
-            "ok": self.ok,
-            "summary": self.summary,
+            **self._opening("audit"),
             "reference_bits": self.reference_bits,
             "max_abs_error": as_json(self.max_abs_error),
             "correct_digits": as_json(self.correct_digits),

@@ -10,7 +10,7 @@ from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.results.audit.records import as_json
 from tensorlens.results.audit.result import Audit
-from tensorlens.results.base import SCHEMA, Json, Judgement, Result
+from tensorlens.results.base import Json, Judgement, Result
 from tensorlens.results.runs import summary, view
 
 if TYPE_CHECKING:
@@ -51,11 +51,7 @@ class RunComparison(Judgement):
 
     def to_dict(self) -> Json:
         return {
-            "schema": SCHEMA,
-            "kind": "runs",
-            "verdict": str(self.verdict),
-            "ok": self.ok,
-            "summary": self.summary,
+            **self._opening("runs"),
             "closer": self.closer,
             "gap": as_json(self.gap),
             "reference_gap": as_json(self.reference_gap),

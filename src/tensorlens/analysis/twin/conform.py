@@ -1,0 +1,73 @@
+"""Fit a redone result to the real one: its device, its shape and its kind of number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.precision import Double
+
+# An imaginary part below this power of the roundoff, against the real part, may be dropped.
+_NEGLIGIBLE_IMAGINARY = 2 / 3
+
+
+class Misshapen(Exception):
+    """The twin's result has another shape than the real one: it took another branch."""
+
+
+def conform(words: Words, output: Value) -> Words:
+    """Give a twin the output's device, shape and kind of number, but never its narrowness."""
+    space, xp, number = output.space, output.space.xp, output.number
+    hi, lo = space.take(words.hi), None if words.lo is None else space.take(words.lo)
+    dtype = space.dtype_name(hi)
+    if dtype.startswith("complex") and number.kind == "f":
+        hi = _without_negligible_imaginary_part(hi, number.unit, xp)
+    elif dtype.endswith("int64") and number.part == "float64":
+        exact = Double.of(hi)
+        hi, lo = (
+            space.cast(space.take(exact.hi), number.wide),
+            None if number.kind == "c" else space.take(exact.lo),
+        )
+    elif number.kind == "b":
+        hi, lo = space.take(hi != 0), None
+    elif number.kind == "i" and dtype.startswith(("float", "complex")):
+        hi, lo = _truncated(xp.real(hi), lo, output), None
+    elif number.kind != "i" or not dtype.endswith("int64"):
+        hi = space.cast(hi, number.wide)
+    if number.kind != "f":
+        lo = None
+    if tuple(hi.shape) == output.shape:
+        return Words(hi, lo)
+    return Words(_broadcast(hi, output), None if lo is None else _broadcast(lo, output))
+
+
+def _broadcast(word: Any, output: Value) -> Any:
+    shape = tuple(word.shape)
+    while len(shape) > len(output.shape) and shape[0] == 1:
+        shape = shape[1:]
+    try:
+        return output.space.xp.broadcast_to(word.reshape(shape), output.shape)
+    except (ValueError, RuntimeError):
+        raise Misshapen from None
+
+
+def _without_negligible_imaginary_part(z: Any, unit: float, xp: Any) -> Any:
+    if 0 in z.shape or abs(z.imag).max() <= unit**_NEGLIGIBLE_IMAGINARY * abs(z.real).max():
+        return z.real
+    return z
+
+
+def _truncated(hi: Any, lo: Any, output: Value) -> Any:
+    """Truncate towards zero, as a cast does. What no 64-bit integer holds stays a float."""
+    space, xp = output.space, output.space.xp
+    whole = space.take(xp.trunc(hi))
+    if 0 in hi.shape:
+        return space.cast(whole, output.number.wide)
+    dtype = "uint64" if output.number.wide == "uint64" and whole.min() >= 0 else "int64"
+    if not abs(whole).max() < (2.0**64 if dtype == "uint64" else 2.0**63):
+        return whole
+    result = space.cast(whole, dtype)
+    if lo is not None:
+        rest = xp.where(whole == hi, xp.where(hi > 0, xp.floor(lo), xp.ceil(lo)), 0.0)
+        result = space.take(result + space.cast(space.cast(space.take(rest), "int64"), dtype))
+    return result
