@@ -8,9 +8,11 @@ PUBLIC = {
     "compare",
     "compare_runs",
     "inspect",
+    "lineage",
     "memory",
     "shares_memory",
     "testing",
+    "track",
 }
 
 

@@ -3,6 +3,7 @@ import { ArrayView } from "./array";
 import { AuditView } from "./audit";
 import { ComparisonView } from "./comparison";
 import { ContainerView } from "./container";
+import { LineageView } from "./lineage";
 import { MemoryView } from "./memory";
 import { RunsView } from "./runs";
 
@@ -13,5 +14,6 @@ export const VIEWS: Views = {
   comparison: ComparisonView,
   array: ArrayView,
   container: ContainerView,
+  lineage: LineageView,
   memory: MemoryView,
 };

@@ -13,6 +13,8 @@ if _typing.TYPE_CHECKING:
     from tensorlens.hosts.entry import inspect as inspect
     from tensorlens.hosts.entry import memory as memory
     from tensorlens.hosts.entry import shares_memory as shares_memory
+    from tensorlens.hosts.tracking import lineage as lineage
+    from tensorlens.hosts.tracking import track as track
     from tensorlens.results.comparison_entry import compare as compare
 
 __version__ = "0.1.0"
@@ -25,6 +27,8 @@ _HOMES = {
     "compare_runs": "tensorlens.hosts.audits",
     "testing": "tensorlens.testing",
     "inspect": "tensorlens.hosts.entry",
+    "lineage": "tensorlens.hosts.tracking",
+    "track": "tensorlens.hosts.tracking",
     "memory": "tensorlens.hosts.entry",
     "shares_memory": "tensorlens.hosts.entry",
 }

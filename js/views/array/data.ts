@@ -5,6 +5,7 @@ import type { Fresh, Revised } from "../../components/fresh";
 import type { Bar } from "../../components/histogram";
 import type { BadgeData } from "../../components/tip";
 import type { Format, Notation } from "../../formats/text";
+import type { History } from "../lineage";
 
 export type Index = number[];
 export type Range = [start: number, count: number, step: number];
@@ -27,6 +28,8 @@ export interface ArrayData extends Revised {
   kind: "array";
   name: string | null;
   badges: BadgeData[];
+  /** What the badge with its label opens to. */
+  lineage: History | null;
   shape: number[];
   axes: Axes;
   strides: number[] | null;

@@ -8,6 +8,7 @@ import { type Tab, Tabs } from "../../components/tabs";
 import { Badges } from "../../components/tip";
 import { NOTATIONS, type Notation } from "../../formats/text";
 import { Unavailable, type ViewProps } from "../../protocol";
+import { Chain, LineageBadge } from "../lineage";
 import { useCells } from "./cells";
 import { Controls, stepTo } from "./controls";
 import { type CopyTarget, pythonFor, toClipboard } from "./copy";
@@ -32,10 +33,7 @@ export function ArrayView(props: ViewProps<ArrayData>) {
     <Following {...props} what={props.data.name ?? "The array"}>
       {(fresh) => (
         <>
-          <div class="row heading">
-            {fresh.data.name && <b class="mono">{fresh.data.name}</b>}
-            <Badges badges={fresh.data.badges} />
-          </div>
+          <Heading data={fresh.data} />
           {fresh.data.empty ? (
             <Note tone="quiet">{fresh.data.empty}</Note>
           ) : (
@@ -44,6 +42,22 @@ export function ArrayView(props: ViewProps<ArrayData>) {
         </>
       )}
     </Following>
+  );
+}
+
+function Heading({ data: { name, badges, lineage } }: { data: ArrayData }) {
+  const [open, setOpen] = useState(false);
+  const plain = badges.filter((badge) => badge.label !== lineage?.label);
+  return (
+    <>
+      <div class="row heading">
+        {name && <b class="mono">{name}</b>}
+        <Badges badges={plain.slice(0, 1)} />
+        {lineage && <LineageBadge history={lineage} open={open} onToggle={() => setOpen(!open)} />}
+        <Badges badges={plain.slice(1)} />
+      </div>
+      {lineage && open && <Chain history={lineage} />}
+    </>
   );
 }
 

@@ -10,6 +10,7 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_call
 from tensorlens.analysis.runs.experiment import run_both
 from tensorlens.hosts.progress import progress
+from tensorlens.hosts.tracking import beside_audits
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.runs.result import RunComparison
 
@@ -20,7 +21,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, kwargs: Mapping[str, Any] | Non
     The call itself is untouched: `Audit.value` is what a plain call returns.
     """
     options = _checked("audit", {"fn": fn}, kwargs)
-    with progress() as on_step:
+    with progress() as on_step, beside_audits():
         return Audit(audit_call(Auditor(on_step), fn, args, options))
 
 
@@ -36,7 +37,7 @@ def compare_runs(
     Each gets its own copy of the arguments, and starts from the same global random state.
     """
     options = _checked("compare_runs", {"f": f, "g": g}, kwargs)
-    with progress() as on_step:
+    with progress() as on_step, beside_audits():
         return RunComparison(run_both(f, g, args, options, on_step))
 
 

@@ -2,26 +2,53 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 from typing import Any
 
+from IPython.core.error import UsageError
 from IPython.display import display
 
+from tensorlens.adapters.containers import arrays_within
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_cell
+from tensorlens.analysis.lineage.libraries import hold
+from tensorlens.analysis.lineage.store import STORE
 from tensorlens.hosts.progress import progress
+from tensorlens.hosts.session import REACH
+from tensorlens.hosts.tracking import beside_audits
 from tensorlens.results.audit.result import Audit
+from tensorlens.results.lineage.container import Lineages
+from tensorlens.results.lineage.result import Lineage
 from tensorlens.tracing.cells import Cell
 
 
-def run_cell(shell: Any, body: str) -> tuple[Audit, BaseException | None]:
-    """Run the cell in the user's namespace. Return its audit, and what it raised."""
+def run_cell(shell: Any, body: str) -> tuple[Audit, Lineages, BaseException | None]:
+    """Run the cell in the user's namespace. Return its audit and lineages, and what it raised."""
     # The comment stands for the magic's own line, so that line numbers are the editor's.
     source = f"# %%tensorlens\n{shell.transform_cell(body)}"
     file = shell.compile.cache(source, shell.execution_count - 1, raw_code=source)
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))
+    flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    if compile(tree, file, "exec", flags, dont_inherit=True).co_flags & inspect.CO_COROUTINE:
+        raise UsageError(
+            "%%tensorlens cannot run a top-level await, so the cell was not run. Await in the cell "
+            "before, or record lineage with %tensorlens --track on, where await works."
+        )
     cell = Cell(tree, file, shell.user_ns, shell.compile.flags)
-    with progress() as on_step:
+    with progress() as on_step, beside_audits(record=True):
         report = audit_cell(Auditor(on_step), cell)
     if cell.last_value is not None and not body.rstrip().endswith(";"):
         display(cell.last_value)
-    return Audit(report, type(cell.error).__name__ if cell.error else ""), cell.error
+    audit = Audit(report, type(cell.error).__name__ if cell.error else "")
+    return audit, _lineages(cell.assigned()), cell.error
+
+
+def _lineages(assigned: dict[str, Any]) -> Lineages:
+    """Return the histories in which something happened."""
+    items = {}
+    for name, value in assigned.items():
+        for path, array in arrays_within(name, value, REACH)[0].items():
+            if (held := hold(array.raw)) and (trail := STORE.find(held)) and trail.changes:
+                items[path] = Lineage(array, path, scan=False)
+    return Lineages(items)

@@ -15,6 +15,7 @@ _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]+)"|'([^']+)'|((?!--)\S+))(?=\s|$)""")
 _EXPECTS: dict[str, tuple[str, Callable[[str], bool]]] = {
     "as": ("a variable name", lambda value: value.isidentifier() and not keyword.iskeyword(value)),
     "html": ("a file name", bool),
+    "track": ("on or off", lambda value: value in ("on", "off")),
     "auto": ("on or off", lambda value: value in ("on", "off")),
 }
 

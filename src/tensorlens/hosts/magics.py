@@ -51,6 +51,7 @@ class TensorlensMagics(Magics):
         %tensorlens x[0].T           inspect any expression: an array, a dict, a list or a model
         %tensorlens a, b             compare; a third expression is the reference
         %tensorlens                  every array in the namespace, with the memory map
+        %tensorlens --track on|off   record dtype lineage in every later cell
         %tensorlens --auto on|off    show any array that ends a cell in the inspector
         %tensorlens --html FILE ...  also write the result to FILE
         %tensorlens --as r ...       also bind the result object to r
@@ -61,12 +62,16 @@ class TensorlensMagics(Magics):
         from tensorlens.hosts.paths import roots
 
         shell: Any = self.shell
-        flags, code = parse_flags(line, (*RESULT_FLAGS, "auto"))
+        flags, code = parse_flags(line, (*RESULT_FLAGS, "auto", "track"))
         expressions = _expressions(code)
         if "auto" in flags:
             set_auto(shell, flags["auto"] == "on")
-            if not expressions and len(flags) == 1:
-                return
+        if "track" in flags:
+            from tensorlens.hosts.tracked_cells import set_tracking
+
+            set_tracking(shell, flags["track"] == "on")
+        if flags and not expressions and flags.keys().isdisjoint(RESULT_FLAGS):
+            return
         local = {} if local_ns is None or local_ns is shell.user_ns else local_ns
         # One namespace, or a comprehension in the expression would not see the local variables.
         scope = {**shell.user_ns, **local} if local else shell.user_ns
@@ -82,7 +87,7 @@ class TensorlensMagics(Magics):
     @no_var_expand
     @cell_magic("tensorlens")  # type: ignore[arg-type]
     def cell(self, line: str, body: str) -> None:
-        """Run the cell as usual, then show which of its digits are right.
+        """Run the cell as usual, then show which of its digits are right, and how dtypes changed.
 
         %%tensorlens --html FILE     also write the audit to FILE
         %%tensorlens --as r          also bind the audit to r
@@ -92,8 +97,10 @@ class TensorlensMagics(Magics):
         flags, rest = parse_flags(line, RESULT_FLAGS)
         if rest:
             raise UsageError(f"%%tensorlens takes only flags. Move {rest!r} into the cell.")
-        audit, error = run_cell(self.shell, body)
+        audit, lineages, error = run_cell(self.shell, body)
         present(self.shell, audit, flags)
+        if lineages.items:
+            present(self.shell, lineages, {})
         if error is not None:
             raise error
 

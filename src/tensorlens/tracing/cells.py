@@ -8,7 +8,7 @@ from typing import Any
 from tensorlens.tracing.operation import Listener
 from tensorlens.tracing.probe import Probe
 from tensorlens.tracing.rewrite import TEMPORARY, Rewriter
-from tensorlens.tracing.run import watching
+from tensorlens.tracing.run import Watching
 from tensorlens.tracing.tracer import Tracer
 
 _LAST_VALUE = f"{TEMPORARY} last value"
@@ -31,13 +31,12 @@ class Cell:
 
     def run(self, listener: Listener) -> None:
         try:
-            with watching(Tracer(listener)):
+            with Watching(Tracer(listener)):
                 exec(self._code, self._namespace)
         except BaseException as error:
             self.error = error
         self.last_value = self._namespace.get(_LAST_VALUE)
-        for name in [name for name in self._namespace if name.startswith(TEMPORARY)]:
-            del self._namespace[name]
+        drop_temporaries(self._namespace)
 
     def variables(self) -> list[tuple[str, Any]]:
         """Return the variables that the cell mentions, as they are now."""
@@ -51,6 +50,11 @@ class Cell:
         if self.last_value is not None and not any(x is self.last_value for x in found.values()):
             found["result" if "result" not in found else "last value"] = self.last_value
         return found
+
+
+def drop_temporaries(namespace: dict[str, Any]) -> None:
+    for name in [x for x in namespace if isinstance(x, str) and x.startswith(TEMPORARY)]:
+        del namespace[name]
 
 
 def _targets(node: ast.AST) -> list[str]:

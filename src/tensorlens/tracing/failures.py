@@ -9,7 +9,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from tensorlens.tracing.operation import Operation, Role, Site
-from tensorlens.tracing.sites import Author, author_of
+from tensorlens.tracing.sites import Author, author_of, is_generated
 from tensorlens.tracing.tracer import Tracer
 
 
@@ -26,16 +26,18 @@ class Failure:
 
 def failure_of(tracer: Tracer, error: BaseException) -> Failure | None:
     """Return the innermost step that was heard of: a kernel, else a layer or the user's call."""
-    entries, found = [], None
+    entries, found, in_kernel = [], None, False
     entry = error.__traceback__
     while entry is not None:
         frame = entry.tb_frame
         author = author_of(frame.f_code.co_filename)
-        if author is Author.USER:
+        if author is Author.USER and not in_kernel and not is_generated(frame):
             entries.append(entry)
             found = _users_step(tracer, frame)
         elif author is Author.TENSORLENS:
             found = _watchers_step(frame) or found
+            # A tensor subclass's own dispatch is the user's code, and still part of the kernel.
+            in_kernel = frame.f_code.co_name == "__torch_dispatch__"
         entry = entry.tb_next
     return found and Failure(error, *found[:4], entries, found[4])
 

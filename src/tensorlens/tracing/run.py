@@ -3,39 +3,78 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any
 
+from tensorlens.tracing.company import joined
+from tensorlens.tracing.failures import Failure, failure_of
 from tensorlens.tracing.operation import Listener
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
-from tensorlens.tracing.tracer import Tracer
+from tensorlens.tracing.tracer import Tracer, current
 from tensorlens.tracing.trees import leaves
+
+_PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
 
 
 def run_watched(listener: Listener, fn: Any, args: Any, kwargs: Any) -> tuple[Any, dict[int, Any]]:
     """Call `fn` once. Return its value, and by id the floats in it that go by another object."""
     tracer = Tracer(listener)
-    file = getattr(getattr(fn, "__code__", None), "co_filename", "")
-    if author_of(file) is Author.THIRD_PARTY:
-        tracer.own_packages.add(installed_package(file) or "")
-    site = site_of(user_frame(sys._getframe()))
-    with watching(tracer):
-        value = tracer.execute(PLANNER.call(tracer, site, fn, args, kwargs))
+    with Watching(tracer):
+        value = call_watched(tracer, fn, args, kwargs)
     floats = [each for each in leaves(value) if type(each) is float]
     return value, {id(each): tracer.recognise(each) for each in floats}
 
 
-@contextmanager
-def watching(tracer: Tracer) -> Iterator[None]:
-    try:
-        with tracer.watching():
-            yield
-    except BaseException as error:
+def call_watched(tracer: Tracer, fn: Any, args: Any, kwargs: Any) -> Any:
+    """Call `fn` within a run. It is rewritten even if it comes from an installed package."""
+    file = getattr(getattr(fn, "__code__", None), "co_filename", "")
+    if author_of(file) is Author.THIRD_PARTY:
+        tracer.own_packages.add(installed_package(file) or "")
+    site = site_of(user_frame(sys._getframe()))
+    return tracer.execute(PLANNER.call(tracer, site, fn, args, kwargs))
+
+
+class Watching:
+    """The span of a run, or of a guest's visit to the run under way.
+
+    It is a class, since `contextmanager` would put the whole traceback back.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        guest: Listener | None = None,
+        on_failure: Callable[[Failure], None] | None = None,
+    ) -> None:
+        self.is_outermost = tracer is not current.tracer
+        self._tracer = tracer
+        self._guest = guest or current.guest
+        self._on_failure = on_failure or current.on_failure
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Tracer:
+        if self.is_outermost:
+            self._stack.enter_context(self._tracer.watching())
+        if self._guest is not None:
+            self._stack.enter_context(joined(self._tracer, self._guest))
+        return self._tracer
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._stack:
+            if error is not None:
+                self.raised(error)
+
+    def raised(self, error: BaseException) -> None:
+        """Report where the run raised, and take tensorlens out of the traceback."""
+        tracer = self._tracer
+        if self._on_failure is not None and isinstance(error, Exception):
+            with suppress(Exception):  # the user's own error must come through in any case
+                if failure := tracer.tell(failure_of, tracer, error):
+                    tracer.tell(self._on_failure, failure)
         error.__traceback__ = without_own_frames(error.__traceback__)
-        raise
 
 
 def without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -44,9 +83,21 @@ def without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
     while traceback is not None:
         entries.append(traceback)
         traceback = traceback.tb_next
+    ours = [author_of(x.tb_frame.f_code.co_filename) is Author.TENSORLENS for x in entries]
+    dropped = {at for at, is_ours in enumerate(ours[:-1]) if is_ours}
+    for at in list(dropped):
+        for direction in (-1, 1):
+            near = at + direction
+            while 0 < near < len(entries) and _is_plumbing(entries[near]):
+                dropped.add(near)
+                near += direction
     kept = None
-    for entry in reversed(entries):
-        ours = author_of(entry.tb_frame.f_code.co_filename) is Author.TENSORLENS
-        if kept is None or not ours:
+    for at, entry in reversed(list(enumerate(entries))):
+        if at not in dropped:
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return kept
+
+
+def _is_plumbing(entry: TracebackType) -> bool:
+    """Whether torch runs this frame only to get into a dispatch mode, or out of it."""
+    return entry.tb_frame.f_globals.get("__name__") in _PLUMBING

@@ -56,7 +56,9 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
             operation.name, operation.role = "compiled", Role.ESCAPE
             operation.remark = "it ran in a torch.compile region, whose operations cannot be seen"
         else:
-            self._restore_python_data(operation, tracer.under_way.get(id(frame)), frame)
+            plan = tracer.under_way.get(id(frame))
+            operation.call = plan and plan.run
+            self._restore_python_data(operation, plan, frame)
         parts = torch_schemas.split(schema, operation)
         with _as_outside_the_dispatcher():
             prepared = [tracer.before(part) for part in parts]

@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 from tensorlens.tracing.operation import Operation, Role, Site
-from tensorlens.tracing.planner import is_users
+from tensorlens.tracing.planner import class_member, is_users
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.torch_layers import LayerNames, intercepted_layers
@@ -21,6 +21,10 @@ from tensorlens.tracing.torch_mode import Mode
 from tensorlens.tracing.tracer import Plan, Tracer
 
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
+# Under any dispatch mode these may pick another algorithm, with other last bits.
+_CHANGED_BY_WATCHING = frozenset(
+    ["norm", "linalg_norm", "linalg_matrix_norm", "linalg_cond", "linalg_matrix_rank"]
+) | {"linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals"}
 COMPILED = "it ran in a torch.compile region, whose operations cannot be seen"
 
 
@@ -65,6 +69,10 @@ class Watcher:
         name = getattr(func, "__name__", "")
         if name == "tolist" and isinstance(owner, torch.Tensor):
             return Plan(run, Operation(name, "torch", torch.Tensor.tolist, (owner,), {}, site))
+        if name in _CHANGED_BY_WATCHING and not self._tracer.needs_kernels:
+            given = (owner, *args) if isinstance(owner, torch.Tensor) else args
+            operation = Operation(name.removeprefix("linalg_"), "torch", None, given, kwargs, site)
+            return Plan(partial(self._unwatched, run), operation)
         if name == "apply" and isinstance(owner, type):
             return None  # a custom autograd function may hold anything
         operands = [*args, *kwargs.values()]
@@ -109,7 +117,7 @@ class Watcher:
     def _watched_forward(self, layer: Any, site: Site) -> Iterator[None]:
         """torch looks `forward` up on the instance, so a stand-in sits there until it has."""
         tracer, attributes = self._tracer, vars(layer)
-        if "forward" in attributes or not is_users(tracer, type(layer).forward):
+        if "forward" in attributes or not is_users(tracer, class_member(layer, "forward")):
             yield
             return
 

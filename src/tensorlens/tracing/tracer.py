@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from tensorlens.tracing.operation import LayerCall, Listener, Operation, Site
 
 # Libraries with a hook of their own. Each is attached once the user has imported it.
-_WATCHERS = {"torch": "tensorlens.tracing.torch_watcher"}
+_WATCHERS = {name: f"tensorlens.tracing.{name}_watcher" for name in ("torch", "mxnet")}
 
 
 @dataclass(slots=True)
@@ -51,6 +51,9 @@ class Watcher(Protocol):
 
 class _Thread(threading.local):
     tracer: Tracer | None = None
+    # For runs that start on this thread: a second listener, and who is told where they raised.
+    guest: Listener | None = None
+    on_failure: Callable[[Any], None] | None = None
 
 
 current = _Thread()
@@ -69,6 +72,7 @@ class Tracer:
         self.opaque_types: set[type] = set()
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
         self.paused = False
+        self.needs_kernels = True  # False if a call may run unwatched to keep its exact result
         self._waiting = dict(_WATCHERS)
         self._hooks = ExitStack()
 
@@ -124,6 +128,7 @@ class Tracer:
 
     def begin(self, plan: Plan) -> None:
         if plan.operation is not None:
+            plan.operation.call = plan.run
             plan.prepared = self.before(plan.operation)
 
     def end(self, plan: Plan, result: Any) -> Any:

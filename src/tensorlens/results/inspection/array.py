@@ -21,6 +21,7 @@ from tensorlens.results.inspection import answers, window
 from tensorlens.results.inspection.badges import badges_of
 from tensorlens.results.inspection.plot import plot_array
 from tensorlens.results.inspection.readings import stats_dict, stats_line, stats_texts
+from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.wording import aligned, shortened
 
 if TYPE_CHECKING:
@@ -81,7 +82,11 @@ class Inspection(Result):
         own = (self.name or "").replace('"', "'")
         if same and not array.converted:
             del others[own if own in same else same[0]]
-        return badges_of(array, others)
+        found, history = badges_of(array, others), self._lineage(array)._badge()
+        return [*found[:3], history, *found[3:]] if history else found
+
+    def _lineage(self, array: Array) -> Lineage:
+        return Lineage(array, None, self._given, scan=False)
 
     @property
     def stats(self) -> Statistics:
@@ -177,10 +182,12 @@ class Inspection(Result):
         array = self._now()
         info, stats = array.info, self._cheap_stats(array)
         readable = info.size > 0 and not info.unreadable
+        history = self._lineage(array)
         return _revision(array) | {
             "kind": "array",
             "name": self.name and shortened(self.name, 200),
             "badges": [asdict(badge) for badge in self.badges],
+            "lineage": history._item() if history._badge() else None,
             "shape": list(info.shape),
             "axes": list(window.default_axes(info.shape)),
             "strides": None if info.strides is None else list(info.strides),

@@ -1,0 +1,1 @@
+"""The dtypes and devices that values went through."""

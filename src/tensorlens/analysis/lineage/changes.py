@@ -1,0 +1,216 @@
+"""The trail of one result of one step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tensorlens.analysis.audit.quiet import Quiet
+from tensorlens.analysis.lineage import calls
+from tensorlens.analysis.lineage.libraries import Held, hold, library_named, library_of
+from tensorlens.analysis.lineage.losses import can_lose, largest_change
+from tensorlens.analysis.lineage.operands import Operand, only_copies
+from tensorlens.analysis.lineage.trails import Cause, Change, Decider, Origin, Trail, followed
+from tensorlens.analysis.twin import kinds
+from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.analysis.twin.places import Number
+from tensorlens.tracing.operation import Operation, Role
+from tensorlens.tracing.trees import leaves, map_leaves
+
+_ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
+_KEEPS_INTEGERS = kinds.INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
+_CONSTRUCTORS = frozenset({"Tensor", "tensor", "as_tensor", "asarray", "array"})
+_UNSEEN = (Role.OPAQUE, Role.ESCAPE)
+
+
+@dataclass(slots=True)
+class Step:
+    operation: Operation
+    name: str
+    operands: list[Operand]
+    wide: list[Any] | None = None  # its results when run in its widest operand's dtype
+
+    def is_narrowing(self, result: Number) -> bool:
+        """Whether it computes, on floats that are wider than its result."""
+        return not only_copies(self.name) and any(
+            not each.is_weak and _has_wider_parts(each.held.number, result)
+            for each in self.operands
+        )
+
+    def run_wide(self) -> None:
+        """Run the step again on wide copies. Call this before it overwrites an operand."""
+        operation, self.wide = self.operation, []
+        floats = [x.held.number for x in self.operands if x.held.number.limits and not x.is_weak]
+        widest = min(floats, key=lambda number: (number.unit, number.kind != "c"))
+
+        def widened(value: Any) -> Any:
+            library, held = library_of(value), hold(value)
+            if library is None or held is None:
+                return value
+            return library.converted(value, (widest if held.number.limits else held.number).name)
+
+        if operation.role is Role.PURE and operation.func is not None:
+            kwargs = {key: value for key, value in operation.kwargs.items() if key != "dtype"}
+            try:
+                with Quiet():
+                    args, kwargs = map_leaves(widened, (list(operation.args), kwargs))
+                    result = operation.func(*args, **kwargs)
+            except Exception:  # the loss is then reported as not measured
+                return
+            self.wide = leaves(args[0] if result is None else result)
+
+
+def trail_of(step: Step, result: Held, position: int, is_written: bool) -> Trail:
+    """`position` counts the step's results. One that `is_written` existed before."""
+    operation, name = step.operation, step.name
+    if name.endswith("_like") or name.startswith("new_"):
+        return _inherited(step, result)
+    trails, changed = [], []
+    for operand in _carried(step, result, position):
+        held, trail = operand.held, operand.trail
+        is_same = held.number.name == result.number.name
+        if is_same and (held.device == result.device or not only_copies(name)):
+            trails += [trail] if trail.has_changed or not operand.is_weak else []
+            continue
+        change = _change(step, operand, result, position, is_written)
+        if change.loss or not _is_incidental(step, operand, result):
+            changed.append(trail.then(change))
+    if not trails and not changed:
+        return _new(operation, result)
+    trail = followed(changed + trails)
+    return replace(trail, unseen=name) if operation.role in _UNSEEN else trail
+
+
+def _new(operation: Operation, result: Held) -> Trail:
+    name = calls.step_name(operation)
+    return Trail(Origin(result.number.name, result.device, name, operation.site))
+
+
+def _inherited(step: Step, result: Held) -> Trail:
+    """The model's values do not come along, so neither do its losses."""
+    operation, dtype, device = step.operation, result.number.name, result.device
+    trail, model = _new(operation, result), step.operands[0] if step.operands else None
+    if model is None or model.held.number.name != dtype or calls.names_a_dtype(operation):
+        return trail
+    if operation.backward or calls.call_name(operation) not in (step.name, ""):
+        return trail  # a library's own scratch space
+    decider = Decider(calls.operand_text(operation, model.held.source), model.trail.latest)
+    change = Change(step.name, operation.site, dtype, dtype, device, device, Cause.INHERITED)
+    return trail.then(replace(change, decider=decider, layer=operation.layer))
+
+
+def _carried(step: Step, result: Held, position: int) -> list[Operand]:
+    """Leave out what only steers the step, and all operands of a count, an index or a mask."""
+    name, operands, role = step.name, step.operands, step.operation.role
+    if role is Role.SOURCE or (role is Role.RANDOM and step.operation.mutates):
+        return []
+    if only_copies(name):
+        return operands
+    if any(not each.is_weak for each in operands):
+        operands = [each for each in operands if not each.is_weak or each.trail.loss]
+    number, kind = result.number, kinds.kind_of(name)
+    same = [each for each in operands if each.held.number.name == number.name]
+    if role is Role.RANDOM or number.kind == "b":
+        return [each for each in same if each.held.shape]
+    if number.kind == "i":
+        if position or name.startswith("arg") or name in kinds.SHAPED_BY_VALUES - {"where"}:
+            return []
+        whole = [each for each in operands if not each.held.number.limits]
+        return whole if kind in _KEEPS_INTEGERS else same
+    floats = [each for each in operands if each.held.number.limits]
+    if kind in _ELEMENTWISE or (not floats and role is Role.PURE):
+        return operands
+    return floats
+
+
+def _is_incidental(step: Step, operand: Operand, result: Held) -> bool:
+    """Whether an operand's conversion is worth a mention only if it lost something."""
+    if operand.trail.loss:
+        return False
+    if operand.is_weak:
+        return not operand.trail.has_changed
+    rank = "bifc".index(operand.held.number.kind)
+    return rank < 2 and any(
+        "bifc".index(each.held.number.kind) > rank and each.held.shape and not each.is_weak
+        for each in step.operands
+    )
+
+
+def _has_wider_parts(source: Number, target: Number) -> bool:
+    if source.limits is None or target.limits is None:
+        return False
+    return source.unit < target.unit or source.limits.largest > target.limits.largest
+
+
+def _change(step: Step, operand: Operand, result: Held, position: int, is_written: bool) -> Change:
+    operation, held = step.operation, operand.held
+    cause, decider = _cause(step, operand, result, is_written)
+    of_result = not only_copies(step.name) and held.number.limits is not None
+    loss: float | None = 0.0
+    if (_has_wider_parts if of_result else can_lose)(held.number, result.number):
+        try:
+            with Quiet():
+                loss = (
+                    _result_loss(step, result, position) if of_result else _loss(step, held, result)
+                )
+        except Exception:  # meta tensors and the like have no values to measure
+            loss = None
+    return Change(
+        calls.step_name(operation),
+        operation.site,
+        held.number.name,
+        result.number.name,
+        held.device,
+        result.device,
+        cause,
+        loss,
+        of_result,
+        decider,
+        operation.layer,
+    )
+
+
+def _loss(step: Step, held: Held, result: Held) -> float | None:
+    if step.operation.role in _UNSEEN:
+        return None
+    is_image = kinds.kind_of(step.name) is Kind.CAST and "where" not in step.operation.kwargs
+    if is_image and held.place and held.shape == result.shape and len(step.operands) == 1:
+        return largest_change(held.source, result.source)
+    library = library_of(result.source) or library_named("numpy")
+    return largest_change(held.source, library.converted(held.source, result.number.name))
+
+
+def _result_loss(step: Step, result: Held, position: int) -> float | None:
+    if step.wide is None and not step.operation.overwrites and step.is_narrowing(result.number):
+        step.run_wide()
+    wide = hold(step.wide[position]) if step.wide and position < len(step.wide) else None
+    if wide is None or wide.shape != result.shape or not can_lose(wide.number, result.number):
+        return None
+    return largest_change(wide.source, result.source)
+
+
+def _cause(
+    step: Step, operand: Operand, result: Held, is_written: bool
+) -> tuple[Cause, Decider | None]:
+    operation, is_cast = step.operation, kinds.kind_of(step.name) is Kind.CAST
+    if operation.role in _UNSEEN:
+        return Cause.UNSEEN, None
+    if operation.backward:
+        return Cause.GRADIENT, None
+    if is_written or calls.call_name(operation) == "setitem":
+        return Cause.ASSIGNMENT, None
+    if type(result.source) in (float, complex):
+        return Cause.PYTHON, None
+    if calls.was_requested(operation):
+        return Cause.REQUESTED, None
+    if calls.call_name(operation) in ("new_tensor", "new"):
+        return Cause.OPERATION, None
+    for other in step.operands:
+        if other.held.number.name == result.number.name and other is not operand:
+            text = calls.operand_text(operation, other.held.source)
+            outranks = bool(other.held.shape) and not operand.held.shape and not operand.is_weak
+            return Cause.PROMOTION, Decider(text, other.trail.latest, outranks)
+    if is_cast and (calls.call_name(operation) in _CONSTRUCTORS or step.name == "tensor"):
+        is_moved = operand.held.number.name == result.number.name
+        return Cause.REQUESTED if is_moved else Cause.DEFAULT, None
+    return Cause.AUTOCAST if operation.autocast else Cause.OPERATION, None

@@ -1,0 +1,96 @@
+"""What lineage needs from an array library, and which library an object belongs to."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from tensorlens.adapters import HOST
+from tensorlens.analysis.twin.places import Number, Place, number_of_dtype
+
+_ARRAY_TYPES = {
+    "numpy": ("ndarray", "generic"),
+    "torch": ("Tensor",),
+    "mxnet.ndarray": ("NDArray",),
+}
+
+
+@dataclass(slots=True, eq=False)
+class Held:
+    """An array or a scalar, described without reading it."""
+
+    source: Any
+    number: Number
+    device: str = HOST
+    place: Place | None = None  # without values; None for a scalar
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.place.shape if self.place else ()
+
+    def shares_buffer(self, other: Held) -> bool:
+        a, b = self.place, other.place
+        if a is None or b is None:
+            return False
+        overlap = a.start < b.start + b.nbytes and b.start < a.start + a.nbytes
+        return a.owner is b.owner or bool(a.start and b.start and overlap)
+
+
+class Library(Protocol):
+    """One module of this package for each library, named `<library>_arrays`."""
+
+    def hold(self, array: Any) -> Held | None:
+        """Return None for an array without plain numbers in one buffer."""
+
+    def converted(self, array: Any, dtype: str, device: str | None = None) -> Any:
+        """Return a copy by the library's own cast, of one of its arrays or of an ndarray."""
+
+    def is_dtype(self, value: Any) -> bool: ...
+
+    def conversion(self, dtype: str | None, device: str | None) -> str:
+        """Return the method call that converts an array, such as `.float()`."""
+
+    def model_conversion(self, name: str, dtype: str | None, device: str | None) -> str:
+        """Return the statement that converts the model called `name`."""
+
+    def weights_of(self, model: Any) -> list[Any]:
+        """Return the arrays that `model_conversion` converts; none if this is no model."""
+
+
+@cache
+def library_named(name: str) -> Library:
+    name = name.partition(".")[0]
+    library: Library = importlib.import_module(f"tensorlens.analysis.lineage.{name}_arrays")
+    return library
+
+
+@cache
+def _library_of_type(kind: type) -> Library | None:
+    for name, types in _ARRAY_TYPES.items():
+        if any(issubclass(kind, getattr(sys.modules.get(name), each, ())) for each in types):
+            return library_named(name)
+    return None
+
+
+def library_of(value: Any) -> Library | None:
+    return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+def is_dtype(value: Any) -> bool:
+    return any(library_named(name).is_dtype(value) for name in _ARRAY_TYPES if name in sys.modules)
+
+
+_PYTHON = {kind: number_of_dtype(np.dtype(kind)) for kind in (float, complex)}
+
+
+def hold(value: Any) -> Held | None:
+    """Describe an array, a numpy scalar or a Python float. Anything else gives None."""
+    if number := _PYTHON.get(type(value)):
+        return Held(value, number)
+    library = library_of(value)
+    return library.hold(value) if library else None

@@ -1,0 +1,97 @@
+"""The trail of each living buffer and scalar. It keeps no array alive."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlens.analysis.lineage.libraries import Held
+from tensorlens.analysis.lineage.trails import Cause, Change, Origin, Trail
+from tensorlens.analysis.twin.places import Number, Place
+from tensorlens.analysis.twin.shadows import Buffers, Scalars, Shadow
+from tensorlens.tracing.sites import NOWHERE
+
+
+@dataclass(slots=True, eq=False)
+class _Entry:
+    trail: Trail
+    number: Number
+    owner: weakref.ref[Any]
+    start: int
+
+    def has_moved(self) -> bool:
+        """Whether its storage was resized, so that its old address is free for other arrays."""
+        address = getattr(self.owner(), "data_ptr", None)
+        return address is not None and bool(address() != self.start)
+
+
+class Store:
+    def __init__(self) -> None:
+        self._buffers: Buffers[_Entry] = Buffers()
+        self._scalars: Scalars[Trail] = Scalars()
+        self._lock = threading.RLock()
+
+    def _shadow(self, place: Place) -> Shadow[_Entry] | None:
+        shadow = self._buffers.find(place)
+        if shadow and shadow.note.owner() is not place.owner and shadow.note.has_moved():
+            for owner_id in list(shadow.owners):
+                self._buffers.release(owner_id)
+            return None
+        return shadow
+
+    def of_scalar(self, scalar: Any) -> Trail | None:
+        found = self._scalars.find(scalar)
+        return found[3] if found else None
+
+    def find(self, held: Held) -> Trail | None:
+        if held.place is None:
+            return self.of_scalar(held.source)
+        with self._lock:
+            shadow = self._shadow(held.place)
+        if shadow is None:
+            return None
+        entry, name, device = shadow.note, held.number.name, held.device
+        if entry.number.name == name:
+            return entry.trail
+        if entry.number.part != held.number.part:
+            return Trail(Origin(name, device, "view"))  # other values, from the same bits
+        dtypes = entry.number.name, name  # complex numbers as their parts, or the reverse
+        change = Change("view", NOWHERE, *dtypes, device, device, Cause.OPERATION, of_result=True)
+        return entry.trail.then(change)
+
+    def trail_of(self, held: Held) -> Trail:
+        return self.find(held) or Trail(Origin(held.number.name, held.device))
+
+    def fills_buffer(self, held: Held) -> bool:
+        """Whether an array is all of its buffer, which another library may know to be larger."""
+        if held.place is None:
+            return True
+        with self._lock:
+            shadow = self._shadow(held.place)
+        return shadow.is_filled_by(held.place) if shadow else held.place.fills_buffer()
+
+    def put(self, held: Held, trail: Trail) -> None:
+        place = held.place
+        with self._lock:
+            if place is None:
+                if type(held.source) is not np.bool_:  # numpy has only two of these objects
+                    self._scalars.add(held.source, None, 0.0, trail)
+            elif shadow := self._shadow(place):
+                shadow.note.trail, shadow.note.number = trail, held.number
+            else:
+                entry = _Entry(trail, held.number, weakref.ref(place.owner), place.start)
+                self._buffers.add(place, entry)
+
+    def forget(self, held: Held) -> None:
+        with self._lock:
+            if held.place and (shadow := self._shadow(held.place)):
+                for owner_id in list(shadow.owners):
+                    self._buffers.release(owner_id)
+
+
+# One for the process, since a history outlives the call that recorded it.
+STORE = Store()

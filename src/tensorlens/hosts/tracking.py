@@ -1,0 +1,126 @@
+"""The public functions that record dtype history, and read it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import AbstractContextManager
+from typing import Any, ParamSpec, TypeVar
+
+from tensorlens.adapters import adapt, is_container, type_name
+from tensorlens.analysis.lineage.recorder import RECORDER
+from tensorlens.hosts import session
+from tensorlens.results.inspection.container import open_container
+from tensorlens.results.lineage.container import Lineages
+from tensorlens.results.lineage.notes import explain
+from tensorlens.results.lineage.result import Lineage
+from tensorlens.tracing.company import accompanied
+from tensorlens.tracing.run import Watching, call_watched
+from tensorlens.tracing.sites import ARRAY_LIBRARIES
+from tensorlens.tracing.tracer import Tracer, current
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+def track(fn: Callable[Arguments, Value], /) -> Callable[Arguments, Value]:
+    """Return `fn`, recording dtype history for `tl.lineage` while it runs. Also a decorator.
+
+    An error about mixed dtypes or devices gets a note that says which operand is which.
+    """
+    if not callable(fn):
+        raise TypeError(
+            f"track takes a function or a model, not {type_name(fn)}. "
+            "Write y = tl.track(fn)(x), and then tl.lineage(y)."
+        )
+    if isinstance(fn, type) and fn.__module__.partition(".")[0] not in ARRAY_LIBRARIES:
+        raise TypeError(
+            f"track would turn the class {fn.__name__} into a function. "
+            "Track an instance, or decorate a method such as forward."
+        )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if _is_being_compiled() or (current.tracer is not None and current.tracer.paused):
+            return fn(*args, **kwargs)
+        with tracking() as tracer:
+            return call_watched(tracer, fn, args, kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from _resumed(call(*args, **kwargs)))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await _resumed(call(*args, **kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner = call(*args, **kwargs)
+        step = inner.asend(None)
+        while True:
+            try:
+                item = await _resumed(step)
+            except StopAsyncIteration:
+                return
+            try:
+                step = inner.asend((yield item))
+            except BaseException as error:
+                step = inner.athrow(error)
+
+    kinds: list[tuple[Callable[[Any], bool], Any]] = [
+        (inspect.isgeneratorfunction, generator),
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isasyncgenfunction, async_generator),
+    ]
+    wrapper: Callable[Arguments, Value] = next((x for is_kind, x in kinds if is_kind(fn)), call)
+    functools.update_wrapper(wrapper, fn, updated=())
+    return wrapper
+
+
+def lineage(x: object, /) -> Lineage | Lineages:
+    """Return the dtypes that x's values went through, and what each change lost.
+
+    For an array made outside tracking, it tells only what the values reveal. A dict, a list of
+    arrays or a model gives one lineage for each array, in `items`.
+    """
+    if is_container(x):
+        arrays, _ = open_container(x)
+        return Lineages({path: Lineage(array, path) for path, array in arrays.items()})
+    return Lineage(adapt(x), session.name_of(x), x)
+
+
+def tracking() -> Watching:
+    """Record meanwhile: in a run of its own, or in the one under way."""
+    if (tracer := current.tracer) is None:
+        tracer = Tracer(RECORDER)
+        tracer.needs_kernels = False
+    return Watching(tracer, RECORDER, explain)
+
+
+def beside_audits(record: bool = False) -> AbstractContextManager[None]:
+    """Explain the errors of audits meanwhile. They are recorded if asked, or if tracking is on."""
+    return accompanied(RECORDER, record, explain)
+
+
+def _is_being_compiled() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_compiling())
+
+
+@types.coroutine
+def _resumed(inner: Any) -> Generator[Any, Any, Any]:
+    """Drive a generator or a coroutine, recording while it runs and not while it waits."""
+    resume, sent = inner.send, None
+    while True:
+        try:
+            with tracking():
+                # Not through a variable, which would keep the item alive while it waits.
+                items = [resume(sent)]
+        except StopIteration as done:
+            return done.value
+        try:
+            resume, sent = inner.send, None
+            sent = yield items.pop()
+        except BaseException as error:
+            resume, sent = inner.throw, error

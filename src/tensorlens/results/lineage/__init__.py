@@ -1,0 +1,1 @@
+"""The result of `tl.lineage`, and the note under a dtype or device error."""

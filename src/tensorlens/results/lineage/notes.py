@@ -1,0 +1,71 @@
+"""The note under an error about dtypes or devices."""
+
+from __future__ import annotations
+
+from tensorlens.analysis.lineage.mismatches import Edit, Mismatch, Suspect, Way, mismatch_of
+from tensorlens.results.lineage import words
+from tensorlens.results.wording import aligned, shortened
+from tensorlens.tracing.failures import Failure
+
+_MARK = "tensorlens: "
+_MOST_ROWS = 8
+
+
+def explain(failure: Failure) -> None:
+    """Add a note to the error, once. Its type and its message stay as they are."""
+    error = failure.error
+    if any(str(each).startswith(_MARK) for each in getattr(error, "__notes__", ())):
+        return
+    if mismatch := mismatch_of(failure):
+        error.add_note(_note(mismatch))
+
+
+def _note(mismatch: Mismatch) -> str:
+    suspects, forward = mismatch.suspects, mismatch.forward
+    rows = [
+        [_name(suspects, at), x.dtype, x.device, str(x.shape), _history(x)]
+        for at, x in enumerate(suspects)
+    ]
+    # Of a layer with many weights, the first of each dtype and device are enough.
+    firsts = {(x.dtype, x.device): at for at, x in reversed(list(enumerate(suspects)))}.values()
+    shown = [row for at, row in enumerate(rows) if at < _MOST_ROWS or at in firsts]
+    step = f"{mismatch.op}, in the gradient of {words.where(forward)}," if forward else mismatch.op
+    lines = [f"{_MARK}{step} was given", *(f"    {line}" for line in aligned(shown))]
+    if len(shown) < len(rows):
+        lines.append(f"    and {len(rows) - len(shown)} more")
+    for number, way in enumerate(mismatch.ways):
+        lines.append(f"{'Or, to' if number else 'To'} {_aim(way)}:")
+        lines += [f"    {_edit(edit, suspects)}" for edit in way.edits]
+    return "\n".join(lines)
+
+
+def _name(suspects: list[Suspect], at: int) -> str:
+    return shortened(suspects[at].name, 80) or f"(operand {at + 1})"
+
+
+def _history(suspect: Suspect) -> str:
+    trail = suspect.trail
+    if trail is None or not trail.latest.op:
+        return words.label(trail) if trail and trail.has_changed else "no recorded change"
+    latest = trail.latest
+    step = ", ".join(filter(None, [latest.op, words.where(latest.site)]))
+    return f"{words.label(trail)} ({step})" if trail.has_changed else f"from {step}"
+
+
+def _aim(way: Way) -> str:
+    if way.device:
+        return f"run it on {way.device}"
+    if way.dtype == "int64":
+        return "pass whole numbers as int64"
+    return f"run it in {way.dtype}" + (", which may round" if way.rounds else "")
+
+
+def _edit(edit: Edit, suspects: list[Suspect]) -> str:
+    place = words.where(edit.site)
+    if edit.operand is None:
+        return edit.code + (place and f"  # before {place}")
+    name = suspects[edit.operand].name
+    text = f"{name}{edit.code}  # in place of {name}"
+    return (text if name else f"# call {edit.code} on operand {edit.operand + 1}") + (
+        place and f", in {place}"
+    )

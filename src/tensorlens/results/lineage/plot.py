@@ -1,0 +1,57 @@
+"""Histories as a picture: the precision at each step."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tensorlens.analysis.lineage.trails import Trail
+from tensorlens.formats.dtypes import integer_range, kind_of
+from tensorlens.formats.limits import limits_of
+from tensorlens.results.figures import canvas, literal
+from tensorlens.results.lineage import words
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_LOSSY = "#d55e00"
+
+
+def _bits(dtype: str) -> int:
+    if limits := limits_of(dtype):
+        return limits.precision
+    return integer_range(dtype)[1].bit_length() if kind_of(dtype) in ("int", "uint") else 1
+
+
+def plot_trails(trails: dict[str, Trail], ax: Axes | None) -> Figure:
+    figure, axes = canvas(ax, (6.4, 3.2))
+    levels: dict[int, dict[str, None]] = {}
+    for name, trail in trails.items():
+        dtypes = [trail.origin.dtype, *(each.to_dtype for each in trail.changes)]
+        for dtype in dtypes:
+            levels.setdefault(_bits(dtype), {})[dtype] = None
+        axes.step(
+            range(len(dtypes)), list(map(_bits, dtypes)), "o-", where="post", label=literal(name)
+        )
+        for at, change in enumerate(trail.changes, 1):
+            if change.loss:
+                point = (at, _bits(change.to_dtype))
+                axes.plot(*point, "v", color=_LOSSY, markersize=10)
+                if len(trails) == 1:
+                    text = words.loss(change)
+                    axes.annotate(text, point, (0, -18), textcoords="offset points", ha="center")
+    axes.set_yticks(
+        list(levels), [f"{', '.join(names)} ({bits})" for bits, names in levels.items()]
+    )
+    axes.set_ylabel("significant bits")
+    axes.margins(0.15, 0.25)
+    if len(trails) == 1:
+        [(name, trail)] = trails.items()
+        steps = [f"{each.op}\nline {each.site.line}" for each in trail.changes]
+        axes.set_xticks(range(len(steps) + 1), ["start", *map(literal, steps)])
+        axes.set_title(literal(f"{name}: " if name else "") + words.label(trail))
+    elif trails:
+        axes.set_xlabel("change")
+        axes.locator_params(axis="x", integer=True)
+        axes.legend()
+    return figure

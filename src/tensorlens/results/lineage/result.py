@@ -1,0 +1,211 @@
+"""The result of `tl.lineage` on one array."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from tensorlens.adapters import Array, Badge
+from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, workload
+from tensorlens.analysis.lineage.inference import narrower_fit
+from tensorlens.analysis.lineage.libraries import hold
+from tensorlens.analysis.lineage.store import STORE
+from tensorlens.analysis.lineage.trails import Cause, Change, Origin, Trail
+from tensorlens.formats.text import json_number
+from tensorlens.results import markup
+from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.lineage import words
+from tensorlens.results.wording import shortened
+from tensorlens.tracing.sites import source_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_LONGEST_SOURCE = 160
+_HOW_TO_RECORD = "To record a history, use tl.track, %%tensorlens or %tensorlens --track on."
+
+
+@dataclass(frozen=True)
+class Step:
+    """One change of dtype or device. `lossy` and `max_abs_loss` are None if it was not measured."""
+
+    op: str
+    file: str
+    line: int
+    source: str
+    module: str
+    from_dtype: str
+    to_dtype: str
+    from_device: str
+    device: str
+    implicit: bool
+    cause: str
+    reason: str
+    lossy: bool | None
+    max_abs_loss: float | None
+    count: int
+
+
+class Lineage(Result):
+    """The dtypes and devices that an array's values went through. It does not hold the array."""
+
+    def __init__(
+        self, array: Array, name: str | None = None, given: object = None, scan: bool = True
+    ) -> None:
+        """`given` is what the array was converted from. Without `scan` a large one is not read."""
+        info = array.info
+        held = hold(array.raw if given is None else given) or hold(array.raw)
+        trail = held and STORE.find(held)
+        self.name = name
+        self.recorded = trail is not None
+        self._trail = trail = trail or Trail(Origin(info.dtype, info.device))
+        self._converted = array.converted
+        self.dtypes: list[str] = trail.dtypes
+        self.steps: list[Step] = [_step(change) for change in trail.changes]
+        may_read = not trail.has_changed and (scan or workload(info) <= AUTOMATIC_LIMIT)
+        self.fits: str | None = narrower_fit(array) if may_read else None
+
+    @property
+    def _label(self) -> str:
+        if self.fits:
+            return f"{words.inferred(self.dtypes[0], self.fits)} (inferred)"
+        return words.label(self._trail)
+
+    @property
+    def _headline(self) -> str:
+        if self.fits:
+            return (
+                f"The values may once have been {self.fits}. "
+                "That is inferred from the values alone, and was not recorded."
+            )
+        return words.headline(self._trail) if self.recorded else "No history was recorded."
+
+    @property
+    def _notes(self) -> list[str]:
+        notes = [self._converted, None if self.recorded else _HOW_TO_RECORD]
+        return [*words.caveats(self._trail), *filter(None, notes)]
+
+    def _badge(self) -> Badge | None:
+        """Return the inspector's badge, if there is anything to tell."""
+        if not self.steps and not self.fits:
+            return None
+        if self.fits or self._trail.has_changed:
+            return Badge(self._label, self._headline, warning=self._trail.loss > 0)
+        reason = self.steps[0].reason
+        return Badge(f"dtype inherited by {self.steps[0].op}", f"{reason}.")
+
+    def _rows(self) -> list[Json]:
+        trail, origin = self._trail, self._trail.origin
+        rows = [
+            {
+                "change": words.transition(change),
+                "where": ", ".join(filter(None, [words.where(change.site), _layer(change)])),
+                "source": shortened(step.source, _LONGEST_SOURCE),
+                "reason": shortened(step.reason, 300),
+                "loss": words.loss(change),
+                "lossy": bool(step.lossy),
+                "implicit": step.implicit,
+                "count": step.count,
+            }
+            for step, change in zip(self.steps, trail.changes, strict=True)
+        ]
+        if not self.recorded or (rows and trail.changes[0].cause is Cause.INHERITED):
+            return rows
+        start = {
+            "change": f"{origin.dtype} on {origin.device}",
+            "where": words.where(origin.site),
+            "source": shortened(source_of(origin.site), _LONGEST_SOURCE),
+            "reason": words.beginning(origin),
+        }
+        return [start | {"loss": "", "lossy": False, "implicit": False, "count": 1}, *rows]
+
+    @property
+    def summary(self) -> str:
+        name = f"{shortened(self.name, 200)}: " if self.name else ""
+        lines = [f"{name}{self._label}. {self._headline}"]
+        for row in self._rows():
+            times = f"{row['count']:,} times" if row["count"] > 1 else ""
+            facts = "; ".join(filter(None, [times, row["loss"], row["reason"]]))
+            lines.append(f"  {row['change']}: {facts}")
+            lines += [f"      {row['where']}: {row['source']}"] if row["where"] else []
+        return "\n".join(lines + self._notes)
+
+    def to_dict(self) -> Json:
+        return {
+            "schema": SCHEMA,
+            "kind": "lineage",
+            "name": self.name,
+            "recorded": self.recorded,
+            "dtypes": list(self.dtypes),
+            "fits": self.fits,
+            "omitted": self._trail.omitted,
+            "summary": self.summary,
+            "steps": [
+                asdict(step) | {"max_abs_loss": json_number(step.max_abs_loss)}
+                for step in self.steps
+            ],
+        }
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """Draw the significant bits of each dtype on the way, with the lossy steps marked."""
+        from tensorlens.results.lineage.plot import plot_trails
+
+        return plot_trails({self.name or "": self._trail}, ax)
+
+    def _view(self) -> Json:
+        return {"kind": "lineage", "items": [self._item()], "more": 0}
+
+    def _item(self) -> Json:
+        badge = self._badge()
+        return {
+            "name": self.name and shortened(self.name, 200),
+            "label": badge.label if badge else self._label,
+            "links": _links(self._trail) if self._trail.dtypes[1:] else None,
+            "lossy": self._trail.loss > 0,
+            "inferred": self.fits is not None,
+            "headline": self._headline,
+            "rows": self._rows(),
+            "notes": self._notes,
+        }
+
+    def _static_html(self) -> str:
+        name = f"{shortened(self.name, 200)}: " if self.name else ""
+        parts = [markup.paragraph(f"{name}{self._label}. {self._headline}")]
+        if rows := self._rows():
+            keys = ["change", "count", "loss", "reason", "where", "source"]
+            parts.append(markup.table(keys, ([str(row[key]) for key in keys] for row in rows)))
+        return markup.fragment(*parts, *map(markup.paragraph, self._notes))
+
+
+def _step(change: Change) -> Step:
+    return Step(
+        change.op,
+        change.site.file,
+        change.site.line,
+        source_of(change.site),
+        change.layer,
+        change.from_dtype,
+        change.to_dtype,
+        change.from_device,
+        change.device,
+        change.cause is not Cause.REQUESTED,
+        str(change.cause),
+        words.reason(change),
+        None if change.loss is None else change.loss > 0,
+        change.loss,
+        change.count,
+    )
+
+
+def _layer(change: Change) -> str:
+    return change.layer and f"layer {shortened(change.layer, 80)}"
+
+
+def _links(trail: Trail) -> list[Json] | None:
+    """Return the label's dtypes, each with whether the step to it lost something."""
+    if words.label(trail) != words.ARROW.join(trail.dtypes):
+        return None
+    changes = [each for each in trail.changes if each.from_dtype != each.to_dtype]
+    links = [{"dtype": each.to_dtype, "lossy": bool(each.loss)} for each in changes]
+    return [{"dtype": trail.origin.dtype, "lossy": False}, *links]
