@@ -56,9 +56,18 @@ def _can_be_blamed(file: str) -> bool:
 
 def user_frame(frame: FrameType | None) -> FrameType | None:
     """Return the innermost frame, from this one outwards, that is outside the array libraries."""
-    while frame is not None and not _can_be_blamed(frame.f_code.co_filename):
+    while frame is not None and (
+        not _can_be_blamed(frame.f_code.co_filename) or is_generated(frame)
+    ):
         frame = frame.f_back
     return frame
+
+
+def is_generated(frame: FrameType) -> bool:
+    """Whether an array library made this code from a string, as MXNet does its operators."""
+    if frame.f_code.co_filename != "<string>":
+        return False
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in ARRAY_LIBRARIES
 
 
 def site_of(frame: FrameType | None) -> Site:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.adapters.registry import model_members
 from tensorlens.analysis.twin.libraries import library_of
 from tensorlens.tracing.sites import Author, author_of, names_in
 
@@ -80,10 +81,12 @@ def _members(name: str, item: Any) -> Iterator[tuple[str, Any]]:
         yield from _captured(item)
     else:
         attributes = dict(getattr(item, "__dict__", None) or {})
+        prefix = f"{name}." if name else ""
+        if attributes and attributes.keys().isdisjoint(_MEMBER_TABLES):
+            yield from ((f"{prefix}{key}", member) for key, member in model_members(item) or ())
         for table in _MEMBER_TABLES:
             members = attributes.pop(table, None)
             attributes = (members if isinstance(members, dict) else {}) | attributes
-        prefix = f"{name}." if name else ""
         yield from ((f"{prefix}{key}", member) for key, member in attributes.items())
 
 

@@ -22,6 +22,7 @@ _ALIGNMENT = 64
 def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     """Copy arguments deeply. Arrays keep their strides, and share memory as the originals do."""
     memo: dict[int, Any] = {}
+    buffers: dict[Any, Any] = {}
     spans = []
     for _, item in reachable([("", args), ("", kwargs)]):
         library = library_of(item)
@@ -31,7 +32,7 @@ def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
             address = place.start + place.offset
             spans.append((address + low, address + high, item, place))
         elif library:
-            memo[id(item)] = library.copied(item, None, 0)
+            memo[id(item)] = library.copied(item, None, 0, buffers)
     for start, stop, group in _overlapping(spans):
         padded = np.empty(stop - start + 2 * _ALIGNMENT, np.uint8)
         memory = padded[-padded.ctypes.data % _ALIGNMENT :]
@@ -41,7 +42,7 @@ def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
             library = library_of(item)
             assert library is not None
             offset = place.start + place.offset - start + shift
-            memo[id(item)] = library.copied(item, memory, offset)
+            memo[id(item)] = library.copied(item, memory, offset, buffers)
     try:
         return copy.deepcopy((args, kwargs), {k: v for k, v in memo.items() if v is not None})
     except Exception as error:

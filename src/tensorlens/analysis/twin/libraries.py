@@ -32,8 +32,11 @@ class Library(Protocol):
     def present(self, twin: Any, like: Any) -> Any:
         """Return a twin array as an array of this library, where the real one is."""
 
-    def copied(self, array: Any, memory: Any, offset: int) -> Any:
-        """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do."""
+    def copied(self, array: Any, memory: Any, offset: int, buffers: dict[Any, Any]) -> Any:
+        """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do.
+
+        Without `memory`, arrays that are copied together can keep their sharing in `buffers`.
+        """
 
     def is_trained(self, array: Any) -> bool:
         """Whether this is a model's parameter."""

@@ -105,7 +105,7 @@ def present(twin: Any, like: Any) -> Any:
     return twin
 
 
-def copied(array: Any, memory: Any, offset: int) -> Any:
+def copied(array: Any, memory: Any, offset: int, buffers: dict[Any, Any]) -> Any:
     if memory is None or type(array) not in (np.ndarray, np.memmap):
         return None
     twin = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)

@@ -85,7 +85,7 @@ def present(twin: Any, like: Any) -> Any:
     return torch.from_numpy(twin) if isinstance(twin, np.ndarray) else twin
 
 
-def copied(tensor: Any, memory: Any, offset: int) -> Any:
+def copied(tensor: Any, memory: Any, offset: int, buffers: dict[Any, Any]) -> Any:
     if tensor.layout != torch.strided or tensor.is_nested:
         return tensor.detach().clone()
     if tensor.is_leaf and (memory is None or tensor.is_conj() or tensor.is_neg()):

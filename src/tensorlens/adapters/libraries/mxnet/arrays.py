@@ -123,7 +123,8 @@ class DenseArray(MXNetArray):
             values = np.asarray(_Lent(x)).view(dtype_of(x))
         else:
             values = self._copy
-        return values[(*index, ...)]
+        cut: Any = (*index, ...)  # without the ellipsis, 0-d would give a scalar
+        return np.asarray(values[cut])
 
     @cached_property
     def _copy(self) -> NDArray[Any]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, Structure, c_bool, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
@@ -134,7 +136,7 @@ def is_on_host(x: Any) -> bool:
 
 def dtype_of(x: Any) -> np.dtype[Any]:
     """MXNet spells bfloat16 as a record with one field of that name."""
-    dtype = np.dtype(x.dtype)
+    dtype: np.dtype[Any] = np.dtype(x.dtype)
     return np.dtype(ml_dtypes.bfloat16) if dtype.names else dtype
 
 
@@ -145,3 +147,25 @@ def copy_to_host(x: Any) -> Any:
         target = values.ctypes.data_as(c_void_p)
         check_call(_LIB.MXNDArraySyncCopyToCPU(x.handle, target, c_size_t(values.size)))
     return values
+
+
+def from_host(values: Any, context: Any, is_numpy: bool = False) -> Any:
+    """Return a copy of numpy values as an array of `mx.nd` or `mx.np`, in their own dtype."""
+    if values.dtype == ml_dtypes.bfloat16:
+        values = values.view([("bfloat16", np.uint16)])
+    with any_shape():
+        array = mx.nd.empty(values.shape, context, values.dtype)
+        if values.size:
+            array._sync_copyfrom(values)
+        return array.as_np_ndarray() if is_numpy else array
+
+
+@contextmanager
+def any_shape() -> Iterator[None]:
+    """Allow no axes, and axes of length 0. `mx.np_shape` would log that it did."""
+    was, ignored = c_int(), c_int()
+    check_call(_LIB.MXSetIsNumpyShape(1, ctypes.byref(was)))
+    try:
+        yield
+    finally:
+        check_call(_LIB.MXSetIsNumpyShape(was, ctypes.byref(ignored)))
