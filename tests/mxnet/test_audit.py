@@ -18,6 +18,12 @@ X = np.random.default_rng(0).normal(size=(2, 4, 6, 6)).astype("float32")
 W = np.random.default_rng(1).normal(size=(4, 4, 3, 3)).astype("float32")
 G = np.array([0.5, 1.1, 2.3, 0.7], "float32")
 
+
+def assigned(x, index, value):
+    x[index] = value
+    return x
+
+
 # Each with torch's float64 as the oracle.
 OPERATORS = {
     "leaky": (lambda x, w, g: nd.LeakyReLU(x, slope=0.1), lambda x, w, g: F.leaky_relu(x, 0.1)),
@@ -91,6 +97,14 @@ OPERATORS = {
         lambda x, w, g: torch.arange(4, dtype=torch.float64) * 0.3,
     ),
     "literal": (lambda x, w, g: nd.array([0.1]) * g, lambda x, w, g: 0.1 * g),
+    "scatter": (
+        lambda x, w, g: assigned(g / 3, [0, 2], g[:2] / 7),
+        lambda x, w, g: assigned(g / 3, [0, 2], g[:2] / 7),
+    ),
+    "np_mask": (
+        lambda x, w, g: assigned(g.as_np_ndarray() / 3, g.as_np_ndarray() > 1, 0.25),
+        lambda x, w, g: assigned(g / 3, g > 1, 0.25),
+    ),
     "np_std": (lambda x, w, g: x.as_np_ndarray().std(), lambda x, w, g: x.std(correction=0)),
     "np_tensordot": (
         lambda x, w, g: mx.np.tensordot(*[x[0, 0].as_np_ndarray()] * 2, 1),
@@ -274,6 +288,12 @@ def test_a_late_error_is_raised_once_and_mxnet_is_restored():
     with pytest.raises(mx.MXNetError, match="scale"):
         tl.audit(lambda: nd.random.normal(0, -1, (2,)) + 1)
     assert before == (gluon.Block.__call__, nd.NDArray.asnumpy, mx.nd.register._imperative_invoke)
+
+
+def test_a_cell_is_audited(shell):
+    shell.run("from mxnet import nd; x = nd.array([1e4, 1e4 + 0.01])")
+    shown = shell.run("%%tensorlens\nspread = (x * x).mean() - x.mean() ** 2")
+    assert shown[0]["text/plain"].startswith("Unstable")
 
 
 def test_another_thread_is_not_watched():

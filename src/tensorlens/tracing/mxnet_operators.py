@@ -25,7 +25,9 @@ _NAMES = {
     "plus": "add", "sub": "subtract", "minus": "subtract", "mul": "multiply", "div": "divide",
     "true_divide": "divide", "copyto": "copy", "Cast": "astype", "amp_cast": "astype",
     "BlockGrad": "copy", "slice_assign_scalar": "slice_assign",
+    "boolean_mask_assign_scalar": "masked_fill", "boolean_mask_assign_tensor": "masked_scatter",
 }  # fmt: skip
+_IN_PLACE_ONLY = frozenset({"scatter_set_nd", "masked_fill", "masked_scatter"})
 _RANDOM = re.compile(
     r"(random_(?!pdf)|sample_|image_random_|dgl_.*_sample).*|shuffle|bernoulli|choice|exponential"
     r"|gumbel|logistic|multinomial|normal(_n)?|pareto|powerd|rayleigh|uniform(_n)?|weibull"
@@ -55,8 +57,11 @@ class Operator:
         if len(arrays) < len(operands):
             options["scalar"] = operands[-1]
         keys, values = list(options), list(options.values())
+        out = None
+        if self.name in _IN_PLACE_ONLY:
+            out = arrays[0] = arrays[0].copy()
         return _imperative_invoke(
-            self.handle, arrays, keys, values, None, self.is_numpy, self.returns_list
+            self.handle, arrays, keys, values, out, self.is_numpy, self.returns_list
         )
 
     def role(self, options: Mapping[str, Any], is_training: bool) -> Role:
