@@ -35,13 +35,15 @@ def cast_to_bfloat16(net, path):
 
 
 MASKED = transformers.AutoModelForMaskedLM
-# The rules were settled on the first two models. The others are held out.
+# The rules were settled on all but the last two models, which are held out.
 MODELS = {
     "distilgpt2": lambda: language_model("distilbert/distilgpt2", 2, 64),
     "resnet-50": lambda: image_model("microsoft/resnet-50", 1),
     "distilbert": lambda: language_model("distilbert/distilbert-base-uncased", 2, 64, MASKED),
     "vit-base": lambda: image_model("google/vit-base-patch16-224", 1),
     "gpt2": lambda: language_model("openai-community/gpt2", 2, 64),
+    "roberta-base": lambda: language_model("FacebookAI/roberta-base", 2, 64, MASKED),
+    "dinov2-small": lambda: image_model("facebook/dinov2-small", 1),
 }
 FAULTS = {
     "distilgpt2": [

@@ -63,5 +63,6 @@ def _photograph():
 
 def image_model(name, batch):
     crops = [_photograph()[:, 4 * i : 4 * i + 224, 4 * i : 4 * i + 224] for i in range(batch)]
+    torch.manual_seed(0)  # for a classifier head that the checkpoint lacks
     net = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
     return Model(net, torch.stack(crops), torch.arange(batch))

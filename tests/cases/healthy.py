@@ -189,6 +189,15 @@ def a_window_function_is_a_constant():
     return _fine(lambda x: x * np.hanning(len(x)).astype("float32"), normal(32).numpy())
 
 
+def gradients_through_the_flat_tail_of_gelu():
+    def gradient(x):
+        x = x.clone().requires_grad_()
+        F.gelu(x).sum().backward()
+        return x.grad
+
+    return _fine(gradient, torch.cat([normal(500) * 0.3 - 5.5, torch.tensor([-14.0, 1, 2])]))
+
+
 def complex_eigenvalues():
     return _fine(lambda m: torch.linalg.eig(m), normal(6, 6))
 

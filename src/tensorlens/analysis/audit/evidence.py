@@ -163,6 +163,8 @@ class Evidence:
             lost = (abs(hi) < limits.smallest_normal) | (real == 0)
             return Words(value.space.take(value.space.xp.where(lost, hi, real)))
 
+        if self.made_the_error():
+            return False  # any redo would cure that
         cured = self._redo.run(restored)[self.at]
         was = self._gap_at_worst(self.output.real, self._twin)
         return cured is not None and self._gap_at_worst(cured.hi, self._twin) < was / 4

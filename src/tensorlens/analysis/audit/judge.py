@@ -112,11 +112,11 @@ def _is_alarming(history: History, u: float) -> bool:
     """Whether plain rounding has grown into more error than sound code leaves."""
     if not history.error > thresholds.suspect(u):
         return False
-    if history.rms > thresholds.ruined(u):
-        return True
     if history.is_gradient:
         # A gradient is used as a whole, and in a sound model its small entries are often poor.
         return history.absolute > thresholds.ruined(u) * history.magnitude
+    if history.rms > thresholds.ruined(u):
+        return True
     magnifier, leader = history.magnifier, history.leader
     gain = min(magnifier.size, history.error / u) if magnifier else 0.0
     if magnifier and magnifier.step.kind is Kind.EXP:

@@ -36,7 +36,7 @@ _SENSITIVE = (
     "The function is very sensitive at these values. Work out its argument in {wider}, clamp it "
     "to the function's domain, or use a form made for this range (log1p, expm1, atan2)."
 )
-_SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16 or float32."
+_SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16."
 _MASTER_WEIGHTS = "Keep the weights in {wider} and compute in {dtype}, as autocast does."
 _KEEP_COMPLEX = "Keep a complex dtype, or take .real or abs() on purpose."
 _KEEP_INTEGERS = "Keep integers in one integer dtype: mixing uint64 with int64 gives float64."
@@ -79,7 +79,7 @@ def remedy(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
     assert finding.cause is not None
     advice = _REMEDIES[finding.cause]
-    if finding.cause is Cause.UNDERFLOW and step.backward:
+    if finding.cause is Cause.UNDERFLOW and step.backward and step.dtype == "float16":
         advice = _SCALE_THE_LOSS
     elif finding.cause in (Cause.UNDERFLOW, Cause.OVERFLOW) and step.kind in (
         Kind.EXP,

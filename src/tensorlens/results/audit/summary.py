@@ -104,6 +104,9 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
         if len(report.outputs) > 1:
             outputs = plural(len(report.outputs), "output")
             yield f"That is the least accurate of {outputs}{_apart_from(report)}."
+        if history.is_gradient and worst.size > 1 and history.magnitude:
+            whole = figure(history.absolute / history.magnitude)
+            yield f"A gradient counts as a whole: against its largest entry the error is {whole}."
         magnifier = history.magnifier
         if magnifier and magnifier.size > NOTABLE_GAIN**2:
             gain = figure(magnifier.size)
