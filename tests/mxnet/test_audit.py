@@ -314,6 +314,29 @@ def test_both_sides_make_the_same_draws():
     assert tl.compare_runs(noisy, lambda x: noisy(x) * 1.01, nd.array(X)).verdict == "different"
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "rounding"), (2, "different")])
+def test_gradients_are_judged_against_the_ports_reference(factor, verdict):
+    block, port = gluon.nn.Dense(3, "tanh", in_units=6), torch.nn.Linear(6, 3)
+    block.initialize()
+    for theirs, ours in zip(block.collect_params().values(), port.parameters(), strict=True):
+        ours.data = torch.from_numpy(theirs.data().asnumpy())
+
+    def in_mxnet(x):
+        with autograd.record():
+            loss = block(nd.array(x)).square().sum()
+        loss.backward()
+        return loss.asscalar()
+
+    def in_torch(x):
+        loss = port(torch.from_numpy(x)).tanh().square().sum()
+        (loss * factor).backward()
+        return loss.item()
+
+    runs = tl.compare_runs(in_mxnet, in_torch, X[0, 0])
+    assert runs.verdict == verdict, runs.summary
+    assert "Side a could not" in runs.summary or "steps of a could not" in runs.summary
+
+
 def test_each_side_has_its_own_arguments_with_their_sharing():
     def through_the_row(a, row):
         row += 1

@@ -98,7 +98,8 @@ class Side:
 
     @property
     def is_unwatched(self) -> bool:
-        outputs = (self.returned | self.effects).values()
+        trained = (each for outputs in self.trained.values() for each in outputs)
+        outputs = [*(self.returned | self.effects).values(), *trained]
         return not all(is_watched(_snapshot(each).history) for each in outputs)
 
     @property
