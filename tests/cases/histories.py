@@ -18,6 +18,10 @@ def tensor_of_a_list():
     return History(lambda x: torch.tensor(x), (_values().tolist(),), NARROWED, "torch.tensor(x)")
 
 
+def tensor_of_one_number_that_fits():
+    return History(lambda: torch.tensor([0.5]), (), NARROWED)
+
+
 def _accumulate(x):
     total = np.zeros(4, "float32")
     total += x

@@ -138,6 +138,15 @@ def test_nothing_is_kept_alive_and_tensors_can_still_be_swapped():
     assert [each() for each in references] == [None, None] and result.recorded
 
 
+def test_tracked_code_can_resize_an_array_with_a_history():
+    def grow(x):
+        y = x.astype("float32")
+        y.resize(6)
+        return y
+
+    assert tl.track(grow)(X).tolist() == grow(X).tolist()
+
+
 def test_a_reused_id_or_address_inherits_nothing():
     addresses, reused = set(), 0
     for _ in range(50):
@@ -169,11 +178,14 @@ def test_memory_is_bounded_in_a_training_loop():
                 loss = net(x).float().square().mean()
             loss.backward()
             optimizer.step()
+
+    def records_after(steps):
+        train(steps)
         gc.collect()
         return sum(type(each) in (Trail, Change) for each in gc.get_objects())
 
-    before = train(8)
-    assert train(30) < before + 40  # each step makes several changes
+    before = records_after(10)
+    assert records_after(60) < before + 50  # each step makes several changes
 
 
 def test_compiled_functions_compile_inside_and_outside_tracking():

@@ -54,15 +54,15 @@ def operands_of(operation: Operation, name: str) -> list[Operand]:
     for given in (*args, *named):
         is_data = any(given is each for each in data)
         if isinstance(given, list | tuple):
-            found += _gathered(leaves(given), is_data)
+            found += _gathered(leaves(given), is_data, is_list=True)
         elif type(given) in (float, complex, int):
-            found += _gathered([given], is_data)
+            found += _gathered([given], is_data, is_list=False)
         elif held := hold(given):
             found.append(Operand(held, STORE.trail_of(held)))
     return found
 
 
-def _gathered(items: list[Any], is_data: bool) -> list[Operand]:
+def _gathered(items: list[Any], is_data: bool, is_list: bool) -> list[Operand]:
     """Return each array as an operand, and all scalars of one type as another."""
     found = []
     scalars: dict[type, list[Any]] = {}
@@ -78,6 +78,6 @@ def _gathered(items: list[Any], is_data: bool) -> list[Operand]:
             held.place = None  # a copy of our own
             trail = followed(known) if known else Trail(Origin(held.number.name, held.device))
             # A list of floats is float64 data, while a lone 0.5 is only a constant.
-            is_table = is_data and len(items) > 1 and kind is not int
+            is_table = is_data and is_list and kind is not int
             found.append(Operand(held, trail, is_python and not is_table))
     return found

@@ -20,13 +20,13 @@ from tensorlens.tracing.sites import NOWHERE
 class _Entry:
     trail: Trail
     number: Number
-    owner: weakref.ref[Any]
+    storage: weakref.ref[Any] | None  # the first owner, if it can move
     start: int
 
     def has_moved(self) -> bool:
         """Whether its storage was resized, so that its old address is free for other arrays."""
-        address = getattr(self.owner(), "data_ptr", None)
-        return address is not None and bool(address() != self.start)
+        storage = None if self.storage is None else self.storage()
+        return storage is not None and bool(storage.data_ptr() != self.start)
 
 
 class Store:
@@ -37,7 +37,7 @@ class Store:
 
     def _shadow(self, place: Place) -> Shadow[_Entry] | None:
         shadow = self._buffers.find(place)
-        if shadow and shadow.note.owner() is not place.owner and shadow.note.has_moved():
+        if shadow and len(shadow.owners) > 1 and shadow.note.has_moved():
             for owner_id in list(shadow.owners):
                 self._buffers.release(owner_id)
             return None
@@ -83,8 +83,9 @@ class Store:
             elif shadow := self._shadow(place):
                 shadow.note.trail, shadow.note.number = trail, held.number
             else:
-                entry = _Entry(trail, held.number, weakref.ref(place.owner), place.start)
-                self._buffers.add(place, entry)
+                can_move = place.start and hasattr(place.owner, "data_ptr")
+                storage = weakref.ref(place.owner) if can_move else None
+                self._buffers.add(place, _Entry(trail, held.number, storage, place.start))
 
     def forget(self, held: Held) -> None:
         with self._lock:

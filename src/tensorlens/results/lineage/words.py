@@ -54,7 +54,7 @@ def transition(change: Change) -> str:
 def reason(change: Change) -> str:
     decider, is_move = change.decider, change.from_dtype == change.to_dtype
     text = _REASONS[change.cause].format(
-        op=change.op,
+        op=_called(change.op),
         dtype=change.to_dtype,
         target=change.device if is_move else change.to_dtype,
         other=_other(decider),
@@ -65,6 +65,10 @@ def reason(change: Change) -> str:
         origin = decider.origin
         text += f"; it has been {origin.dtype} since {origin.op} ({where(origin.site)})"
     return text
+
+
+def _called(op: str) -> str:
+    return "compiled code" if op == "compiled" else op
 
 
 def _other(decider: Decider | None) -> str:
@@ -114,7 +118,7 @@ def caveats(trail: Trail) -> list[str]:
     if trail.omitted:
         found.append(f"Changes left out of the middle of this long history: {trail.omitted:,}.")
     if trail.unseen:
-        found.append(f"The values went through {trail.unseen}; casts inside it were not seen.")
+        found.append(f"The values went through {_called(trail.unseen)}, whose casts are unseen.")
     if trail.is_partial:
         found.append("The buffer was written in parts, so this may not hold for every element.")
     return found
