@@ -69,6 +69,17 @@ def runs(lab):
     lab.run("tl.compare_runs(original, port, spectrogram)").locator(".errorchart").wait_for()
 
 
+def lineage(lab):
+    lab.run("places = np.array([[48.85661, 2.35222], [48.85658, 2.35231]])\n%tensorlens --track on")
+    view = lab.run(
+        "points = torch.Tensor(places)\n"
+        "origin = torch.from_numpy(places[0])\n"
+        "offsets = points - origin\n"
+        "%tensorlens --track off offsets"
+    )
+    view.locator("button.lineage").click()
+
+
 def main():
     IMAGES.mkdir(exist_ok=True)
     window = {"viewport": {"width": 1060, "height": 1400}, "device_scale_factor": 1.5}
@@ -80,7 +91,7 @@ def main():
     ):
         lab = Lab(page, url, token, Path(home))
         page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
-        for scene in (inspector, heatmap, memory, audit, runs):
+        for scene in (inspector, heatmap, memory, audit, runs, lineage):
             lab.clear()
             lab.run("import numpy as np, torch")
             scene(lab)
