@@ -13,7 +13,7 @@ import tensorlens as tl
 sys.path.insert(0, str(Path(__file__).parent))
 from pretrained import Model, image_model, language_model
 
-RUNS = 3
+RUNS = 2
 LOOP_STEPS = 1_000_000
 
 
@@ -59,8 +59,8 @@ def time_loop(title, total, term):
 if __name__ == "__main__":
     parts = sys.argv[1:] or ["models", "loops"]
     if "models" in parts:
-        time_model("distilgpt2, 8 x 128 tokens", language_model("distilbert/distilgpt2", 8, 128))
-        time_model("resnet-50, 4 images", image_model("microsoft/resnet-50", 4))
+        time_model("distilgpt2, 4 x 128 tokens", language_model("distilbert/distilgpt2", 4, 128))
+        time_model("resnet-50, 2 images", image_model("microsoft/resnet-50", 2))
     if "loops" in parts:
         time_loop("numpy scalars", np.float32(0), np.float32(0.1))
         time_loop("0-d tensors", torch.zeros(()), torch.tensor(0.1))

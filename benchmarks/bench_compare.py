@@ -1,4 +1,4 @@
-"""Time `tl.compare` beside the checks that people use today: `python benchmarks/bench_compare.py [size]`.
+"""Time `tl.compare` beside the checks that people use today. An argument sets the size.
 
 Each time is the best of several runs, taken in turn with its peer's. Memory is the peak that
 tracemalloc sees during one call or, if more, the rise of the resident set. Only the latter includes

@@ -236,3 +236,14 @@ def test_every_kind_of_comparison_draws_on_given_axes(containers):
         assert ax.get_title().lower().startswith(result.verdict)
     figure.canvas.draw()
     pyplot.close(figure)
+
+
+def test_values_flushed_to_zero_are_not_said_to_agree():
+    tiny = np.linspace(1e-10, 1e-9, 500, dtype="float32")
+    summary = tl.compare(tiny, tiny.astype("float16")).summary
+    assert "underflowed" in summary
+    assert "agrees to" not in summary
+
+
+def test_a_buffer_of_zeros_is_no_evidence_of_a_cast():
+    assert tl.compare(np.linspace(0.1, 0.9, 500), np.zeros(500, int)).verdict == "different"

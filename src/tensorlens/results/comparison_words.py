@@ -337,7 +337,9 @@ def _how_much(found: Findings) -> Iterator[str]:
         near_zero = farthest.gap / most < largest.gap / steps
         where = "nearer to zero, where steps are finer" if near_zero else "elsewhere"
         sentence += f"; the most is {steps_text(most)}, {where}"
-    says_digits = found.ruling.reason == Reason.SMALL or found.unmatched
+    # Digits are counted on the typical scale, which says nothing of a value that was flushed.
+    is_flushed = bool(found.ruling.cast and found.ruling.cast.flushed)
+    says_digits = found.ruling.reason == Reason.SMALL or found.unmatched or is_flushed
     agreement = f" The worst pair agrees to {digits_text(found.digits)} digits."
     yield f"{sentence}.{'' if says_digits else agreement}"
 

@@ -21,6 +21,7 @@ from tensorlens.analysis.twin.values import Value, Words
 
 WORST_ELEMENTS = 3
 _HOST_BLOCK = 1 << 15  # its float64 temporaries stay in the cache
+_UNTHREADED_DOT = 8192  # for a longer one, BLAS would wake its threads at every block
 
 
 @dataclass(slots=True)
@@ -89,6 +90,7 @@ def measure(
     careful: bool = False,
     whole_range: bool = False,
     find_flushed: bool = False,
+    with_rms: bool = True,
 ) -> Error:
     """Measure an array. With `whole_range`, values below the normal range count as typical too.
 
@@ -111,7 +113,7 @@ def measure(
         ratio = flat.ratios(start, block, find_flushed)
         at = int(ratio.argmax())
         block.relative = float(ratio[at])
-        if block.relative:
+        if block.relative and with_rms:
             block.rms = _sum_of_squares(ratio.clip(0, 1) if block.relative > 1 else ratio)
         return block, start + at
 
@@ -128,10 +130,9 @@ def measure(
 
 
 def _sum_of_squares(block: Any) -> float:
-    # Not `dot` on the host: BLAS would wake its threads for every block.
-    return float(
-        np.einsum("i,i", block, block) if isinstance(block, np.ndarray) else block.dot(block)
-    )
+    step = _UNTHREADED_DOT if isinstance(block, np.ndarray) else len(block)
+    pieces = (block[start : start + step] for start in range(0, len(block), step))
+    return float(sum(piece.dot(piece) for piece in pieces))
 
 
 def worst_elements(output: Value, twin: Words, error: Error) -> tuple[Element, ...]:
@@ -159,6 +160,7 @@ class _Flat:
         self._space, self._number, self._shape = output.space, output.number, output.shape
         self._order = list(range(len(output.shape)))
         arrays = [output.real, twin.hi, twin.lo, scales]
+        self._floor: Any = None
         self.step = DEVICE_BLOCK
         if isinstance(output.real, np.ndarray):
             self.step = _HOST_BLOCK
@@ -195,7 +197,9 @@ class _Flat:
         if not error.typical:
             size = xp.where(size > 0, size, xp.where((gap > 0) & (gap < math.inf), gap, 1.0))
         elif xp is np:
-            np.maximum(size, error.typical, out=size)
+            if self._floor is None:  # against an array, `maximum` is four times as fast
+                self._floor = np.full(min(self.step, math.prod(self._shape)), error.typical)
+            np.maximum(size, self._floor[: len(size)], out=size)
         else:
             size = xp.clip(size, error.typical, None)
         gap /= size

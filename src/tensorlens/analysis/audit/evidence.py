@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from tensorlens.analysis.audit import thresholds
@@ -45,7 +46,7 @@ class Evidence:
         self.own = self.error if local is twin else Error()
         if local is not twin and local is not None:
             typical = self.error.typical if self.error.relative < 1 / 2 else None
-            self.own = measure(output, local, typical=typical, find_flushed=True)
+            self.own = measure(output, local, typical=typical, find_flushed=True, with_rms=False)
         if self.step.kind is Kind.ADD and self.own.absolute and output.is_float:
             self.absorbed_share = self._absorbed_share()
 
@@ -53,7 +54,34 @@ class Evidence:
     def is_discrete(self) -> bool:
         """Whether the step turns floats into a choice among few values."""
         takes_floats = any(each.is_float for each in self.operands)
-        return self.step.kind is Kind.STEP or (takes_floats and not self.output.is_float)
+        gives_choices = not self.output.is_float or self._gives_indices
+        return self.step.kind is Kind.STEP or (takes_floats and gives_choices)
+
+    @property
+    def _gives_indices(self) -> bool:
+        return self.step.op.startswith("arg")
+
+    def rounds_indices(self) -> bool:
+        """Whether indices come as floats, as in MXNet, and are too large for that format."""
+        limits = self.number.limits
+        if not self._gives_indices or limits is None or self._local is None:
+            return False
+        return bool(self._local.hi.max() > 2.0**limits.precision)
+
+    def parameter_dtype(self) -> str:
+        """Return the dtype in which the library held a scalar, if that made the step's error."""
+        operation = self._redo.operation
+        if operation.narrowed is None or self._local is None:
+            return ""
+        dtype, options = operation.narrowed
+        if not options:
+            return dtype
+        as_held = replace(operation, kwargs=operation.kwargs | options)
+        cured = replace(self._redo, operation=as_held).run(lambda _: None)[self.at]
+        is_cured = (
+            cured is not None and measure(self.output, cured).absolute < self.own.absolute / 4
+        )
+        return dtype if is_cured else ""
 
     def made_the_error(self) -> bool:
         """Whether the step's own error explains the worst element's."""

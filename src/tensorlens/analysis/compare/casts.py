@@ -247,7 +247,9 @@ def _many(sample: Pair, least: int = thresholds.MOVED_VALUES) -> bool:
 
 def _mostly_moved(sample: Pair) -> bool:
     moved = np.abs(sample.a - sample.b) >= thresholds.LEAST_MOVE
-    return bool(moved.any() and 2 * moved.sum() >= np.count_nonzero(sample.a))
+    # A buffer of zeros is what truncating small values gives, and also what doing nothing gives.
+    is_blank = not sample.b.any() and len(sample.b) >= thresholds.MOVED_VALUES
+    return not is_blank and bool(moved.any() and 2 * moved.sum() >= np.count_nonzero(sample.a))
 
 
 def _decimal_digits(scale: Callable[[Block], Block], y: Any) -> Any:

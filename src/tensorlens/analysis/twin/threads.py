@@ -13,8 +13,8 @@ import numpy as np
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 
-# Below this many elements, waking a thread costs more than it saves.
-WORTH_SHARING = 1 << 18
+# Below this many elements a thread gains nothing: torch's own are still spinning on the cores.
+WORTH_SHARING = 1 << 22
 # More would only wait for memory, and for the interpreter's lock.
 WORKERS = min(
     4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -139,7 +139,10 @@ def _divergence(experiment: Experiment) -> Iterator[str]:
     if layer.gap.why is Why.SHAPES:
         yield f"Its output is {layer.gap.shapes[0]} in a, and {layer.gap.shapes[1]} in b."
     if side := experiment.training_side:
-        yield f"There {side} is in training mode, so it uses the batch's statistics: call .eval()."
+        yield (
+            f"There {side} is in training mode, so it uses the batch's statistics. "
+            "Call .eval() on a torch model, and run a Gluon block outside autograd.record()."
+        )
     elif layer.inputs_differ:
         yield "Its inputs differ already, so look at the code between it and the layer before."
     elif fault := experiment.weight_fault:
