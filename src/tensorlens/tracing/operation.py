@@ -32,6 +32,13 @@ class Remark(str):
     from_error = 0.0
 
 
+class Narrowed(NamedTuple):
+    """A library holds a step's scalars in a dtype that changes them."""
+
+    dtype: str
+    options: dict[str, float]  # as it holds them; empty for a scalar operand or a built-in constant
+
+
 @dataclass(slots=True, eq=False)
 class Operation:
     """One step of the watched code. A pure one gives its values as `func(*args, **kwargs)`."""
@@ -50,6 +57,7 @@ class Operation:
     autocast: bool = False  # a cast that the library chose, not the user
     remark: str = ""  # why it is opaque, or how being watched or a setting changes it
     call: Any = None  # the user's own call that it is part of, as a `partial`, where that is known
+    narrowed: Narrowed | None = None
 
 
 @dataclass(slots=True)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.lineage import calls
 from tensorlens.analysis.lineage.libraries import Held, hold, library_named, library_of
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.operands import Operand, only_copies
+from tensorlens.analysis.lineage.stored import fills_nothing
 from tensorlens.analysis.lineage.trails import Cause, Change, Decider, Origin, Trail, followed
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
@@ -21,6 +24,11 @@ _ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
 _KEEPS_INTEGERS = kinds.INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
 _CONSTRUCTORS = frozenset({"Tensor", "tensor", "as_tensor", "asarray", "array"})
 _UNSEEN = (Role.OPAQUE, Role.ESCAPE)
+_ONE_RESULT_EACH = frozenset(
+    "meshgrid broadcast_arrays broadcast_tensors atleast_1d atleast_2d atleast_3d ix".split()
+)
+# These store what other code gives them in a dtype that was chosen beforehand.
+_COLLECTING = frozenset({"piecewise", "apply_along_axis", "fromiter"})
 
 
 @dataclass(slots=True)
@@ -28,6 +36,7 @@ class Step:
     operation: Operation
     name: str
     operands: list[Operand]
+    fills: list[Operand]
     wide: list[Any] | None = None  # its results when run in its widest operand's dtype
 
     def is_narrowing(self, result: Number) -> bool:
@@ -62,6 +71,50 @@ class Step:
 
 def trail_of(step: Step, result: Held, position: int, is_written: bool) -> Trail:
     """`position` counts the step's results. One that `is_written` existed before."""
+    trail = _of_operands(step, result, position, is_written)
+    for fill in step.fills:
+        filled = _of_fill(step, fill, result, is_written)
+        if filled and followed([trail, filled]) is filled:
+            is_part = bool(step.operands) and not ("full" in step.name or step.operation.narrowed)
+            trail = replace(filled, is_partial=filled.is_partial or is_part)
+    return _collected(step, result, trail) if _collects_unseen(step, result) else trail
+
+
+def _of_fill(step: Step, fill: Operand, result: Held, is_written: bool) -> Trail | None:
+    trail: Trail | None = fill.trail if fill.trail.has_changed else None
+    if fill.held.number != result.number:
+        change = _change(step, fill, result, 0, is_written)
+        if change.loss or trail or (fill.held.shape and fill.held.number.limits):
+            trail = fill.trail.then(change)
+    try:
+        with Quiet():
+            return (
+                None if trail and fills_nothing(step.operation, step.name, result.shape) else trail
+            )
+    except Exception:  # a mask without values
+        return None
+
+
+def _collects_unseen(step: Step, result: Held) -> bool:
+    if step.fills or result.number.kind == "b" or result.number.part == "float64":
+        return False
+    return step.name in _COLLECTING or any(
+        isinstance(each, np.vectorize) for each in step.operation.args[:1]
+    )
+
+
+def _collected(step: Step, result: Held, trail: Trail) -> Trail:
+    """Add the conversion of values that were never seen, unless the trail ends in it already."""
+    site, dtype, device = step.operation.site, result.number.name, result.device
+    name = step.name if step.name in _COLLECTING else "vectorize"
+    if not trail.has_changed:
+        trail = next((x.trail for x in step.operands if x.held.number.limits), trail)
+    elif (last := trail.changes[-1]).cause is Cause.UNSEEN and last.site == site:
+        return trail
+    return trail.then(Change(name, site, trail.dtype, dtype, device, device, Cause.UNSEEN, None))
+
+
+def _of_operands(step: Step, result: Held, position: int, is_written: bool) -> Trail:
     operation, name = step.operation, step.name
     if name.endswith("_like") or name.startswith("new_"):
         return _inherited(step, result)
@@ -104,6 +157,10 @@ def _carried(step: Step, result: Held, position: int) -> list[Operand]:
     name, operands, role = step.name, step.operands, step.operation.role
     if role is Role.SOURCE or (role is Role.RANDOM and step.operation.mutates):
         return []
+    if name in _ONE_RESULT_EACH:
+        return [each for each in operands if each.key == position]
+    if name.startswith("arg"):  # MXNet gives indices as floats
+        return []
     if only_copies(name):
         return operands
     if any(not each.is_weak for each in operands):
@@ -113,7 +170,7 @@ def _carried(step: Step, result: Held, position: int) -> list[Operand]:
     if role is Role.RANDOM or number.kind == "b":
         return [each for each in same if each.held.shape]
     if number.kind == "i":
-        if position or name.startswith("arg") or name in kinds.SHAPED_BY_VALUES - {"where"}:
+        if position or name in kinds.SHAPED_BY_VALUES - {"where"}:
             return []
         whole = [each for each in operands if not each.held.number.limits]
         return whole if kind in _KEEPS_INTEGERS else same
@@ -145,16 +202,20 @@ def _has_wider_parts(source: Number, target: Number) -> bool:
 def _change(step: Step, operand: Operand, result: Held, position: int, is_written: bool) -> Change:
     operation, held = step.operation, operand.held
     cause, decider = _cause(step, operand, result, is_written)
-    of_result = not only_copies(step.name) and held.number.limits is not None
+    is_copied = only_copies(step.name) or operand.is_fill
+    of_result = not is_copied and held.number.limits is not None
     loss: float | None = 0.0
     if (_has_wider_parts if of_result else can_lose)(held.number, result.number):
         try:
             with Quiet():
-                loss = (
-                    _result_loss(step, result, position) if of_result else _loss(step, held, result)
-                )
+                if of_result:
+                    loss = _result_loss(step, result, position)
+                else:
+                    loss = _loss(step, operand, result)
         except Exception:  # meta tensors and the like have no values to measure
             loss = None
+    if step.name in ("real", "imag") and held.number.kind == "c":
+        loss = None
     return Change(
         calls.step_name(operation),
         operation.site,
@@ -170,14 +231,16 @@ def _change(step: Step, operand: Operand, result: Held, position: int, is_writte
     )
 
 
-def _loss(step: Step, held: Held, result: Held) -> float | None:
+def _loss(step: Step, operand: Operand, result: Held) -> float | None:
     if step.operation.role in _UNSEEN:
         return None
-    is_image = kinds.kind_of(step.name) is Kind.CAST and "where" not in step.operation.kwargs
+    held = operand.held
+    is_image = kinds.kind_of(step.name) is Kind.CAST and operand.stored is None
     if is_image and held.place and held.shape == result.shape and len(step.operands) == 1:
         return largest_change(held.source, result.source)
     library = library_of(result.source) or library_named("numpy")
-    return largest_change(held.source, library.converted(held.source, result.number.name))
+    values = held.source if operand.stored is None else operand.stored
+    return largest_change(values, library.converted(values, result.number.name))
 
 
 def _result_loss(step: Step, result: Held, position: int) -> float | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorlens.analysis.lineage.libraries import Held, hold
 from tensorlens.analysis.lineage.store import STORE
+from tensorlens.analysis.lineage.stored import Key, fill_key, stored_part
 from tensorlens.analysis.lineage.trails import Origin, Trail, followed
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
@@ -19,12 +20,14 @@ from tensorlens.tracing.trees import leaves
 _INDEX_POSITIONS = {
     0: "where Embedding",
     1: "getitem setitem index index_put index_put_impl take take_along_axis embedding put putmask "
-    "place put_along_axis masked_fill masked_select masked_scatter repeat repeat_interleave",
+    "place put_along_axis masked_fill masked_select masked_scatter repeat repeat_interleave insert",
     2: "index_select gather scatter scatter_add scatter_reduce index_add index_copy index_fill",
 }
 _INDEX_POSITION = {name: at for at, names in _INDEX_POSITIONS.items() for name in names.split()}
 _STORING = frozenset(["setitem", "put", "putmask", "place", "put_along_axis", "fill_diagonal"])
 _JOINING = frozenset(["cat", "Concat", "concatenate", "stack", "vstack", "hstack", "append"])
+_NO_VALUES = ("out", "where", "ind")
+_STORED = ("src", "values", "vals", "v", "val")
 _NUMBERS = (int, float, complex, np.generic)
 
 
@@ -33,6 +36,9 @@ class Operand:
     held: Held
     trail: Trail
     is_weak: bool = False  # Python's own numbers, which take on the dtype of what they meet
+    key: Key = 0  # the argument that it is, or is in
+    is_fill: bool = False  # converted to the result's dtype, in which it has no say
+    stored: Any = None  # the values that are stored, if those are not all
 
 
 def only_copies(name: str) -> bool:
@@ -41,25 +47,42 @@ def only_copies(name: str) -> bool:
 
 
 def operands_of(operation: Operation, name: str) -> list[Operand]:
-    args, kwargs = list(operation.args), operation.kwargs
-    if _INDEX_POSITION.get(name, len(args)) < len(args):
-        del args[_INDEX_POSITION[name]]
+    args: dict[Key, Any] = dict(enumerate(operation.args))
+    args.pop(_INDEX_POSITION.get(name, -1), None)
     if operation.mutates and (name in kinds.REPLACING or name in _STORING):
-        args = args[1:]
-    is_cast = kinds.kind_of(name) is Kind.CAST
+        args.pop(0, None)
+    if name == "copyto":
+        args.pop(3, None)  # its mask
+    is_cast, fill = kinds.kind_of(name) is Kind.CAST, fill_key(operation, name)
     # Elsewhere a number may be an axis, a size or a tolerance.
-    data = args[:1] if is_cast else args[-1:] if name in _STORING else ()
-    named = [value for key, value in kwargs.items() if key not in ("out", "where")]
+    data = [*args][:1] if is_cast else [*args][-1:] if name in _STORING else []
+    args |= {key: x for key, x in operation.kwargs.items() if key not in _NO_VALUES}
     found = []
-    for given in (*args, *named):
-        is_data = any(given is each for each in data)
-        if isinstance(given, list | tuple):
-            found += _gathered(leaves(given), is_data, is_list=True)
-        elif type(given) in (float, complex, int):
-            found += _gathered([given], is_data, is_list=False)
-        elif held := hold(given):
-            found.append(Operand(held, STORE.trail_of(held)))
+    for key, given in args.items():
+        is_data = key in data or key == fill or (key in _STORED and only_copies(name))
+        for operand in _of_argument(given, is_data, stored_part(operation, name, key)):
+            operand.key, operand.is_fill = key, key == fill
+            found.append(operand)
     return found
+
+
+def _of_argument(given: Any, is_data: bool, part: Any) -> list[Operand]:
+    """`part` has the flat positions of the values that count, unless all do."""
+    if part is not None and not part.size:
+        return []
+    if isinstance(given, list | tuple):
+        items = leaves(given)
+        if part is not None and all(isinstance(each, _NUMBERS) for each in items):
+            items = [items[at] for at in np.unique(part)]
+        elif part is not None:
+            return _of_argument(np.asarray(given), is_data, part)
+        return _gathered(items, is_data, is_list=True)
+    if type(given) in (float, complex, int):
+        return _gathered([given], is_data, is_list=False)
+    if (held := hold(given)) is None:
+        return []
+    stored = given.flat[part] if part is not None and isinstance(given, np.ndarray) else None
+    return [Operand(held, STORE.trail_of(held), stored=stored)]
 
 
 def _gathered(items: list[Any], is_data: bool, is_list: bool) -> list[Operand]:

@@ -10,6 +10,7 @@ from tensorlens.analysis.lineage.changes import Step, trail_of
 from tensorlens.analysis.lineage.libraries import Held, hold
 from tensorlens.analysis.lineage.operands import operands_of
 from tensorlens.analysis.lineage.store import STORE
+from tensorlens.analysis.lineage.stored import mask_of
 from tensorlens.analysis.lineage.trails import Trail, followed
 from tensorlens.analysis.twin.kinds import plain_name
 from tensorlens.tracing.operation import LayerCall, Operation, Role
@@ -84,7 +85,9 @@ class Recorder:
 
 def _step(operation: Operation) -> Step:
     name = plain_name(operation.name)
-    return Step(operation, name, operands_of(operation, name))
+    found = operands_of(operation, name)
+    operands, fills = [x for x in found if not x.is_fill], [x for x in found if x.is_fill]
+    return Step(operation, name, operands, fills)
 
 
 def _is_plain_python(operation: Operation, result: Any) -> bool:
@@ -95,7 +98,7 @@ def _is_plain_python(operation: Operation, result: Any) -> bool:
 
 def _is_new(step: Step, result: Held) -> bool:
     """False for a view of an operand, and for what steps inside this one have recorded."""
-    if any(result.shares_buffer(each.held) for each in step.operands):
+    if any(result.shares_buffer(each.held) for each in (*step.operands, *step.fills)):
         return False
     if any(result.source is each for each in step.operation.args):
         return False
@@ -106,7 +109,7 @@ def _write(step: Step, target: Held, position: int) -> None:
     if target.place is None or step.name == "random.shuffle" or 0 in target.shape:
         return
     trail = trail_of(step, target, position, True)
-    is_whole = STORE.fills_buffer(target) and "where" not in step.operation.kwargs
+    is_whole = STORE.fills_buffer(target) and mask_of(step.operation, step.name) is None
     if not is_whole or step.name in ("setitem", "put", "putmask", "place", "fill_diagonal"):
         old = STORE.trail_of(target)
         trail = _mixed(old, trail)

@@ -60,7 +60,9 @@ class Store:
         if entry.number.part != held.number.part:
             return Trail(Origin(name, device, "view"))  # other values, from the same bits
         dtypes = entry.number.name, name  # complex numbers as their parts, or the reverse
-        change = Change("view", NOWHERE, *dtypes, device, device, Cause.OPERATION, of_result=True)
+        part = _part_taken(held.place, entry.number)
+        op, loss = (part, None) if part else ("view", 0.0)
+        change = Change(op, NOWHERE, *dtypes, device, device, Cause.OPERATION, loss, of_result=True)
         return entry.trail.then(change)
 
     def trail_of(self, held: Held) -> Trail:
@@ -92,6 +94,14 @@ class Store:
             if held.place and (shadow := self._shadow(held.place)):
                 for owner_id in list(shadow.owners):
                     self._buffers.release(owner_id)
+
+
+def _part_taken(view: Place, whole: Number) -> str:
+    """Return "real" or "imag" for a view that has only that part of each complex number."""
+    steps = [stride for stride, length in zip(view.strides, view.shape, strict=True) if length > 1]
+    if whole.kind != "c" or any(stride % whole.itemsize for stride in steps):
+        return ""
+    return "imag" if view.offset % whole.itemsize else "real"
 
 
 # One for the process, since a history outlives the call that recorded it.

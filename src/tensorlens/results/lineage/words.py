@@ -75,7 +75,14 @@ def _other(decider: Decider | None) -> str:
     return f"`{decider.text}`" if decider and decider.text else "another operand"
 
 
+def _part_left_out(change: Change) -> str:
+    is_complex = "complex" in change.from_dtype
+    return {"real": "imaginary", "imag": "real"}.get(change.op, "") if is_complex else ""
+
+
 def loss(change: Change) -> str:
+    if part := _part_left_out(change):
+        return f"{part} part left out"
     if change.cause is Cause.INHERITED:
         return "new values"
     if change.loss is None:
@@ -97,6 +104,8 @@ def headline(trail: Trail) -> str:
         first, worst = lossy[0], max(lossy, key=lambda each: each.loss or 0.0)
         text = f"The first lossy step is {_step(first)}"
         return text + ("." if worst is first else f"; the largest loss is at {_step(worst)}.")
+    if part := next(filter(None, map(_part_left_out, trail.changes)), ""):
+        return f"The {part} part was left out on purpose and not measured. No other loss was found."
     if any(each.loss is None for each in trail.changes):
         return "No loss was found, but not every change could be measured."
     if trail.has_changed:
