@@ -22,24 +22,29 @@ class Failure:
     again: Callable[..., Any] | None  # the step as a function, if it is safe to run on copies
     entries: list[TracebackType]  # the user's own frames, outermost first
     forward: Site | None = None  # the line that a failed backward step undoes
+    layer: Failure | None = None  # the call of the library's own layer that it is a step of
 
 
 def failure_of(tracer: Tracer, error: BaseException) -> Failure | None:
     """Return the innermost step that was heard of: a kernel, else a layer or the user's call."""
     entries, found, in_kernel = [], None, False
+    layer: _Step | None = None
     entry = error.__traceback__
     while entry is not None:
         frame = entry.tb_frame
         author = author_of(frame.f_code.co_filename)
         if author is Author.USER and not in_kernel and not is_generated(frame):
             entries.append(entry)
-            found = _users_step(tracer, frame)
+            found, layer = _users_step(tracer, frame), None
         elif author is Author.TENSORLENS:
-            found = _watchers_step(frame) or found
+            kernel = _kernels_step(frame)
+            called = None if kernel else _layers_step(frame)
+            found, layer = kernel or called or found, called or layer
             # A tensor subclass's own dispatch is the user's code, and still part of the kernel.
             in_kernel = frame.f_code.co_name == "__torch_dispatch__"
         entry = entry.tb_next
-    return found and Failure(error, *found[:4], entries, found[4])
+    outer = Failure(error, *layer[:4], entries) if layer and layer is not found else None
+    return found and Failure(error, *found[:4], entries, found[4], outer)
 
 
 _Step = tuple[str, Sequence[Any], dict[str, Any], Callable[..., Any] | None, Site | None]
@@ -57,16 +62,20 @@ def _users_step(tracer: Tracer, frame: FrameType) -> _Step | None:
     return name, args, call.keywords, call.func if is_pure and not is_method else None, None
 
 
-def _watchers_step(frame: FrameType) -> _Step | None:
+def _variable(frame: FrameType, name: str) -> Any:
     """A watcher keeps the step under way in a variable named `operation`, or a layer's `record`."""
-    if not {"operation", "record"}.intersection(
-        frame.f_code.co_varnames + frame.f_code.co_cellvars
-    ):
+    code = frame.f_code
+    return frame.f_locals.get(name) if name in code.co_varnames + code.co_cellvars else None
+
+
+def _kernels_step(frame: FrameType) -> _Step | None:
+    if not isinstance(step := _variable(frame, "operation"), Operation):
         return None
-    found = frame.f_locals
-    if isinstance(step := found.get("operation"), Operation):
-        again = step.func if step.role is Role.PURE else None
-        return step.name, step.args, step.kwargs, again, step.site if step.backward else None
-    if (layer := found.get("record")) is not None and "args" in found:
-        return layer.kind, (*found["args"], *layer.weights().values()), found["kwargs"], None, None
-    return None
+    again = step.func if step.role is Role.PURE else None
+    return step.name, step.args, step.kwargs, again, step.site if step.backward else None
+
+
+def _layers_step(frame: FrameType) -> _Step | None:
+    if (layer := _variable(frame, "record")) is None or "args" not in (found := frame.f_locals):
+        return None
+    return layer.kind, (*found["args"], *layer.weights().values()), found["kwargs"], None, None

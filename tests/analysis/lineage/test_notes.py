@@ -24,6 +24,10 @@ REFUSED = [
     ("net(x)", lambda: {"net": nn.GRU(4, 2), "x": doubles(3, 4)}, 2),
     ("net(x)", lambda: {"net": nn.Linear(4, 2), "x": torch.ones(3, 4, dtype=torch.int64)}, 1),
     ("net(x)", lambda: {"net": nn.Linear(4, 2), "x": to_toy(torch.ones(3, 4))}, 2),
+    ("net(x, h)", lambda: {"net": nn.GRU(4, 2), "x": torch.ones(3, 4), "h": doubles(1, 2)}, 2),
+    ("net(x)", lambda: {"net": nn.Conv2d(1, 1, 2), "x": torch.ones(1, 1, 3, 3).byte()}, 1),
+    ("net(x)", lambda: {"net": nn.Conv2d(1, 1, 2), "x": torch.ones(1, 1, 3, 3).long()}, 1),
+    ("net(torch.from_numpy(a))", lambda: {"net": nn.Linear(4, 2), "a": np.ones((3, 4))}, 2),
     ("a + b", lambda: {"a": to_toy(torch.ones(2)), "b": torch.ones(2)}, 2),
     ("a @ b['w']", lambda: {"a": doubles(2, 2), "b": {"w": torch.ones(2, 2)}}, 2),
     ("F.cross_entropy(z, y)", lambda: {"z": torch.ones(2, 3), "y": torch.ones(2)}, 1),
@@ -114,3 +118,30 @@ def test_a_failed_backward_step_is_explained_at_its_forward_line():
     note = note_of(tl.track(step), torch.ones(2, requires_grad=True), doubles(2))
     line = step.__code__.co_firstlineno + 1
     assert f"target = target.float()  # before test_notes.py, line {line}" in note
+
+
+def test_a_converted_leaf_still_gets_its_gradient():
+    def product(x, w):
+        return x @ w
+
+    names = {"x": doubles(2, 2), "w": torch.ones(2, requires_grad=True)}
+    exec("\n".join(ways_of(note_of(tl.track(product), *names.values()))[1]), names)
+    product(names["x"], names["w"]).sum().backward()
+    assert names["w"].grad.tolist() == [2, 2]
+
+
+def test_a_slice_is_listed_with_its_own_shape():
+    note = note_of(tl.track(lambda net, x: net(x[:, :3])), nn.Linear(3, 2), doubles(4, 5))
+    assert re.search(r"\(part of x\) +float64 +cpu +\(4, 3\)", note)
+
+
+def test_a_way_out_that_would_overflow_says_so():
+    run, half = tl.track(lambda a, b: a @ b), torch.ones(2).half()
+    assert "float16, which may round" in note_of(run, half, doubles(2))
+    assert "float16, in which some of these values overflow" in note_of(run, half, doubles(2) * 1e9)
+
+
+def test_a_move_is_put_down_to_the_step_that_moved():
+    net = tl.track(lambda: nn.Linear(3, 2).to("meta"))()
+    note = note_of(tl.track(lambda net, x: x + net.weight), net, torch.ones(3))
+    assert "cpu → meta (to, " in note

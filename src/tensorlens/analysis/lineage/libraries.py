@@ -55,6 +55,9 @@ class Library(Protocol):
     def conversion(self, dtype: str | None, device: str | None) -> str:
         """Return the method call that converts an array, such as `.float()`."""
 
+    def reassignment(self, name: str, array: Any, method: str) -> str:
+        """Return the statement that converts the variable `name`, and keeps it its gradient."""
+
     def model_conversion(self, name: str, dtype: str | None, device: str | None) -> str:
         """Return the statement that converts the model called `name`."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from tensorlens.analysis.audit.inputs import reachable
 from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.lineage.calls import text_at
 from tensorlens.analysis.lineage.libraries import Held, hold, library_of
-from tensorlens.analysis.lineage.losses import can_lose
+from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail
 from tensorlens.analysis.twin.kinds import plain_name
@@ -29,14 +30,16 @@ _ABOUT_DTYPES = re.compile(
 )
 _ABOUT_DEVICES = re.compile(r"device|context|to be on|\b(cuda|mps)\b", re.IGNORECASE)
 _WANTS_INTEGERS = re.compile(r"\b([Ll]ong|int64)\b")
+_WANTS_ONE_DTYPE = re.compile(r"should be the same|same dtype")
 _ASSIGNABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\['[^']*'\])*")
 _MOST_OPERANDS = 64
+_IN_EVERY_LIBRARY = ("float16", "float32", "float64", "int64")
 
 
 class Naming(NamedTuple):
     path: str
     site: Site  # the line at which the path means this operand
-    shape: tuple[int, ...]  # a kernel may be given a view in another shape
+    array: Any  # a kernel may be given a view of it
     model: str  # the variable that holds it as a weight, if any
     is_assignable: bool
 
@@ -48,6 +51,7 @@ class Suspect:
     device: str
     shape: tuple[int, ...]
     trail: Trail | None
+    is_part: bool  # of what has that name
 
 
 class Edit(NamedTuple):
@@ -56,6 +60,7 @@ class Edit(NamedTuple):
     code: str
     site: Site
     operand: int | None = None
+    name: str = ""  # of what has that method
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class Way:
     device: str | None
     edits: tuple[Edit, ...]
     rounds: bool
+    overflows: bool
 
 
 @dataclass(frozen=True)
@@ -76,8 +82,9 @@ class Mismatch:
 
 def mismatch_of(failure: Failure) -> Mismatch | None:
     """Return None unless the error is about dtypes or devices, and the operands bear that out."""
-    given = {id(x): x for x in leaves((failure.args, failure.kwargs)) if library_of(x)}
-    operands = [held for held in map(hold, given.values()) if held][:_MOST_OPERANDS]
+    if failure.layer and _tells_more(failure.layer, failure):
+        failure = failure.layer
+    operands = _operands(failure)
     message = str(failure.error)
     targets = list(_targets(operands, message, can_check=failure.again is not None))
     working = [each for each in targets if _works(failure, *each)]
@@ -85,12 +92,37 @@ def mismatch_of(failure: Failure) -> Mismatch | None:
     if not operands or not (targets or (is_mixed and _ABOUT_DTYPES.search(message))):
         return None
     names = _names(failure, operands)
-    suspects = [
-        Suspect(name.path, x.number.name, x.device, name.shape, STORE.find(x))
-        for x, name in zip(operands, names, strict=True)
-    ]
+    suspects = list(map(_suspect, operands, names))
     ways = [_way(failure, operands, names, *each) for each in working]
     return Mismatch(plain_name(failure.name), suspects, ways, failure.forward)
+
+
+def _operands(failure: Failure) -> list[Held]:
+    given = {id(x): x for x in leaves((failure.args, failure.kwargs)) if library_of(x)}
+    return [held for held in map(hold, given.values()) if held][:_MOST_OPERANDS]
+
+
+def _tells_more(layer: Failure, kernel: Failure) -> bool:
+    """Whether the dtypes came into the layer, and mending this kernel would not mend the layer.
+
+    A recurrent layer gives its inputs to several kernels, or packs its weights for one.
+    """
+    outer, inner = ([x for x in _operands(each) if x.number.limits] for each in (layer, kernel))
+    dtypes = {each.number for each in inner}
+    if len(dtypes) < 2 or not dtypes <= {each.number for each in outer}:
+        return False
+    return not all(
+        any(x.shares_buffer(y) for y in others)
+        for these, others in ((outer, inner), (inner, outer))
+        for x in these
+    )
+
+
+def _suspect(operand: Held, name: Naming) -> Suspect:
+    is_part = math.prod(operand.shape) < math.prod(name.array.shape)
+    shape = operand.shape if is_part else tuple(name.array.shape)
+    dtype, trail = operand.number.name, STORE.find(operand)
+    return Suspect(name.path, dtype, operand.device, shape, trail, is_part)
 
 
 _Target = tuple[list[Held], str | None, str | None]  # what to convert, to which dtype and device
@@ -109,7 +141,7 @@ def _targets(operands: list[Held], message: str, can_check: bool) -> Iterator[_T
         if number.kind == "f" and any(each.number.kind == "c" for each in floats):
             continue  # it would drop imaginary parts
         others = [each for each in floats if each.number != number]
-        if not others and can_check:
+        if not others and (can_check or _WANTS_ONE_DTYPE.search(message)):
             others = [each for each in operands if each.number != number]
         if others:
             yield others, number.name, None
@@ -161,13 +193,30 @@ def _way(
         site = failure.forward or name.site
         if name.model and (device or held.number.limits):
             edits.append(Edit(library.model_conversion(name.model, dtype, device), site))
-        elif name.is_assignable:
-            edits.append(Edit(f"{name.path} = {name.path}{method}", site))
+            continue
+        if (owner := library_of(name.array)) and owner is not library:
+            if device or dtype not in _IN_EVERY_LIBRARY:
+                edits.append(Edit(method, site, at))
+                continue
+            library, method = owner, owner.conversion(dtype, None)
+        if name.is_assignable:
+            edits.append(Edit(library.reassignment(name.path, name.array, method), site))
         else:
-            edits.append(Edit(method, site, at))
+            edits.append(Edit(method, site, at, name.path))
     wanted = [each.number for each in operands if each.number.name == dtype and each.number.limits]
     rounds = any(can_lose(each.number, wanted[0]) for each in changed) if wanted else False
-    return Way(dtype, device, tuple(dict.fromkeys(edits)), rounds)
+    overflows = rounds and any(_overflows(each, wanted[0].name) for each in changed)
+    return Way(dtype, device, tuple(dict.fromkeys(edits)), rounds, overflows)
+
+
+def _overflows(held: Held, dtype: str) -> bool:
+    library = library_of(held.source)
+    assert library is not None
+    try:
+        with Quiet():
+            return math.isinf(largest_change(held.source, library.converted(held.source, dtype)))
+    except Exception:  # meta tensors and the like have no values
+        return False
 
 
 def _site(entry: TracebackType) -> Site:
@@ -186,18 +235,20 @@ def _names(failure: Failure, operands: list[Held]) -> list[Naming]:
     if failure.forward:  # `loss.backward()` mentions none of them
         scopes += [(frame, list(frame.f_locals), site) for frame, _, site in lines[::-1]]
     innermost = lines[max(len(failure.entries) - 1, 0)][2] if lines else NOWHERE
-    names = [Naming("", innermost, held.shape, "", False) for held in operands]
+    names = [Naming("", innermost, held.source, "", False) for held in operands]
+    lenders: dict[int, Naming] = {}  # another library's array, as in `torch.from_numpy(a)`
     for frame, words, site in scopes:
         for word, root in _variables(frame, words):
             for path, array in () if all(map(_is_plain, names)) else reachable([(word, root)]):
                 for at, name in enumerate(names):
                     if not _is_plain(name) and _is_same(operands[at], array):
                         model = word if _is_weight(array, root) else ""
-                        found = Naming(
-                            path, site, tuple(array.shape), model, _can_assign(frame, path)
-                        )
-                        names[at] = found if _is_plain(found) or not name.path else name
-    return names
+                        found = Naming(path, site, array, model, _can_assign(frame, path))
+                        if library_of(array) is not library_of(operands[at].source):
+                            lenders.setdefault(at, found)
+                        elif _is_plain(found) or not name.path:
+                            names[at] = found
+    return [name if name.path else lenders.get(at, name) for at, name in enumerate(names)]
 
 
 def _is_plain(name: Naming) -> bool:
@@ -225,7 +276,7 @@ def _variables(frame: FrameType, words: list[str]) -> Iterator[tuple[str, Any]]:
 
 def _is_same(operand: Held, array: Any) -> bool:
     """A kernel may be given a view of what the user named, such as a weight's transpose."""
-    if library_of(array) is not library_of(operand.source) or (held := hold(array)) is None:
+    if (held := hold(array)) is None:
         return False
     if array is operand.source:
         return True

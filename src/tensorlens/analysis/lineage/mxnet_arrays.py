@@ -45,6 +45,10 @@ def conversion(dtype: str | None, device: str | None) -> str:
     return cast + (f".as_in_context({_spelling(device)})" if device else "")
 
 
+def reassignment(name: str, array: Any, method: str) -> str:
+    return f"{name} = {name}{method}" + ("" if array.grad is None else f"; {name}.attach_grad()")
+
+
 def model_conversion(name: str, dtype: str | None, device: str | None) -> str:
     if device:
         return f"{name}.collect_params().reset_ctx({_spelling(device)})"

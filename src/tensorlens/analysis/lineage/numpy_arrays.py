@@ -36,6 +36,10 @@ def conversion(dtype: str | None, device: str | None) -> str:
     return f'.astype("{dtype}")'
 
 
+def reassignment(name: str, array: Any, method: str) -> str:
+    return f"{name} = {name}{method}"
+
+
 def model_conversion(name: str, dtype: str | None, device: str | None) -> str:
     raise TypeError("numpy has no models")
 

@@ -58,6 +58,12 @@ def conversion(dtype: str | None, device: str | None) -> str:
     return cast + (f'.to("{device}")' if device else "")
 
 
+def reassignment(name: str, array: Any, method: str) -> str:
+    if array.requires_grad and array.is_leaf and method != conversion("int64", None):
+        method = f".detach(){method}.requires_grad_()"  # a converted leaf is no leaf
+    return f"{name} = {name}{method}"
+
+
 def model_conversion(name: str, dtype: str | None, device: str | None) -> str:
     return name + conversion(dtype, device)  # in place
 

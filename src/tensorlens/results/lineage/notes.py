@@ -35,19 +35,23 @@ def _note(mismatch: Mismatch) -> str:
         lines.append(f"    and {len(rows) - len(shown)} more")
     for number, way in enumerate(mismatch.ways):
         lines.append(f"{'Or, to' if number else 'To'} {_aim(way)}:")
-        lines += [f"    {_edit(edit, suspects)}" for edit in way.edits]
+        lines += [f"    {_edit(edit)}" for edit in way.edits]
     return "\n".join(lines)
 
 
 def _name(suspects: list[Suspect], at: int) -> str:
-    return shortened(suspects[at].name, 80) or f"(operand {at + 1})"
+    name = shortened(suspects[at].name, 80)
+    return f"(part of {name})" if suspects[at].is_part else name or f"(operand {at + 1})"
 
 
 def _history(suspect: Suspect) -> str:
     trail = suspect.trail
-    if trail is None or not trail.latest.op:
-        return words.label(trail) if trail and trail.has_changed else "no recorded change"
-    latest = trail.latest
+    if trail is None:
+        return "no recorded change"
+    changes = [x for x in trail.changes if (x.from_dtype, x.from_device) != (x.to_dtype, x.device)]
+    latest = changes[-1] if changes else trail.origin
+    if not latest.op:
+        return words.label(trail) if trail.has_changed else "no recorded change"
     step = ", ".join(filter(None, [latest.op, words.where(latest.site)]))
     return f"{words.label(trail)} ({step})" if trail.has_changed else f"from {step}"
 
@@ -57,14 +61,16 @@ def _aim(way: Way) -> str:
         return f"run it on {way.device}"
     if way.dtype == "int64":
         return "pass whole numbers as int64"
+    if way.overflows:
+        return f"run it in {way.dtype}, in which some of these values overflow"
     return f"run it in {way.dtype}" + (", which may round" if way.rounds else "")
 
 
-def _edit(edit: Edit, suspects: list[Suspect]) -> str:
+def _edit(edit: Edit) -> str:
     place = words.where(edit.site)
     if edit.operand is None:
         return edit.code + (place and f"  # before {place}")
-    name = suspects[edit.operand].name
+    name = edit.name
     text = f"{name}{edit.code}  # in place of {name}"
     return (text if name else f"# call {edit.code} on operand {edit.operand + 1}") + (
         place and f", in {place}"
