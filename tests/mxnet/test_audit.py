@@ -364,3 +364,32 @@ def test_a_block_given_as_an_argument_keeps_its_gradients_attached():
     runs = tl.compare_runs(gradient_of, gradient_of, net, x)
     assert runs.b.value.asnumpy().tolist() == [5, 5, 5]
     assert not net[0].bias.grad().asnumpy().any()
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: nd.clip(x, 0, 0.3),
+        lambda x: nd.LeakyReLU(-x, slope=0.1),
+        lambda x: nd.LeakyReLU(-x, slope=0.25),
+        lambda x: nd.hard_sigmoid(x),
+        lambda x: nd.degrees(x),
+    ],
+)
+def test_a_parameter_that_is_held_in_float32_is_a_cast(fn):
+    audit = tl.audit(fn, nd.array(np.linspace(0.1, 0.9, 6), dtype="float64"))
+    assert (audit.verdict, audit.culprit.cause) == ("cast", "narrowing")
+    assert "a parameter or a partial result in float32" in audit.summary
+
+
+@pytest.mark.parametrize("fn", [lambda x, s: x * 0.5, lambda x, s: x * (s / 2)])
+def test_a_scalar_that_is_truncated_is_a_cast(fn):
+    audit = tl.audit(fn, nd.array([10, 20], dtype="int32"), 1.0)
+    assert (audit.verdict, audit.reference.asnumpy().tolist()) == ("cast", [5, 10])
+
+
+@pytest.mark.parametrize(("at", "verdict"), [(2049, "cast"), (2047, "identical")])
+def test_an_index_that_its_float_cannot_hold_is_a_cast(at, verdict):
+    x = nd.zeros(3000, dtype="float16")
+    x[at] = 1
+    assert tl.audit(lambda x: x.argmax(0), x).verdict == verdict

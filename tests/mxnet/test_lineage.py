@@ -89,6 +89,7 @@ net = gluon.nn.HybridSequential()
 net.add(gluon.nn.Dense(3), gluon.nn.Dense(2))
 net.initialize()
 """
+LSTM = "net = gluon.rnn.LSTM(2); net.initialize();"
 DATA = "data = nd.ones((8, 4), dtype='float64')"
 
 
@@ -100,8 +101,9 @@ DATA = "data = nd.ones((8, 4), dtype='float64')"
         (NET + "data = nd.ones((8, 4), mx.cpu(1)); net(nd.ones((1, 4)))", "net(data)", ["cpu(1)"]),
         ("ones = nd.ones((8, 4));" + DATA, "ones + data", ["ones", "data"]),
         ("ones = nd.ones((4, 8));" + DATA, "nd.dot(ones, data)", ["ones", "data"]),
+        (LSTM + DATA, "net(data[None])", ["net.l0_i2h_weight", "data"]),
     ],
-    ids=["block", "hybridized", "context", "operator", "function"],
+    ids=["block", "hybridized", "context", "operator", "function", "recurrent"],
 )
 def test_each_way_out_that_a_note_gives_works(shell, setup, line, names):
     setup = f"import mxnet as mx; from mxnet import gluon, nd\n{setup}"
@@ -124,3 +126,13 @@ def test_each_way_out_that_a_note_gives_works(shell, setup, line, names):
             shell.run(statement.strip())
         shell.run(f"result = ({line}).asnumpy()")
         assert np.isfinite(shell.user_ns["result"]).all()
+
+
+def test_a_scalar_that_is_truncated_is_a_step():
+    whole = nd.array([10, 20], dtype="int32")
+    assert steps_of(lambda: whole * 1.5) == [("float64", "int32", True, 0.5)]
+    assert steps_of(lambda: whole * 2.0) == []
+
+
+def test_indices_start_a_new_history_although_they_are_floats():
+    assert steps_of(lambda: nd.array(VALUES).astype("float16").argmax(0)) == []

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import ctypes
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 from mxnet.base import _LIB, check_call
 from mxnet.ndarray._internal import _imperative_invoke
 
-from tensorlens.tracing.operation import Role
+from tensorlens.tracing.operation import Narrowed, Role
 
 _PREFIX = re.compile(r"^_?(np[ix]?_|contrib_)?_*")
 _ARITHMETIC = re.compile(
@@ -37,6 +38,9 @@ _OPAQUE = {
     re.compile(r"Custom|foreach|cond|while_loop|Native|NDArray"): "it runs code that is not seen",
     re.compile(r"share_memory|SyncBatchNorm"): "it depends on more than its operands' values",
 }
+# What has a float32 constant built in, or multiplies in float32, whatever its options.
+_FLOAT32_INSIDE = frozenset({"LeakyReLU", "degrees", "radians", "div_sqrt_dim"})
+_FLOAT32_OPTION = re.compile(r"float(?: or None)?(?:, (?:required|optional, default=(.*)))?")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Operator:
     always_draws: bool
     opaque: str  # why it cannot be redone
     options: frozenset[str]
+    float32_options: tuple[tuple[str, Any], ...]  # each with its default
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
         arrays = [each for each in operands if isinstance(each, mx.nd.NDArray)]
@@ -68,6 +73,25 @@ class Operator:
         if self.opaque:
             return Role.OPAQUE
         return Role.RANDOM if self._draws(options, is_training) else Role.PURE
+
+    def narrowed(self, operands: Sequence[Any], options: Mapping[str, Any]) -> Narrowed | None:
+        """`mx.nd` casts a scalar to its array's dtype, and most options are float32 throughout."""
+        if not operands or not isinstance(operands[0], mx.nd.NDArray):
+            return None
+        dtype, scalar = np.dtype(operands[0].dtype), operands[-1]
+        if dtype.kind in "iu" and not self.is_numpy and isinstance(scalar, float | np.floating):
+            return Narrowed(dtype.name, {}) if scalar % 1 > 0 else None
+        if dtype != np.float64:
+            return None
+        if self.name in _FLOAT32_INSIDE:
+            return Narrowed("float32", {})
+        meant = {key: parsed(options.get(key, default)) for key, default in self.float32_options}
+        with np.errstate(over="ignore"):
+            held = {
+                key: float(np.float32(x)) for key, x in meant.items() if type(x) in (int, float)
+            }
+        changed = {key: value for key, value in held.items() if value != meant[key]}
+        return Narrowed("float32", changed) if changed else None
 
     def _draws(self, options: Mapping[str, Any], is_training: bool) -> bool:
         if self.name == "Dropout":
@@ -96,6 +120,8 @@ def operator_at(handle: int, is_numpy: bool = False, returns_list: bool = False)
     name = _PREFIX.sub("", registered)
     arithmetic = _ARITHMETIC.fullmatch(name)
     name = arithmetic[2] if arithmetic else name
+    arguments = mx.operator.get_operator_arguments(registered)
+    floats = zip(arguments.names, map(_FLOAT32_OPTION.fullmatch, arguments.types), strict=True)
     return Operator(
         handle,
         is_numpy,
@@ -104,7 +130,8 @@ def operator_at(handle: int, is_numpy: bool = False, returns_list: bool = False)
         is_reversed=bool(arithmetic and arithmetic[1]),
         always_draws=bool(_RANDOM.fullmatch(name)) or registered == "_npi_gamma",
         opaque=next((why for pattern, why in _OPAQUE.items() if pattern.fullmatch(name)), ""),
-        options=frozenset(mx.operator.get_operator_arguments(registered).names),
+        options=frozenset(arguments.names),
+        float32_options=tuple((key, match[1]) for key, match in floats if match),
     )
 
 

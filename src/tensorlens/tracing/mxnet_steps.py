@@ -124,7 +124,7 @@ class Steps:
         if role is Role.RANDOM and func.name == "Dropout" and out is None:
             return self._dropout(partial(original, *call), arrays[0], parsed(options.get("p", 0.5)))
         operation = step(func.name, func, operands, options, role=role, remark=func.opaque)
-        operation.overwrites = wait_for(out)
+        operation.overwrites, operation.narrowed = wait_for(out), func.narrowed(operands, options)
         return self.run(operation, partial(original, *call))
 
     def _dropout(self, run: Callable[[], Any], x: Any, share: float) -> Any:

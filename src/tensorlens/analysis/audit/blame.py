@@ -169,6 +169,8 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
     step, own, limits = evidence.step, evidence.own, evidence.number.limits
     size, bar = own.relative, ordinary(history.coarsest_unit)
     if limits is None:
+        if history.narrowing and history.narrowing.step is step:
+            return history.narrowing
         wraps = evidence.number.kind == "i" and evidence.own.absolute
         cause = Cause.WRAPAROUND if wraps else Cause.DISCONTINUITY
         return Finding(step, cause, size, evidence.at_worst())

@@ -8,13 +8,17 @@ from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
 from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
 from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.formats.limits import limits_of
 
 
 def mark_narrowing(
     history: History, evidence: Evidence, contributors: list[History], home_unit: float
 ) -> None:
     casts = [each.narrowing for each in contributors if each.narrowing]
-    if evidence.own.absolute and (source := evidence.narrowed_from()):
+    if evidence.own.absolute and (unseen := _narrowing_inside(evidence)):
+        unseen |= {"autocast": False, "moved": evidence.own.absolute, "arrays": True}
+        casts.append(Finding(evidence.step, Cause.NARROWING, evidence.own.relative, unseen))
+    elif evidence.own.absolute and (source := evidence.narrowed_from()):
         number = evidence.number
         working = history.working_unit or (INTEGER_UNIT if source.kind == "i" else 0.0)
         facts: Facts = {
@@ -28,6 +32,23 @@ def mark_narrowing(
         }
         casts.append(Finding(evidence.step, Cause.NARROWING, evidence.own.relative, facts))
     history.narrowing = worst_narrowing(casts)
+
+
+def _narrowing_inside(evidence: Evidence) -> Facts:
+    """Describe a conversion of something that is no operand: a parameter, or an index."""
+    number = evidence.number
+    if evidence.rounds_indices():
+        return {"from": "int64", "to": number.name, "unit": number.unit, "working": INTEGER_UNIT}
+    if not (dtype := evidence.parameter_dtype()):
+        return {}
+    limits = limits_of(dtype)
+    return {
+        "from": "float64",
+        "to": dtype,
+        "unit": limits.unit if limits else 1.0,
+        "working": number.unit or INTEGER_UNIT,
+        "parameter": True,
+    }
 
 
 def worst_narrowing(casts: list[Finding]) -> Finding | None:

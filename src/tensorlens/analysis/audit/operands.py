@@ -28,11 +28,14 @@ class Operands:
     histories: list[History] = field(default_factory=list)  # theirs
     has_literal: bool = False  # a Python float that no step made
     has_twin: bool = False
+    is_narrowed: bool = False  # the library changes a scalar before it computes
     obstacle: str = ""  # why the step cannot be redone
 
     def may_round(self, first_output: Value) -> bool:
         """Whether the step can add an error of its own."""
         step, number = self.step, first_output.number
+        if self.is_narrowed:
+            return True
         if number.limits is None:
             from_floats = step.kind is not Kind.CAST and any(x.is_float for x in self.carried)
             return number.kind == "i" and kinds.can_wrap(step.op) and not from_floats
@@ -44,7 +47,7 @@ class Operands:
 
 
 def gather(ledger: Ledger, step: Tally, operation: Operation) -> Operands:
-    found = Operands(step)
+    found = Operands(step, is_narrowed=operation.narrowed is not None)
     given = leaves((operation.args, operation.kwargs) if operation.kwargs else operation.args)
     destinations = _destinations(step, operation, given) if operation.overwrites else ()
     for leaf in given:

@@ -49,6 +49,7 @@ def _run(request: Redo, args: Sequence[Any], options: dict[str, Any]) -> Any:
     # With no float among its operands, an operator would fall back on float32.
     to_floats = request.wants_floats and not request.has_floats
     to_floats &= kind_of(operation.name) is not Kind.MOVE
+    to_floats |= bool(operation.narrowed) and not request.wants_floats  # or it truncates the scalar
 
     def as_argument(value: Any) -> Any:
         if not isinstance(value, np.ndarray):

@@ -36,6 +36,9 @@ _SENSITIVE = (
     "The function is very sensitive at these values. Work out its argument in {wider}, clamp it "
     "to the function's domain, or use a form made for this range (log1p, expm1, atan2)."
 )
+_SPELL_OUT = "If those digits matter, write this step in plain arithmetic, which keeps its scalars."
+_FLOATS_FIRST = "Convert the array to floats before this step."
+_WIDER_INDICES = "Convert the array to {wider} first, or ask for the indices in a wider dtype."
 _SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16."
 _MASTER_WEIGHTS = "Keep the weights in {wider} and compute in {dtype}, as autocast does."
 _KEEP_COMPLEX = "Keep a complex dtype, or take .real or abs() on purpose."
@@ -96,6 +99,10 @@ def remedy(finding: Finding) -> str:
         advice = _CONDITION
     elif finding.cause is Cause.NARROWING and _drops_imaginary(finding):
         advice = _KEEP_COMPLEX
+    elif finding.cause is Cause.NARROWING and "parameter" in facts:
+        advice = _SPELL_OUT if "float" in str(facts["to"]) else _FLOATS_FIRST
+    elif finding.cause is Cause.NARROWING and step.op.startswith("arg"):
+        advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
     limits = limits_of(step.dtype)
@@ -122,6 +129,10 @@ def _narrowing(finding: Finding) -> str:
         return (
             f"stores {facts['from']} as {facts['to']}, and drops imaginary parts of up to {moved}"
         )
+    if "parameter" in facts:
+        is_float = "float" in str(facts["to"])
+        what = "keeps a parameter or a partial result in" if is_float else "truncates its scalar to"
+        return f"silently {what} {facts['to']}, which moves the result by up to {moved}"
     how = " under autocast" if facts["autocast"] and not finding.step.backward else ""
     silently = "" if finding.step.kind is Kind.CAST else "silently "
     conversion = f"{silently}converts {facts['from']} to {facts['to']}{how}"
