@@ -5,6 +5,9 @@ NODE := node_modules/.package-lock.json
 MXNET_BIN := .venv-mxnet/bin
 MXNET_ENV := .venv-mxnet/.installed
 BUILT := src/tensorlens/static/views.js
+EXTENSION := .venv/share/jupyter/labextensions/jupyterlab-tensorlens
+# pip installs a copy of the extension. A link lets JupyterLab load each new build.
+LINK_EXTENSION := rm -rf $(EXTENSION) && ln -s ../../../../build/labextension $(EXTENSION)
 
 .PHONY: lab test test-mxnet lint format build bench screenshots chromium
 
@@ -44,6 +47,7 @@ build: $(BUILT)
 
 bench: $(ENV) $(BUILT)
 	$(BIN)/pip install --quiet --editable ".[dev,bench]"
+	$(LINK_EXTENSION)
 	for script in $$(grep -l __main__ benchmarks/*.py); do $(BIN)/python $$script || failed=1; done; exit $$failed
 
 screenshots: $(ENV) $(BUILT) chromium
@@ -56,6 +60,7 @@ $(ENV): pyproject.toml | $(BUILT)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tensorlens needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(LINK_EXTENSION)
 	touch $@
 
 $(MXNET_ENV): pyproject.toml | $(BUILT)
