@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorlens.adapters import Array, Description
 from tensorlens.analysis.compare.elements import Amount, Element, as_number
-from tensorlens.analysis.compare.findings import Accuracy, Findings
+from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.formats.text import json_number
 from tensorlens.results import comparison_view as view
@@ -20,11 +20,15 @@ from tensorlens.results import markup
 from tensorlens.results.base import Json, Judgement, Result
 from tensorlens.results.comparison_numbers import digits_text, gap_text, json_value
 from tensorlens.results.figures import canvas, literal
+from tensorlens.results.inspection.array import Inspection
+from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+SIDES = ("a", "b", "reference")
 
 Recipe = tuple[Callable[..., Result], tuple[object, ...]]
 
@@ -45,6 +49,7 @@ class Comparison(Judgement):
     _accuracy: tuple[Accuracy, Accuracy] | None
     _is_whole = False  # both sides hold integers
     _made_by: Recipe | None = None
+    _remarks: tuple[str, ...] = ()  # a host's sentences on where the sides came from
 
     @property
     def max_abs_diff(self) -> Any:
@@ -134,7 +139,8 @@ class ArrayComparison(Comparison):
         return words.headline(self._found)
 
     def _lines(self) -> list[str]:
-        return [*words.evidence(self._found), *filter(None, [words.advice(self._found)])]
+        advice = filter(None, [words.advice(self._found)])
+        return [*words.evidence(self._found), *self._remarks, *advice]
 
     def to_dict(self) -> Json:
         found, ruling = self._found, self._found.ruling
@@ -184,10 +190,11 @@ class ArrayComparison(Comparison):
             "kind": "comparison",
             "verdict": self.verdict.value,
             "headline": self._headline,
-            "evidence": list(words.evidence(found)),
+            "evidence": [*words.evidence(found), *self._remarks],
             "advice": words.advice(found),
             "sides": sides,
             "closer": self.closer,
+            "canOpen": bool(self._arrays),
             "steps": found.narrow and found.narrow.name,
             "heatmap": found.picture and view.heatmap(found.picture),
             "histogram": [asdict(bar) for bar in view.histogram(found)],
@@ -202,6 +209,26 @@ class ArrayComparison(Comparison):
         if element is None:
             return {"note": "All the values in this cell are equal."}
         return {"element": view.worst_row(self._found, element)}
+
+    def _child(self, key: str) -> Inspection:
+        sides = dict(zip(SIDES, self._arrays, strict=False))
+        return Inspection(sides[key], key, lambda: sides)
+
+    def _save(self, shelf: Shelf) -> Saved:
+        saved = Saved(self._view())
+        arrays = [array.again() for array in self._arrays]
+        if not arrays:
+            return saved
+        if not shelf.has_room(arrays):
+            saved.leave_out(f"{shelf.refusal(arrays)} It keeps the evidence shown here.")
+        # Values that do not give this evidence again must not be shown beside it.
+        elif ArrayComparison(examine(*arrays), arrays)._view() != saved.view:
+            saved.leave_out("The values are not in this page: they changed after the comparison.")
+        else:
+            saved.children = {side: self._child(side)._save(shelf) for side in SIDES[: len(arrays)]}
+            saved.view["measure"] = view.measure(self._found)
+        saved.view["canOpen"] = bool(saved.children)
+        return saved
 
     def _static_html(self) -> str:
         table = [markup.table(*view.worst_table(self._found))] if self._found.worst else []

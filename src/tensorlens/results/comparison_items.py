@@ -20,6 +20,7 @@ from tensorlens.results.comparison import ArrayComparison, Comparison, Recipe
 from tensorlens.results.comparison_numbers import digits_text, gap_text
 from tensorlens.results.comparison_words import against_reference
 from tensorlens.results.figures import canvas, literal
+from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import listing, plural, shortened
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ SAVED_BYTES = 20_000
 # Characters of a path in a sentence, and in the table, where it also finds the item.
 LONGEST_PATH = 100
 LONGEST_KEY = 1000
+
+_ADVICE = "The result's .items[path] has the evidence for each."
 
 
 class ContainerComparison(Comparison):
@@ -104,17 +107,18 @@ class ContainerComparison(Comparison):
             yield f"The reference lacks {listing(list(map(_short, paths)))}."
         if paths := self._paired.skipped:
             yield f"Not compared, since they are not arrays: {listing(list(map(_short, paths)))}."
+        yield from self._remarks
 
-    def _lines(self) -> list[str]:
+    def _lines(self, most: int = SUMMARY_ITEMS, advice: str = _ADVICE) -> list[str]:
         lacking = {*self._lacking("a"), *self._lacking("b")}
         differing = [
             f"  {_short(path)}: {item.verdict}. {item._headline}"
             for path, item in self._ranked()
             if item.verdict != Verdict.IDENTICAL and path not in lacking
         ]
-        lines = differing[:SUMMARY_ITEMS]
-        if len(differing) > SUMMARY_ITEMS:
-            lines.append(f"  and {len(differing) - SUMMARY_ITEMS:,} more")
+        lines = differing[:most]
+        if len(differing) > most:
+            lines.append(f"  and {len(differing) - most:,} more")
         lines += self._notes()
         equal = (found.equality for found in self._paired.items.values())
         if count := sum(equality.zero_signs + equality.nan_bits for equality in equal):
@@ -122,7 +126,7 @@ class ContainerComparison(Comparison):
                 f"The bits of {plural(count, 'equal value')} differ: signed zeros or NaNs."
             )
         if differing:
-            lines.append("The result's .items[path] has the evidence for each.")
+            lines.append(advice)
         return lines
 
     def to_dict(self) -> Json:
@@ -180,6 +184,18 @@ class ContainerComparison(Comparison):
             "total": len(self._items),
             "opened": first._view() if first is not None else None,
         }
+
+    def _save(self, shelf: Shelf) -> Saved:
+        saved = Saved(self._view() | self._answer_items() | {"opened": None})
+        items = {shortened(path, LONGEST_KEY): item for path, item in self._ranked()}
+        equal = {key for key, item in items.items() if item.verdict == Verdict.IDENTICAL}
+        differing = [key for key in items if key not in equal]
+        shelf.open_all(saved, differing, lambda key: items[key]._save(shelf))
+        # The budget goes to the items that differ.
+        saved.children |= {key: Saved(items[key]._view() | {"canOpen": False}) for key in sorted(equal)}
+        if differing and differing[0] in saved.children:
+            saved.view["opened"] = saved.children[differing[0]].view
+        return saved
 
     def _answer_items(self) -> Json:
         return {"items": self._rows()}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlens.adapters import Array, adapt, is_array_like, leaves, type_name
+from tensorlens.adapters import Array, adapt, find, is_array_like, leaves, type_name
+from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.judge import Reason, Ruling
 from tensorlens.analysis.verdict import Verdict
@@ -26,11 +27,15 @@ def examine_all(a: object, b: object, reference: object = None) -> Paired:
     left, right = leaves(a), leaves(b)
     truths = {} if reference is None else leaves(reference)
     items, arrays, skipped, unreferenced = {}, {}, [], []
+    sizes = {path: _size(x) for path, x in left.items() if path in right}
+    done, total = 0, sum(sizes.values())
     for path in left | right:
         if path not in left or path not in right:
             items[path] = _missing(left.get(path), right.get(path), "a" if path in right else "b")
             continue
         x, y = left[path], right[path]
+        progress.begin_item(path, done / total, sizes[path] / total)
+        done += sizes[path]
         if is_array_like(x) and is_array_like(y):
             truth = truths.get(path)
             if reference is not None and truth is None:
@@ -48,6 +53,10 @@ def examine_all(a: object, b: object, reference: object = None) -> Paired:
         else:
             skipped.append(path)
     return Paired(items, arrays, tuple(skipped), tuple(unreferenced))
+
+
+def _size(x: object) -> int:
+    return max(array.info.size, 1) if (array := find(x)) else 1
 
 
 def _missing(x: object, y: object, side: str) -> Findings:

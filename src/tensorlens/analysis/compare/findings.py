@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.adapters import Array, Description
-from tensorlens.analysis.compare import opaque
+from tensorlens.analysis.compare import opaque, progress
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality
@@ -80,6 +80,7 @@ class Findings:
 def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:
     named = {"a": a, "b": b} | ({} if reference is None else {"reference": reference})
     conversions = tuple((name, side.converted) for name, side in named.items() if side.converted)
+    progress.expect(a.info.size * (1 if reference is None else 3))
     # Overflow and NaN are subjects here, not accidents.
     with np.errstate(all="ignore"):
         findings = _examine(a, b)

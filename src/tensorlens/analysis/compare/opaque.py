@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tensorlens.adapters import block_indices
 from tensorlens.adapters.blocks import HOST_BLOCK
-from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare import progress, thresholds
 from tensorlens.analysis.compare.operands import Operands, Position
 from tensorlens.formats.dtypes import computable, kind_of
 
@@ -24,6 +24,7 @@ def mismatches(operands: Operands) -> tuple[int, list[Position]]:
         mask_a, mask_b = (np.False_ if (m := side.mask(index)) is None else m for side in (a, b))
         differs = np.where(mask_a | mask_b, mask_a != mask_b, differs)
         count += int(differs.sum())
+        progress.advance(differs.size)
         for place in np.argwhere(differs)[: thresholds.WORST - len(first)]:
             first.append(tuple(cut.start + int(i) for cut, i in zip(index, place, strict=True)))
     return count * operands.repeats, first

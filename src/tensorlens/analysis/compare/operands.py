@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tensorlens.adapters import Array, Block, Index, adapt, block_indices, namespace, whole
 from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK
 from tensorlens.adapters.sparse import SparseArray
-from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare import progress, thresholds
 from tensorlens.analysis.compare.grids import FLOAT32, FLOAT64, Grid, grid_of
 from tensorlens.formats.dtypes import computable
 
@@ -133,11 +133,10 @@ class Operands:
         if self.on_host and self.size > BLOCK:
             _keep_freed_memory()
         strides = [side.info.strides for side in self.sides]
-        return tiles(
-            self.box or whole(self.scanned),
-            factor * BLOCK if self.on_host else DEVICE_BLOCK,
-            strides,
-        )
+        size = factor * BLOCK if self.on_host else DEVICE_BLOCK
+        for index in tiles(self.box or whole(self.scanned), size, strides):
+            progress.advance(math.prod(cut.stop - cut.start for cut in index))
+            yield index
 
     def stored(self, index: Index) -> list[Block]:
         """Return a piece of each side in its own dtype and shape."""
@@ -162,6 +161,7 @@ class Operands:
     def alone(self, side: Array) -> Iterator[Pair]:
         """Yield one side's blocks as the `a` of pairs, whatever the other side's shape."""
         for index in side.indices(BLOCK if self.on_host else DEVICE_BLOCK):
+            progress.advance(math.prod(cut.stop - cut.start for cut in index))
             piece = side.to_host(side.block(index)) if self.on_host else side.block(index)
             values = self._worked(piece)
             rest = _rest(side, piece, values) if self._has_rests else None

@@ -1,0 +1,8 @@
+"""`python -m tensorlens`."""
+
+import sys
+
+from tensorlens.hosts.command import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,119 @@
+"""What `torch.save` writes, as a zip archive or in the older format, read with `weights_only`."""
+
+from __future__ import annotations
+
+import pickle
+import re
+import warnings
+import zipfile
+from typing import Any
+
+from tensorlens.adapters import is_array_like, leaves, type_name
+from tensorlens.files import float4
+from tensorlens.files.archives import is_stored, start_of
+from tensorlens.files.base import Contents, FileError, Source
+from tensorlens.files.pickled_numpy import STAND_INS, PickledArray
+
+# The older format begins with this number, pickled.
+LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+# Before this, a crafted file could run code in spite of weights_only (CVE-2025-32434).
+_FIRST_SAFE = (2, 6)
+
+
+def is_archive(archive: zipfile.ZipFile) -> bool:
+    return bool(_records(archive) & {"data.pkl", "constants.pkl"})
+
+
+def read(source: Source, archive: zipfile.ZipFile | None = None) -> Contents:
+    if archive and "constants.pkl" in _records(archive):
+        raise FileError("it is a TorchScript archive, which holds code. Save its state_dict()")
+    # torch would map a compressed record as if it were stored, and it trusts this one suffix.
+    is_mappable = bool(
+        archive
+        and all(map(is_stored, archive.infolist()))
+        and source.path
+        and not source.path.endswith(".safetensors")
+    )
+    for member in filter(is_stored, archive.infolist() if archive else ()):
+        start_of(member, source)
+    torch = _import_torch()
+    source.stream.seek(0)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.serialization.safe_globals(STAND_INS),
+            torch.sparse.check_sparse_tensor_invariants(),
+        ):
+            file = source.path if is_mappable else source.stream
+            loaded = torch.load(file, map_location="cpu", weights_only=True, mmap=is_mappable)
+    except (FileError, MemoryError):
+        raise
+    except Exception as error:
+        raise FileError(_cause(error)) from None
+    if is_array_like(single := _plain(loaded, torch)) and not _is_empty_list(single):
+        return Contents("torch", single)
+    if not isinstance(loaded, dict | list | tuple):
+        raise FileError(f"it holds one {type_name(loaded)} and no arrays")
+    return Contents("torch", {path: _plain(x, torch) for path, x in leaves(loaded).items()})
+
+
+def _records(archive: zipfile.ZipFile) -> set[str]:
+    return {name.partition("/")[2] for name in archive.namelist()}
+
+
+def _is_empty_list(x: object) -> bool:
+    return isinstance(x, list | tuple) and not x
+
+
+def _import_torch() -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        state = "is not installed" if error.name == "torch" else f"fails to import ({error})"
+        raise FileError(f"reading it needs torch 2.6 or later, which {state}") from None
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _FIRST_SAFE:
+        raise FileError(
+            f"torch {torch.__version__} cannot load it safely, even with weights_only. "
+            "Install torch 2.6 or later"
+        )
+    return torch
+
+
+def _cause(error: Exception) -> str:
+    """Shorten torch's paragraphs, which advise turning the protection off."""
+    message = str(error)
+    if isinstance(error, pickle.UnpicklingError):
+        if named := re.search(r"GLOBAL (\S+)", message):
+            return (
+                f"it holds a pickled Python object ({named[1][:100]}), and loading that could run "
+                "code. Save only tensors and plain values, such as a state_dict()"
+            )
+        detail = re.search(r"WeightsUnpickler error:\s*(.*)", message)
+        reason = detail[1][:100] if detail else "unsupported contents"
+        return (
+            f"torch's weights_only loader refuses its pickle ({reason}): it is damaged, holds "
+            "other objects, or was not saved with the default pickle_protocol"
+        )
+    reason = re.split(r"\n|\. ", message)[0][:150] or type(error).__name__
+    return f"truncated or damaged: torch cannot load it ({reason})"
+
+
+def _plain(x: Any, torch: Any) -> Any:
+    """Return a leaf in a form that a comparison does not skip."""
+    if isinstance(x, PickledArray):
+        return x.values
+    if isinstance(x, torch.dtype | torch.device | torch.layout | torch.qscheme):
+        return str(x)
+    if isinstance(x, set):
+        return f"{{{', '.join(sorted(map(repr, x)))}}}" if all(map(_is_literal, x)) else x
+    if isinstance(x, bytearray):
+        return bytes(x)
+    if isinstance(x, torch.Tensor) and str(x.dtype) == "torch.float4_e2m1fn_x2" and not x.is_meta:
+        *outer, last = x.shape or (1,)
+        return float4.unpacked(x.detach().view(torch.uint8).numpy(), (*outer, 2 * last))
+    return x
+
+
+def _is_literal(x: object) -> bool:
+    """Whether x's repr has all of it, which a tensor's has not."""
+    return x is None or isinstance(x, str | bytes | int | float | complex)

@@ -1,0 +1,97 @@
+"""The `tensorlens` command: its arguments and its exit status. Arrays are imported only to work."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import traceback
+from collections.abc import Sequence
+
+from tensorlens import __version__
+from tensorlens.hosts.command_terminal import CommandError, complain, harmless
+
+OK, NOT_OK, ERROR, INTERRUPTED = 0, 1, 2, 130
+
+_FILES = """\
+files:
+  .npy, .npz, .safetensors, torch .pt/.pth/.bin and MXNet .params, recognised by
+  their content. Loading a file never runs code from it."""
+_STATUS = """\
+exit status:
+  0  ok: identical, rounding, or a narrower dtype that is correctly rounded
+  1  not ok: any other verdict, undecided included
+  2  error"""
+_EXAMPLES = """\
+examples:
+  tensorlens show model.safetensors
+  tensorlens diff before.pt after.safetensors --html report.html
+  tensorlens diff cpu.npy gpu.npy --reference float64.npy --json"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="tensorlens",
+        description="See what array files hold, and how two of them differ.",
+        epilog=f"{_EXAMPLES}\n\n{_FILES}\n\n{_STATUS}",
+        formatter_class=layout,
+    )
+    parser.add_argument("--version", action="version", version=f"tensorlens {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands")
+    page = "also write the result to OUT, as a page that needs no network"
+
+    show = commands.add_parser(
+        "show",
+        help="list a file's arrays",
+        description="List every array in a file, with its dtype, shape and statistics.",
+        epilog=_FILES,
+        formatter_class=layout,
+    )
+    show.add_argument("file", metavar="FILE", help="the file to list")
+    show.add_argument("--html", metavar="OUT", help=page)
+    show.add_argument("--no-stats", action="store_true", help="skip the pass over all the values")
+
+    diff = commands.add_parser(
+        "diff",
+        help="compare two files",
+        description="Say how two files differ and what explains it, with no tolerance to choose.\n"
+        "Arrays are paired by name. The files may differ in format and dtype.",
+        epilog=f"{_FILES}\n\n{_STATUS}",
+        formatter_class=layout,
+    )
+    diff.add_argument("a", metavar="A", help="the first file, called a in the result")
+    diff.add_argument("b", metavar="B", help="the second file, called b")
+    diff.add_argument("--reference", metavar="R", help="the truth: say which side is closer to it")
+    diff.add_argument("--html", metavar="OUT", help=page)
+    diff.add_argument("--json", action="store_true", help="print the whole result as JSON instead")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status, which is 1 only for a verdict."""
+    try:
+        return OK if _run(_parser().parse_args(arguments)) else NOT_OK
+    except KeyboardInterrupt:
+        complain("tensorlens: interrupted\n")
+        return INTERRUPTED
+    except CommandError as error:
+        cause = str(error)
+    except MemoryError:
+        cause = "out of memory"
+    except Exception as error:
+        cause = f"unexpected {type(error).__name__}: {error} (TENSORLENS_TRACEBACK=1 shows where)"
+        if os.environ.get("TENSORLENS_TRACEBACK"):
+            complain("".join(f"{harmless(line)}\n" for line in traceback.format_exc().splitlines()))
+    complain(f"tensorlens: {harmless(cause)}\n")
+    return ERROR
+
+
+def _run(options: argparse.Namespace) -> bool:
+    if options.command == "show":
+        from tensorlens.hosts.command_show import show
+
+        show(options.file, options.html, with_stats=not options.no_stats)
+        return True
+    from tensorlens.hosts.command_diff import diff
+
+    return diff(options.a, options.b, options.reference, options.html, as_json=options.json)
