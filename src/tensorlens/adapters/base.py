@@ -7,16 +7,16 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-import array_api_compat
-import ml_dtypes
 import numpy as np
+from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK, Index, block_indices
-from tensorlens.formats.dtypes import Kind, computable, kind_of
+from tensorlens.formats.dtypes import Kind, computable, kind_of, numpy_dtype
+from tensorlens.formats.lookup import is_from_ml_dtypes
 
 HOST = "cpu"
 
@@ -67,8 +67,13 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tu
     """Return the byte range that strided elements cover, counted from the first element."""
     if 0 in shape or not itemsize:
         return 0, 0
-    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    return sum(s for s in steps if s < 0), sum(s for s in steps if s > 0) + itemsize
+    low, high = 0, itemsize
+    for axis, stride in enumerate(strides):
+        if stride < 0:
+            low += (shape[axis] - 1) * stride
+        else:
+            high += (shape[axis] - 1) * stride
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -229,9 +234,16 @@ class Array(ABC):
 def _spelling(dtype: str) -> str:
     if kind_of(dtype) == "other":
         return dtype if dtype.startswith(("[", "{")) else repr(dtype)
-    return f"ml_dtypes.{dtype}" if hasattr(ml_dtypes, dtype) else f'"{dtype}"'
+    known = numpy_dtype(dtype)
+    return f"ml_dtypes.{dtype}" if known is not None and is_from_ml_dtypes(known) else f'"{dtype}"'
 
 
 def namespace(block: Block) -> Any:
     """Return the array API namespace that computes on a block."""
-    return array_api_compat.array_namespace(block)
+    return _host_namespace() if type(block) is np.ndarray else array_namespace(block)
+
+
+@cache
+def _host_namespace() -> Any:
+    """Finding it takes longer than most work on a small block."""
+    return array_namespace(np.empty(0))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.formats.limits import limits_of
+from tensorlens.formats.lookup import dtype_named, integer_info
 
 Kind = Literal["bool", "int", "uint", "float", "complex", "other"]
 
@@ -20,7 +20,7 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
     if not name.isidentifier():
         return None
     try:
-        return np.dtype(getattr(ml_dtypes, name, name))
+        return dtype_named(name)
     except (TypeError, ValueError):
         return None
 
@@ -40,7 +40,7 @@ def kind_of(name: str) -> Kind:
 @cache
 def integer_range(name: str) -> tuple[int, int]:
     """Return the smallest and the largest value of an integer dtype."""
-    info = ml_dtypes.iinfo(numpy_dtype(name))
+    info = integer_info(name)
     return int(info.min), int(info.max)
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
-from tensorlens.formats.dtypes import kind_of, numpy_dtype
+from tensorlens.formats.dtypes import kind_of
+from tensorlens.formats.lookup import float_info, integer_info
 
 # ieee: the top exponent holds infinities and NaNs. ones: only all-ones is NaN.
 # negative-zero: that one pattern is NaN. none: every pattern is a number.
@@ -71,7 +71,7 @@ def encoding_of(name: str) -> Encoding | None:
     """Return the encoding of a real float dtype, and None for any other."""
     if kind_of(name) != "float":
         return None
-    info = ml_dtypes.finfo(numpy_dtype(name))
+    info = float_info(name)
     exponent_bits, fraction_bits = int(info.nexp), int(info.nmant)
     if fraction_bits > 52 and exponent_bits == 11:
         return None  # PowerPC's longdouble is a pair of doubles, not one field of each kind
@@ -94,7 +94,7 @@ def bit_width(name: str) -> int:
     """Return how many bits of a bool, integer or real float carry its value."""
     if encoding := encoding_of(name):
         return encoding.width
-    return 8 if name == "bool" else int(ml_dtypes.iinfo(numpy_dtype(name)).bits)
+    return 8 if name == "bool" else int(integer_info(name).bits)
 
 
 def bits_of(value: np.ndarray[Any, Any]) -> int:

@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-import ml_dtypes
 import numpy as np
+
+from tensorlens.formats.lookup import float_info
 
 COMPLEX_PARTS = {
     "bcomplex32": "bfloat16",
@@ -44,7 +45,7 @@ def limits_of(dtype: str) -> Limits | None:
     if not name.startswith(("float", "bfloat")):
         return None
     try:
-        info = ml_dtypes.finfo(np.dtype(getattr(ml_dtypes, name, name)))
+        info = float_info(name)
     except (TypeError, ValueError):
         return None
     if info.bits > 64:

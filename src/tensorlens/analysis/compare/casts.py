@@ -34,6 +34,8 @@ Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals"
 
 # The relative error of scaling by a power of ten and back. Changes near this size prove nothing.
 PRINT_SLACK = 4 * FLOAT64.unit
+# Nearly every guess is wrong, and this many values are enough to rule most of them out.
+_FIRST_TRIED = 32
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,10 @@ def _own_dtype(source: Description, target: Description, sample: Pair) -> Iterat
 
 def _detours(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
     own = grid_of(target.value_dtype)
+    last = parts(sample.b)[0][-_FIRST_TRIED:]
+    used = significant_bits(last[np.isfinite(last)]).max(initial=0)
     for grid in DETOURS:
-        if grid == own or (own and own.precision < grid.precision):
+        if grid == own or grid.precision < used or (own and own.precision < grid.precision):
             continue
         if all(grid.holds(part).all() for part in parts(sample.b)):
             for mode in ("nearest", "ties away", "toward zero"):
@@ -134,13 +138,20 @@ def _printouts(source: Description, target: Description, sample: Pair) -> Iterat
     changed = (np.abs(x - y) > 4 * PRINT_SLACK * np.abs(x)) & (x != 0)
     if origin is None or own is None or not changed.any():
         return
-    x, change = x[changed], np.abs(x - y)[changed]
+    x, y = x[changed], y[changed]
+    change, last = np.abs(x - y), slice(-_FIRST_TRIED, None)
+    leeway = own.step(y[last]) + 4 * PRINT_SLACK * np.abs(y[last])
     relative = change / 10 ** (np.floor(np.log10(np.abs(x))) + 1)
     kinds: tuple[tuple[Kind, Any], ...] = (("decimals", change.max()), ("digits", relative.max()))
     for kind, largest in kinds:
         if not 0 < largest < 1:
             continue
         most = int(-np.log10(largest))
+        # What is far from every number with the most places is as far from those with fewer.
+        finest = _decimal_scale(kind, most, x[last])
+        miss = np.abs(np.round(y[last] * finest) / finest - y[last])
+        if (np.isfinite(miss) & (miss > leeway)).any():
+            continue
         for places in range(max(most - 2, int(kind == "digits")), most + 1):
             scale = partial(_decimal_scale, kind, places)
             digits = partial(_decimal_digits, scale)

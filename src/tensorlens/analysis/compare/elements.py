@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,13 @@ from tensorlens.formats.dtypes import computable, kind_of
 Amount = Fraction | float
 # One stored value as a 0-d array, or None where it is masked.
 Value = NDArray[Any] | None
+# The real and the imaginary part of a finite number, or None for anything else.
+Exact = tuple[Fraction, Fraction] | None
 
 # A complex difference is a square root, which is kept to this many bits.
 ROOT_BITS = 128
+
+_ZERO = Fraction(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +36,21 @@ class Element:
     b: Value
     reference: Value = None
 
-    @property
+    @cached_property
+    def _exact(self) -> tuple[Exact, Exact]:
+        return exact(self.a), exact(self.b)
+
+    @cached_property
     def gap(self) -> Amount:
-        return distance(self.a, self.b)
+        return _distance(*self._exact)
 
     def steps(self, grid: Grid | None) -> Amount:
         """Return the distance in steps of a format, and for complex values the larger part's."""
-        a, b = exact(self.a), exact(self.b)
+        a, b = self._exact
         if grid is None or a is None or b is None:
             return self.gap
-        return max(abs(grid.ordinal(x) - grid.ordinal(y)) for x, y in zip(a, b, strict=True))
+        moved = ((x, y) for x, y in zip(a, b, strict=True) if x != y)
+        return max((abs(grid.ordinal(x) - grid.ordinal(y)) for x, y in moved), default=_ZERO)
 
 
 def point(position: Position) -> tuple[slice, ...]:
@@ -57,25 +67,28 @@ def element_at(operands: Operands, position: Position) -> Element:
     return Element(operands.locate(position), a, b)
 
 
-def exact(value: Value) -> tuple[Fraction, Fraction] | None:
-    """Return the real and the imaginary part of a finite number, and None for anything else."""
+def exact(value: Value) -> Exact:
+    if value is not None and value.dtype.type in (np.float32, np.float64):  # the usual, quickly
+        return (Fraction(real), _ZERO) if math.isfinite(real := value.item()) else None
     if value is None or kind_of(value.dtype.name) == "other":
         return None
     number: Any = computable(value)[()]
     if number.dtype.kind in "biu":
-        return Fraction(int(number)), Fraction(0)
+        return Fraction(int(number)), _ZERO
     if not np.isfinite(number):
         return None
-    return Fraction(*number.real.as_integer_ratio()), Fraction(*number.imag.as_integer_ratio())
+    imaginary = Fraction(*number.imag.as_integer_ratio()) if number.dtype.kind == "c" else _ZERO
+    return Fraction(*number.real.as_integer_ratio()), imaginary
 
 
-def distance(x: Value, y: Value) -> Amount:
-    a, b = exact(x), exact(y)
+def _distance(a: Exact, b: Exact) -> Amount:
     if a is None or b is None:
         return math.inf
+    if a[1] == b[1]:
+        return abs(a[0] - b[0])
     real, imaginary = abs(a[0] - b[0]), abs(a[1] - b[1])
-    if not (real and imaginary):
-        return real + imaginary
+    if not real:
+        return imaginary
     square = real**2 + imaginary**2
     root = math.isqrt(square.numerator * square.denominator << 2 * ROOT_BITS)
     return Fraction(root, square.denominator << ROOT_BITS)

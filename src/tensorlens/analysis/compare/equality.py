@@ -57,6 +57,9 @@ def _same_bits(operands: Operands) -> bool:
 
 def _summarise(operands: Operands, index: Index) -> Summary:
     pair = operands.read(index)
+    equal = matches(pair).all()
+    if operands.on_host and not equal:
+        return {"equal": equal}
     xp = namespace(pair.a)
     one_dtype = operands.a.info.value_dtype == operands.b.info.value_dtype
     zero_signs = nan_bits = False
@@ -66,7 +69,7 @@ def _summarise(operands: Operands, index: Index) -> Summary:
         other_bits = bits(x) != bits(y) if one_dtype and has_bits(x) else flipped
         nan_bits = nan_bits | (other_bits & (x != x))
     return {
-        "equal": matches(pair).all(),
+        "equal": equal,
         "zero_signs": xp.count_nonzero(zero_signs),
         "nan_bits": xp.count_nonzero(nan_bits),
     }

@@ -63,15 +63,16 @@ class Grid:
 
     def ordinal(self, value: Fraction) -> Fraction:
         """Return how many steps a number lies from zero; a fraction, between two grid points."""
-        size = abs(value)
-        if not size:
-            return size
-        exponent = size.numerator.bit_length() - size.denominator.bit_length()
-        exponent = max(exponent - (size < Fraction(2) ** exponent), self.lowest)
-        steps: Fraction = (exponent - self.lowest + size / Fraction(2) ** exponent) * 2 ** (
-            self.precision - 1
-        )
-        return steps if value > 0 else -steps
+        if not value:
+            return value
+        # In whole numbers, since each operation on a Fraction reduces it anew.
+        top, bottom = abs(value.numerator), value.denominator
+        exponent = top.bit_length() - bottom.bit_length()
+        is_below = top << max(-exponent, 0) < bottom << max(exponent, 0)
+        exponent = max(exponent - is_below, self.lowest)
+        top, bottom = top << max(-exponent, 0), bottom << max(exponent, 0)
+        steps = ((exponent - self.lowest) * bottom + top) << self.precision - 1
+        return Fraction(steps if value.numerator > 0 else -steps, bottom)
 
 
 @cache
@@ -90,12 +91,18 @@ def _known(*names: str) -> tuple[Grid, ...]:
     return tuple(grid for name in names if numpy_dtype(name) and (grid := grid_of(name)))
 
 
-BFLOAT16, FLOAT32, FLOAT64 = _known("bfloat16", "float32", "float64")
+FLOAT16, FLOAT32, FLOAT64 = _known("float16", "float32", "float64")
+# Spelled out, so that comparing numpy's own dtypes need not import ml_dtypes.
+BFLOAT16 = Grid("bfloat16", 8, FLOAT32.lowest, 255 * 2.0**120)
 TF32 = Grid("TF32", 11, FLOAT32.lowest, FLOAT32.largest)
 # The formats that values pass through on their way back to a wider one, the coarsest first.
 DETOURS = (
-    *_known("float8_e5m2", "float8_e5m2fnuz", "float8_e4m3fn", "float8_e4m3fnuz"),
-    *_known("bfloat16", "float16"),
+    Grid("float8_e5m2", 3, -14, 57344.0),
+    Grid("float8_e5m2fnuz", 3, -15, 57344.0, has_infinity=False),
+    Grid("float8_e4m3fn", 4, -6, 448.0, has_infinity=False),
+    Grid("float8_e4m3fnuz", 4, -7, 240.0, has_infinity=False),
+    BFLOAT16,
+    FLOAT16,
     TF32,
     FLOAT32,
     FLOAT64,
@@ -125,6 +132,8 @@ def own_grid(x: Block) -> Grid:
 
 
 def at_least(x: Block, low: float) -> Block:
+    if isinstance(x, np.ndarray):  # numpy is four times as slow against a scalar
+        return np.maximum(x, np.full_like(x, low))
     return x.clip(low, None)
 
 

@@ -35,9 +35,11 @@ def steps_between(x: Block, y: Block, high: Block, low: Block, grid: Grid) -> St
         return counted(abs(signed_steps(x, y, grid)))
     width = 8 * x.dtype.itemsize
     across = bits(x) ^ bits(y)
-    across >>= width - 1
-    near = _ordinals(low, grid) ^ across
-    near -= across
+    near = _ordinals(low, grid)
+    if not (isinstance(across, np.ndarray) and across.min() >= 0):
+        across >>= width - 1
+        near = near ^ across
+        near -= across
     keys = _ordinals(high, grid) - near
     top = 1 << width - 1
     keys ^= -top
