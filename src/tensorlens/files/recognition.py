@@ -30,7 +30,7 @@ _KNOWN = "npy, npz, safetensors, torch or MXNet params"
 # What is often found under a checkpoint's name.
 _OTHERS = {
     rb"version https://git-lfs": "it is a Git LFS pointer, not the data. Run git lfs pull",
-    rb"\x80[\x02-\x05]": "it is a plain pickle, and loading one could run code",
+    rb"\x80[\x02-\x05][^\x8a]": "it is a plain pickle, and loading one could run code",
     rb"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     rb".{257}ustar": "it is a tar archive. Unpack it first",
     rb"\x89HDF": f"it is an HDF5 file, not {_KNOWN}",

@@ -27,16 +27,22 @@ def is_archive(archive: zipfile.ZipFile) -> bool:
 def read(source: Source, archive: zipfile.ZipFile | None = None) -> Contents:
     if archive and "constants.pkl" in _records(archive):
         raise FileError("it is a TorchScript archive, which holds code. Save its state_dict()")
-    # torch would map a compressed record as if it were stored, and it trusts this one suffix.
-    is_mappable = bool(
-        archive
-        and all(map(is_stored, archive.infolist()))
-        and source.path
-        and not source.path.endswith(".safetensors")
-    )
-    for member in filter(is_stored, archive.infolist() if archive else ()):
+    members = archive.infolist() if archive else []
+    for member in filter(is_stored, members):
         start_of(member, source)
     torch = _import_torch()
+    # torch would map a compressed record as if it were stored, and it trusts this one suffix.
+    is_mappable = bool(members) and all(map(is_stored, members))
+    if is_mappable and source.path and not source.path.endswith(".safetensors"):
+        value = _flattened(_load(source, torch, mapped=True))
+        # Nor does it check a mapped record's size: a short one would run into its neighbour.
+        if _storage_sizes(value, torch) == _record_sizes(members):
+            return Contents("torch", _converted(value, torch))
+    value = _flattened(_load(source, torch, mapped=False))
+    return Contents("torch", _converted(value, torch))
+
+
+def _load(source: Source, torch: Any, *, mapped: bool) -> Any:
     source.stream.seek(0)
     try:
         with (
@@ -44,17 +50,43 @@ def read(source: Source, archive: zipfile.ZipFile | None = None) -> Contents:
             torch.serialization.safe_globals(STAND_INS),
             torch.sparse.check_sparse_tensor_invariants(),
         ):
-            file = source.path if is_mappable else source.stream
-            loaded = torch.load(file, map_location="cpu", weights_only=True, mmap=is_mappable)
+            file = source.path if mapped else source.stream
+            return torch.load(file, map_location="cpu", weights_only=True, mmap=mapped)
     except (FileError, MemoryError):
         raise
     except Exception as error:
+        is_legacy = source.data[:1] == pickle.PROTO
+        if is_legacy and source.stream.tell() >= len(source.data):
+            raise FileError("truncated: it ends before torch has read all of it") from None
         raise FileError(_cause(error)) from None
-    if is_array_like(single := _plain(loaded, torch)) and not _is_empty_list(single):
-        return Contents("torch", single)
+
+
+def _flattened(loaded: Any) -> Any:
+    if isinstance(loaded, PickledArray) or (is_array_like(loaded) and not _is_empty_list(loaded)):
+        return loaded
     if not isinstance(loaded, dict | list | tuple):
         raise FileError(f"it holds one {type_name(loaded)} and no arrays")
-    return Contents("torch", {path: _plain(x, torch) for path, x in leaves(loaded).items()})
+    return leaves(loaded)
+
+
+def _storage_sizes(value: Any, torch: Any) -> list[int]:
+    storages = [
+        x.untyped_storage()
+        for x in (value.values() if isinstance(value, dict) else [value])
+        if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_meta
+    ]
+    return sorted(size for _, size in {(s.data_ptr(), s.nbytes()) for s in storages} if size)
+
+
+def _record_sizes(members: list[zipfile.ZipInfo]) -> list[int]:
+    records = (m for m in members if m.filename.partition("/")[2].startswith("data/"))
+    return sorted(record.file_size for record in records if record.file_size)
+
+
+def _converted(value: Any, torch: Any) -> Any:
+    if isinstance(value, dict):
+        return {path: _plain(x, torch) for path, x in value.items()}
+    return _plain(value, torch)
 
 
 def _records(archive: zipfile.ZipFile) -> set[str]:

@@ -222,13 +222,18 @@ class ArrayComparison(Comparison):
         if not shelf.has_room(arrays):
             saved.leave_out(f"{shelf.refusal(arrays)} It keeps the evidence shown here.")
         # Values that do not give this evidence again must not be shown beside it.
-        elif ArrayComparison(examine(*arrays), arrays)._view() != saved.view:
+        elif self._again(arrays)._view() != saved.view:
             saved.leave_out("The values are not in this page: they changed after the comparison.")
         else:
             saved.children = {side: self._child(side)._save(shelf) for side in SIDES[: len(arrays)]}
             saved.view["measure"] = view.measure(self._found)
         saved.view["canOpen"] = bool(saved.children)
         return saved
+
+    def _again(self, arrays: list[Array]) -> ArrayComparison:
+        again = ArrayComparison(examine(*arrays), arrays)
+        again._remarks = self._remarks
+        return again
 
     def _static_html(self) -> str:
         table = [markup.table(*view.worst_table(self._found))] if self._found.worst else []
