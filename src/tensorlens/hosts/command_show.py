@@ -66,7 +66,8 @@ def _one_array(name: str, file: Contents, array: Array, stats: Statistics | None
     facts = [f"{_dtype(array)} {info.shape}"]
     if info.strides and order_of(info) == "F":
         facts.append("in Fortran order")
-    facts += [badge.label for badge in info.badges if badge.label.endswith("-endian")]
+    if info.kind != "other":  # whose dtype already spells out the byte order
+        facts += [badge.label for badge in info.badges if badge.label.endswith("-endian")]
     yield f"{name}: {file.format} file with one array, {', '.join(facts)}."
     if info.unreadable or not info.size:
         yield info.unreadable or "It has no elements."

@@ -38,7 +38,8 @@ def _equal(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
                 return np.zeros(x.shape, bool)
             equal &= _equal(x[name], y[name]).reshape(*x.shape, -1).all(axis=-1)
         return equal
-    if x.dtype.kind == y.dtype.kind and x.dtype.kind in "mMSU":
+    is_same_number = x.dtype == y.dtype and x.dtype.kind in "biufc"
+    if is_same_number or (x.dtype.kind == y.dtype.kind and x.dtype.kind in "mMSU"):
         return np.asarray((x == y) | ((x != x) & (y != y)))
     pairs = zip(_objects(x), _objects(y), strict=True)
     return np.array([_same_object(p, q) for p, q in pairs], bool).reshape(x.shape)
