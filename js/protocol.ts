@@ -3,6 +3,8 @@
 /** A result's `_view()`. Each view declares the rest of its own data. */
 export interface ViewData {
   kind: string;
+  /** What a page does not hold of it. */
+  leftOut?: string;
 }
 
 export type Params = Record<string, unknown>;
@@ -48,8 +50,10 @@ export type SourceEvent =
 /** All that a view knows of its host. */
 export interface DataSource {
   readonly view: ViewData;
-  /** Whether a kernel stands behind it. If not, every request fails. */
+  /** Whether a kernel stands behind it. If not, it answers only from what was saved. */
   readonly live: boolean;
+  /** It stands for a name and not for a cell's output, so a view shows each change unasked. */
+  readonly follows?: boolean;
   /** Calls the result's `_answer_<method>(**params)`. */
   request<T>(method: string, params?: Params, options?: RequestOptions): Promise<T>;
   /** Sets the widget's `selection` trait. */
@@ -68,11 +72,15 @@ export class Unavailable extends Error {}
 
 export class Changed extends Unavailable {}
 
+/** The source has announced this with a `gone` event, so a view need not repeat it. */
+export class Gone extends Unavailable {}
+
 /** Returns the source of the result that `Result._child(key)` gives. */
 export function childSource(parent: DataSource, key: string, view = parent.view): DataSource {
   return {
     view,
     live: parent.live,
+    follows: parent.follows,
     request: (method, params, options) =>
       parent.request(method, params, { ...options, path: [key, ...(options?.path ?? [])] }),
     select: (selection) => parent.select({ ...selection, path: key }),

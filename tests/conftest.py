@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
+import tensorlens as tl
 from tests import toy_device
 from tests.libraries import PLACES, Library
 
@@ -48,11 +49,11 @@ def browser():
 
 @pytest.fixture
 def open_page(browser, tmp_path):
-    """Gives a function that opens a result's static page, with the network off."""
+    """Gives a function that exports results and opens the page, with the network off."""
     from tests.browser import new_page
 
-    def open_page(result):
-        result.to_html(tmp_path / "page.html")
+    def open_page(*results, **options):
+        tl.export(tmp_path / "page.html", *results, **options)
         page.goto((tmp_path / "page.html").as_uri())
         return page
 

@@ -7,6 +7,7 @@ PUBLIC = {
     "audit",
     "compare",
     "compare_runs",
+    "export",
     "inspect",
     "lineage",
     "memory",

@@ -12,7 +12,12 @@ export const Registry = createContext<Views>({});
 export function View({ data, source }: ViewProps<ViewData>) {
   const Chosen = useContext(Registry)[data.kind];
   if (!Chosen) return <Note tone="bad">There is no view for "{data.kind}".</Note>;
-  return <Chosen data={data as never} source={source} />;
+  return (
+    <>
+      <Chosen data={data as never} source={source} />
+      {data.leftOut && <Note tone="quiet">{data.leftOut}</Note>}
+    </>
+  );
 }
 
 /** The view of the result's `_child(name)`, fetched from the kernel unless `data` is given. */

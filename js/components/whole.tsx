@@ -17,11 +17,9 @@ export function useWhole<T>(source: DataSource, first: T): [T, More] {
     return (
       <p class="muted">
         Showing {count(shown)} of {count(total)} {noun}.{" "}
-        {source.live && (
-          <button type="button" class="link" onClick={() => setWanted(true)}>
-            Show all
-          </button>
-        )}
+        <button type="button" class="link" onClick={() => setWanted(true)}>
+          Show all
+        </button>
       </p>
     );
   };

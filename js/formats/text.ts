@@ -17,6 +17,23 @@ export interface Format {
   encoding: Encoding | null;
 }
 
+export const FLOAT64: Format = {
+  name: "float64",
+  kind: "float",
+  parts: 1,
+  size: 8,
+  width: 64,
+  littleEndian: true,
+  encoding: {
+    signed: true,
+    exponent_bits: 11,
+    explicit_one: false,
+    fraction_bits: 52,
+    bias: 1023,
+    specials: "ieee",
+  },
+};
+
 /** The bit pattern of each part of element `i`. */
 export function readBits(bytes: Uint8Array, i: number, format: Format): bigint[] {
   return Array.from({ length: format.parts }, (_, part) => {

@@ -1,15 +1,15 @@
 import { mount } from "../mount";
-import { Unavailable } from "../protocol";
+import { type Saved, savedSource } from "../saved/source";
+import type { Stored } from "../saved/values";
 
-/** Replaces a static page's script-free fallback with the view of its embedded data. */
-export function mountPage(element: HTMLElement, json: string): void {
-  const view = JSON.parse(json);
-  element.replaceChildren();
-  mount(element, {
-    view,
-    live: false,
-    request: () => Promise.reject(new Unavailable("This needs a kernel, and this page has none.")),
-    select: () => {},
-    subscribe: () => () => {},
-  });
+/** Replaces each script-free section of an exported page with the view of its embedded data. */
+export function mountPage(page: Document): void {
+  const json = page.getElementById("saved")?.textContent ?? "";
+  const { results, arrays }: { results: Saved[]; arrays: Stored[] } = JSON.parse(json);
+  for (const [i, section] of page.querySelectorAll<HTMLElement>("main > section").entries()) {
+    const saved = results[i];
+    if (!saved) continue;
+    section.replaceChildren();
+    mount(section, savedSource(saved, arrays));
+  }
 }

@@ -1,11 +1,11 @@
 import {
   Changed,
+  Gone,
   type Params,
   type Question,
   type Reply,
   type RequestOptions,
   type SourceEvent,
-  Unavailable,
 } from "../protocol";
 
 const PATIENCE_MS = 700; // silence for this long means that the kernel is doing something else
@@ -34,7 +34,7 @@ export class Requests {
   ) {}
 
   ask<T>(method: string, params: Params = {}, options: RequestOptions = {}): Promise<T> {
-    if (this.gone) return Promise.reject(new Unavailable(this.gone));
+    if (this.gone) return Promise.reject(new Gone(this.gone));
     const id = `${this.prefix}-${this.count++}`;
     return new Promise<T>((resolve, reject) => {
       const { path = [], revision } = options;
@@ -72,11 +72,16 @@ export class Requests {
       case "gone":
         this.gone = reply.message;
         this.emit({ type: "gone", message: reply.message });
-        this.close(reply.id)?.reject(new Unavailable(reply.message));
+        this.close(reply.id)?.reject(new Gone(reply.message));
         break;
       case "error":
         this.close(reply.id)?.reject(new Error(reply.message));
     }
+  }
+
+  /** Fails every open request, for when no reply will come. */
+  abandon(reason: Error): void {
+    for (const id of [...this.open.keys()]) this.close(id)?.reject(reason);
   }
 
   private post(request: Open): void {

@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from tensorlens.hosts.entry import inspect as inspect
     from tensorlens.hosts.entry import memory as memory
     from tensorlens.hosts.entry import shares_memory as shares_memory
+    from tensorlens.hosts.export.page import export as export
     from tensorlens.hosts.tracking import lineage as lineage
     from tensorlens.hosts.tracking import track as track
     from tensorlens.results.comparison_entry import compare as compare
@@ -25,6 +26,7 @@ _HOMES = {
     "audit": "tensorlens.hosts.audits",
     "compare": "tensorlens.results.comparison_entry",
     "compare_runs": "tensorlens.hosts.audits",
+    "export": "tensorlens.hosts.export.page",
     "testing": "tensorlens.testing",
     "inspect": "tensorlens.hosts.entry",
     "lineage": "tensorlens.hosts.tracking",

@@ -9,7 +9,7 @@ from ipywidgets.widgets.widget import _instances
 
 import tensorlens as tl
 from tensorlens.hosts import holding
-from tensorlens.hosts.display import WIDGET
+from tensorlens.hosts.forms import WIDGET
 from tests.asking import reply
 
 

@@ -223,4 +223,4 @@ def test_a_view_says_when_its_kernel_is_gone(lab):
     expect(cell(view, 0)).to_be_visible()
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     type_slice(view, "8000")
-    expect(view).to_contain_text("The kernel that made this output is gone")
+    expect(view).to_contain_text("This needs the kernel that made the output")

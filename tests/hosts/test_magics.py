@@ -6,7 +6,7 @@ import pytest
 import torch
 from IPython.core.error import UsageError
 
-from tensorlens.hosts.display import WIDGET
+from tensorlens.hosts.forms import SAVED, WIDGET
 
 
 def text(shell, code):
@@ -21,7 +21,7 @@ def variables(shell):
 
 def test_an_expression_is_shown_in_three_forms_and_kept_out_of_the_history(shell):
     (output,) = shell.run("%tensorlens a[0].T  # a comment")
-    assert set(output) == {"text/plain", "text/html", WIDGET}
+    assert set(output) == {"text/plain", "text/html", SAVED, WIDGET}
     assert output["text/plain"].startswith("a[0].T: numpy float64 (2,)")
     assert shell.user_ns["Out"] == {}
 

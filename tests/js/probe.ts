@@ -1,8 +1,9 @@
-// Answers test_probe.py's questions about the front end's pure functions: JSON in, JSON out.
+// Answers the tests' questions about the front end's pure functions: JSON in, JSON out.
 
 import { readFileSync } from "node:fs";
 import { neighbour } from "../../js/formats/encoding";
 import { elementText, NOTATIONS, readBits } from "../../js/formats/text";
+import { savedSource } from "../../js/saved/source";
 import { box, parse, spell, whole } from "../../js/views/array/slice";
 
 const answers = {
@@ -22,6 +23,12 @@ const answers = {
       }),
     );
   },
+  page({ page, requests }) {
+    const source = savedSource(page.results[0], page.arrays);
+    const ask = ([method, params]) =>
+      source.request(method, params).catch((error) => error.message);
+    return Promise.all(requests.map(ask));
+  },
   slices({ texts, shape }) {
     return texts.map((text) => {
       try {
@@ -34,4 +41,5 @@ const answers = {
   },
 };
 
-console.log(JSON.stringify(answers[process.argv[2]](JSON.parse(readFileSync(0, "utf8")))));
+const answer = answers[process.argv[2]](JSON.parse(readFileSync(0, "utf8")));
+Promise.resolve(answer).then((value) => console.log(JSON.stringify(value)));

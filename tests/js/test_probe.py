@@ -2,11 +2,8 @@
 
 import base64
 import itertools
-import json
-import subprocess
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -16,22 +13,6 @@ from tensorlens.adapters import adapt
 from tensorlens.formats.text import NOTATIONS, text
 from tensorlens.results.inspection.window import format_of
 from tests.patterns import NARROW, patterns
-
-HERE = Path(__file__).parent
-
-
-@pytest.fixture(scope="module")
-def probe(tmp_path_factory):
-    script = tmp_path_factory.mktemp("js") / "probe.cjs"
-    esbuild = HERE.parents[1] / "node_modules/.bin/esbuild"
-    options = ["--bundle", "--platform=node", "--log-level=error", f"--outfile={script}"]
-    subprocess.run([esbuild, HERE / "probe.ts", *options], check=True)
-
-    def ask(question, **data):
-        command = ["node", script, question]
-        return json.loads(subprocess.check_output(command, input=json.dumps(data), text=True))
-
-    return ask
 
 
 def encoded(values):

@@ -124,7 +124,7 @@ export function useCells({ data, source, doubts }: FreshArray): Cells {
   const [, setVersion] = useState(0);
   const cells = useMemo(() => {
     const made = new Cells(source, data.format, () => setVersion((n) => n + 1));
-    if (data.window) made.add(data.window, doubts);
+    for (const window of [data.window, ...(data.more ?? [])]) if (window) made.add(window, doubts);
     return made;
   }, [data, source]);
   cells.doubts = doubts;

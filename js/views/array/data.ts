@@ -5,6 +5,7 @@ import type { Fresh, Revised } from "../../components/fresh";
 import type { Bar } from "../../components/histogram";
 import type { BadgeData } from "../../components/tip";
 import type { Format, Notation } from "../../formats/text";
+import type { ViewData } from "../../protocol";
 import type { History } from "../lineage";
 
 export type Index = number[];
@@ -24,7 +25,7 @@ export interface WindowData {
   unstored?: string;
 }
 
-export interface ArrayData extends Revised {
+export interface ArrayData extends Revised, ViewData {
   kind: "array";
   name: string | null;
   badges: BadgeData[];
@@ -36,6 +37,10 @@ export interface ArrayData extends Revised {
   address: string | null;
   format: Format | null;
   window: WindowData | null;
+  /** In a page that lacks the values: those around the extremes. */
+  more?: WindowData[];
+  /** In a page: Python that makes such an array, with "\0" where the values go. */
+  spellings?: { literal: string | null; bytes: string };
   /** Why there is no window. */
   empty: string | null;
   stats: Stats | null;

@@ -19,7 +19,7 @@ type Fact = [label: string, value: ComponentChildren];
 export function Element({ fresh, slice, cell, onCopy }: ElementProps) {
   const { data, source } = fresh;
   const { index } = slice;
-  const ask = source.live && cell && !cell.masked ? { index } : undefined;
+  const ask = cell && !cell.masked ? { index } : undefined;
   const more = useRequest<{ readings: Record<string, string> }>(source, "element", ask);
   const readings = Object.entries(more.value?.readings ?? {});
   const facts: Fact[] = [

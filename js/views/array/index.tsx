@@ -7,7 +7,7 @@ import { Note, Pending } from "../../components/note";
 import { type Tab, Tabs } from "../../components/tabs";
 import { Badges } from "../../components/tip";
 import { NOTATIONS, type Notation } from "../../formats/text";
-import { Unavailable, type ViewProps } from "../../protocol";
+import { Gone, type ViewProps } from "../../protocol";
 import { Chain, LineageBadge } from "../lineage";
 import { useCells } from "./cells";
 import { Controls, stepTo } from "./controls";
@@ -178,11 +178,8 @@ function Values({ fresh }: { fresh: FreshArray }) {
         onPick={() => setTab(tab ?? "Element")}
         onKey={press}
       />
-      {cells.error && !(cells.error instanceof Unavailable) && (
+      {cells.error && !(cells.error instanceof Gone) && !data.leftOut && (
         <Pending answer={{ error: cells.error }} />
-      )}
-      {cells.error && !source.live && (
-        <Note tone="quiet">This page holds only the first values.</Note>
       )}
       {format && several && <StatsLine fresh={fresh} onJump={jump} />}
       <Tabs tabs={tabs.filter((one) => !!one)} open={tab} onOpen={setTab} collapsible />

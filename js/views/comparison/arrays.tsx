@@ -1,10 +1,11 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { Histogram } from "../../components/histogram";
 import { useRequest, useSourceEvents } from "../../components/hooks";
 import { Note, Pending } from "../../components/note";
 import { Tip } from "../../components/tip";
 import { VerdictBanner } from "../../components/verdict";
-import type { ViewProps } from "../../protocol";
+import { Opened } from "../../components/view";
+import type { DataSource, ViewProps } from "../../protocol";
 import type { ArraysData, Element } from "./data";
 import { Elements } from "./elements";
 import { type Box, Where } from "./where";
@@ -17,6 +18,7 @@ const ORDER =
 export function Arrays({ data, source }: ViewProps<ArraysData>) {
   const [index, setIndex] = useState<number[]>();
   const [box, setBox] = useState<Box>();
+  const [opened, setOpened] = useState<string>();
   const inBox = useRequest<{ element?: Element; note?: string }>(source, "cell", box && { box });
   const picked = inBox.value?.element;
   useSourceEvents(source, (event) => {
@@ -25,7 +27,7 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
   });
   const select = (index: number[], box?: Box) => {
     setIndex(index);
-    setBox(source.live ? box : undefined);
+    setBox(data.canOpen ? box : undefined);
     source.select({ index });
   };
   const open = (box: Box) =>
@@ -64,17 +66,29 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
                 </span>
               )}
               {side.name === data.closer && <b class="closer">closer</b>}
+              {data.canOpen && (
+                <button
+                  type="button"
+                  class="link"
+                  aria-label={`Inspect ${side.name}`}
+                  aria-expanded={side.name === opened}
+                  onClick={() => setOpened(side.name === opened ? undefined : side.name)}
+                >
+                  {side.name === opened ? "close" : "inspect"}
+                </button>
+              )}
             </dd>
           </>
         ))}
       </dl>
+      {opened && <Side source={source} name={opened} index={picked?.index ?? index} />}
       <div class="evidence">
         {data.heatmap && isArray && (
           <section class="stack where">
             <h4>
               <Tip text={RELATIVE}>Relative difference, by position</Tip>
             </h4>
-            <Where picture={data.heatmap} selected={index} canOpen={source.live} onPick={open} />
+            <Where picture={data.heatmap} selected={index} canOpen={data.canOpen} onPick={open} />
           </section>
         )}
         <div class="stack figures">
@@ -93,5 +107,26 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
       {picked && <Elements title="Worst in this cell" data={data} elements={[picked]} />}
       {data.advice && <p class="muted">{data.advice}</p>}
     </div>
+  );
+}
+
+/** One side in the inspector, with the cursor on the element that was picked. */
+function Side({ source, name, index }: { source: DataSource; name: string; index?: number[] }) {
+  const pointed = useMemo(
+    (): DataSource => ({
+      ...source,
+      select: () => {},
+      subscribe(listener) {
+        listener({ type: "selection", selection: { path: name, index } });
+        return source.subscribe(listener);
+      },
+    }),
+    [source, name, index],
+  );
+  return (
+    <>
+      <Opened source={pointed} name={name} />
+      {source.live && <p class="muted">These are the values that {name} holds now.</p>}
+    </>
   );
 }

@@ -75,7 +75,7 @@ export function Containers({ data, source }: ViewProps<ContainersData>) {
         <div class="row muted">
           The worst {count(items.length)} of {count(data.total)} items.
           {wantsAll && <Pending answer={all} />}
-          {!wantsAll && source.live && (
+          {!wantsAll && (
             <button type="button" onClick={() => setWantsAll(true)}>
               Show all
             </button>

@@ -42,6 +42,13 @@ export interface ArraysData extends Judged {
   advice: string | null;
   sides: Side[];
   closer: string | null;
+  /** Whether the sides' values are at hand. */
+  canOpen: boolean;
+  /** In a page: the least magnitude that errors are relative to, and the grid of steps. */
+  measure?: {
+    floor: [significand: number, exponent: number];
+    grid: [precision: number, lowest: number] | null;
+  } | null;
   /** The format whose steps are counted; null for integers. */
   steps: string | null;
   heatmap: Picture | null;

@@ -7,6 +7,7 @@ imported that module. It may define any of:
     convert(x) -> Array | None                             x as an array, if that may need a copy
     members(x) -> Iterable[tuple[str, object]] | None      what x holds, if it is one of its models
     printout(values) -> str | None                         how it would print these numpy values
+    settings() -> dict[str, str]                           its version, and what changes its digits
 """
 
 from __future__ import annotations
@@ -34,6 +35,10 @@ def _load(name: str) -> ModuleType:
     return importlib.import_module(f"{libraries.__name__}.{name}")
 
 
+def _imported() -> list[str]:
+    return [name for name in _names() if sys.modules.get(name) is not None]
+
+
 def _answers(question: str, x: object) -> Iterator[tuple[str, Any]]:
     for name in _names():
         if sys.modules.get(name) is not None and (hook := getattr(_load(name), question, None)):
@@ -43,7 +48,12 @@ def _answers(question: str, x: object) -> Iterator[tuple[str, Any]]:
 
 
 def _ask(question: str, x: object) -> Any:
-    return next((answer for _, answer in _answers(question, x)), None)
+    for name in _names():
+        if sys.modules.get(name) is not None and (hook := vars(_load(name)).get(question)):
+            answer = hook(x)
+            if answer is not None:
+                return answer
+    return None
 
 
 def find(x: Any) -> Array | None:
@@ -67,6 +77,15 @@ def convert_by_library(x: object) -> Array | None:
 def printouts(values: object) -> dict[str, str]:
     """Return how each imported library would print a flat numpy array."""
     return dict(_answers("printout", values))
+
+
+def settings() -> dict[str, str]:
+    """Return the version and the settings of each imported library, by their labels."""
+    found: dict[str, str] = {}
+    for name in _imported():
+        found[name] = str(getattr(sys.modules[name], "__version__", "of unknown version"))
+        found |= getattr(_load(name), "settings", dict)()
+    return found
 
 
 def is_a(x: object, types: type | tuple[type, ...]) -> bool:

@@ -11,6 +11,7 @@ import ipywidgets
 import traitlets
 
 from tensorlens.hosts import assets, session
+from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.requests import respond
@@ -55,6 +56,12 @@ class ResultWidget(anywidget.AnyWidget):
         layout = ipywidgets.Layout(min_width="0", width="100%")
         super().__init__(_first_view=result._view(), _shared=Shared.get(), layout=layout)
         self.on_msg(self._receive)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        try:
+            return forms(self._source(), self, own_widget=True), {}
+        except Gone:
+            return super()._repr_mimebundle_(**options)
 
     def _receive(self, _: object, message: Json, buffers: list[Any]) -> None:
         if reply := respond(self._source, message):

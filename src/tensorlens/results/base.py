@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from tensorlens.results.saving import Saved, Shelf
+
 SCHEMA = 1
+# Bytes of arrays that a page embeds whole. In base64 they still fit a 25 MB attachment.
+BUDGET = 16_000_000
 
 Json = dict[str, Any]
 
@@ -44,11 +48,18 @@ class Result(ABC):
     def _static_html(self) -> str:
         """Return a script-free HTML fragment, with all user text escaped."""
 
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Return a page that needs no kernel and no network, and write it to `path` if given."""
-        from tensorlens.hosts.page import page
+    @abstractmethod
+    def _save(self, shelf: Shelf) -> Saved:
+        """Return the view with all that it may ask for, for a page that has no kernel."""
 
-        return page(self, path)
+    def to_html(self, path: str | os.PathLike[str] | None = None, *, budget: int = BUDGET) -> str:
+        """Return a page that needs no kernel and no network, and write it to `path` if given.
+
+        Arrays are embedded whole up to `budget` bytes in all.
+        """
+        from tensorlens.hosts.export.page import page
+
+        return page([self], path, budget)
 
     def widget(self) -> DOMWidget:
         """Return the view as an ipywidgets widget, whose `selection` trait can be observed."""

@@ -82,6 +82,17 @@ def worst_row(found: Findings, element: Element) -> Json:
     }
 
 
+def measure(found: Findings) -> Json | None:
+    """Return what a page needs to find a cell's worst element, and to count its steps."""
+    if found.picture is None:
+        return None
+    fraction, exponent = np.frexp(found.floor)
+    return {
+        "floor": [int(float(fraction) * 2**53), int(exponent) - 53],
+        "grid": found.narrow and [found.narrow.precision, found.narrow.lowest],
+    }
+
+
 def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
     header = ["index", "a", "b", *(["reference"] if found.reference else []), "difference", "steps"]
     rows = [worst_row(found, element) for element in found.worst]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from tensorlens.adapters import Badge
@@ -26,6 +26,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         '<table style="font-family: monospace; text-align: right; border-spacing: 1em 0">'
         f"<thead>{cells('th', header)}</thead><tbody>{body}</tbody></table>"
     )
+
+
+def facts(values: Mapping[str, str]) -> str:
+    pairs = (f"<dt>{escape(label)}</dt><dd>{escape(text)}</dd>" for label, text in values.items())
+    return f"<dl>{''.join(pairs)}</dl>"
 
 
 def fragment(*parts: str) -> str:

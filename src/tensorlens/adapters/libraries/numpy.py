@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import mmap
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from tensorlens.adapters.blocks import Index
 from tensorlens.adapters.registry import find, is_a
 from tensorlens.formats.dtypes import kind_of, native
 
+# numpy's own getters: a subclass may have put properties in their place.
+_FLAGS, _BASE = (vars(np.ndarray)[name].__get__ for name in ("flags", "base"))
+
 
 def adapt(x: Any) -> Array | None:
     return NumpyArray(x) if is_a(x, (np.ndarray, np.generic)) else None
@@ -23,18 +28,33 @@ def printout(values: NDArray[Any]) -> str:
     return repr(values)
 
 
+def settings() -> dict[str, str]:
+    from threadpoolctl import threadpool_info
+
+    pools = {
+        " ".join(
+            str(pool[key]) for key in ("internal_api", "version", "architecture") if pool.get(key)
+        )
+        + f": {pool['num_threads']}"
+        for pool in threadpool_info()
+    }
+    return {"threads": "; ".join(sorted(pools))} if pools else {}
+
+
 class NumpyArray(Array):
     def describe(self) -> Description:
         values = np.asarray(self.raw)
-        dtype = np.dtype((np.void, values.dtype)) if values.dtype.names else values.dtype
-        name = dtype.name if kind_of(dtype.name) != "other" else str(dtype)
-        if isinstance(self.raw, np.generic):
+        dtype = values.dtype
+        name = _name_of_builtin(dtype) if dtype.isbuiltin else _name(dtype)
+        if is_a(self.raw, np.generic):
             scalar = Badge(
                 "scalar", "A numpy scalar: one immutable value, with no buffer to share."
             )
             return Description("numpy", (), name, name, dtype.itemsize, badges=(scalar,))
         region = region_of(values)
         mask = self._mask()
+        flags = _FLAGS(self.raw)
+        is_plain = type(self.raw) is np.ndarray and dtype.isnative and not region.mapped
         return Description(
             library="numpy",
             shape=values.shape,
@@ -45,10 +65,11 @@ class NumpyArray(Array):
             data_ptr=region.address,
             offset=region.address - region.buffer_address if values.size else None,
             regions=(region,) if mask is None else (region, region_of(mask, "mask")),
-            owner=bool(self.raw.flags.owndata),
-            writable=_writable(self.raw),
+            owner=flags.owndata,
+            # Reading flags.writeable warns on a result of broadcast_arrays; the raw flag does not.
+            writable=bool(flags.num & 0x0400),
             masked=mask is not None,
-            badges=tuple(self._badges(values, region)),
+            badges=() if is_plain and flags.aligned else tuple(self._badges(values, region)),
         )
 
     def _slice(self, index: Index) -> NDArray[Any]:
@@ -61,8 +82,10 @@ class NumpyArray(Array):
         return None if mask is None else _all_fields(_cut(mask, index))
 
     def _mask(self) -> NDArray[Any] | None:
-        mask = getattr(self.raw, "_mask", None) if type(self.raw) is not np.ndarray else None
-        return mask if isinstance(mask, np.ndarray) and mask.shape == self.raw.shape else None
+        if type(self.raw) is np.ndarray:
+            return None
+        mask: Any = inspect.getattr_static(self.raw, "_mask", None)
+        return mask if is_a(mask, np.ndarray) and mask.shape == np.asarray(self.raw).shape else None
 
     def _badges(self, values: NDArray[Any], region: Region) -> Iterator[Badge]:
         if region.mapped:
@@ -84,9 +107,12 @@ def _cut(values: Any, index: Index) -> NDArray[Any]:
     return piece
 
 
-def _writable(values: NDArray[Any]) -> bool:
-    # Reading flags.writeable warns on a result of broadcast_arrays; the raw flag does not.
-    return bool(values.flags.num & 0x0400)
+def _name(dtype: np.dtype[Any]) -> str:
+    dtype = np.dtype((np.void, dtype)) if dtype.names else dtype
+    return dtype.name if kind_of(dtype.name) != "other" else str(dtype)
+
+
+_name_of_builtin = cache(_name)  # numpy works out a dtype's name in Python, at each use
 
 
 def _all_fields(mask: NDArray[Any]) -> NDArray[np.bool_]:
@@ -100,15 +126,16 @@ def _all_fields(mask: NDArray[Any]) -> NDArray[np.bool_]:
 def region_of(values: NDArray[Any], part: str = "") -> Region:
     """Locate an array's bytes, and follow its bases to the allocation that it keeps alive."""
     address = _address(values)
-    low, high = _span(values)
+    low, high = reach(values.shape, values.strides, values.itemsize)
+    low, high = address + low, address + high
     mapped = False
     base: Any = values.base
     while base is not None:
         start = stop = 0
         owner, base = base, None
-        if isinstance(owner, np.ndarray):
-            (start, stop), base = _span(owner), owner.base
-        elif isinstance(owner, memoryview):
+        if is_a(owner, np.ndarray):
+            (start, stop), base = _span(np.asarray(owner)), _BASE(owner)
+        elif type(owner) is memoryview:
             base = owner.obj
         elif (other := find(owner)) is not None:
             for region in other.info.regions[:1]:
@@ -116,7 +143,7 @@ def region_of(values: NDArray[Any], part: str = "") -> Region:
         elif type(owner).__name__ == "DummyArray":  # what as_strided leaves between two arrays
             base = owner.base
         else:
-            mapped = isinstance(owner, mmap.mmap)
+            mapped = is_a(owner, mmap.mmap)
             start, stop = _exported_span(owner)
         if start < stop and start <= address <= stop:
             low, high = start, stop

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlens.adapters import Array, Block, block_indices, namespace
 from tensorlens.adapters.sparse import SparseArray
-from tensorlens.analysis.inspection.statistics import statistics
+from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import distinct_shape, like, ordered
 from tensorlens.analysis.work import Work, part
 from tensorlens.formats.dtypes import computable
@@ -35,9 +35,23 @@ def locate(array: Array, what: str, after: Position | None = None) -> Work[Posit
             return first
         return (yield from _first(array, _SPECIALS[what], after)) or first
     target = getattr((yield from part(statistics(array), 0, 0.7)), what)
-    if target is None:
+    return (yield from part(_first_of(array, target), 0.7, 1))
+
+
+def extremes(array: Array, stats: Statistics) -> Work[dict[str, Position | None]]:
+    """Find the first "min", "max", "nan" and "inf" of an array whose statistics are known."""
+    found = {}
+    for what in ("min", "max"):
+        found[what] = yield from _first_of(array, getattr(stats, what))
+    for what, test in _SPECIALS.items():
+        found[what] = (yield from _first(array, test, None)) if getattr(stats, what) else None
+    return found
+
+
+def _first_of(array: Array, value: Any) -> Work[Position | None]:
+    if value is None:
         return None
-    return (yield from part(_first(array, lambda x: x == like(x, target), None), 0.7, 1))
+    return (yield from _first(array, lambda x: x == like(x, value), None))
 
 
 def _first(array: Array, test: Test, after: Position | None) -> Work[Position | None]:

@@ -11,6 +11,7 @@ from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.results.audit import summary, view
 from tensorlens.results.audit.records import Output, Step, as_json, step_of
 from tensorlens.results.base import Json, Judgement
+from tensorlens.results.saving import Saved, Shelf
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,6 +78,11 @@ class Audit(Judgement):
 
     def _answer_whole(self) -> Json:
         return view.view(self._report, self._worst, self._paragraphs, whole=True)
+
+    def _save(self, shelf: Shelf) -> Saved:
+        saved = Saved(self._view())
+        saved.answer("whole", self._answer_whole())
+        return saved
 
     def _static_html(self) -> str:
         return view.static_html(self._view())

@@ -18,14 +18,13 @@ from tensorlens.formats.text import json_number, text
 from tensorlens.results.base import Json
 from tensorlens.results.inspection.readings import bars, picture, stats_texts
 from tensorlens.results.inspection.snippets import snippet
-from tensorlens.results.inspection.window import parse_ranges, to_base64, window
+from tensorlens.results.inspection.window import MAX_FULL_TEXT, parse_ranges, to_base64, window
 from tensorlens.results.wording import shortened
 
 Triples = list[list[int]]
 
 MAX_CELLS = 1024  # along one side of a heatmap
 MAX_ENTRIES = 1000  # of a sparse array, listed
-MAX_TEXT = 10_000  # characters of one element
 
 
 def _window(array: Array, ranges: Triples) -> Json:
@@ -36,7 +35,7 @@ def _element(array: Array, index: list[int]) -> Json:
     parse_ranges([[i, 1, 1] for i in index], array.info.shape)
     value = array.element(tuple(index)).reshape(1)
     if array.info.kind == "other":
-        return {"readings": {"in full": shortened(text(value), MAX_TEXT)}}
+        return {"readings": {"in full": shortened(text(value), MAX_FULL_TEXT)}}
     prints = {f"{library} prints": shown for library, shown in printouts(value).items()}
     return {"readings": array.readings(tuple(index)) | prints}
 

@@ -21,8 +21,10 @@ from tensorlens.results.inspection import answers, window
 from tensorlens.results.inspection.badges import badges_of
 from tensorlens.results.inspection.plot import plot_array
 from tensorlens.results.inspection.readings import stats_dict, stats_line, stats_texts
+from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
-from tensorlens.results.wording import aligned, shortened
+from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.wording import aligned, plural, shortened, size_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -202,6 +204,11 @@ class Inspection(Result):
             "castable": bool(targets(info)),
         }
 
+    def _save(self, shelf: Shelf, small: bool = False) -> Saved:
+        array = self._now()
+        stats = self.stats if has_numbers(array.info) else None
+        return save_array(array, self._view(), stats, shelf, small)
+
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:
         if method not in answers.ANSWERS:
             return super()._answer(method, params)
@@ -212,6 +219,19 @@ class Inspection(Result):
 
     def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]]:
         return partial(Inspection, name=self.name, neighbours=self._neighbours), (self._given,)
+
+
+def save_members(
+    parent: Saved, arrays: Mapping[str, Array], open_one: Callable[[str], Inspection], shelf: Shelf
+) -> None:
+    """Save the arrays that a view lists. The smallest go first, so that most are held whole."""
+    keys = sorted(arrays, key=lambda key: workload(arrays[key].info))
+    shelf.open_all(parent, keys, lambda key: open_one(key)._save(shelf, small=True))
+    if cut := sum("leftOut" in child.view for child in parent.children.values()):
+        parent.leave_out(
+            f"Of {plural(cut, 'array')}, this page keeps only the overview, the statistics and "
+            f"some values, to stay within its budget of {size_text(shelf.budget)}."
+        )
 
 
 def _revision(array: Array) -> Json:

@@ -17,8 +17,9 @@ from tensorlens.formats.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.figures import canvas, literal
-from tensorlens.results.inspection.array import Inspection, Neighbours
+from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
 from tensorlens.results.inspection.readings import stats_texts
+from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
 
 if TYPE_CHECKING:
@@ -148,6 +149,18 @@ class ContainerInspection(Result):
             "total": len(arrays),
             "workload": sum(workload(array.info) for array in arrays.values()),
         }
+
+    def _save(self, shelf: Shelf) -> Saved:
+        arrays = self._now()
+        saved = Saved(self._view() | self._answer_rows())
+        save_members(saved, arrays, self.items.__getitem__, shelf)
+        saved.view["stats"] = [
+            saved.children[path].view["stats"] or {}
+            if path in saved.children
+            else finish(_statistics({path: array}, 1))[0]
+            for path, array in arrays.items()
+        ]
+        return saved
 
     def _answer_rows(self) -> Json:
         arrays = self._now()

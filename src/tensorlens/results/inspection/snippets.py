@@ -34,6 +34,14 @@ def snippet(array: Array, ranges: list[range], keep: list[int]) -> str:
     return code
 
 
+def spellings(array: Array) -> dict[str, str | None]:
+    """Return how a page writes values, with "\0" in their place: as literals, and as bytes."""
+    dtype, limits = array.info.value_dtype, limits_of(array.info.value_dtype)
+    is_plain = not limits or (limits.precision <= 53 and dtype != "complex32")
+    literal = array.constructor("\0", dtype) if is_plain else None
+    return {"literal": literal, "bytes": array.bytes_constructor("\0", dtype)}
+
+
 def _needs_bytes(values: NDArray[Any], dtype: str) -> bool:
     """Whether no literal says it: a NaN's payload or sign, a record, a date, a wide complex."""
     kind, limits = kind_of(dtype), limits_of(dtype)

@@ -25,6 +25,7 @@ MAX_ELEMENTS = 1 << 16  # in one request
 FIRST_BYTES = 12_000  # of values in the first view, which is saved with the notebook
 FIRST_TEXTS = 64  # the same, for elements that travel as text
 MAX_TEXT = 60  # characters of such an element in the grid
+MAX_FULL_TEXT = 10_000  # and when it is opened
 MASKED = "--"
 
 Axes = tuple[int | None, int | None]
@@ -105,10 +106,16 @@ def window(array: Array, ranges: list[range]) -> Json:
     """Encode a box whose ranges run forwards."""
     if math.prod(map(len, ranges)) > MAX_ELEMENTS:
         raise ValueError(f"a window holds at most {MAX_ELEMENTS:,} elements")
-    values, mask = read(array, ranges)
     found: Json = {"ranges": [[along.start, len(along), along.step] for along in ranges]}
-    if format_of(array.info):
-        found["bytes"] = to_base64(stored_bytes(values, array.info.value_dtype))
+    if isinstance(array, SparseArray):
+        found["unstored"] = to_base64(array.unstored(tuple(map(ascending, ranges))).tobytes())
+    return found | encoded(*read(array, ranges), array.info)
+
+
+def encoded(values: NDArray[Any], mask: NDArray[np.bool_] | None, info: Description) -> Json:
+    found: Json = {}
+    if format_of(info):
+        found["bytes"] = to_base64(stored_bytes(values, info.value_dtype))
     else:
         flat = values.reshape(-1, 1)
         texts = {n: [shortened(text(x, n), MAX_TEXT) for x in flat] for n in NOTATIONS}
@@ -117,8 +124,6 @@ def window(array: Array, ranges: list[range]) -> Json:
         }
     if mask is not None:
         found["masked"] = to_base64(mask.tobytes())
-    if isinstance(array, SparseArray):
-        found["unstored"] = to_base64(array.unstored(tuple(map(ascending, ranges))).tobytes())
     return found
 
 

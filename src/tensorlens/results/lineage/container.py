@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.lineage.result import Lineage
+from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import plural
 
 if TYPE_CHECKING:
@@ -54,6 +55,10 @@ class Lineages(Result):
         while items[1:] and len(json.dumps(items)) > _VIEW_CHARACTERS:
             items.pop()
         return {"kind": "lineage", "items": items, "more": len(self.items) - len(items)}
+
+    def _save(self, shelf: Shelf) -> Saved:
+        items = [each._item() for each in self.items.values()]
+        return Saved(self._view() | {"items": items, "more": 0})
 
     def _static_html(self) -> str:
         parts = [each._static_html() for each in self._shown()]

@@ -15,6 +15,7 @@ from tensorlens.formats.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.lineage import words
+from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import shortened
 from tensorlens.tracing.sites import source_of
 
@@ -155,6 +156,9 @@ class Lineage(Result):
 
     def _view(self) -> Json:
         return {"kind": "lineage", "items": [self._item()], "more": 0}
+
+    def _save(self, shelf: Shelf) -> Saved:
+        return Saved(self._view())
 
     def _item(self) -> Json:
         badge = self._badge()

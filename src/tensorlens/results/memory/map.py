@@ -14,9 +14,10 @@ from tensorlens.formats.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.figures import canvas, literal
-from tensorlens.results.inspection.array import Inspection
+from tensorlens.results.inspection.array import Inspection, save_members
 from tensorlens.results.memory.lanes import drawn, lane_count
 from tensorlens.results.memory.survey import Survey
+from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned
 
 if TYPE_CHECKING:
@@ -111,6 +112,12 @@ class MemoryMap(Result):
         first = {"kind": "memory", "headline": headline, "findings": findings}
         return first | self._answer_lanes(FIRST_LANES) | self._answer_revision()
 
+    def _save(self, shelf: Shelf) -> Saved:
+        saved = Saved(self._view())
+        saved.answer("lanes", self._answer_lanes(lane_count(self._survey)))
+        save_members(saved, self._survey.arrays, self._child, shelf)
+        return saved
+
     def _answer_lanes(self, most: int) -> Json:
         return {"buffers": drawn(self._survey, most), "total": lane_count(self._survey)}
 
@@ -119,7 +126,7 @@ class MemoryMap(Result):
         held = [(name, array.converted or array.info.regions) for name, array in arrays.items()]
         return {"revision": zlib.crc32(ascii(held).encode()), "complete": True}
 
-    def _child(self, key: str) -> Result:
+    def _child(self, key: str) -> Inspection:
         arrays = self._survey.arrays
         return Inspection(arrays[key], key, lambda: arrays)
 

@@ -12,6 +12,7 @@ from tensorlens.results.audit.records import as_json
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.base import Json, Judgement, Result
 from tensorlens.results.runs import summary, view
+from tensorlens.results.saving import Saved, Shelf
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,6 +79,11 @@ class RunComparison(Judgement):
 
     def _child(self, key: str) -> Result:
         return {"a": self.a, "b": self.b}[key]
+
+    def _save(self, shelf: Shelf) -> Saved:
+        saved = Saved(self._view(), children={"a": self.a._save(shelf), "b": self.b._save(shelf)})
+        saved.answer("whole", self._answer_whole())
+        return saved
 
     def _static_html(self) -> str:
         return view.static_html(self._experiment, self._paragraphs)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tensorlens.adapters.base import Array
 from tensorlens.adapters.libraries.torch.layouts import MaskedTensor, NestedTensor, SparseTensor
-from tensorlens.adapters.libraries.torch.storage import name_of, plainly
+from tensorlens.adapters.libraries.torch.settings import settings as settings
+from tensorlens.adapters.libraries.torch.storage import name_of
 from tensorlens.adapters.libraries.torch.strided import Tensor
 from tensorlens.adapters.registry import is_a
 
@@ -19,9 +20,11 @@ from tensorlens.adapters.registry import is_a
 def adapt(x: Any) -> Array | None:
     if not is_a(x, torch.Tensor):
         return None
-    with plainly():
+    with torch._C.DisableTorchFunction():
         if x.is_nested:
             return NestedTensor(x)
+        if type(x) is torch.Tensor and x.layout == torch.strided:
+            return Tensor(x)
         if is_a(x, torch.masked.MaskedTensor) and x._masked_data.layout == torch.strided:
             return MaskedTensor(x)
         return SparseTensor(x) if name_of(x.layout).startswith("sparse") else Tensor(x)

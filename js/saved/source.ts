@@ -1,0 +1,104 @@
+// Answers a view's requests from what a page holds. results/saving.py writes that.
+
+import { type DataSource, type Params, Unavailable, type ViewData } from "../protocol";
+import type { ArrayData, Index, Range } from "../views/array/data";
+import type { ArraysData } from "../views/comparison/data";
+import type { Box } from "../views/comparison/where";
+import { type HeatmapParams, heatmap } from "./heatmap";
+import { snippet } from "./snippet";
+import { compareIndices, type Stored, Values } from "./values";
+import { type Side, worstWithin } from "./worst";
+
+export interface Saved {
+  view: ViewData;
+  answers: { method: string; params: Params; value: unknown }[];
+  children: Record<string, Saved>;
+  values: number | null;
+}
+
+const MISSING = "That is not in this page.";
+
+/** Each works out an answer from stored values, or returns undefined if it cannot. */
+const FROM_VALUES: Record<string, (values: Values, view: ArrayData, params: never) => unknown> = {
+  window: (values, _, { ranges }: { ranges: Range[] }) => values.window(ranges),
+  heatmap: (values, { format }, params: HeatmapParams) =>
+    format ? heatmap(values, format, params) : undefined,
+  copy: (values, { format, spellings }, params: { ranges: Range[]; keep: number[] }) =>
+    format && spellings ? { code: snippet(values, format, spellings, params) } : undefined,
+  element(values, _, { index }: { index: Index }) {
+    const text = values.stored.inFull?.[values.find(index)];
+    return { readings: text ? { "in full": text } : {} };
+  },
+  locate: (values, _, { what, after }: { what: string; after: Index | null }) =>
+    after && (what === "nan" || what === "inf") ? next(values, what, after) : undefined,
+};
+
+export function savedSource(root: Saved, arrays: Stored[]): DataSource {
+  const decoded = new Map<Saved, Values>();
+  const valuesOf = (saved: Saved) => {
+    const stored = saved.values === null ? undefined : arrays[saved.values];
+    const { shape, format } = saved.view as ArrayData;
+    if (stored && !decoded.has(saved)) decoded.set(saved, new Values(stored, shape, format));
+    return decoded.get(saved);
+  };
+  const cell = (saved: Saved, box: Box) => {
+    const { measure } = saved.view as ArraysData;
+    const [a, b, ...more] = Object.values(saved.children).flatMap((child): Side[] => {
+      const values = valuesOf(child);
+      return values?.format ? [{ values, format: values.format }] : [];
+    });
+    return measure && a && b ? worstWithin(box, [a, b, ...more], measure) : undefined;
+  };
+  const answer = (saved: Saved, method: string, params: Params) => {
+    if (method === "view") return saved.view;
+    if (method === "cell") return cell(saved, params.box as Box);
+    const values = valuesOf(saved);
+    const matches = (wanted: Params) =>
+      Object.entries(wanted).every(
+        ([name, x]) => JSON.stringify(x) === JSON.stringify(params[name]),
+      );
+    return (
+      (values && FROM_VALUES[method]?.(values, saved.view as ArrayData, params as never)) ??
+      saved.answers.find((one) => one.method === method && matches(one.params))?.value
+    );
+  };
+  return {
+    view: root.view,
+    live: false,
+    async request<T>(method: string, params: Params = {}, { path = [] as string[] } = {}) {
+      const saved = path.reduce<Saved | undefined>(
+        (parent, key) =>
+          parent && Object.hasOwn(parent.children, key) ? parent.children[key] : undefined,
+        root,
+      );
+      const found = saved && answer(saved, method, params);
+      if (found === undefined) throw new Unavailable(MISSING);
+      return found as T;
+    },
+    select: () => {},
+    subscribe: () => () => {},
+  };
+}
+
+/** A source with nothing but a first view. That of a small dense array holds all its values. */
+export function firstViewSource(view: ViewData): DataSource {
+  const { window, shape, sparse } = view as Partial<ArrayData>;
+  const isWhole = !sparse && window?.ranges.every(([, count], axis) => count === shape?.[axis]);
+  const count = shape?.reduce((product, n) => product * n, 1) ?? 0;
+  const saved = { view, answers: [], children: {}, values: isWhole ? 0 : null };
+  return savedSource(saved, [{ ...window, shape, count }]);
+}
+
+/** The next NaN or infinity; undefined after the last, where the search starts over. */
+function next(values: Values, what: "nan" | "inf", after: Index) {
+  const parts = values.format?.parts ?? 1;
+  const test = (key: unknown) =>
+    typeof key === "number" && (what === "nan" ? Number.isNaN(key) : Math.abs(key) === Infinity);
+  for (let i = parts * Math.max(values.find(after), 0); i < parts * values.stored.count; i++) {
+    const element = Math.floor(i / parts);
+    if (!test(values.key(i)) || values.masked[element]) continue;
+    const index = values.indexOf(element);
+    if (compareIndices(index, after) > 0) return { index };
+  }
+  return undefined;
+}

@@ -1,0 +1,136 @@
+"""Putting a page together, and writing it."""
+
+from __future__ import annotations
+
+import html
+import json
+import numbers
+import os
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorlens.adapters import type_name
+from tensorlens.hosts import assets, session
+from tensorlens.hosts.export.environment import environment
+from tensorlens.hosts.export.folders import FolderHider
+from tensorlens.results import markup
+from tensorlens.results.base import BUDGET, SCHEMA, Result
+from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.wording import size_text
+
+# With base64, a larger one would pass the longest string that a browser can hold (512 MiB).
+MAX_BUDGET = 256_000_000
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; font: 13px/1.45 system-ui, sans-serif; }}
+body {{ max-width: 70rem; margin: 1.5rem auto; padding: 0 1rem; }}
+section + section, footer {{ margin-top: 2rem; padding-top: 1rem; border-top: 1px solid #8886; }}
+footer {{ opacity: 0.75; overflow-wrap: anywhere; }}
+footer dl {{ display: grid; grid-template-columns: fit-content(40%) 1fr; gap: 2px 14px; }}
+footer dd {{ margin: 0; }}
+</style>
+</head>
+<body>
+<main>{sections}</main>
+<footer><b>Where this page was written</b>{environment}</footer>
+<script type="application/json" id="saved">{data}</script>
+<script>{script}
+tensorlens.mountPage(document);
+</script>
+</body>
+</html>
+"""
+
+
+def export(path: str | os.PathLike[str], /, *results: Result, budget: int = BUDGET) -> None:
+    """Write results as one HTML file that opens with no kernel and no network.
+
+    Arrays are embedded whole up to `budget` bytes in all. Of the others, the page keeps the
+    overview, the statistics and the extremes. If writing fails, an existing file stays as it was.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f'export takes the file first, not {type_name(path)}: tl.export("page.html", result).'
+        )
+    if not results:
+        raise TypeError('export needs at least one result: tl.export("page.html", tl.inspect(x)).')
+    for result in results:
+        if not isinstance(result, Result):
+            raise TypeError(
+                f"export takes results, not {type_name(result)}. "
+                "Pass each on its own, and an array as tl.inspect(x)."
+            )
+    page(results, path, budget)
+
+
+def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: int) -> str:
+    shelf = Shelf(checked_budget(budget))
+    with session.unchanging():
+        saved = [result._save(shelf) for result in results]
+        sections = "".join(map(_section, results, saved))
+        title = results[0].summary.partition("\n")[0]
+    folders = FolderHider()
+    data = {
+        "format": SCHEMA,
+        "results": folders.hide_within([each.to_json() for each in saved]),
+        "arrays": shelf.arrays,
+    }
+    text = _PAGE.format(
+        title=html.escape(folders.hide(title)[:100]),
+        sections=folders.hide(sections),
+        environment=folders.hide(markup.facts(environment())),
+        # With no "<" left, nothing in the user's text can end the script element.
+        data=json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c"),
+        script=assets.read("views.js"),
+    )
+    if path is not None:
+        _write(Path(path), text)
+    return text
+
+
+def checked_budget(budget: object) -> int:
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
+        raise TypeError(f"budget is a number of bytes, not {type_name(budget)}.")
+    if not 0 <= float(budget) <= MAX_BUDGET:
+        raise ValueError(
+            f"budget must be from 0 to {MAX_BUDGET:,} bytes, not {budget}: "
+            f"a browser cannot open much more than {size_text(MAX_BUDGET)} of values."
+        )
+    return int(float(budget))
+
+
+def _section(result: Result, saved: Saved) -> str:
+    """Return what shows until the script has run, or where it cannot."""
+    note = saved.view.get("leftOut")
+    return f"<section>{result._static_html()}{markup.paragraph(note) if note else ''}</section>"
+
+
+def _write(path: Path, text: str) -> None:
+    """Write beside the file and rename, so that a failure leaves an existing file as it was."""
+    data = text.encode(errors="backslashreplace")
+    given = path.expanduser()
+    if given.exists() and not given.is_file():  # a pipe or a device must not be replaced
+        given.write_bytes(data)
+        return
+    target = given.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        try:
+            draft.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(path)) from None

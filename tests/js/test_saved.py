@@ -1,0 +1,158 @@
+"""What a page works out with no kernel: against exact arithmetic, and the kernel's answers."""
+
+import base64
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+import tensorlens as tl
+from tests.asking import ask, everything
+from tests.pages import data_of
+from tests.zoo import UNSAFE_TO_READ, ZOO
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def with_specials(x):
+    x[1, 2, 3], x[0, 9, 9], x[0, 20, 5], x[2, 0, 0] = np.nan, np.inf, -np.inf, np.nan
+    return x
+
+
+ARRAYS = {
+    "float32": lambda: with_specials(normal(3, 40, 50).astype("float32")),
+    "float16, one sign": lambda: np.exp(normal(3, 40, 50)).astype("float16"),
+    "bfloat16": lambda: torch.from_numpy(normal(3, 50, 40)).bfloat16().mT,
+    "float8": lambda: normal(3, 40, 50).astype(ml_dtypes.float8_e4m3fn),
+    "the whole range of float64": lambda: np.tanh(normal(3, 40, 50)) * 1.7e308,
+    "last bits of float64": lambda: 1 + (normal(3, 40, 50) > 2) * 2.0**-52,
+    "last bits of longdouble": lambda: 1 + (normal(3, 40, 50) > 2) * np.finfo("g").eps,
+    "longdouble": lambda: with_specials(normal(3, 40, 50) * (np.finfo("g").max / 8)),
+    "last bits of int64": lambda: 2**62 + (3 * normal(3, 40, 50)).astype("int64"),
+    "uint64": lambda: np.uint64(2**64 - 1) - np.abs(9 * normal(3, 40, 50)).astype("uint64"),
+    "int8": lambda: (30 * normal(3, 40, 50)).astype("int8"),
+    "bool": lambda: normal(3, 40, 50) > 2,
+    "big-endian": lambda: normal(3, 40, 50).astype(">f4"),
+    "complex": lambda: with_specials((3 + 4j) * np.round(9 * normal(3, 40, 50))).astype("F"),
+    "masked": lambda: np.ma.masked_greater(normal(3, 40, 50), 0.3),
+    "broadcast": lambda: np.broadcast_to(normal(3, 1, 50), (3, 40, 50)),
+    "sparse": lambda: torch.from_numpy(normal(3, 40, 50).clip(2) - 2).to_sparse(),
+}
+BOXES = [
+    (everything((3, 40, 50)), [1, 2], [7, 9]),
+    ([[1, 1, 1], [39, 20, -2], [3, 9, 5]], [2, 1], [160, 380]),
+    ([[0, 3, 1], [5, 1, 1], [49, 50, -1]], [None, 2], [1, 8]),
+]
+
+
+def page_answers(probe, result, requests, **options):
+    return probe("page", page=data_of(result.to_html(**options)), requests=requests)
+
+
+def levels_of(picture):
+    return np.frombuffer(base64.b64decode(picture.pop("levels")), "uint8").astype(int)
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_a_page_draws_the_heatmaps_that_the_kernel_draws(probe, name):
+    result = tl.inspect(ARRAYS[name]())
+    is_float = result._view()["format"]["encoding"] is not None
+    asked = [
+        {"ranges": ranges, "axes": axes, "size": size, "log": log}
+        for ranges, axes, size in BOXES
+        for log in ([False, True] if is_float else [False])
+    ]
+    for params, found in zip(
+        asked, page_answers(probe, result, [["heatmap", p] for p in asked]), strict=True
+    ):
+        expected = ask(result, "heatmap", **params)
+        ours, theirs = levels_of(found), levels_of(expected)
+        assert found == expected
+        assert ((ours > 250) == (theirs > 250)).all() and (ours == theirs)[ours > 250].all()
+        assert (abs(ours - theirs) <= 1).mean() > 0.97  # a cell's two extremes can tie
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_a_page_copies_a_block_that_reads_back_to_the_same_bits(probe, name):
+    x = ARRAYS[name]()
+    ranges = [[1, 1, 1], [4, 3, -1], [0, 4, 3]]
+    (found,) = page_answers(probe, tl.inspect(x), [["copy", {"ranges": ranges, "keep": [1, 2]}]])
+    copy = tl.inspect(eval(found["code"], {"np": np, "torch": torch, "ml_dtypes": ml_dtypes}))
+    assert copy.shape == (3, 4)
+    for i, j in np.ndindex(3, 4):
+        expected = tl.inspect(x).text((1, 4 - i, 3 * j), notation="bits")
+        assert copy.text((i, j), notation="bits") == expected
+
+
+def test_a_page_holds_every_zoo_entry_bit_for_bit(probe):
+    for name in sorted(set(ZOO) - UNSAFE_TO_READ):
+        result = tl.inspect(ZOO[name]())
+        if result._view()["empty"] or math.prod(result.shape) > 10**6:
+            continue
+        last = {"ranges": [[n - min(n, 5), min(n, 5), 1] for n in result.shape]}
+        (found,) = page_answers(probe, result, [["window", last]])
+        expected = ask(result, "window", **last)
+        assert {key: found[key] for key in expected} == expected, name
+
+
+def test_a_page_goes_from_one_nan_to_the_next_and_starts_over(probe):
+    x = with_specials(normal(3, 40, 50))
+    afters = [None, [1, 2, 3], [2, 0, 0]]
+    requests = [["locate", {"what": "nan", "after": after}] for after in afters]
+    requests.append(["locate", {"what": "max", "after": [1, 1, 1]}])
+    largest = np.unravel_index(np.where(np.isfinite(x), x, 0).argmax(), x.shape)
+    found = [answer["index"] for answer in page_answers(probe, tl.inspect(x), requests)]
+    assert found == [[1, 2, 3], [2, 0, 0], [1, 2, 3], list(largest)]
+
+
+def noisy(x, size):
+    return (x * (1 + size * normal(*x.shape, seed=1))).astype(x.dtype)
+
+
+PAIRS = {
+    "float32": lambda x: (x.astype("f"), noisy(x.astype("f"), 1e-6)),
+    "far apart": lambda x: (x, normal(*x.shape, seed=2)),
+    "a cast": lambda x: (x, x.astype("e")),
+    "int64": lambda x: (2**62 + (99 * x).astype("int64"), np.full(x.shape, 2**62)),
+    "sparse": lambda x: tuple(scipy.sparse.csr_array(y * (x > 1)) for y in (x, noisy(x, 1e-12))),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_page_finds_the_worst_pair_of_a_cell_and_measures_it(probe, name):
+    a, b = PAIRS[name](normal(600, 500))
+    result = tl.compare(a, b)
+    tall, wide = result._view()["heatmap"]["cell"]
+    boxes = [[[i * tall, (i + 1) * tall], [i * wide, (i + 1) * wide]] for i in range(20)]
+    answers = page_answers(probe, result, [["cell", {"box": box}] for box in boxes])
+    assert sum("element" in found for found in answers) > 15
+    for box, found in zip(boxes, answers, strict=True):
+        expected = ask(result, "cell", box=box)
+        if "note" in expected:
+            assert found == expected
+            continue
+        found, expected = found["element"], expected["element"]
+        x, y = (Fraction(side[tuple(found["index"])].item()) for side in (a, b))
+        assert [Fraction(text) for text in found["exact"]] == [x, y]
+        assert float(found["gap"]) == pytest.approx(abs(x - y), rel=0.006)
+        if name == "int64":  # where gaps tie
+            assert found["gap"] == expected["gap"]
+        else:
+            assert found["index"] == expected["index"]
+            assert float(found["steps"].replace(",", "")) == pytest.approx(
+                float(expected["steps"].replace(",", "")), rel=0.01
+            )
+
+
+def test_a_nan_on_one_side_is_the_worst_of_its_cell(probe):
+    a = normal(4000)
+    b = a * 1.5
+    a[1] = b[1] = b[5] = np.nan
+    (found,) = page_answers(probe, tl.compare(a, b), [["cell", {"box": [[0, 8]]}]])
+    assert found["element"]["index"] == [5] and found["element"]["values"][1] == "nan"

@@ -1,0 +1,43 @@
+"""What was saved in format 1 keeps its meaning. The files in format_1/ are never rewritten."""
+
+import json
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+
+from tests.examples import SHOWN, examples
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+def lost(saved, now, path=""):
+    """Yield each member of saved data that is gone, or has another type now."""
+    if isinstance(saved, dict) and isinstance(now, dict):
+        for key, value in saved.items():
+            yield from lost(value, now[key], f"{path}.{key}") if key in now else [f"{path}.{key}"]
+    elif isinstance(saved, list) and isinstance(now, list):
+        for i, (old, new) in enumerate(zip(saved, now, strict=False)):
+            yield from lost(old, new, f"{path}[{i}]")
+    elif type(saved) is not type(now):
+        yield path
+
+
+@pytest.mark.parametrize("kind", SHOWN)
+def test_a_dictionary_keeps_every_member_that_it_had(kind):
+    saved = json.loads((FORMAT_1 / "dictionaries.json").read_text())[kind]
+    now = json.loads(json.dumps(examples()[kind].to_dict(), allow_nan=False))
+    assert list(lost(saved, now)) == []
+    assert [now.get(key) for key in ("schema", "kind", "verdict")] == [
+        saved.get(key) for key in ("schema", "kind", "verdict")
+    ]
+
+
+def test_a_notebook_run_by_nbconvert_shows_values_and_not_a_widget():
+    cell = nbformat.v4.new_code_cell("import numpy, tensorlens\n%tensorlens numpy.float32([1]) / 3")
+    notebook = NotebookClient(nbformat.v4.new_notebook(cells=[cell]), timeout=300).execute()
+    converted, _ = HTMLExporter().from_notebook_node(notebook)
+    assert "<td>0.33333334</td>" in converted
+    assert len(nbformat.writes(notebook)) < 10_000
