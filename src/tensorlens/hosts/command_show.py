@@ -51,7 +51,7 @@ def _statistics(arrays: dict[str, Array], progress: Progress) -> dict[str, Stati
     loads = {key: workload(array.info) for key, array in arrays.items() if has_numbers(array.info)}
     found, done, total = {}, 0, max(sum(loads.values()), 1)
     for key, load in loads.items():
-        work = statistics(arrays[key])
+        work = statistics(arrays[key], among=total)
         try:
             while True:
                 progress.report(f"measuring {key}", (done + load * next(work)) / total)

@@ -66,13 +66,15 @@ class _Tally:
         )
 
 
-def statistics(array: Array) -> Work[Statistics]:
+def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
+    """`among` is the workload of all the arrays that are being measured together."""
     info = array.info
     if not has_numbers(info):
         return Statistics()
     # float64 has bits to spare for narrower values, so plain sums usually do, and are quicker.
     limits = limits_of(info.value_dtype)
-    plain = limits is not None and limits.precision <= 24 and workload(info) > AUTOMATIC_LIMIT
+    is_long = max(workload(info), among) > AUTOMATIC_LIMIT
+    plain = limits is not None and limits.precision <= 24 and is_long
     tally = yield from _tally(array, exact=not plain)
     if plain and not all(part.survives_plain_sums for part in tally.parts):
         tally = yield from _tally(array, exact=True)
