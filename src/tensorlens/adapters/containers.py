@@ -70,15 +70,17 @@ def arrays_within(name: str, x: object, limit: int) -> tuple[dict[str, Array], b
             arrays[name] = found
         elif id(x) not in seen:
             seen.add(id(x))
-            inner = list(itertools.islice(_plain_members(x), limit + 1))
+            inner = list(itertools.islice(plain_members(x), limit + 1))
             stack.extend((name + step, item) for step, item in reversed(inner))
     return arrays, not stack
 
 
-def _plain_members(x: Any) -> Iterator[tuple[str, object]]:
+def plain_members(x: Any) -> Iterator[tuple[str, object]]:
+    """Yield each member of a model, dict, list or tuple, after the Python that leads to it."""
     if type(x) in PLAIN_MAPPINGS:
         pairs = ((key, item) for key, item in x.items() if _is_literal(key))
     elif type(x) is list or is_a(x, tuple):
+        x = x if type(x) is list else tuple.__getitem__(x, slice(None))  # past a subclass's code
         # A long list of numbers or words is common, and not worth going through.
         dull = len(x) > 64 and {type(item) for item in x[:: len(x) // 32]} <= {int, float, str}
         pairs = (pair for pair in enumerate(() if dull else x))

@@ -50,7 +50,16 @@ def test_one_regions_bytes_are_those_listed(region):
         assert drawn == set(listed) if runs.solid else drawn >= set(listed)
 
 
-@given(st.lists(regions(), max_size=6))
+@st.composite
+def slices_of_a_matrix(draw):
+    """Rows, columns and blocks, which are told apart without a test of each pair."""
+    rows, columns = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 2, 3, 12]))
+    strides = (12 * draw(st.sampled_from([1, 1, 2, -1])), draw(st.sampled_from([1, 1, 2])))
+    return Region("cpu", draw(st.integers(200, 240)), (rows, columns), strides, 1, 0, 500)
+
+
+@settings(max_examples=400)
+@given(st.lists(regions(), max_size=6) | st.lists(slices_of_a_matrix(), max_size=9))
 def test_groups_are_the_connected_components(found):
     named = {str(i): [region] for i, region in enumerate(found)}
     expected = []

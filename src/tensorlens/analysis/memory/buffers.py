@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from tensorlens.adapters import Region
+from tensorlens.analysis.memory.candidates import Named, candidates
 from tensorlens.analysis.memory.layout import touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap
 
 # A buffer is worth pointing out if its arrays leave this share of it unused, and this many bytes.
 WASTED_SHARE = 0.75
 WASTED_BYTES = 1024
-
-Named = tuple[str, Region]
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,14 @@ class Buffer:
     def mapped(self) -> bool:
         return any(region.mapped for _, region in self.members)
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self.members))
+        return list(dict(self.members))
 
     @cached_property
     def needed(self) -> int | None:
         """If copies of its arrays would free most of it, the bytes that they would take."""
-        if self.mapped or self.size < WASTED_BYTES:
+        if self.size < WASTED_BYTES or self.mapped:
             return None
         needed = 0
         for region in {region for _, region in self.members}:
@@ -67,7 +68,8 @@ def buffers_of(regions: Mapping[str, Iterable[Region]]) -> list[Buffer]:
     buffers = []
     for stop, members in clusters:
         first = members[0][1]
-        members.sort(key=lambda item: rank[item[0]])
+        if len(members) > 1:
+            members.sort(key=lambda item: rank[item[0]])
         size = stop - first.buffer_address
         buffers.append(Buffer(first.space, first.buffer_address, size, tuple(members)))
     return sorted(buffers, key=lambda buffer: rank[buffer.members[0][0]])
@@ -77,31 +79,38 @@ def buffers_of(regions: Mapping[str, Iterable[Region]]) -> list[Buffer]:
 class Connections:
     groups: list[list[str]]  # of two or more names, connected by shared bytes
     undecided: list[tuple[str, str]]  # pairs in different groups that may share
+    unsettled: list[str]  # in the buffers that were not finished by the deadline
 
 
-def connections(names: Iterable[str], buffers: Iterable[Buffer]) -> Connections:
+def connections(
+    names: Iterable[str], buffers: Iterable[Buffer], deadline: float = math.inf
+) -> Connections:
+    """Find the groups that share bytes.
+
+    Past the `time.monotonic` of `deadline`, a buffer gets only as many tests as it has arrays.
+    """
     group = {name: [name] for name in names}
-    maybe = []
+    maybe: list[tuple[str, str]] = []
+    unsettled = []
     for buffer in buffers:
-        # In order of address, so that only regions whose spans meet are ever tested.
-        reaching: list[tuple[int, str, Region]] = []
-        for name, region in sorted(buffer.members, key=lambda item: item[1].span):
-            low, high = region.span
-            reaching = [earlier for earlier in reaching if earlier[0] > low]
-            for _, other, theirs in reaching:
-                if group[name] is not group[other]:
-                    answer = overlap(region, theirs)
-                    if answer is Sharing.YES:
-                        _join(group, name, other)
-                    elif answer is Sharing.MAYBE:
-                        maybe.append((other, name))
-            reaching.append((high, name, region))
+        if len(buffer.members) == 1:
+            continue
+        pairs = candidates(buffer.members, group)
+        for tested, ((name, region), (other, theirs)) in enumerate(pairs):
+            if tested >= len(buffer.members) and time.monotonic() > deadline:
+                unsettled += buffer.names
+                break
+            answer = overlap(region, theirs)
+            if answer is Sharing.YES:
+                _join(group, name, other)
+            elif answer is Sharing.MAYBE:
+                maybe.append((other, name))
     ordered: dict[int, list[str]] = {}
     for name, members in group.items():
         if len(members) > 1:
             ordered.setdefault(id(members), []).append(name)
     undecided = [(a, b) for a, b in dict.fromkeys(maybe) if group[a] is not group[b]]
-    return Connections(list(ordered.values()), undecided)
+    return Connections(list(ordered.values()), undecided, unsettled)
 
 
 def _join(group: dict[str, list[str]], a: str, b: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -70,12 +71,31 @@ def touched_bytes(region: Region) -> int | None:
     """Count the distinct bytes of a region; None if it overlaps itself too intricately."""
     if not region.size:
         return 0
+    period, length = stretches(region)
+    if not period:
+        return length
     region = _joined(region)
     if is_nested(region):
         return region.size * region.itemsize
     if region.size > MAX_LISTED:
         return None
     return int(np.minimum(np.diff(offsets(region)), region.itemsize).sum()) + region.itemsize
+
+
+def stretches(region: Region) -> tuple[int, int]:
+    """Return a period and a length: the bytes lie in stretches that long, whole periods apart.
+
+    The period is 0 for one solid stretch.
+    """
+    length, period = region.itemsize, 0
+    for stride, count in sorted(zip(map(abs, region.strides), region.shape, strict=True)):
+        if count < 2:
+            continue
+        if stride <= length and not period:
+            length += (count - 1) * stride
+        else:
+            period = math.gcd(period, stride)
+    return period, length
 
 
 def _joined(region: Region) -> Region:

@@ -31,9 +31,10 @@ class Sharing(IntEnum):
 def strongest(answers: Iterable[Sharing]) -> Sharing:
     found = Sharing.NO
     for answer in answers:
-        found = max(found, answer)
-        if found is Sharing.YES:
-            break
+        if answer > found:
+            found = answer
+            if found is Sharing.YES:
+                break
     return found
 
 
@@ -45,7 +46,7 @@ def overlap(a: Region, b: Region) -> Sharing:
     (a_low, a_high), (b_low, b_high) = a.span, b.span
     if a.space != b.space or max(a_low, b_low) >= min(a_high, b_high):
         return Sharing.NO
-    if a.address == b.address:
+    if a.address == b.address or _lies_in_gapless(a, b) or _lies_in_gapless(b, a):
         return Sharing.YES
     # Interleaved slices, such as the columns of a matrix, need no solver.
     period = math.gcd(a.period, b.period)
@@ -64,15 +65,19 @@ def overlap(a: Region, b: Region) -> Sharing:
     return Sharing.YES if shared else Sharing.NO
 
 
+def _lies_in_gapless(a: Region, b: Region) -> bool:
+    """Whether a's first element starts within b, and b has no gap: as a view does in its base."""
+    low, high = b.span
+    return low <= a.address < high and high - low == b.size * b.itemsize and is_nested(b)
+
+
 def self_overlap(region: Region) -> Sharing:
     """Whether two different indices lead to a common byte."""
-    if not region.size or not region.itemsize:
+    if is_nested(region) or not region.size or not region.itemsize:
         return Sharing.NO
     if any(n > 1 and not stride for n, stride in zip(region.shape, region.strides, strict=True)):
         return Sharing.YES
     region = simplified(region)
-    if is_nested(region):
-        return Sharing.NO
     # Two indices first differ on some axis. Shifting both along it, one of them is at 0 there.
     answers = []
     for axis, (length, stride) in enumerate(zip(region.shape, region.strides, strict=True)):
@@ -96,10 +101,10 @@ def simplified(region: Region) -> Region:
 
 
 def is_nested(region: Region) -> bool:
-    """Whether each step of a simplified region clears all that its faster axes cover."""
+    """Whether each step of a region clears all that its faster axes cover."""
     covered = region.itemsize
-    for length, stride in zip(region.shape[::-1], region.strides[::-1], strict=True):
-        if stride < covered:
+    for stride, length in sorted(zip(map(abs, region.strides), region.shape, strict=True)):
+        if stride < covered and length > 1:
             return False
         covered += (length - 1) * stride
     return True

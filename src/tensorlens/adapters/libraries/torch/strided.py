@@ -17,6 +17,7 @@ from tensorlens.adapters.base import (
 )
 from tensorlens.adapters.blocks import Index
 from tensorlens.adapters.libraries.torch.facts import TorchArray, basics, value_dtype_of
+from tensorlens.adapters.libraries.torch.ordinary import describe_ordinary
 from tensorlens.adapters.libraries.torch.storage import (
     is_owner,
     is_packed,
@@ -36,6 +37,9 @@ class Tensor(TorchArray):
     """A tensor with strides, or one that can be made into such a tensor piece by piece."""
 
     def describe(self) -> Description:
+        return describe_ordinary(self.raw) or self._describe_any()
+
+    def _describe_any(self) -> Description:
         with plainly():
             x = self.raw
             if is_a(x, torch.nn.parameter.UninitializedTensorMixin):
