@@ -1,5 +1,5 @@
 import "./theme.css";
-import { render } from "preact";
+import { type ComponentChild, render } from "preact";
 import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import { Note } from "./components/note";
 import { Registry, View } from "./components/view";
@@ -8,6 +8,11 @@ import { VIEWS } from "./views";
 
 /** Shows a source's view inside `element`, and returns the function that removes it. */
 export function mount(element: HTMLElement, source: DataSource): () => void {
+  return mountTree(element, <Root source={source} />);
+}
+
+/** Shows any components with the views' styles, as `mount` does. */
+export function mountTree(element: HTMLElement, tree: ComponentChild): () => void {
   const host = element.appendChild(document.createElement("div"));
   host.className = "tensorlens";
   // JupyterLab cannot see into a shadow root, and would take typing for its own shortcuts.
@@ -20,14 +25,14 @@ export function mount(element: HTMLElement, source: DataSource): () => void {
   shadow.appendChild(document.createElement("style")).textContent = TENSORLENS_STYLES;
   const root = shadow.appendChild(document.createElement("div"));
   root.className = "root";
-  render(<Root source={source} />, root);
+  render(tree, root);
   return () => {
     render(null, root);
     host.remove();
   };
 }
 
-function Root({ source }: { source: DataSource }) {
+export function Root({ source }: { source: DataSource }) {
   const [waiting, setWaiting] = useState(false);
   const [gone, setGone] = useState<string>();
   const [failure] = useErrorBoundary((error) => console.error(error));

@@ -21,6 +21,7 @@ CHROMIUMS = [
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 ]
+EXTENSION = "/jupyterlab-tensorlens/static/"
 SLOW = 120_000  # milliseconds for a start-up or a cell, on a busy machine
 
 SETTINGS = {
@@ -58,12 +59,21 @@ def new_page(browser, **options):
 
     def on_console(message):
         # JupyterLab's own scripts log errors of theirs, such as a missing optional service.
-        ours = message.location["url"].startswith(("blob:", "file:"))
+        url = message.location["url"]
+        ours = url.startswith(("blob:", "file:")) or EXTENSION in url
         if message.type == "error" and (ours or "anywidget" in message.text):
             errors.append(message.text)
 
+    def on_raise(error):
+        stack = error.stack or error.message
+        # ipywidgets raises this in any notebook that is opened with no kernel.
+        if "reading 'kernel'" in stack and "jupyterlab-manager" in stack:
+            return
+        if EXTENSION in stack or not re.search("/static/(lab|notebook)/", stack):
+            errors.append(stack)
+
     page.on("console", on_console)
-    page.on("pageerror", lambda e: "/static/lab/" in (e.stack or "") or errors.append(e.stack))
+    page.on("pageerror", on_raise)
     try:
         yield page
     finally:
@@ -150,7 +160,7 @@ class Lab:
             }""",
             code,
         )
-        return self.page.locator(".jp-Notebook .jp-Cell").nth(position)
+        return self.page.locator(".jp-Notebook:visible .jp-Cell").nth(position)
 
     def run(self, code):
         """Run `code` in a new last cell, and return a locator of its output."""

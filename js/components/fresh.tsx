@@ -68,7 +68,8 @@ export function Following<T extends Revised>(props: {
       if (ran && !data.complete) setDoubts((n) => n + 1);
       [due, ran, asking] = [false, false, true];
       const now = await base.request<Revised>("revision", {}, { background: true }).catch(() => {});
-      if (now && watching) setChanged(now.revision !== data.revision);
+      if (now && watching && !base.follows) setChanged(now.revision !== data.revision);
+      else if (now && watching && now.revision !== data.revision) refresh();
       asking = false;
       check();
     };
@@ -102,7 +103,8 @@ export function Following<T extends Revised>(props: {
           </button>
         </Note>
       ) : (
-        data !== props.data && (
+        data !== props.data &&
+        !base.follows && (
           <Note tone="quiet">
             {props.what} changed after this cell ran, and is shown as it is now.
           </Note>

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
+from tensorlens.analysis.work import Work
 from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.results.base import Json
@@ -14,8 +15,28 @@ from tensorlens.results.base import Json
 SLICE = 0.15
 
 
+class _Changed(Exception):
+    pass
+
+
 def respond(source: Source, message: Json) -> Json | None:
-    """Return the reply to one message, or None if it needs none."""
+    """Return a result's reply to one message, or None if it needs none."""
+
+    def start() -> Json | Work[Json]:
+        result = source()
+        for key in message.get("path", ()):
+            result = result._child(key)
+        # A view names the revision that it shows, so that old and new values never mix.
+        shown = message.get("revision")
+        if shown is not None and shown != result._answer_revision()["revision"]:
+            raise _Changed
+        return result._answer(message["method"], message.get("params", {}))
+
+    return serve(start, message)
+
+
+def serve(start: Callable[[], Json | Work[Json]], message: Json) -> Json | None:
+    """Reply with what `start` gives, or with the next slice of the work that it gave before."""
     job = ("job", message["id"])
     with KERNEL.lock:
         work = KERNEL.scratch.pop(job, None)
@@ -26,14 +47,7 @@ def respond(source: Source, message: Json) -> Json | None:
             return reply | {"type": "busy"}
         try:
             if work is None:
-                result = source()
-                for key in message.get("path", ()):
-                    result = result._child(key)
-                # A view names the revision that it shows, so that old and new values never mix.
-                shown = message.get("revision")
-                if shown is not None and shown != result._answer_revision()["revision"]:
-                    return reply | {"type": "changed"}
-                work = result._answer(message["method"], message.get("params", {}))
+                work = start()
             if not isinstance(work, Generator):
                 return reply | {"type": "answer", "value": work}
             deadline = time.monotonic() + SLICE
@@ -42,6 +56,8 @@ def respond(source: Source, message: Json) -> Json | None:
                 done = next(work)
         except StopIteration as finished:
             return reply | {"type": "answer", "value": finished.value}
+        except _Changed:
+            return reply | {"type": "changed"}
         except Gone as gone:
             return reply | {"type": "gone", "message": str(gone)}
         except Exception as error:  # shown in the view; raising here would only reach a log

@@ -25,6 +25,10 @@ def set_tracking(shell: Any, on: bool) -> None:
         _restore(shell, "run_ast_nodes", runner.replaced)
 
 
+def is_tracking(shell: Any) -> bool:
+    return isinstance(vars(shell).get("run_ast_nodes"), _Runner)
+
+
 def _restore(shell: Any, name: str, replaced: Any) -> None:
     if replaced is None:
         delattr(shell, name)

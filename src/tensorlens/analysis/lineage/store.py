@@ -34,6 +34,7 @@ class Store:
         self._buffers: Buffers[_Entry] = Buffers()
         self._scalars: Scalars[Trail] = Scalars()
         self._lock = threading.RLock()
+        self.is_used = False
 
     def _shadow(self, place: Place) -> Shadow[_Entry] | None:
         shadow = self._buffers.find(place)
@@ -77,7 +78,7 @@ class Store:
         return shadow.is_filled_by(held.place) if shadow else held.place.fills_buffer()
 
     def put(self, held: Held, trail: Trail) -> None:
-        place = held.place
+        place, self.is_used = held.place, True
         with self._lock:
             if place is None:
                 if type(held.source) is not np.bool_:  # numpy has only two of these objects

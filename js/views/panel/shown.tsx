@@ -1,0 +1,111 @@
+// The view of what was chosen: the same as in a cell, with the panel's link as its source.
+
+import { useEffect, useRef, useState } from "preact/hooks";
+import { Note, Pending } from "../../components/note";
+import { Requests } from "../../hosts/requests";
+import { Root } from "../../mount";
+import { type DataSource, type SourceEvent, Unavailable, type ViewData } from "../../protocol";
+import type { Link, Operand, Subject } from "./data";
+
+interface Opening {
+  source?: DataSource;
+  error?: Error;
+}
+
+/** It must be given a new key when its operands change. */
+export function Shown(props: { link: Link; operands: Operand[]; visible: boolean }) {
+  const { link, operands, visible } = props;
+  const [attempt, setAttempt] = useState(0);
+  const [{ source, error }, setOpening] = useState<Opening>({});
+  const [ran, setRan] = useState(false);
+  const [lost, setLost] = useState(false);
+  const listeners = useRef(new Set<(event: SourceEvent) => void>()).current;
+  const missed = useRef(false);
+  const compares = operands.length === 2;
+
+  const emit = (event: SourceEvent) => {
+    if (event.type === "gone") setLost(true);
+    for (const listener of [...listeners]) listener(event);
+  };
+  const reopen = () => setAttempt((n) => n + 1);
+
+  useEffect(() => {
+    setOpening({});
+    setRan(false);
+    setLost(false);
+    let subject: Subject | undefined;
+    let wanted = true;
+    const requests: Requests = new Requests(
+      (question) => link.send({ ...question, subject }, (reply) => requests.receive(reply)),
+      (event) => wanted && subject && emit(event),
+    );
+    requests.ask<{ view: ViewData; stamp: string }>("open", { subject: { operands } }).then(
+      ({ view, stamp }) => {
+        subject = { operands, stamp };
+        const source: DataSource = {
+          view,
+          live: true,
+          follows: !compares,
+          request: (method, params, options) => requests.ask(method, params, options),
+          select: () => {},
+          subscribe(listener) {
+            listeners.add(listener);
+            return () => listeners.delete(listener);
+          },
+        };
+        setOpening({ source });
+      },
+      (error) => wanted && setOpening({ error }),
+    );
+    return () => {
+      wanted = false;
+      requests.abandon(new Unavailable("The view was closed."));
+    };
+  }, [link, attempt]);
+
+  // Out of sight it asks nothing, and hears of the cells that have run when it is back.
+  useEffect(() => {
+    const onRan = () => {
+      missed.current = !visible;
+      if (!visible) return;
+      if (error) return reopen();
+      setRan(true);
+      emit({ type: "ran" });
+    };
+    if (missed.current) onRan();
+    return link.subscribe((event) => event === "ran" && onRan());
+  }, [link, visible, error]);
+
+  // A name that has passed to something else is opened anew. A comparison reads every value again.
+  useEffect(() => {
+    if (lost && visible && !compares) reopen();
+  }, [lost, visible]);
+
+  if (!source) return <Pending answer={{ error: error && new Unavailable(error.message) }} />;
+  const doubtful = compares && (ran || lost);
+  return (
+    <div class="stack">
+      {compares && (
+        <dl class="facts">
+          {operands.map((operand, at) => (
+            <>
+              <dt>{"ab"[at]}</dt>
+              <dd class="mono">{operand.name}</dd>
+            </>
+          ))}
+        </dl>
+      )}
+      {doubtful && (
+        <Note>
+          A cell has run since this verdict was reached.{" "}
+          <button type="button" class="link" onClick={reopen}>
+            Compare again
+          </button>
+        </Note>
+      )}
+      <div class={doubtful ? "stack panel-doubtful" : "stack"}>
+        <Root source={source} />
+      </div>
+    </div>
+  );
+}

@@ -1,0 +1,72 @@
+"""The panel's list, from metadata alone: no value is read, and no queued work is waited for."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from tensorlens.adapters import Array, Description, type_name
+from tensorlens.analysis.memory.buffers import buffers_of, connections
+from tensorlens.hosts.panel.variables import Entry, entries
+from tensorlens.results.base import Json
+from tensorlens.results.wording import shortened
+
+# Seconds for testing arrays in one buffer pair by pair. Those left over are marked "may share".
+SHARING_TIME = 0.015
+
+
+def listing() -> Json:
+    found = entries()
+    rows = [{"step": entry.step, "depth": entry.depth} | _facts(entry) for entry in found]
+    arrays = {str(at): entry.array for at, entry in enumerate(found) if entry.array}
+    regions = {at: array.info.regions for at, array in arrays.items()}
+    buffers = buffers_of(regions)
+    sharing = connections(regions, buffers, time.monotonic() + SHARING_TIME)
+    for at in {*sharing.unsettled, *(at for pair in sharing.undecided for at in pair)}:
+        rows[int(at)]["mayShare"] = True
+    if "tensorlens.analysis.lineage.store" in sys.modules:  # or nothing has been recorded
+        _add_lineage(rows, arrays)
+    return {"rows": rows, "groups": [list(map(int, group)) for group in sharing.groups]}
+
+
+def _facts(entry: Entry) -> Json:
+    if entry.array is None:
+        return {"type": shortened(type_name(entry.value), 80), "partial": entry.partial}
+    return array_facts(entry.array.info)
+
+
+def array_facts(info: Description) -> Json:
+    return {
+        "library": f"{info.library} {info.sparse}" if info.sparse else info.library,
+        "dtype": info.dtype if info.dtype.isalnum() else shortened(info.dtype, 200),
+        "shape": str(info.shape),
+        "device": info.device,
+        "bytes": float(size_of(info)),
+        "address": info.data_ptr and hex(info.data_ptr),
+        "strides": str(info.strides) if info.strides else None,
+        "unreadable": info.unreadable,
+    }
+
+
+def size_of(info: Description) -> int:
+    """Return the bytes of the elements; of a sparse array, those that it stores."""
+    if not info.sparse:
+        return info.size * info.itemsize
+    return sum(r.size * r.itemsize for r in info.regions) or info.stored * info.itemsize
+
+
+def _add_lineage(rows: list[Json], arrays: dict[str, Array]) -> None:
+    from tensorlens.analysis.lineage.libraries import hold
+    from tensorlens.analysis.lineage.store import STORE
+    from tensorlens.results.lineage import words
+
+    if not STORE.is_used:
+        return
+    told: dict[object, Json] = {}
+    for at, array in arrays.items():
+        held = None if array.info.unreadable else hold(array.raw)
+        if (trail := held and STORE.find(held)) and trail.has_changed:
+            if trail not in told:
+                label, headline = words.label(trail), shortened(words.headline(trail), 400)
+                told[trail] = {"label": label, "explanation": headline, "lossy": trail.loss > 0}
+            rows[int(at)]["lineage"] = told[trail]

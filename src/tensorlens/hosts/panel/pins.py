@@ -1,0 +1,121 @@
+"""Copies to compare a variable with later. They lie in host memory, in no variable."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters import Array, Description, Entries, adapt, find, is_array_like, leaves
+from tensorlens.adapters.sparse import SparseArray
+from tensorlens.analysis.work import Work, part
+from tensorlens.hosts import session
+from tensorlens.hosts.holding import Gone
+from tensorlens.hosts.panel.listing import array_facts
+from tensorlens.hosts.panel.variables import look_up
+from tensorlens.results.base import Json
+from tensorlens.results.wording import plural, size_text
+
+# For all pins together: one click on a mapped or broadcast array must not exhaust the memory.
+MAX_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Pin:
+    value: object  # an array, or a dict of them by their paths
+    row: Json
+
+
+_pins: dict[str, Pin] = {}
+
+
+def rows() -> list[Json]:
+    return [pinned.row for pinned in _pins.values()]
+
+
+def pinned(key: str) -> object:
+    if key not in _pins:
+        raise Gone("This pin was dropped, or the kernel was restarted.")
+    return _pins[key].value
+
+
+def unpin(key: str) -> Json:
+    _pins.pop(key, None)
+    return {}
+
+
+def pin(path: list[str]) -> Work[Json]:
+    name, x = "".join(path), look_up(path)
+    is_array = find(x) is not None
+    members = {"": x} if is_array else leaves(x)
+    arrays = {key: adapt(item) for key, item in members.items() if is_array_like(item)}
+    for key, array in arrays.items():
+        _check(f"{name}.{key}" if key else name, array.info)
+    needed = sum(_cost(array.info) for array in arrays.values())
+    room = MAX_BYTES - sum(row["bytes"] for row in rows())
+    if needed > room:
+        raise ValueError(
+            f"cannot pin {name}: a copy takes {size_text(needed)}, and pins have "
+            f"{size_text(room)} left. Drop a pin, or copy it into a variable."
+        )
+    # Of the rest, a comparison looks at plain values, and at whether both sides have the path.
+    copies: dict[str, Any] = {
+        key: item if type(item) in (str, bytes, type(None)) else ...
+        for key, item in members.items()
+    }
+    for at, (key, array) in enumerate(arrays.items()):
+        copies[key] = yield from part(_copy(array), at / len(arrays), (at + 1) / len(arrays))
+    facts = array_facts(arrays[""].info) if is_array else {"type": plural(len(arrays), "array")}
+    cell = getattr(session.shell(), "execution_count", 1) - 1
+    key = uuid.uuid4().hex  # not a count, which would name another pin after a restart
+    row = facts | {"key": key, "path": path, "cell": cell, "bytes": needed}
+    _pins[key] = Pin(copies[""] if is_array else copies, row)
+    return row
+
+
+def _check(name: str, info: Description) -> None:
+    if info.unreadable:
+        raise ValueError(f"cannot pin {name}. {info.unreadable}")
+    if info.dtype == "object" or "'O'" in info.dtype:
+        raise ValueError(f"cannot pin {name}: it holds Python objects, which a copy would share.")
+
+
+def _cost(info: Description) -> int:
+    if info.sparse:
+        return info.stored * (info.itemsize + 8 * len(info.shape))
+    itemsize = (
+        info.itemsize if info.dtype == info.value_dtype else np.dtype(info.value_dtype).itemsize
+    )
+    return info.size * (itemsize + info.masked)
+
+
+def _copy(array: Array) -> Work[object]:
+    """Copy the exact bits piece by piece, so that no second copy is ever made on a device."""
+    info = array.info
+    if info.sparse:
+        entries = array.entries()
+        kept = replace(entries, coords=entries.coords.copy(), values=entries.values.copy())
+        return _SparseCopy((info, kept))
+    nothing = tuple(slice(0, 0) for _ in info.shape)
+    values = np.empty(info.shape, array.read(nothing).dtype)
+    mask = np.zeros(info.shape if info.masked else (), bool)
+    done = 0
+    for index in array.indices() if info.size else ():
+        values[index] = piece = array.to_host(array.block(index))
+        if info.masked:
+            mask[index] = array.mask(index)
+        done += piece.size
+        yield done / info.size
+    return np.ma.MaskedArray(values, mask) if info.masked else values
+
+
+class _SparseCopy(SparseArray):
+    def describe(self) -> Description:
+        info: Description = self.raw[0]
+        return replace(info, device="cpu", regions=(), badges=())
+
+    def entries(self) -> Entries:
+        entries: Entries = self.raw[1]
+        return entries
