@@ -120,3 +120,9 @@ def test_a_tensor_over_a_numpy_variable_is_called_its_view(shell):
     assert "belongs to a." in next(
         b.explanation for b in shell.user_ns["r"].badges if b.label == "view"
     )
+
+
+def test_the_budget_flag_sets_the_room_of_a_page(shell, tmp_path):
+    page = tmp_path / "page.html"
+    shell.run(f"import numpy as np\n%tensorlens --budget 8e3 --html '{page}' np.ones(1001)")
+    assert "exceed its budget of 8,000 bytes" in page.read_text()

@@ -92,15 +92,17 @@ export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, on
   });
 
   // Follow the cursor when it moves, and keep it on show if a new layout would push it out.
+  let revealing = false;
   const followed = useRef({ cursor: 0, visible: false });
   const visible = lines.some((line) => line.some((one) => one.current));
   useLayoutEffect(() => {
     if (cursor && !visible && (followed.current.cursor !== cursor || followed.current.visible)) {
+      revealing = true; // the values there may be wider, and push it out before it ever shows
       scrollTo(reveal(top, shownRows, atRow), reveal(left, shownColumns, atColumn));
     }
   }, [cursor, columns, shownRows, shownColumns]);
   useLayoutEffect(() => {
-    followed.current = { cursor, visible };
+    followed.current = { cursor, visible: visible || revealing };
   });
 
   const press = (event: KeyboardEvent) => {

@@ -1,13 +1,13 @@
-import { useMemo, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { Histogram } from "../../components/histogram";
 import { useRequest, useSourceEvents } from "../../components/hooks";
 import { Note, Pending } from "../../components/note";
 import { Tip } from "../../components/tip";
 import { VerdictBanner } from "../../components/verdict";
-import { Opened } from "../../components/view";
-import type { DataSource, ViewProps } from "../../protocol";
+import type { ViewProps } from "../../protocol";
 import type { ArraysData, Element } from "./data";
 import { Elements } from "./elements";
+import { Side } from "./side";
 import { type Box, Where } from "./where";
 
 const RELATIVE =
@@ -81,7 +81,7 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
           </>
         ))}
       </dl>
-      {opened && <Side source={source} name={opened} index={picked?.index ?? index} />}
+      {opened && <Side key={opened} source={source} name={opened} index={picked?.index ?? index} />}
       <div class="evidence">
         {data.heatmap && isArray && (
           <section class="stack where">
@@ -107,26 +107,5 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
       {picked && <Elements title="Worst in this cell" data={data} elements={[picked]} />}
       {data.advice && <p class="muted">{data.advice}</p>}
     </div>
-  );
-}
-
-/** One side in the inspector, with the cursor on the element that was picked. */
-function Side({ source, name, index }: { source: DataSource; name: string; index?: number[] }) {
-  const pointed = useMemo(
-    (): DataSource => ({
-      ...source,
-      select: () => {},
-      subscribe(listener) {
-        listener({ type: "selection", selection: { path: name, index } });
-        return source.subscribe(listener);
-      },
-    }),
-    [source, name, index],
-  );
-  return (
-    <>
-      <Opened source={pointed} name={name} />
-      {source.live && <p class="muted">These are the values that {name} holds now.</p>}
-    </>
   );
 }

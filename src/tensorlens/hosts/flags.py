@@ -10,11 +10,13 @@ from IPython.core.error import UsageError
 
 _FLAG = re.compile(r"\s*--([A-Za-z][\w-]*)(?=[\s=]|$)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]+)"|'([^']+)'|((?!--)\S+))(?=\s|$)""")
+_NUMBER = re.compile(r"\d+(_\d+)*(\.\d*)?([eE]\d+)?")
 
 # For each flag: what must follow it, in words, and the test for that.
 _EXPECTS: dict[str, tuple[str, Callable[[str], bool]]] = {
     "as": ("a variable name", lambda value: value.isidentifier() and not keyword.iskeyword(value)),
     "html": ("a file name", bool),
+    "budget": ("a number of bytes, such as 64e6", lambda value: bool(_NUMBER.fullmatch(value))),
     "track": ("on or off", lambda value: value in ("on", "off")),
     "auto": ("on or off", lambda value: value in ("on", "off")),
 }
@@ -35,4 +37,6 @@ def parse_flags(line: str, allowed: Collection[str]) -> tuple[dict[str, str], st
             given = f", not {value!r}" if value else ""
             raise UsageError(f"--{name} must be followed by {expected}{given}.")
         flags[name], line = value, line[found.end() :]
+    if "budget" in flags and "html" not in flags:
+        raise UsageError("--budget is the room for arrays in a page, so it needs --html FILE.")
     return flags, line.strip()

@@ -21,7 +21,7 @@ import tensorlens
 from tensorlens.hosts.flags import parse_flags
 from tensorlens.hosts.kernel import KERNEL
 
-RESULT_FLAGS = ("as", "html")
+RESULT_FLAGS = ("as", "html", "budget")
 
 
 def register(shell: Any) -> None:
@@ -37,7 +37,8 @@ def present(shell: Any, result: Any, flags: Mapping[str, str], source: Any = Non
         shell.user_ns[flags["as"]] = result
     show(result, source)
     if "html" in flags:
-        result.to_html(flags["html"])
+        budget = {"budget": float(flags["budget"])} if "budget" in flags else {}
+        result.to_html(flags["html"], **budget)
 
 
 @magics_class
@@ -53,7 +54,7 @@ class TensorlensMagics(Magics):
         %tensorlens                  every array in the namespace, with the memory map
         %tensorlens --track on|off   record dtype lineage in every later cell
         %tensorlens --auto on|off    show any array that ends a cell in the inspector
-        %tensorlens --html FILE ...  also write the result to FILE
+        %tensorlens --html FILE ...  also write the result to FILE; --budget BYTES sets its room
         %tensorlens --as r ...       also bind the result object to r
         """
         # Imported on first use, so that registering the magic costs nothing.
