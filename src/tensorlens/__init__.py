@@ -16,7 +16,7 @@ if _typing.TYPE_CHECKING:
     from tensorlens.hosts.export.page import export as export
     from tensorlens.hosts.tracking import lineage as lineage
     from tensorlens.hosts.tracking import track as track
-    from tensorlens.results.comparison_entry import compare as compare
+    from tensorlens.results.comparison.entry import compare as compare
 
 __version__ = "0.1.0"
 
@@ -24,7 +24,7 @@ __version__ = "0.1.0"
 # A name whose module is `tensorlens.<name>` is that module itself.
 _HOMES = {
     "audit": "tensorlens.hosts.audits",
-    "compare": "tensorlens.results.comparison_entry",
+    "compare": "tensorlens.results.comparison.entry",
     "compare_runs": "tensorlens.hosts.audits",
     "export": "tensorlens.hosts.export.page",
     "testing": "tensorlens.testing",

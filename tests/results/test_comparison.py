@@ -15,7 +15,7 @@ from matplotlib import pyplot
 
 import tensorlens as tl
 from tensorlens.analysis.compare.elements import Element
-from tensorlens.results.comparison_numbers import side_by_side
+from tensorlens.results.comparison.numbers import side_by_side
 from tests.zoo import HTML, ZOO
 
 UNREADABLE = {"meta", "fake", "uninitialized_parameter", "storage_freed", "storage_shrunk"}

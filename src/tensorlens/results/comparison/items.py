@@ -16,9 +16,9 @@ from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.verdict import Verdict, severity, worst
 from tensorlens.results import markup
 from tensorlens.results.base import Json, Result
-from tensorlens.results.comparison import ArrayComparison, Comparison, Recipe
-from tensorlens.results.comparison_numbers import digits_text, gap_text
-from tensorlens.results.comparison_words import against_reference
+from tensorlens.results.comparison.numbers import digits_text, gap_text
+from tensorlens.results.comparison.result import ArrayComparison, Comparison, Recipe
+from tensorlens.results.comparison.words import against_reference
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import listing, plural, shortened
@@ -192,7 +192,9 @@ class ContainerComparison(Comparison):
         differing = [key for key in items if key not in equal]
         shelf.open_all(saved, differing, lambda key: items[key]._save(shelf))
         # The budget goes to the items that differ.
-        saved.children |= {key: Saved(items[key]._view() | {"canOpen": False}) for key in sorted(equal)}
+        saved.children |= {
+            key: Saved(items[key]._view() | {"canOpen": False}) for key in sorted(equal)
+        }
         if differing and differing[0] in saved.children:
             saved.view["opened"] = saved.children[differing[0]].view
         return saved

@@ -14,11 +14,10 @@ from tensorlens.analysis.compare.elements import Amount, Element, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.formats.text import json_number
-from tensorlens.results import comparison_view as view
-from tensorlens.results import comparison_words as words
 from tensorlens.results import markup
 from tensorlens.results.base import Json, Judgement, Result
-from tensorlens.results.comparison_numbers import digits_text, gap_text, json_value
+from tensorlens.results.comparison import view, words
+from tensorlens.results.comparison.numbers import digits_text, gap_text, json_value
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.saving import Saved, Shelf

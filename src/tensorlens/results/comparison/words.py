@@ -12,7 +12,7 @@ from tensorlens.analysis.compare.findings import Accuracy, Findings
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.results.comparison_numbers import (
+from tensorlens.results.comparison.numbers import (
     digits_text,
     figure,
     gap_text,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensorlens.adapters import Array, adapt, is_container, type_name
 from tensorlens.analysis.compare.containers import examine_all
 from tensorlens.analysis.compare.findings import examine
-from tensorlens.results.comparison import ArrayComparison, Comparison
-from tensorlens.results.comparison_items import ContainerComparison
+from tensorlens.results.comparison.items import ContainerComparison
+from tensorlens.results.comparison.result import ArrayComparison, Comparison
 
 
 def compare(a: object, b: object, /, *, reference: object = None) -> Comparison:

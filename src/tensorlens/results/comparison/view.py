@@ -15,7 +15,7 @@ from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.steps import EDGES
 from tensorlens.results.base import Json
-from tensorlens.results.comparison_numbers import (
+from tensorlens.results.comparison.numbers import (
     figure,
     gap_text,
     index_text,

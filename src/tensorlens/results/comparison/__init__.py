@@ -1,0 +1,1 @@
+"""The result of `tl.compare`: of two arrays, or of two containers."""
