@@ -9,7 +9,7 @@ EXTENSION := .venv/share/jupyter/labextensions/jupyterlab-tensorlens
 # pip installs a copy of the extension. A link lets JupyterLab load each new build.
 LINK_EXTENSION := rm -rf $(EXTENSION) && ln -s ../../../../build/labextension $(EXTENSION)
 
-.PHONY: lab test test-mxnet lint format build bench screenshots chromium
+.PHONY: lab test test-mxnet test-installs lint format build bench screenshots chromium
 
 lab: $(ENV) $(BUILT)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
@@ -30,6 +30,9 @@ test-mxnet: $(BUILT)
 	else \
 		echo "Left out the MXNet tests: $$reason"; test -z "$$CI"; \
 	fi
+
+test-installs: $(ENV) $(NODE) chromium
+	$(BIN)/python -m scripts.try_installs
 
 lint: $(ENV) $(NODE)
 	$(BIN)/ruff check

@@ -82,8 +82,8 @@ def new_page(browser, **options):
 
 
 @contextmanager
-def lab_server(home: Path):
-    """Run JupyterLab on a free local port with its settings under `home`; yield url and token."""
+def lab_server(home: Path, python=sys.executable, app="jupyterlab"):
+    """Run JupyterLab or "notebook" on a free local port, from `home`; yield url and token."""
     for name, values in SETTINGS.items():
         file = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -101,7 +101,7 @@ def lab_server(home: Path):
     env = os.environ | {name: str(home / folder) for name, folder in folders.items()}
     env |= {"JUPYTER_TOKEN": token, "PYTHONPATH": str(Path(__file__).parent.parent)}
     env.pop("MPLBACKEND", None)
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--port=0"]
+    command = [python, "-m", app, "--no-browser", "--allow-root", "--port=0"]
     command += ["--ip=127.0.0.1", "--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
     with (home / "server.log").open("w") as log:
         server = subprocess.Popen(command, cwd=home / "notebooks", env=env, stdout=log, stderr=log)
@@ -125,14 +125,14 @@ def _wait_for_url(server, home):
 class Lab:
     """One notebook, open in JupyterLab with a kernel."""
 
-    def __init__(self, page, url, token, home: Path):
+    def __init__(self, page, url, token, home: Path, route="lab/tree"):
         self.page = page
         self.file = home / "notebooks" / "example.ipynb"
         kernel = {"name": "python3", "display_name": "Python 3"}
         cells = [nbformat.v4.new_code_cell()]
         notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
         nbformat.write(notebook, self.file)
-        page.goto(f"{url}lab/tree/{self.file.name}?token={token}", timeout=SLOW)
+        page.goto(f"{url}{route}/{self.file.name}?token={token}", timeout=SLOW)
         ready = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
         page.wait_for_function(f"{ready} === 'idle'", timeout=SLOW)
         page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=SLOW)

@@ -21,7 +21,7 @@ export interface Row extends Facts {
   depth: number;
   partial?: boolean;
   mayShare?: boolean;
-  lineage?: { label: string; explanation: string; lossy: boolean };
+  lineage?: { label: string; lossy: boolean };
 }
 
 export interface Pin extends Facts {

@@ -123,7 +123,8 @@ function Holding({ item }: { item: Item }) {
 }
 
 function History({ lineage }: { lineage: NonNullable<Item["lineage"]> }) {
-  const title = `${lineage.label}. ${lineage.explanation}`;
+  const loss = lineage.lossy ? ", which lost something" : "";
+  const title = `Recorded: ${lineage.label}${loss}. Open the array to see each step.`;
   return (
     <div>
       <span class={`panel-badge ${lineage.lossy ? "warn" : ""}`} title={title}>

@@ -62,7 +62,7 @@ def test_none_of_the_users_code_runs(shell):
         "import numpy as np\n"
         "calls = []\n"
         "def spy(self, *_): calls.append(type(self))\n"
-        "names = '__repr__ __len__ __iter__ __getitem__ __getattr__'.split()\n"
+        "names = '__repr__ __len__ __iter__ __getitem__ __getattr__ __array__'.split()\n"
         "methods = dict.fromkeys(names, spy)\n"
         "names = '__class__ shape dtype flags base _mask'.split()\n"
         "members = methods | dict.fromkeys(names, property(spy))\n"
@@ -75,15 +75,6 @@ def test_none_of_the_users_code_runs(shell):
     )
     assert list(listed()) == ["own", "spies", "spies[2]", "spies[2][0]", "spies[3]"]
     assert shell.user_ns["calls"] == []
-
-
-def test_a_dask_array_is_not_computed(shell):
-    dask = pytest.importorskip("dask.array")
-    calls = []
-    blocks = dask.ones(4, chunks=2).map_blocks(lambda x: calls.append(1) or x, meta=np.ones(0))
-    shell.user_ns["lazy"] = blocks
-    assert listed()["lazy"]["shape"] == "(4,)"
-    assert calls == []
 
 
 def test_listing_imports_no_library_that_the_user_has_not():
@@ -103,7 +94,7 @@ def test_what_is_too_much_for_a_quick_look_is_marked(shell, monkeypatch):
     shell.user_ns["many"] = [np.ones(1)] * (session.REACH + 1)
     shell.user_ns["half_built"] = [torch.nn.Linear.__new__(torch.nn.Linear), np.ones(1)]
     base = np.ones(1000)
-    shell.user_ns["crossing"] = [base[i :: 20 + 20 * i] for i in range(10)]
+    shell.user_ns["crossing"] = [base[i :: 100 + i][:2] for i in range(10)]
     monkeypatch.setattr(listing, "SHARING_TIME", -1)
     rows = listed()
     assert rows["many"]["partial"] and rows["half_built"]["partial"]

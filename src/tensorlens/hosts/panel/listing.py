@@ -62,11 +62,7 @@ def _add_lineage(rows: list[Json], arrays: dict[str, Array]) -> None:
 
     if not STORE.is_used:
         return
-    told: dict[object, Json] = {}
     for at, array in arrays.items():
         held = None if array.info.unreadable else hold(array.raw)
         if (trail := held and STORE.find(held)) and trail.has_changed:
-            if trail not in told:
-                label, headline = words.label(trail), shortened(words.headline(trail), 400)
-                told[trail] = {"label": label, "explanation": headline, "lossy": trail.loss > 0}
-            rows[int(at)]["lineage"] = told[trail]
+            rows[int(at)]["lineage"] = {"label": words.label(trail), "lossy": trail.loss > 0}

@@ -1,0 +1,30 @@
+"""The quick check of the package. `make test-installs` tries every way to install it, in full."""
+
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+from tests import installed
+
+
+def test_a_wheel_made_from_the_sdist_without_node_works_outside_the_checkout(browser, tmp_path):
+    env = installed.without_node(tmp_path / "bin")
+    sdist = installed.build_sdist(tmp_path / "source")
+    wheel = installed.build_wheel(sdist, tmp_path / "wheel", env)
+    names = zipfile.ZipFile(wheel).namelist()
+    assert sum("remoteEntry" in name for name in names) == 1
+
+    # The dependencies are lent by this environment, so that nothing is downloaded.
+    venv = tmp_path / "venv"
+    installed.run(sys.executable, "-m", "venv", "--without-pip", venv)
+    target = ["--python", venv / "bin" / "python"]
+    installed.run(sys.executable, "-m", "pip", *target, "install", "--no-deps", wheel, env=env)
+    next(venv.glob("lib/*/site-packages")).joinpath("lent.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    for name in ("lab", "labextensions/anywidget", "labextensions/@jupyter-widgets"):
+        (venv / "share/jupyter" / name).symlink_to(Path(sys.prefix, "share/jupyter", name))
+
+    make = "import sys, numpy\nsys.modules['torch'] = None\nx = numpy.array([0.5, 0.25])"
+    installed.use(browser, venv, tmp_path / "home", make)
