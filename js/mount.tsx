@@ -19,7 +19,9 @@ export function mountTree(element: HTMLElement, tree: ComponentChild): () => voi
   host.addEventListener("keydown", (event) => {
     const runsCell = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey);
     const saves = event.key === "s" && (event.ctrlKey || event.metaKey);
-    if (!runsCell && !saves) event.stopPropagation();
+    const opensPalette =
+      event.code === "KeyC" && event.shiftKey && (event.ctrlKey || event.metaKey);
+    if (!runsCell && !saves && !opensPalette) event.stopPropagation();
   });
   const shadow = host.attachShadow({ mode: "open" });
   shadow.appendChild(document.createElement("style")).textContent = TENSORLENS_STYLES;

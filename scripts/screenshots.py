@@ -1,9 +1,14 @@
-"""Take the pictures in docs/images from a real JupyterLab: `make screenshots`."""
+"""Take the pictures in docs/images from a real JupyterLab: `make screenshots`.
 
+Arguments choose among the scenes.
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
 from tests.browser import Lab, chromium, lab_server, new_page
+from tests.hosts.panel.driving import Panel
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 
@@ -80,6 +85,36 @@ def lineage(lab):
     view.locator("button.lineage").click()
 
 
+def panel(lab):
+    """Unlike the others this shows the whole window, and leaves the panel open."""
+    lab.page.set_viewport_size({"width": 1180, "height": 820})
+    side = Panel(lab).open()
+    edge = side.root.bounding_box()
+    lab.page.mouse.move(edge["x"] - 2, 400)
+    lab.page.mouse.down()
+    lab.page.mouse.move(edge["x"] - 130, 400, steps=5)
+    lab.page.mouse.up()
+    side.root.get_by_role("switch").check()
+    lab.run(
+        "samples = np.random.default_rng(0).normal(size=(32, 768))\n"
+        "x = torch.from_numpy(samples).T\n"
+        "half = x.float().bfloat16()\n"
+        "model = torch.nn.Linear(768, 64)"
+    )
+    side.line("half").hover()
+    side.button("Pin a copy of half").click()
+    side.button("Compare with now").wait_for()
+    lab.run("half = half * 3 / 3")
+    side.line("samples").click()
+    side.button("Open in a tab").click()
+    side.button("Compare with now").click()
+    side.opened.locator(".verdict").wait_for()
+    lab.page.locator(".tensorlens-tab td[data-index='1,1']").wait_for()
+    lab.page.mouse.move(0, 0)
+    lab.page.wait_for_timeout(1000)
+    lab.page.screenshot(path=IMAGES / "panel.png")
+
+
 def main():
     IMAGES.mkdir(exist_ok=True)
     window = {"viewport": {"width": 1060, "height": 1400}, "device_scale_factor": 1.5}
@@ -91,11 +126,14 @@ def main():
     ):
         lab = Lab(page, url, token, Path(home))
         page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
-        for scene in (inspector, heatmap, memory, audit, runs, lineage):
+        for scene in (inspector, heatmap, memory, audit, runs, lineage, panel):
+            if sys.argv[1:] and scene.__name__ not in sys.argv[1:]:
+                continue
             lab.clear()
             lab.run("import numpy as np, torch")
             scene(lab)
-            save(lab, scene.__name__)
+            if scene is not panel:
+                save(lab, scene.__name__)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import { attach } from "./attach";
 
 const TARGET = "tensorlens.panel";
 const QUIET_MS = 120; // cells that follow each other within this count as one
+const MAY_BE_MENDED = ["missing", "mismatch", "failed"]; // by a cell, so each one is a new chance
 
 /** One attachment to one kernel process. */
 interface Channel {
@@ -92,8 +93,7 @@ export class KernelLink implements Link {
       if (!this.cells.delete(parent) || this.cells.size) return;
       this.quiet = setTimeout(() => {
         this.quiet = undefined;
-        // The cell may have installed what was missing.
-        if (["missing", "mismatch", "failed"].includes(this.status.is)) this.channel = undefined;
+        if (MAY_BE_MENDED.includes(this.status.is)) this.channel = undefined;
         this.connect();
         this.emit("ran");
       }, QUIET_MS);
@@ -122,7 +122,9 @@ export class KernelLink implements Link {
   private async connect(): Promise<void> {
     const [kernel, obstacle] = [this.session.session?.kernel, this.obstacle()];
     if (obstacle) return this.setStatus(obstacle);
-    if (!kernel || !this.wanted || this.channel) return;
+    if (!kernel || this.channel) return;
+    if (!MAY_BE_MENDED.includes(this.status.is)) this.setStatus({ is: "waiting" });
+    if (!this.wanted) return;
     const channel = { kernel, id: `${TARGET}-${Math.random()}`, hasAnswered: false };
     this.channel = channel;
     // It fails only when a restart cancels it, and the next status of the kernel tries again.

@@ -58,6 +58,7 @@ function activate(
     const content = new Holder((visible) => h(PoppedOut, { link, operands, visible }));
     const tab = new MainAreaWidget({ content });
     tab.addClass("tensorlens-tab");
+    tab.toolbar.hide();
     tab.title.label = titleOf(operands);
     tab.title.caption = `${titleOf(operands)} in ${link.name}`;
     tab.title.icon = icon;

@@ -19,6 +19,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
   const [{ source, error }, setOpening] = useState<Opening>({});
   const [ran, setRan] = useState(false);
   const [lost, setLost] = useState(false);
+  const [failure, setFailure] = useState<Error>();
   const listeners = useRef(new Set<(event: SourceEvent) => void>()).current;
   const missed = useRef(false);
   const compares = operands.length === 2;
@@ -46,7 +47,12 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
           view,
           live: true,
           follows: !compares,
-          request: (method, params, options) => requests.ask(method, params, options),
+          request: (method, params, options) =>
+            requests.ask<never>(method, params, options).catch((error) => {
+              // MXNet raises a queued operation's error only once, so it must not pass unseen.
+              if (options?.background && !(error instanceof Unavailable)) setFailure(error);
+              throw error;
+            }),
           select: () => {},
           subscribe(listener) {
             listeners.add(listener);
@@ -70,6 +76,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
       if (!visible) return;
       if (error) return reopen();
       setRan(true);
+      setFailure(undefined);
       emit({ type: "ran" });
     };
     if (missed.current) onRan();
@@ -81,7 +88,9 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
     if (lost && visible && !compares) reopen();
   }, [lost, visible]);
 
-  if (!source) return <Pending answer={{ error: error && new Unavailable(error.message) }} />;
+  if (error)
+    return <Note tone={error instanceof Unavailable ? "quiet" : "bad"}>{error.message}</Note>;
+  if (!source) return <Pending answer={{}} />;
   const doubtful = compares && (ran || lost);
   return (
     <div class="stack">
@@ -95,6 +104,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
           ))}
         </dl>
       )}
+      {failure && <Note tone="bad">{failure.message}</Note>}
       {doubtful && (
         <Note>
           A cell has run since this verdict was reached.{" "}
