@@ -2,7 +2,7 @@
 
 import sys
 
-from tensorlens.hosts.command import main
+from tensorlens.hosts.command.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

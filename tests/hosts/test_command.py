@@ -14,8 +14,9 @@ from safetensors.torch import save_file
 
 import tensorlens as tl
 from tensorlens.analysis.compare.progress import watched
-from tensorlens.hosts import command_diff, command_progress
-from tensorlens.hosts.command import main
+from tensorlens.hosts.command import diff as command_diff
+from tensorlens.hosts.command import progress as command_progress
+from tensorlens.hosts.command.main import main
 
 W = np.random.default_rng(0).standard_normal((20, 30)).astype("f4")
 COMMAND = [sys.executable, "-m", "tensorlens"]
@@ -132,6 +133,14 @@ def test_a_page_names_its_files_without_their_folder(run, tmp_path, arguments):
     assert status < 2 and not err
     assert all(name in page for name in names) and tmp_path.name not in page
     assert "they changed after the comparison" not in page
+
+
+@pytest.mark.parametrize("options", ["--budget 5", "--budget 1e12 --html page.html"])
+def test_a_budget_needs_a_page_and_has_a_limit(run, options):
+    np.save("x.npy", np.ones(100))
+    assert main(["show", "x.npy", *options.split()]) == 2
+    assert main(["show", "x.npy", "--html", "page.html", "--budget", "799"]) == 0
+    assert "exceed its budget of 799 bytes" in Path("page.html").read_text()
 
 
 def test_two_files_of_one_name_are_told_apart(run, tmp_path):

@@ -86,7 +86,7 @@ def test_an_exported_block_equals_its_parameters_without_importing_mxnet(tmp_pat
     np.savez(
         tmp_path / "net.npz", **{k: v.data().asnumpy() for k, v in net.collect_params().items()}
     )
-    code = "import sys; sys.modules['mxnet'] = None; import tensorlens.hosts.command as c; c.main()"
+    code = "import sys; sys.modules['mxnet'] = None; import tensorlens.__main__ as m; m.main()"
     command = [sys.executable, "-c", code, "diff", "net-0000.params", "net.npz"]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert output.startswith("Identical. All 6 items") and "without their arg: and aux:" in output

@@ -38,7 +38,10 @@ def present(shell: Any, result: Any, flags: Mapping[str, str], source: Any = Non
     show(result, source)
     if "html" in flags:
         budget = {"budget": float(flags["budget"])} if "budget" in flags else {}
-        result.to_html(flags["html"], **budget)
+        try:
+            result.to_html(flags["html"], **budget)
+        except OSError as error:
+            raise UsageError(f"cannot write {flags['html']}: {error.strerror}.") from None
 
 
 @magics_class

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tensorlens.analysis.compare.progress import watched
 from tensorlens.analysis.verdict import FINE
 from tensorlens.files import Contents
-from tensorlens.hosts.command.files import check_destination, opened, titles, write_page
+from tensorlens.hosts.command.files import Page, check_page, opened, titles, write_page
 from tensorlens.hosts.command.pairing import paired
 from tensorlens.hosts.command.progress import Progress
 from tensorlens.hosts.command.terminal import CommandError, say
@@ -24,11 +24,11 @@ _MORE = "--json has the evidence for every item, and --html OUT shows it."
 _CALL = re.compile(r"\btl\.(\w+\((?:f, g|fn), \*args\))")
 
 
-def diff(a: str, b: str, reference: str | None, html: str | None, *, as_json: bool) -> bool:
+def diff(a: str, b: str, reference: str | None, page: Page | None, *, as_json: bool) -> bool:
     """Print the comparison, and return whether it is ok."""
     paths = {"a": a, "b": b} | ({} if reference is None else {"the reference": reference})
-    if html is not None:
-        check_destination(html, list(paths.values()))
+    if page is not None:
+        check_page(page, list(paths.values()))
     names = dict(zip(paths, titles(list(paths.values())), strict=True))
     with Progress() as progress:
         files = {side: opened(path, progress) for side, path in paths.items()}
@@ -41,8 +41,8 @@ def diff(a: str, b: str, reference: str | None, html: str | None, *, as_json: bo
         result._remarks = (*_remarks(files, names), *notes)
         lines = [json.dumps(_data(result, names), allow_nan=False)] if as_json else _lines(result)
     say(lines)
-    if html is not None:
-        write_page(result, html)
+    if page is not None:
+        write_page(result, page)
     return result.ok
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import json
-import numbers
 import os
 import shutil
 import uuid
@@ -13,15 +12,12 @@ from pathlib import Path
 
 from tensorlens.adapters import type_name
 from tensorlens.hosts import assets, session
+from tensorlens.hosts.export.budget import checked_budget
 from tensorlens.hosts.export.environment import environment
 from tensorlens.hosts.export.folders import FolderHider
 from tensorlens.results import markup
 from tensorlens.results.base import BUDGET, SCHEMA, Result
 from tensorlens.results.saving import Saved, Shelf
-from tensorlens.results.wording import size_text
-
-# With base64, a larger one would pass the longest string that a browser can hold (512 MiB).
-MAX_BUDGET = 256_000_000
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -96,17 +92,6 @@ def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget:
     if path is not None:
         _write(Path(path), text)
     return text
-
-
-def checked_budget(budget: object) -> int:
-    if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
-        raise TypeError(f"budget is a number of bytes, not {type_name(budget)}.")
-    if not 0 <= float(budget) <= MAX_BUDGET:
-        raise ValueError(
-            f"budget must be from 0 to {MAX_BUDGET:,} bytes, not {budget}: "
-            f"a browser cannot open much more than {size_text(MAX_BUDGET)} of values."
-        )
-    return int(float(budget))
 
 
 def _section(result: Result, saved: Saved) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Self
 
 from tensorlens.files import release_pages
-from tensorlens.hosts.command_terminal import complain, harmless
+from tensorlens.hosts.command.terminal import complain, harmless
 
 # Seconds before the first line, and between lines. A log cannot rewrite its last line.
 TERMINAL_SECONDS = (0.5, 0.2)

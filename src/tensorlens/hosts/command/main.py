@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 
 from tensorlens import __version__
-from tensorlens.hosts.command_terminal import CommandError, complain, harmless
+from tensorlens.hosts.command.terminal import CommandError, complain, harmless
 
 OK, NOT_OK, ERROR, INTERRUPTED = 0, 1, 2, 130
 
@@ -38,7 +38,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tensorlens {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
-    page = "also write the result to OUT, as a page that needs no network"
 
     show = commands.add_parser(
         "show",
@@ -48,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=layout,
     )
     show.add_argument("file", metavar="FILE", help="the file to list")
-    show.add_argument("--html", metavar="OUT", help=page)
+    _add_page_options(show)
     show.add_argument("--no-stats", action="store_true", help="skip the pass over all the values")
 
     diff = commands.add_parser(
@@ -62,9 +61,16 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("a", metavar="A", help="the first file, called a in the result")
     diff.add_argument("b", metavar="B", help="the second file, called b")
     diff.add_argument("--reference", metavar="R", help="the truth: say which side is closer to it")
-    diff.add_argument("--html", metavar="OUT", help=page)
+    _add_page_options(diff)
     diff.add_argument("--json", action="store_true", help="print the whole result as JSON instead")
     return parser
+
+
+def _add_page_options(command: argparse.ArgumentParser) -> None:
+    page = "also write the result to OUT, as a page that needs no network"
+    command.add_argument("--html", metavar="OUT", help=page)
+    room = "the room for whole arrays in that page, such as 64e6"
+    command.add_argument("--budget", metavar="BYTES", type=float, help=room)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -87,11 +93,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> bool:
+    from tensorlens.hosts.command.files import Page
+
+    budget = [] if options.budget is None else [options.budget]
+    if budget and options.html is None:
+        raise CommandError("--budget is the room for arrays in a page, so it needs --html OUT")
+    page = None if options.html is None else Page(options.html, *budget)
     if options.command == "show":
-        from tensorlens.hosts.command_show import show
+        from tensorlens.hosts.command.show import show
 
-        show(options.file, options.html, with_stats=not options.no_stats)
+        show(options.file, page, with_stats=not options.no_stats)
         return True
-    from tensorlens.hosts.command_diff import diff
+    from tensorlens.hosts.command.diff import diff
 
-    return diff(options.a, options.b, options.reference, options.html, as_json=options.json)
+    return diff(options.a, options.b, options.reference, page, as_json=options.json)

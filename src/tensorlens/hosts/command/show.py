@@ -11,9 +11,9 @@ from tensorlens.analysis.inspection.values import has_numbers, workload
 from tensorlens.analysis.memory.layout import order_of
 from tensorlens.files import Contents
 from tensorlens.formats.text import text
-from tensorlens.hosts.command_files import check_destination, opened, titles, write_page
-from tensorlens.hosts.command_progress import Progress
-from tensorlens.hosts.command_terminal import harmless, say
+from tensorlens.hosts.command.files import Page, check_page, opened, titles, write_page
+from tensorlens.hosts.command.progress import Progress
+from tensorlens.hosts.command.terminal import harmless, say
 from tensorlens.results.inspection import window
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
@@ -25,9 +25,9 @@ _FEW_VALUES = 4  # up to this many are written out in the table
 _LONGEST_TEXT = 200
 
 
-def show(path: str, html: str | None, *, with_stats: bool) -> None:
-    if html is not None:
-        check_destination(html, [path])
+def show(path: str, page: Page | None, *, with_stats: bool) -> None:
+    if page is not None:
+        check_page(page, [path])
     [name] = titles([path])
     with Progress() as progress:
         file = opened(path, progress)
@@ -43,8 +43,8 @@ def show(path: str, html: str | None, *, with_stats: bool) -> None:
             result = Inspection(file.value, name)
             lines = list(_one_array(name, file, arrays[name], stats.get(name)))
     say([*lines, *file.notes])
-    if html is not None:
-        write_page(result, html)
+    if page is not None:
+        write_page(result, page)
 
 
 def _statistics(arrays: dict[str, Array], progress: Progress) -> dict[str, Statistics]:

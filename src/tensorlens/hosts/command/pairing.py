@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlens.adapters import is_array_like
-from tensorlens.hosts.command_terminal import CommandError
+from tensorlens.hosts.command.terminal import CommandError
 from tensorlens.results.wording import listing, plural, shortened
 
 # Module checkpoints and `export` put these before the names that `save_parameters` uses.

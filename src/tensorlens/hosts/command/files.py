@@ -5,11 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from tensorlens.files import SUFFIXES, Contents, FileError, load
-from tensorlens.hosts.command_progress import Progress
-from tensorlens.hosts.command_terminal import CommandError
-from tensorlens.results.base import Result
+from tensorlens.hosts.command.progress import Progress
+from tensorlens.hosts.command.terminal import CommandError
+from tensorlens.hosts.export.budget import checked_budget
+from tensorlens.results.base import BUDGET, Result
+
+
+class Page(NamedTuple):
+    """What `--html` and `--budget` ask for."""
+
+    path: str
+    budget: int = BUDGET
 
 
 def opened(path: str, progress: Progress) -> Contents:
@@ -34,8 +43,13 @@ def titles(paths: Sequence[str]) -> list[str]:
     return list(map(title, parts))
 
 
-def check_destination(out: str, inputs: Sequence[str]) -> None:
+def check_page(page: Page, inputs: Sequence[str]) -> None:
     """Refuse, before any long work, a page that could not be written or would destroy data."""
+    out = page.path
+    try:
+        checked_budget(page.budget)
+    except ValueError as error:
+        raise CommandError(f"--{error}") from None
     if obstacle := _obstacle(out, inputs):
         raise CommandError(f"cannot write the page to {out or repr(out)}: {obstacle}")
 
@@ -58,10 +72,10 @@ def _obstacle(out: str, inputs: Sequence[str]) -> str | None:
     return None if os.access(target.parent, os.W_OK) else "its folder is not writable"
 
 
-def write_page(result: Result, out: str) -> None:
+def write_page(result: Result, page: Page) -> None:
     with Progress() as progress:
         progress.report("writing the page")
         try:
-            result.to_html(out)
+            result.to_html(page.path, budget=page.budget)
         except OSError as error:
-            raise CommandError(f"cannot write the page to {out}: {error.strerror}") from None
+            raise CommandError(f"cannot write the page to {page.path}: {error.strerror}") from None
