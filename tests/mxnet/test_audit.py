@@ -388,6 +388,14 @@ def test_a_scalar_that_is_truncated_is_a_cast(fn):
     assert (audit.verdict, audit.reference.asnumpy().tolist()) == ("cast", [5, 10])
 
 
+@pytest.mark.parametrize(
+    "fn", [lambda x: x + 0.5, lambda x: (x + 0.5).reshape(2, 1).T, lambda x: (x + 0.5).copy()]
+)
+def test_the_half_that_an_integer_array_drops_stays_in_the_reference(fn):
+    audit = tl.audit(fn, nd.array([10, 21], dtype="int32"))
+    assert (audit.verdict, audit.reference.asnumpy().ravel().tolist()) == ("cast", [10.5, 21.5])
+
+
 @pytest.mark.parametrize(("at", "verdict"), [(2049, "cast"), (2047, "identical")])
 def test_an_index_that_its_float_cannot_hold_is_a_cast(at, verdict):
     x = nd.zeros(3000, dtype="float16")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tensorlens.precision import Double, NoRule, elementwise
-from tensorlens.precision.movement import leaves, map_leaves
 from tensorlens.precision.numpy_rules import ALIASES, MOVES, RULES, redo
+from tensorlens.trees import leaves, map_leaves
 from tests.precision.oracle import assert_accurate, mp, values, wide
 
 RNG = np.random.default_rng(0)

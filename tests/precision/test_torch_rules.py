@@ -6,8 +6,8 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorlens.precision import Double, NoRule, elementwise
-from tensorlens.precision.movement import leaves, map_leaves
 from tensorlens.precision.torch_rules import ALIASES, DECOMPOSED, FOREACH, MOVES, RULES, redo
+from tensorlens.trees import leaves, map_leaves
 from tests import toy_device
 from tests.precision.oracle import assert_accurate, each, mp, values, wide
 

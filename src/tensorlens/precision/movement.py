@@ -2,29 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tensorlens.precision.double import Double
 from tensorlens.precision.errors import require
+from tensorlens.trees import leaves, map_leaves
 
 # The positions and keywords of the arguments that hold values, as opposed to shapes or indices.
 Slots: TypeAlias = tuple[int | str, ...]
-
-
-def leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, list | tuple):
-        for branch in tree:
-            yield from leaves(branch)
-    else:
-        yield tree
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, list | tuple):
-        branches = [map_leaves(function, branch) for branch in tree]
-        return branches if isinstance(tree, list) else tuple(branches)
-    return function(tree)
 
 
 def holds_doubles(*trees: Any) -> bool:

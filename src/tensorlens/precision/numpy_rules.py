@@ -14,8 +14,9 @@ from tensorlens.precision.double import Double, exact, lift, quiet, where
 from tensorlens.precision.elementwise import Rule, binary, unary
 from tensorlens.precision.errors import call_rule, require
 from tensorlens.precision.matmul import matmul
-from tensorlens.precision.movement import Slots, holds_doubles, leaves, map_leaves, move
+from tensorlens.precision.movement import Slots, holds_doubles, move
 from tensorlens.precision.reductions import Axes
+from tensorlens.trees import leaves, map_leaves
 
 
 @quiet

@@ -18,8 +18,9 @@ from tensorlens.precision import (
 from tensorlens.precision.double import Double, exact, lift, where
 from tensorlens.precision.elementwise import Rule
 from tensorlens.precision.errors import require
-from tensorlens.precision.movement import map_leaves, move
+from tensorlens.precision.movement import move
 from tensorlens.precision.reductions import Axes
+from tensorlens.trees import map_leaves
 
 aten: Any = torch.ops.aten
 

@@ -30,7 +30,8 @@ from tensorlens.precision.double import Double, exact, lift, quiet, where
 from tensorlens.precision.elementwise import Rule, binary, unary
 from tensorlens.precision.errors import NoRule, call_rule, require
 from tensorlens.precision.matmul import matmul
-from tensorlens.precision.movement import Slots, holds_doubles, leaves, map_leaves, move
+from tensorlens.precision.movement import Slots, holds_doubles, move
+from tensorlens.trees import leaves, map_leaves
 
 aten: Any = torch.ops.aten
 

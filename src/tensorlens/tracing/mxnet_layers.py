@@ -24,7 +24,7 @@ from tensorlens.tracing.planner import is_users
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 _CLOSED = "it is hybridized and {}, so its steps cannot be seen; hybridize(False) shows them"
 _KINDS = {"HybridSequential": "Sequential"}

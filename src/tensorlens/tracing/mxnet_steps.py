@@ -20,7 +20,7 @@ from tensorlens.tracing.mxnet_operators import operator_at, parsed
 from tensorlens.tracing.operation import Operation, Role
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Plan, Tracer
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 Original = Callable[..., Any]
 

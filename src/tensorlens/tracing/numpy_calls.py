@@ -13,7 +13,7 @@ import numpy as np
 from tensorlens.tracing import unknown_calls
 from tensorlens.tracing.operation import Operation, Role, Site
 from tensorlens.tracing.tracer import Plan, Tracer
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide,
@@ -78,7 +78,7 @@ def plan_operator(
         return Plan(run, Operation(name, "numpy", operator.getitem, operands, {}, site))
     if not scalars and isinstance(first, list) and name in ("iadd", "imul"):
         return None
-    return _plan_ufunc(run, site, name, operands)
+    return plan_ufunc(run, site, name, operands)
 
 
 def _plan_through_flat(
@@ -95,19 +95,12 @@ def _plan_through_flat(
     return Plan(run, operation)
 
 
-def _plan_ufunc(run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]) -> Plan:
+def plan_ufunc(run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]) -> Plan:
     ufunc = _UFUNCS.get(name) or _UFUNCS[name[1:]]
     operation = Operation(ufunc.__name__, "numpy", ufunc, operands, {}, site)
     if name not in _UFUNCS and isinstance(operands[0], np.ndarray):
         operation.overwrites = operands[:1]
     return Plan(run, operation)
-
-
-def plan_mixed_operator(
-    run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]
-) -> Plan:
-    """Plan an operator between an ndarray and a tensor, which numpy carries out."""
-    return _plan_ufunc(run, site, name, operands)
 
 
 def _plan_assignment(

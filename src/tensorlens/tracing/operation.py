@@ -58,6 +58,8 @@ class Operation:
     remark: str = ""  # why it is opaque, or how being watched or a setting changes it
     call: Any = None  # the user's own call that it is part of, as a `partial`, where that is known
     narrowed: Narrowed | None = None
+    is_literal: bool = False  # its result is Python data that the library has already converted
+    draws_at: int | None = None  # the result in which a pure operation hands back its random draws
 
 
 @dataclass(slots=True)

@@ -95,7 +95,7 @@ class Planner:
         if watcher := tracer.watcher_of(operands[:1] if indexing else operands):
             if not any(isinstance(each, np.ndarray) for each in operands) or indexing:
                 return watcher.plan_operator(run, name, operands)
-            return numpy_calls.plan_mixed_operator(run, site, name, operands)
+            return numpy_calls.plan_ufunc(run, site, name, operands)  # numpy carries it out
         if plan := self._users_operator(tracer, site, name, operands):
             return plan
         if isinstance(first, _CONTAINERS) and type(first) not in tracer.opaque_types:

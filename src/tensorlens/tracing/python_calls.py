@@ -19,7 +19,7 @@ import numpy as np
 from tensorlens.tracing.numpy_calls import is_plain
 from tensorlens.tracing.operation import Operation, Role, Site
 from tensorlens.tracing.tracer import Plan, Tracer
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 if TYPE_CHECKING:
     from tensorlens.tracing.planner import Planner

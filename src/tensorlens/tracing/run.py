@@ -14,7 +14,7 @@ from tensorlens.tracing.operation import Listener
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, current
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 _PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
 

@@ -19,6 +19,7 @@ from tensorlens.tracing.tracer import Plan, Tracer
 # Forward lines are remembered for this many autograd nodes, so that long loops stay bounded.
 REMEMBERED_NODES = 200_000
 _REMEMBERED_ITEMS = 16
+COMPILED = "it ran in a torch.compile region, whose operations cannot be seen"
 _ACCUMULATE = "torch::autograd::AccumulateGrad"
 
 
@@ -54,7 +55,7 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         self._place(operation, node)
         if _under_compiler(caller):
             operation.name, operation.role = "compiled", Role.ESCAPE
-            operation.remark = "it ran in a torch.compile region, whose operations cannot be seen"
+            operation.remark = COMPILED
         else:
             plan = tracer.under_way.get(id(frame))
             operation.call = plan and plan.run
@@ -93,9 +94,10 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         self, operation: Operation, plan: Plan | None, frame: FrameType | None
     ) -> None:
         """Put back the Python objects that torch turned into C numbers before the dispatcher."""
-        if operation.name == "lift_fresh" and plan is not None and plan.literal is not None:
+        if operation.is_literal and plan is not None and plan.literal is not None:
             operation.name, operation.library, operation.role = "tensor", "numpy", Role.PURE
             operation.func, operation.args = np.asarray, (plan.literal,)
+            operation.is_literal = False
             return
         if plan is None and frame is not None:
             self._mark_escape(operation, frame)

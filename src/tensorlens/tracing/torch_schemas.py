@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tensorlens.tracing.operation import Operation, Remark, Role, Site
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 _PURE_NAMESPACES = frozenset({"aten", "prims", "prim"})
 _UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_"})
@@ -18,6 +18,8 @@ _SOURCES = frozenset(
 )
 # GradScaler's kernels take float32 only. The scale is a choice, and so is data.
 _UNSCALE, _UPDATE_SCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"
+# It returns its mask, so it can be redone with the same draws.
+_DRAWS_AT = {"native_dropout": 1}
 _CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
 _BATCH_NORMS = frozenset({"native_batch_norm", "cudnn_batch_norm", "batch_norm", "instance_norm"})
 _MATMULS = frozenset(["mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "convolution", "conv2d"])
@@ -80,6 +82,8 @@ def schema_of(func: Any) -> Schema:
 def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node: Any) -> Operation:
     name = schema.name
     operation = Operation(name, "torch", func, args, kwargs, site, schema.role)
+    operation.is_literal = name == "lift_fresh"
+    operation.draws_at = _DRAWS_AT.get(name)
     written = schema.written
     if name in _BATCH_NORMS and any(
         schema.value(flag, args, kwargs) for flag in ("training", "use_input_stats")
@@ -92,7 +96,7 @@ def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node
         operation.role = Role.PURE
     elif schema.role is Role.OPAQUE:
         operation.remark = f"{name} is not one of torch's own operators, so it is not run twice"
-    elif name == "lift_fresh" and _owns_memory(args[0]):
+    elif operation.is_literal and _owns_memory(args[0]):
         operation.role = Role.SOURCE
     elif name in _CASTS:
         operation.autocast = node is not None or _autocast_is_on()
@@ -124,8 +128,8 @@ def split(schema: Schema, operation: Operation) -> list[Operation]:
 
 def _draws(schema: Schema, args: Any, kwargs: Any) -> bool:
     """Attention and recurrent kernels are tagged as random even with dropout off."""
-    if schema.name == "native_dropout":
-        return False  # it returns its mask, so it can be redone with the same draws
+    if schema.name in _DRAWS_AT:
+        return False
     switches = ("dropout_p", "dropout", "train", "training")
     return all(schema.value(each, args, kwargs) not in (0, False) for each in switches)
 

@@ -17,7 +17,7 @@ from tensorlens.tracing.planner import class_member, is_users
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.torch_layers import LayerNames, intercepted_layers
-from tensorlens.tracing.torch_mode import Mode
+from tensorlens.tracing.torch_mode import COMPILED, Mode
 from tensorlens.tracing.tracer import Plan, Tracer
 
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
@@ -25,7 +25,6 @@ _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"
 _CHANGED_BY_WATCHING = frozenset(
     ["norm", "linalg_norm", "linalg_matrix_norm", "linalg_cond", "linalg_matrix_rank"]
 ) | {"linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals"}
-COMPILED = "it ran in a torch.compile region, whose operations cannot be seen"
 
 
 class Watcher:

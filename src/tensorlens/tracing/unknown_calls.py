@@ -12,7 +12,7 @@ import numpy as np
 from tensorlens.tracing.operation import Operation, Role, Site
 from tensorlens.tracing.sites import Author, author_of, names_in
 from tensorlens.tracing.tracer import Plan, Tracer
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 _INERT = (int, float, complex, str, type, type(None), ModuleType, np.ndarray, np.generic, np.dtype)
 # Ways to take data out of a table or the like, without computing anything.

@@ -73,5 +73,8 @@ def test_sound_formulas_raise_no_alarm(name, dtype):
     [(precision, task) for precision in families.PRECISIONS for task in ("predict", "gradients")]
     + [(precision, task) for precision in ("float32", "autocast") for task in ("sgd", "adam")],
 )
-def test_sound_models_raise_no_alarm(build, precision, task):
+def test_sound_models_raise_no_alarm(build, precision, task, monkeypatch):
+    if precision == "autocast" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        # On such a processor torch's own oneDNN LSTM raises under autocast, watched or not.
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     check(lambda: families.model_case(build, precision, task))

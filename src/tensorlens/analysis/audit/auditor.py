@@ -31,7 +31,7 @@ from tensorlens.tracing.operation import LayerCall, Operation, Role
 
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
-_MADE_FROM_NOTHING = ("empty", "ndarray", "lift_fresh")
+_MADE_FROM_NOTHING = ("empty", "ndarray")
 
 Prepared = Operands | Tally | None  # just the step, for arithmetic on two scalars
 
@@ -154,7 +154,8 @@ class Auditor:
         step = operands.step
         outputs = outputs_of(self.ledger, operation, [result, *operation.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int)]
-        if operation.role is Role.SOURCE and not any(x in step.op for x in _MADE_FROM_NOTHING):
+        is_made_here = operation.is_literal or any(x in step.op for x in _MADE_FROM_NOTHING)
+        if operation.role is Role.SOURCE and not is_made_here:
             for output in made:  # data from a file is as much an input as an argument is
                 if output.place:
                     self.ledger.write(output, None, input_history(output.number))

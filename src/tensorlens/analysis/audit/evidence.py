@@ -15,7 +15,7 @@ from tensorlens.analysis.twin.kinds import POLES, Kind
 from tensorlens.analysis.twin.places import FLOAT64, Number
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.analysis.twin.values import Value, Words
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 _NARROWS_INTEGERS = (Kind.ADD, Kind.MULTIPLY)
 _FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost

@@ -14,7 +14,7 @@ from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.libraries import library_of
 from tensorlens.analysis.twin.values import Value, value_of
 from tensorlens.tracing.operation import Operation
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 _NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})

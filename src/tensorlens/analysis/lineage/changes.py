@@ -18,7 +18,7 @@ from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.places import Number
 from tensorlens.tracing.operation import Operation, Role
-from tensorlens.tracing.trees import leaves, map_leaves
+from tensorlens.trees import leaves, map_leaves
 
 _ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
 _KEEPS_INTEGERS = kinds.INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}

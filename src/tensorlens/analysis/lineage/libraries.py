@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from tensorlens.adapters import HOST
+from tensorlens.analysis import by_library
 from tensorlens.analysis.twin.places import Number, Place, number_of_dtype
-
-_ARRAY_TYPES = {
-    "numpy": ("ndarray", "generic"),
-    "torch": ("Tensor",),
-    "mxnet.ndarray": ("NDArray",),
-}
 
 
 @dataclass(slots=True, eq=False)
@@ -65,27 +57,19 @@ class Library(Protocol):
         """Return the arrays that `model_conversion` converts; none if this is no model."""
 
 
-@cache
 def library_named(name: str) -> Library:
-    name = name.partition(".")[0]
-    library: Library = importlib.import_module(f"tensorlens.analysis.lineage.{name}_arrays")
+    library: Library = by_library.module_for("lineage.{}_arrays", name)
     return library
 
 
-@cache
-def _library_of_type(kind: type) -> Library | None:
-    for name, types in _ARRAY_TYPES.items():
-        if any(issubclass(kind, getattr(sys.modules.get(name), each, ())) for each in types):
-            return library_named(name)
-    return None
-
-
 def library_of(value: Any) -> Library | None:
-    return _library_of_type(type(value))  # type: ignore[arg-type]
+    kind: type = np.ndarray if issubclass(type(value), np.generic) else type(value)
+    name = by_library.library_of_type(kind)
+    return library_named(name) if name else None
 
 
 def is_dtype(value: Any) -> bool:
-    return any(library_named(name).is_dtype(value) for name in _ARRAY_TYPES if name in sys.modules)
+    return any(library_named(name).is_dtype(value) for name in by_library.imported())
 
 
 _PYTHON = {kind: number_of_dtype(np.dtype(kind)) for kind in (float, complex)}

@@ -23,7 +23,7 @@ from tensorlens.analysis.twin.kinds import plain_name
 from tensorlens.tracing.failures import Failure
 from tensorlens.tracing.operation import Site
 from tensorlens.tracing.sites import NOWHERE, site_of, user_frame
-from tensorlens.tracing.trees import leaves, map_leaves
+from tensorlens.trees import leaves, map_leaves
 
 _ABOUT_DTYPES = re.compile(
     r"dtype|\btypes?\b|expected [a-z]+\d+, got|\b(Double|Float|Half|BFloat16|[Ll]ong)\b"

@@ -14,7 +14,7 @@ from tensorlens.analysis.lineage.trails import Origin, Trail, followed
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.tracing.operation import Operation
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 # The argument that only says which elements are meant.
 _INDEX_POSITIONS = {

@@ -14,7 +14,7 @@ from tensorlens.analysis.lineage.stored import mask_of
 from tensorlens.analysis.lineage.trails import Trail, followed
 from tensorlens.analysis.twin.kinds import plain_name
 from tensorlens.tracing.operation import LayerCall, Operation, Role
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 # Of a list such as `tolist` makes, this many numbers carry the history for all.
 _MOST_SCALARS = 64

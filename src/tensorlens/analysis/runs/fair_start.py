@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import copy
 import random
-import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorlens.adapters.base import reach
+from tensorlens.analysis import by_library
 from tensorlens.analysis.audit.inputs import reachable
-from tensorlens.analysis.twin.libraries import library_of
+from tensorlens.analysis.twin.libraries import library_named, library_of
 from tensorlens.analysis.twin.places import HOST, Place, host_view
 
 # Vectorised kernels take another path, and round differently, at another alignment.
@@ -64,24 +65,12 @@ def _overlapping(spans: list[tuple[int, int, Any, Place]]) -> list[list[Any]]:
 
 def random_state() -> Callable[[], None]:
     """Return a function that puts the global generators back as they are now."""
-    states: list[tuple[Any, Any]] = [
-        (random.setstate, random.getstate()),
-        (np.random.set_state, np.random.get_state()),
-    ]
-    if torch := sys.modules.get("torch"):
-        states.append((torch.set_rng_state, torch.get_rng_state()))
-        if torch.cuda.is_initialized():
-            states.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
-        if torch.backends.mps.is_available():
-            states.append((torch.mps.set_rng_state, torch.mps.get_rng_state()))
-    if mxnet := sys.modules.get("mxnet"):
-        # Its generators cannot be read, so both sides start from a seed that they give.
-        seed = int(mxnet.nd.random.randint(0, 2**31 - 1).asscalar())
-        mxnet.random.seed(seed)
-        states.append((mxnet.random.seed, seed))
+    calls: list[Callable[[], None]] = [partial(random.setstate, random.getstate())]
+    for name in by_library.imported():
+        calls += library_named(name).random_state()
 
     def restore() -> None:
-        for put, state in states:
-            put(state)
+        for call in calls:
+            call()
 
     return restore

@@ -18,7 +18,7 @@ from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.structure import paths
 from tensorlens.analysis.twin.values import Value, value_of
 from tensorlens.tracing.operation import LayerCall, Operation, Role
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 # A recurrent cell is called once a time step, and a difference shows in the first few.
 CALLS_KEPT = 8
@@ -121,14 +121,10 @@ class Recorder(Auditor):
             shadow = self.ledger.shadow(value) if value.is_float else None
             if shadow and shadow.note.is_input and shadow.note not in self.constants:
                 self.constants[shadow.note] = replace(value, twin=None, _wide=None)
-        is_draw = operation.role is Role.RANDOM or operation.name == "native_dropout"
-        if is_draw or operation.name == "lift_fresh":
-            made = leaves([result, *operation.overwrites])
-            drawn = [
-                x
-                for each in made[operation.name == "native_dropout" :]
-                if (x := value_of(each, True))
-            ]
+        is_draw = operation.role is Role.RANDOM or operation.draws_at is not None
+        if is_draw or operation.is_literal:
+            made = leaves([result, *operation.overwrites])[operation.draws_at :]
+            drawn = [x for each in made if (x := value_of(each, True))]
             if not is_draw:
                 self._literal_bits += sum(_long_bits(x, x.real) for x in drawn if x.is_float)
             elif drawn and 0 not in drawn[0].shape:

@@ -15,7 +15,7 @@ class Misshapen(Exception):
     """The twin's result has another shape than the real one: it took another branch."""
 
 
-def conform(words: Words, output: Value) -> Words:
+def conform(words: Words, output: Value, keeps_fractions: bool = False) -> Words:
     """Give a twin the output's device, shape and kind of number, but never its narrowness."""
     space, xp, number = output.space, output.space.xp, output.number
     hi, lo = space.take(words.hi), None if words.lo is None else space.take(words.lo)
@@ -31,7 +31,8 @@ def conform(words: Words, output: Value) -> Words:
     elif number.kind == "b":
         hi, lo = space.take(hi != 0), None
     elif number.kind == "i" and dtype.startswith(("float", "complex")):
-        hi, lo = _truncated(xp.real(hi), lo, output), None
+        has_fractions = keeps_fractions and bool((xp.real(hi) % 1 > 0).any())
+        hi, lo = xp.real(hi) if has_fractions else _truncated(xp.real(hi), lo, output), None
     elif number.kind != "i" or not dtype.endswith("int64"):
         hi = space.cast(hi, number.wide)
     if number.kind != "f":

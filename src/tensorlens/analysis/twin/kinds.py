@@ -100,33 +100,9 @@ ROUNDS_TO_NEAREST = frozenset({"round", "rint", "around"})
 ADDITIVE = (Kind.ADD, Kind.SUM)
 # Besides logarithms, roots and divisions: what is infinite at some finite argument.
 POLES = frozenset(
-    [
-        "arctanh",
-        "atanh",
-        "tan",
-        "lgamma",
-        "digamma",
-        "gammaln",
-        "erfinv",
-        "ndtri",
-        "xlogy special_entr entr",
-    ]
+    "arctanh atanh tan lgamma digamma gammaln erfinv ndtri xlogy special_entr entr".split()
 )
-
-
-_BIT_PATTERNS = (
-    "bit",
-    "hash",
-    "invert",
-    "shift",
-    "lshift",
-    "rshift",
-    "ilshift",
-    "and",
-    "or",
-    "xor",
-    "not",
-)
+_BIT_PATTERNS = tuple("bit hash invert shift lshift rshift ilshift and or xor not".split())
 
 
 @cache

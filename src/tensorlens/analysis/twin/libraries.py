@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tensorlens.analysis import by_library
 from tensorlens.analysis.twin.places import Place
 from tensorlens.tracing.operation import Operation
 
 if TYPE_CHECKING:
     from tensorlens.analysis.twin.redo import Redo
-
-_ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "mxnet.ndarray": "NDArray"}
 
 
 class Library(Protocol):
@@ -43,23 +39,18 @@ class Library(Protocol):
 
     def gradient_of(self, leaf: Any) -> Any: ...
 
+    def random_state(self) -> list[Callable[[], None]]:
+        """Return the calls that put the global generators back as they are now."""
 
-@cache
+
 def library_named(name: str) -> Library:
-    library: Library = importlib.import_module(f"tensorlens.analysis.twin.{name}_twin")
+    library: Library = by_library.module_for("twin.{}_twin", name)
     return library
 
 
-@cache
-def _library_of_type(kind: type) -> Library | None:
-    for name, array_type in _ARRAY_TYPES.items():
-        if issubclass(kind, getattr(sys.modules.get(name), array_type, ())):
-            return library_named(name.partition(".")[0])
-    return None
-
-
 def library_of(value: Any) -> Library | None:
-    return _library_of_type(type(value))  # type: ignore[arg-type]
+    name = by_library.library_of_type(type(value))  # type: ignore[arg-type]
+    return library_named(name) if name else None
 
 
 def locate(value: Any) -> Place | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import mxnet as mx
@@ -17,9 +18,18 @@ from tensorlens.analysis.twin.redo import Redo
 from tensorlens.precision import Double, mxnet_rules
 from tensorlens.tracing.mxnet_operators import Operator, parsed
 from tensorlens.tracing.operation import Operation
-from tensorlens.tracing.trees import leaves, map_leaves
+from tensorlens.trees import leaves, map_leaves
 
-__all__ = ["copied", "gradient_of", "is_trained", "link_view", "locate", "present", "redo"]
+__all__ = [
+    "copied",
+    "gradient_of",
+    "is_trained",
+    "link_view",
+    "locate",
+    "present",
+    "random_state",
+    "redo",
+]
 
 
 def link_view(operation: Operation, result: Any) -> None:
@@ -106,3 +116,10 @@ def is_trained(array: Any) -> bool:
 
 def gradient_of(leaf: Any) -> Any:
     return leaf.grad
+
+
+def random_state() -> list[Callable[[], None]]:
+    """Its generators cannot be read, so they start anew from a seed that they give."""
+    seed = int(mx.nd.random.randint(0, 2**31 - 1).asscalar())
+    mx.random.seed(seed)
+    return [partial(mx.random.seed, seed)]

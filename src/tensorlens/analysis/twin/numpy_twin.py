@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -119,3 +119,7 @@ def is_trained(array: Any) -> bool:
 
 def gradient_of(leaf: Any) -> Any:
     return None
+
+
+def random_state() -> list[Callable[[], None]]:
+    return [partial(np.random.set_state, np.random.get_state())]

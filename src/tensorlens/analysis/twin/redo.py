@@ -16,7 +16,7 @@ from tensorlens.analysis.twin.places import HOST, Space
 from tensorlens.analysis.twin.values import Value, Words
 from tensorlens.precision import Double, NoRule
 from tensorlens.tracing.operation import Operation
-from tensorlens.tracing.trees import leaves, map_leaves
+from tensorlens.trees import leaves, map_leaves
 
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
@@ -62,13 +62,21 @@ class Redo:
         """Return a twin for each output. `choose` gives an operand's words; None for the real."""
         if (source := self._cast_source()) is not None:
             words = choose(source) or _exactly(source)
-            return [conform(words, x) if x else None for x in self.outputs]
+            return [conform(words, x, self._keeps_fractions) if x else None for x in self.outputs]
         found = self._attempt(choose)
         twins = [self._conformed(words, at) for at, words in enumerate(found)]
         align(plain_name(self.operation.name), twins, self.outputs)
         if not self.wants_floats and can_wrap(self.operation.name):
             return self._unwrapped(choose, twins)
         return twins
+
+    @property
+    def _keeps_fractions(self) -> bool:
+        """Whether a library has truncated a scalar for an integer array, here or earlier."""
+        twins = ((x.space, x.twin) for x in self.operands.values() if x.number.kind == "i")
+        return bool(self.operation.narrowed) or any(
+            twin and space.dtype_name(twin.hi) == "float64" for space, twin in twins
+        )
 
     def _conformed(self, words: Words | None, at: int) -> Words | None:
         output = self.outputs[at]
@@ -78,7 +86,7 @@ class Redo:
             if at:
                 return None  # a workspace or a saved statistic, which differs by kernel
             raise Misshapen("its result has another shape")
-        return conform(words, output)
+        return conform(words, output, self._keeps_fractions)
 
     def _cast_source(self) -> Value | None:
         operation = self.operation

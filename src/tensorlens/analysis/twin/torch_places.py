@@ -23,7 +23,7 @@ from tensorlens.analysis.twin.places import (
     same_layout,
 )
 from tensorlens.tracing.operation import Operation
-from tensorlens.tracing.trees import leaves
+from tensorlens.trees import leaves
 
 # A tensor subclass may give each view a storage of its own, which holds nothing. By that storage:
 # the one that it stands for, and the view's true shape, strides and offset.

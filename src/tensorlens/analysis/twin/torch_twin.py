@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,18 @@ from tensorlens.analysis.twin import torch_substitutes
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.analysis.twin.torch_places import link_view, locate, number_of_dtype, packed
 from tensorlens.precision import Double, torch_rules
-from tensorlens.tracing.trees import map_leaves
+from tensorlens.trees import map_leaves
 
-__all__ = ["copied", "gradient_of", "is_trained", "link_view", "locate", "present", "redo"]
+__all__ = [
+    "copied",
+    "gradient_of",
+    "is_trained",
+    "link_view",
+    "locate",
+    "present",
+    "random_state",
+    "redo",
+]
 
 _CPU = torch.device("cpu")
 
@@ -114,3 +124,12 @@ def is_trained(array: Any) -> bool:
 
 def gradient_of(leaf: Any) -> Any:
     return leaf.grad
+
+
+def random_state() -> list[Callable[[], None]]:
+    calls: list[Callable[[], None]] = [partial(torch.set_rng_state, torch.get_rng_state())]
+    if torch.cuda.is_initialized():
+        calls.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+    if torch.backends.mps.is_available():
+        calls.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
+    return calls
