@@ -6,7 +6,7 @@ import pytest
 
 from tensorlens.adapters import Array, adapt
 from tensorlens.analysis.inspection.fit import FLOATS, Fit, fits
-from tensorlens.analysis.work import finish
+from tensorlens.work import finish
 from tests.patterns import patterns
 
 

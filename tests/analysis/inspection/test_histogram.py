@@ -6,7 +6,7 @@ import pytest
 
 from tensorlens.adapters import adapt
 from tensorlens.analysis.inspection.histogram import histogram
-from tensorlens.analysis.work import finish
+from tensorlens.work import finish
 from tests.patterns import patterns
 
 CASES = {

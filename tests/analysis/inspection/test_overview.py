@@ -5,7 +5,7 @@ import torch
 
 from tensorlens.adapters import Array, adapt
 from tensorlens.analysis.inspection.overview import overview
-from tensorlens.analysis.work import finish
+from tensorlens.work import finish
 from tests.toy_device import to_toy, traffic
 
 

@@ -4,7 +4,7 @@ import scipy.sparse
 
 from tensorlens.adapters import adapt
 from tensorlens.analysis.inspection.search import locate
-from tensorlens.analysis.work import finish
+from tensorlens.work import finish
 
 
 def find(x, what, after=None):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tensorlens.adapters import Array, adapt
 from tensorlens.analysis.inspection import statistics as module
-from tensorlens.analysis.work import finish
+from tensorlens.work import finish
 from tests.patterns import patterns
 from tests.toy_device import to_toy, traffic
 

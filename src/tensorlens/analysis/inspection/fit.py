@@ -12,10 +12,10 @@ import numpy as np
 
 from tensorlens.adapters import Array, Block, Description, namespace
 from tensorlens.analysis.inspection.values import count, like, pieces
-from tensorlens.analysis.work import Work
 from tensorlens.formats.dtypes import integer_range, kind_of
 from tensorlens.formats.encoding import bit_width, encoding_of
 from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
+from tensorlens.work import Work
 
 FLOATS = ("float64", "float32", "bfloat16", "float16", "float8_e5m2", "float8_e4m3fn")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tensorlens.adapters import Array, Block, namespace
 from tensorlens.analysis.inspection.values import magnitudes_of, pieces, scalar
-from tensorlens.analysis.work import Work, part
 from tensorlens.formats.dtypes import computable, numpy_dtype
+from tensorlens.work import Work, part
 
 BINS = 64
 

@@ -14,8 +14,8 @@ from tensorlens.adapters import Array, Block, block_indices, namespace
 from tensorlens.adapters.blocks import ascending
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
-from tensorlens.analysis.work import Work
 from tensorlens.formats.dtypes import computable
+from tensorlens.work import Work
 
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
 BLOCK = 1 << 20

@@ -12,8 +12,8 @@ from tensorlens.adapters import Array, Block, block_indices, namespace
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import distinct_shape, like, ordered
-from tensorlens.analysis.work import Work, part
 from tensorlens.formats.dtypes import computable
+from tensorlens.work import Work, part
 
 Position = tuple[int, ...]
 Test = Callable[[Block], Block]

@@ -19,9 +19,9 @@ from tensorlens.analysis.inspection.values import (
     scalar,
     workload,
 )
-from tensorlens.analysis.work import Work
 from tensorlens.formats.dtypes import numpy_dtype
 from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
+from tensorlens.work import Work
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from tensorlens.analysis.inspection.histogram import histogram
 from tensorlens.analysis.inspection.search import locate
 from tensorlens.analysis.inspection.sparsity import sparsity
 from tensorlens.analysis.inspection.statistics import statistics
-from tensorlens.analysis.work import Work
 from tensorlens.formats.text import json_number, text
 from tensorlens.results.base import Json
 from tensorlens.results.inspection.readings import bars, picture, stats_texts
 from tensorlens.results.inspection.snippets import snippet
 from tensorlens.results.inspection.window import MAX_FULL_TEXT, parse_ranges, to_base64, window
 from tensorlens.results.wording import shortened
+from tensorlens.work import Work
 
 Triples = list[list[int]]
 

@@ -13,7 +13,6 @@ from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
 from tensorlens.analysis.inspection.fit import targets
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, workload
-from tensorlens.analysis.work import Work, finish
 from tensorlens.formats.text import check_notation, json_number, text
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
@@ -25,6 +24,7 @@ from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned, plural, shortened, size_text
+from tensorlens.work import Work, finish
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

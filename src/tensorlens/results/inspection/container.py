@@ -12,7 +12,6 @@ from tensorlens.analysis.inspection.fingerprint import fingerprint
 from tensorlens.analysis.inspection.statistics import statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, workload
 from tensorlens.analysis.memory.buffers import buffers_of, connections
-from tensorlens.analysis.work import Work, finish, part
 from tensorlens.formats.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
@@ -21,6 +20,7 @@ from tensorlens.results.inspection.array import Inspection, Neighbours, save_mem
 from tensorlens.results.inspection.readings import stats_texts
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
+from tensorlens.work import Work, finish, part
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,13 +9,13 @@ from typing import Any
 from tensorlens.adapters import Array
 from tensorlens.analysis.inspection.search import extremes
 from tensorlens.analysis.inspection.statistics import Statistics
-from tensorlens.analysis.work import finish
 from tensorlens.results.base import Json
 from tensorlens.results.inspection import window
 from tensorlens.results.inspection.answers import ANSWERS
 from tensorlens.results.inspection.readings import stats_texts
 from tensorlens.results.inspection.snippets import spellings
 from tensorlens.results.saving import Saved, Shelf
+from tensorlens.work import finish
 
 # Cells of an overview, down and across. Beside the others of a container it is smaller.
 OVERVIEW = (160, 380)

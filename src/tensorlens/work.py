@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextvars import ContextVar
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -10,14 +11,20 @@ T = TypeVar("T")
 # Yields the fraction done, and returns the answer.
 Work: TypeAlias = Generator[float, None, T]
 
+# Whether the caller only waits for the answer, so that work need not yield while it waits itself.
+UNWATCHED: ContextVar[bool] = ContextVar("unwatched", default=False)
+
 
 def finish(work: Work[T]) -> T:
+    token = UNWATCHED.set(True)
     try:
         while True:
             next(work)
     except StopIteration as done:
         answer: T = done.value
         return answer
+    finally:
+        UNWATCHED.reset(token)
 
 
 def part(work: Work[T], start: float, stop: float) -> Work[T]:
@@ -28,3 +35,5 @@ def part(work: Work[T], start: float, stop: float) -> Work[T]:
     except StopIteration as done:
         answer: T = done.value
         return answer
+    finally:
+        work.close()
