@@ -34,7 +34,7 @@ def build_sdist(folder: Path):
     for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=CHECKOUT).split("\0"):
         if (CHECKOUT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, folder / name)
+            shutil.copy2(CHECKOUT / name, folder / name)
     (folder / "node_modules").symlink_to(CHECKOUT / "node_modules")
     run(sys.executable, "-m", "hatchling", "build", "--target", "sdist", cwd=folder)
     return next(folder.glob("dist/*.tar.gz"))

@@ -27,6 +27,7 @@ export class KernelLink implements Link {
   private readonly cells = new Set<string>();
   private channel?: Channel;
   private wanted = 0;
+  private hadKernel = false;
   private quiet?: ReturnType<typeof setTimeout>;
 
   constructor(private readonly session: ISessionContext) {
@@ -111,11 +112,15 @@ export class KernelLink implements Link {
     const { session } = this;
     const kernel = session.session?.kernel;
     if (session.isDisposed) return { is: "closed" };
-    if (!kernel) return { is: session.hasNoKernel ? "none" : "waiting" };
+    // After a kernel has died for good, the session says that it is still starting one.
+    if (!kernel) return { is: this.hadKernel || session.hasNoKernel ? "dead" : "waiting" };
+    this.hadKernel = true;
     if (kernel.status === "dead") return { is: "dead" };
     if (kernel.status.endsWith("restarting")) return { is: "restarting" };
     if (kernel.connectionStatus === "disconnected") return { is: "offline" };
-    if (kernel.connectionStatus === "connecting") return { is: "waiting" };
+    if (kernel.connectionStatus === "connecting") {
+      return { is: this.status.is === "restarting" ? "restarting" : "waiting" };
+    }
     return undefined;
   }
 

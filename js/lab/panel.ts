@@ -64,6 +64,7 @@ function activate(
     tab.title.icon = icon;
     // Notebook 7 has room for only one widget in its main area.
     app.shell.add(tab, labShell ? "main" : "down", { mode: "split-bottom" });
+    if (!tab.parent) app.shell.add(tab, "left"); // its first releases have no area below
     app.shell.activateById(tab.id);
   };
 

@@ -48,7 +48,7 @@ export interface Subject {
 }
 
 export type Status =
-  | { is: "ready" | "waiting" | "restarting" | "offline" | "dead" | "none" | "closed" | "missing" }
+  | { is: "ready" | "waiting" | "restarting" | "offline" | "dead" | "closed" | "missing" }
   | { is: "foreign"; language: string }
   | { is: "mismatch"; kernel: string; panel: string }
   | { is: "failed"; message: string };

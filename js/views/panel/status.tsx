@@ -21,9 +21,11 @@ export function StatusNotice({ status }: { status: Status }) {
     case "offline":
       return <Notice title="No connection to the kernel">The list returns when it does.</Notice>;
     case "dead":
-      return <Notice title="The kernel has died">Restart it from the Kernel menu.</Notice>;
-    case "none":
-      return <Notice title="No kernel">Start one from the Kernel menu.</Notice>;
+      return (
+        <Notice title="No kernel is running">
+          If it has died or was shut down, start one from the Kernel menu.
+        </Notice>
+      );
     case "closed":
       return <Notice title="Its notebook or console was closed" />;
     case "foreign":

@@ -73,7 +73,11 @@ def test_none_of_the_users_code_runs(shell):
         "keyed = {thing(): np.ones(1)}\n"
         "calls.clear()"
     )
+    tl.track(lambda: np.ones(1).astype("float32"))()  # so that histories are looked up too
     assert list(listed()) == ["own", "spies", "spies[2]", "spies[2][0]", "spies[3]"]
+    assert shell.user_ns["calls"] == []
+    shell.run("own = mapping()\ncalls.clear()")
+    assert "no longer" in reply_to("open", subject={"operands": [variable("own")]})["message"]
     assert shell.user_ns["calls"] == []
 
 

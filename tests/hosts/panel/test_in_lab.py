@@ -275,7 +275,7 @@ def test_it_recovers_from_a_restart_a_crash_and_a_shutdown(lab, panel):
     lab.page.locator(".jp-Dialog .jp-mod-accept").click(timeout=SLOW)
     panel.says("No arrays yet")
     lab.page.evaluate(f"{SESSION}.shutdown()")
-    panel.says("No kernel")
+    panel.says("No kernel is running")
     change_kernel(lab, "python3")
     lab.run("import numpy as np\nagain = np.ones(1)")
     panel.lists("again")

@@ -9,6 +9,9 @@ import sys
 from typing import Any
 
 from comm import get_comm_manager
+from IPython.core.getipython import get_ipython
+
+from tensorlens.hosts.kernel import KERNEL
 
 Json = dict[str, Any]
 
@@ -17,6 +20,7 @@ TARGET = "tensorlens.panel"
 
 def attach() -> None:
     """Accept the panel's comms from now on. Harmless to repeat."""
+    KERNEL.watch(get_ipython())
     get_comm_manager().register_target(TARGET, _opened)
 
 

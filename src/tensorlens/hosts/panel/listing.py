@@ -63,6 +63,8 @@ def _add_lineage(rows: list[Json], arrays: dict[str, Array]) -> None:
     if not STORE.is_used:
         return
     for at, array in arrays.items():
-        held = None if array.info.unreadable else hold(array.raw)
+        # Finding the history of a user's subclass would call its properties.
+        is_known = str(type(array.raw).__module__).startswith(array.info.library)
+        held = hold(array.raw) if is_known and not array.info.unreadable else None
         if (trail := held and STORE.find(held)) and trail.has_changed:
             rows[int(at)]["lineage"] = {"label": words.label(trail), "lossy": trail.loss > 0}

@@ -7,6 +7,7 @@ import zlib
 
 import tensorlens
 from tensorlens.adapters import find, is_container, type_name
+from tensorlens.adapters.containers import plain_members
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL
@@ -64,6 +65,6 @@ def _value(operand: Json) -> object:
         return pinned(operand["pin"])
     x = look_up(operand["path"])
     # The name may have passed to anything, and converting that would run its code.
-    if find(x) is None and not is_container(x):
+    if find(x) is None and not (next(plain_members(x), None) and is_container(x)):
         raise Gone(f"{operand['name']} is no longer an array: its type is {type_name(x)}.")
     return x
