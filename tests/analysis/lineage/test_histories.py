@@ -239,3 +239,12 @@ def test_bad_input_is_named():
         tl.track(VALUES)
     with pytest.raises(TypeError, match="Track an instance"):
         tl.track(History)
+
+
+def test_of_promotions_that_follow_from_one_another_the_first_is_shown():
+    def layer(x, weight):
+        x = x + np.zeros(3)
+        return x * weight
+
+    (step,) = tl.lineage(tl.track(layer)(np.ones(3, "float32"), np.ones(3, "float32"))).steps
+    assert step.source == "x = x + np.zeros(3)"

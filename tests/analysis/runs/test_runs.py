@@ -256,6 +256,58 @@ def test_a_planted_fault_is_found_at_its_layer(name):
     assert words in runs.summary
 
 
+class Attention(nn.Module):
+    """A port of nn.MultiheadAttention, with one projection each for query, key and value."""
+
+    def __init__(self, source):
+        super().__init__()
+        self.q, self.k, self.v, self.out = (nn.Linear(40, 40) for _ in range(4))
+        fused = zip(source.in_proj_weight.chunk(3), source.in_proj_bias.chunk(3), strict=True)
+        for layer, (weight, bias) in zip((self.q, self.k, self.v), fused, strict=True):
+            layer.load_state_dict({"weight": weight, "bias": bias})
+        self.out.load_state_dict(source.out_proj.state_dict())
+        self.scale = 10**-0.5
+
+    def forward(self, x):
+        q, k, v = (f(x).unflatten(-1, (4, 10)).transpose(1, 2) for f in (self.q, self.k, self.v))
+        return self.out(((q @ k.mT * self.scale).softmax(-1) @ v).transpose(1, 2).flatten(2))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, source):
+        super().__init__()
+        self.attention = Attention(source.self_attn)
+        self.first, self.up, self.down, self.last = copy.deepcopy(
+            (source.norm1, source.linear1, source.linear2, source.norm2)
+        )
+
+    def forward(self, x):
+        x = self.first(x + self.attention(x))
+        return self.last(x + self.down(self.up(x).relu()))
+
+
+@pytest.mark.parametrize(
+    ("fault", "with_gradients", "names", "words"),
+    [
+        ("scale", True, ("1.self_attn", "1.attention"), "so the operation differs"),
+        ("key", True, ("1.self_attn", "1.attention"), "`in_proj_weight[40:80]` against b's `k.w"),
+        ("scale", False, ("1", "1"), "so the operation differs"),  # torch runs one fused kernel
+    ],
+)
+def test_a_fault_is_found_where_one_side_has_finer_layers(fault, with_gradients, names, words):
+    torch.manual_seed(0)
+    layers = [nn.TransformerEncoderLayer(40, 4, 64, 0.0, batch_first=True) for _ in range(2)]
+    port = nn.Sequential(*map(EncoderLayer, layers))
+    if fault == "scale":
+        port[1].attention.scale = 40**-0.5
+    else:
+        port[1].attention.k.weight.data = port[1].attention.k.weight.data.T.contiguous()
+    with torch.set_grad_enabled(with_gradients):
+        runs = tl.compare_runs(nn.Sequential(*layers).eval(), port.eval(), normal(2, 9, 40))
+    assert (runs.first_divergence.name_a, runs.first_divergence.name_b) == names, runs.summary
+    assert words in runs.summary
+
+
 def test_an_extra_layer_has_no_partner_and_is_where_they_part():
     net = nn.Sequential(nn.Linear(40, 8), nn.Linear(8, 8), nn.Linear(8, 2))
     runs = tl.compare_runs(net, nn.Sequential(net[0], nn.Dropout(0), net[1], nn.Tanh(), net[2]), X)

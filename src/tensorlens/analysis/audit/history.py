@@ -132,10 +132,11 @@ class History:
     has_converged: bool = False  # it comes from a loop whose residual has died away
     from_gradient: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
+    is_leafs_gradient: bool = False  # and so still a gradient after it was clipped or unscaled
 
     @property
     def is_gradient(self) -> bool:
-        return self.step is not None and self.step.backward
+        return self.is_leafs_gradient or (self.step is not None and self.step.backward)
 
 
 def merge(old: History, new: History) -> History:

@@ -136,7 +136,7 @@ class Collector:
         history = History(unchecked=frozenset({step} if step else ()))
         try:
             array = adapt(leaf) if self._keep else None
-            is_dense = array is not None and not array.info.sparse
+            is_dense = array is not None and not (array.info.sparse or array.info.lazy)
             value = value_of(array.read(whole(array.info.shape))) if array and is_dense else None
         except (TypeError, ValueError, RuntimeError):
             value = None
@@ -161,7 +161,7 @@ class Collector:
             library = library_of(leaf)
             found = library and self._read(library.gradient_of(leaf))
             if found and (found[1].absolute or not gradient.history.absolute):
-                self._add_effect(path, *found)
+                self._add_effect(path, found[0], replace(found[1], is_leafs_gradient=True))
             else:  # it has been cleared since
                 self._add(_from_history(path, gradient.number, gradient.history))
         for name, item in named:

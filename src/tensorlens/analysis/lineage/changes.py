@@ -130,7 +130,9 @@ def _of_operands(step: Step, result: Held, position: int, is_written: bool) -> T
             changed.append(trail.then(change))
     if not trails and not changed:
         return _new(operation, result)
-    trail = followed(changed + trails)
+    # One promotion sets off others, and the first of them is the one to show.
+    promoted = [x for x in trails if x.changes and x.changes[-1].cause is Cause.PROMOTION]
+    trail = followed(promoted + changed + trails)
     return replace(trail, unseen=name) if operation.role in _UNSEEN else trail
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorlens.analysis.audit.history import Finding
+from tensorlens.analysis.audit.history import Finding, History
 from tensorlens.analysis.audit.judge import rule_on
 from tensorlens.analysis.runs.gaps import Gap, gap_between, in_layout_of
 from tensorlens.analysis.runs.pairing import Match, pair
@@ -100,26 +100,26 @@ def _judge_the_unpaired(rows: list[Paired], first: Paired | None, overall: Verdi
     """A lone layer shares the verdict before it, unless the difference starts with it."""
     verdict = Verdict.IDENTICAL
     lone: list[Paired] = []
+    agreed: list[History] = []  # the outputs of the last pair
     for row in rows:
         if row.match.a and row.match.b:
             if row is first and row.inputs_differ:
-                _blame_the_first_change(lone, row.verdict)
+                _blame_the_first_change(lone, agreed, row.verdict)
             verdict, lone = row.verdict, []
+            agreed = [side[-1].output.history for side in row.match]
         else:
             row.verdict = verdict
             lone.append(row)
     if first is None and overall is Verdict.DIFFERENT:
-        _blame_the_first_change(lone, overall)
+        _blame_the_first_change(lone, agreed, overall)
 
 
-def _blame_the_first_change(lone: list[Paired], verdict: Verdict) -> None:
+def _blame_the_first_change(lone: list[Paired], agreed: list[History], verdict: Verdict) -> None:
     changed = False
     for row in lone:
         (layer,) = row.match.a or row.match.b
-        changed = (
-            changed
-            or layer.input is None
-            or layer.input.history.step is not layer.output.history.step
-        )
+        # A block may only hand on what its last layer gave, and a dropout what it was given.
+        earlier = [*agreed, *([layer.input.history] if layer.input else [])]
+        changed = changed or all(each.step is not layer.output.history.step for each in earlier)
         if changed:
             row.verdict = verdict

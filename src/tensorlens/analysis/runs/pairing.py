@@ -53,7 +53,9 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
             digits = _agreeing_digits(statistics(ours[-1]), statistics(theirs[-1]))
         alike = x.has_weights == y.has_weights and (_family(x.kind) == _family(y.kind))
         same_place = x.has_weights == y.has_weights and x.is_leaf == y.is_leaf and digits > 0
-        if not (alike or same_place or digits >= _SURE_DIGITS):
+        # This tells a whole attention block from its last projection, whose output is the same.
+        as_large = x.has_weights and (x.weight_count, _size(x)) == (y.weight_count, _size(y))
+        if not (alike or same_place or as_large or digits >= _SURE_DIGITS):
             return -math.inf
         is_fused = len(ours) != len(theirs)
         if is_fused and not (x.has_weights and y.has_weights):
@@ -61,6 +63,7 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
         return (
             digits
             + 2 * alike
+            + 2 * as_large
             + (alike and x.name == y.name) / 2
             + x.has_weights * y.has_weights
             - is_fused / 100
@@ -114,10 +117,6 @@ def _statistics(layer: Layer) -> tuple[float, ...]:
 def _agreeing_digits(ours: tuple[float, ...], theirs: tuple[float, ...]) -> float:
     gap = max(abs(x - y) for x, y in zip(ours, theirs, strict=True))
     relative = gap / (2 * max(ours[0], theirs[0])) if gap else 0.0
-    return (
-        min(-math.log10(relative), _MOST_DIGITS)
-        if relative > 0
-        else _MOST_DIGITS
-        if relative == 0
-        else 0.0
-    )
+    if math.isnan(relative):
+        return 0.0
+    return min(-math.log10(relative), _MOST_DIGITS) if relative else _MOST_DIGITS

@@ -51,8 +51,12 @@ class Layer:
     fed_by: Layer | None  # the layer whose output it took as it was
 
     @cached_property
+    def weight_count(self) -> int:
+        return sum(math.prod(weight.shape) for weight in self.weights().values())
+
+    @property
     def has_weights(self) -> bool:
-        return bool(self.weights())
+        return self.weight_count > 0
 
 
 class Recorder(Auditor):

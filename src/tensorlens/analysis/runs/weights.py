@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from tensorlens.analysis.audit.history import History
@@ -13,6 +14,8 @@ from tensorlens.analysis.runs.gaps import gap_between
 from tensorlens.analysis.runs.recorder import Layer, Snapshot
 from tensorlens.analysis.twin.values import Value, value_of
 from tensorlens.analysis.verdict import FINE, Verdict, severity
+
+_MOST_FUSED = 4  # an LSTM's gates
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class WeightFault:
 
 def first_fault(a: Sequence[Layer], b: Sequence[Layer]) -> WeightFault | None:
     ours, theirs = _weights(a), _weights(b)
+    ours, theirs = _unfused(ours, theirs), _unfused(theirs, ours)
     left_over: list[str] = []
     for name, weight in ours.items():
         same = next((key for key, other in theirs.items() if _verdict(weight, other) in FINE), None)
@@ -62,6 +66,30 @@ def _weights(layers: Sequence[Layer]) -> dict[str, Value]:
         k: x for k, x in named.items() if not (k.startswith("running_") and layers[0].is_training)
     }
     return {name: value for name, value in used.items() if value and value.is_float}
+
+
+def _unfused(weights: dict[str, Value], others: dict[str, Value]) -> dict[str, Value]:
+    """Cut a weight that holds several of the other side's, as one for query, key and value does."""
+    found: dict[str, Value] = {}
+    for name, weight in weights.items():
+        has_rival = any(_size(other) == _size(weight) for other in others.values())
+        found |= ({} if has_rival else _parts(name, weight, others)) or {name: weight}
+    return found
+
+
+def _parts(name: str, weight: Value, others: dict[str, Value]) -> dict[str, Value]:
+    for axis, count in itertools.product(range(len(weight.shape)), range(2, _MOST_FUSED + 1)):
+        length, rest = divmod(weight.shape[axis], count)
+        shape = (*weight.shape[:axis], length, *weight.shape[axis + 1 :])
+        if rest or sum(other.shape in (shape, shape[::-1]) for other in others.values()) < count:
+            continue
+        parts = {}
+        for start in range(0, weight.shape[axis], length):
+            cut = itemgetter((*[slice(None)] * axis, slice(start, start + length)))
+            label = f"{name}[{':, ' * axis}{start}:{start + length}]"
+            parts[label] = replace(weight.mapped(cut), source=cut(weight.source))
+        return parts
+    return {}
 
 
 def _size(weight: Value) -> int:

@@ -23,7 +23,8 @@ class Audit(Judgement):
 
     def __init__(self, report: Report, interruption: str = "") -> None:
         self._report, self._interruption = report, interruption
-        self._worst = worst = max(report.outputs.values(), key=_badness, default=None)
+        worst = max(report.outputs.values(), key=_badness, default=None)
+        self._lead = lead = max(report.outputs.values(), key=_urgency, default=None)
         self.value: Any = report.value
         self.reference: Any = report.reference
         self.reference_bits: int = report.reference_bits
@@ -32,7 +33,7 @@ class Audit(Judgement):
         self.verdict = overall.verdict
         self.max_abs_error = overall.max_abs_error
         self.correct_digits = overall.correct_digits
-        culprit = worst and worst.ruling.culprit
+        culprit = lead and lead.ruling.culprit
         steps = {
             tally: step_of(tally, culprit.cause if culprit and culprit.step is tally else None)
             for tally in report.steps
@@ -40,12 +41,12 @@ class Audit(Judgement):
         self.steps: list[Step] = list(steps.values())
         self.unchecked: list[Step] = [step for step in self.steps if step.reason]
         self.culprit: Step | None = steps[culprit.step] if culprit else None
-        found = summary.first_non_finite(report, worst)
+        found = summary.first_non_finite(report, lead)
         self.first_non_finite: Step | None = steps[found[0].step] if found else None
 
     @cached_property
     def _paragraphs(self) -> list[str]:
-        lines = summary.paragraphs(self._report, self._worst)
+        lines = summary.paragraphs(self._report, self._lead)
         if self._interruption:
             lines.append(f"This is the audit so far: the cell raised {self._interruption}.")
         return lines
@@ -74,10 +75,10 @@ class Audit(Judgement):
         return plot_steps(self.steps, self.verdict, ax)
 
     def _view(self) -> Json:
-        return view.view(self._report, self._worst, self._paragraphs)
+        return view.view(self._report, self._lead, self._paragraphs)
 
     def _answer_whole(self) -> Json:
-        return view.view(self._report, self._worst, self._paragraphs, whole=True)
+        return view.view(self._report, self._lead, self._paragraphs, whole=True)
 
     def _save(self, shelf: Shelf) -> Saved:
         saved = Saved(self._view())
@@ -97,6 +98,14 @@ def _badness(output: Measured) -> tuple[int, bool, bool, float]:
         not output.is_trained,
         history.error,
     )
+
+
+def _urgency(output: Measured) -> tuple[object, ...]:
+    """Rank for the summary. A fault in the forward pass comes first, since the rest may follow."""
+    culprit = output.ruling.culprit
+    is_forward = bool(culprit and not culprit.step.backward and not output.is_trained)
+    is_broken = bool(culprit) and (output.has_nan or output.has_inf)
+    return severity(output.ruling.verdict), is_forward, is_broken, *_badness(output)
 
 
 def _output(measured: Measured) -> Output:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.history import Finding, Noise
+from tensorlens.analysis.audit.judge import digits_of
 from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN, twin_unit
@@ -25,6 +26,7 @@ from tensorlens.results.wording import listing, plural
 from tensorlens.tracing.operation import Remark
 
 _UNCHECKED_NAMED = 3
+_OTHER_CAUSES = 2
 _SHOWN_DIGITS = 3  # of a reference, beyond those that the real value has right
 _ARITHMETIC_ONLY = "An audit judges the arithmetic, not whether the formula is the right one."
 
@@ -46,8 +48,12 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
     return [line for line in (*lines, *_notes(report, worst)) if line]
 
 
+def _tenths(digits: float) -> str:
+    return f"{math.floor(10 * digits) / 10:.1f}"
+
+
 def _digits_phrase(output: Measured, subject: str) -> str:
-    count = f"{math.floor(10 * output.digits) / 10:.1f}"
+    count = _tenths(output.digits)
     if output.size != 1:
         right = "no digit is" if output.digits < 1 else f"{count} digits are"
         return f"In the worst element of {subject}, {right} right"
@@ -96,17 +102,20 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
             f"to {figure(history.absolute)}, whose sign and digits mean nothing."
         )
     else:
+        digits, aside = _digits_phrase(worst, subject), ""
+        if history.is_gradient and worst.size > 1 and history.magnitude:
+            whole = _tenths(digits_of(history.absolute / history.magnitude, worst.number.limits))
+            digits = f"Against its largest entry, {whole} digits of {subject} are right"
+            aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (
-            f"Rounding. {_digits_phrase(worst, subject)}{_holds(worst)}. "
+            f"Rounding. {digits}{_holds(worst)}. "
             f"Against {_precision(report)} the largest error is {figure(history.absolute)}, "
             f"on values up to {figure(history.magnitude)}."
         )
         if len(report.outputs) > 1:
             outputs = plural(len(report.outputs), "output")
             yield f"That is the least accurate of {outputs}{_apart_from(report)}."
-        if history.is_gradient and worst.size > 1 and history.magnitude:
-            whole = figure(history.absolute / history.magnitude)
-            yield f"A gradient counts as a whole: against its largest entry the error is {whole}."
+        yield aside
         magnifier = history.magnifier
         if magnifier and magnifier.size > NOTABLE_GAIN**2:
             gain = figure(magnifier.size)
@@ -228,12 +237,24 @@ def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
     return [line]
 
 
+def _other_causes(others: list[Measured], worst: Measured | None) -> Iterator[str]:
+    """Name what else went wrong: once for each cause and pass, the most widespread first."""
+    found: dict[object, list[tuple[Measured, Finding]]] = {}
+    for output in [*filter(None, [worst]), *others]:
+        if culprit := output.ruling.culprit:
+            found.setdefault((culprit.cause, culprit.step.backward), []).append((output, culprit))
+    apart = [group for group in found.values() if group[0][0] is not worst]
+    for (output, culprit), *_ in sorted(apart, key=len, reverse=True)[:_OTHER_CAUSES]:
+        yield f"`{output.path}` has another cause. {explain(culprit)}"
+
+
 def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
     if worst and worst.size > 2 and worst.typical and worst.is_judged_by_digits:
         yield f"Values below the typical size, {figure(worst.typical)}, are judged on its scale."
     others = [x for x in report.outputs.values() if x is not worst and x.ruling.verdict not in FINE]
     if others:
         yield f"Also not ok: {listing([f'`{x.path}` ({x.ruling.verdict})' for x in others])}."
+        yield from _other_causes(others, worst)
     unchecked = [step for step in report.steps if step.unchecked]
     if unchecked and (worst is None or worst.ruling.verdict is not Verdict.UNDECIDED):
         step = unchecked[0]

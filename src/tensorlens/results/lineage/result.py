@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from tensorlens.adapters import Array, Badge
-from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, workload
+from tensorlens.analysis.inspection.values import is_cheap
 from tensorlens.analysis.lineage.inference import narrower_fit
 from tensorlens.analysis.lineage.libraries import hold
 from tensorlens.analysis.lineage.store import STORE
@@ -64,7 +64,7 @@ class Lineage(Result):
         self._converted = array.converted
         self.dtypes: list[str] = trail.dtypes
         self.steps: list[Step] = [_step(change) for change in trail.changes]
-        may_read = not trail.has_changed and (scan or workload(info) <= AUTOMATIC_LIMIT)
+        may_read = not trail.has_changed and not info.lazy and (scan or is_cheap(info))
         self.fits: str | None = narrower_fit(array) if may_read else None
 
     @property

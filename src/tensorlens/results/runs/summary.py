@@ -154,7 +154,10 @@ def _divergence(experiment: Experiment) -> Iterator[str]:
         how = compare(*fault.arrays).summary.splitlines()[0]
         yield f"The weights differ there, in {named}. {how}"
     elif experiment.has_weights:
-        yield "Its weights are the same, so the operation differs: check its options."
+        yield (
+            "Its weights hold the same values, so the operation differs: check its options, "
+            "and which weight goes where."
+        )
     else:
         yield "It has no weights and gets the same input, so the operation differs."
 

@@ -1,0 +1,32 @@
+"""What the audit of a whole training step leads with."""
+
+import torch
+from torch import nn
+
+import tensorlens as tl
+from tests.cases.families import normal
+
+
+def test_a_clipped_gradient_is_still_judged_as_a_whole():
+    def step(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = net(x).float().square().mean()
+        loss.backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 1e-3)
+
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(40, 40), nn.Tanh(), nn.Linear(40, 4))
+    audit = tl.audit(step, normal(64, 40))
+    assert audit.verdict == "rounding"
+    assert "A gradient counts as a whole" in audit.summary
+
+
+def test_a_forward_overflow_goes_before_the_backward_underflow_beside_it():
+    def step(x, w):
+        (w * 1e-4 * 1e-4 * w).sum().backward()
+        return x / x.pow(2).mean().sqrt()
+
+    w = torch.full((8,), 3.0, dtype=torch.float16, requires_grad=True)
+    audit = tl.audit(step, torch.full((8,), 300.0, dtype=torch.float16), w)
+    assert (audit.culprit.cause, audit.culprit.op) == ("overflow", "pow")
+    assert "`w.grad` has another cause" in audit.summary
