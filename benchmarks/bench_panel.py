@@ -26,7 +26,7 @@ REFRESH_MS = 50
 MAP_SPEED_UP = 5
 
 
-def best_times(*works, runs=9):
+def best_times(*works, runs=21):
     best = [math.inf] * len(works)
     for _ in range(runs):
         for i, work in enumerate(works):

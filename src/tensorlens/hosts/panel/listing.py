@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 
@@ -16,6 +17,17 @@ SHARING_TIME = 0.015
 
 
 def listing() -> Json:
+    # Its many short-lived objects would soon set off a full collection, which takes far longer.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _listing()
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _listing() -> Json:
     found = entries()
     rows = [{"step": entry.step, "depth": entry.depth} | _facts(entry) for entry in found]
     arrays = {str(at): entry.array for at, entry in enumerate(found) if entry.array}

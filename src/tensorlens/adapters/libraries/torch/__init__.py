@@ -23,7 +23,7 @@ def adapt(x: Any) -> Array | None:
     with torch._C.DisableTorchFunction():
         if x.is_nested:
             return NestedTensor(x)
-        if type(x) is torch.Tensor and x.layout == torch.strided:
+        if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided:
             return Tensor(x)
         if is_a(x, torch.masked.MaskedTensor) and x._masked_data.layout == torch.strided:
             return MaskedTensor(x)
