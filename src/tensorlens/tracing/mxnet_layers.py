@@ -57,21 +57,18 @@ class Layers:
         self.learn(block)
         kind = type(block).__name__
         record = LayerCall(self._names[block], _KINDS.get(kind, kind), partial(_weights, block))
-        record.is_outermost, record.is_training = not tracer.layers, mx.autograd.is_training()
-        if tracer.layers:
-            tracer.layers[-1].has_children = True
+        record.is_training = mx.autograd.is_training()
         self._steps.settle(args)
-        tracer.tell(tracer.listener.layer_starts, record, (args, kwargs))
-        tracer.layers.append(record)
-        self._callers.append(block)
-        try:
-            with self._watched(block, "forward"), self._watched(block, "hybrid_forward"):
-                output = original(block, *args, **kwargs)
-        finally:
-            tracer.layers.pop()
-            self._callers.pop()
-        tracer.tell(tracer.listener.layer_ends, record, output)
-        return output
+
+        def run() -> Any:
+            self._callers.append(block)
+            try:
+                with self._watched(block, "forward"), self._watched(block, "hybrid_forward"):
+                    return original(block, *args, **kwargs)
+            finally:
+                self._callers.pop()
+
+        return tracer.within_layer(record, (args, kwargs), run)
 
     def _is_built_in_activation(self, block: Any) -> bool:
         """`Dense(activation=...)` is one layer to its user."""

@@ -95,22 +95,15 @@ class Watcher:
         tracer = self._tracer
         site = site_of(user_frame(sys._getframe()))
         record = self._names.record(layer)
-        record.is_outermost = not tracer.layers
-        if tracer.layers:
-            tracer.layers[-1].has_children = True
-        tracer.tell(tracer.listener.layer_starts, record, (args, kwargs))
-        tracer.layers.append(record)
-        run = partial(call, layer, *args, **kwargs)
-        try:
+        plain = partial(call, layer, *args, **kwargs)
+
+        def run() -> Any:
             if _is_compiled(layer):
-                output = tracer.execute(self._plan_compiled(site, run, args, kwargs))
-            else:
-                with self._watched_forward(layer, site):
-                    output = run()
-        finally:
-            tracer.layers.pop()
-        tracer.tell(tracer.listener.layer_ends, record, output)
-        return output
+                return tracer.execute(self._plan_compiled(site, plain, args, kwargs))
+            with self._watched_forward(layer, site):
+                return plain()
+
+        return tracer.within_layer(record, (args, kwargs), run)
 
     @contextmanager
     def _watched_forward(self, layer: Any, site: Site) -> Iterator[None]:

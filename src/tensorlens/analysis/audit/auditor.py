@@ -20,8 +20,8 @@ from tensorlens.analysis.audit.operands import (
     keep_what_is_overwritten,
     outputs_of,
 )
-from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.twins import Twins, twins_of
+from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.libraries import library_named, library_of
 from tensorlens.analysis.twin.places import Number

@@ -10,8 +10,8 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.outputs import Collector, Measured
-from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.structure import paths, rebuilt
+from tensorlens.analysis.quiet import Quiet
 from tensorlens.precision import BITS
 from tensorlens.tracing.cells import Cell
 from tensorlens.tracing.run import run_watched

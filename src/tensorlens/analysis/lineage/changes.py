@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.lineage import calls
 from tensorlens.analysis.lineage.libraries import Held, hold, library_named, library_of
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.operands import Operand, only_copies
 from tensorlens.analysis.lineage.stored import fills_nothing
 from tensorlens.analysis.lineage.trails import Cause, Change, Decider, Origin, Trail, followed
+from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.places import Number

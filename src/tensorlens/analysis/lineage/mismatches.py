@@ -1,28 +1,23 @@
-"""Which operands a refused step took, what the user calls them, and what would work."""
+"""Which operands a refused step took, and what would work."""
 
 from __future__ import annotations
 
-import inspect
 import math
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
 from tensorlens.adapters import HOST
-from tensorlens.analysis.audit.inputs import reachable
-from tensorlens.analysis.audit.quiet import Quiet
-from tensorlens.analysis.lineage.calls import text_at
 from tensorlens.analysis.lineage.libraries import Held, hold, library_of
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
+from tensorlens.analysis.lineage.naming import Naming, names_of
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail
+from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.twin.kinds import plain_name
 from tensorlens.tracing.failures import Failure
 from tensorlens.tracing.operation import Site
-from tensorlens.tracing.sites import NOWHERE, site_of, user_frame
 from tensorlens.trees import leaves, map_leaves
 
 _ABOUT_DTYPES = re.compile(
@@ -31,17 +26,8 @@ _ABOUT_DTYPES = re.compile(
 _ABOUT_DEVICES = re.compile(r"device|context|to be on|\b(cuda|mps)\b", re.IGNORECASE)
 _WANTS_INTEGERS = re.compile(r"\b([Ll]ong|int64)\b")
 _WANTS_ONE_DTYPE = re.compile(r"should be the same|same dtype")
-_ASSIGNABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\['[^']*'\])*")
 _MOST_OPERANDS = 64
 _IN_EVERY_LIBRARY = ("float16", "float32", "float64", "int64")
-
-
-class Naming(NamedTuple):
-    path: str
-    site: Site  # the line at which the path means this operand
-    array: Any  # a kernel may be given a view of it
-    model: str  # the variable that holds it as a weight, if any
-    is_assignable: bool
 
 
 @dataclass(frozen=True)
@@ -91,7 +77,7 @@ def mismatch_of(failure: Failure) -> Mismatch | None:
     is_mixed = len({each.number.name for each in operands}) > 1 or _WANTS_INTEGERS.search(message)
     if not operands or not (targets or (is_mixed and _ABOUT_DTYPES.search(message))):
         return None
-    names = _names(failure, operands)
+    names = names_of(failure, operands)
     suspects = list(map(_suspect, operands, names))
     ways = [_way(failure, operands, names, *each) for each in working]
     return Mismatch(plain_name(failure.name), suspects, ways, failure.forward)
@@ -217,75 +203,3 @@ def _overflows(held: Held, dtype: str) -> bool:
             return math.isinf(largest_change(held.source, library.converted(held.source, dtype)))
     except Exception:  # meta tensors and the like have no values
         return False
-
-
-def _site(entry: TracebackType) -> Site:
-    return Site(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
-
-
-def _names(failure: Failure, operands: list[Held]) -> list[Naming]:
-    """Prefer the outermost line that mentions an operand: that is where its owner can change it."""
-    lines = [(x.tb_frame, x.tb_lasti, _site(x)) for x in failure.entries]
-    if (caller := user_frame(sys._getframe())) is not None:
-        lines.append((caller, caller.f_lasti, site_of(caller)))
-    scopes = [
-        (frame, re.findall(r"(?<![\w.])[^\W\d]\w*", text_at(frame.f_code, at)), site)
-        for frame, at, site in lines
-    ]
-    if failure.forward:  # `loss.backward()` mentions none of them
-        scopes += [(frame, list(frame.f_locals), site) for frame, _, site in lines[::-1]]
-    innermost = lines[max(len(failure.entries) - 1, 0)][2] if lines else NOWHERE
-    names = [Naming("", innermost, held.source, "", False) for held in operands]
-    lenders: dict[int, Naming] = {}  # another library's array, as in `torch.from_numpy(a)`
-    for frame, words, site in scopes:
-        for word, root in _variables(frame, words):
-            for path, array in () if all(map(_is_plain, names)) else reachable([(word, root)]):
-                for at, name in enumerate(names):
-                    if not _is_plain(name) and _is_same(operands[at], array):
-                        model = word if _is_weight(array, root) else ""
-                        found = Naming(path, site, array, model, _can_assign(frame, path))
-                        if library_of(array) is not library_of(operands[at].source):
-                            lenders.setdefault(at, found)
-                        elif _is_plain(found) or not name.path:
-                            names[at] = found
-    return [name if name.path else lenders.get(at, name) for at, name in enumerate(names)]
-
-
-def _is_plain(name: Naming) -> bool:
-    return bool(name.model or (name.is_assignable and name.path.isidentifier()))
-
-
-def _can_assign(frame: FrameType, path: str) -> bool:
-    """A lambda has no room for a statement, and in a function a global would turn local."""
-    code = frame.f_code
-    if not _ASSIGNABLE.fullmatch(path):
-        return False
-    if not code.co_flags & inspect.CO_OPTIMIZED:
-        return True
-    is_own = not path.isidentifier() or path in code.co_varnames + code.co_cellvars
-    return is_own and not code.co_name.startswith("<")
-
-
-def _variables(frame: FrameType, words: list[str]) -> Iterator[tuple[str, Any]]:
-    spaces = (frame.f_locals, frame.f_globals)
-    for word in dict.fromkeys(words):
-        space = next((each for each in spaces if word in each), None)
-        if space is not None and word.isidentifier() and word.strip("_0123456789"):
-            yield word, space[word]
-
-
-def _is_same(operand: Held, array: Any) -> bool:
-    """A kernel may be given a view of what the user named, such as a weight's transpose."""
-    if (held := hold(array)) is None:
-        return False
-    if array is operand.source:
-        return True
-    a, b = operand.place, held.place
-    if a is None or b is None or held.number != operand.number or not held.shares_buffer(operand):
-        return False
-    return b.fills_buffer() or (a.offset == b.offset and sorted(a.shape) == sorted(b.shape))
-
-
-def _is_weight(array: Any, model: Any) -> bool:
-    library = library_of(array)
-    return library is not None and any(array is each for each in library.weights_of(model))

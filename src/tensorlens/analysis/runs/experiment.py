@@ -12,8 +12,8 @@ from tensorlens.analysis.audit.history import Tally
 from tensorlens.analysis.audit.inputs import reachable, roots_of
 from tensorlens.analysis.audit.judge import Ruling
 from tensorlens.analysis.audit.outputs import RESULT, Measured
-from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.report import Report, audit_call
+from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched
 from tensorlens.analysis.runs.layers import Layers, Paired

@@ -14,8 +14,8 @@ from tensorlens.analysis.audit.history import History, Tally
 from tensorlens.analysis.audit.ledger import Entry
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.outputs import with_measured_error
-from tensorlens.analysis.audit.quiet import Quiet
 from tensorlens.analysis.audit.structure import paths
+from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.twin.values import Value, value_of
 from tensorlens.tracing.operation import LayerCall, Operation, Role
 from tensorlens.trees import leaves

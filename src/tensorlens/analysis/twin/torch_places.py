@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -22,6 +21,7 @@ from tensorlens.analysis.twin.places import (
     number_of,
     same_layout,
 )
+from tensorlens.formats.dtypes import numpy_dtype
 from tensorlens.tracing.operation import Operation
 from tensorlens.trees import leaves
 
@@ -34,11 +34,6 @@ _linked_views: Any = WeakIdKeyDictionary()
 def number_of_dtype(dtype: torch.dtype) -> Number | None:
     name = str(dtype).removeprefix("torch.")
     return None if name == "complex32" else number_of(name, dtype.itemsize)
-
-
-@cache
-def _numpy_dtype(name: str) -> Any:
-    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 class DeviceSpace:
@@ -129,7 +124,7 @@ def _locate_on_host(tensor: Any, number: Number) -> Place | None:
         return None
     size, shape = number.itemsize, tuple(tensor.shape)
     strides = tuple([stride * size for stride in tensor.stride()])
-    offset, dtype = tensor.storage_offset() * size, _numpy_dtype(number.name)
+    offset, dtype = tensor.storage_offset() * size, np.dtype(numpy_dtype(number.name))
     if 0 in shape:
         values = np.empty(shape, dtype)
     elif (
