@@ -181,3 +181,13 @@ def test_a_pin_that_would_mislead_or_not_fit_is_refused(shell, monkeypatch):
     assert "takes 80 bytes, and pins have 20 bytes left" in reply_to("pin", path=["x"])["message"]
     ask("unpin", key=key)
     assert ask("pin", path=["x"])["bytes"] == 80
+
+
+def test_a_dask_array_is_computed_for_a_pin_and_not_for_the_list(shell):
+    dask = pytest.importorskip("dask.array")
+    calls = []
+    lazy = dask.ones(4, chunks=2).map_blocks(lambda x: calls.append(1) or x, meta=np.ones(0))
+    shell.user_ns["x"] = lazy
+    assert listed()["x"]["shape"] == "(4,)"
+    assert calls == []
+    assert pinned(shell, lazy).tolist() == [1, 1, 1, 1]
