@@ -127,6 +127,6 @@ export function useCells({ data, source, doubts }: FreshArray): Cells {
     for (const window of [data.window, ...(data.more ?? [])]) if (window) made.add(window, doubts);
     return made;
   }, [data, source]);
-  cells.doubts = doubts;
+  if (!data.lazy) cells.doubts = doubts;
   return cells;
 }

@@ -47,6 +47,8 @@ export interface ArrayData extends Revised, ViewData {
   /** The values that whole-array work reads, and how many it may read unasked. */
   workload: number;
   limit: number;
+  /** Reading computes chunks, so the values on show are not read again after each cell. */
+  lazy?: boolean;
   sparse: boolean;
   castable: boolean;
 }

@@ -2,6 +2,7 @@
 
 from tensorlens.adapters.base import (
     HOST,
+    UNKNOWN,
     Array,
     Badge,
     Block,
@@ -17,6 +18,7 @@ from tensorlens.adapters.registry import find, type_name
 
 __all__ = [
     "HOST",
+    "UNKNOWN",
     "Array",
     "Badge",
     "Block",

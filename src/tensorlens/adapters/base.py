@@ -8,20 +8,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
-from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK, Index, block_indices
+from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK, Index, block_indices, point
 from tensorlens.formats.dtypes import Kind, computable, kind_of, numpy_dtype
 from tensorlens.formats.lookup import is_from_ml_dtypes
+
+if TYPE_CHECKING:
+    from tensorlens.adapters.lazy import LazyArray
 
 HOST = "cpu"
 
 # A numpy array for anything in host memory; otherwise the library's own array, on its device.
 Block = Any
+
+
+class _Unknown(int):
+    def __repr__(self) -> str:
+        return "?"
+
+
+# The length of an axis that only computing would tell. It counts as 0, so that nothing is read.
+UNKNOWN = _Unknown()
 
 
 @dataclass(frozen=True)
@@ -95,6 +107,8 @@ class Description:
     sparse: str | None = None  # the storage format, such as "csr"
     stored: int = 0  # how many entries a sparse array stores
     masked: bool = False  # some positions may hold no value: see Array.mask
+    lazy: bool = False  # reading computes or loads whole chunks: see Array.lazy
+    caveat: str | None = None  # a sentence on what it means beyond its values, which is not read
     unreadable: str | None = None  # the sentence that says why there are no values
     badges: tuple[Badge, ...] = ()  # facts that only this library has
 
@@ -121,6 +135,8 @@ class Array(ABC):
 
     An `Index` has one slice for each axis, with positive steps, so a piece keeps the rank.
     """
+
+    _is_snapshot = False
 
     def __init__(self, raw: Any, converted: str | None = None) -> None:
         self.raw = raw
@@ -153,6 +169,19 @@ class Array(ABC):
     def has_float64(self) -> bool:
         """Whether the array's device computes in float64."""
         return True
+
+    @property
+    def lazy(self) -> LazyArray | None:
+        """What gives its chunks, where `info.lazy`. Go through those with `scanning.py`."""
+        return None
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a piece is a numpy view of its memory, not a decoded copy."""
+        if not self.on_host or self.info.data_ptr is None:
+            return False
+        corner = self.block(point((0,) * len(self.info.shape)))
+        return bool(corner.ctypes.data == self.info.data_ptr)
 
     def mask(self, index: Index) -> NDArray[np.bool_] | None:
         """Return which positions of a piece hold no value; None unless `info.masked`."""
@@ -192,7 +221,16 @@ class Array(ABC):
 
     def again(self) -> Array:
         """Return a new adapter of the same array, which describes it as it is now."""
-        return type(self)(self.raw, self.converted)
+        return self if self._is_snapshot else type(self)(self.raw, self.converted)
+
+    def snapshot(self) -> Array:
+        """Like `again`, for a task during which the array stays as it is.
+
+        The adapter is its own `again`, so that what it has computed of a lazy array is reused.
+        """
+        array = self.again()
+        array._is_snapshot = True
+        return array
 
     def block(self, index: Index) -> Block:
         """Return a piece in its stored dtype, on its own device. It must not be written to."""
@@ -224,10 +262,15 @@ class Array(ABC):
 
     def element(self, position: tuple[int, ...]) -> NDArray[Any]:
         """Return one element as a 0-d host array."""
-        return self.read(tuple(slice(i, i + 1) for i in position)).reshape(())
+        return self.read(point(position)).reshape(())
 
     def indices(self, size: int | None = None) -> Iterator[Index]:
-        """Cut the array into pieces of a size that suits its device, in the order of memory."""
+        """Cut the array into pieces of a size that suits its device, in the order of memory.
+
+        A lazy array is cut into its chunks: anything smaller would compute each many times.
+        """
+        if self.lazy:
+            return self.lazy.boxes()
         return block_indices(self.info.shape, size or self.block_size, self.info.strides)
 
 

@@ -67,3 +67,26 @@ def _corners(starts: list[range]) -> Iterator[tuple[int, ...]]:
 def _slowest_first(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> list[int]:
     axes = list(range(len(shape)))
     return axes if strides is None else sorted(axes, key=lambda axis: -abs(strides[axis]))
+
+
+def overlap(along: range, cut: slice) -> slice:
+    """Return which of some positions, counted in their own order, lie within a stretch."""
+    ends = (cut.start, cut.stop) if along.step > 0 else (cut.stop - 1, cut.start - 1)
+    return slice(*(min(len(range(along.start, end, along.step)), len(along)) for end in ends))
+
+
+def relative(index: Index, box: Index) -> Index:
+    """Count an index from the corner of a box that holds it."""
+    return tuple(
+        slice(cut.start - outer.start, cut.stop - outer.start, cut.step)
+        for cut, outer in zip(index, box, strict=True)
+    )
+
+
+def point(position: tuple[int, ...]) -> Index:
+    return tuple(slice(i, i + 1) for i in position)
+
+
+def extent(box: Index) -> tuple[int, ...]:
+    """Return the shape of a box: an index whose slices have both ends, and no step."""
+    return tuple(cut.stop - cut.start for cut in box)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorlens.adapters.base import Array
 from tensorlens.adapters.conversion import NUMBERS, is_array_like, is_numbers, list_shape
-from tensorlens.adapters.registry import find, is_a, model_members
+from tensorlens.adapters.registry import find, is_a, model_members, stored_members
 
 PLAIN_MAPPINGS = (dict, OrderedDict, defaultdict)
 
@@ -100,11 +100,12 @@ def _is_literal(key: Any) -> bool:
 def _members(x: object) -> Iterable[tuple[object, object]] | None:
     if find(x) is not None:
         return None
-    if isinstance(x, Mapping):
-        return x.items()
     if isinstance(x, list | tuple):
         return zip(getattr(type(x), "_fields", range(len(x))), x, strict=True)
-    return model_members(x)
+    for ask in (model_members, stored_members):
+        if (members := ask(x)) is not None:
+            return members
+    return x.items() if isinstance(x, Mapping) else None
 
 
 def _leaves(container: object) -> Iterator[tuple[str, Any]]:

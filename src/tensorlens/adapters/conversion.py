@@ -29,9 +29,9 @@ def adapt(x: object) -> Array:
         values = _from_protocol(x)
     else:
         raise TypeError(
-            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch, MXNet and "
-            "scipy.sparse, numbers, nested lists of numbers, and objects with __array__ or "
-            "__dlpack__."
+            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch, MXNet, "
+            "scipy.sparse, dask, xarray and zarr, numbers, nested lists of numbers, and objects "
+            "with __array__ or __dlpack__."
         )
     return NumpyArray(values, f"Converted from {type_name(x)} to numpy {values.dtype.name}.")
 

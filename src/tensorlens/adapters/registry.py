@@ -6,6 +6,7 @@ imported that module. It may define any of:
     adapt(x) -> Array | None                               x, if it is one of its arrays
     convert(x) -> Array | None                             x as an array, if that may need a copy
     members(x) -> Iterable[tuple[str, object]] | None      what x holds, if it is one of its models
+    contents(x) -> Iterable[tuple[str, object]] | None     the same, where listing may be slow
     printout(values) -> str | None                         how it would print these numpy values
     settings() -> dict[str, str]                           its version, and what changes its digits
 """
@@ -65,6 +66,12 @@ def find(x: Any) -> Array | None:
 def model_members(x: object) -> Iterable[tuple[str, object]] | None:
     """Return what x holds, by name, if a library knows x as a model."""
     members: Iterable[tuple[str, object]] | None = _ask("members", x)
+    return members
+
+
+def stored_members(x: object) -> Iterable[tuple[str, object]] | None:
+    """Return what a group in a store holds. Only on request, since that reads from the store."""
+    members: Iterable[tuple[str, object]] | None = _ask("contents", x)
     return members
 
 

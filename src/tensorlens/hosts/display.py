@@ -16,11 +16,12 @@ def bundle(result: Result, source: Source | None = None) -> Json:
     shell = session.shell()
     if shell is not None and "text/html" not in shell.display_formatter.active_types:
         return {"text/plain": result.summary}
+    shown = result._steady()
     if not assets.is_built() or _is_unattended(shell):
-        return forms(result)
+        return forms(shown)
     from tensorlens.hosts.widget import ResultWidget
 
-    return forms(result, ResultWidget(result, source or hold(result)))
+    return forms(shown, ResultWidget(shown, source or hold(result)))
 
 
 def _is_unattended(shell: object) -> bool:

@@ -88,4 +88,6 @@ def _library(kind: type) -> str:
 def _is_plain_array(x: object) -> bool:
     """Whether x is an array whose indexing is its library's, not that of a user's subclass."""
     found = find(x)
-    return found is not None and _library(type(x)) == found.info.library and not found.info.sparse
+    if found is None or found.info.sparse or found.info.lazy:  # indexing a store would read it
+        return False
+    return _library(type(x)) == found.info.library

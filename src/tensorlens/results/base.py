@@ -90,6 +90,10 @@ class Result(ABC):
         """Return the result that a view opens under `key`, such as one array of a container."""
         raise KeyError(key)
 
+    def _steady(self) -> Result:
+        """Return it for one display or one page, whose forms then share what a lazy array gives."""
+        return self
+
     def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]] | None:
         """Return a function and the arguments that make this result again, if that is harmless.
 

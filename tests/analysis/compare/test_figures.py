@@ -270,7 +270,9 @@ def test_a_device_is_not_waited_for_block_by_block(monkeypatch):
 
 
 @pytest.mark.parametrize("change", [np.transpose, np.float16, lambda x: x * np.float64([1 + 1e-7])])
-def test_memory_does_not_grow_with_the_arrays(change):
+def test_memory_does_not_grow_with_the_arrays(change, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the peaks of two threads coincide by chance
+
     def peak(side):
         a = np.random.default_rng(0).standard_normal((side, side), "float32")
         b = change(a)

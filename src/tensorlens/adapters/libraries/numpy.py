@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import mmap
+import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -45,7 +46,7 @@ class NumpyArray(Array):
     def describe(self) -> Description:
         values = np.asarray(self.raw)
         dtype = values.dtype
-        name = _name_of_builtin(dtype) if dtype.isbuiltin else _name(dtype)
+        name = dtype_name(dtype)
         if is_a(self.raw, np.generic):
             scalar = Badge(
                 "scalar", "A numpy scalar: one immutable value, with no buffer to share."
@@ -96,8 +97,9 @@ class NumpyArray(Array):
             name = type(self.raw).__name__
             yield Badge(name, f"{name} is a subclass of ndarray; these are the stored values.")
         if not values.dtype.isnative:
-            order = "big" if values.dtype.byteorder == ">" else "little"
-            yield Badge(f"{order}-endian", "The bytes are in the opposite order to this machine's.")
+            order = "big" if sys.byteorder == "little" else "little"
+            what = "Some fields' bytes" if values.dtype.names else "The bytes"
+            yield Badge(f"{order}-endian", f"{what} are in the opposite order to this machine's.")
         if not values.flags.aligned:
             yield Badge("unaligned", "Addresses are not multiples of the dtype's alignment.")
 
@@ -105,6 +107,10 @@ class NumpyArray(Array):
 def _cut(values: Any, index: Index) -> NDArray[Any]:
     piece: NDArray[Any] = values[(*index, ...)]  # without the ellipsis, 0-d would give a scalar
     return piece
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return _name_of_builtin(dtype) if dtype.isbuiltin else _name(dtype)
 
 
 def _name(dtype: np.dtype[Any]) -> str:

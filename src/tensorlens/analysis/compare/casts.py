@@ -27,6 +27,7 @@ from tensorlens.analysis.compare.grids import (
     significant_bits,
 )
 from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.passes import tally
 from tensorlens.analysis.compare.sample import finite, median
 from tensorlens.formats.dtypes import integer_range
 
@@ -89,9 +90,8 @@ def _confirmed(guess: _Guess, operands: Operands, result: str, peak: Any) -> Cas
         tallies["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
         if peak > guess.grid.largest:
             tallies["overflowed"] = oriented(partial(_overflowed, guess.grid))
-    counts: Any = (operands.widened() if guess.wide else operands).tally(
-        oriented(guess.test), tallies
-    )
+    whole = operands.widened() if guess.wide else operands
+    counts: Any = tally(whole, oriented(guess.test), tallies)
     return None if counts is None else replace(guess.cast, result=result, **counts)
 
 

@@ -9,16 +9,19 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlens.adapters import Block, Index, namespace
+from tensorlens.adapters.blocks import point
+from tensorlens.adapters.chunks import Values, cut_from, values_of
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.grids import FLOAT32, at_least, parts
-from tensorlens.analysis.compare.operands import Operands, Pair, Position, Summary
+from tensorlens.analysis.compare.operands import Operands, Pair, Position
+from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
 from tensorlens.analysis.compare.steps import EDGES, Steps, counted, signed_steps, steps_between
 
@@ -53,6 +56,11 @@ class Difference:
     farthest: tuple[Nominee, ...] = ()  # by steps, among finite pairs
     worst: tuple[Nominee, ...] = ()  # by error, which is infinite for an unmatched element
 
+    @property
+    def positions(self) -> list[Position]:
+        nominees = (*self.worst, *self.largest, *self.farthest)
+        return list(dict.fromkeys(nominee.position for nominee in nominees))
+
     def merge(self, other: Difference) -> Difference:
         return Difference(
             self.mismatched + other.mismatched,
@@ -66,24 +74,58 @@ class Difference:
         )
 
 
+@dataclass(frozen=True)
+class _Part:
+    """The measure of some chunks. It carries its nominees' values, which saves computing them."""
+
+    difference: Difference
+    picture: Picture
+    values: dict[Position, list[Values]]
+
+    def merge(self, other: _Part) -> _Part:
+        difference, values = self.difference.merge(other.difference), self.values | other.values
+        kept = {at: values[at] for at in difference.positions}
+        return _Part(difference, self.picture.merge(other.picture), kept)
+
+
 def measure(operands: Operands, floor: Any) -> tuple[Difference, Picture]:
     """Measure every element. No error is taken relative to less than `floor`."""
+    found = by_chunks(operands, partial(_measure, floor), _Part.merge)
+    for position, pair in found.values.items():
+        for side, values in zip(operands.sides, pair, strict=True):
+            if side.lazy:
+                side.lazy.keep(point(position), values)
+    return found.difference, found.picture
+
+
+def _measure(floor: Any, operands: Operands) -> _Part:
     is_sparse = operands.coords is not None
     canvas = Canvas(lay_out(operands.shape, operands.shape if is_sparse else operands.scanned))
     layout = None if is_sparse else canvas.layout
     total = Difference()
-    # Lazy, so that on the host each block sees the total so far and can skip what cannot beat it.
-    summaries = (summarise(operands, index, floor, layout, total) for index in operands.indices())
-    for summary in operands.gather(summaries):
+
+    def of_block(index: Index) -> Summary:
+        # On the host each block sees the total so far, and can skip what cannot beat it.
+        return summarise(operands, index, floor, layout, total)
+
+    def absorb(summary: Summary) -> bool:
+        nonlocal total
         if "cells" not in summary:
             total = total.merge(Difference(peak=summary["peak"]))
-            continue
+            return True
         total = total.merge(_difference(summary, operands.repeats))
         if operands.coords is None:
             canvas.add_block(summary["index"], summary["cells"])
         else:
             canvas.add_entries(operands.coords[:, summary["index"][0]], summary["cells"])
-    return total, canvas.picture()
+        return True
+
+    sweep(operands, operands.indices(), of_block, absorb)
+    values = {}
+    for position in () if operands.held is None else total.positions:
+        index = operands.within_sides(point(position))
+        values[position] = [cut_from(values_of(s, index), (), copy=True) for s in operands.sides]
+    return _Part(total, canvas.picture(), values)
 
 
 def summarise(

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.adapters import Index
+from tensorlens.adapters.blocks import point
+from tensorlens.adapters.scanning import prefetch
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
-from tensorlens.analysis.compare.elements import point
 from tensorlens.analysis.compare.grids import (
     BFLOAT16,
     DETOURS,
@@ -22,6 +24,7 @@ from tensorlens.analysis.compare.grids import (
     significant_bits,
 )
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
+from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.sample import finite, median, sentinels
 
 
@@ -37,7 +40,7 @@ def carried_format(operands: Operands, sample: Pair, side: str) -> Grid | None:
     for grid in DETOURS:
         if not used.max() <= grid.precision < operands.narrow.precision:
             continue
-        if _fills(grid, values, used) and operands.everywhere(partial(_holds, grid, side)):
+        if _fills(grid, values, used) and everywhere(operands, partial(_holds, grid, side)):
             return grid
     return None
 
@@ -170,19 +173,25 @@ def is_small_among_neighbours(
 ) -> bool:
     """Whether each suspect lies in a row or column so large that its error may be their noise."""
     fills = sentinels(sample)
+    prefetch(operands.sides, [line for at in suspects for line in _lines_through(operands, at)])
     for at in suspects:
-        size = max([floor, *_local_sizes(operands, at, fills)])
-        if errors_of(operands.fetch(operands.read(point(at))), size)[0] > thresholds.ruined(u):
+        sizes = (_local_size(operands, line, fills) for line in _lines_through(operands, at))
+        element = operands.fetch(operands.read(point(at)))
+        if errors_of(element, max([floor, *sizes]))[0] > thresholds.ruined(u):
             return False
     return True
 
 
-def _local_sizes(operands: Operands, position: Position, fills: Any) -> Iterator[Any]:
+def _lines_through(operands: Operands, position: Position) -> Iterator[Index]:
     for axis, length in enumerate(operands.scanned):
         if length >= thresholds.PATTERN and operands.coords is None:
             index = list(point(position))
             start = max(position[axis] - thresholds.NEIGHBOURS, 0)
             index[axis] = slice(start, min(start + 2 * thresholds.NEIGHBOURS, length))
-            line = finite(operands.fetch(operands.read(tuple(index))))
-            sizes = np.minimum(np.abs(line.a), np.abs(line.b))
-            yield median(sizes[~np.isin(sizes, fills)])
+            yield tuple(index)
+
+
+def _local_size(operands: Operands, index: Index, fills: Any) -> Any:
+    line = finite(operands.fetch(operands.read(index)))
+    sizes = np.minimum(np.abs(line.a), np.abs(line.b))
+    return median(sizes[~np.isin(sizes, fills)])

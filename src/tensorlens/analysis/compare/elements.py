@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Array
+from tensorlens.adapters.blocks import point
 from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.operands import Operands, Position
 from tensorlens.formats.dtypes import computable, kind_of
@@ -51,10 +52,6 @@ class Element:
             return self.gap
         moved = ((x, y) for x, y in zip(a, b, strict=True) if x != y)
         return max((abs(grid.ordinal(x) - grid.ordinal(y)) for x, y in moved), default=_ZERO)
-
-
-def point(position: Position) -> tuple[slice, ...]:
-    return tuple(slice(i, i + 1) for i in position)
 
 
 def value_at(array: Array, position: Position) -> Value:

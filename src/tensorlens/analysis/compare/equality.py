@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
 
 from tensorlens.adapters import Block, Index, namespace
+from tensorlens.adapters.scanning import scan
 from tensorlens.analysis.compare.grids import bits, has_bits, parts
-from tensorlens.analysis.compare.operands import Operands, Pair, Summary
+from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.passes import Counts, Summary, added, gather, on_chunks, totals
+from tensorlens.analysis.compare.sample import lattice
+from tensorlens.work import finish
 
 
 @dataclass(frozen=True)
@@ -17,17 +23,26 @@ class Equality:
     nan_bits: int = 0
 
 
-def equality(operands: Operands) -> Equality | None:
-    """Return None as soon as two values differ."""
-    if _same_bits(operands):
-        return Equality()
-    zero_signs = nan_bits = 0
-    for summary in operands.gather(_summarise(operands, index) for index in operands.indices()):
-        if not summary["equal"]:
-            return None
-        zero_signs += int(summary["zero_signs"]) * operands.repeats
-        nan_bits += int(summary["nan_bits"]) * operands.repeats
-    return Equality(zero_signs, nan_bits)
+def equality(operands: Operands) -> tuple[Equality | None, Operands]:
+    """Return None as soon as two values differ, and the operands with what was learnt of them.
+
+    The pass over lazy arrays also collects all that measuring their difference needs beforehand.
+    """
+    if operands.is_lazy:
+        reductions: list[Any] = [
+            on_chunks(operands, _other_bits, added),
+            on_chunks(operands, attrgetter("integer_bits"), max),
+        ]
+        counts, known_bits = finish(scan(operands.sides, reductions, [lattice(operands.shape)]))
+        operands = replace(operands, known_bits=known_bits)
+    else:
+        counts = _other_bits(operands)
+    return None if counts is None else Equality(**counts), operands
+
+
+def _other_bits(operands: Operands) -> Counts:
+    names = ["zero_signs", "nan_bits"]
+    return dict.fromkeys(names, 0) if _same_bits(operands) else totals(_summarise, names, operands)
 
 
 def same(x: Block, y: Block) -> Block:
@@ -49,17 +64,19 @@ def _same_bits(operands: Operands) -> bool:
     a, b = (side.info for side in operands.sides)
     if a.value_dtype != b.value_dtype or a.masked or b.masked or a.itemsize > 8:
         return False
-    # One pass with no temporaries to speak of, so larger blocks cost nothing.
-    pieces = map(operands.stored, operands.indices(4))
-    summaries = ({"equal": (bits(x) == bits(y)).all()} for x, y in pieces)
-    return all(summary["equal"] for summary in operands.gather(summaries))
+
+    def summarise(index: Index) -> Summary:
+        x, y = operands.stored(index)
+        return {"holds": (bits(x) == bits(y)).all()}
+
+    return gather(operands, operands.indices(4), summarise) is not None
 
 
 def _summarise(operands: Operands, index: Index) -> Summary:
     pair = operands.read(index)
     equal = matches(pair).all()
     if operands.on_host and not equal:
-        return {"equal": equal}
+        return {"holds": equal}
     xp = namespace(pair.a)
     one_dtype = operands.a.info.value_dtype == operands.b.info.value_dtype
     zero_signs = nan_bits = False
@@ -69,7 +86,7 @@ def _summarise(operands: Operands, index: Index) -> Summary:
         other_bits = bits(x) != bits(y) if one_dtype and has_bits(x) else flipped
         nan_bits = nan_bits | (other_bits & (x != x))
     return {
-        "equal": equal,
+        "holds": equal,
         "zero_signs": xp.count_nonzero(zero_signs),
         "nan_bits": xp.count_nonzero(nan_bits),
     }

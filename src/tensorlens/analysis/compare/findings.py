@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from tensorlens.adapters import Array, Description
+from tensorlens.adapters.blocks import point
+from tensorlens.adapters.lazy import Unsteady
+from tensorlens.adapters.scanning import prefetch
 from tensorlens.analysis.compare import opaque, progress
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
@@ -41,6 +44,7 @@ class Findings:
     difference: Difference | None = None
     narrow: Grid | None = None  # the format whose steps are counted
     floor: Any = None  # no error is relative to less than this
+    integer_bits: int | None = None  # with the dtypes, they decide what errors are worked out in
     largest: Element | None = None  # by absolute difference, among finite pairs
     farthest: Element | None = None  # by steps, among finite pairs
     worst: tuple[Element, ...] = ()
@@ -83,9 +87,13 @@ def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:
     progress.expect(a.info.size * (1 if reference is None else 3))
     # Overflow and NaN are subjects here, not accidents.
     with np.errstate(all="ignore"):
-        findings = _examine(a, b)
-        if reference is not None and findings.mismatched is not None:
-            findings = _with_reference(findings, a, b, reference)
+        try:
+            findings = _examine(a, b)
+            if reference is not None and findings.mismatched is not None:
+                findings = _with_reference(findings, a, b, reference)
+        except Unsteady as error:
+            name = next(name for name, side in named.items() if side.lazy is error.array)
+            findings = _unreadable(f"{name} is not the same each time. {error}")
     return replace(findings, a=a.info, b=b.info, conversions=conversions)
 
 
@@ -106,7 +114,8 @@ def _examine(a: Array, b: Array) -> Findings:
         )
     if not is_numeric:
         return _examine_opaque(operands)
-    if equal := equality(operands):
+    equal, operands = equality(operands)
+    if equal:
         return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0, equality=equal)
     measured, picture = _measure(operands)
     return _findings(judge(measured), measured, picture)
@@ -120,6 +129,7 @@ def _examine_opaque(operands: Operands) -> Findings:
     count, first = opaque.mismatches(operands)
     if not count:
         return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0)
+    prefetch(operands.sides, list(map(point, first)))
     worst = tuple(element_at(operands, position) for position in first)
     return Findings(Ruling(Verdict.DIFFERENT, Reason.INEXACT), mismatched=count, worst=worst)
 
@@ -136,8 +146,7 @@ def _measure(operands: Operands) -> tuple[Measured, Picture]:
 
 def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
     operands, difference = measured.operands, measured.difference
-    nominees = (*difference.worst, *difference.largest, *difference.farthest)
-    elements = {at: element_at(operands, at) for at in dict.fromkeys(n.position for n in nominees)}
+    elements = {at: element_at(operands, at) for at in difference.positions}
     finite = [element for element in elements.values() if element.gap != math.inf]
     finite.sort(key=lambda element: element.index)
     return Findings(
@@ -146,6 +155,7 @@ def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
         difference=difference,
         narrow=operands.narrow,
         floor=measured.floor,
+        integer_bits=operands.integer_bits,
         largest=max(finite, key=lambda element: element.gap, default=None),
         farthest=max(finite, key=lambda element: element.steps(operands.narrow), default=None),
         worst=tuple(element for element in elements.values() if element.gap),
@@ -166,6 +176,7 @@ def _with_reference(findings: Findings, a: Array, b: Array, reference: Array) ->
         return findings
     if info.kind == "other":
         raise TypeError(f"the reference must hold numbers, not {info.dtype}.")
+    prefetch([reference], [point(element.index) for element in findings.worst])
     worst = tuple(replace(e, reference=value_at(reference, e.index)) for e in findings.worst)
     accuracy = _accuracy(a, reference), _accuracy(b, reference)
     return replace(findings, worst=worst, reference=info, accuracy=accuracy)
@@ -178,7 +189,8 @@ def _accuracy(side: Array, reference: Array) -> Accuracy:
             f"checking {operands.size:,} values against this reference would visit each of them. "
             "Store the reference as a and b are stored, or compare a slice."
         )
-    if equality(operands):
+    equal, operands = equality(operands)
+    if equal:
         return Accuracy(Fraction(0), math.inf)
     difference = _measure(operands)[0].difference
     if difference.unmatched:

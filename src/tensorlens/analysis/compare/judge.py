@@ -10,12 +10,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from tensorlens.adapters import Block, namespace
+from tensorlens.adapters.blocks import point
 from tensorlens.analysis.compare import doubts, thresholds
 from tensorlens.analysis.compare.casts import Cast, find_cast
 from tensorlens.analysis.compare.difference import Difference
-from tensorlens.analysis.compare.elements import point
 from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
+from tensorlens.analysis.compare.passes import tally
 from tensorlens.analysis.compare.rearrangement import Rearrangement, within_shape
 from tensorlens.analysis.compare.sample import finite, joined
 from tensorlens.analysis.compare.steps import EDGES
@@ -177,4 +178,4 @@ def _only_overflows(operands: Operands, difference: Difference, u: float) -> boo
         return beyond & (xp.isinf(pair.a) != xp.isinf(pair.b))
 
     is_close = difference.error <= thresholds.ruined(u)
-    return is_close and operands.tally(None, {"all": overflowed}) == {"all": difference.unmatched}
+    return is_close and tally(operands, None, {"all": overflowed}) == {"all": difference.unmatched}

@@ -49,6 +49,23 @@ class Move:
             found += along * math.prod(self.split[axis + 1 :])
         return found
 
+    def is_view(self, source: Shape, target: Shape) -> bool:
+        """Whether numpy does it without a copy, whatever the strides."""
+        return (self.split, self.result) == (source, target) and not self.rolls
+
+    def applied(self, target: Shape, x: Any) -> Any:
+        """Do it to a numpy array, or to a lazy array that numpy's functions work on."""
+        x = np.flip(_reshaped(x, self.split), self.flips)
+        for axis, shift in self.rolls:
+            x = np.roll(x, shift, axis)
+        return _reshaped(x.transpose(self.order), target)
+
+    def undone(self, source: Shape, x: Any) -> Any:
+        x = _reshaped(x, self.result).transpose(tuple(np.argsort(self.order).tolist()))
+        for axis, shift in self.rolls:
+            x = np.roll(x, -shift, axis)
+        return _reshaped(np.flip(x, self.flips), source)
+
     def code(self, source: Shape, target: Shape) -> str:
         """Return the numpy expression that makes b from a."""
         text = "a" if self.split == source else f"a.reshape({_listed(self.split) or '()'})"
@@ -72,6 +89,11 @@ class Move:
         if self.result != target and "reshaped" not in words:
             words.append("reshaped")
         return " and ".join(words)
+
+
+def _reshaped(x: Any, shape: Shape) -> Any:
+    # By way of one axis, since dask can only merge and split them.
+    return x if x.shape == shape else x.reshape(-1).reshape(shape)
 
 
 def _listed(numbers: Shape) -> str:

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import block_indices
-from tensorlens.adapters.blocks import HOST_BLOCK
-from tensorlens.analysis.compare import progress, thresholds
+from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.operands import Operands, Position
+from tensorlens.analysis.compare.passes import by_chunks
 from tensorlens.formats.dtypes import computable, kind_of
 
+_Mismatches = tuple[int, list[Position]]
 
-def mismatches(operands: Operands) -> tuple[int, list[Position]]:
+
+def mismatches(operands: Operands) -> _Mismatches:
     """Return how many elements differ, and the first few of them."""
-    a, b = operands.sides
-    count = 0
-    first: list[Position] = []
-    for index in block_indices(operands.scanned, HOST_BLOCK):
-        differs = ~_equal(a.read(index), b.read(index))
-        mask_a, mask_b = (np.False_ if (m := side.mask(index)) is None else m for side in (a, b))
+    return by_chunks(replace(operands, known_bits=0), _mismatches, _merged)
+
+
+def _mismatches(operands: Operands) -> _Mismatches:
+    total: _Mismatches = 0, []
+    for index in operands.indices():
+        differs = ~_equal(*operands.stored(index))
+        masks = (side.mask(operands.within_sides(index)) for side in operands.sides)
+        mask_a, mask_b = (np.False_ if mask is None else mask for mask in masks)
         differs = np.where(mask_a | mask_b, mask_a != mask_b, differs)
-        count += int(differs.sum())
-        progress.advance(differs.size)
-        for place in np.argwhere(differs)[: thresholds.WORST - len(first)]:
-            first.append(tuple(cut.start + int(i) for cut, i in zip(index, place, strict=True)))
-    return count * operands.repeats, first
+        first = [
+            tuple(cut.start + int(i) for cut, i in zip(index, place, strict=True))
+            for place in np.argwhere(differs)[: thresholds.WORST]
+        ]
+        total = _merged(total, (int(differs.sum()) * operands.repeats, first))
+    return total
+
+
+def _merged(a: _Mismatches, b: _Mismatches) -> _Mismatches:
+    return a[0] + b[0], sorted(a[1] + b[1])[: thresholds.WORST]
 
 
 def _equal(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:

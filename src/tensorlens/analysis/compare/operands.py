@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -13,23 +13,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Array, Block, Index, adapt, block_indices, namespace, whole
-from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK
+from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK, extent, point, relative
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.compare import progress, thresholds
 from tensorlens.analysis.compare.grids import FLOAT32, FLOAT64, Grid, grid_of
-from tensorlens.formats.dtypes import computable
+from tensorlens.analysis.compare.tiles import flattened, tiles
+from tensorlens.work import finish
 
 Position = tuple[int, ...]
-# What is kept of one block: a few small arrays, on the block's device until they are fetched.
-Summary = dict[str, Any]
 
 # Elements in a block on the host. A block takes a hundred numpy calls, whose overhead outweighs the
 # cache below this size.
 BLOCK = 2 * HOST_BLOCK
 # More than a block's temporaries take, and less than the 32 MiB at which glibc stops adapting.
 TEMPORARY_BYTES = 24 << 20
-# Blocks that an accelerator is given before the host waits for their summaries.
-QUEUED_BLOCKS = 64
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,6 @@ class Pair:
         return Pair(change(self.a), change(self.b), rests, lonely)
 
 
-Test = Callable[[Pair], Block]
-
-
 @dataclass(frozen=True)
 class Operands:
     a: Array
@@ -64,6 +60,8 @@ class Operands:
     coords: NDArray[np.int64] | None = None  # where the values of two sparse arrays belong
     box: Index | None = None  # the part of `scanned` that is wanted, if not all
     wide: bool = False  # work in float64 at least, even if that takes the host
+    known_bits: int | None = None  # `integer_bits`, where a pass has found them already
+    held: Index | None = None  # where `a` and `b` are one chunk of the arrays: its place in them
 
     @property
     def sides(self) -> tuple[Array, Array]:
@@ -74,10 +72,21 @@ class Operands:
         return math.prod(self.shape)
 
     @property
+    def is_lazy(self) -> bool:
+        return self.size > 0 and any(side.lazy for side in self.sides)
+
+    @property
+    def most_threads(self) -> int:
+        """Threads run only numpy, and not within a task, whose scheduler has threads of its own."""
+        if self.held is not None or any(s.info.masked or not s.is_plain for s in self.sides):
+            return 1
+        return max(math.prod(extent(self._region)) // self.block_size - 1, 1)
+
+    @property
     def endless(self) -> bool:
         """Whether reading every element would take far longer than their memory suggests."""
         held = sum(r.span[1] - r.span[0] for side in self.sides for r in side.info.regions)
-        return math.prod(self.scanned) > max(thresholds.ENDLESS, 8 * held)
+        return not self.is_lazy and math.prod(self.scanned) > max(thresholds.ENDLESS, 8 * held)
 
     @cached_property
     def grids(self) -> list[Grid]:
@@ -89,17 +98,19 @@ class Operands:
         return min(self.grids, key=lambda grid: grid.precision, default=None)
 
     @cached_property
-    def _integer_bits(self) -> int:
+    def integer_bits(self) -> int:
+        if self.known_bits is not None:
+            return self.known_bits
         return max(_magnitude_bits(side) for side in self.sides)
 
     @property
     def _has_rests(self) -> bool:
-        return self._integer_bits > FLOAT64.precision
+        return self.integer_bits > FLOAT64.precision
 
     @cached_property
     def working(self) -> np.dtype[Any]:
         """The narrowest dtype that computes at full speed and holds both sides."""
-        needed = max([self._integer_bits, *(grid.precision for grid in self.grids)])
+        needed = max([self.integer_bits, *(grid.precision for grid in self.grids)])
         real = np.dtype("float64" if self.wide or needed > FLOAT32.precision else "float32")
         if any(grid.precision > FLOAT64.precision for grid in self.grids):
             real = np.dtype(np.longdouble)
@@ -120,26 +131,46 @@ class Operands:
     @cached_property
     def _views(self) -> list[Block | None]:
         """Each side as one numpy view where that is free, since a library's slicing is slow."""
-        return [side.block(whole(self.scanned)) if is_plain(side) else None for side in self.sides]
+        everything = whole(self.scanned if self.held is None else extent(self.held))
+        return [side.block(everything) if side.is_plain else None for side in self.sides]
 
     def widened(self) -> Operands:
-        return replace(self, wide=True)
+        return replace(self.settled(), wide=True)
+
+    def settled(self) -> Operands:
+        """Return operands whose working dtype no part of them will work out for itself."""
+        return replace(self, known_bits=self.integer_bits)
 
     def locate(self, position: Position) -> Position:
         """Return where a position among the scanned values lies in the user's arrays."""
         return position if self.coords is None else tuple(map(int, self.coords[:, position[0]]))
 
+    @property
+    def _region(self) -> Index:
+        return self.box or whole(self.scanned)
+
+    @property
+    def block_size(self) -> int:
+        return BLOCK if self.on_host else DEVICE_BLOCK
+
     def indices(self, factor: int = 1) -> Iterator[Index]:
+        """`factor` enlarges the host's blocks, for work with hardly a temporary."""
         if self.on_host and self.size > BLOCK:
             _keep_freed_memory()
         strides = [side.info.strides for side in self.sides]
-        size = factor * BLOCK if self.on_host else DEVICE_BLOCK
-        for index in tiles(self.box or whole(self.scanned), size, strides):
-            progress.advance(math.prod(cut.stop - cut.start for cut in index))
+        for index in tiles(
+            self._region, self.block_size * (factor if self.on_host else 1), strides
+        ):
+            progress.advance(math.prod(extent(index)))
             yield index
+
+    def within_sides(self, index: Index) -> Index:
+        """Return where a part of the user's arrays lies in `a` and `b`."""
+        return index if self.held is None else relative(index, self.held)
 
     def stored(self, index: Index) -> list[Block]:
         """Return a piece of each side in its own dtype and shape."""
+        index = self.within_sides(index)
         pieces = [
             side.block(index) if view is None else view[(*index, ...)]
             for side, view in zip(self.sides, self._views, strict=True)
@@ -155,17 +186,15 @@ class Operands:
         pair = self.paired(*self.stored(index))
         if not (self.a.info.masked or self.b.info.masked):
             return pair
-        a, b = (_mask(side, index, len(pair.a)) for side in self.sides)
+        a, b = (_mask(side, self.within_sides(index), len(pair.a)) for side in self.sides)
         return replace(pair.map(lambda x: np.where(a | b, x.dtype.type(0), x)), lonely=a != b)
 
-    def alone(self, side: Array) -> Iterator[Pair]:
-        """Yield one side's blocks as the `a` of pairs, whatever the other side's shape."""
-        for index in side.indices(BLOCK if self.on_host else DEVICE_BLOCK):
-            progress.advance(math.prod(cut.stop - cut.start for cut in index))
-            piece = side.to_host(side.block(index)) if self.on_host else side.block(index)
-            values = self._worked(piece)
-            rest = _rest(side, piece, values) if self._has_rests else None
-            yield Pair(values, values, None if rest is None else (rest, rest))
+    def alone(self, side: Array, index: Index) -> Pair:
+        """Return a block of any one array as the `a` of a pair, whatever the other side's shape."""
+        piece = side.to_host(side.block(index)) if self.on_host else side.block(index)
+        values = self._worked(piece)
+        rest = _rest(side, piece, values) if self._has_rests else None
+        return Pair(values, values, None if rest is None else (rest, rest))
 
     def paired(self, *pieces: Block) -> Pair:
         """Bring a stored piece of each side to the working dtype."""
@@ -177,46 +206,12 @@ class Operands:
 
     def _worked(self, piece: Block) -> Block:
         if isinstance(piece, np.ndarray):
-            if piece.dtype != self.working:
-                piece = computable(piece) if piece.dtype.kind == "V" else piece
-            return np.ascontiguousarray(piece, self.working).reshape(-1)
+            return flattened(piece, self.working)
         xp = namespace(piece)
         return xp.reshape(xp.astype(piece, getattr(xp, self.working.name), copy=False), (-1,))
 
     def fetch(self, pair: Pair) -> Pair:
         return pair if self.on_host else pair.map(self.a.to_host)
-
-    def gather(self, summaries: Iterable[Summary]) -> Iterator[Summary]:
-        """Yield each block's summary on the host. An accelerator is not waited for block by block.
-
-        The first block comes alone, so that a caller who stops at a mismatch has wasted little.
-        """
-        if self.on_host:
-            yield from summaries
-            return
-        summaries, count = iter(summaries), 1
-        while batch := list(itertools.islice(summaries, count)):
-            yield from _fetched(batch, self.a)
-            count = QUEUED_BLOCKS
-
-    def tally(self, required: Test | None, counted: dict[str, Test]) -> dict[str, int] | None:
-        """Count the elements that pass each test; None as soon as one fails the required test."""
-
-        def summarise(pair: Pair) -> Summary:
-            count = namespace(pair.a).count_nonzero
-            counts = {name: count(test(pair)) for name, test in counted.items()}
-            return counts | {"holds": required is None or required(pair).all()}
-
-        totals = dict.fromkeys(counted, 0)
-        for summary in self.gather(map(summarise, map(self.read, self.indices()))):
-            if not summary["holds"]:
-                return None
-            for name in totals:
-                totals[name] += int(summary[name]) * self.repeats
-        return totals
-
-    def everywhere(self, test: Test) -> bool:
-        return self.tally(test, {}) is not None
 
 
 def align(a: Array, b: Array) -> Operands:
@@ -251,34 +246,7 @@ def _stored_entries(a: SparseArray, b: SparseArray) -> Operands:
 
 
 def corner(array: Array) -> Index:
-    return tuple(slice(0, 1) for _ in array.info.shape)
-
-
-def is_plain(array: Array) -> bool:
-    """Whether a piece of an array is a numpy view of its memory, not a decoded copy."""
-    if not array.on_host or array.info.data_ptr is None:
-        return False
-    return bool(array.block(corner(array)).ctypes.data == array.info.data_ptr)
-
-
-def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -> Iterator[Index]:
-    """Cover a region with boxes that are long along the fastest axes of every layout."""
-    shape = [cut.stop - cut.start for cut in region]
-    row_major = list(range(len(shape)))[::-1]
-    orders = [row_major]
-    for strides in filter(None, layouts):
-        orders.append(sorted(row_major, key=[abs(s) or math.inf for s in strides].__getitem__))
-    box = [1] * len(shape)
-    for order in itertools.cycle(dict.fromkeys(map(tuple, orders))):
-        axis = next((axis for axis in order if box[axis] < shape[axis]), None)
-        if axis is None or 2 * math.prod(box) > size:
-            break
-        box[axis] = min(2 * box[axis], shape[axis])
-    cuts = [
-        [slice(start, min(start + side, cut.stop)) for start in range(cut.start, cut.stop, side)]
-        for cut, side in zip(region, box, strict=True)
-    ]
-    return itertools.product(*cuts)
+    return point((0,) * len(array.info.shape))
 
 
 @cache
@@ -290,8 +258,10 @@ def _keep_freed_memory() -> None:
 
 def _magnitude_bits(side: Array) -> int:
     """Return the bits that an integer side needs; looked up only where its dtype has many."""
-    if side.info.kind not in ("int", "uint") or side.info.itemsize <= 2:
+    if side.info.kind not in ("int", "uint") or side.info.itemsize <= 2 or not side.info.size:
         return 0
+    if side.lazy:
+        return finish(reduced(side, Reduction(lambda _, chunk: _magnitude_bits(chunk), max)))
     size = 16 * HOST_BLOCK if side.on_host else DEVICE_BLOCK
     axes = zip(side.info.shape, side.info.strides or itertools.repeat(1), strict=False)
     distinct = tuple(length if stride else min(length, 1) for length, stride in axes)
@@ -314,20 +284,3 @@ def _rest(side: Array, piece: Block, rounded: Block) -> Block:
 def _mask(side: Array, index: Index, size: int) -> NDArray[np.bool_]:
     mask = side.mask(index)
     return np.zeros(size, bool) if mask is None else mask.reshape(-1)
-
-
-def _fetched(batch: list[Summary], owner: Array) -> list[Summary]:
-    """Copy summaries to the host, in one transfer for each dtype."""
-    groups: dict[object, list[tuple[Summary, str]]] = {}
-    for summary in batch:
-        for name, value in summary.items():
-            if hasattr(value, "dtype"):
-                groups.setdefault(value.dtype, []).append((summary, name))
-    for group in groups.values():
-        values = [summary[name] for summary, name in group]
-        xp = namespace(values[0])
-        joined = owner.to_host(xp.concat([xp.reshape(value, (-1,)) for value in values]))
-        ends = np.cumsum([math.prod(value.shape) for value in values])
-        for (summary, name), piece in zip(group, np.split(joined, ends[:-1]), strict=True):
-            summary[name] = piece.reshape(tuple(summary[name].shape))[()]
-    return batch

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Block, Index, namespace
+from tensorlens.adapters.blocks import extent
 
 # Cells along each side. With a byte a cell, a picture stays well within what a notebook saves.
 SIDE = 128
@@ -35,6 +36,9 @@ class Layout:
 class Picture:
     layout: Layout
     errors: NDArray[np.float64]  # rows by columns; infinite where a side has no finite value
+
+    def merge(self, other: Picture) -> Picture:
+        return Picture(self.layout, np.maximum(self.errors, other.errors))
 
     def error_at(self, box: Index) -> float:
         cell = tuple(cut.start // side for cut, side in zip(box, self.layout.cell, strict=True))
@@ -62,7 +66,7 @@ def lay_out(shape: tuple[int, ...], scanned: tuple[int, ...]) -> Layout:
 
 def pooled(errors: Block, index: Index, layout: Layout) -> Block:
     """Reduce one block's errors to the cells that it touches."""
-    errors = errors.reshape(tuple(cut.stop - cut.start for cut in index))
+    errors = errors.reshape(extent(index))
     for axis, (cut, side) in enumerate(zip(index, layout.cell, strict=True)):
         if side > 1 and errors.shape[axis] > 1:
             errors = _pool(errors, axis, -cut.start % side, side)

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, adapt, namespace, whole
+from tensorlens.adapters import Array, Block, Index, adapt, namespace, whole
 from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.grids import at_least, bits, has_bits, parts, significant_bits
+from tensorlens.analysis.compare.grids import at_least, parts, significant_bits
+from tensorlens.analysis.compare.hashes import same_values
 from tensorlens.analysis.compare.moves import Move, moves
-from tensorlens.analysis.compare.operands import Operands, Pair, Position, align, corner, is_plain
+from tensorlens.analysis.compare.operands import Operands, Pair, Position, align, corner
+from tensorlens.analysis.compare.passes import Summary, Test, everywhere, gather
 from tensorlens.analysis.compare.sample import finite, take_sample, typical_magnitude
+from tensorlens.work import finish
 
 # Elements of b that each move is tried on, and how many moves that pass are checked in full.
 PROBES = 12
 FULL_CHECKS = 8
-
-# Odd multipliers that spread every bit of a value over all 64 (from SplitMix64), as int64.
-_MIXERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,17 @@ def between_shapes(a: Array, b: Array) -> Rearrangement | None:
         return None
     if not (_can_index(a) and _can_index(b)):
         return _between_sparse(a, b)
-    own = align(a, a)
+    own = align(a, a).settled()
     sample = finite(take_sample(own))
     floor = typical_magnitude(own, sample)
-    if a.info.size > 1 and own.everywhere(partial(_equals, own.read(corner(a)))):
+    if a.info.size > 1 and everywhere(own, partial(_equals, own.read(corner(a)))):
         return None
     # The shapes differ, so this pairing serves only to bring pieces to one dtype and device.
     operands = Operands(a, b, a.info.shape, a.info.shape)
     varied = _is_varied(sample.a, operands)
     if found := _named(operands, (), floor, approximate=varied):
         return found
-    return Rearrangement() if _are_telling(sample.a) and _same_values(operands) else None
+    return Rearrangement() if _are_telling(sample.a) and same_values(operands) else None
 
 
 def within_shape(
@@ -67,7 +70,7 @@ def within_shape(
         places = [np.ravel_multi_index(position, operands.shape) for position in suspects]
         if found := _named(operands, places, floor, _is_varied(finite(sample).a, operands)):
             return found
-    return Rearrangement() if telling and _same_values(operands) else None
+    return Rearrangement() if telling and same_values(operands) else None
 
 
 def _equals(first: Pair, pair: Pair) -> Block:
@@ -91,11 +94,11 @@ def _is_varied(values: Any, operands: Operands) -> bool:
 
 
 def _can_index(array: Array) -> bool:
-    """Whether the array can be had whole without a large copy, and read in a bounded time."""
+    """Whether the array can be read in any order without a large copy, and in a bounded time."""
     info = array.info
-    if info.size <= thresholds.SMALL:
+    if info.size <= thresholds.SMALL or info.lazy:
         return True
-    is_view = is_plain(array) or (not array.on_host and info.strides is not None)
+    is_view = array.is_plain or (not array.on_host and info.strides is not None)
     axes = zip(info.shape, info.strides or (), strict=False)
     return is_view and all(stride or length == 1 for length, stride in axes)
 
@@ -108,7 +111,7 @@ def _between_sparse(a: Array, b: Array) -> Rearrangement | None:
         return None
     operands = align(adapt(x), adapt(y))
     telling = _are_telling(take_sample(operands).a)
-    return Rearrangement() if telling and _same_values(operands) else None
+    return Rearrangement() if telling and same_values(operands) else None
 
 
 def _named(
@@ -123,71 +126,77 @@ def _named(
     spread = (np.arange(1, PROBES + 1) * (math.sqrt(5) - 1) / 2 % 1 * size).astype(np.int64)
     probes = np.concatenate([spread, np.array(suspects, np.int64)])
     sources = np.concatenate([move.sources(probes) for move in candidates])
-    blocks = [side.block(whole(side.info.shape)) for side in operands.sides]
-    tried = _take(operands, blocks, sources, np.tile(probes, len(candidates)))
-    tests = [(True, matches)]
+    tried = _take(operands, sources, np.tile(probes, len(candidates)))
+    tests: list[tuple[bool, Test]] = [(True, matches)]
     if approximate and operands.narrow:
         tests.append((False, partial(_is_close, floor, thresholds.ordinary(operands.narrow.unit))))
     for exact, test in tests:
         passes = test(tried).reshape(len(candidates), -1).all(1)
         passed = np.flatnonzero(passes if operands.on_host else operands.a.to_host(passes))
         for move in (candidates[i] for i in passed[:FULL_CHECKS]):
-            summaries = ({"holds": test(pair).all()} for pair in _moved(operands, blocks, move))
-            if all(summary["holds"] for summary in operands.gather(summaries)):
+            if _explains(operands, move, test):
                 return Rearrangement(move.name(*shapes), move.code(*shapes), exact)
     return None
 
 
-def _moved(operands: Operands, blocks: list[Block], move: Move) -> Iterator[Pair]:
+def _explains(operands: Operands, move: Move, test: Test) -> bool:
+    """Whether every element of b passes the test against the one that the move takes there."""
+    a, b = operands.sides
+    source, target = a.info.shape, b.info.shape
+    if a.lazy or b.lazy:
+        # Only a lazy side is moved, so that no copy of the other is made.
+        moved = a.lazy.transformed(partial(move.applied, target)) if a.lazy else a
+        back = b.lazy.transformed(partial(move.undone, source)) if b.lazy and not a.lazy else b
+        return bool(moved and back and everywhere(_with_sides(operands, moved, back), test))
+    if a.is_plain and move.is_view(source, target):
+        moved = adapt(move.applied(target, a.block(whole(source))))
+        return everywhere(_with_sides(operands, moved, b), test)
     step = HOST_BLOCK if operands.on_host else DEVICE_BLOCK // 4
-    for start in range(0, operands.size, step):
+    blocks = [side.block(whole(side.info.shape)) for side in operands.sides]
+
+    def summarise(start: int) -> Summary:
         places = np.arange(start, min(start + step, operands.size))
-        yield _take(operands, blocks, move.sources(places), places)
+        pieces = map(
+            partial(_pick, operands), operands.sides, blocks, (move.sources(places), places)
+        )
+        return {"holds": test(operands.paired(*pieces)).all()}
+
+    return gather(operands, range(0, operands.size, step), summarise) is not None
 
 
-def _take(operands: Operands, blocks: list[Block], *places: Any) -> Pair:
+def _with_sides(operands: Operands, a: Array, b: Array) -> Operands:
+    return replace(operands.settled(), a=a, b=b, shape=a.info.shape, scanned=a.info.shape)
+
+
+def _take(operands: Operands, *places: Any) -> Pair:
+    """Pair the elements at some row-major positions of each side."""
     pieces = []
-    for side, block, at in zip(operands.sides, blocks, places, strict=True):
-        block = block if block.ndim else block.reshape(1)
-        piece = block[np.unravel_index(at, tuple(block.shape))]
-        pieces.append(side.to_host(piece) if operands.on_host else piece)
+    for side, at in zip(operands.sides, places, strict=True):
+        if side.lazy:
+            coords = np.unravel_index(at, side.info.shape or (1,))
+            found = finish(reduced(side, Reduction(partial(_points_in, coords), operator.add)))
+            order, values = map(np.concatenate, zip(*found, strict=True))
+            pieces.append(values[np.argsort(order)])
+        else:
+            pieces.append(_pick(operands, side, side.block(whole(side.info.shape)), at))
     return operands.paired(*pieces)
+
+
+def _pick(operands: Operands, side: Array, block: Block, at: Any) -> Block:
+    block = block if block.ndim else block.reshape(1)
+    piece = block[np.unravel_index(at, tuple(block.shape))]
+    return side.to_host(piece) if operands.on_host else piece
+
+
+def _points_in(coords: tuple[Any, ...], box: Index, chunk: Array) -> list[tuple[Any, Any]]:
+    """Return which of some points lie in a chunk, and their values."""
+    axes = list(zip(coords, box or (slice(0, 1),), strict=True))
+    inside = np.all([(cut.start <= at) & (at < cut.stop) for at, cut in axes], axis=0)
+    block = np.atleast_1d(chunk.block(whole(chunk.info.shape)))
+    return [(np.flatnonzero(inside), block[tuple(at[inside] - cut.start for at, cut in axes)])]
 
 
 def _is_close(floor: Any, limit: float, pair: Pair) -> Block:
     xp = namespace(pair.a)
     size = at_least(xp.maximum(xp.abs(pair.a), xp.abs(pair.b)), float(floor))
     return (xp.isfinite(size) & (xp.abs(pair.a - pair.b) <= limit * size)) | matches(pair)
-
-
-def _same_values(operands: Operands) -> bool:
-    """Compare sums of 64-bit hashes, which no order changes and which need no sorted copy."""
-    totals = []
-    for side in operands.sides:
-        pairs = operands.alone(side)
-        summaries = ({"hash": _hashes(pair).sum()} for pair in pairs)
-        totals.append(sum(int(summary["hash"]) for summary in operands.gather(summaries)) % 2**64)
-    return totals[0] == totals[1]
-
-
-def _hashes(pair: Pair) -> Block:
-    xp = namespace(pair.a)
-    total: Block = 0
-    for part in (*parts(pair.a), *(pair.rests or ())[:1]):
-        for word in _words(part):
-            # Adding zero makes the two zeros one, and all NaNs are made one.
-            word = xp.where(xp.isnan(word), xp.full_like(word, math.nan), word + 0.0)
-            total = total + xp.astype(bits(word), xp.int64)
-            for mixer in _MIXERS:
-                total = (total ^ ((total >> 31) & 2**33 - 1)) * mixer
-            total = total ^ ((total >> 31) & 2**33 - 1)
-    return total
-
-
-def _words(x: Block) -> list[Block]:
-    """Split a longdouble into float64 numbers that determine it."""
-    if has_bits(x):
-        return [x]
-    fraction, exponent = np.frexp(x)
-    high = fraction.astype(np.float64)
-    return [high, (fraction - high).astype(np.float64), exponent.astype(np.float64)]

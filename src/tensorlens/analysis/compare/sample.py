@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Index, namespace
+from tensorlens.adapters import Block, Index, namespace
 from tensorlens.analysis.compare import thresholds
-from tensorlens.analysis.compare.operands import Operands, Pair, Summary
+from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
+
+# Two to the 64 over the golden ratio, as int64: its multiples spread evenly, and all differ.
+_SCATTER = 0x9E3779B97F4A7C15 - 2**64
+_NO_TICKET = 2**63 - 1
+
+# Magnitudes, with the ticket that each one's position drew.
+_Draw = tuple[NDArray[np.int64], NDArray[Any]]
 
 
 def lattice(shape: tuple[int, ...]) -> Index:
@@ -74,19 +83,52 @@ def typical_magnitude(operands: Operands, sample: Pair) -> Any:
         counted = both
     if counted.sum() >= thresholds.PATTERN or math.prod(operands.scanned) <= thresholds.SAMPLE:
         return median(size[counted])
-    # Nearly all left out, so the sample has missed the values: take the median of every block's.
-    blocks = (_block_median(operands.read(index), floor, fills) for index in operands.indices())
-    found = sorted((s["median"][0], int(s["count"])) for s in operands.gather(blocks))
-    counts = np.cumsum([count for _, count in found])
-    return found[np.searchsorted(counts, counts[-1] / 2)][0] if counts[-1] else size.dtype.type(0)
+    # Nearly all left out, so the sample has missed the values: draw one from those that count.
+    return median(by_chunks(operands, partial(_draw, floor, fills), _lowest_tickets)[1])
 
 
-def _block_median(pair: Pair, floor: float, fills: NDArray[Any]) -> Summary:
+def _draw(floor: float, fills: NDArray[Any], operands: Operands) -> _Draw:
+    """Tickets go by position, so the same values are drawn however the arrays are cut."""
+    total: _Draw = np.empty(0, np.int64), np.empty(0, np.finfo(operands.working).dtype)
+
+    def absorb(summary: Summary) -> bool:
+        nonlocal total
+        total = _lowest_tickets(total, (summary["tickets"], summary["sizes"]))
+        return True
+
+    sweep(operands, operands.indices(), partial(_draw_from_block, operands, floor, fills), absorb)
+    return total
+
+
+def _lowest_tickets(a: _Draw, b: _Draw) -> _Draw:
+    tickets, sizes = map(np.concatenate, zip(a, b, strict=True))
+    kept = np.argsort(tickets)[: min(thresholds.SAMPLE, np.count_nonzero(tickets != _NO_TICKET))]
+    return tickets[kept], sizes[kept]
+
+
+def _draw_from_block(
+    operands: Operands, floor: float, fills: NDArray[Any], index: Index
+) -> Summary:
+    pair = operands.read(index)
     xp = namespace(pair.a)
     size = xp.maximum(xp.abs(pair.a), xp.abs(pair.b))
     counted = (size > 0) & (size >= floor) & xp.isfinite(size)
     for fill in fills:
         counted = counted & (size != float(fill))
-    count = counted.sum()
-    ordered = xp.sort(xp.where(counted, size, xp.zeros_like(size)), stable=False)
-    return {"median": ordered[xp.reshape(len(ordered) - 1 - count // 2, (1,))], "count": count}
+    if operands.on_host:
+        within = np.flatnonzero(counted)
+        return {"tickets": _tickets(within, index, operands.scanned), "sizes": size[within]}
+    tickets = _tickets(xp.arange(len(size), device=size.device), index, operands.scanned)
+    tickets = xp.where(counted, tickets, xp.full_like(tickets, _NO_TICKET))
+    kept = xp.argsort(tickets)[: thresholds.SAMPLE]
+    return {"tickets": tickets[kept], "sizes": size[kept]}
+
+
+def _tickets(within: Block, index: Index, shape: tuple[int, ...]) -> Block:
+    """Return the ticket of each row-major position within a block."""
+    place, stride = within * 0, 1
+    for cut, length in zip(reversed(index), reversed(shape), strict=True):
+        side = cut.stop - cut.start
+        place, within = place + (cut.start + within % side) * stride, within // side
+        stride *= length
+    return place * _SCATTER

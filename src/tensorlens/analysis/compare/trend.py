@@ -13,6 +13,7 @@ from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.grids import at_least
 from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.sample import finite, median
 
 
@@ -47,7 +48,7 @@ def find_trend(operands: Operands, sample: Pair, floor: Any, u: float) -> Trend 
         # What is left must be rounding, and small beside the trend itself.
         slack = max(min(thresholds.ordinary(u), max(trend.size / 4, 4 * u)), 2.0**-50)
         test = partial(_explains, trend, floor, slack)
-        if test(sample).all() and (operands if u else operands.widened()).everywhere(test):
+        if test(sample).all() and everywhere(operands if u else operands.widened(), test):
             return trend
     for trend in found if u and distinct >= thresholds.PATTERN else ():
         effect = abs(trend.amount - (trend.kind == "factor"))

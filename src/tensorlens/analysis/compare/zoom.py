@@ -24,7 +24,7 @@ def worst_within(
     a, b = adapt(a.raw), adapt(b.raw)  # afresh, since either may have been resized
     if found.picture is None or (a.info, b.info) != (found.a, found.b):
         raise Changed
-    operands = _restricted(align(a, b), box)
+    operands = _restricted(replace(align(a, b), known_bits=found.integer_bits), box)
     with np.errstate(all="ignore"):
         difference, picture = measure(operands, found.floor)
     if picture.error_at(box) != found.picture.error_at(box):
@@ -32,7 +32,9 @@ def worst_within(
     if not difference.worst:
         return None
     element = element_at(operands, difference.worst[0].position)
-    return replace(element, reference=value_at(reference, element.index)) if reference else element
+    if reference is None:
+        return element
+    return replace(element, reference=value_at(reference.again(), element.index))
 
 
 def _restricted(operands: Operands, box: Index) -> Operands:
@@ -42,4 +44,4 @@ def _restricted(operands: Operands, box: Index) -> Operands:
     along = zip(operands.coords, box, strict=True)
     inside = np.all([(cut.start <= at) & (at < cut.stop) for at, cut in along], axis=0)
     a, b = (adapt(side.raw[inside]) for side in operands.sides)
-    return Operands(a, b, operands.shape, a.info.shape, coords=operands.coords[:, inside])
+    return replace(operands, a=a, b=b, scanned=a.info.shape, coords=operands.coords[:, inside])

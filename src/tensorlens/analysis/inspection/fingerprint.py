@@ -27,6 +27,8 @@ def fingerprint(array: Array, limit: int = AUTOMATIC_LIMIT) -> Fingerprint:
     digest = zlib.crc32(ascii((layout, info.unreadable, info.writable)).encode())
     if info.unreadable or not info.size:
         return Fingerprint(digest, True)
+    if info.lazy:
+        return Fingerprint(digest, False)
     complete = workload(info) <= limit
     if isinstance(array, SparseArray):
         if complete:

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from tensorlens.adapters import Array, Block, Description, namespace
-from tensorlens.analysis.inspection.values import count, like, pieces
+from tensorlens.analysis.inspection.values import Piece, count, fold, like, parts_of
 from tensorlens.formats.dtypes import integer_range, kind_of
 from tensorlens.formats.encoding import bit_width, encoding_of
 from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
@@ -30,12 +28,12 @@ class Fit:
     overflow: int = 0
     flushed: int = 0
 
-    def merge(self, other: Fit, times: int) -> Fit:
+    def merge(self, other: Fit) -> Fit:
         return Fit(
             self.dtype,
-            self.changed + times * other.changed,
-            self.overflow + times * other.overflow,
-            self.flushed + times * other.flushed,
+            self.changed + other.changed,
+            self.overflow + other.overflow,
+            self.flushed + other.flushed,
         )
 
 
@@ -56,22 +54,26 @@ def targets(info: Description) -> list[str]:
     return [name for name in INTEGERS if name != own and bit_width(name) <= width] + floats
 
 
-def fits(array: Array) -> Work[tuple[list[Fit], int]]:
+Fits = tuple[list[Fit], int]
+
+
+def fits(array: Array) -> Work[Fits]:
     """Return the effect of each cast, and how many values there are."""
-    found, total = [Fit(name) for name in targets(array.info)], 0
-    for piece in pieces(array):
-        x = piece.numbers
-        xp = namespace(x)
-        parts = [xp.real(x), xp.imag(x)] if array.info.kind == "complex" else [x]
-        for i, so_far in enumerate(found):
-            rule = _RULES[array.info.kind in ("int", "uint"), so_far.dtype in INTEGERS]
-            with np.errstate(all="ignore"):
-                effects = [rule(part, so_far.dtype) for part in parts]
-            counts = (count(flags[0] | flags[-1]) for flags in zip(*effects, strict=True))
-            found[i] = so_far.merge(Fit(so_far.dtype, *counts), piece.weight)
-        total += piece.weight * x.shape[0]
-        yield piece.done
-    return found, total
+    return fold(array, _of_piece, _merged, ([Fit(name) for name in targets(array.info)], 0))
+
+
+def _of_piece(array: Array, piece: Piece) -> Fits:
+    found = []
+    for dtype in targets(array.info):
+        rule = _RULES[array.info.kind in ("int", "uint"), dtype in INTEGERS]
+        effects = [rule(part, dtype) for part in parts_of(array, piece.numbers)]
+        counts = (count(flags[0] | flags[-1]) for flags in zip(*effects, strict=True))
+        found.append(Fit(dtype, *(piece.weight * each for each in counts)))
+    return found, piece.weight * piece.numbers.shape[0]
+
+
+def _merged(a: Fits, b: Fits) -> Fits:
+    return list(map(Fit.merge, a[0], b[0])), a[1] + b[1]
 
 
 Effects = tuple[Block, Block, Block]  # which values change, overflow, and become zero

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Array, Block, namespace
-from tensorlens.analysis.inspection.values import magnitudes_of, pieces, scalar
+from tensorlens.analysis.inspection.values import Piece, fold, magnitudes_of, scalar
 from tensorlens.formats.dtypes import computable, numpy_dtype
 from tensorlens.work import Work, part
 
@@ -26,33 +28,45 @@ class Histogram:
     magnitudes: bool  # of |x| rather than of x
 
 
+class _Range(NamedTuple):
+    low: Any
+    high: Any
+    positive: tuple[Any, ...]  # the least positive value, if there is one and it is wanted
+    dtype: np.dtype[Any]
+
+
 def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
     """Return None if no value is finite. By exponent, a first bin that starts at 0 holds zeros."""
     magnitudes = array.info.kind == "complex" or by_exponent
-    low = high = least_positive = None
-    for piece in pieces(array):
-        x = _finite(array, piece.numbers, magnitudes)
-        if x.shape[0]:
-            xp = namespace(x)
-            low = _better(min, low, scalar(array, xp.min(x)))
-            high = _better(max, high, scalar(array, xp.max(x)))
-            dtype = array.to_host(x[:1]).dtype
-            if by_exponent and (positive := x[x > 0]).shape[0]:
-                least_positive = _better(min, least_positive, scalar(array, xp.min(positive)))
-        yield piece.done * 0.3
-    if low is None:
+    finding = fold(array, partial(_range_of, magnitudes, by_exponent), _wider, None)
+    if (found := (yield from part(finding, 0, 0.3))) is None:
         return None
+    low, high, positive, dtype = found
     with np.errstate(all="ignore"):
         if by_exponent:
-            starts = _powers_of_two(low, least_positive, high, dtype)
+            starts = _powers_of_two(low, min(positive, default=None), high, dtype)
         else:
             starts = _even_steps(low, high, dtype, None if magnitudes else array.info.value_dtype)
-    counts = yield from part(_count(array, starts, magnitudes), 0.3, 1)
+    counting = fold(array, partial(_count, starts, magnitudes), _added, [0] * len(starts))
+    counts = yield from part(counting, 0.3, 1)
     return Histogram(starts, counts, dtype.type(high), magnitudes)
 
 
-def _better(choose: Any, so_far: Any, value: Any) -> Any:
-    return value if so_far is None else choose(so_far, value)
+def _range_of(magnitudes: bool, by_exponent: bool, array: Array, piece: Piece) -> _Range | None:
+    x = _finite(array, piece.numbers, magnitudes)
+    if not x.shape[0]:
+        return None
+    xp, positive = namespace(x), x[x > 0] if by_exponent else x[:0]
+    least = (scalar(array, xp.min(positive)),) if positive.shape[0] else ()
+    low, high = scalar(array, xp.min(x)), scalar(array, xp.max(x))
+    return _Range(low, high, least, array.to_host(x[:1]).dtype)
+
+
+def _wider(a: _Range | None, b: _Range | None) -> _Range | None:
+    if a is None or b is None:
+        return a or b
+    least = tuple(sorted(a.positive + b.positive)[:1])
+    return _Range(min(a.low, b.low), max(a.high, b.high), least, a.dtype)
 
 
 def _finite(array: Array, x: Block, magnitudes: bool) -> Block:
@@ -95,17 +109,16 @@ def _powers_of_two(low: Any, least: Any, high: Any, dtype: np.dtype[Any]) -> NDA
     )
 
 
-def _count(array: Array, starts: NDArray[Any], magnitudes: bool) -> Work[list[int]]:
-    counts = [0] * len(starts)
-    for piece in pieces(array):
-        x = _finite(array, piece.numbers, magnitudes)
-        xp = namespace(x)
-        edges = starts
-        if not isinstance(x, np.ndarray):
-            edges = xp.asarray(starts.tolist(), dtype=x.dtype, device=x.device)
-        # Sorting compares the values themselves, where scaling them to a bin number would round.
-        below = array.to_host(xp.searchsorted(xp.sort(x, stable=False), edges))
-        inside = np.diff(below, append=x.shape[0]).tolist()
-        counts = [so_far + piece.weight * more for so_far, more in zip(counts, inside, strict=True)]
-        yield piece.done
-    return counts
+def _count(starts: NDArray[Any], magnitudes: bool, array: Array, piece: Piece) -> list[int]:
+    x = _finite(array, piece.numbers, magnitudes)
+    xp = namespace(x)
+    edges = starts
+    if not isinstance(x, np.ndarray):
+        edges = xp.asarray(starts.tolist(), dtype=x.dtype, device=x.device)
+    # Sorting compares the values themselves, where scaling them to a bin number would round.
+    below = array.to_host(xp.searchsorted(xp.sort(x, stable=False), edges))
+    return [piece.weight * inside for inside in np.diff(below, append=x.shape[0]).tolist()]
+
+
+def _added(a: list[int], b: list[int]) -> list[int]:
+    return list(map(operator.add, a, b))

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array, Block, block_indices, namespace
-from tensorlens.adapters.blocks import ascending
+from tensorlens.adapters import Array, Block, Index, block_indices, namespace
+from tensorlens.adapters.blocks import ascending, overlap
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
 from tensorlens.formats.dtypes import computable
-from tensorlens.work import Work
+from tensorlens.work import Work, finish
 
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
 BLOCK = 1 << 20
@@ -28,6 +31,27 @@ class Overview:
     low: NDArray[Any]
     high: NDArray[Any]
     cell: tuple[int, int]  # how many rows and columns one cell covers
+
+
+@dataclass(frozen=True)
+class _Patch:
+    """The cells that some chunks fall into."""
+
+    corner: tuple[int, ...]
+    low: NDArray[Any]
+    high: NDArray[Any]
+
+    def merge(self, other: _Patch) -> _Patch:
+        corners = np.array([self.corner, other.corner])
+        ends = corners + np.array([self.low.shape, other.low.shape])
+        corner = corners.min(axis=0)
+        low, high = _blank(tuple(ends.max(axis=0) - corner), self.low.dtype)
+        for patch, start, end in zip((self, other), corners - corner, ends - corner, strict=True):
+            place = tuple(map(slice, start, end))
+            with np.errstate(all="ignore"):
+                np.minimum(low[place], patch.low, out=low[place])
+                np.maximum(high[place], patch.high, out=high[place])
+        return _Patch(tuple(corner), low, high)
 
 
 def overview(
@@ -43,8 +67,13 @@ def overview(
     shape = tuple(-(-length // each) for length, each in zip(lengths, cell, strict=True))
     if isinstance(array, SparseArray):
         low, high = _of_entries(array, ranges, axes, cell, shape, magnitudes)
+    elif array.lazy:
+        of_chunk = partial(_of_chunk, ranges, axes, cell, magnitudes)
+        within = tuple(map(ascending, ranges))
+        patch = yield from reduced(array, Reduction(of_chunk, _Patch.merge, within))
+        low, high = patch.low, patch.high
     else:
-        low, high = yield from _of_blocks(array, ranges, axes, cell, magnitudes)
+        low, high = yield from _of_blocks(array, ranges, axes, cell, magnitudes, [0, 0])
     return Overview(np.broadcast_to(low, shape), np.broadcast_to(high, shape), (cell[0], cell[1]))
 
 
@@ -63,17 +92,42 @@ def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[NDArray[Any], 
     return np.full(shape, top, dtype), np.full(shape, bottom, dtype)
 
 
+def _of_chunk(
+    ranges: list[range],
+    axes: tuple[int | None, int | None],
+    cell: list[int],
+    magnitudes: bool,
+    box: Index,
+    chunk: Array,
+) -> _Patch:
+    places = list(map(overlap, ranges, box))
+    inside = []
+    for along, place, cut in zip(ranges, places, box, strict=True):
+        shared = along[place]
+        inside.append(range(shared.start - cut.start, shared.stop - cut.start, shared.step))
+    shown = [slice(0, 1) if axis is None else places[axis] for axis in axes]
+    corner, leads = zip(*map(divmod, (place.start for place in shown), cell), strict=True)
+    shape = [
+        -(-place.stop // n) - first for place, n, first in zip(shown, cell, corner, strict=True)
+    ]
+    low, high = finish(_of_blocks(chunk, inside, axes, cell, magnitudes, list(leads)))
+    return _Patch(corner, np.broadcast_to(low, shape), np.broadcast_to(high, shape))
+
+
 def _of_blocks(
     array: Array,
     ranges: list[range],
     axes: tuple[int | None, int | None],
     cell: list[int],
     magnitudes: bool,
+    leads: list[int],
 ) -> Work[tuple[NDArray[Any], NDArray[Any]]]:
+    """`leads` are the rows and the columns of the first cell that come before the ranges."""
     distinct = distinct_shape(array.info)
     ranges = [along if n > 1 else along[:1] for along, n in zip(ranges, distinct, strict=True)]
     counts = tuple(map(len, ranges))
-    shape = tuple(1 if a is None else -(-counts[a] // n) for a, n in zip(axes, cell, strict=True))
+    sides = list(zip(axes, leads, cell, strict=True))
+    shape = tuple(1 if axis is None else -(-(lead + counts[axis]) // n) for axis, lead, n in sides)
     backwards = tuple(axis for axis in axes if axis is not None and ranges[axis].step < 0)
     low = high = np.empty(0)
     done = 0
@@ -81,7 +135,7 @@ def _of_blocks(
         index = tuple(ascending(along[cut]) for along, cut in zip(ranges, part, strict=True))
         block = _prepared(array, array.numbers(index), magnitudes)
         xp, mask = namespace(block), array.mask(index)
-        starts = [0 if axis is None else part[axis].start for axis in axes]
+        starts = [0 if axis is None else lead + part[axis].start for axis, lead, _ in sides]
         for side, (reduce, merge) in enumerate([(xp.min, np.minimum), (xp.max, np.maximum)]):
             x = block if mask is None else np.where(mask, _bounds(block.dtype)[1 - side], block)
             x = xp.flip(x, axis=backwards) if backwards else x

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, block_indices, namespace
+from tensorlens.adapters import Array, Block, Index, block_indices, namespace
+from tensorlens.adapters.blocks import overlap
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import distinct_shape, like, ordered
 from tensorlens.formats.dtypes import computable
-from tensorlens.work import Work, part
+from tensorlens.work import Work, finish, part
 
 Position = tuple[int, ...]
 Test = Callable[[Block], Block]
+# What to look for, and the position after which to start.
+Search = tuple[Test, Position | None]
 
 _SPECIALS: dict[str, Test] = {
     "nan": lambda x: namespace(x).isnan(x),
@@ -29,29 +35,64 @@ def locate(array: Array, what: str, after: Position | None = None) -> Work[Posit
 
     Order is row-major, and wraps round at the end.
     """
-    if what in _SPECIALS:
-        first = yield from _first(array, _SPECIALS[what], None)
-        if first is None or after is None or first > after:
-            return first
-        return (yield from _first(array, _SPECIALS[what], after)) or first
-    target = getattr((yield from part(statistics(array), 0, 0.7)), what)
-    return (yield from part(_first_of(array, target), 0.7, 1))
+    if what not in _SPECIALS:
+        target = getattr((yield from part(statistics(array), 0, 0.7)), what)
+        if target is None:
+            return None
+        return (yield from part(_firsts(array, [(partial(_equals, target), None)]), 0.7, 1))[0]
+    test = _SPECIALS[what]
+    if array.lazy:
+        first, following = yield from _firsts(array, [(test, None), (test, after)])
+        return first if following is None else following
+    first = yield from _first(array, test, None)
+    if first is None or after is None or first > after:
+        return first
+    return (yield from _first(array, test, after)) or first
 
 
 def extremes(array: Array, stats: Statistics) -> Work[dict[str, Position | None]]:
     """Find the first "min", "max", "nan" and "inf" of an array whose statistics are known."""
-    found = {}
-    for what in ("min", "max"):
-        found[what] = yield from _first_of(array, getattr(stats, what))
-    for what, test in _SPECIALS.items():
-        found[what] = (yield from _first(array, test, None)) if getattr(stats, what) else None
+    ends = {"min": stats.min, "max": stats.max}
+    tests: dict[str, Test] = {
+        what: partial(_equals, value) for what, value in ends.items() if value is not None
+    }
+    tests |= {what: test for what, test in _SPECIALS.items() if getattr(stats, what)}
+    found = yield from _firsts(array, [(test, None) for test in tests.values()])
+    return dict.fromkeys([*ends, *_SPECIALS]) | dict(zip(tests, found, strict=True))
+
+
+def _equals(value: Any, x: Block) -> Block:
+    return x == like(x, value)
+
+
+def _firsts(array: Array, searches: list[Search]) -> Work[list[Position | None]]:
+    if array.lazy and searches and array.info.size:
+        reduction = Reduction(partial(_in_chunk, array.info.shape, searches), _earliest)
+        return (yield from reduced(array, reduction))
+    found = []
+    for test, after in searches:
+        found.append((yield from _first(array, test, after)))
     return found
 
 
-def _first_of(array: Array, value: Any) -> Work[Position | None]:
-    if value is None:
-        return None
-    return (yield from _first(array, lambda x: x == like(x, value), None))
+def _in_chunk(
+    shape: tuple[int, ...], searches: list[Search], box: Index, chunk: Array
+) -> list[Position | None]:
+    def inside(along: range, cut: slice) -> range:
+        shared = along[overlap(along, cut)]
+        return range(shared.start - cut.start, shared.stop - cut.start)
+
+    found = []
+    for test, after in searches:
+        boxes = [list(map(inside, each, box)) for each in _boxes_after(after, shape)]
+        at = finish(_first_within(chunk, test, boxes))
+        found.append(at and tuple(cut.start + i for cut, i in zip(box, at, strict=True)))
+    return found
+
+
+def _earliest(a: list[Position | None], b: list[Position | None]) -> list[Position | None]:
+    pairs = zip(a, b, strict=True)
+    return [min((at for at in pair if at is not None), default=None) for pair in pairs]
 
 
 def _first(array: Array, test: Test, after: Position | None) -> Work[Position | None]:
@@ -59,9 +100,12 @@ def _first(array: Array, test: Test, after: Position | None) -> Work[Position | 
         return _first_entry(array, test, after)
     # The very first match always lies at the start of each broadcast axis.
     shape = distinct_shape(array.info) if after is None else array.info.shape
-    total = math.prod(shape)
-    skip = 0 if after is None else _flat(after, shape) + 1
-    for box in _boxes_after(after, shape):
+    return (yield from _first_within(array, test, _boxes_after(after, shape)))
+
+
+def _first_within(array: Array, test: Test, boxes: list[list[range]]) -> Work[Position | None]:
+    done, total = 0, sum(math.prod(map(len, box)) for box in boxes)
+    for box in boxes:
         for inner in block_indices(tuple(map(len, box)), array.block_size):
             cuts = [along[cut] for along, cut in zip(box, inner, strict=True)]
             index = tuple(slice(cut.start, cut.stop) for cut in cuts)
@@ -73,8 +117,8 @@ def _first(array: Array, test: Test, after: Position | None) -> Work[Position | 
                 at = int(xp.argmax(ordered(xp.reshape(matches, (-1,)))))
                 within = _unflat(at, tuple(map(len, cuts)))
                 return tuple(cut[i] for cut, i in zip(cuts, within, strict=True))
-            skip += math.prod(map(len, cuts))
-            yield skip / total
+            done += math.prod(map(len, cuts))
+            yield done / total
     return None
 
 
@@ -103,10 +147,6 @@ def _first_entry(array: SparseArray, test: Test, after: Position | None) -> Posi
         gap = _unflat(int(gaps[0]) if gaps.size else len(values), array.info.shape)
         return gap if found is None else min(found, gap)
     return found
-
-
-def _flat(position: Position, shape: tuple[int, ...]) -> int:
-    return sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(position))
 
 
 def _unflat(flat: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:

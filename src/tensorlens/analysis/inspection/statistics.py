@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from tensorlens.adapters import Array, Block, namespace
 from tensorlens.analysis.inspection.moments import Moments, moments, rounded, square_root
 from tensorlens.analysis.inspection.values import (
     AUTOMATIC_LIMIT,
+    Piece,
     count,
+    fold,
     has_numbers,
-    pieces,
+    parts_of,
     scalar,
     workload,
 )
@@ -53,7 +56,7 @@ class _Tally:
     extremes: tuple[Any, ...] = ()
     parts: tuple[Moments, ...] = ()  # real, then imaginary
 
-    def merge(self, other: _Tally, times: int) -> _Tally:
+    def merge(self, other: _Tally, times: int = 1) -> _Tally:
         extremes = self.extremes + other.extremes
         parts = itertools.zip_longest(self.parts, other.parts, fillvalue=Moments())
         return _Tally(
@@ -73,7 +76,8 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
         return Statistics()
     # float64 has bits to spare for narrower values, so plain sums usually do, and are quicker.
     limits = limits_of(info.value_dtype)
-    is_long = max(workload(info), among) > AUTOMATIC_LIMIT
+    # They can call for a second pass, though, which would compute a lazy array again.
+    is_long = max(workload(info), among) > AUTOMATIC_LIMIT and not info.lazy
     plain = limits is not None and limits.precision <= 24 and is_long
     tally = yield from _tally(array, exact=not plain)
     if plain and not all(part.survives_plain_sums for part in tally.parts):
@@ -93,12 +97,12 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
 
 
 def _tally(array: Array, exact: bool) -> Work[_Tally]:
-    tally = _Tally()
-    for piece in pieces(array):
-        with np.errstate(all="ignore"):
-            tally = tally.merge(_of_block(array, piece.numbers, exact), piece.weight)
-        yield piece.done
-    return tally
+    return fold(array, partial(_of_piece, exact), _Tally.merge, _Tally())
+
+
+def _of_piece(exact: bool, array: Array, piece: Piece) -> _Tally:
+    tally = _of_block(array, piece.numbers, exact)
+    return tally if piece.weight == 1 else _Tally().merge(tally, piece.weight)
 
 
 def _of_block(array: Array, x: Block, exact: bool) -> _Tally:
@@ -119,8 +123,7 @@ def _of_block(array: Array, x: Block, exact: bool) -> _Tally:
 
 
 def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Any, Any]]]:
-    xp = namespace(x)
-    parts = [xp.real(x), xp.imag(x)] if array.info.kind == "complex" else [x]
+    xp, parts = namespace(x), parts_of(array, x)
     return parts, [(scalar(array, xp.min(part)), scalar(array, xp.max(part))) for part in parts]
 
 

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorlens.adapters import Array, Block, Description, Index, block_indices, namespace
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.formats.dtypes import computable
+from tensorlens.work import Work, finish
+
+T = TypeVar("T")
 
 # Up to this many values, whole-array work takes some tens of milliseconds and is done unasked.
 AUTOMATIC_LIMIT = 1 << 22
@@ -37,6 +43,11 @@ def workload(info: Description) -> int:
     return info.stored if info.sparse else math.prod(distinct_shape(info))
 
 
+def is_cheap(info: Description) -> bool:
+    """Whether whole-array work may start unasked. One chunk of a lazy array can take any time."""
+    return not info.lazy and workload(info) <= AUTOMATIC_LIMIT
+
+
 def has_numbers(info: Description) -> bool:
     return info.kind != "other" and info.size > 0 and not info.unreadable
 
@@ -46,8 +57,35 @@ def distinct_indices(array: Array) -> Iterator[Index]:
     return block_indices(distinct_shape(array.info), 2 * array.block_size, array.info.strides)
 
 
+def fold(
+    array: Array, summarise: Callable[[Array, Piece], T], merge: Callable[[T, T], T], nothing: T
+) -> Work[T]:
+    """Merge the summaries of all pieces. Those of a lazy array are made where its chunks are."""
+    if array.lazy:
+        of_chunk = partial(_fold_chunk, summarise, merge, nothing)
+        return (
+            (yield from reduced(array, Reduction(of_chunk, merge))) if array.info.size else nothing
+        )
+    total = nothing
+    for piece in pieces(array):
+        with np.errstate(all="ignore"):
+            total = merge(total, summarise(array, piece))
+        yield piece.done
+    return total
+
+
+def _fold_chunk(
+    summarise: Callable[[Array, Piece], T],
+    merge: Callable[[T, T], T],
+    nothing: T,
+    _: Index,
+    chunk: Array,
+) -> T:
+    return finish(fold(chunk, summarise, merge, nothing))
+
+
 def pieces(array: Array) -> Iterator[Piece]:
-    """Yield every value that is not masked. Booleans come as 0 and 1."""
+    """Yield every value that is not masked, of an array that is not lazy. Booleans are 0 and 1."""
     if isinstance(array, SparseArray):
         yield from _sparse_pieces(array)
         return
@@ -74,6 +112,12 @@ def ordered(block: Block) -> Block:
     """Return booleans as small integers, which every library can sort, add and subtract."""
     xp = namespace(block)
     return xp.astype(block, xp.uint8) if block.dtype == xp.bool else block
+
+
+def parts_of(array: Array, x: Block) -> list[Block]:
+    """Return real numbers themselves, or the two parts of complex ones."""
+    xp = namespace(x)
+    return [xp.real(x), xp.imag(x)] if array.info.kind == "complex" else [x]
 
 
 def magnitudes_of(array: Array, x: Block) -> Block:

@@ -72,6 +72,7 @@ def export(path: str | os.PathLike[str], /, *results: Result, budget: int = BUDG
 def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: int) -> str:
     shelf = Shelf(checked_budget(budget))
     with session.unchanging():
+        results = [result._steady() for result in results]
         saved = [result._save(shelf) for result in results]
         sections = "".join(map(_section, results, saved))
         title = results[0].summary.partition("\n")[0]

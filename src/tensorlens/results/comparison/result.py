@@ -9,7 +9,8 @@ from dataclasses import asdict
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Array, Description
+from tensorlens.adapters import Array, Description, whole
+from tensorlens.adapters.scanning import prefetch
 from tensorlens.analysis.compare.elements import Amount, Element, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
@@ -215,21 +216,24 @@ class ArrayComparison(Comparison):
 
     def _save(self, shelf: Shelf) -> Saved:
         saved = Saved(self._view())
-        arrays = [array.again() for array in self._arrays]
+        arrays = [array.snapshot() for array in self._arrays]
         if not arrays:
             return saved
         if not shelf.has_room(arrays):
             saved.leave_out(f"{shelf.refusal(arrays)} It keeps the evidence shown here.")
         # Values that do not give this evidence again must not be shown beside it.
-        elif self._again(arrays)._view() != saved.view:
+        elif (again := self._again(arrays))._view() != saved.view:
             saved.leave_out("The values are not in this page: they changed after the comparison.")
         else:
-            saved.children = {side: self._child(side)._save(shelf) for side in SIDES[: len(arrays)]}
+            names = SIDES[: len(arrays)]
+            saved.children = {side: again._child(side)._save(shelf) for side in names}
             saved.view["measure"] = view.measure(self._found)
         saved.view["canOpen"] = bool(saved.children)
         return saved
 
     def _again(self, arrays: list[Array]) -> ArrayComparison:
+        for shape in dict.fromkeys(array.info.shape for array in arrays):
+            prefetch([array for array in arrays if array.info.shape == shape], [whole(shape)])
         again = ArrayComparison(examine(*arrays), arrays)
         again._remarks = self._remarks
         return again

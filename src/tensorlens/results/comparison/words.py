@@ -75,6 +75,8 @@ def evidence(found: Findings) -> Iterator[str]:
     yield from _details(found)
     if found.accuracy and found.reference:
         yield against_reference(found.reference.dtype, *found.accuracy)
+    if found.a and found.b and found.a.caveat and found.a.caveat == found.b.caveat:
+        yield found.a.caveat
     for name, sentence in found.conversions:
         yield (
             f"{name} was c{sentence[1:]}" if sentence.startswith("Conv") else f"{name}: {sentence}"

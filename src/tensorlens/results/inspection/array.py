@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Array, Badge, adapt
+from tensorlens.adapters import Array, Badge, adapt, whole
+from tensorlens.adapters.blocks import ascending
+from tensorlens.adapters.scanning import prefetch
 from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
 from tensorlens.analysis.inspection.fit import targets
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
-from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, workload
+from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.formats.text import check_notation, json_number, text
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.inspection import answers, window
 from tensorlens.results.inspection.badges import badges_of
 from tensorlens.results.inspection.plot import plot_array
-from tensorlens.results.inspection.readings import stats_dict, stats_line, stats_texts
+from tensorlens.results.inspection.readings import shape_data, stats_dict, stats_line, stats_texts
 from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.saving import Saved, Shelf
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Neighbours = Callable[[], Mapping[str, Array]]
+
+STATIC_CORNER = (10, 8)  # rows and columns of the static HTML, which cover those of the summary
 
 
 class Inspection(Result):
@@ -94,8 +99,8 @@ class Inspection(Result):
     def stats(self) -> Statistics:
         """`min`, `max`, `mean`, `std`, `nan`, `inf`, `zero` and `subnormal`.
 
-        Worked out on first use, and again if the values have changed. For a very large array that
-        cannot be told any faster, so each use works them out anew.
+        Worked out on first use, and again if the values have changed. For a very large or a lazy
+        array that cannot be told any faster, so each use works them out anew.
         """
         array = self._now()
         now = fingerprint(array)
@@ -118,8 +123,7 @@ class Inspection(Result):
 
     def _cheap_stats(self, array: Array) -> Statistics | None:
         """Return the statistics if there are any, and they take no time to speak of."""
-        cheap = has_numbers(array.info) and workload(array.info) <= AUTOMATIC_LIMIT
-        return self.stats if cheap else None
+        return self.stats if has_numbers(array.info) and is_cheap(array.info) else None
 
     def _title(self, array: Array) -> str:
         info = array.info
@@ -130,7 +134,8 @@ class Inspection(Result):
         info, stats = array.info, self._cheap_stats(array)
         remarks = [info.unreadable or ("" if info.size else "It has no elements."), array.converted]
         if stats is None and has_numbers(info):
-            remarks.append("It is large, so statistics are worked out on request: use .stats.")
+            why = "lazy" if info.lazy else "large"
+            remarks.append(f"It is {why}, so statistics are worked out on request: use .stats.")
         elif stats is not None and info.size > 1:
             remarks.append(stats_line(stats, info))
         return [remark for remark in remarks if remark]
@@ -155,7 +160,7 @@ class Inspection(Result):
             "name": self.name,
             "library": info.library,
             "dtype": info.dtype,
-            "shape": [json_number(length) for length in info.shape],
+            "shape": shape_data(info),
             "device": info.device,
             "strides": None if info.strides is None else list(map(json_number, info.strides)),
             "data_ptr": json_number(info.data_ptr),
@@ -173,10 +178,11 @@ class Inspection(Result):
         array = self._now()
         parts = [markup.heading(shortened(self.name or "", 200), self.badges)]
         if array.info.size and not array.info.unreadable:
-            plane, grid = window.preview(array, 10, 8)
+            plane, grid = window.preview(array, *STATIC_CORNER)
             header = [plane, *("" if cell == "…" else str(i) for i, cell in enumerate(grid[0]))]
             numbered = len(array.info.shape) > 1
-            rows = ([str(i) if numbered and i < 10 else "", *row] for i, row in enumerate(grid))
+            labels = [*(map(str, range(STATIC_CORNER[0])) if numbered else ()), ""]
+            rows = ([label, *row] for label, row in zip(labels, grid, strict=False))
             parts.append(markup.table(header if array.info.shape else [], rows))
         return markup.fragment(*parts, *map(markup.paragraph, self._remarks(array)))
 
@@ -199,15 +205,36 @@ class Inspection(Result):
             "empty": None if readable else info.unreadable or "It has no elements.",
             "stats": stats and stats_texts(stats, info),
             "workload": workload(info),
-            "limit": AUTOMATIC_LIMIT,
+            "limit": 0 if info.lazy else AUTOMATIC_LIMIT,
+            "lazy": info.lazy,
             "sparse": info.sparse is not None,
             "castable": bool(targets(info)),
         }
 
+    def _steady(self) -> Inspection:
+        steady = self._snapshot()
+        array = steady._now()
+        if array.lazy and array.info.size:
+            first = [
+                window.first_ranges(array.info),
+                window.corner_shown(array.info, *STATIC_CORNER),
+            ]
+            prefetch([array], [tuple(map(ascending, ranges)) for ranges in first])
+        return steady
+
+    def _snapshot(self) -> Inspection:
+        if not self._adapted.lazy:
+            return self
+        twin = copy.copy(self)
+        twin._adapted = self._adapted.snapshot()
+        return twin
+
     def _save(self, shelf: Shelf, small: bool = False) -> Saved:
-        array = self._now()
-        stats = self.stats if has_numbers(array.info) else None
-        return save_array(array, self._view(), stats, shelf, small)
+        steady = self._snapshot()
+        array = steady._now()
+        if array.lazy and shelf.has_room([array]):
+            prefetch([array], [whole(array.info.shape)])
+        return save_array(array, steady._view(), steady._cheap_stats(array), shelf, small)
 
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:
         if method not in answers.ANSWERS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
-from tensorlens.adapters import HOST, Array, Badge, Description
+from tensorlens.adapters import HOST, UNKNOWN, Array, Badge, Description
 from tensorlens.analysis.memory.buffers import buffers_of
 from tensorlens.analysis.memory.layout import fastest_axis, order_of
 from tensorlens.analysis.memory.overlap import Sharing, self_overlap, sharing, strongest
@@ -55,6 +55,8 @@ def _dtype(info: Description) -> Badge:
 
 
 def _shape(info: Description) -> Badge:
+    if any(length is UNKNOWN for length in info.shape):
+        return Badge(f"shape {info.shape}", "Only computing it would tell the lengths shown as ?.")
     size = f"{plural(info.size, 'element')} on {plural(len(info.shape), 'axis', 'axes')}"
     dense = size_text(info.size * info.itemsize)
     return Badge(

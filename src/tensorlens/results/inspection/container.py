@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from tensorlens.adapters import Array, adapt, leaves, type_name
 from tensorlens.analysis.inspection.fingerprint import fingerprint
 from tensorlens.analysis.inspection.statistics import statistics
-from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, workload
+from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.formats.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
-from tensorlens.results.inspection.readings import stats_texts
+from tensorlens.results.inspection.readings import shape_data, stats_texts
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
 from tensorlens.work import Work, finish, part
@@ -69,6 +69,8 @@ class ContainerInspection(Result):
             f"{name}{type_name(self._given)} with {plural(len(arrays), 'array')}: "
             f"{values} in {size_text(held)}{once}."
         ]
+        if lazy := [shortened(path, 60) for path, array in arrays.items() if array.info.lazy]:
+            sentences.append(f"Lazy, so not counted in those bytes: {listing(lazy)}.")
         tied = _tied(arrays)
         for group in tied[:5]:
             same = len({_identity(arrays[path]) for path in group}) == 1
@@ -87,7 +89,7 @@ class ContainerInspection(Result):
         rows = _rows(arrays, most)
         header = ["path", "dtype", "shape", "device"]
         cells = [[row["name"], row["dtype"], row["shape"], row["device"]] for row in rows]
-        if _workload(arrays) <= AUTOMATIC_LIMIT:
+        if _is_cheap(arrays):
             found = finish(_statistics(arrays, most))
             names = [n for n in ("min", "max", "nan", "inf") if any(n in texts for texts in found)]
             header += names
@@ -112,7 +114,7 @@ class ContainerInspection(Result):
                 path: {
                     "library": array.info.library,
                     "dtype": array.info.dtype,
-                    "shape": list(map(json_number, array.info.shape)),
+                    "shape": shape_data(array.info),
                     "device": array.info.device,
                     "converted": array.converted,
                 }
@@ -139,7 +141,7 @@ class ContainerInspection(Result):
 
     def _view(self) -> Json:
         arrays = self._now()
-        cheap = _workload(arrays) <= AUTOMATIC_LIMIT
+        cheap = _is_cheap(arrays)
         return _revision(arrays) | {
             "kind": "container",
             "name": self.name and shortened(self.name, 200),
@@ -222,6 +224,10 @@ def _rows(arrays: dict[str, Array], most: int) -> list[Json]:
 
 def _workload(arrays: dict[str, Array]) -> int:
     return sum(workload(array.info) + OVERHEAD for array in arrays.values())
+
+
+def _is_cheap(arrays: dict[str, Array]) -> bool:
+    return _workload(arrays) <= AUTOMATIC_LIMIT and all(is_cheap(a.info) for a in arrays.values())
 
 
 def _statistics(arrays: dict[str, Array], most: int) -> Work[list[dict[str, str]]]:

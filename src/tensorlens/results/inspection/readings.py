@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Description
+from tensorlens.adapters import UNKNOWN, Array, Description
 from tensorlens.analysis.inspection.histogram import Histogram
 from tensorlens.analysis.inspection.overview import overview
 from tensorlens.analysis.inspection.statistics import Statistics
@@ -22,6 +22,10 @@ from tensorlens.work import Work
 
 DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
 COUNTS = ("nan", "inf", "zero", "subnormal")
+
+
+def shape_data(info: Description) -> list[Any]:
+    return [None if length is UNKNOWN else json_number(length) for length in info.shape]
 
 
 def stats_dict(stats: Statistics) -> Json:

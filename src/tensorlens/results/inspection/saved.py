@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
 
 from tensorlens.adapters import Array
-from tensorlens.analysis.inspection.search import extremes
-from tensorlens.analysis.inspection.statistics import Statistics
+from tensorlens.adapters.blocks import ascending
+from tensorlens.adapters.scanning import prefetch, together
+from tensorlens.analysis.inspection.search import Position, extremes
+from tensorlens.analysis.inspection.statistics import Statistics, statistics
+from tensorlens.analysis.inspection.values import has_numbers
 from tensorlens.results.base import Json
 from tensorlens.results.inspection import window
 from tensorlens.results.inspection.answers import ANSWERS
 from tensorlens.results.inspection.readings import stats_texts
 from tensorlens.results.inspection.snippets import spellings
 from tensorlens.results.saving import Saved, Shelf
-from tensorlens.work import finish
+from tensorlens.work import Work
 
 # Cells of an overview, down and across. Beside the others of a container it is smaller.
 OVERVIEW = (160, 380)
@@ -24,44 +27,67 @@ FEWEST_CELLS = 32  # kept of an array's short side, however long the other
 AROUND = 6  # rows and columns kept on each side of an extreme
 
 
+@dataclass(frozen=True)
+class _Question:
+    method: str
+    params: Json = field(default_factory=dict)  # by which the page finds the answer
+    chosen: Json = field(default_factory=dict)  # what the page answers with, whatever is asked
+
+
 def save_array(
-    array: Array, view: Json, stats: Statistics | None, shelf: Shelf, small: bool
+    array: Array, view: Json, known: Statistics | None, shelf: Shelf, small: bool
 ) -> Saved:
+    """A lazy array is gone through twice, since all the questions share each pass."""
     # No workload, since nothing in a page is slow enough to wait for a click.
-    saved = Saved(view | {"workload": 0, "stats": stats and stats_texts(stats, array.info)})
+    saved = Saved(view | {"workload": 0})
     if view["empty"]:
         return saved
     saved.values = shelf.put(array)
     saved.view["spellings"] = spellings(array)
-    found = finish(extremes(array, stats)) if stats else {}
-    for what, position in found.items():
-        saved.answer("locate", {"index": position and list(position)}, what=what)
-    if stats and array.info.size > 1:
-        _keep(saved, array, "histogram", by_exponent=False)
-        if view["sparse"]:
-            _keep(saved, array, "sparsity")
-    if saved.values is not None:
-        if stats:
-            _keep(saved, array, "histogram", by_exponent=True)
-            _keep(saved, array, "fit")
-        return saved
-    near = (_around(position, array.info.shape) for position in found.values() if position)
-    saved.view["more"] = [window.window(array, ranges) for ranges in near]
-    kept = "the first values"
-    if stats and view["format"]:
-        _keep_overviews(saved, array, SMALL_OVERVIEW if small else OVERVIEW)
-        kept += ", those around the extremes, the statistics and the overview"
-    saved.leave_out(f"{shelf.refusal([array])} It keeps {kept}.")
+    found: dict[str, Position | None] = {}
+    if has_numbers(array.info):
+        questions = list(_questions(array, view, saved.values is not None, small))
+        works = [_survey(array, known), *(_answer(array, each) for each in questions)]
+        (stats, found), *answers = together(array, works)
+        saved.view["stats"] = stats_texts(stats, array.info)
+        for what, position in found.items():
+            saved.answer("locate", {"index": position and list(position)}, what=what)
+        for question, answer in zip(questions, answers, strict=True):
+            saved.answer(question.method, answer, **question.params)
+    if saved.values is None:
+        near = [_around(position, array.info.shape) for position in found.values() if position]
+        prefetch([array], [tuple(map(ascending, ranges)) for ranges in near])
+        saved.view["more"] = [window.window(array, ranges) for ranges in near]
+        kept = "the first values"
+        if found and view["format"]:
+            kept += ", those around the extremes, the statistics and the overview"
+        saved.leave_out(f"{shelf.refusal([array])} It keeps {kept}.")
     return saved
 
 
-def _answer(array: Array, method: str, **params: Any) -> Json:
-    answer = ANSWERS[method](array, **params)
-    return finish(answer) if isinstance(answer, Generator) else answer
+def _survey(
+    array: Array, known: Statistics | None
+) -> Work[tuple[Statistics, dict[str, Position | None]]]:
+    stats = known or (yield from statistics(array))
+    return stats, (yield from extremes(array, stats))
 
 
-def _keep(saved: Saved, array: Array, method: str, **params: Any) -> None:
-    saved.answer(method, _answer(array, method, **params), **params)
+def _questions(array: Array, view: Json, is_whole: bool, small: bool) -> Iterator[_Question]:
+    if array.info.size > 1:
+        yield _Question("histogram", {"by_exponent": False})
+        if view["sparse"]:
+            yield _Question("sparsity")
+    if is_whole:
+        yield _Question("histogram", {"by_exponent": True})
+        yield _Question("fit")
+    elif view["format"]:
+        most = SMALL_OVERVIEW if small else OVERVIEW
+        yield from _overviews(array.info.shape, most, bool(view["format"]["encoding"]))
+
+
+def _answer(array: Array, question: _Question) -> Work[Json]:
+    answer = ANSWERS[question.method](array, **question.params, **question.chosen)
+    return (yield from answer) if isinstance(answer, Generator) else answer
 
 
 def _around(position: tuple[int, ...], shape: tuple[int, ...]) -> list[range]:
@@ -74,9 +100,10 @@ def _around(position: tuple[int, ...], shape: tuple[int, ...]) -> list[range]:
     ]
 
 
-def _keep_overviews(saved: Saved, array: Array, most: tuple[int, int]) -> None:
-    """Keep the heatmaps that the view opens with: of the first plane, and of all at once."""
-    shape = array.info.shape
+def _overviews(
+    shape: tuple[int, ...], most: tuple[int, int], is_float: bool
+) -> Iterator[_Question]:
+    """Ask for the heatmaps that the view opens with: of the first plane, and of all at once."""
     axes = window.default_axes(shape)
     sides = [1 if axis is None else shape[axis] for axis in axes]
     shrink = max(sides[0] / most[0], sides[1] / most[1], 1)
@@ -84,6 +111,6 @@ def _keep_overviews(saved: Saved, array: Array, most: tuple[int, int]) -> None:
     plane = [[0, length if axis in axes else 1, 1] for axis, length in enumerate(shape)]
     everything = [[0, length, 1] for length in shape]
     for ranges in [plane] if plane == everything else [plane, everything]:
-        for log in (False, True) if saved.view["format"]["encoding"] else (False,):
+        for log in (False, True) if is_float else (False,):
             asked: Json = {"ranges": ranges, "axes": list(axes), "log": log}
-            saved.answer("heatmap", _answer(array, "heatmap", size=size, **asked), **asked)
+            yield _Question("heatmap", asked, {"size": size})

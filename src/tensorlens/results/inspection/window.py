@@ -131,11 +131,16 @@ def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def corner_shown(info: Description, rows: int, columns: int) -> list[range]:
+    """Return what a preview holds. A single row may be twice as long."""
+    return corner(info.shape, rows, columns if len(info.shape) > 1 else 2 * columns)
+
+
 def preview(array: Array, rows: int, columns: int) -> tuple[str, list[list[str]]]:
     """Return the first plane's corner as text, with "…" where it goes on, and its index."""
     shape = array.info.shape
     row_axis, column_axis = default_axes(shape)
-    ranges = corner(shape, rows, columns if len(shape) > 1 else 2 * columns)
+    ranges = corner_shown(array.info, rows, columns)
     values, mask = read(array, ranges)
     hidden = np.zeros(values.size, bool) if mask is None else mask.ravel()
     dtype = None if array.info.kind == "other" else array.info.value_dtype

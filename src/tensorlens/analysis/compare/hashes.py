@@ -1,0 +1,71 @@
+"""Whether two arrays hold the same values in any order, with no sorted copy of either."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorlens.adapters import Array, Block, Index, adapt, namespace
+from tensorlens.adapters.blocks import extent
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import reduced
+from tensorlens.analysis.compare import progress
+from tensorlens.analysis.compare.grids import bits, has_bits, parts
+from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.passes import Summary, gather
+from tensorlens.work import finish
+
+# Odd multipliers that spread every bit of a value over all 64 (from SplitMix64), as int64.
+_MIXERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
+
+
+def same_values(operands: Operands) -> bool:
+    """Compare sums of 64-bit hashes, which no order changes."""
+    a, b = (_total(operands, side) % 2**64 for side in operands.sides)
+    return a == b
+
+
+def _total(operands: Operands, side: Array) -> int:
+    if side.lazy:
+        of_chunk = partial(_of_chunk, operands.working, operands.integer_bits)
+        return finish(reduced(side, Reduction(of_chunk, operator.add)))
+
+    def summarise(index: Index) -> Summary:
+        progress.advance(math.prod(extent(index)))
+        return {"hash": _hashes(operands.alone(side, index)).sum()}
+
+    summaries = gather(operands, side.indices(operands.block_size), summarise)
+    return sum(int(summary["hash"]) for summary in summaries or ())
+
+
+def _of_chunk(working: np.dtype[Any], integer_bits: int, box: Index, chunk: Array) -> int:
+    # The other side's only part here is to decide the working dtype.
+    shape, other = chunk.info.shape, adapt(np.zeros((), working))
+    return _total(Operands(chunk, other, shape, shape, known_bits=integer_bits, held=box), chunk)
+
+
+def _hashes(pair: Pair) -> Block:
+    xp = namespace(pair.a)
+    total: Block = 0
+    for part in (*parts(pair.a), *(pair.rests or ())[:1]):
+        for word in _words(part):
+            # Adding zero makes the two zeros one, and all NaNs are made one.
+            word = xp.where(xp.isnan(word), xp.full_like(word, math.nan), word + 0.0)
+            total = total + xp.astype(bits(word), xp.int64)
+            for mixer in _MIXERS:
+                total = (total ^ ((total >> 31) & 2**33 - 1)) * mixer
+            total = total ^ ((total >> 31) & 2**33 - 1)
+    return total
+
+
+def _words(x: Block) -> list[Block]:
+    """Split a longdouble into float64 numbers that determine it."""
+    if has_bits(x):
+        return [x]
+    fraction, exponent = np.frexp(x)
+    high = fraction.astype(np.float64)
+    return [high, (fraction - high).astype(np.float64), exponent.astype(np.float64)]

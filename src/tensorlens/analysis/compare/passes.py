@@ -1,0 +1,146 @@
+"""One pass over two arrays: in threads on the host, queued on a device, or as tasks on chunks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorlens.adapters import Array, Block, Index, namespace, whole
+from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.scanning import scan
+from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.threads import share, thread_count
+from tensorlens.work import finish
+
+T = TypeVar("T")
+
+# What is kept of one block: a few small arrays, on the block's device until they are fetched.
+Summary = dict[str, Any]
+Test = Callable[[Pair], Block]
+Counts = dict[str, int] | None
+
+# Blocks that an accelerator is given before the host waits for their summaries.
+QUEUED_BLOCKS = 64
+
+
+def sweep(
+    operands: Operands,
+    items: Iterable[T],
+    summarise: Callable[[T], Summary],
+    absorb: Callable[[Summary], bool],
+) -> bool:
+    """Give `absorb` each block's summary, on the host and in any order, until it returns False.
+
+    The first block comes alone, so that a caller who stops at a mismatch has wasted little.
+    """
+    items = iter(items)
+    if not operands.on_host:
+        return all(map(absorb, _queued(map(summarise, items), operands.a)))
+    if not all(absorb(summarise(first)) for first in itertools.islice(items, 1)):
+        return False
+    threads = min(thread_count(), operands.most_threads)
+    if threads > 1:
+        return share(items, summarise, absorb, threads)
+    return all(map(absorb, map(summarise, items)))
+
+
+def gather(
+    operands: Operands, items: Iterable[T], summarise: Callable[[T], Summary]
+) -> list[Summary] | None:
+    """Return the summaries in any order, or None as soon as one's "holds" is false."""
+    summaries: list[Summary] = []
+
+    def absorb(summary: Summary) -> bool:
+        summaries.append(summary)
+        return bool(summary.get("holds", True))
+
+    return summaries if sweep(operands, items, summarise, absorb) else None
+
+
+def by_chunks(operands: Operands, work: Callable[[Operands], T], merge: Callable[[T, T], T]) -> T:
+    """Do work on the whole of arrays in memory, or on each chunk of lazy ones, where it lies."""
+    if not operands.is_lazy:
+        return work(operands)
+    found: T = finish(scan(operands.sides, [on_chunks(operands.settled(), work, merge)]))[0]
+    return found
+
+
+def on_chunks(
+    operands: Operands, work: Callable[[Operands], T], merge: Callable[[T, T], T]
+) -> Reduction[T]:
+    wanted = operands.box or whole(operands.shape)
+    facts = {"wide": operands.wide, "known_bits": operands.known_bits}
+    return Reduction(partial(_on_chunk, work, operands.shape, wanted, facts), merge, wanted)
+
+
+def _on_chunk(
+    work: Callable[[Operands], T],
+    shape: tuple[int, ...],
+    wanted: Index,
+    facts: dict[str, Any],
+    held: Index,
+    a: Array,
+    b: Array,
+) -> T:
+    cuts = zip(wanted, held, strict=True)
+    box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
+    return work(Operands(a, b, shape, shape, box=box, held=held, **facts))
+
+
+def tally(operands: Operands, required: Test | None, counted: dict[str, Test]) -> Counts:
+    """Count the elements that pass each test; None as soon as one fails the required test."""
+
+    def summarise(part: Operands, index: Index) -> Summary:
+        pair = part.read(index)
+        count = namespace(pair.a).count_nonzero
+        counts = {name: count(test(pair)) for name, test in counted.items()}
+        return counts | {"holds": required is None or required(pair).all()}
+
+    return by_chunks(operands, partial(totals, summarise, list(counted)), added)
+
+
+def everywhere(operands: Operands, test: Test) -> bool:
+    return tally(operands, test, {}) is not None
+
+
+def totals(
+    summarise: Callable[[Operands, Index], Summary], names: list[str], operands: Operands
+) -> Counts:
+    """Add up the blocks' counts, over arrays in memory."""
+    summaries = gather(operands, operands.indices(), partial(summarise, operands))
+    if summaries is None:
+        return None
+    return {name: operands.repeats * sum(int(each[name]) for each in summaries) for name in names}
+
+
+def added(a: Counts, b: Counts) -> Counts:
+    return None if a is None or b is None else {name: a[name] + b[name] for name in a}
+
+
+def _queued(summaries: Iterator[Summary], owner: Array) -> Iterator[Summary]:
+    count = 1
+    while batch := list(itertools.islice(summaries, count)):
+        yield from _fetched(batch, owner)
+        count = QUEUED_BLOCKS
+
+
+def _fetched(batch: list[Summary], owner: Array) -> list[Summary]:
+    """Copy summaries to the host, in one transfer for each dtype."""
+    groups: dict[object, list[tuple[Summary, str]]] = {}
+    for summary in batch:
+        for name, value in summary.items():
+            if hasattr(value, "dtype"):
+                groups.setdefault(value.dtype, []).append((summary, name))
+    for group in groups.values():
+        values = [summary[name] for summary, name in group]
+        xp = namespace(values[0])
+        joined = owner.to_host(xp.concat([xp.reshape(value, (-1,)) for value in values]))
+        ends = np.cumsum([math.prod(value.shape) for value in values])
+        for (summary, name), piece in zip(group, np.split(joined, ends[:-1]), strict=True):
+            summary[name] = piece.reshape(tuple(summary[name].shape))[()]
+    return batch

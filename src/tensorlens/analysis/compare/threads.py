@@ -1,0 +1,61 @@
+"""Sharing the blocks of one pass among threads, which numpy lets run side by side."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Summary = TypeVar("Summary")
+
+# Each holds a block's temporaries, and all wait for one interpreter between numpy's calls.
+MOST_THREADS = 4
+
+
+def thread_count() -> int:
+    """Return the cores that this process may use, or OMP_NUM_THREADS if that is set."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal():
+        cores = int(asked)
+    else:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return min(cores or os.cpu_count() or 1, MOST_THREADS)
+
+
+def share(
+    items: Iterator[Item],
+    summarise: Callable[[Item], Summary],
+    absorb: Callable[[Summary], bool],
+    threads: int,
+) -> bool:
+    """Return whether `absorb` accepted every summary. It gets them one at a time, in any order."""
+    lock, stopped = threading.Lock(), threading.Event()
+
+    @np.errstate(all="ignore")  # before numpy 2, each thread has its own
+    def work() -> None:
+        try:
+            while not stopped.is_set():
+                with lock:
+                    item = next(items, None)
+                if item is None:
+                    return
+                summary = summarise(item)
+                with lock:
+                    if not absorb(summary):
+                        stopped.set()
+        except BaseException:
+            stopped.set()
+            raise
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        helpers = [pool.submit(copy_context().run, work) for _ in range(threads - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+    return not stopped.is_set()
