@@ -6,7 +6,9 @@ from pathlib import Path
 import tensorlens
 
 ROOT = Path(tensorlens.__file__).parent
-LAYERS = "trees formats adapters files precision tracing analysis results hosts testing".split()
+LAYERS = (
+    "trees work formats adapters files precision tracing analysis results hosts testing".split()
+)
 # Display and export are methods of a result.
 EXCEPTIONS = {("results/base.py", "hosts")}
 
