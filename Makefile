@@ -9,7 +9,7 @@ EXTENSION := .venv/share/jupyter/labextensions/jupyterlab-tensorlens
 # pip installs a copy of the extension. A link lets JupyterLab load each new build.
 LINK_EXTENSION := rm -rf $(EXTENSION) && ln -s ../../../../build/labextension $(EXTENSION)
 
-.PHONY: lab test test-mxnet test-installs lint format build bench screenshots chromium
+.PHONY: lab test test-mxnet test-installs lint format build bench bench-more screenshots chromium
 
 lab: $(ENV) $(BUILT)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
@@ -48,10 +48,13 @@ format: $(ENV) $(NODE)
 
 build: $(BUILT)
 
-bench: $(ENV) $(BUILT)
+bench: $(ENV)
+	$(BIN)/python benchmarks/targets.py
+
+bench-more: $(ENV) $(BUILT)
 	$(BIN)/pip install --quiet --editable ".[dev,bench]"
 	$(LINK_EXTENSION)
-	for script in $$(grep -l __main__ benchmarks/*.py); do $(BIN)/python $$script || failed=1; done; exit $$failed
+	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || failed=1; done; exit $$failed
 
 screenshots: $(ENV) $(BUILT) chromium
 	$(BIN)/python -m scripts.screenshots

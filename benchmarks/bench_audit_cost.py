@@ -2,25 +2,16 @@
 
 import copy
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import seconds
+from pretrained import Model, image_model, language_model
 
 import tensorlens as tl
 
-sys.path.insert(0, str(Path(__file__).parent))
-from pretrained import Model, image_model, language_model
-
 RUNS = 2
 LOOP_STEPS = 1_000_000
-
-
-def seconds(work, *args):
-    start = time.perf_counter()
-    work(*args)
-    return time.perf_counter() - start
 
 
 def time_model(title, model):

@@ -2,15 +2,12 @@
 
 import copy
 import sys
-from pathlib import Path
 
 import torch
 import transformers
+from pretrained import image_model, language_model
 
 import tensorlens as tl
-
-sys.path.insert(0, str(Path(__file__).parent))
-from pretrained import image_model, language_model
 
 
 class InBfloat16(torch.nn.Module):

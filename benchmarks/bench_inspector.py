@@ -4,30 +4,18 @@ Times are the best of several runs, taken in turn with the peer's. Exits with 1 
 """
 
 import json
-import math
 import subprocess
 import sys
 import tempfile
-import time
 
 import lovely_tensors
 import numpy as np
 import torch
-from compare import extra_megabytes
 from ipywidgets.widgets.widget import _instances
+from measuring import best_times, extra_megabytes, report
 
 import tensorlens as tl
 from tensorlens.hosts.display import WIDGET
-
-
-def best_times(*works, runs=5):
-    best = [math.inf] * len(works)
-    for _ in range(runs):
-        for i, work in enumerate(works):
-            start = time.perf_counter()
-            work()
-            best[i] = min(best[i], time.perf_counter() - start)
-    return best
 
 
 def first_view(x):
@@ -88,15 +76,5 @@ def importing():
     yield "ms to import beyond numpy", seconds * 1e3, "<=", 100, ""
 
 
-def main():
-    missed = False
-    for measure in (first_views, saved_sizes, statistics, importing):
-        for name, value, relation, target, detail in measure():
-            miss = value > target if relation == "<=" else value < target
-            missed |= miss
-            print(f"{name:58} {value:6.1f}  {relation} {target:<4} {'MISS' * miss:4} {detail}")
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(report([*first_views(), *saved_sizes(), *statistics(), *importing()]))

@@ -5,11 +5,11 @@ Exits with 1 if the reference costs more than 25 plain matmuls or gives fewer bi
 
 import math
 import sys
-import time
 from fractions import Fraction
 
 import numpy as np
 import torch
+from measuring import seconds
 
 from tensorlens.precision import BITS, Double
 from tensorlens.precision.matmul import matmul
@@ -17,12 +17,6 @@ from tensorlens.precision.matmul import matmul
 N = 1024
 ROUNDS = 7
 BUDGET = 25
-
-
-def seconds(function, *args):
-    start = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - start
 
 
 def values(x):

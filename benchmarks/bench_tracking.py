@@ -1,33 +1,23 @@
 """What tracking costs, as a ratio to the same code untracked. Fails if distilgpt2 exceeds 1.3."""
 
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import best_times
+from pretrained import language_model
 
 import tensorlens as tl
-
-sys.path.insert(0, str(Path(__file__).parent))
-from pretrained import language_model
 
 RUNS = 7
 LOOP_STEPS = 20_000
 MOST_FOR_A_FORWARD_PASS = 1.3
 
 
-def seconds(work, *args):
-    start = time.perf_counter()
-    work(*args)
-    return time.perf_counter() - start
-
-
 def best_of(work, *args):
-    """Return the best time untracked and tracked. They take turns, so both meet the same noise."""
+    """Return the best time untracked and tracked."""
     tracked = tl.track(work)
-    rounds = [(seconds(work, *args), seconds(tracked, *args)) for _ in range(RUNS)]
-    return map(min, zip(*rounds, strict=True))
+    return best_times(lambda: work(*args), lambda: tracked(*args), runs=RUNS)
 
 
 def time_model(title, work, inputs):

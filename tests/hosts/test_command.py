@@ -164,7 +164,7 @@ def test_slow_work_shows_progress_on_stderr_only(run, monkeypatch):
 def test_progress_rises_within_one_large_array():
     done = []
     with watched(lambda fraction, path: done.append(fraction)):
-        tl.compare(np.ones(2**22, "u1"), np.ones(2**22, "u1"))
+        tl.compare(np.ones(2**23, "u1"), np.ones(2**23, "u1"))
     assert done == [i / 8 for i in range(8)]
 
 

@@ -75,6 +75,12 @@ def overlap(along: range, cut: slice) -> slice:
     return slice(*(min(len(range(along.start, end, along.step)), len(along)) for end in ends))
 
 
+def inside_of(along: range, cut: slice) -> range:
+    """Return those of some positions that lie within a stretch, counted from its start."""
+    shared = along[overlap(along, cut)]
+    return range(shared.start - cut.start, shared.stop - cut.start, shared.step)
+
+
 def relative(index: Index, box: Index) -> Index:
     """Count an index from the corner of a box that holds it."""
     return tuple(

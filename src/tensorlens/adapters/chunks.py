@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tensorlens.adapters.base import Array
 from tensorlens.adapters.blocks import Index
-from tensorlens.adapters.libraries.numpy import NumpyArray
+from tensorlens.adapters.libraries.numpy import NumpyArray, piece_of
 
 T = TypeVar("T")
 
@@ -100,6 +100,6 @@ def values_of(array: Array, index: Index) -> Values:
 
 def cut_from(values: Values, index: Index, copy: bool = False) -> Values:
     """A copy lets the rest be freed."""
-    data, mask = (x if x is None else x[(*index, ...)] for x in values)
-    assert data is not None
-    return (data.copy(), mask if mask is None else mask.copy()) if copy else (data, mask)
+    data, mask = values
+    data, mask = piece_of(data, index), None if mask is None else piece_of(mask, index)
+    return (data.copy(), None if mask is None else mask.copy()) if copy else (data, mask)

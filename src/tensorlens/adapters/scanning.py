@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tensorlens.adapters.base import Array
-from tensorlens.adapters.blocks import Index, ascending, overlap, relative
+from tensorlens.adapters.blocks import Index, ascending, inside_of, overlap
 from tensorlens.adapters.chunks import Reduction, Values, cut_from, plan, values_of
 from tensorlens.work import Work, finish
 
@@ -59,7 +59,7 @@ def scan(
 def _patch(shape: tuple[int, ...], index: Index, box: Index, *pieces: Array) -> list[_Patch]:
     ranges = [range(length)[cut] for length, cut in zip(shape, index, strict=True)]
     place = tuple(map(overlap, ranges, box))
-    inside = relative(tuple(map(ascending, map(operator.getitem, ranges, place))), box)
+    inside = tuple(map(ascending, map(inside_of, ranges, box)))
     return [(place, [cut_from(values_of(piece, inside), (), copy=True) for piece in pieces])]
 
 

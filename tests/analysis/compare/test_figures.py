@@ -285,3 +285,54 @@ def test_memory_does_not_grow_with_the_arrays(change, monkeypatch):
             tracemalloc.stop()
 
     assert peak(2048) < 1.2 * peak(1024)
+
+
+@pytest.mark.parametrize("change", [np.transpose, np.float16, np.float64, np.negative, np.round])
+def test_the_number_of_threads_changes_nothing(change, monkeypatch):
+    monkeypatch.setattr(operands, "BLOCK", 500)
+    # Few distinct values, so that many blocks tie for the worst element.
+    a = np.random.default_rng(0).integers(1, 9, (150, 150)).astype("float32") / 7
+    b = change(np.nextafter(a, np.float32(9)))
+    answers = []
+    for threads in "1233":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        result = tl.compare(a, b)
+        answers.append((result.to_dict(), result._view()))
+    assert all(answer == answers[0] for answer in answers)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+@pytest.mark.parametrize("finite", [True, False])
+def test_every_16_bit_pattern_is_widened_exactly(name, finite):
+    narrow = np.arange(2**16, dtype="uint16").view(dtype_of(name))
+    with np.errstate(invalid="ignore"):
+        narrow = narrow[np.isfinite(narrow) | (not finite)]
+        assert tl.compare(narrow, narrow.astype("float64")).verdict == "identical"
+
+
+@pytest.mark.parametrize("shape", [(128, 256), (4, 1, 128, 128)])
+def test_a_transposed_block_with_a_power_of_two_stride_keeps_its_order(shape):
+    a = np.random.default_rng(0).standard_normal(shape, "float32")
+    b = np.asfortranarray(a)
+    b[..., 3, 5] = 9
+    result = tl.compare(a, b)
+    assert result.mismatched == (a != b).sum()
+    assert result.worst_index == np.unravel_index(np.abs(a - b).argmax(), shape)
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow", "is_cast"),
+    [
+        (1 + 2.0**-11, 1.0, True),
+        (1 + 2.0**-11, 1 + 2.0**-10, False),  # a tie, but not to even
+        (2.0**-25, 0.0, True),
+        (2.0**-25 * (1 + 2.0**-20), 0.0, False),  # just beyond the tie, far down among subnormals
+    ],
+)
+def test_one_misrounded_value_outside_the_sample_is_no_cast(wide, narrow, is_cast):
+    a = 1 + np.random.default_rng(0).random(100_000, "float32")
+    b = a.astype("float16")
+    a[50_001], b[50_001] = wide, narrow
+    cast = tl.compare(a, b).to_dict()["cast"]
+    assert (cast is not None) == is_cast
+    assert not is_cast or cast["flushed"] == (narrow == 0)

@@ -74,13 +74,13 @@ class NumpyArray(Array):
         )
 
     def _slice(self, index: Index) -> NDArray[Any]:
-        piece = native(_cut(np.asarray(self.raw), index))
+        piece = native(piece_of(np.asarray(self.raw), index))
         piece.flags.writeable = False
         return piece
 
     def mask(self, index: Index) -> NDArray[np.bool_] | None:
         mask = self._mask()
-        return None if mask is None else _all_fields(_cut(mask, index))
+        return None if mask is None else _all_fields(piece_of(mask, index))
 
     def _mask(self) -> NDArray[Any] | None:
         if type(self.raw) is np.ndarray:
@@ -104,7 +104,7 @@ class NumpyArray(Array):
             yield Badge("unaligned", "Addresses are not multiples of the dtype's alignment.")
 
 
-def _cut(values: Any, index: Index) -> NDArray[Any]:
+def piece_of(values: Any, index: Index) -> NDArray[Any]:
     piece: NDArray[Any] = values[(*index, ...)]  # without the ellipsis, 0-d would give a scalar
     return piece
 

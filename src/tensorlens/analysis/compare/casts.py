@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorlens.adapters import Block, Description, namespace
 from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.equality import matches, same
 from tensorlens.analysis.compare.grids import (
     DETOURS,
@@ -69,26 +70,32 @@ class _Guess:
     wide: bool = False  # the test needs float64
 
 
-def find_cast(operands: Operands, sample: Pair, peak: Any) -> Cast | None:
+def find_cast(operands: Operands, sample: Pair, difference: Difference) -> Cast | None:
     a, b = (side.info for side in operands.sides)
     wide = sample.map(lambda x: x if x.dtype == bool else x.astype(np.promote_types(x.dtype, "f8")))
     for family in (_own_dtype, _detours, _printouts):
         for result, seen, source, target in (("b", wide, a, b), ("a", wide.swapped(), b, a)):
             for guess in family(source, target, seen):
                 fits = guess.test(seen).all() and guess.convincing(finite(seen))
-                if fits and (cast := _confirmed(guess, operands, result, peak)):
+                if fits and (cast := _confirmed(guess, operands, result, difference)):
                     return cast
     return None
 
 
-def _confirmed(guess: _Guess, operands: Operands, result: str, peak: Any) -> Cast | None:
+def _confirmed(
+    guess: _Guess, operands: Operands, result: str, difference: Difference
+) -> Cast | None:
     def oriented(test: Callable[[Pair], Block]) -> Callable[[Pair], Block]:
         return test if result == "b" else lambda pair: test(pair.swapped())
 
     tallies = {}
     if guess.grid:
+        may_overflow = difference.unmatched or difference.peak > guess.grid.largest
+        is_measured = guess.cast.correctly_rounded and guess.grid == operands.narrow
+        if is_measured and difference.flushed is not None and not may_overflow:
+            return replace(guess.cast, result=result, flushed=difference.flushed)
         tallies["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
-        if peak > guess.grid.largest:
+        if may_overflow:
             tallies["overflowed"] = oriented(partial(_overflowed, guess.grid))
     whole = operands.widened() if guess.wide else operands
     counts: Any = tally(whole, oriented(guess.test), tallies)

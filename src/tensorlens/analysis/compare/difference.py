@@ -19,11 +19,18 @@ from tensorlens.adapters.blocks import point
 from tensorlens.adapters.chunks import Values, cut_from, values_of
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.grids import FLOAT32, at_least, parts
+from tensorlens.analysis.compare.grids import FLOAT32, at_least, grid_of, parts
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
-from tensorlens.analysis.compare.steps import EDGES, Steps, counted, signed_steps, steps_between
+from tensorlens.analysis.compare.steps import (
+    EDGES,
+    Steps,
+    count_beyond,
+    counted,
+    signed_steps,
+    steps_between,
+)
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal
@@ -55,6 +62,8 @@ class Difference:
     largest: tuple[Nominee, ...] = ()  # by absolute difference, among finite pairs
     farthest: tuple[Nominee, ...] = ()  # by steps, among finite pairs
     worst: tuple[Nominee, ...] = ()  # by error, which is infinite for an unmatched element
+    # If the narrower side is known to be the other correctly rounded: how many values became zero.
+    flushed: int | None = 0
 
     @property
     def positions(self) -> list[Position]:
@@ -71,6 +80,7 @@ class Difference:
             _best(1, self.largest, other.largest) if other.largest else self.largest,
             _best(1, self.farthest, other.farthest) if other.farthest else self.farthest,
             _best(thresholds.WORST, self.worst, other.worst) if other.worst else self.worst,
+            None if self.flushed is None or other.flushed is None else self.flushed + other.flushed,
         )
 
 
@@ -140,16 +150,17 @@ def summarise(
         pair, unmatched = _without_specials(pair)
         gap = _gap(pair, xp)
         widest = gap.max()
-    size_a, size_b = xp.abs(pair.a), xp.abs(pair.b)
-    size = xp.maximum(size_a, size_b)
+    size = _larger(pair.a, pair.b)
     summary: Summary = {"index": index, "peak": size.max()}
     if on_host and not widest and (unmatched is None or not unmatched.any()):
         return summary
 
     differs = gap != 0
     summary["differing"] = xp.count_nonzero(differs)
-    steps = _steps(pair, gap, size, xp.minimum(size_a, size_b), operands)
+    steps = _steps(pair, gap, size, operands)
     summary |= _count_steps(steps, on_host)
+    if on_host and so_far.flushed is not None and (unmatched is None or not unmatched.any()):
+        summary["flushed"] = _flushed(pair, size, steps, summary["farthest"][0].item(), operands)
     if not (on_host and so_far.largest and widest < so_far.largest[0].score[0]):
         summary |= _nominate_largest(pair, gap, widest)
 
@@ -169,7 +180,33 @@ def _gap(pair: Pair, xp: Any) -> Block:
     gap = pair.a - pair.b
     if pair.rests:
         gap = gap + (pair.rests[0] - pair.rests[1])
-    return xp.abs(gap)
+    return np.abs(gap, out=gap) if xp is np and gap.dtype.kind == "f" else xp.abs(gap)
+
+
+def _larger(x: Block, y: Block) -> Block:
+    size = abs(x)
+    if isinstance(size, np.ndarray):
+        return np.maximum(size, abs(y), out=size)
+    return namespace(x).maximum(size, abs(y))
+
+
+def _flushed(
+    pair: Pair, size: Block, steps: Steps, farthest: Any, operands: Operands
+) -> int | None:
+    """Within half a step of the narrower side, only ties and tiny values can be rounded wrongly."""
+    grid, half = operands.narrow, steps.key_of(0.5)
+    are_bits = steps.keys.dtype.kind == "u" and operands.working.kind == "f"
+    if grid is None or not are_bits or farthest > half:
+        return None
+    doubtful = steps.keys == steps.keys.dtype.type(half) if farthest == half else np.False_
+    if size.min() < 2 * grid.smallest_normal:
+        doubtful = doubtful | ((size < 2 * grid.smallest_normal) & (pair.a != pair.b))
+    at = np.flatnonzero(doubtful)
+    pair = pair.swapped() if grid_of(operands.a.info.value_dtype) == grid else pair
+    source, result = pair.a[at], pair.b[at]
+    if len(at) and not np.array_equal(grid.rounded(source), result):
+        return None
+    return int(np.count_nonzero(result == 0))
 
 
 def _without_specials(pair: Pair) -> tuple[Pair, Block]:
@@ -183,8 +220,12 @@ def _without_specials(pair: Pair) -> tuple[Pair, Block]:
 
 
 def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) -> Block:
+    """On the host, this takes over the memory of `size`."""
     xp = namespace(gap)
-    errors = gap / at_least(size, floor if isinstance(gap, np.ndarray) else float(floor))
+    if isinstance(gap, np.ndarray):
+        errors = np.divide(gap, size.clip(floor, np.inf, out=size), out=size)
+    else:
+        errors = gap / at_least(size, float(floor))
     if careful:  # the gap, or a complex magnitude, may have overflowed
         errors = xp.where(errors <= 2, errors, xp.full_like(errors, 2))
     elif np.count_nonzero(errors >= LEAST_ERROR) == np.count_nonzero(differs):
@@ -192,12 +233,12 @@ def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) 
     return xp.where(differs, at_least(errors, LEAST_ERROR), errors)
 
 
-def _steps(pair: Pair, gap: Block, high: Block, low: Block, operands: Operands) -> Steps:
+def _steps(pair: Pair, gap: Block, size: Block, operands: Operands) -> Steps:
     grid = operands.narrow
     if grid is None:
         return counted(gap)
     if operands.working.kind != "c" and not pair.rests:
-        return steps_between(pair.a, pair.b, high, low, grid)
+        return steps_between(pair.a, pair.b, size, grid)
     xp = namespace(gap)
     xs, ys = parts(pair.a), parts(pair.b)
     if pair.rests:
@@ -205,8 +246,7 @@ def _steps(pair: Pair, gap: Block, high: Block, low: Block, operands: Operands) 
         signed[0] += pair.rests[0] / grid.step(xs[0]) - pair.rests[1] / grid.step(ys[0])
         return counted(reduce(xp.maximum, map(xp.abs, signed)))
     real, imaginary = (
-        steps_between(x, y, xp.maximum(abs(x), abs(y)), xp.minimum(abs(x), abs(y)), grid)
-        for x, y in zip(xs, ys, strict=True)
+        steps_between(x, y, _larger(x, y), grid) for x, y in zip(xs, ys, strict=True)
     )
     return Steps(xp.maximum(real.keys, imaginary.keys), real.key_of)
 
@@ -216,8 +256,7 @@ def _count_steps(steps: Steps, on_host: bool) -> Summary:
     at = keys.argmax().reshape(1)
     edges = [steps.key_of(edge) for edge in EDGES]
     if on_host:
-        farthest = keys[at[0]]
-        beyond: Any = [np.count_nonzero(keys > edge) if edge < farthest else 0 for edge in edges]
+        beyond: Any = count_beyond(keys, edges, keys[at[0]].item())
     else:
         beyond = namespace(keys).stack([(keys > edge).sum() for edge in edges])
     return {"beyond": beyond, "farthest_at": at, "farthest": keys[at]}
@@ -282,6 +321,7 @@ def _difference(summary: Summary, repeats: int) -> Difference:
         farthest = (nominee(summary["farthest_at"][0], summary["farthest"][0]),)
         largest = tuple(nominee(at, *summary["largest"]) for at in summary.get("largest_at", ()))
     worst = zip(summary.get("worst_at", ()), summary.get("worst", ()), strict=True)
+    flushed = summary.get("flushed")
     return Difference(
         mismatched=(differing + unmatched) * repeats,
         unmatched=unmatched * repeats,
@@ -291,4 +331,5 @@ def _difference(summary: Summary, repeats: int) -> Difference:
         largest=largest,
         farthest=farthest,
         worst=tuple(nominee(at, score) for at, score in worst if score > 0),
+        flushed=flushed and flushed * repeats,
     )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
 from tensorlens.adapters import Block, Index, namespace
 from tensorlens.adapters.scanning import scan
+from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.grids import bits, has_bits, parts
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import Counts, Summary, added, gather, on_chunks, totals
@@ -41,8 +43,17 @@ def equality(operands: Operands) -> tuple[Equality | None, Operands]:
 
 
 def _other_bits(operands: Operands) -> Counts:
+    # Arrays that differ mostly do so from the start, and a whole block would be wasted on them.
+    is_long = operands.on_host and math.prod(operands.scanned) > thresholds.SAMPLE
+    if is_long and not _same_start(operands):
+        return None
     names = ["zero_signs", "nan_bits"]
     return dict.fromkeys(names, 0) if _same_bits(operands) else totals(_summarise, names, operands)
+
+
+def _same_start(operands: Operands) -> bool:
+    """Only floats are asked, since the dtype that holds two integers takes a pass to find."""
+    return len(operands.grids) < 2 or bool(matches(operands.read(operands.first_few())).all())
 
 
 def same(x: Block, y: Block) -> Block:
@@ -69,7 +80,7 @@ def _same_bits(operands: Operands) -> bool:
         x, y = operands.stored(index)
         return {"holds": (bits(x) == bits(y)).all()}
 
-    return gather(operands, operands.indices(4), summarise) is not None
+    return gather(operands, operands.bit_indices(), summarise) is not None
 
 
 def _summarise(operands: Operands, index: Index) -> Summary:

@@ -32,7 +32,7 @@ def same_values(operands: Operands) -> bool:
 def _total(operands: Operands, side: Array) -> int:
     if side.lazy:
         of_chunk = partial(_of_chunk, operands.working, operands.integer_bits)
-        return finish(reduced(side, Reduction(of_chunk, operator.add)))
+        return int(finish(reduced(side, Reduction(of_chunk, operator.add))))
 
     def summarise(index: Index) -> Summary:
         progress.advance(math.prod(extent(index)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -88,7 +87,7 @@ class Measured:
 
 def judge(measured: Measured) -> Ruling:
     operands, difference, known = measured.operands, measured.difference, measured.known
-    if cast := find_cast(operands, known, math.inf if difference.unmatched else difference.peak):
+    if cast := find_cast(operands, known, difference):
         return Ruling(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
 
     grid, carried = _coarsest_format(measured)

@@ -13,7 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Array, Block, Index, adapt, block_indices, namespace, whole
-from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK, extent, point, relative
+from tensorlens.adapters.blocks import (
+    DEVICE_BLOCK,
+    HOST_BLOCK,
+    block_shape,
+    extent,
+    point,
+    relative,
+)
 from tensorlens.adapters.chunks import Reduction
 from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
@@ -24,9 +31,9 @@ from tensorlens.work import finish
 
 Position = tuple[int, ...]
 
-# Elements in a block on the host. A block takes a hundred numpy calls, whose overhead outweighs the
-# cache below this size.
-BLOCK = 2 * HOST_BLOCK
+# Elements in a block on the host. Its temporaries fit the last cache, and each numpy call on it
+# takes long enough for the Python around it, which only one thread can run, to matter little.
+BLOCK = 4 * HOST_BLOCK
 # More than a block's temporaries take, and less than the 32 MiB at which glibc stops adapting.
 TEMPORARY_BYTES = 24 << 20
 
@@ -78,9 +85,10 @@ class Operands:
     @property
     def most_threads(self) -> int:
         """Threads run only numpy, and not within a task, whose scheduler has threads of its own."""
-        if self.held is not None or any(s.info.masked or not s.is_plain for s in self.sides):
+        blocks = math.prod(extent(self._region)) // BLOCK
+        if blocks < 2 or self.held is not None:
             return 1
-        return max(math.prod(extent(self._region)) // self.block_size - 1, 1)
+        return blocks if all(side.is_plain and not side.info.masked for side in self.sides) else 1
 
     @property
     def endless(self) -> bool:
@@ -151,18 +159,24 @@ class Operands:
 
     @property
     def block_size(self) -> int:
-        return BLOCK if self.on_host else DEVICE_BLOCK
+        return BLOCK * 8 // max(self.working.itemsize, 8) if self.on_host else DEVICE_BLOCK
 
-    def indices(self, factor: int = 1) -> Iterator[Index]:
-        """`factor` enlarges the host's blocks, for work with hardly a temporary."""
+    def indices(self, size: int | None = None) -> Iterator[Index]:
         if self.on_host and self.size > BLOCK:
             _keep_freed_memory()
         strides = [side.info.strides for side in self.sides]
-        for index in tiles(
-            self._region, self.block_size * (factor if self.on_host else 1), strides
-        ):
+        for index in tiles(self._region, size or self.block_size, strides):
             progress.advance(math.prod(extent(index)))
             yield index
+
+    def bit_indices(self) -> Iterator[Index]:
+        """Larger blocks, for work on the stored bits, which needs no working dtype."""
+        return self.indices(4 * BLOCK if self.on_host else DEVICE_BLOCK)
+
+    def first_few(self) -> Index:
+        lengths = block_shape(extent(self._region), thresholds.SAMPLE)
+        cuts = zip(self._region, lengths, strict=True)
+        return tuple(slice(cut.start, cut.start + length) for cut, length in cuts)
 
     def within_sides(self, index: Index) -> Index:
         """Return where a part of the user's arrays lies in `a` and `b`."""

@@ -34,15 +34,10 @@ def sweep(
     summarise: Callable[[T], Summary],
     absorb: Callable[[Summary], bool],
 ) -> bool:
-    """Give `absorb` each block's summary, on the host and in any order, until it returns False.
-
-    The first block comes alone, so that a caller who stops at a mismatch has wasted little.
-    """
+    """Give `absorb` each block's summary, on the host and in any order, until it returns False."""
     items = iter(items)
     if not operands.on_host:
         return all(map(absorb, _queued(map(summarise, items), operands.a)))
-    if not all(absorb(summarise(first)) for first in itertools.islice(items, 1)):
-        return False
     threads = min(thread_count(), operands.most_threads)
     if threads > 1:
         return share(items, summarise, absorb, threads)
@@ -123,6 +118,7 @@ def added(a: Counts, b: Counts) -> Counts:
 
 
 def _queued(summaries: Iterator[Summary], owner: Array) -> Iterator[Summary]:
+    """The first block comes alone, so that a caller who stops at a mismatch has wasted little."""
     count = 1
     while batch := list(itertools.islice(summaries, count)):
         yield from _fetched(batch, owner)

@@ -13,6 +13,8 @@ from tensorlens.analysis.compare.grids import Grid, at_least, bits, has_bits, ow
 
 # The histogram's upper edges, each included in its bar. One more bar holds all beyond the last.
 EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 2**12, 2**16, 2**20)
+# Under one part in this many of a block, picking elements out costs less than another sweep.
+RARE = 16
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,55 @@ def counted(gap: Block) -> Steps:
     return Steps(gap, float)
 
 
-def steps_between(x: Block, y: Block, high: Block, low: Block, grid: Grid) -> Steps:
-    """Count steps between finite real blocks, whose larger and smaller magnitudes are given.
-
-    The bits of a magnitude count its steps from zero. A distance across zero needs one bit more
-    than a signed integer has, so it wraps, and flipping the top bit restores its order.
-    """
+def steps_between(x: Block, y: Block, size: Block, grid: Grid) -> Steps:
+    """Count steps between finite real blocks, whose larger magnitudes are `size`."""
     if not has_bits(x):
         return counted(abs(signed_steps(x, y, grid)))
     width = 8 * x.dtype.itemsize
-    across = bits(x) ^ bits(y)
-    near = _ordinals(low, grid)
-    if not (isinstance(across, np.ndarray) and across.min() >= 0):
-        across >>= width - 1
-        near = near ^ across
-        near -= across
-    keys = _ordinals(high, grid) - near
-    top = 1 << width - 1
-    keys ^= -top
     scale = 2 ** (own_grid(x).precision - grid.precision)
-    return Steps(keys, lambda steps: min(int(steps * scale) - top, top - 1))
+    if isinstance(x, np.ndarray):
+        return Steps(_on_host(x, y, size, grid), lambda n: min(int(n * scale), 2**width - 1))
+    # A device may lack unsigned integers. Flipping the top bit gives signed ones their order.
+    top = 1 << width - 1
+    return Steps(_distances(x, y, size, grid) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
+
+
+def _on_host(x: Block, y: Block, size: Block, grid: Grid) -> Block:
+    """Within a factor of two and above the subnormal range, the bits need only be subtracted."""
+    own, unsigned = own_grid(x), f"u{x.itemsize}"
+    keys = bits(x) - bits(y)
+    keys = np.abs(keys, out=keys).view(unsigned)
+    binade = 1 << own.precision - 1
+    others = keys >= binade if int(keys.max()) >= binade else None
+    if grid.lowest > own.lowest and size.min() < 2 * grid.smallest_normal:
+        tiny = (size < 2 * grid.smallest_normal) & (x != y)
+        others = tiny if others is None else others | tiny
+    if others is not None:
+        at = np.flatnonzero(others) if RARE * np.count_nonzero(others) < len(x) else slice(None)
+        keys[at] = _distances(x[at], y[at], size[at], grid).view(unsigned)
+    return keys
+
+
+def _distances(x: Block, y: Block, size: Block, grid: Grid) -> Block:
+    """The bits of a magnitude count its steps from zero. A distance across zero needs one bit more
+    than a signed integer has, so it wraps."""
+    xp = namespace(x)
+    across = (bits(x) ^ bits(y)) >> 8 * x.dtype.itemsize - 1
+    near = _ordinals(xp.minimum(xp.abs(x), xp.abs(y)), grid) ^ across
+    near -= across
+    return _ordinals(size, grid) - near
+
+
+def count_beyond(keys: Block, edges: list[Any], farthest: Any) -> list[int]:
+    """Count the keys above each edge, on the host."""
+    edges = [edge for edge in edges if edge < farthest]
+    counts = [0] * len(EDGES)
+    for i, edge in enumerate(edges):
+        above = keys > keys.dtype.type(edge)
+        counts[i] = int(np.count_nonzero(above))
+        if RARE * counts[i] < len(keys) and edges[i + 2 :]:
+            keys = keys[np.flatnonzero(above)]
+    return counts
 
 
 def _ordinals(size: Block, grid: Grid) -> Block:
@@ -54,8 +85,6 @@ def _ordinals(size: Block, grid: Grid) -> Block:
         return bits(size)
     one = 1 << own.precision - 1
     offset = (grid.lowest - own.lowest) * one
-    if isinstance(size, np.ndarray) and size.min() >= grid.smallest_normal:
-        return bits(size) - offset
     # Adding the smallest normal number puts a subnormal one into a binade with the same spacing.
     lifted = bits(size + grid.smallest_normal) - one
     return namespace(size).where(size < grid.smallest_normal, lifted, bits(size)) - offset

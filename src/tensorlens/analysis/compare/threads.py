@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Summary = TypeVar("Summary")
 
 # Each holds a block's temporaries, and all wait for one interpreter between numpy's calls.
-MOST_THREADS = 4
+MOST_THREADS = 3
 
 
 def thread_count() -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters import Array, Block, Index, block_indices, namespace
-from tensorlens.adapters.blocks import ascending, overlap
+from tensorlens.adapters.blocks import ascending, inside_of, overlap
 from tensorlens.adapters.chunks import Reduction
 from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
@@ -100,11 +100,7 @@ def _of_chunk(
     box: Index,
     chunk: Array,
 ) -> _Patch:
-    places = list(map(overlap, ranges, box))
-    inside = []
-    for along, place, cut in zip(ranges, places, box, strict=True):
-        shared = along[place]
-        inside.append(range(shared.start - cut.start, shared.stop - cut.start, shared.step))
+    places, inside = list(map(overlap, ranges, box)), list(map(inside_of, ranges, box))
     shown = [slice(0, 1) if axis is None else places[axis] for axis in axes]
     corner, leads = zip(*map(divmod, (place.start for place in shown), cell), strict=True)
     shape = [

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.adapters import Array, Block, Index, block_indices, namespace
-from tensorlens.adapters.blocks import overlap
+from tensorlens.adapters.blocks import inside_of
 from tensorlens.adapters.chunks import Reduction
 from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
@@ -78,13 +78,9 @@ def _firsts(array: Array, searches: list[Search]) -> Work[list[Position | None]]
 def _in_chunk(
     shape: tuple[int, ...], searches: list[Search], box: Index, chunk: Array
 ) -> list[Position | None]:
-    def inside(along: range, cut: slice) -> range:
-        shared = along[overlap(along, cut)]
-        return range(shared.start - cut.start, shared.stop - cut.start)
-
     found = []
     for test, after in searches:
-        boxes = [list(map(inside, each, box)) for each in _boxes_after(after, shape)]
+        boxes = [list(map(inside_of, each, box)) for each in _boxes_after(after, shape)]
         at = finish(_first_within(chunk, test, boxes))
         found.append(at and tuple(cut.start + i for cut, i in zip(box, at, strict=True)))
     return found

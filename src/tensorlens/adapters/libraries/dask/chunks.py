@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tensorlens.adapters.blocks import HOST_BLOCK, Index, block_indices, whole
 from tensorlens.adapters.chunks import Values, cut_from, values_of
 from tensorlens.adapters.conversion import adapt
+from tensorlens.adapters.libraries.numpy import piece_of
 from tensorlens.adapters.registry import find
 
 _LITERALS = (str, bytes, int, float, complex, bool, type(None))
@@ -34,7 +35,7 @@ class Claim:
 
     def _checked(self, chunk: Any) -> Values:
         if chunk is np.ma.masked:  # a float64, whatever it stands for
-            chunk = np.ma.masked_all((), self.dtype)
+            chunk = np.ma.MaskedArray(np.zeros((), self.dtype), True)
         elif self.dtype.kind == "O" and not self.shape and not isinstance(chunk, np.ndarray):
             chunk, item = np.empty((), object), chunk
             chunk[()] = item
@@ -64,7 +65,7 @@ def _digest(values: Values) -> int:
     data, mask = values
     digest = 0 if mask is None else zlib.crc32(mask.tobytes())
     for index in block_indices(data.shape, HOST_BLOCK):
-        block = data[(*index, ...)]
+        block = piece_of(data, index)
         digest = _of_block(block if mask is None else block[~mask[index]], digest)
     return digest
 
