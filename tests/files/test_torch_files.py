@@ -1,6 +1,9 @@
+import argparse
 import os
 import sys
+import types
 import zipfile
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -63,6 +66,20 @@ def test_numpy_values_in_a_checkpoint_are_read(saved):
 def test_settings_that_are_not_arrays_can_be_compared(saved):
     found = load(saved({"dtype": torch.float16, "frozen": {"b", "a"}})).value
     assert found == {"dtype": "torch.float16", "frozen": "{'a', 'b'}"}
+
+
+@pytest.mark.parametrize("namespace", [argparse.Namespace, types.SimpleNamespace])
+def test_a_scripts_options_are_read_as_plain_values(saved, namespace):
+    inner = namespace(out=PureWindowsPath("C:/runs/1"), empty=namespace())
+    args = namespace(lr=0.1, items="adam", data=Path("/data/set"), inner=inner)
+    found = load(saved({"w": WEIGHT, "args": args})).value
+    assert torch.equal(found.pop("w"), WEIGHT)
+    assert found == {
+        "args.lr": 0.1,
+        "args.items": "adam",
+        "args.data": "/data/set",
+        "args.inner.out": "C:\\runs\\1",
+    }
 
 
 def test_tensors_saved_on_a_gpu_open_on_the_host(saved, monkeypatch):

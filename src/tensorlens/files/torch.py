@@ -9,15 +9,16 @@ import zipfile
 from typing import Any
 
 from tensorlens.adapters import is_array_like, leaves, type_name
-from tensorlens.files import float4
+from tensorlens.files import float4, pickled_numpy, pickled_settings
 from tensorlens.files.archives import is_stored, start_of
 from tensorlens.files.base import Contents, FileError, Source
-from tensorlens.files.pickled_numpy import STAND_INS, PickledArray
+from tensorlens.files.pickled_numpy import PickledArray
 
 # The older format begins with this number, pickled.
 LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 # Before this, a crafted file could run code in spite of weights_only (CVE-2025-32434).
 _FIRST_SAFE = (2, 6)
+_STAND_INS = [*pickled_numpy.STAND_INS, *pickled_settings.STAND_INS]
 
 
 def is_archive(archive: zipfile.ZipFile) -> bool:
@@ -47,7 +48,7 @@ def _load(source: Source, torch: Any, *, mapped: bool) -> Any:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            torch.serialization.safe_globals(STAND_INS),
+            torch.serialization.safe_globals(_STAND_INS),
             torch.sparse.check_sparse_tensor_invariants(),
         ):
             file = source.path if mapped else source.stream
