@@ -38,6 +38,8 @@ def shortest(number: Decoded, encoding: Encoding) -> str:
 
     # An estimate that is never below the first digit's place; `below` is 0 until that is reached.
     power = math.ceil((number.significand.bit_length() + number.exponent) * math.log10(2))
+    while not _has_multiple(low, high, power):
+        power -= 1
     while True:
         unit = Fraction(10) ** power
         below = value // unit
@@ -49,6 +51,13 @@ def shortest(number: Decoded, encoding: Encoding) -> str:
     # 65500.0 for 65504 would show zeros that are not the number's digits.
     padded = whole * unit % 10 == 0 and whole * unit != value
     return _write(str(whole), power, range(0) if padded else SHORTEST_POSITIONAL)
+
+
+def _has_multiple(low: Fraction, high: Fraction, power: int) -> bool:
+    """Whether a multiple of 10**power lies in [low, high]. Far quicker than with fractions."""
+    up, down = (1, 10**power) if power >= 0 else (10**-power, 1)
+    multiple = high.numerator * up // (high.denominator * down) * down
+    return bool(multiple * low.denominator >= low.numerator * up)
 
 
 def _readings(decimal: Fraction, encoding: Encoding) -> Iterator[Fraction]:
