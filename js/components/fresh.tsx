@@ -3,7 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { count } from "../formats/words";
-import { Changed, type DataSource, type Params } from "../protocol";
+import { Changed, type DataSource, Gone, type Params } from "../protocol";
 import { useRequest } from "./hooks";
 import { Note, Pending, type Tone } from "./note";
 
@@ -36,6 +36,7 @@ export function Following<T extends Revised>(props: {
   const base = props.source;
   const [data, setData] = useState(props.data);
   const [changed, setChanged] = useState(false);
+  const [obstacle, setObstacle] = useState<string>();
   const [doubts, setDoubts] = useState(0);
   const element = useRef<HTMLDivElement>(null);
   const timer = useRef<ReturnType<typeof setTimeout>>(undefined);
@@ -44,9 +45,14 @@ export function Following<T extends Revised>(props: {
     const refresh = () => {
       clearTimeout(timer.current);
       timer.current = setTimeout(async () => {
-        const next = await base.request<T>("view").catch(() => undefined);
-        if (next) setData(next);
-        setChanged(!next);
+        try {
+          setData(await base.request<T>("view"));
+          setChanged(false);
+          setObstacle(undefined);
+        } catch (error) {
+          setChanged(true);
+          setObstacle(error instanceof Gone ? undefined : (error as Error).message);
+        }
       }, REFRESH_MS);
     };
     const request: DataSource["request"] = (method, params, options) =>
@@ -101,6 +107,7 @@ export function Following<T extends Revised>(props: {
           <button type="button" class="link" onClick={refresh}>
             Show it as it is now
           </button>
+          {obstacle && <p>{obstacle}</p>}
         </Note>
       ) : (
         data !== props.data &&

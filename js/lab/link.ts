@@ -1,26 +1,20 @@
 import type { ISessionContext } from "@jupyterlab/apputils";
-import { type Kernel, KernelMessage } from "@jupyterlab/services";
+import { KernelMessage } from "@jupyterlab/services";
 import type { Question, Reply } from "../protocol";
 import type { Link, Status } from "../views/panel/data";
 import { attach } from "./attach";
+import { type Comm, exchange, open } from "./comm";
 
 const TARGET = "tensorlens.panel";
 const QUIET_MS = 120; // cells that follow each other within this count as one
 const MAY_BE_MENDED = ["missing", "mismatch", "failed"]; // by a cell, so each one is a new chance
 
 /** One attachment to one kernel process. */
-interface Channel {
-  kernel: Kernel.IKernelConnection;
-  id: string;
+interface Channel extends Comm {
   hasAnswered: boolean;
 }
 
-/**
- * The panel asks, and the kernel never speaks first: that a cell has run is seen on its broadcasts.
- *
- * Comm messages are sent by hand. JupyterLab's own comms go to a subshell, where they would compete
- * with a running cell, and are refused to a console that shares a notebook's kernel.
- */
+/** The panel asks, and the kernel never speaks first: that a cell has run is seen on its broadcasts. */
 export class KernelLink implements Link {
   status: Status = { is: "waiting" };
   private readonly listeners = new Set<(event: "changed" | "ran") => void>();
@@ -67,20 +61,16 @@ export class KernelLink implements Link {
   send(question: Question, receive: (reply: Reply) => void): void {
     const channel = this.channel;
     if (!channel || this.status.is !== "ready") throw new Error("The kernel is not attached.");
-    let isAnswered = question.type === "cancel";
-    const future = post(channel, "comm_msg", { data: question });
-    future.onIOPub = (message) => {
-      if (!KernelMessage.isCommMsgMsg(message) || message.content.comm_id !== channel.id) return;
-      isAnswered = channel.hasAnswered = true;
-      receive(message.content.data as unknown as Reply);
+    const onReply = (data: unknown) => {
+      channel.hasAnswered = true;
+      receive(data as Reply);
     };
-    const check = () => {
-      if (isAnswered || this.channel !== channel) return;
+    exchange(channel, question, onReply).then((isAnswered) => {
+      if (isAnswered || question.type === "cancel" || this.channel !== channel) return;
       // Another client may have restarted the kernel, of which this one is not told.
       if (channel.hasAnswered) this.reset();
       else this.setStatus({ is: "failed", message: "The kernel does not answer the panel." });
-    };
-    future.done.then(check, check);
+    });
   }
 
   private hear(message: KernelMessage.IMessage): void {
@@ -136,7 +126,7 @@ export class KernelLink implements Link {
     const status = await attach(kernel).catch(() => undefined);
     if (this.channel !== channel) return;
     if (!status || status.is === "waiting") this.channel = undefined;
-    if (status?.is === "ready") post(channel, "comm_open", { target_name: TARGET, data: {} });
+    if (status?.is === "ready") open(channel, TARGET);
     this.setStatus(status ?? { is: "waiting" });
     if (status?.is === "waiting") this.connect();
   }
@@ -149,15 +139,4 @@ export class KernelLink implements Link {
   private emit(event: "changed" | "ran"): void {
     for (const listener of [...this.listeners]) listener(event);
   }
-}
-
-function post({ kernel, id }: Channel, msgType: "comm_open" | "comm_msg", content: object) {
-  const message = KernelMessage.createMessage({
-    msgType,
-    channel: "shell",
-    username: kernel.username,
-    session: kernel.clientId,
-    content: { comm_id: id, ...content },
-  } as KernelMessage.IOptions<KernelMessage.ICommMsgMsg<"shell">>);
-  return kernel.sendShellMessage(message, false, true);
 }

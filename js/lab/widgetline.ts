@@ -14,6 +14,7 @@ import {
   type ViewData,
 } from "../protocol";
 import { firstViewSource } from "../saved/source";
+import { exchange } from "./comm";
 
 /** What hosts/display.py saves in a notebook. */
 export interface SavedOutput {
@@ -27,6 +28,12 @@ const NO_KERNEL = new Unavailable(
   "This needs the kernel that made the output. Run the cell again.",
 );
 const CONNECTING_MS = 10_000; // a session without a kernel may never be ready
+
+/** What was saved must not answer for values that were shown later, or for how they are now. */
+function isAboutFirst(first: ViewData, method: string, options?: RequestOptions): boolean {
+  const { revision } = first as { revision?: number };
+  return method !== "view" && (options?.revision ?? revision) === revision;
+}
 
 export class WidgetLine {
   readonly source: DataSource;
@@ -47,7 +54,7 @@ export class WidgetLine {
       live: Boolean(saved.widgets),
       request: <T>(method: string, params?: Params, options?: RequestOptions) =>
         this.requests.ask<T>(method, params, options).catch((error) => {
-          if (error !== NO_KERNEL) throw error;
+          if (error !== NO_KERNEL || !isAboutFirst(saved.view, method, options)) throw error;
           return alone.request<T>(method, params, options).catch(() => Promise.reject(error));
         }),
       select: () => {},
@@ -91,16 +98,11 @@ export class WidgetLine {
   private async send(question: Question): Promise<void> {
     const kernel = await this.kernel();
     if (!kernel || kernel.isDisposed) return this.requests.abandon(NO_KERNEL);
-    const data = { method: "custom", content: JSON.parse(JSON.stringify(question)) };
-    const message = KernelMessage.createMessage<KernelMessage.ICommMsgMsg<"shell">>({
-      msgType: "comm_msg",
-      channel: "shell",
-      session: kernel.clientId,
-      username: kernel.username,
-      content: { comm_id: this.saved.widgets?.[0] ?? "", data },
-    });
-    // It fails if the kernel restarts first, and then the request has been abandoned.
-    kernel.sendShellMessage(message, false, true).done.catch(() => {});
+    const comm = { kernel, id: this.saved.widgets?.[0] ?? "" };
+    const isAnswered = await exchange(comm, { method: "custom", content: question });
+    // Another client may have restarted the kernel, of which this one is not told.
+    if (isAnswered || question.type === "cancel") return;
+    if (!(await this.find().catch(() => undefined))) this.lose();
   }
 
   private receive(_: unknown, message: KernelMessage.IMessage): void {

@@ -218,9 +218,27 @@ def test_a_saved_output_is_small_and_has_static_forms(lab):
         assert "0.3333333333333333" in "".join(output["data"][form])
 
 
-def test_a_view_says_when_its_kernel_is_gone(lab):
-    view = lab.run(IMPORTS + "x = np.arange(9000)\n%tensorlens x")
-    expect(cell(view, 0)).to_be_visible()
-    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    type_slice(view, "8000")
-    expect(view).to_contain_text("This needs the kernel that made the output")
+def test_without_its_kernel_a_view_says_so_and_shows_no_earlier_values_as_later_ones(lab):
+    large = lab.run(IMPORTS + "x = np.arange(9000)\n%tensorlens x")
+    expect(cell(large, 0)).to_be_visible()
+    renewed = lab.run("y = np.array([[1.0, 2.0], [3.0, 4.0]])\n%tensorlens y")
+    outdated = lab.run("%tensorlens y")
+    lab.run("y += 10")
+    renewed.scroll_into_view_if_needed()
+    button(renewed, "Show it as it is now").click()
+    expect(cell(renewed, 0, 0)).to_have_text("11.0")
+    outdated.scroll_into_view_if_needed()
+    expect(outdated).to_contain_text("has changed since")
+    # As from another tab: no connection of this page asks for the restart.
+    lab.page.evaluate(
+        """async () => {
+            const { id } = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+            const { baseUrl, token } = jupyterapp.serviceManager.serverSettings;
+            await fetch(`${baseUrl}api/kernels/${id}/restart?token=${token}`, { method: "POST" });
+        }"""
+    )
+    type_slice(large, "8000")
+    renewed.get_by_role("tab", name="Heatmap").click()
+    button(outdated, "Show it as it is now").click()
+    for view in (large, renewed, outdated):
+        expect(view).to_contain_text("This needs the kernel that made the output")

@@ -64,6 +64,7 @@ def test_a_notebook_of_format_1_opens_whole_with_no_kernel(lab, reopen):
     shown = reopen(FORMAT_1)
     for i, text in enumerate(SHOWN.values()):
         expect(shown.nth(i).locator(".root")).to_contain_text(text)
+    expect(shown.first.locator(".stats > *")).to_contain_text(["min", "max", "mean", "std"])
     shown.first.get_by_role("button", name="exact", exact=True).click()
     expect(shown.first).to_contain_text("0.3333333432674407958984375")
     shown.first.get_by_role("tab", name="Heatmap").click()

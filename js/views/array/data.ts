@@ -13,7 +13,9 @@ export type Range = [start: number, count: number, step: number];
 /** The axes that run down and across. With no axis down, the one across is wrapped into rows. */
 export type Axes = [rows: number | null, columns: number | null];
 
-export type StatName = "min" | "max" | "mean" | "std" | "nan" | "inf" | "zero" | "subnormal";
+/** In the order shown, which a saved notebook does not keep: it sorts the keys. */
+export const STATS = ["min", "max", "mean", "std", "nan", "inf", "zero", "subnormal"] as const;
+export type StatName = (typeof STATS)[number];
 export type Stats = Partial<Record<StatName, string>>;
 
 /** A box of elements in row-major order; binary members are in base64. */

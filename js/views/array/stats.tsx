@@ -1,6 +1,6 @@
 import { Whole } from "../../components/fresh";
 import { Tip } from "../../components/tip";
-import { type FreshArray, offer, type StatName, type Stats } from "./data";
+import { type FreshArray, offer, STATS, type StatName, type Stats } from "./data";
 
 export type Target = "min" | "max" | "nan" | "inf";
 
@@ -22,7 +22,8 @@ export function StatsLine({ fresh, onJump }: { fresh: FreshArray; onJump(what: T
   const { data } = fresh;
   const line = (stats: Stats) => (
     <div class="row stats">
-      {(Object.entries(stats) as [StatName, string][]).map(([name, text]) => {
+      {STATS.filter((name) => name in stats).map((name) => {
+        const text = stats[name];
         const value = (
           <span class={name === "nan" || name === "inf" ? "mono special" : "mono"}>{text}</span>
         );
