@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -77,10 +78,11 @@ def arrays_within(name: str, x: object, limit: int) -> tuple[dict[str, Array], b
 
 def plain_members(x: Any) -> Iterator[tuple[str, object]]:
     """Yield each member of a model, dict, list or tuple, after the Python that leads to it."""
-    if type(x) in PLAIN_MAPPINGS:
-        pairs = ((key, item) for key, item in x.items() if _is_literal(key))
-    elif type(x) is list or is_a(x, tuple):
-        x = x if type(x) is list else tuple.__getitem__(x, slice(None))  # past a subclass's code
+    if (stored := _stored_items(x)) is not None:
+        pairs = ((key, item) for key, item in stored if _is_literal(key))
+    elif is_a(x, (list, tuple)):
+        if type(x) is not list:  # past a subclass's code
+            x = list.copy(x) if is_a(x, list) else tuple.__getitem__(x, slice(None))
         # A long list of numbers or words is common, and not worth going through.
         dull = len(x) > 64 and {type(item) for item in x[:: len(x) // 32]} <= {int, float, str}
         pairs = (pair for pair in enumerate(() if dull else x))
@@ -88,6 +90,16 @@ def plain_members(x: Any) -> Iterator[tuple[str, object]]:
         members = model_members(x) or ()
         return ((f"[{key}]" if key.isdigit() else f".{key}", item) for key, item in members)
     return ((f"[{key!r}]", item) for key, item in pairs)
+
+
+def _stored_items(x: Any) -> Iterable[tuple[Any, object]] | None:
+    """Return what a dict or a `UserDict` stores, past a subclass's code."""
+    if type(x) in PLAIN_MAPPINGS:
+        items: Iterable[tuple[Any, object]] = x.items()
+        return items
+    if type.__subclasscheck__(UserDict, type(x)):  # issubclass would ask its subclasses' hooks
+        x = inspect.getattr_static(x, "data", None)
+    return dict.items(x) if is_a(x, dict) else None
 
 
 def _is_literal(key: Any) -> bool:

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import weakref
+from collections import OrderedDict, UserDict
 from pathlib import Path
 
 import numpy as np
@@ -70,15 +71,26 @@ def test_none_of_the_users_code_runs(shell):
         " for kind in (object, dict, tuple, np.ndarray))\n"
         "own = sub((3,))\n"
         "spies = [thing(), mapping(a=np.ones(1)), pair([np.ones(1)]), np.ndarray.view(own)]\n"
+        "spies.append(type('Spy', (list,), members)([np.ones(1)]))\n"
         "keyed = {thing(): np.ones(1)}\n"
         "calls.clear()"
     )
     tl.track(lambda: np.ones(1).astype("float32"))()  # so that histories are looked up too
-    assert list(listed()) == ["own", "spies", "spies[2]", "spies[2][0]", "spies[3]"]
+    inner = ["[1]", "[1]['a']", "[2]", "[2][0]", "[3]", "[4]", "[4][0]"]
+    assert list(listed()) == ["own", "spies", *(f"spies{steps}" for steps in inner)]
     assert shell.user_ns["calls"] == []
     shell.run("own = mapping()\ncalls.clear()")
     assert "no longer" in reply_to("open", subject={"operands": [variable("own")]})["message"]
     assert shell.user_ns["calls"] == []
+
+
+@pytest.mark.parametrize("base", [dict, OrderedDict, UserDict])
+def test_a_subclass_of_a_dict_unfolds_and_opens(shell, base):
+    shell.user_ns["out"] = type("Output", (base,), {})(logits=np.ones((2, 3)), loss=None)
+    assert list(listed()) == ["out", "out['logits']"]
+    assert opened(variable("out", "['logits']"))["view"]["shape"] == [2, 3]
+    pin = {"name": "pin", "pin": ask("pin", path=["out"])["key"]}
+    assert opened(pin, variable("out"))["view"]["verdict"] == "identical"
 
 
 def test_listing_imports_no_library_that_the_user_has_not():
@@ -148,7 +160,7 @@ def test_a_pin_has_the_bits_and_no_later_change(shell, library, dtype):
     before = library.array(np.arange(6).reshape(2, 3), dtype)
     copy = pinned(shell, values.T)
     values[...] = 0
-    assert copy.dtype.name == dtype
+    assert copy.raw.dtype.name == dtype
     assert tl.compare(copy, before.T).verdict == "identical"
 
 
@@ -171,6 +183,14 @@ def test_a_fresh_pin_is_identical_to_its_variable(shell, make):
     assert tl.compare(pinned(shell, x), x).verdict == "identical"
 
 
+def test_a_pin_goes_by_the_library_of_its_variable(shell):
+    x = torch.ones(2)
+    copy = pinned(shell, x)
+    comparison = tl.compare(copy, x)
+    assert "numpy" not in comparison.summary
+    assert tl.inspect(copy).library == comparison._child("a").library == "torch"
+
+
 def test_a_pin_that_would_mislead_or_not_fit_is_refused(shell, monkeypatch):
     shell.user_ns.update(things=np.array([[], 1], object), meta=torch.ones(1, device="meta"))
     assert "holds Python objects" in reply_to("pin", path=["things"])["message"]
@@ -190,4 +210,4 @@ def test_a_dask_array_is_computed_for_a_pin_and_not_for_the_list(shell):
     shell.user_ns["x"] = lazy
     assert listed()["x"]["shape"] == "(4,)"
     assert calls == []
-    assert pinned(shell, lazy).tolist() == [1, 1, 1, 1]
+    assert pinned(shell, lazy).raw.tolist() == [1, 1, 1, 1]

@@ -134,6 +134,15 @@ def test_the_inspector_follows_a_name_in_the_panel_and_in_a_tab(lab, panel):
     expect(tab).to_have_count(0)
 
 
+def test_a_float64_takes_one_line_in_the_side_bar(lab, panel):
+    value = -1.2345678901234567e-05
+    lab.run(f"x = np.full((50, 50), {value!r})")
+    panel.line("x").click()
+    expect(cell(panel.opened, 0, 0)).to_have_text(repr(value))
+    assert panel.root.bounding_box()["width"] <= 250
+    assert cell(panel.opened, 0, 0).bounding_box()["height"] < 30
+
+
 def test_two_are_compared_and_a_pin_keeps_the_earlier_self(lab, panel):
     lab.run("a = np.linspace(0, 1, 50)\nb = a.astype('float32')")
     panel.root.get_by_label("Choose a").check()

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Description, Entries, adapt, find, is_array_like, leaves
-from tensorlens.adapters.sparse import SparseArray
+from tensorlens.adapters import Description, adapt, find, is_array_like, leaves
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
+from tensorlens.hosts.panel.copies import copy_of
 from tensorlens.hosts.panel.listing import array_facts
 from tensorlens.hosts.panel.variables import look_up
 from tensorlens.results.base import Json
@@ -66,7 +66,7 @@ def pin(path: list[str]) -> Work[Json]:
         for key, item in members.items()
     }
     for at, (key, array) in enumerate(arrays.items()):
-        copies[key] = yield from part(_copy(array), at / len(arrays), (at + 1) / len(arrays))
+        copies[key] = yield from part(copy_of(array), at / len(arrays), (at + 1) / len(arrays))
     facts = array_facts(arrays[""].info) if is_array else {"type": plural(len(arrays), "array")}
     cell = getattr(session.shell(), "execution_count", 1) - 1
     key = uuid.uuid4().hex  # not a count, which would name another pin after a restart
@@ -89,33 +89,3 @@ def _cost(info: Description) -> int:
         info.itemsize if info.dtype == info.value_dtype else np.dtype(info.value_dtype).itemsize
     )
     return info.size * (itemsize + info.masked)
-
-
-def _copy(array: Array) -> Work[object]:
-    """Copy the exact bits piece by piece, so that no second copy is ever made on a device."""
-    info = array.info
-    if info.sparse:
-        entries = array.entries()
-        kept = replace(entries, coords=entries.coords.copy(), values=entries.values.copy())
-        return _SparseCopy((info, kept))
-    nothing = tuple(slice(0, 0) for _ in info.shape)
-    values = np.empty(info.shape, array.read(nothing).dtype)
-    mask = np.zeros(info.shape if info.masked else (), bool)
-    done = 0
-    for index in array.indices() if info.size else ():
-        values[index] = piece = array.to_host(array.block(index))
-        if info.masked:
-            mask[index] = array.mask(index)
-        done += piece.size
-        yield done / info.size
-    return np.ma.MaskedArray(values, mask) if info.masked else values
-
-
-class _SparseCopy(SparseArray):
-    def describe(self) -> Description:
-        info: Description = self.raw[0]
-        return replace(info, device="cpu", regions=(), badges=())
-
-    def entries(self) -> Entries:
-        entries: Entries = self.raw[1]
-        return entries
