@@ -65,17 +65,21 @@ export function Panel(props: PanelProps) {
         </Note>
       )}
       {tree ? <Ready {...props} tree={tree} /> : <StatusNotice status={link.status} />}
-      {tree && (link.running || state.late) && (
-        <p class="panel-foot panel-busy muted" role="status">
-          The kernel is busy. This shows how things were before.
-        </p>
-      )}
+      {tree && (link.running || state.late) && <Busy />}
       {!!copying?.done && (
         <div class="panel-foot">
           <Pending answer={{ progress: copying.done }} onStop={copying.stop} />
         </div>
       )}
     </div>
+  );
+}
+
+function Busy() {
+  return (
+    <p class="panel-foot panel-busy muted" role="status">
+      The kernel is busy. This shows how things were before.
+    </p>
   );
 }
 
@@ -171,8 +175,11 @@ export function PoppedOut(props: { link: Link; operands: Operand[]; visible: boo
   useChanges(link);
   useEffect(() => (visible ? link.want() : undefined), [link, visible]);
   return (
-    <div class="panel-view panel-popped">
-      {link.status.is === "ready" ? <Shown {...props} /> : <StatusNotice status={link.status} />}
-    </div>
+    <>
+      <div class="panel-view panel-popped">
+        {link.status.is === "ready" ? <Shown {...props} /> : <StatusNotice status={link.status} />}
+      </div>
+      {link.running && <Busy />}
+    </>
   );
 }

@@ -2,6 +2,7 @@
 
 import { useEffect, useRef, useState } from "preact/hooks";
 import { Note, Pending } from "../../components/note";
+import { count } from "../../formats/words";
 import { Requests } from "../../hosts/requests";
 import { Root } from "../../mount";
 import { type DataSource, type SourceEvent, Unavailable, type ViewData } from "../../protocol";
@@ -10,13 +11,17 @@ import type { Link, Operand, Subject } from "./data";
 interface Opening {
   source?: DataSource;
   error?: Error;
+  /** The number of values in a comparison that is too long to start unasked. */
+  offer?: number;
 }
+
+type Opened = { view: ViewData; stamp: string } | { offer: number };
 
 /** It must be given a new key when its operands change. */
 export function Shown(props: { link: Link; operands: Operand[]; visible: boolean }) {
   const { link, operands, visible } = props;
-  const [attempt, setAttempt] = useState(0);
-  const [{ source, error }, setOpening] = useState<Opening>({});
+  const [attempt, setAttempt] = useState({ agreed: false });
+  const [{ source, error, offer }, setOpening] = useState<Opening>({});
   const [ran, setRan] = useState(false);
   const [lost, setLost] = useState(false);
   const [failure, setFailure] = useState<Error>();
@@ -28,7 +33,8 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
     if (event.type === "gone") setLost(true);
     for (const listener of [...listeners]) listener(event);
   };
-  const reopen = () => setAttempt((n) => n + 1);
+  const reopen = () => setAttempt({ agreed: false });
+  const compare = () => setAttempt({ agreed: true });
 
   useEffect(() => {
     setOpening({});
@@ -40,8 +46,10 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
       (question) => link.send({ ...question, subject }, (reply) => requests.receive(reply)),
       (event) => wanted && subject && emit(event),
     );
-    requests.ask<{ view: ViewData; stamp: string }>("open", { subject: { operands } }).then(
-      ({ view, stamp }) => {
+    requests.ask<Opened>("open", { subject: { operands }, ...attempt }).then(
+      (opened) => {
+        if ("offer" in opened) return setOpening(opened);
+        const { view, stamp } = opened;
         subject = { operands, stamp };
         const source: DataSource = {
           view,
@@ -74,14 +82,15 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
     const onRan = () => {
       missed.current = !visible;
       if (!visible) return;
-      if (error) return reopen();
+      if (error || offer) return reopen();
       setRan(true);
       setFailure(undefined);
-      emit({ type: "ran" });
+      // A side that is being inspected would ask for news, and so have both compared again.
+      if (!compares) emit({ type: "ran" });
     };
     if (missed.current) onRan();
     return link.subscribe((event) => event === "ran" && onRan());
-  }, [link, visible, error]);
+  }, [link, visible, error, offer]);
 
   // A name that has passed to something else is opened anew. A comparison reads every value again.
   useEffect(() => {
@@ -90,6 +99,19 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
 
   if (error)
     return <Note tone={error instanceof Unavailable ? "quiet" : "bad"}>{error.message}</Note>;
+  if (offer) {
+    return (
+      <div class="row">
+        <button type="button" onClick={compare}>
+          Compare
+        </button>
+        <span class="muted">
+          reads up to {count(offer)} values a side. Cells wait until it ends, or you interrupt the
+          kernel.
+        </span>
+      </div>
+    );
+  }
   if (!source) return <Pending answer={{}} />;
   const doubtful = compares && (ran || lost);
   return (
@@ -108,7 +130,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
       {doubtful && (
         <Note>
           A cell has run since this verdict was reached.{" "}
-          <button type="button" class="link" onClick={reopen}>
+          <button type="button" class="link" onClick={compare}>
             Compare again
           </button>
         </Note>

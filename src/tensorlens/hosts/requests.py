@@ -60,6 +60,8 @@ def serve(start: Callable[[], Json | Work[Json]], message: Json) -> Json | None:
             return reply | {"type": "changed"}
         except Gone as gone:
             return reply | {"type": "gone", "message": str(gone)}
+        except KeyboardInterrupt:  # unanswered, the view would wait, or ask again
+            return reply | {"type": "error", "message": "The kernel was interrupted."}
         except Exception as error:  # shown in the view; raising here would only reach a log
             return reply | {"type": "error", "message": f"{type(error).__name__}: {error}"}
         KERNEL.scratch[job] = work

@@ -13,7 +13,7 @@ import torch
 import tensorlens as tl
 from tensorlens.adapters import Array
 from tensorlens.hosts import session
-from tensorlens.hosts.panel import listing, pins
+from tensorlens.hosts.panel import listing, pins, subjects
 from tests.hosts.panel.asking import ask, listed, opened, reply_to, variable
 
 
@@ -141,6 +141,27 @@ def test_a_verdict_is_never_mixed_with_later_values(shell):
     assert ask("view", subject)["verdict"] == "identical"
     shell.run("a[0] = 2")
     assert reply_to("view", subject)["type"] == "gone"
+
+
+def test_a_long_comparison_runs_only_when_asked_for(shell, monkeypatch):
+    shell.run("import numpy as np\na = {'w': np.ones(3), 'v': np.ones(4)}\nb = dict(a)")
+    monkeypatch.setattr(subjects, "UNASKED_VALUES", 6)
+    subject = {"operands": [variable("a"), variable("b")]}
+    assert ask("open", subject=subject) == {"offer": 7}
+    subject["stamp"] = ask("open", subject=subject, agreed=True)["stamp"]
+    assert ask("view", subject)["verdict"] == "identical"
+    shell.run("unrelated = 1")
+    assert reply_to("view", subject)["type"] == "gone"
+
+
+def test_an_interrupted_request_is_answered(shell, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    shell.user_ns.update(a=np.ones(1), b=np.ones(1))
+    monkeypatch.setattr(tl, "compare", interrupt)
+    reply = reply_to("open", subject={"operands": [variable("a"), variable("b")]})
+    assert "interrupted" in reply["message"]
 
 
 def test_lineage_is_shown_once_recorded(shell):

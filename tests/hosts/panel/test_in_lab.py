@@ -113,7 +113,7 @@ def test_it_lists_unfolds_filters_and_sorts(lab, panel):
     panel.lists("nest", "['k']", "[1]")
 
 
-def test_the_inspector_follows_a_name_in_the_panel_and_in_a_tab(lab, panel):
+def test_the_inspector_follows_a_name_in_the_panel_and_in_a_tab(lab, panel, tmp_path):
     lab.run("x = np.arange(6.0).reshape(6, 1) / 7")
     panel.line("x").click()
     expect(cell(panel.opened, 5, 0)).to_have_text(repr(5 / 7))
@@ -124,6 +124,10 @@ def test_the_inspector_follows_a_name_in_the_panel_and_in_a_tab(lab, panel):
     lab.run("x[5, 0] = 0.5")
     for view in (panel.opened, tab):
         expect(cell(view, 5, 0)).to_have_text("0.5")
+    gate = tmp_path / "gate"
+    lab.start(f"import os, time\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.02)")
+    expect(tab).to_contain_text("The kernel is busy.")
+    gate.touch()
     lab.run("x = {'now': x}")
     expect(tab).to_contain_text("dict with 1 array")
     lab.run("del x")
@@ -162,6 +166,10 @@ def test_two_are_compared_and_a_pin_keeps_the_earlier_self(lab, panel):
     panel.line("huge").click()
     lab.command("tensorlens:pin")
     panel.says("cannot pin huge: a copy takes 8 TB")
+    lab.run("same = huge")
+    panel.root.get_by_label("Choose same").check()
+    panel.button("Compare").click()
+    expect(panel.opened.locator(".verdict").first).to_contain_text("identical")
 
 
 def test_the_memory_tab_and_the_lineage_switch(lab, panel):

@@ -35,10 +35,10 @@ def _track(on: bool) -> Json:
     return {}
 
 
-def _open(subject: Json) -> Json:
+def _open(subject: Json, agreed: bool = False) -> Json:
     from tensorlens.hosts.panel.subjects import first_view
 
-    return first_view(subject)
+    return first_view(subject, agreed)
 
 
 _ANSWERS: dict[str, Callable[..., Json | Work[Json]]] = {

@@ -7,30 +7,48 @@ import zlib
 
 import tensorlens
 from tensorlens.adapters import find, is_container, type_name
-from tensorlens.adapters.containers import plain_members
+from tensorlens.adapters.containers import arrays_within, plain_members
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.panel.pins import pinned
-from tensorlens.hosts.panel.variables import look_up
+from tensorlens.hosts.panel.variables import TOTAL_REACH, look_up
 from tensorlens.results.base import Json, Judgement, Result
 
+# A comparison cannot be run in slices, so cells wait for it. This many values take about a second.
+UNASKED_VALUES = 5 * 10**7
 
-def first_view(subject: Json) -> Json:
-    """Return the view, and the stamp that its later requests carry in their subject."""
+
+def first_view(subject: Json, agreed: bool) -> Json:
+    """Return the view and the stamp that its later requests carry, or the size of a long job."""
     KERNEL.scratch.pop(_key(subject), None)  # a thread or a widget may have written meanwhile
+    if not agreed and (values := _compared_values(subject)) > UNASKED_VALUES:
+        return {"offer": float(values)}
     result, stamp = _made(subject)
     with session.unchanging():
         return {"view": result._view(), "stamp": stamp}
 
 
 def result_of(subject: Json) -> Result:
+    if _key(subject) not in KERNEL.scratch and _compared_values(subject) > UNASKED_VALUES:
+        raise Gone("To look further, compare them again.")
     result, stamp = _made(subject)
     if stamp == subject["stamp"]:
         return result
     if isinstance(result, Judgement):
         raise Gone("The values have changed since this verdict was reached.")
     raise Gone(f"{subject['operands'][0]['name']} now names another kind of object.")
+
+
+def _compared_values(subject: Json) -> int:
+    """Return how many values the larger side of a comparison has, from metadata alone."""
+    if len(subject["operands"]) != 2:
+        return 0
+    sides = (arrays_within("", _value(each), TOTAL_REACH)[0] for each in subject["operands"])
+    return max(
+        sum(x.info.stored if x.info.sparse else x.info.size for x in side.values())
+        for side in sides
+    )
 
 
 def _key(subject: Json) -> str:
