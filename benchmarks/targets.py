@@ -141,7 +141,7 @@ def peers() -> Iterator[Row]:
         "reading": reading(a, b),
     }
     memory = {name: extra_megabytes(work) for name, work in works.items()}
-    time = dict(zip(works, best_times(*works.values(), runs=RUNS), strict=True))
+    time = dict(zip(works, best_times(*works.values(), runs=SLOW_RUNS), strict=True))
 
     def row(ours: str, peer: str, **target: float) -> Row:
         figures = time[ours], memory[ours], time["reading"], peer, time[peer], memory[peer]

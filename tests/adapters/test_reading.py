@@ -119,3 +119,8 @@ def test_no_library_is_imported_that_the_user_has_not():
         "print({'torch', 'scipy', 'pandas', 'keras'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_record_with_a_big_endian_field_is_called_big_endian():
+    records = np.zeros(2, [("a", ">f4"), ("b", "<i2")])
+    assert [badge.label for badge in adapt(records).info.badges] == ["big-endian"]

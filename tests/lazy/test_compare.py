@@ -96,7 +96,14 @@ def test_the_reference_may_be_lazy():
 
 @pytest.mark.parametrize(
     ("name", "passes"),
-    [("identical", 1), ("rounding", 2), ("bfloat16", 3), ("integers", 4), ("transposed", 4)],
+    [
+        ("identical", 1),
+        ("rounding", 2),
+        ("bfloat16", 2),
+        ("round trip", 3),
+        ("integers", 4),
+        ("transposed", 4),
+    ],
 )
 def test_each_chunk_is_computed_a_few_times(name, passes):
     a, b = (Counted(x, size) for x, size in zip(PAIRS[name], (32, 25), strict=True))
@@ -127,11 +134,12 @@ def test_the_configured_scheduler_runs_each_pass_as_one_graph():
     assert a.threads == {threading.get_ident()}
 
 
-def test_a_graph_that_changes_between_passes_gets_no_verdict():
+@pytest.mark.parametrize("values", [X, X[:40, :40]])
+def test_a_graph_that_changes_between_passes_gets_no_verdict(values):
     def drifting(chunk, cell, count):
         return chunk + (cell == (1, 1) and count == 1)
 
-    result = tl.compare(X, Counted(X, 32, drifting).x)
+    result = tl.compare(values, Counted(values, 32, drifting).x)
     assert result.verdict == "undecided"
     assert "b is not the same each time. Its chunk (1, 1) gave other values" in result.summary
     assert result.mismatched is None

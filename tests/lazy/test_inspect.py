@@ -1,4 +1,4 @@
-"""Inspecting a dask array computes what is asked for and no more, and gives the in-memory answer."""
+"""Inspecting a dask array computes only what is asked for, and gives the in-memory answer."""
 
 import threading
 from dataclasses import replace
@@ -205,3 +205,14 @@ def test_an_audit_neither_clears_nor_loads_a_dask_array():
 )
 def test_an_audit_does_not_clear_what_dask_computed(fn):
     assert not tl.audit(fn, da.from_array(normal(1000), 100)).ok
+
+
+@pytest.mark.parametrize("other", [lambda x: x + 2, lambda _: normal(1000) + 1])
+def test_two_runs_get_no_verdict_on_results_that_were_not_computed(other):
+    lazy = Counted(normal(1000), 100)
+    result = tl.compare_runs(lambda: lazy.x + 1, lambda: other(lazy.x))
+    assert result.verdict == "undecided"
+    assert "were not read" in result.to_html()
+    assert result.to_dict()["gap"] is None
+    assert not lazy.counts
+    assert tl.compare(result.a.value, result.b.value).mismatched in (0, 1000)

@@ -114,7 +114,7 @@ def test_datasets_with_other_coordinates_differ():
 
 def test_no_adapter_imports_its_library():
     code = (
-        "import sys, numpy, tensorlens as tl; str(tl.compare({'a': numpy.ones(3)}, {'a': [1, 2, 3]}));"
+        "import sys, tensorlens as tl; str(tl.compare({'a': [1, 2]}, {'a': [1, 3]}));"
         "sys.exit(any(name in sys.modules for name in ('dask', 'xarray', 'zarr')))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

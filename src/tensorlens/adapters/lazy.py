@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.adapters.base import Array, Badge, Description
-from tensorlens.adapters.blocks import Index, block_shape, shape_of, whole
+from tensorlens.adapters.blocks import Index, block_shape, shape_of
 from tensorlens.adapters.chunks import (
     Edges,
     Job,
@@ -51,6 +51,7 @@ class LazyArray(Array):
 
     def __init__(self, raw: Any, converted: str | None = None) -> None:
         super().__init__(raw, converted)
+        self.is_held = False  # one kept window is all of it, and passes go over that
         self._kept: list[tuple[_Ranges, Values]] = []
         self._last: list[tuple[_Ranges, Values]] = []
 
@@ -62,10 +63,6 @@ class LazyArray(Array):
     @abstractmethod
     def _fetch(self, index: Index) -> Values:
         """Compute or load a window that is not empty, from only the chunks that it touches."""
-
-    @abstractmethod
-    def transformed(self, change: Callable[[Any], Any]) -> Array | None:
-        """Return what numpy code that moves elements makes of it, still lazy; None if it cannot."""
 
     def run(self, arrays: Sequence[Array], jobs: list[Job]) -> Work[Summaries]:
         """Do the jobs on arrays of one shape, of which this is one."""
@@ -82,11 +79,6 @@ class LazyArray(Array):
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         return native(np.empty(0, self.raw.dtype)).dtype
-
-    @property
-    def is_held(self) -> bool:
-        """Whether one kept window is all of it."""
-        return self.holds(whole(self.info.shape))
 
     def holds(self, index: Index) -> bool:
         return self._look_up(index, self._kept) is not None
@@ -169,14 +161,6 @@ class StoredArray(LazyArray):
         if values.dtype != dtype:
             raise ValueError(f"the store gave {values.dtype}, where its metadata says {dtype}")
         return values, None
-
-    def transformed(self, change: Callable[[Any], Any]) -> Array | None:
-        """Moving elements between chunks takes dask, if that is installed."""
-        try:
-            from tensorlens.adapters.libraries.dask.arrays import from_store
-        except ImportError:
-            return None
-        return from_store(type(self)(self.raw)._fetch, self.edges, self.dtype).transformed(change)
 
     def _badges(self) -> Iterator[Badge]:
         yield Badge("lazy", "Its values stay in their store, and only what is shown is read.")

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tensorlens.adapters.base import Array
-from tensorlens.adapters.blocks import Index, ascending, inside_of, overlap
+from tensorlens.adapters.blocks import Index, ascending, inside_of, overlap, whole
 from tensorlens.adapters.chunks import Reduction, Values, cut_from, plan, values_of
 from tensorlens.work import Work, finish
 
@@ -72,6 +72,15 @@ def prefetch(arrays: Sequence[Array], indices: Sequence[Index]) -> None:
     for array in lazy:
         for index in missing if not array.scheduled else ():
             array.keep(index)
+
+
+def hold_whole(arrays: Sequence[Array]) -> None:
+    """Compute small lazy arrays once, so that no later pass or window computes anything."""
+    for shape in dict.fromkeys(array.info.shape for array in arrays):
+        prefetch([array for array in arrays if array.info.shape == shape], [whole(shape)])
+    for array in arrays:
+        if array.lazy:
+            array.lazy.is_held = array.lazy.holds(whole(array.info.shape))
 
 
 def reduced(array: Array, reduction: Reduction[T]) -> Work[T]:

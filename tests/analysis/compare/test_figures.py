@@ -310,8 +310,8 @@ def test_every_16_bit_pattern_is_widened_exactly(name, finite):
         assert tl.compare(narrow, narrow.astype("float64")).verdict == "identical"
 
 
-@pytest.mark.parametrize("shape", [(128, 256), (4, 1, 128, 128)])
-def test_a_transposed_block_with_a_power_of_two_stride_keeps_its_order(shape):
+@pytest.mark.parametrize("shape", [(128, 256), (4, 1, 128, 128), (2000, 6)])
+def test_a_transposed_block_keeps_its_order(shape):
     a = np.random.default_rng(0).standard_normal(shape, "float32")
     b = np.asfortranarray(a)
     b[..., 3, 5] = 9

@@ -31,6 +31,8 @@ RESULT = "result"
 _SHORT_FORMAT = 2.0**-16
 # Views compute nothing and are not steps, yet a view of an input is an exact result.
 _VIEW = Tally("view", Kind.MOVE, NOWHERE, "", False)
+# Stands in for the values of an array that is sparse or lazy, or cannot be read.
+_UNREAD = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Measured:
     was_returned: bool = False
     is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
     kept: Value | None = None  # a copy, if one was asked for
+    is_unread: bool = False  # that copy is empty, whatever the array holds
 
     @property
     def is_judged_by_digits(self) -> bool:
@@ -140,7 +143,7 @@ class Collector:
             value = value_of(array.read(whole(array.info.shape))) if array and is_dense else None
         except (TypeError, ValueError, RuntimeError):
             value = None
-        return value or Value(leaf, FLOAT64, HOST, np.empty(0)), history
+        return value or Value(leaf, FLOAT64, HOST, _UNREAD), history
 
     def _add_members(self, path: str, holder: Any) -> None:
         """Judge the computed arrays that some other object holds, such as a model or a record."""
@@ -211,6 +214,7 @@ class Collector:
             is_trained=is_trained,
             was_returned=True,
             kept=value.copied() if self._keep else None,
+            is_unread=value.real is _UNREAD,
         )
 
     def _add(self, output: Measured) -> None:

@@ -162,7 +162,7 @@ def summarise(
     if on_host and so_far.flushed is not None and (unmatched is None or not unmatched.any()):
         summary["flushed"] = _flushed(pair, size, steps, summary["farthest"][0].item(), operands)
     if not (on_host and so_far.largest and widest < so_far.largest[0].score[0]):
-        summary |= _nominate_largest(pair, gap, widest)
+        summary |= _nominate_largest(pair, gap, widest, steps.are_close)
 
     errors = _errors(gap, differs, size, floor, careful=unmatched is not None)
     summary["error"] = errors.max()
@@ -262,8 +262,10 @@ def _count_steps(steps: Steps, on_host: bool) -> Summary:
     return {"beyond": beyond, "farthest_at": at, "farthest": keys[at]}
 
 
-def _nominate_largest(pair: Pair, gap: Block, widest: Any) -> Summary:
+def _nominate_largest(pair: Pair, gap: Block, widest: Any, is_exact: bool) -> Summary:
     """Rounded gaps can tie where exact ones do not, so ties go by what the rounding dropped."""
+    if is_exact:
+        return {"largest_at": [gap.argmax()], "largest": (widest, 0)}
     xp = namespace(gap)
     tied, places = gap == widest, None
     if isinstance(gap, np.ndarray):

@@ -149,6 +149,10 @@ def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
     elements = {at: element_at(operands, at) for at in difference.positions}
     finite = [element for element in elements.values() if element.gap != math.inf]
     finite.sort(key=lambda element: element.index)
+    # Between two dtypes the pass may have rounded the steps, so exact ones decide among all these.
+    a, b = (side.info for side in operands.sides)
+    is_exact = a.value_dtype == b.value_dtype and a.kind == "float" and a.itemsize <= 8
+    far = [elements[nominee.position] for nominee in difference.farthest] if is_exact else finite
     return Findings(
         ruling,
         mismatched=difference.mismatched,
@@ -157,7 +161,7 @@ def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
         floor=measured.floor,
         integer_bits=operands.integer_bits,
         largest=max(finite, key=lambda element: element.gap, default=None),
-        farthest=max(finite, key=lambda element: element.steps(operands.narrow), default=None),
+        farthest=max(far, key=lambda element: element.steps(operands.narrow), default=None),
         worst=tuple(element for element in elements.values() if element.gap),
         picture=picture,
     )

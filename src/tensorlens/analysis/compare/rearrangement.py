@@ -14,6 +14,7 @@ import numpy as np
 from tensorlens.adapters import Array, Block, Index, adapt, namespace, whole
 from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK
 from tensorlens.adapters.chunks import Reduction
+from tensorlens.adapters.moving import transformed
 from tensorlens.adapters.scanning import reduced
 from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.compare import thresholds
@@ -145,8 +146,8 @@ def _explains(operands: Operands, move: Move, test: Test) -> bool:
     source, target = a.info.shape, b.info.shape
     if a.lazy or b.lazy:
         # Only a lazy side is moved, so that no copy of the other is made.
-        moved = a.lazy.transformed(partial(move.applied, target)) if a.lazy else a
-        back = b.lazy.transformed(partial(move.undone, source)) if b.lazy and not a.lazy else b
+        moved = transformed(a.lazy, partial(move.applied, target)) if a.lazy else a
+        back = transformed(b.lazy, partial(move.undone, source)) if b.lazy and not a.lazy else b
         return bool(moved and back and everywhere(_with_sides(operands, moved, back), test))
     if a.is_plain and move.is_view(source, target):
         moved = adapt(move.applied(target, a.block(whole(source))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ RARE = 16
 class Steps:
     keys: Block
     key_of: Callable[[float], Any]  # the key that a number of steps would have
+    are_close: bool = False  # all lie within a factor of two, so subtracting is exact (Sterbenz)
 
 
 def counted(gap: Block) -> Steps:
@@ -34,26 +36,28 @@ def steps_between(x: Block, y: Block, size: Block, grid: Grid) -> Steps:
     width = 8 * x.dtype.itemsize
     scale = 2 ** (own_grid(x).precision - grid.precision)
     if isinstance(x, np.ndarray):
-        return Steps(_on_host(x, y, size, grid), lambda n: min(int(n * scale), 2**width - 1))
+        keys, are_close = _on_host(x, y, size, grid)
+        return Steps(keys, lambda n: min(int(n * scale), 2**width - 1), are_close)
     # A device may lack unsigned integers. Flipping the top bit gives signed ones their order.
     top = 1 << width - 1
     return Steps(_distances(x, y, size, grid) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
 
 
-def _on_host(x: Block, y: Block, size: Block, grid: Grid) -> Block:
+def _on_host(x: Block, y: Block, size: Block, grid: Grid) -> tuple[Block, bool]:
     """Within a factor of two and above the subnormal range, the bits need only be subtracted."""
     own, unsigned = own_grid(x), f"u{x.itemsize}"
     keys = bits(x) - bits(y)
     keys = np.abs(keys, out=keys).view(unsigned)
     binade = 1 << own.precision - 1
-    others = keys >= binade if int(keys.max()) >= binade else None
+    are_close = int(keys.max()) < binade
+    others = None if are_close else keys >= binade
     if grid.lowest > own.lowest and size.min() < 2 * grid.smallest_normal:
         tiny = (size < 2 * grid.smallest_normal) & (x != y)
         others = tiny if others is None else others | tiny
     if others is not None:
         at = np.flatnonzero(others) if RARE * np.count_nonzero(others) < len(x) else slice(None)
         keys[at] = _distances(x[at], y[at], size[at], grid).view(unsigned)
-    return keys
+    return keys, are_close
 
 
 def _distances(x: Block, y: Block, size: Block, grid: Grid) -> Block:
@@ -83,11 +87,12 @@ def _ordinals(size: Block, grid: Grid) -> Block:
     own = own_grid(size)
     if grid.lowest <= own.lowest:
         return bits(size)
-    one = 1 << own.precision - 1
-    offset = (grid.lowest - own.lowest) * one
+    least = grid.smallest_normal
     # Adding the smallest normal number puts a subnormal one into a binade with the same spacing.
-    lifted = bits(size + grid.smallest_normal) - one
-    return namespace(size).where(size < grid.smallest_normal, lifted, bits(size)) - offset
+    ordinals = bits(size.clip(0, least) + least)
+    ordinals -= 2 * (grid.lowest - own.lowest + 1) << own.precision - 1  # twice the bits of `least`
+    ordinals += bits(size.clip(least, math.inf))
+    return ordinals
 
 
 def signed_steps(x: Block, y: Block, grid: Grid) -> Block:

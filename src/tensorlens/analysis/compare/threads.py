@@ -37,7 +37,6 @@ def share(
     """Return whether `absorb` accepted every summary. It gets them one at a time, in any order."""
     lock, stopped = threading.Lock(), threading.Event()
 
-    @np.errstate(all="ignore")  # before numpy 2, each thread has its own
     def work() -> None:
         try:
             while not stopped.is_set():
@@ -45,10 +44,11 @@ def share(
                     item = next(items, None)
                 if item is None:
                     return
-                summary = summarise(item)
-                with lock:
-                    if not absorb(summary):
-                        stopped.set()
+                with np.errstate(all="ignore"):  # before numpy 2, each thread has its own
+                    summary = summarise(item)
+                    with lock:
+                        if not absorb(summary):
+                            stopped.set()
         except BaseException:
             stopped.set()
             raise

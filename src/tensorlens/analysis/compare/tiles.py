@@ -16,6 +16,8 @@ from tensorlens.formats.dtypes import computable
 CACHE_LINE = 64
 # From this many values, the quicker ways to flatten a block repay their extra calls.
 MANY = 1 << 12
+# numpy copies row by row, which is slow for rows shorter than this.
+FEW = 8
 
 
 def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -> Iterator[Index]:
@@ -44,12 +46,20 @@ def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -
 def flattened(piece: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return the same values in row-major order, as a dtype that holds them all."""
     if piece.size >= MANY:
-        piece = piece if piece.flags.c_contiguous else _staged(piece)
+        if not piece.flags.c_contiguous:
+            piece = _by_columns(piece) if piece.shape[-1] < FEW else _staged(piece)
         if widen := _WIDENERS.get(piece.dtype.type.__name__):
             piece = widen(np.ascontiguousarray(piece).view(np.int16))
     if piece.dtype != dtype and piece.dtype.kind == "V":
         piece = computable(piece)
     return np.ascontiguousarray(piece, dtype).reshape(-1)
+
+
+def _by_columns(piece: NDArray[Any]) -> NDArray[Any]:
+    copy = np.empty(piece.shape, piece.dtype)
+    for column in range(piece.shape[-1]):
+        copy[..., column] = piece[..., column]
+    return copy
 
 
 def _staged(piece: NDArray[Any]) -> NDArray[Any]:

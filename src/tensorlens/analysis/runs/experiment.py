@@ -32,7 +32,7 @@ _UNSEEN = frozenset({Tally("unseen", Kind.OTHER, NOWHERE, "", False)})
 class OutputGap:
     path: str
     verdict: Verdict
-    gap: Gap | None  # None if only one side has this output
+    gap: Gap | None  # None if only one side has this output, or its values were not read
     blamed: tuple[str, Measured] | None = None  # the side whose own audit explains the gap
     missing_from: str = ""
 
@@ -187,6 +187,8 @@ def _judge_output(
 ) -> OutputGap:
     if a is None or b is None:
         return OutputGap(path, Verdict.DIFFERENT, None, missing_from="a" if a is None else "b")
+    if a.is_unread or b.is_unread:
+        return OutputGap(path, Verdict.UNDECIDED, None)
     gap = gap_between(_snapshot(a), _snapshot(b), share_constants)
     if draws_differ and gap.real is not None and gap.verdict not in FINE:
         return OutputGap(path, Verdict.UNDECIDED, gap)

@@ -9,8 +9,8 @@ from dataclasses import asdict
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Array, Description, whole
-from tensorlens.adapters.scanning import prefetch
+from tensorlens.adapters import Array, Description
+from tensorlens.adapters.scanning import hold_whole
 from tensorlens.analysis.compare.elements import Amount, Element, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
@@ -21,6 +21,7 @@ from tensorlens.results.comparison import view, words
 from tensorlens.results.comparison.numbers import digits_text, gap_text, json_value
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection
+from tensorlens.results.inspection.readings import shape_data
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import shortened
 
@@ -232,8 +233,7 @@ class ArrayComparison(Comparison):
         return saved
 
     def _again(self, arrays: list[Array]) -> ArrayComparison:
-        for shape in dict.fromkeys(array.info.shape for array in arrays):
-            prefetch([array for array in arrays if array.info.shape == shape], [whole(shape)])
+        hold_whole(arrays)
         again = ArrayComparison(examine(*arrays), arrays)
         again._remarks = self._remarks
         return again
@@ -246,5 +246,5 @@ class ArrayComparison(Comparison):
 def _side(info: Description | None) -> Json | None:
     if info is None:
         return None
-    shape = list(info.shape)
+    shape = shape_data(info)
     return {"library": info.library, "dtype": info.dtype, "shape": shape, "device": info.device}

@@ -9,9 +9,9 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Array, Badge, adapt, whole
+from tensorlens.adapters import Array, Badge, adapt
 from tensorlens.adapters.blocks import ascending
-from tensorlens.adapters.scanning import prefetch
+from tensorlens.adapters.scanning import hold_whole, prefetch
 from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
 from tensorlens.analysis.inspection.fit import targets
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
@@ -233,7 +233,7 @@ class Inspection(Result):
         steady = self._snapshot()
         array = steady._now()
         if array.lazy and shelf.has_room([array]):
-            prefetch([array], [whole(array.info.shape)])
+            hold_whole([array])
         return save_array(array, steady._view(), steady._cheap_stats(array), shelf, small)
 
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:

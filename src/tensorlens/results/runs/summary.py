@@ -36,6 +36,10 @@ def closer(experiment: Experiment) -> str | None:
 def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     verdict, gap = worst.verdict.capitalize(), worst.gap
     subject = "The results" if worst.path == RESULT else f"The two `{worst.path}`"
+    if gap is None and not worst.missing_from:
+        yield f"{verdict}. {subject} were not read: one at least is sparse, lazy or unreadable."
+        yield "tl.compare(r.a.value, r.b.value) compares such arrays without loading them whole."
+        return
     if gap is None:
         yield f"{verdict}. Side {worst.missing_from} has no output `{worst.path}`."
         return
