@@ -3,6 +3,7 @@ import os
 import sys
 import types
 import zipfile
+from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -80,6 +81,12 @@ def test_a_scripts_options_are_read_as_plain_values(saved, namespace):
         "args.data": "/data/set",
         "args.inner.out": "C:\\runs\\1",
     }
+
+
+@pytest.mark.parametrize("factory", [list, dict, int, float, None])
+def test_a_log_in_a_defaultdict_is_read(saved, factory):
+    log = defaultdict(factory, loss=[0.5, 0.25])
+    assert load(saved({"log": log})).value == {"log.loss": [0.5, 0.25]}
 
 
 def test_tensors_saved_on_a_gpu_open_on_the_host(saved, monkeypatch):
