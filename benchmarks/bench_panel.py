@@ -9,13 +9,13 @@ import contextlib
 import io
 import itertools
 import json
-import math
 import sys
-import time
+from functools import partial
 
 import numpy as np
 import torch
 from IPython.core.interactiveshell import InteractiveShell
+from measuring import best_times, report
 from traitlets.config import Config
 
 import tensorlens as tl
@@ -25,15 +25,7 @@ COUNT = 1000
 REFRESH_MS = 50
 MAP_SPEED_UP = 5
 
-
-def best_times(*works, runs=21):
-    best = [math.inf] * len(works)
-    for _ in range(runs):
-        for i, work in enumerate(works):
-            start = time.perf_counter()
-            work()
-            best[i] = min(best[i], time.perf_counter() - start)
-    return best
+best_of = partial(best_times, runs=21)
 
 
 def named(arrays):
@@ -78,7 +70,7 @@ def refreshes():
         shell.user_ns.update(make())
         rows = answer(question)["value"]["rows"]
         assert sum("dtype" in row for row in rows) == COUNT
-        ours, theirs = best_times(lambda: json.dumps(answer(question)), whos)
+        ours, theirs = best_of(lambda: json.dumps(answer(question)), whos)
         detail = f"%whos: {theirs * 1e3:.1f} ms"
         yield f"ms to refresh, {make.__name__}", ours * 1e3, "<=", REFRESH_MS, detail
 
@@ -87,7 +79,7 @@ def maps():
     for make in (separate, with_views, columns):
         arrays = make()
         pairs = list(itertools.combinations(arrays.values(), 2))
-        ours, theirs = best_times(
+        ours, theirs = best_of(
             lambda arrays=arrays: tl.memory(arrays).groups,
             lambda pairs=pairs: [pair for pair in pairs if np.shares_memory(*pair)],
         )
@@ -101,15 +93,5 @@ def maps():
         )
 
 
-def main():
-    missed = False
-    for name, value, relation, target, detail in itertools.chain(maps(), refreshes()):
-        miss = value > target if relation == "<=" else value < target
-        missed |= miss
-        label = name.replace("with_", "with ").replace("tracked_", "tracked ")
-        print(f"{label:64} {value:6.1f}  {relation} {target:<4} {'MISS' * miss:4} {detail}")
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(report(itertools.chain(maps(), refreshes())))

@@ -80,5 +80,5 @@ def report(figures: Iterable[tuple[str, float, str, float, str]]) -> int:
     for name, value, relation, target, detail in figures:
         miss = value > target if relation == "<=" else value < target
         missed |= miss
-        print(f"{name:64} {value:6.1f}  {relation} {target:<4} {'MISS' * miss:4} {detail}")
+        print(f"{name:72} {value:6.1f}  {relation} {target:<4} {'MISS' * miss:4} {detail}")
     return int(missed)
