@@ -109,7 +109,7 @@ def _examine(a: Array, b: Array) -> Findings:
     operands = align(a, b)
     if operands.endless:
         return _unreadable(
-            f"their {operands.size:,} values take hardly any memory, yet each would have to be "
+            f"Their {operands.size:,} values take hardly any memory, yet each would have to be "
             "visited. Compare a slice, or the arrays from before they were broadcast."
         )
     if not is_numeric:

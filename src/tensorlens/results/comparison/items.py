@@ -101,6 +101,11 @@ class ContainerComparison(Comparison):
         for side, other in ("ba", "ab"):
             if lacking := self._lacking(side):
                 yield f"Keys that only {other} has: {listing(list(map(_short, lacking)), 6)}."
+                if prefix := _prefix_of(lacking, self._lacking(other)):
+                    yield (
+                        f"Those are {side}'s keys with `{_short(prefix)}` in front. "
+                        "Their values are compared only once the keys agree."
+                    )
         if self._accuracy:
             yield against_reference("", *self._accuracy)
         if paths := self._paired.unreferenced:
@@ -221,6 +226,14 @@ class ContainerComparison(Comparison):
 
 def _least(sides: list[Accuracy]) -> Accuracy:
     return Accuracy(max(s.max_abs_error for s in sides), min(s.correct_digits for s in sides))
+
+
+def _prefix_of(longer: list[str], shorter: list[str]) -> str:
+    """Return what a wrapper such as DataParallel has put before every key, if that is all."""
+    if not shorter:
+        return ""
+    prefix = min(longer).removesuffix(min(shorter))
+    return prefix if {prefix + key for key in shorter} == set(longer) else ""
 
 
 def _short(path: str) -> str:
