@@ -1,11 +1,12 @@
 """A real cluster of processes, on a pair of arrays that its workers could not hold."""
 
+import time
 import tracemalloc
 
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Event, LocalCluster
 
 import tensorlens as tl
 from tests.lazy.counting import findings, normal, nudged
@@ -64,6 +65,30 @@ def test_watched_work_and_a_page_run_on_the_workers(client):
             assert 0 <= next(work) <= 1
     assert done.value.value["index"] == list(np.unravel_index(x.argmax(), x.shape))
     assert "the statistics and the overview" in result.to_html(budget=0)
+
+
+def test_stopping_takes_the_tasks_off_the_cluster(client):
+    def wait_until(condition):
+        deadline = time.monotonic() + 60
+        while not condition(
+            client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.tasks])
+        ):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    def are_ours(keys):
+        return any("tensorlens" in str(key) for key in keys)
+
+    gate = Event()
+    x = da.ones(100, chunks=5).map_blocks(lambda chunk: chunk * gate.wait(), meta=np.ones(0))
+    work = tl.inspect(x)._answer("stats", {})
+    try:
+        assert next(work) == 0
+        wait_until(are_ours)
+        work.close()
+        wait_until(lambda keys: not are_ours(keys))
+    finally:
+        gate.set()
 
 
 def test_the_error_of_a_task_reaches_the_client(client):

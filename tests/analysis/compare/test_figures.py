@@ -294,7 +294,7 @@ def test_the_number_of_threads_changes_nothing(change, monkeypatch):
     a = np.random.default_rng(0).integers(1, 9, (150, 150)).astype("float32") / 7
     b = change(np.nextafter(a, np.float32(9)))
     answers = []
-    for threads in "1233":
+    for threads in "1222":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         result = tl.compare(a, b)
         answers.append((result.to_dict(), result._view()))

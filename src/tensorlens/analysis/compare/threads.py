@@ -14,8 +14,8 @@ import numpy as np
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
 
-# Each holds a block's temporaries, and all wait for one interpreter between numpy's calls.
-MOST_THREADS = 3
+# Each holds up to 26 MB of a block's temporaries, and a comparison keeps within 64 MB.
+MOST_THREADS = 2
 
 
 def thread_count() -> int:
