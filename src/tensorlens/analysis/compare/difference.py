@@ -150,16 +150,18 @@ def summarise(
         pair, unmatched = _without_specials(pair)
         gap = _gap(pair, xp)
         widest = gap.max()
+        if on_host and np.isfinite(widest) and not unmatched.any():
+            unmatched = None
     size = _larger(pair.a, pair.b)
     summary: Summary = {"index": index, "peak": size.max()}
-    if on_host and not widest and (unmatched is None or not unmatched.any()):
+    if on_host and not widest and unmatched is None:
         return summary
 
     differs = gap != 0
     summary["differing"] = xp.count_nonzero(differs)
     steps = _steps(pair, gap, size, operands)
     summary |= _count_steps(steps, on_host)
-    if on_host and so_far.flushed is not None and (unmatched is None or not unmatched.any()):
+    if on_host and so_far.flushed is not None and unmatched is None:
         summary["flushed"] = _flushed(pair, size, steps, summary["farthest"][0].item(), operands)
     if not (on_host and so_far.largest and widest < so_far.largest[0].score[0]):
         summary |= _nominate_largest(pair, gap, widest, steps.are_close)
