@@ -115,7 +115,8 @@ def test_a_scipy_window_is_that_of_its_dense_form(kind):
 
 def test_no_library_is_imported_that_the_user_has_not():
     code = (
-        "import sys; from tensorlens.adapters import adapt, walk; adapt([1.0]).info; walk({1: 2});"
+        "import sys; from tensorlens.adapters import adapt, leaves;"
+        "adapt([1.0]).info; leaves({1: 2});"
         "print({'torch', 'scipy', 'pandas', 'keras'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -12,7 +12,7 @@ from tensorlens.adapters.base import (
     namespace,
 )
 from tensorlens.adapters.blocks import Index, block_indices, whole
-from tensorlens.adapters.containers import is_container, leaves, walk
+from tensorlens.adapters.containers import is_container, leaves
 from tensorlens.adapters.conversion import adapt, is_array_like
 from tensorlens.adapters.registry import find, type_name
 
@@ -34,6 +34,5 @@ __all__ = [
     "leaves",
     "namespace",
     "type_name",
-    "walk",
     "whole",
 ]

@@ -35,17 +35,11 @@ def _holds_more_than_numbers(items: Iterable[object]) -> bool:
     return False
 
 
-def walk(container: object) -> dict[str, Any]:
-    """Return path -> array in the container's own order, as in `{"layers.0.weight": ...}`.
-
-    The values are the user's own objects, each fit for `adapt`: numbers and lists of numbers
-    count as arrays. What is not an array (a string, None) is left out; `leaves` has those too.
-    """
-    return {path: leaf for path, leaf in leaves(container).items() if is_array_like(leaf)}
-
-
 def leaves(container: object) -> dict[str, Any]:
-    """Return path -> object for everything in a container that is not a container itself."""
+    """Return path -> object in the container's own order, as in `{"layers.0.weight": ...}`.
+
+    These are the user's own objects, arrays or not. A list of numbers counts as one.
+    """
     found: dict[str, Any] = {}
     for path, leaf in _leaves(container):
         # The keys 1 and "1", or "a.b" beside a nested "a" and "b", spell the same path.
@@ -60,8 +54,8 @@ def leaves(container: object) -> dict[str, Any]:
 def arrays_within(name: str, x: object, limit: int) -> tuple[dict[str, Array], bool]:
     """Return expression -> array among the first `limit` things in x, and whether that was all.
 
-    Unlike `walk` this converts nothing and opens only models and Python's own containers, so it is
-    safe on any variable: a lazy mapping is not made to load.
+    Unlike `leaves` this converts nothing and opens only models and Python's own containers, so it
+    is safe on any variable: a lazy mapping is not made to load.
     """
     arrays, stack, seen = {}, [(name, x)], set()
     while stack and limit > 0:
