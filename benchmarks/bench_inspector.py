@@ -15,7 +15,7 @@ from ipywidgets.widgets.widget import _instances
 from measuring import best_times, extra_megabytes, report
 
 import tensorlens as tl
-from tensorlens.hosts.display import WIDGET
+from tensorlens.hosts.forms import WIDGET
 
 
 def first_view(x):
