@@ -29,5 +29,5 @@ def test_a_pin_keeps_the_earlier_values(shell):
     shell.user_ns["x"] = x = nd.array([1, 2, 3])
     key = ask("pin", path=["x"])["key"]
     x[1] = 5
-    assert pins.pinned(key).tolist() == [1, 2, 3]
+    assert [tl.inspect(pins.pinned(key)).text(i) for i in range(3)] == ["1.0", "2.0", "3.0"]
     ask("unpin", key=key)
