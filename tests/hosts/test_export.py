@@ -87,6 +87,12 @@ def test_the_page_holds_no_folder_of_this_machine(tmp_path):
     assert lowest == ["0.0", "1.0", "2.0"]
 
 
+def test_a_value_that_is_a_path_stays_as_it_is():
+    (saved,) = data_of(tl.inspect({"texts": np.array([sys.prefix + "/x"])}).to_html())["results"]
+    (shown,) = saved["children"]["texts"]["view"]["window"]["texts"]["shortest"]
+    assert sys.prefix[:40] in shown
+
+
 def test_a_failed_write_leaves_an_existing_file_as_it_was(tmp_path, monkeypatch):
     def fill_the_disk(path, data):
         path.write_text("half")

@@ -148,6 +148,11 @@ def test_each_side_gets_a_copy_with_the_same_strides_and_sharing():
     assert base[0, 0] == 0
 
 
+def test_sparse_results_are_never_taken_for_identical_unread():
+    runs = tl.compare_runs(lambda x: x.to_sparse(), lambda x: (x + 1).to_sparse(), X)
+    assert runs.verdict == "undecided"
+
+
 def test_an_argument_that_cannot_be_copied_is_refused():
     with pytest.raises(TypeError, match="Bind it to each side with a lambda"):
         tl.compare_runs(list, list, (x for x in [1.0]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,8 @@ from contextvars import copy_context
 from typing import TypeVar
 
 import numpy as np
+
+from tensorlens.analysis.cores import usable_cores
 
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
@@ -19,13 +20,7 @@ MOST_THREADS = 2
 
 
 def thread_count() -> int:
-    """Return the cores that this process may use, or OMP_NUM_THREADS if that is set."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal():
-        cores = int(asked)
-    else:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return min(cores or os.cpu_count() or 1, MOST_THREADS)
+    return usable_cores(MOST_THREADS)
 
 
 def share(

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from tensorlens.analysis.cores import usable_cores
+
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 # Below this many elements a thread gains nothing: torch's own are still spinning on the cores.
 WORTH_SHARING = 1 << 22
 # More would only wait for memory, and for the interpreter's lock.
-WORKERS = min(
-    4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-)
+WORKERS = usable_cores(4)
 
 
 @cache

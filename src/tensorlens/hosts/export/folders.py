@@ -30,13 +30,13 @@ class FolderHider:
         if isinstance(data, list | tuple):
             return list(map(self.hide_within, data))
         if isinstance(data, dict):
-            return {
-                self.hide(key): x
-                if key in _VALUES and not isinstance(x, dict)
-                else self.hide_within(x)
-                for key, x in data.items()
-            }
+            return {key: self._hide_member(key, member) for key, member in data.items()}
         return data
+
+    def _hide_member(self, key: str, member: Any) -> Any:
+        if key == "children":  # the only keys that are the user's
+            return {self.hide(name): self.hide_within(child) for name, child in member.items()}
+        return member if key in _VALUES else self.hide_within(member)
 
     def _short(self, match: re.Match[str]) -> str:
         path = match[0]
