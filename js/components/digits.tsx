@@ -1,8 +1,8 @@
 import "./digits.css";
 
-/** Returns where two texts of numbers first differ: 0 if their exponents do, -1 if nowhere. */
+/** Returns where two texts of numbers first differ: 0 if their exponents do, -1 if no digit does. */
 export function firstDifference(text: string, other: string): number {
-  if (text === other) return -1;
+  if (text === other || [text, other].some((one) => /^-?(nan|inf)$/.test(one))) return -1;
   const exponent = (written: string) => /[ep][+-]\d+$/.exec(written)?.[0];
   const point = (written: string) => written.search(/[.e]|$/);
   if (exponent(text) !== exponent(other) || point(text) !== point(other)) return 0;

@@ -56,7 +56,9 @@ export function Source({ listings, culprit, picked, onPick }: SourceProps) {
 }
 
 function Digits({ line }: { line: Line }) {
-  if (line.step === null) return <span />;
+  // A line that only takes views has a step in the backward pass, and none in the forward one.
+  const isBackwardOnly = line.digits === null && line.gradientDigits !== null && !line.isUnchecked;
+  if (line.step === null || isBackwardOnly) return <span />;
   if (line.digits === null)
     return <span class="figure">{line.isUnchecked ? "unchecked" : "?"}</span>;
   const share = line.digits / line.held;

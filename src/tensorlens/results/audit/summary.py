@@ -40,7 +40,9 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
         ]
     else:
         lines = list(_ANSWERS.get(worst.ruling.verdict, _fault)(report, worst))
-        lines[1:1] = traced = first_non_finite_lines(report, worst)
+        # After a culprit's remedy, whose "this step" must not be read as the NaN's.
+        at = len(lines) if worst.ruling.culprit else 1
+        lines[at:at] = traced = first_non_finite_lines(report, worst)
         if traced and worst.ruling.verdict in FINE:
             # Accurate arithmetic is no comfort to someone looking at a NaN.
             verdict, _, accuracy = lines[0].partition(". ")
