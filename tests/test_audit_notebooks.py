@@ -1,17 +1,6 @@
 """The notebooks on audits and on ports, each run from top to bottom in a kernel of its own."""
 
-import nbformat
-from nbclient import NotebookClient
-
-from tests.test_tour import TOUR, text_of
-
-
-def answers(name):
-    notebook = nbformat.read(TOUR.with_name(name), 4)
-    NotebookClient(notebook, timeout=300, store_widget_state=False).execute()
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not [o for cell in cells for o in cell.outputs if o.get("name") == "stderr"]
-    return [text_of(cell) for cell in cells]
+from tests.notebooks import answers
 
 
 def test_finding_an_unstable_line():

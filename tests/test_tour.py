@@ -1,27 +1,14 @@
 """The tour notebook, run from top to bottom in a kernel of its own."""
 
-from pathlib import Path
-
-import nbformat
-from nbclient import NotebookClient
-
-TOUR = Path(__file__).parent.parent / "notebooks" / "tour.ipynb"
-
-
-def text_of(cell):
-    return "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in cell.outputs)
+from tests.notebooks import answers, read
 
 
 def test_the_tour_is_saved_without_outputs():
-    assert not any(cell.get("outputs") for cell in nbformat.read(TOUR, 4).cells)
+    assert not any(cell.get("outputs") for cell in read("tour.ipynb").cells)
 
 
 def test_the_tour_answers_its_five_questions():
-    notebook = nbformat.read(TOUR, 4)
-    NotebookClient(notebook, timeout=300, store_widget_state=False).execute()
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not [o for cell in cells for o in cell.outputs if o.get("name") == "stderr"]
-    _, printout, digits, moved, line, gram, batched, mean = map(text_of, cells)
+    _, printout, digits, moved, line, gram, batched, mean = answers("tour.ipynb")
 
     assert "Identical. All 420 values are equal.\na and b are the same memory." in printout
     assert digits.startswith("0.071544915\n0.07154491543769836425781250\n")

@@ -2,17 +2,12 @@
 
 import json
 
-import nbformat
-from nbclient import NotebookClient
-
-from tests.test_tour import TOUR, text_of
+from tests.notebooks import read, run, text_of
 
 
 def test_it_answers_its_questions_and_stays_small():
-    notebook = nbformat.read(TOUR.with_name("views.ipynb"), 4)
-    NotebookClient(notebook, timeout=300).execute()
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not [o for cell in cells for o in cell.outputs if o.get("name") == "stderr"]
+    notebook = read("views.ipynb")
+    cells = run(notebook)
     _, transposed, sliced, restrided, unpacked, astype, image, rows, everything = map(
         text_of, cells
     )

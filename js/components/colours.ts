@@ -27,13 +27,3 @@ export function isDark(level: number, scale: Scale): boolean {
   const along = level / TOP;
   return along <= 1 && (scale === "diverging" ? Math.abs(along - 0.5) > 0.3 : along < 0.55);
 }
-
-/** Places numbers on the scale from `low` to `high`; null is an empty cell. */
-export function toLevels(values: (number | null)[], low: number, high: number): Uint8Array {
-  return Uint8Array.from(values, (value) => {
-    if (value === null) return EMPTY;
-    if (Number.isNaN(value)) return NAN;
-    if (!Number.isFinite(value)) return value > 0 ? PLUS_INF : MINUS_INF;
-    return Math.round(TOP * Math.max(0, Math.min(1, (value - low) / (high - low) || 0)));
-  });
-}

@@ -3,6 +3,7 @@
 import { type Format, partText } from "../formats/text";
 import { count, tuple } from "../formats/words";
 import type { ArrayData, Range } from "../views/array/data";
+import { product } from "../views/array/slice";
 import type { Values } from "./values";
 
 const MAX_ELEMENTS = 10_000;
@@ -15,7 +16,7 @@ export function snippet(
   spellings: Spellings,
   { ranges, keep }: { ranges: Range[]; keep: number[] },
 ): string {
-  const size = ranges.reduce((product, [, n]) => product * n, 1);
+  const size = product(ranges.map(([, n]) => n));
   if (size > MAX_ELEMENTS) {
     throw new Error(
       `${count(size)} values are too many to copy; select at most ${count(MAX_ELEMENTS)}`,

@@ -2,6 +2,7 @@
 
 import { type DataSource, type Params, Unavailable, type ViewData } from "../protocol";
 import type { ArrayData, Index, Range } from "../views/array/data";
+import { product } from "../views/array/slice";
 import type { ArraysData } from "../views/comparison/data";
 import type { Box } from "../views/comparison/where";
 import { type HeatmapParams, heatmap } from "./heatmap";
@@ -84,7 +85,7 @@ export function savedSource(root: Saved, arrays: Stored[]): DataSource {
 export function firstViewSource(view: ViewData): DataSource {
   const { window, shape, sparse } = view as Partial<ArrayData>;
   const isWhole = !sparse && window?.ranges.every(([, count], axis) => count === shape?.[axis]);
-  const count = shape?.reduce((product, n) => product * n, 1) ?? 0;
+  const count = shape ? product(shape) : 0;
   const saved = { view, answers: [], children: {}, values: isWhole ? 0 : null };
   return savedSource(saved, [{ ...window, shape, count }]);
 }

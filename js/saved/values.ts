@@ -4,7 +4,7 @@ import { type Key, keys } from "../formats/numbers";
 import { type Format, type Notation, readBits } from "../formats/text";
 import { fromBase64, toBase64 } from "../formats/words";
 import type { Index, Range, WindowData } from "../views/array/data";
-import { nth, rank } from "../views/array/slice";
+import { nth, product, rank } from "../views/array/slice";
 
 export interface Stored {
   count: number;
@@ -56,7 +56,7 @@ export class Values {
     this.coords = new DataView(fromBase64(stored.coords ?? "").buffer);
     this.key = format ? keys(this.bytes, format) : () => Number.NaN;
     this.strides = (stored.shape ?? []).map((length, axis, all) =>
-      length > 1 ? all.slice(axis + 1).reduce((product, n) => product * n, 1) : 0,
+      length > 1 ? product(all.slice(axis + 1)) : 0,
     );
   }
 

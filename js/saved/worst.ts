@@ -5,6 +5,7 @@ import { elementText, type Format, type Notation } from "../formats/text";
 import { count } from "../formats/words";
 import { Unavailable } from "../protocol";
 import type { Index, Range } from "../views/array/data";
+import { product } from "../views/array/slice";
 import type { ArraysData, Element } from "../views/comparison/data";
 import type { Box } from "../views/comparison/where";
 import { eachPlace, indexIn, type Values } from "./values";
@@ -79,7 +80,7 @@ function positions(box: Box, a: Values, b: Values): Index[] {
   }
   const [ofA, ofB] = [a.distinct(whole), b.distinct(whole)];
   const counts = ofA.map(([, n], axis) => Math.max(n, ofB[axis]?.[1] ?? 1));
-  if (counts.reduce((product, n) => product * n, 1) > MAX_ELEMENTS) {
+  if (product(counts) > MAX_ELEMENTS) {
     throw new Unavailable("This cell has too many values to go through without a kernel.");
   }
   eachPlace(counts, (ranks) => found.push(indexIn(whole, ranks)));

@@ -1,14 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import nbformat
 import pytest
 import torch
 from IPython.core.error import UsageError
 from playwright.sync_api import expect
 
 import tensorlens as tl
-from tests.test_audit_notebooks import answers
-from tests.test_tour import TOUR
+from tests.notebooks import answers, read
 
 SETUP = "import numpy as np, torch\nx = np.linspace(0.1, 0.8, 4)"
 THERE_AND_BACK = ["float64", "float32", "float64"]
@@ -99,9 +97,7 @@ def test_the_cell_magic_explains_errors_and_refuses_await_in_words(shell):
 
 
 def test_the_notebook_on_lineage():
-    assert not any(
-        x.get("outputs") for x in nbformat.read(TOUR.with_name("lineage.ipynb"), 4).cells
-    )
+    assert not any(x.get("outputs") for x in read("lineage.ipynb").cells)
     _, _, badge, chain, promotion, autocast, inferred, error, fixed, _ = answers("lineage.ipynb")
     assert "float64 → float32 → float64" in badge
     assert "points = torch.Tensor(coordinates)" in chain

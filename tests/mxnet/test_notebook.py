@@ -1,17 +1,12 @@
 """The MXNet notebook, run from top to bottom in a kernel of its own."""
 
-import nbformat
-from nbclient import NotebookClient
-
-from tests.test_tour import TOUR, text_of
+from tests.notebooks import read, run, text_of
 
 
 def test_it_explains_the_error_and_checks_the_port():
-    notebook = nbformat.read(TOUR.with_name("mxnet.ipynb"), 4)
+    notebook = read("mxnet.ipynb")
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    NotebookClient(notebook, timeout=300, store_widget_state=False).execute()
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not [o for cell in cells for o in cell.outputs if o.get("name") == "stderr"]
+    cells = run(notebook)
     (error,) = cells[2].outputs
     cast, lineage, _, weights, wrong, right = map(text_of, cells[3:])
 

@@ -8,7 +8,7 @@ import type { Notation } from "../../formats/text";
 import { count, fromBase64, subscript } from "../../formats/words";
 import type { Cells } from "./cells";
 import { type FreshArray, type HeatmapData, type Index, offer, type Range } from "./data";
-import { box, indexAt, part, positionOn, rangeOf, rank, type Slice, spell } from "./slice";
+import { box, indexAt, part, positionOn, product, rangeOf, rank, type Slice, spell } from "./slice";
 
 const MAX_CELLS = { rows: 160, columns: 380 }; // two pixels each
 const MIN_CELLS = 32; // kept of an array's short side, however long the other
@@ -45,7 +45,7 @@ export function Overview(props: OverviewProps) {
   const size = [rows, columns].map(([, n]) =>
     Math.max(Math.ceil(n / shrink), Math.min(n, MIN_CELLS)),
   );
-  const values = ranges.reduce((product, [, n]) => product * n, 1);
+  const values = product(ranges.map(([, n]) => n));
 
   const zoomIn = (row: number, column: number) => {
     const around = (range: Range, at: number) => {

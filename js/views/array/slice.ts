@@ -18,6 +18,10 @@ export function whole(shape: number[], axes: Axes): Slice {
   return { ranges: shape.map((length) => [0, length, 1]), axes, index: shape.map(() => 0) };
 }
 
+export function product(lengths: number[]): number {
+  return lengths.reduce((total, length) => total * length, 1);
+}
+
 export function nth([start, , step]: Range, n: number): number {
   return start + n * step;
 }

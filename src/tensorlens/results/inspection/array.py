@@ -83,13 +83,17 @@ class Inspection(Result):
     @property
     def badges(self) -> list[Badge]:
         """What the view shows, each with a `label` and a one-sentence `explanation`."""
-        array, others = self._now(), dict(self._neighbours())
+        array = self._now()
+        return self._badges(array, self._lineage(array))
+
+    def _badges(self, array: Array, lineage: Lineage) -> list[Badge]:
+        others = dict(self._neighbours())
         # Its own variable is no neighbour; a second name for the same object is one.
         same = [name for name, other in others.items() if other.raw is array.raw]
         own = (self.name or "").replace('"', "'")
         if same and not array.converted:
             del others[own if own in same else same[0]]
-        found, history = badges_of(array, others), self._lineage(array)._badge()
+        found, history = badges_of(array, others), lineage._badge()
         return [*found[:3], history, *found[3:]] if history else found
 
     def _lineage(self, array: Array) -> Lineage:
@@ -194,7 +198,7 @@ class Inspection(Result):
         return _revision(array) | {
             "kind": "array",
             "name": self.name and shortened(self.name, 200),
-            "badges": [asdict(badge) for badge in self.badges],
+            "badges": [asdict(badge) for badge in self._badges(array, history)],
             "lineage": history._item() if history._badge() else None,
             "shape": list(info.shape),
             "axes": list(window.default_axes(info.shape)),
