@@ -19,7 +19,7 @@ test: lint $(BUILT) chromium
 	@$(MAKE) --no-print-directory test-mxnet
 
 # MXNet's own tests, and a quick part of the others on the old numpy that it needs.
-MXNET_TESTS := tests/mxnet tests/adapters/test_reading.py tests/analysis/memory \
+MXNET_TESTS := tests/mxnet tests/arrays/test_reading.py tests/analysis/memory \
 	tests/analysis/inspection/test_statistics.py tests/analysis/audit/test_reference.py
 
 test-mxnet: $(BUILT)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from measuring import seconds
 
-from tensorlens.precision import BITS, Double
+from tensorlens.precision import BITS, DoubleWord
 from tensorlens.precision.matmul import matmul
 
 N = 1024
@@ -38,7 +38,7 @@ def main():
     data = np.random.default_rng(0).standard_normal((2, N, N))
     passed = True
     for library, convert in (("numpy", np.asarray), ("torch", torch.from_numpy)):
-        floats = [Double.of(convert(x)) for x in data]
+        floats = [DoubleWord.of(convert(x)) for x in data]
         for operands, (a, b) in (("float64", floats), ("double-word", [x / 3 for x in floats])):
             # Interleaved, and the best of each, so that other load does not tilt the ratio.
             plain = reference = math.inf

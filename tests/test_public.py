@@ -28,7 +28,7 @@ def loaded_by(code):
 
 
 def test_importing_loads_nothing_more():
-    assert not loaded_by("pass") & {"numpy", "tensorlens.adapters", "IPython"}
+    assert not loaded_by("pass") & {"numpy", "tensorlens.arrays", "IPython"}
 
 
 def test_inspecting_loads_no_library_that_the_user_has_not():

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorlens.adapters import adapt
-from tensorlens.formats.text import NOTATIONS, text
+from tensorlens.arrays import adapt
+from tensorlens.core.text import NOTATIONS, text
 from tensorlens.results.inspection.window import format_of
 from tests.patterns import NARROW, patterns
 

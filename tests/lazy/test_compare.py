@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tensorlens as tl
-from tensorlens.adapters.libraries.dask import arrays
+from tensorlens.backends.dask import arrays
 from tests.lazy.counting import Counted, findings, normal, nudged
 
 X = normal((90, 70))

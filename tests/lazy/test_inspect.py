@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import tensorlens as tl
+from tensorlens.core.work import finish
 from tensorlens.hosts.panel.listing import array_facts
 from tensorlens.results.saving import Shelf
-from tensorlens.work import finish
 from tests.lazy.counting import Counted, normal
 
 X = normal((6, 90, 70))

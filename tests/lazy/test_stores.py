@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import tensorlens as tl
-from tensorlens.adapters import lazy
+from tensorlens.arrays import lazy
 from tests.lazy.counting import Counted, findings, normal, nudged
 
 X = normal((90, 70))

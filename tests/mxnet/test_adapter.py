@@ -14,9 +14,9 @@ from mxnet import gluon, nd
 from mxnet.base import _LIB
 
 import tensorlens as tl
-from tensorlens.adapters import adapt, find, leaves, whole
-from tensorlens.adapters.libraries.mxnet.arrays import _fetched
-from tensorlens.adapters.libraries.mxnet.owners import OWNERS
+from tensorlens.arrays import adapt, find, leaves, whole
+from tensorlens.backends.mxnet.arrays import _fetched
+from tensorlens.backends.mxnet.owners import OWNERS
 
 DTYPES = ["float16", "float32", "float64", "int8", "uint8", "int32", "int64"]
 

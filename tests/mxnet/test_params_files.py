@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorlens as tl
-from tensorlens.adapters import adapt, whole
+from tensorlens.arrays import adapt, whole
 from tensorlens.files import FileError, load
 
 GRID = np.array([[0, 1.5, 0], [0, 0, 0], [-2, 0, 100.25]], "f4")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tensorlens.precision import BITS, Double
+from tensorlens.precision import BITS, DoubleWord
 
 mp = mpmath.mp.clone()
 mp.prec = 400
@@ -20,7 +20,7 @@ def wide(hi, to=np.asarray, seed=0):
     """The given values, with random low words."""
     hi = np.asarray(hi, dtype=float)
     lo = hi * 2.0**-54 * np.random.default_rng(seed).uniform(-1, 1, hi.shape)
-    return Double(to(hi), to(np.asarray(lo)))
+    return DoubleWord(to(hi), to(np.asarray(lo)))
 
 
 def values(x):

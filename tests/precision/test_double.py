@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tensorlens.precision import Double, NoRule, scalars
+from tensorlens.precision import DoubleWord, NoRule, scalars
 from tensorlens.precision.double import sqrt
 from tests.precision.oracle import (
     SPECIALS,
@@ -52,7 +52,7 @@ def test_a_difference_is_accurate_however_much_cancels(to):
 def test_special_values_behave_as_in_float64(to, name):
     a, b = np.meshgrid(SPECIALS, SPECIALS)
     with np.errstate(all="raise"):
-        got = OPERATORS[name](Double.of(to(a)), Double.of(to(b)))
+        got = OPERATORS[name](DoubleWord.of(to(a)), DoubleWord.of(to(b)))
     with np.errstate(all="ignore"):
         want = OPERATORS[name](a, b)
     assert_like_float64(got, want)
@@ -73,7 +73,7 @@ def test_scalars_are_accurate(name):
     a, b = wide(spread(3, 150), seed=1), wide(spread(4, 150), seed=2)
     rows = zip(*(word.tolist() for word in (a.hi, a.lo, b.hi, b.lo)), strict=True)
     hi, lo = np.array([getattr(scalars, name)(*row) for row in rows]).T
-    assert_accurate(Double(hi, lo), OPERATORS[name](values(a), values(b)))
+    assert_accurate(DoubleWord(hi, lo), OPERATORS[name](values(a), values(b)))
 
 
 @each_operator
@@ -87,7 +87,7 @@ def test_scalars_never_raise(name):
 
 
 def test_the_scalar_root_is_accurate_and_never_raises():
-    assert_accurate(Double.of(Double(*scalars.sqrt(2.0, 0.0))), mp.sqrt(2))
+    assert_accurate(DoubleWord.of(DoubleWord(*scalars.sqrt(2.0, 0.0))), mp.sqrt(2))
     assert [repr(scalars.sqrt(x, 0.0)[0]) for x in (-1.0, -0.0, math.inf)] == ["nan", "-0.0", "inf"]
 
 
@@ -96,14 +96,14 @@ def test_the_scalar_root_is_accurate_and_never_raises():
 def test_integers_are_taken_exactly(to, dtype):
     info = np.iinfo(dtype)
     numbers = [info.min, info.min + 1, info.max - 1, info.max, info.max // 3]
-    assert list(values(Double.of(to(np.array(numbers, dtype))))) == numbers
+    assert list(values(DoubleWord.of(to(np.array(numbers, dtype))))) == numbers
 
 
 def test_longdouble_and_python_integers_are_taken_exactly():
     third = np.longdouble(1) / 3
-    x = Double.of(third)
+    x = DoubleWord.of(third)
     assert Fraction(float(x.hi)) + Fraction(float(x.lo)) == Fraction(*third.as_integer_ratio())
-    assert values(Double.of([2**70 + 1, 0.5])).tolist() == [2**70 + 1, 0.5]
+    assert values(DoubleWord.of([2**70 + 1, 0.5])).tolist() == [2**70 + 1, 0.5]
 
 
 @on_both
@@ -116,4 +116,4 @@ def test_numbers_and_arrays_mix_in_on_either_side(to):
 @pytest.mark.parametrize("x", [1j, np.ones(2, complex), torch.ones(2, dtype=torch.cfloat), "1"])
 def test_what_is_not_real_is_refused(x):
     with pytest.raises(NoRule):
-        Double.of(x)
+        DoubleWord.of(x)

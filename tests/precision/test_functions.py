@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tensorlens.precision import Double, NoRule, elementwise, exponential, gaussian, ordering
+from tensorlens.precision import DoubleWord, NoRule, elementwise, exponential, gaussian, ordering
 from tests.precision.oracle import (
     SPECIALS,
     assert_accurate,
@@ -74,13 +74,13 @@ def test_functions_are_accurate(to, name):
 def test_special_values_behave_as_in_float64(to, name):
     x = np.array(SPECIALS)
     x = x[~np.isfinite(x) | (abs(x) < 1e9)] if name in ("sin", "cos", "tan") else x
-    got = FUNCTIONS[name](Double.of(to(x)))
+    got = FUNCTIONS[name](DoubleWord.of(to(x)))
     with np.errstate(all="ignore"):
         own = to is np.asarray and hasattr(np, name)
         want = getattr(np, name)(x) if own else getattr(torch, name)(torch.tensor(x)).numpy()
     if name == "sign":  # the libraries disagree about NaN
         got, want = got[x == x], want[x == x]
-    if isinstance(got, Double):
+    if isinstance(got, DoubleWord):
         assert_like_float64(got, want)
     else:
         np.testing.assert_array_equal(got, want)
@@ -103,15 +103,15 @@ def test_special_pairs_behave_as_in_float64(to, name):
 def test_sine_is_accurate_beside_its_zeros(to):
     multiples = [mp.pi * k for k in (1, 2, 7, 10**6, 10**13)]
     hi = np.array([float(m) for m in multiples])
-    x = Double(to(hi), to(np.array([float(m - h) for m, h in zip(multiples, hi, strict=True)])))
+    x = DoubleWord(to(hi), to(np.array([float(m - h) for m, h in zip(multiples, hi, strict=True)])))
     assert_accurate(FUNCTIONS["sin"](x), each(mp.sin, values(x)))
 
 
 def test_what_cannot_be_reduced_is_refused():
     with pytest.raises(NoRule, match="angle"):
-        FUNCTIONS["sin"](Double.of(1e22))
+        FUNCTIONS["sin"](DoubleWord.of(1e22))
     with pytest.raises(NoRule, match="quotient"):
-        ordering.fmod(Double.of(1e22), Double.of(3.0))
+        ordering.fmod(DoubleWord.of(1e22), DoubleWord.of(3.0))
 
 
 @on_both
@@ -135,7 +135,7 @@ def test_exact_powers_and_logarithms_are_exact(to):
     tens = exponential.power(10.0, to(n))
     assert values(tens).tolist() == [10**k for k in range(23)]
     assert values(exponential.log10(tens)).tolist() == n.tolist()
-    twos = exponential.exp2(Double.of(to(n * 40 - 400)))
+    twos = exponential.exp2(DoubleWord.of(to(n * 40 - 400)))
     assert values(exponential.log2(twos)).tolist() == (n * 40 - 400).tolist()
 
 
@@ -162,7 +162,7 @@ def test_rounding_heeds_the_low_word(to, rule, oracle):
     pairs = [(hi, lo) for hi in (0.5, 1.0, 2.5, 3.5, 7.3) for lo in (-1e-30, 0.0, 1e-30)]
     pairs += [(2.0**60, lo) for lo in (-1.5, -0.5, 0.5, 1.0, 1.5, 2.5)]
     pairs += [(-hi, -lo) for hi, lo in pairs]
-    got = rule(Double(*(to(word.copy()) for word in np.array(pairs).T)))
+    got = rule(DoubleWord(*(to(word.copy()) for word in np.array(pairs).T)))
     assert values(got).tolist() == [oracle(Fraction(hi) + Fraction(lo)) for hi, lo in pairs]
 
 
@@ -177,7 +177,7 @@ def test_remainders_are_accurate(to):
 
 @on_both
 def test_order_heeds_the_low_word(to):
-    x = Double(to(np.array([1.0, 1.0, 0.5, 1.0])), to(np.array([0.0, 1e-20, 2e-20, -1e-20])))
+    x = DoubleWord(to(np.array([1.0, 1.0, 0.5, 1.0])), to(np.array([0.0, 1e-20, 2e-20, -1e-20])))
     assert ordering.argsort(x, 0).tolist() == [2, 3, 0, 1]
     assert ordering.argsort(x, 0, descending=True).tolist() == [1, 0, 3, 2]
     assert ordering.argmax(x, 0).tolist() == [1]

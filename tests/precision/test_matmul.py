@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorlens.precision import Double, NoRule, contractions
+from tensorlens.precision import DoubleWord, NoRule, contractions
 from tensorlens.precision.matmul import matmul
 from tests.precision.oracle import assert_accurate, assert_like_float64, on_both, values, wide
 
@@ -50,7 +50,7 @@ def test_every_entry_is_accurate(to, case):
 
 @on_both
 def test_plain_float64_operands_are_accurate(to):
-    check(*(Double.of(to(x)) for x in OPERANDS["mixed sizes"]))
+    check(*(DoubleWord.of(to(x)) for x in OPERANDS["mixed sizes"]))
 
 
 @on_both
@@ -58,7 +58,7 @@ def test_infinities_and_nan_reach_only_their_own_entries(to):
     a, b = abs(normal(20, 20)), abs(normal(20, 20, seed=1))
     a[0, 0], a[1, 1], b[2, 2], b[0, 3] = np.inf, np.nan, -np.inf, 0
     with np.errstate(all="ignore"):
-        assert_like_float64(matmul(Double.of(to(a)), Double.of(to(b))), a @ b)
+        assert_like_float64(matmul(DoubleWord.of(to(a)), DoubleWord.of(to(b))), a @ b)
 
 
 @on_both
@@ -85,7 +85,7 @@ def test_empty_matrices_multiply(to, m, k, n):
 def test_einsum_is_exact_on_integers(to, equation, shapes):
     rng = np.random.default_rng(0)
     operands = [np.asarray(rng.integers(-(2**19), 2**19, shape)) * 2 + 1 for shape in shapes]
-    got = contractions.einsum(equation, [Double.of(to(x)) for x in operands])
+    got = contractions.einsum(equation, [DoubleWord.of(to(x)) for x in operands])
     assert values(got).tolist() == np.einsum(equation, *operands).tolist()
 
 
@@ -103,4 +103,4 @@ def test_hopeless_systems_are_refused(to):
     hilbert = 1 / (np.arange(14) + np.arange(14)[:, None] + 1)
     for a in (hilbert, np.ones((3, 3))):
         with pytest.raises(NoRule):
-            contractions.inverse(Double.of(to(a)))
+            contractions.inverse(DoubleWord.of(to(a)))

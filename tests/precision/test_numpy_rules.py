@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from tensorlens.precision import Double, NoRule, elementwise
-from tensorlens.precision.numpy_rules import ALIASES, MOVES, RULES, redo
-from tensorlens.trees import leaves, map_leaves
+from tensorlens.backends.numpy.references import ALIASES, MOVES, RULES, redo
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.precision import DoubleWord, NoRule, elementwise
 from tests.precision.oracle import assert_accurate, mp, values, wide
 
 RNG = np.random.default_rng(0)
@@ -87,7 +87,9 @@ METHODS = {
 
 
 def doubled(tree):
-    return map_leaves(lambda x: Double.of(x) if getattr(x, "dtype", 0) == np.float64 else x, tree)
+    return map_leaves(
+        lambda x: DoubleWord.of(x) if getattr(x, "dtype", 0) == np.float64 else x, tree
+    )
 
 
 def run(name, *args, **kwargs):
@@ -108,13 +110,13 @@ def test_rules_agree_with_numpy(name):
         except AttributeError:
             pytest.skip(f"numpy {np.__version__} has no {name}")
         for got, plain in zip(leaves(run(name, *args, **kwargs)), leaves(want), strict=True):
-            assert isinstance(got, Double) == (np.asarray(plain).dtype == np.float64)
-            value = got.hi if isinstance(got, Double) else got
+            assert isinstance(got, DoubleWord) == (np.asarray(plain).dtype == np.float64)
+            value = got.hi if isinstance(got, DoubleWord) else got
             if name != "tensordot":  # which alone gives arrays without axes
                 assert isinstance(value, np.ndarray) == isinstance(plain, np.ndarray)
             assert (value.shape, value.dtype) == (np.shape(plain), np.asarray(plain).dtype)
             np.testing.assert_allclose(value, plain, rtol=1e-12, atol=1e-15)
-            if name in MOVES and isinstance(got, Double):
+            if name in MOVES and isinstance(got, DoubleWord):
                 assert not got.lo.any()
 
 
@@ -134,8 +136,8 @@ def test_integer_operands_are_taken_exactly():
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])
 def test_casts_to_integers_heed_the_low_word(dtype):
     numbers = np.array([np.iinfo(dtype).max, np.iinfo(dtype).min + 1, 2**60 - 1], dtype)
-    assert run("astype", Double.of(numbers), dtype).tolist() == numbers.tolist()
-    assert run("astype", Double.of(np.array([3.0])) - 1e-25, dtype).tolist() == [2]
+    assert run("astype", DoubleWord.of(numbers), dtype).tolist() == numbers.tolist()
+    assert run("astype", DoubleWord.of(np.array([3.0])) - 1e-25, dtype).tolist() == [2]
 
 
 def test_factories_are_redone():
@@ -168,5 +170,5 @@ def test_what_has_no_rule_is_refused(name, arguments):
 
 
 def test_torch_is_not_imported():
-    code = "import sys, tensorlens.precision.numpy_rules; sys.exit('torch' in sys.modules)"
+    code = "import sys, tensorlens.backends.numpy.references; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorlens.precision import Double, reductions
+from tensorlens.precision import DoubleWord, reductions
 from tests.precision.oracle import (
     assert_accurate,
     assert_like_float64,
@@ -83,13 +83,13 @@ def test_masked_and_infinite_rows_behave_as_in_torch(to):
 
     x = np.array([[0, -np.inf, 1], [-np.inf] * 3, [np.inf, 0, 1], [np.nan, 0, 1], [2, 2, 2]])
     for name in ("softmax", "log_softmax", "logsumexp"):
-        got = getattr(reductions, name)(Double.of(to(x)), 1)
+        got = getattr(reductions, name)(DoubleWord.of(to(x)), 1)
         assert_like_float64(got, getattr(torch, name)(torch.tensor(x), 1))
 
 
 @on_both
 def test_empty_axes_give_the_identity(to):
-    x = Double.of(to(np.zeros((0, 2))))
+    x = DoubleWord.of(to(np.zeros((0, 2))))
     for rule, want in ((reductions.total, 0), (reductions.product, 1), (reductions.mean, np.nan)):
         assert_like_float64(rule(x, 0), np.full(2, want))
         assert rule(x, 1).shape == (0,)
@@ -117,4 +117,4 @@ def test_special_values_reduce_as_in_float64(to):
     for plain, rule in rules.items():
         with np.errstate(all="ignore"):
             want = plain(x, 1)
-        assert_like_float64(rule(Double.of(to(x)), 1), want)
+        assert_like_float64(rule(DoubleWord.of(to(x)), 1), want)

@@ -5,9 +5,9 @@ from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tensorlens.precision import Double, NoRule, elementwise
-from tensorlens.precision.torch_rules import ALIASES, DECOMPOSED, FOREACH, MOVES, RULES, redo
-from tensorlens.trees import leaves, map_leaves
+from tensorlens.backends.torch.references import ALIASES, DECOMPOSED, FOREACH, MOVES, RULES, redo
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.precision import DoubleWord, NoRule, elementwise
 from tests import toy_device
 from tests.precision.oracle import assert_accurate, each, mp, values, wide
 
@@ -168,7 +168,9 @@ SPELT_OTHERWISE = {"power", "equal_to"}  # reached through their aliases
 
 def doubled(tree):
     def convert(x):
-        return Double.of(x.detach().clone()) if torch.is_tensor(x) and x.is_floating_point() else x
+        return (
+            DoubleWord.of(x.detach().clone()) if torch.is_tensor(x) and x.is_floating_point() else x
+        )
 
     return map_leaves(convert, tree)
 
@@ -196,7 +198,7 @@ class Checking(TorchDispatchMode):
         kwargs = kwargs or {}
         operands, options = doubled(args), {key: doubled(x) for key, x in kwargs.items()}
         result = func(*args, **kwargs)
-        if any(isinstance(x, Double) for x in leaves(operands)):
+        if any(isinstance(x, DoubleWord) for x in leaves(operands)):
             with torch.no_grad():
                 assert_agrees(redo(func, operands, options), args[0] if result is None else result)
         return result
@@ -335,7 +337,7 @@ def test_activations_and_gradients_hold_no_rounded_constant(name, oracle, args, 
 
 def test_losses_and_attention_hold_no_rounded_constant():
     x, y = wide(A[:, :3], torch.tensor, 1), wide(B[:, :3], torch.tensor, 2)
-    p, q, one = values(x), values(y), Double.of(torch.tensor(1.0))
+    p, q, one = values(x), values(y), DoubleWord.of(torch.tensor(1.0))
 
     def softmax(scores):
         return each(mp.exp, scores) / each(mp.exp, scores).sum(1, keepdims=True)

@@ -26,4 +26,4 @@ def library_of_type(kind: type) -> str | None:
 @cache
 def module_for(pattern: str, library: str) -> Any:
     """Load a module of `analysis`, such as "twin.{}_twin" for "torch"."""
-    return importlib.import_module(f"tensorlens.analysis.{pattern.format(library)}")
+    return importlib.import_module(f"tensorlens.{pattern.format(library)}")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files.base import FileError
 from tensorlens.files.mapping import CHUNK, spooled
-from tensorlens.formats.dtypes import numpy_dtype
 
 
 def unpacked(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[Any]:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Description, Entries
-from tensorlens.adapters.libraries.numpy import region_of
-from tensorlens.adapters.sparse import SparseArray, compressed_rows, spread
+from tensorlens.arrays import Description, Entries
+from tensorlens.arrays.host import region_of
+from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
+from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files.base import Contents, FileError, Source, quoted, truncated
 from tensorlens.files.mapping import array_at
-from tensorlens.formats.dtypes import numpy_dtype
 
 MAGIC = struct.pack("<QQ", 0x112, 0)
 # 1 has 64-bit lengths, 2 adds sparse storage, and 3 has numpy's 0-d and empty shapes.

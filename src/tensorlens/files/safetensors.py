@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files import float4
 from tensorlens.files.base import Contents, FileError, Source, quoted, truncated
 from tensorlens.files.mapping import array_at
-from tensorlens.formats.dtypes import numpy_dtype
 
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # the format's own limit

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from typing import Any
 
-from tensorlens.adapters import is_array_like, leaves, type_name
+from tensorlens.arrays import is_array_like, leaves, type_name
 from tensorlens.files import float4, pickled_numpy, pickled_settings
 from tensorlens.files.archives import is_stored, start_of
 from tensorlens.files.base import Contents, FileError, Source

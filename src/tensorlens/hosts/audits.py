@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tensorlens.adapters import type_name
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_call
 from tensorlens.analysis.runs.experiment import run_both
+from tensorlens.arrays import type_name
 from tensorlens.hosts.progress import progress
 from tensorlens.hosts.tracking import beside_audits
 from tensorlens.results.audit.result import Audit

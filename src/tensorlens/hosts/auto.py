@@ -7,7 +7,7 @@ from typing import Any
 from IPython.utils.dir2 import get_real_method
 
 import tensorlens
-from tensorlens.adapters import find
+from tensorlens.arrays import find
 from tensorlens.hosts.display import bundle
 
 

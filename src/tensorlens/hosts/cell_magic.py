@@ -9,11 +9,11 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from tensorlens.adapters.containers import arrays_within
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_cell
 from tensorlens.analysis.lineage.libraries import hold
 from tensorlens.analysis.lineage.store import STORE
+from tensorlens.arrays.containers import arrays_within
 from tensorlens.hosts.progress import progress
 from tensorlens.hosts.session import REACH
 from tensorlens.hosts.tracking import beside_audits

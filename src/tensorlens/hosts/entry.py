@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import warnings
 
-from tensorlens.adapters import adapt, is_container, type_name
 from tensorlens.analysis.memory.overlap import Sharing, sharing
+from tensorlens.arrays import adapt, is_container, type_name
 from tensorlens.hosts import session
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection, open_container

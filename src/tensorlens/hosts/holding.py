@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlens.adapters import Array, find
-from tensorlens.adapters.containers import PLAIN_MAPPINGS, arrays_within
+from tensorlens.arrays import Array, find
+from tensorlens.arrays.containers import PLAIN_MAPPINGS, arrays_within
 from tensorlens.hosts import session
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.paths import NoPath, follow, roots

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from tensorlens.adapters import find
-from tensorlens.adapters.containers import PLAIN_MAPPINGS
-from tensorlens.adapters.registry import model_members
+from tensorlens.arrays import find
+from tensorlens.arrays.containers import PLAIN_MAPPINGS
+from tensorlens.arrays.registry import model_members
 
 _VIEWS = ("T", "mT", "real", "imag", "grad")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tensorlens.analysis.audit.history import Tally
+from tensorlens.analysis.audit.history import Step
 from tensorlens.hosts import session
 from tensorlens.results.wording import plural
 
@@ -25,7 +25,7 @@ class _Progress:
         self._handle: Any = None
         self._width = 0
 
-    def step(self, step: Tally) -> None:
+    def step(self, step: Step) -> None:
         self._steps += 1
         now = time.monotonic()
         if now >= self._due:
@@ -59,7 +59,7 @@ class _Progress:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[Tally], None]]:
+def progress() -> Iterator[Callable[[Step], None]]:
     shown = _Progress()
     try:
         yield shown.step

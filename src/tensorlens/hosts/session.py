@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from tensorlens.adapters import Array
-from tensorlens.adapters.containers import arrays_within
+from tensorlens.arrays import Array
+from tensorlens.arrays.containers import arrays_within
 
 # How many objects are looked at within one variable: room for a large model, at some milliseconds.
 REACH = 4000

@@ -10,14 +10,14 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar
 
-from tensorlens.adapters import adapt, is_container, type_name
-from tensorlens.analysis.lineage.recorder import RECORDER
+from tensorlens.analysis.lineage.tracker import TRACKER
+from tensorlens.arrays import adapt, is_container, type_name
 from tensorlens.hosts import session
 from tensorlens.results.inspection.container import open_container
 from tensorlens.results.lineage.container import Lineages
 from tensorlens.results.lineage.notes import explain
 from tensorlens.results.lineage.result import Lineage
-from tensorlens.tracing.company import accompanied
+from tensorlens.tracing.listeners import accompanied
 from tensorlens.tracing.run import Watching, call_watched
 from tensorlens.tracing.sites import ARRAY_LIBRARIES
 from tensorlens.tracing.tracer import Tracer, current
@@ -93,14 +93,14 @@ def lineage(x: object, /) -> Lineage | Lineages:
 def tracking() -> Watching:
     """Record meanwhile: in a run of its own, or in the one under way."""
     if (tracer := current.tracer) is None:
-        tracer = Tracer(RECORDER)
+        tracer = Tracer(TRACKER)
         tracer.needs_kernels = False
-    return Watching(tracer, RECORDER, explain)
+    return Watching(tracer, TRACKER, explain)
 
 
 def beside_audits(record: bool = False) -> AbstractContextManager[None]:
     """Explain the errors of audits meanwhile. They are recorded if asked, or if tracking is on."""
-    return accompanied(RECORDER, record, explain)
+    return accompanied(TRACKER, record, explain)
 
 
 def _is_being_compiled() -> bool:

@@ -8,12 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorlens.precision.double import Double, exact, quiet
+from tensorlens.precision.double import DoubleWord, exact, quiet
 from tensorlens.precision.errors import NoRule, require
 from tensorlens.precision.matmul import matmul
 from tensorlens.precision.reductions import total
 
-Labelled: TypeAlias = tuple[Double, list[Hashable]]
+Labelled: TypeAlias = tuple[DoubleWord, list[Hashable]]
 
 REFINEMENTS = 12
 # Refinement stalls at the condition number times 2^-106. A solution is kept only if that leaves
@@ -22,7 +22,9 @@ SOLVED = 2.0**-80
 SETTLED = 2.0**-102
 
 
-def tensordot(a: Double, b: Double, a_axes: Sequence[int], b_axes: Sequence[int]) -> Double:
+def tensordot(
+    a: DoubleWord, b: DoubleWord, a_axes: Sequence[int], b_axes: Sequence[int]
+) -> DoubleWord:
     a_labels: list[Hashable] = [("a", i) for i in range(a.ndim)]
     b_labels: list[Hashable] = [("b", j) for j in range(b.ndim)]
     for i, j in zip(a_axes, b_axes, strict=True):
@@ -31,7 +33,7 @@ def tensordot(a: Double, b: Double, a_axes: Sequence[int], b_axes: Sequence[int]
     return _contract((a, a_labels), (b, b_labels), kept)[0]
 
 
-def einsum(equation: str, operands: Sequence[Double]) -> Double:
+def einsum(equation: str, operands: Sequence[DoubleWord]) -> DoubleWord:
     """Contract the operands in pairs, from the left."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     terms = [
@@ -56,12 +58,12 @@ def _labels(term: str, ndim: int) -> list[Hashable]:
     return [*before, *range(-unnamed, 0), *after]
 
 
-def _diagonals(x: Double, labels: list[Hashable]) -> Labelled:
+def _diagonals(x: DoubleWord, labels: list[Hashable]) -> Labelled:
     for i, label in enumerate(labels):
         if label in labels[i + 1 :]:
             j = labels.index(label, i + 1)
             rest = [other for k, other in enumerate(labels) if k not in (i, j)]
-            diagonal = Double(x.hi.diagonal(0, i, j), x.lo.diagonal(0, i, j))
+            diagonal = DoubleWord(x.hi.diagonal(0, i, j), x.lo.diagonal(0, i, j))
             return _diagonals(diagonal, [*rest, label])
     return x, labels
 
@@ -83,7 +85,7 @@ def _contract(left: Labelled, right: Labelled, kept: list[Hashable]) -> Labelled
     rows = [label for label in a_labels if label not in b_labels]
     columns = [label for label in b_labels if label not in a_labels]
 
-    def grouped(x: Double, labels: list[Hashable], *groups: list[Hashable]) -> Double:
+    def grouped(x: DoubleWord, labels: list[Hashable], *groups: list[Hashable]) -> DoubleWord:
         x = x.broadcast_to([sizes[label] for label in labels])
         x = x.permute([labels.index(label) for group in groups for label in group])
         return x.reshape([math.prod(sizes[label] for label in group) for group in groups])
@@ -96,7 +98,7 @@ def _contract(left: Labelled, right: Labelled, kept: list[Hashable]) -> Labelled
 
 
 @quiet
-def solve(a: Double, b: Double) -> Double:
+def solve(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     """Solve a x = b by iterative refinement: float64 solves, with residuals in double words."""
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
@@ -119,6 +121,6 @@ def solve(a: Double, b: Double) -> Double:
     return x
 
 
-def inverse(a: Double) -> Double:
+def inverse(a: DoubleWord) -> DoubleWord:
     ones = a.array([1.0] * a.shape[-1])
     return solve(a, exact(a.xp.diag(ones)).broadcast_to(a.shape))

@@ -8,20 +8,22 @@ from typing import Any, TypeAlias
 
 from tensorlens.precision import exponential, ordering, trigonometric
 from tensorlens.precision.constants import PI
-from tensorlens.precision.double import Double, lift, sqrt, where
+from tensorlens.precision.double import DoubleWord, lift, sqrt, where
 
 Rule: TypeAlias = Callable[..., Any]
 
 
-def unary(function: Callable[[Double], Any]) -> Rule:
-    return lambda x, /: function(Double.of(x))
+def unary(function: Callable[[DoubleWord], Any]) -> Rule:
+    return lambda x, /: function(DoubleWord.of(x))
 
 
-def binary(function: Callable[[Double, Double], Any]) -> Rule:
+def binary(function: Callable[[DoubleWord, DoubleWord], Any]) -> Rule:
     return lambda a, b, /: function(*lift(a, b))
 
 
-def nan_to_num(x: Double, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Double:
+def nan_to_num(
+    x: DoubleWord, nan: Any = None, posinf: Any = None, neginf: Any = None
+) -> DoubleWord:
     xp = x.xp
     largest = float(xp.finfo(xp.float64).max)
     value = where(x.hi == xp.inf, largest if posinf is None else posinf, x)
@@ -29,7 +31,7 @@ def nan_to_num(x: Double, nan: Any = None, posinf: Any = None, neginf: Any = Non
     return where(xp.isnan(x.hi), 0.0 if nan is None else nan, value)
 
 
-UNARY: dict[str, Callable[[Double], Any]] = {
+UNARY: dict[str, Callable[[DoubleWord], Any]] = {
     "negative": operator.neg,
     "positive": lambda x: x,
     "absolute": ordering.absolute,
@@ -61,7 +63,7 @@ UNARY: dict[str, Callable[[Double], Any]] = {
     "signbit": lambda x: x.xp.signbit(x.hi),
 }
 
-BINARY: dict[str, Callable[[Double, Double], Any]] = {
+BINARY: dict[str, Callable[[DoubleWord, DoubleWord], Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -78,7 +80,7 @@ BINARY: dict[str, Callable[[Double, Double], Any]] = {
     "logaddexp": exponential.logaddexp,
 }
 
-COMPARISONS: dict[str, Callable[[Double, Double], Any]] = {
+COMPARISONS: dict[str, Callable[[DoubleWord, DoubleWord], Any]] = {
     "less": ordering.less,
     "less_equal": ordering.less_equal,
     "greater": ordering.greater,

@@ -12,7 +12,7 @@ from tensorlens.precision import words
 from tensorlens.precision.constants import LN2, LN10, ln, pairs, split
 from tensorlens.precision.double import (
     Array,
-    Double,
+    DoubleWord,
     exact,
     exponent_of,
     ldexp,
@@ -35,7 +35,7 @@ NEGLIGIBLE = 2.0**-110  # below this, x² is lost beside x
 SATURATED = 50.0  # beyond this, exp(-2x) is lost beside 1
 
 
-def _reduced_exp(terms: Sequence[Array]) -> tuple[Double, Array]:
+def _reduced_exp(terms: Sequence[Array]) -> tuple[DoubleWord, Array]:
     """Return m and k with exp(sum of terms) = (1 + m) 2^k. The first term is the rounded sum.
 
     The argument comes as terms because exp turns its absolute error into a relative one: near 700,
@@ -48,38 +48,38 @@ def _reduced_exp(terms: Sequence[Array]) -> tuple[Double, Array]:
     first, second = words.two_product(-k, LN2_WORDS[0]), words.two_product(-k, LN2_WORDS[1])
     rest = [xp.where(inside, term, 0.0) for term in terms[1:]]
     small = second[1] - k * LN2_WORDS[2]
-    r = Double(*words.total([small, second[0], first[1], *rest, lead + first[0]]))
-    series = Double(*words.polynomial(EXPM1_SERIES, r.hi, r.lo, wide=13))
+    r = DoubleWord(*words.total([small, second[0], first[1], *rest, lead + first[0]]))
+    series = DoubleWord(*words.polynomial(EXPM1_SERIES, r.hi, r.lo, wide=13))
     return r * series, xp.astype(k, xp.int64)
 
 
 @quiet
-def exp_of_terms(terms: Sequence[Array]) -> Double:
+def exp_of_terms(terms: Sequence[Array]) -> DoubleWord:
     """Return exp of an unevaluated sum, whose other terms are small beside the first."""
     m, k = _reduced_exp(terms)
     return patch(~m.xp.isnan(terms[0]), ldexp(m + 1.0, k), terms[0])
 
 
-def exp(x: Double) -> Double:
+def exp(x: DoubleWord) -> DoubleWord:
     return exp_of_terms([x.hi, x.lo])
 
 
 @quiet
-def exp_of_difference(a: Double, b: Double) -> Double:
+def exp_of_difference(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     lead = (a - b).hi
     rest = words.total([a.hi, -b.hi, -lead, a.lo, -b.lo], passes=3)
     return exp_of_terms([lead, *rest])
 
 
 @quiet
-def exp2(x: Double) -> Double:
+def exp2(x: DoubleWord) -> DoubleWord:
     xp = x.xp
     whole = xp.round(xp.where(xp.isnan(x.hi), 0.0, x.hi).clip(-2 * EXP_RANGE, 2 * EXP_RANGE))
     return ldexp(exp((x - whole) * LN2), xp.astype(whole, xp.int64))
 
 
 @quiet
-def expm1(x: Double) -> Double:
+def expm1(x: DoubleWord) -> DoubleWord:
     m, k = _reduced_exp([x.hi, x.lo])
     return where(abs(x.hi) > NEGLIGIBLE, where(k == 0, m, ldexp(m + 1.0, k) - 1.0), x)
 
@@ -89,7 +89,7 @@ def _log_table() -> list[list[float]]:
     return [split(ln(max(j, 1) / LOG_STEPS), 3) for j in range(3 * LOG_STEPS // 2 + 1)]
 
 
-def _log_words(x: Double) -> list[Array]:
+def _log_words(x: DoubleWord) -> list[Array]:
     """Return log x in three words, good to about 118 bits, which powers need. For finite x > 0.
 
     With x = m 2^e and c the table's point nearest to m (Tang's method),
@@ -122,28 +122,28 @@ def _log_words(x: Double) -> list[Array]:
 
 
 @quiet
-def log(x: Double) -> Double:
+def log(x: DoubleWord) -> DoubleWord:
     xp = x.xp
     regular = xp.isfinite(x.hi) & (x.hi > 0)
     hi, lo, _ = _log_words(where(regular, x, 1.0))
-    return patch(regular, Double(*words.fast_two_sum(hi, lo)), xp.log(x.hi))
+    return patch(regular, DoubleWord(*words.fast_two_sum(hi, lo)), xp.log(x.hi))
 
 
-def _snapped(x: Double) -> Double:
+def _snapped(x: DoubleWord) -> DoubleWord:
     """Drop a `lo` that is only noise, so that log10(1000) is 3 and its floor does not flip."""
-    return Double(x.hi, x.xp.where(abs(x.lo) < abs(x.hi) * 2.0**-103, 0.0, x.lo))
+    return DoubleWord(x.hi, x.xp.where(abs(x.lo) < abs(x.hi) * 2.0**-103, 0.0, x.lo))
 
 
-def log2(x: Double) -> Double:
+def log2(x: DoubleWord) -> DoubleWord:
     return _snapped(log(x) * (1 / LN2))
 
 
-def log10(x: Double) -> Double:
+def log10(x: DoubleWord) -> DoubleWord:
     return _snapped(log(x) * (1 / LN10))
 
 
 @quiet
-def log1p(x: Double) -> Double:
+def log1p(x: DoubleWord) -> DoubleWord:
     """log(1 + x), with a first-order correction for what the addition rounded away."""
     u = x + 1.0
     lost = words.total([x.hi, -u.hi, 1.0, x.lo, -u.lo], passes=3)[0] / u.hi
@@ -151,11 +151,11 @@ def log1p(x: Double) -> Double:
     return where(abs(x.hi) > NEGLIGIBLE, value, x)
 
 
-def rsqrt(x: Double) -> Double:
+def rsqrt(x: DoubleWord) -> DoubleWord:
     return 1.0 / sqrt(x)
 
 
-_SHORT_POWERS: dict[float, Callable[[Double], Double]] = {
+_SHORT_POWERS: dict[float, Callable[[DoubleWord], DoubleWord]] = {
     1: lambda x: x,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
@@ -166,7 +166,7 @@ _SHORT_POWERS: dict[float, Callable[[Double], Double]] = {
 
 
 @quiet
-def power(base: Any, exponent: Any) -> Double:
+def power(base: Any, exponent: Any) -> DoubleWord:
     """exp(y log |x|), with the product kept in three words, and C's rules for the special cases."""
     x, y = lift(base, exponent)
     if isinstance(exponent, int | float) and exponent in _SHORT_POWERS:
@@ -184,14 +184,14 @@ def power(base: Any, exponent: Any) -> Double:
     return where(regular & (x.hi < 0) & ~whole, float("nan"), value)
 
 
-def _half_exp(x: Double) -> Double:
+def _half_exp(x: DoubleWord) -> DoubleWord:
     """exp(x) / 2, which is finite a little longer than exp(x)."""
     m, k = _reduced_exp([x.hi, x.lo])
     return patch(~x.xp.isnan(x.hi), ldexp(m + 1.0, k - 1), x.hi)
 
 
 @quiet
-def sinh(x: Double) -> Double:
+def sinh(x: DoubleWord) -> DoubleWord:
     size = absolute(x)
     m = expm1(size)
     value = where(size.hi < SATURATED, (m + m / (m + 1.0)) * 0.5, _half_exp(size))
@@ -199,30 +199,30 @@ def sinh(x: Double) -> Double:
 
 
 @quiet
-def cosh(x: Double) -> Double:
+def cosh(x: DoubleWord) -> DoubleWord:
     half = _half_exp(absolute(x))
     return half + 0.25 / half
 
 
 @quiet
-def tanh(x: Double) -> Double:
+def tanh(x: DoubleWord) -> DoubleWord:
     m = expm1(absolute(x) * -2.0)
     return where(abs(x.hi) > NEGLIGIBLE, copysign(m / (m + 2.0), x), x)
 
 
-def sigmoid(x: Double) -> Double:
+def sigmoid(x: DoubleWord) -> DoubleWord:
     small = exp(-absolute(x))
     return where(x.hi < 0, small, 1.0) / (small + 1.0)
 
 
 @quiet
-def logaddexp(a: Double, b: Double) -> Double:
+def logaddexp(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     top = maximum(a, b)
     return where(top.xp.isinf(top.hi), top, top + log1p(exp_of_difference(minimum(a, b), top)))
 
 
 @quiet
-def hypot(a: Double, b: Double) -> Double:
+def hypot(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     xp = a.xp
     scale = exponent_of(xp.maximum(abs(a.hi), abs(b.hi)))
     p, q = ldexp(a, -scale), ldexp(b, -scale)

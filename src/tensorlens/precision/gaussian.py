@@ -9,7 +9,7 @@ from math import factorial
 
 from tensorlens.precision import words
 from tensorlens.precision.constants import DECIMAL, PI, pairs, root
-from tensorlens.precision.double import Double, quiet, where
+from tensorlens.precision.double import DoubleWord, quiet, where
 from tensorlens.precision.exponential import exp_of_terms
 from tensorlens.precision.ordering import absolute, copysign
 
@@ -46,7 +46,7 @@ def _table() -> list[list[words.Pair]]:
         return [pairs(map(Fraction, _series_at(c))) for c in centres]
 
 
-def _scaled_erfc(size: Double) -> Double:
+def _scaled_erfc(size: DoubleWord) -> DoubleWord:
     """exp(x²) erfc(x) for 0 <= x <= LAST, and something finite elsewhere."""
     xp = size.xp
     size = where(size.hi < LAST, size, LAST)
@@ -54,34 +54,34 @@ def _scaled_erfc(size: Double) -> Double:
     table, index = size.array(_table()), xp.astype(steps, xp.int64)
     series = [(table[:, n, 0][index], table[:, n, 1][index]) for n in range(TERMS)]
     offset = words.two_sum(size.hi - steps / STEPS, size.lo)
-    return Double(*words.polynomial(series, *offset, wide=15))
+    return DoubleWord(*words.polynomial(series, *offset, wide=15))
 
 
-def _bell(x: Double, factor: float) -> Double:
+def _bell(x: DoubleWord, factor: float) -> DoubleWord:
     """exp(-factor x²) for a power of two `factor`, with the square unrounded."""
     square, cross = words.two_product(x.hi, x.hi), words.two_product(x.hi, 2 * x.lo)
     return exp_of_terms([-factor * term for term in (*square, cross[0], cross[1] + x.lo * x.lo)])
 
 
 @quiet
-def erfc(x: Double) -> Double:
+def erfc(x: DoubleWord) -> DoubleWord:
     tail = _bell(x, 1.0) * _scaled_erfc(absolute(x))
     return where(x.hi < 0, 2.0 - tail, tail)
 
 
 @quiet
-def erf(x: Double) -> Double:
+def erf(x: DoubleWord) -> DoubleWord:
     square = x * x
-    near_zero = x * Double(*words.polynomial(ERF_SERIES, square.hi, square.lo, wide=12))
+    near_zero = x * DoubleWord(*words.polynomial(ERF_SERIES, square.hi, square.lo, wide=12))
     return where(abs(x.hi) <= 0.5, near_zero, copysign(1.0 - erfc(absolute(x)), x))
 
 
 @quiet
-def normal_cdf(x: Double) -> Double:
+def normal_cdf(x: DoubleWord) -> DoubleWord:
     tail = _bell(x, 0.5) * _scaled_erfc(absolute(x) * ROOT_HALF) * 0.5
     return where(x.hi < 0, tail, 1.0 - tail)
 
 
 @quiet
-def normal_pdf(x: Double) -> Double:
+def normal_pdf(x: DoubleWord) -> DoubleWord:
     return _bell(x, 0.5) * (1 / root(2 * PI))

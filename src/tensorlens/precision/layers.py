@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorlens.precision import reductions
 from tensorlens.precision.constants import PI, root
-from tensorlens.precision.double import Array, Double, concatenate, where
+from tensorlens.precision.double import Array, DoubleWord, concatenate, where
 from tensorlens.precision.exponential import rsqrt, sigmoid
 from tensorlens.precision.gaussian import normal_cdf, normal_pdf
 from tensorlens.precision.matmul import matmul
@@ -19,15 +19,15 @@ GELU_SLOPE = 2 * root(2 / PI)
 GELU_CUBIC = Fraction("0.044715")
 
 
-def _gelu_logit(x: Double) -> Double:
+def _gelu_logit(x: DoubleWord) -> DoubleWord:
     return x * (x * x * GELU_CUBIC + 1.0) * GELU_SLOPE
 
 
-def gelu(x: Double, approximate: str = "none") -> Double:
+def gelu(x: DoubleWord, approximate: str = "none") -> DoubleWord:
     return x * (normal_cdf(x) if approximate == "none" else sigmoid(_gelu_logit(x)))
 
 
-def gelu_backward(grad: Double, x: Double, approximate: str = "none") -> Double:
+def gelu_backward(grad: DoubleWord, x: DoubleWord, approximate: str = "none") -> DoubleWord:
     if approximate == "none":
         return grad * (normal_cdf(x) + x * normal_pdf(x))
     logit, slope = _gelu_logit(x), (x * x * (3 * GELU_CUBIC) + 1.0) * GELU_SLOPE
@@ -35,8 +35,12 @@ def gelu_backward(grad: Double, x: Double, approximate: str = "none") -> Double:
 
 
 def layer_norm(
-    x: Double, shape: Sequence[int], weight: Double | None, bias: Double | None, eps: float
-) -> tuple[Double, Double, Double]:
+    x: DoubleWord,
+    shape: Sequence[int],
+    weight: DoubleWord | None,
+    bias: DoubleWord | None,
+    eps: float,
+) -> tuple[DoubleWord, DoubleWord, DoubleWord]:
     """Return the output, the mean and the reciprocal of the deviation."""
     axes = range(x.ndim - len(shape), x.ndim)
     centred = reductions.centred(x, axes)
@@ -45,34 +49,41 @@ def layer_norm(
     return out if bias is None else out + bias, reductions.mean(x, axes, True), scale
 
 
-def safe_softmax(x: Double, axis: int) -> Double:
+def safe_softmax(x: DoubleWord, axis: int) -> DoubleWord:
     """A softmax that gives zeros for a row that is masked throughout."""
     masked = x.xp.all(x.hi == -math.inf, axis=axis, keepdims=True)
     return where(masked, 0.0, reductions.softmax(x, axis))
 
 
-def transposed(x: Double) -> Double:
+def transposed(x: DoubleWord) -> DoubleWord:
     return x.map(lambda word: word.swapaxes(-1, -2))
 
 
-def _attention_scale(q: Double, scale: float | None) -> Fraction | float:
+def _attention_scale(q: DoubleWord, scale: float | None) -> Fraction | float:
     return root(Fraction(1, q.shape[-1])) if scale is None else scale
 
 
-def attention_scores(q: Double, k: Double, mask: Any, causal: bool, scale: float | None) -> Double:
+def attention_scores(
+    q: DoubleWord, k: DoubleWord, mask: Any, causal: bool, scale: float | None
+) -> DoubleWord:
     """`mask` is None, an array that is true where attention is allowed, or a Double to add."""
     scores = matmul(q, transposed(k)) * _attention_scale(q, scale)
     if causal:
         rows, columns = (q.array(list(range(n))) for n in scores.shape[-2:])
         scores = where(columns <= rows[:, None], scores, -math.inf)
-    if isinstance(mask, Double):
+    if isinstance(mask, DoubleWord):
         return scores + mask
     return scores if mask is None else where(mask, scores, -math.inf)
 
 
 def attention_backward(
-    grad: Double, q: Double, k: Double, v: Double, scores: Double, scale: float | None
-) -> tuple[Double, Double, Double]:
+    grad: DoubleWord,
+    q: DoubleWord,
+    k: DoubleWord,
+    v: DoubleWord,
+    scores: DoubleWord,
+    scale: float | None,
+) -> tuple[DoubleWord, DoubleWord, DoubleWord]:
     weights = safe_softmax(scores, -1)
     to_weights = matmul(grad, transposed(v))
     to_scores = weights * (to_weights - reductions.total(to_weights * weights, -1, True))
@@ -80,7 +91,7 @@ def attention_backward(
     return matmul(to_scores, k), matmul(transposed(to_scores), q), matmul(transposed(weights), grad)
 
 
-def add_at(x: Double, positions: Array, values: Double) -> Double:
+def add_at(x: DoubleWord, positions: Array, values: DoubleWord) -> DoubleWord:
     """Add values at flat positions of x, which may repeat: a sort, then a segmented scan."""
     xp = x.xp
     values = values.broadcast_to(positions.shape).reshape([-1])

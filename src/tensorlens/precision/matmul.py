@@ -17,7 +17,7 @@ from tensorlens.precision import words
 from tensorlens.precision.double import (
     BITS,
     Array,
-    Double,
+    DoubleWord,
     exponent_of,
     ldexp,
     patch,
@@ -35,7 +35,7 @@ MODERATE = 400  # two scale factors with exponents below this cannot leave the r
 
 
 @quiet
-def matmul(a: Double, b: Double) -> Double:
+def matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     """numpy's `matmul`, each entry within 2^-BITS of Σ|a||b|."""
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
@@ -68,7 +68,7 @@ def _least_weight(inner: int, count: int) -> float:
     return (inner + count + 2) * 2.0**-53 * leftovers * 2.0 ** (BITS + 1)
 
 
-def _finite_matmul(a: Double, b: Double) -> Double:
+def _finite_matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     xp, inner = a.xp, a.shape[-1]
     a_hi, a_lo, a_exponent = _below_one(a, -1)
     b_hi, b_lo, b_exponent = _below_one(b, -2)
@@ -93,7 +93,7 @@ def _finite_matmul(a: Double, b: Double) -> Double:
     return result
 
 
-def _below_one(x: Double, axis: int) -> tuple[Array, Array | None, Array]:
+def _below_one(x: DoubleWord, axis: int) -> tuple[Array, Array | None, Array]:
     """Return the scaled words, with None for a `lo` of zeros, and the exponent taken out."""
     xp = x.xp
     exponent = exponent_of(xp.max(abs(x.hi), axis=axis, keepdims=True)).clip(-1022, 1024)
@@ -120,7 +120,7 @@ def _cut(hi: Array, lo: Array | None, bits: int, count: int) -> tuple[list[Array
 
 def _sliced_product(
     a: tuple[list[Array], list[Array]], b: tuple[list[Array], list[Array]]
-) -> Double:
+) -> DoubleWord:
     (a_slices, a_rests), (b_slices, b_rests) = a, b
     count = len(a_slices)
     hi = a_rests[count] @ b_rests[0]
@@ -136,10 +136,12 @@ def _sliced_product(
         if lo is not None:
             error += lo
         lo = error
-    return Double(*words.two_sum(hi, lo))
+    return DoubleWord(*words.two_sum(hi, lo))
 
 
-def _sum_term_by_term(a: Double, b: Double, entries: tuple[Array, ...], result: Double) -> None:
+def _sum_term_by_term(
+    a: DoubleWord, b: DoubleWord, entries: tuple[Array, ...], result: DoubleWord
+) -> None:
     batch, inner = result.shape[:-2], a.shape[-1]
     rows = a.broadcast_to(batch + a.shape[-2:])
     columns = b.broadcast_to(batch + b.shape[-2:]).map(lambda word: word.swapaxes(-1, -2))

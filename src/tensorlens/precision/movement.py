@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tensorlens.precision.double import Double
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import require
-from tensorlens.trees import leaves, map_leaves
 
 # The positions and keywords of the arguments that hold values, as opposed to shapes or indices.
 Slots: TypeAlias = tuple[int | str, ...]
 
 
 def holds_doubles(*trees: Any) -> bool:
-    return any(isinstance(leaf, Double) for leaf in leaves(trees))
+    return any(isinstance(leaf, DoubleWord) for leaf in leaves(trees))
 
 
 def move(
@@ -24,7 +24,7 @@ def move(
 
     def run(word: str) -> Any:
         def pick(leaf: Any) -> Any:
-            value = getattr(Double.of(leaf), word)
+            value = getattr(DoubleWord.of(leaf), word)
             return float(value) if isinstance(leaf, int | float) else value
 
         def argument(slot: int | str, value: Any) -> Any:
@@ -45,4 +45,4 @@ def _joined(hi: Any, lo: Any) -> Any:
         return parts if isinstance(hi, list) else tuple(parts)
     name = str(getattr(hi, "dtype", "float64" if isinstance(hi, float) else type(hi).__name__))
     require(name.endswith("float64"), f"a result of type {name}")
-    return Double.of(Double(hi, lo))
+    return DoubleWord.of(DoubleWord(hi, lo))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorlens.precision import words
-from tensorlens.precision.double import Array, Double, exact, lift, patch, quiet, where
+from tensorlens.precision.double import Array, DoubleWord, exact, lift, patch, quiet, where
 from tensorlens.precision.errors import require
 
 # Up to here a quotient is known to within one, and its product with a word is exact in two.
@@ -39,48 +39,48 @@ def not_equal(a: Any, b: Any) -> Array:
     return ~equal(a, b)
 
 
-def absolute(x: Double) -> Double:
-    return Double(abs(x.hi), x.xp.where(x.hi < 0, -x.lo, x.lo))
+def absolute(x: DoubleWord) -> DoubleWord:
+    return DoubleWord(abs(x.hi), x.xp.where(x.hi < 0, -x.lo, x.lo))
 
 
-def sign(x: Double) -> Double:
+def sign(x: DoubleWord) -> DoubleWord:
     return exact(x.xp.sign(x.hi))
 
 
-def copysign(a: Double, b: Double) -> Double:
+def copysign(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(b.xp.signbit(b.hi), -absolute(a), absolute(a))
 
 
-def maximum(a: Double, b: Double) -> Double:
+def maximum(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(less(b, a) | a.xp.isnan(a.hi), a, b)
 
 
-def minimum(a: Double, b: Double) -> Double:
+def minimum(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(less(a, b) | a.xp.isnan(a.hi), a, b)
 
 
-def fmax(a: Double, b: Double) -> Double:
+def fmax(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(less(b, a) | b.xp.isnan(b.hi), a, b)
 
 
-def fmin(a: Double, b: Double) -> Double:
+def fmin(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(less(a, b) | b.xp.isnan(b.hi), a, b)
 
 
-def clip(x: Any, low: Any = None, high: Any = None) -> Double:
-    value = Double.of(x)
+def clip(x: Any, low: Any = None, high: Any = None) -> DoubleWord:
+    value = DoubleWord.of(x)
     value = value if low is None else maximum(*lift(value, low))
     return value if high is None else minimum(*lift(value, high))
 
 
-def argmax(x: Double, axis: int) -> Array:
+def argmax(x: DoubleWord, axis: int) -> Array:
     """Return the first position of the largest value, or of a NaN, keeping the axis."""
     xp = x.xp
     top = (x.hi == xp.max(x.hi, axis=axis, keepdims=True)) | xp.isnan(x.hi)
     return xp.argmax(xp.where(top, x.lo, -xp.inf), axis=axis, keepdims=True)
 
 
-def argsort(x: Double, axis: int, descending: bool = False) -> Array:
+def argsort(x: DoubleWord, axis: int, descending: bool = False) -> Array:
     """A stable sort by the minor key, then by the major one."""
     xp = x.xp
     minor = xp.argsort(x.lo, axis=axis, descending=descending, stable=True)
@@ -89,33 +89,33 @@ def argsort(x: Double, axis: int, descending: bool = False) -> Array:
     return xp.take_along_axis(minor, major, axis=axis)
 
 
-def take_along(x: Double, indices: Array, axis: int) -> Double:
+def take_along(x: DoubleWord, indices: Array, axis: int) -> DoubleWord:
     return x.map(lambda word: x.xp.take_along_axis(word, indices, axis=axis))
 
 
 @quiet
-def floor(x: Double) -> Double:
+def floor(x: DoubleWord) -> DoubleWord:
     xp = x.xp
     hi = xp.floor(x.hi)
     lo = xp.where(hi == x.hi, xp.floor(x.lo), 0.0)
-    return patch(lo != 0, Double(*words.two_sum(hi, lo)), hi)
+    return patch(lo != 0, DoubleWord(*words.two_sum(hi, lo)), hi)
 
 
-def ceil(x: Double) -> Double:
+def ceil(x: DoubleWord) -> DoubleWord:
     return -floor(-x)
 
 
-def trunc(x: Double) -> Double:
+def trunc(x: DoubleWord) -> DoubleWord:
     return copysign(floor(absolute(x)), x)
 
 
-def is_odd(x: Double) -> Array:
+def is_odd(x: DoubleWord) -> Array:
     """For whole numbers."""
     return (x.hi % 2 == 1) ^ (x.lo % 2 == 1)
 
 
 @quiet
-def rint(x: Double) -> Double:
+def rint(x: DoubleWord) -> DoubleWord:
     """Round to the nearest whole number, and ties to the even one."""
     size = absolute(x)
     below = floor(size)
@@ -125,7 +125,7 @@ def rint(x: Double) -> Double:
 
 
 @quiet
-def round_to(x: Double, decimals: int = 0) -> Double:
+def round_to(x: DoubleWord, decimals: int = 0) -> DoubleWord:
     require(abs(decimals) <= 22, f"rounding to {decimals} decimals")  # 10^22 is the last exact one
     scale = 10.0 ** abs(decimals)
     rounded = rint(x * scale) / scale if decimals >= 0 else rint(x / scale) * scale
@@ -133,7 +133,7 @@ def round_to(x: Double, decimals: int = 0) -> Double:
 
 
 @quiet
-def to_integer(x: Double, cast: Callable[[Array], Array]) -> Array:
+def to_integer(x: DoubleWord, cast: Callable[[Array], Array]) -> Array:
     """Truncate, given the library's own cast of a float64 array to an integer type."""
     whole = trunc(x)
     if not bool((whole.lo != 0).any()):
@@ -144,7 +144,7 @@ def to_integer(x: Double, cast: Callable[[Array], Array]) -> Array:
 
 
 @quiet
-def _truncated_divmod(a: Double, b: Double) -> tuple[Double, Double]:
+def _truncated_divmod(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
     """Return the quotient towards zero and the remainder, whose terms are summed error-free."""
     xp = a.xp
     top, bottom = absolute(a), absolute(b)
@@ -154,10 +154,10 @@ def _truncated_divmod(a: Double, b: Double) -> tuple[Double, Double]:
     require(not bool(too_large.any()), "a remainder whose quotient is above 2^52")
     count = floor(ratio).hi
 
-    def left(count: Array) -> Double:
+    def left(count: Array) -> DoubleWord:
         first, second = exact(count) * bottom.hi, exact(count) * bottom.lo
         terms = [top.hi, -first.hi, top.lo, -first.lo, -second.hi, -second.lo]
-        return Double(*words.total(terms, passes=3))
+        return DoubleWord(*words.total(terms, passes=3))
 
     rest = left(count)
     count = xp.where(rest.hi < 0, count - 1, xp.where(less(rest, bottom), count, count + 1))
@@ -168,15 +168,15 @@ def _truncated_divmod(a: Double, b: Double) -> tuple[Double, Double]:
     )
 
 
-def fmod(a: Double, b: Double) -> Double:
+def fmod(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return _truncated_divmod(a, b)[1]
 
 
-def trunc_divide(a: Double, b: Double) -> Double:
+def trunc_divide(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return _truncated_divmod(a, b)[0]
 
 
-def floor_divmod(a: Double, b: Double) -> tuple[Double, Double]:
+def floor_divmod(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
     """Python's `divmod`: the remainder has the divisor's sign."""
     quotient, rest = _truncated_divmod(a, b)
     opposed = ((rest.hi < 0) & (b.hi > 0)) | ((rest.hi > 0) & (b.hi < 0))
@@ -184,9 +184,9 @@ def floor_divmod(a: Double, b: Double) -> tuple[Double, Double]:
     return where(opposed, quotient - 1.0, quotient), copysign(where(opposed, rest + b, rest), b)
 
 
-def floor_divide(a: Double, b: Double) -> Double:
+def floor_divide(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return floor_divmod(a, b)[0]
 
 
-def remainder(a: Double, b: Double) -> Double:
+def remainder(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return floor_divmod(a, b)[1]

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from tensorlens.precision import ordering, words
 from tensorlens.precision.double import (
     Array,
-    Double,
+    DoubleWord,
     concatenate,
     exact,
     exponent_of,
@@ -28,28 +28,30 @@ from tensorlens.precision.errors import require
 from tensorlens.precision.exponential import exp_of_difference, log1p, power
 
 Axes: TypeAlias = int | Sequence[int] | None
-Combine: TypeAlias = Callable[[Double, Double], Double]
+Combine: TypeAlias = Callable[[DoubleWord, DoubleWord], DoubleWord]
 
 HEADROOM = 2.0**64  # more than any number of terms, so that no partial sum overflows
 
 
-def axes_of(x: Double, axis: Axes) -> list[int]:
+def axes_of(x: DoubleWord, axis: Axes) -> list[int]:
     if axis is None or x.ndim == 0:
         return list(range(x.ndim))
     listed = axis if isinstance(axis, Sequence) else [axis]
     return sorted(range(x.ndim)[a] for a in listed)
 
 
-def count(x: Double, axis: Axes) -> int:
+def count(x: DoubleWord, axis: Axes) -> int:
     return math.prod(x.shape[a] for a in axes_of(x, axis))
 
 
-def reduction(over_first_axis: Callable[..., Double]) -> Callable[..., Double]:
+def reduction(over_first_axis: Callable[..., DoubleWord]) -> Callable[..., DoubleWord]:
     """Extend a reduction of the first axis to `(x, axis, keepdims, **options)`."""
 
     @functools.wraps(over_first_axis)
     @quiet
-    def reduce(x: Double, axis: Axes = None, keepdims: bool = False, **options: Any) -> Double:
+    def reduce(
+        x: DoubleWord, axis: Axes = None, keepdims: bool = False, **options: Any
+    ) -> DoubleWord:
         axes = axes_of(x, axis)
         kept = [a for a in range(x.ndim) if a not in axes]
         rows = x.permute(axes + kept).reshape([count(x, axes), *(x.shape[a] for a in kept)])
@@ -59,12 +61,12 @@ def reduction(over_first_axis: Callable[..., Double]) -> Callable[..., Double]:
     return reduce
 
 
-def kept_shape(x: Double, axis: Axes) -> list[int]:
+def kept_shape(x: DoubleWord, axis: Axes) -> list[int]:
     axes = axes_of(x, axis)
     return [1 if a in axes else n for a, n in enumerate(x.shape)]
 
 
-def _fold(x: Double, combine: Combine, empty: float) -> Double:
+def _fold(x: DoubleWord, combine: Combine, empty: float) -> DoubleWord:
     if x.shape[0] == 0:
         return exact(x.hi.sum(0) + empty)
     while (n := x.shape[0]) > 1:
@@ -74,7 +76,7 @@ def _fold(x: Double, combine: Combine, empty: float) -> Double:
     return x[0]
 
 
-def _without_overflow(linear: Callable[[Double], Double], x: Double) -> Double:
+def _without_overflow(linear: Callable[[DoubleWord], DoubleWord], x: DoubleWord) -> DoubleWord:
     """Our order of addition may overflow where the library's does not: retry scaled down."""
     result = linear(x)
     finite = x.xp.isfinite(result.hi)
@@ -84,17 +86,17 @@ def _without_overflow(linear: Callable[[Double], Double], x: Double) -> Double:
 
 
 @reduction
-def total(x: Double) -> Double:
+def total(x: DoubleWord) -> DoubleWord:
     # Libraries start from +0, which shows in a sum of negative zeros.
     return _without_overflow(lambda x: _fold(x, operator.add, 0.0), x).map(lambda word: word + 0.0)
 
 
 @reduction
-def mean(x: Double) -> Double:
+def mean(x: DoubleWord) -> DoubleWord:
     return _without_overflow(lambda x: _fold(x, operator.add, 0.0) / x.shape[0], x)
 
 
-def _tracked_product(a: Double, b: Double) -> tuple[Double, Array, Array]:
+def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array, Array]:
     """Multiply significands. Return the new one, its exponent, and its relative rounding error.
 
     The errors of n factors add up, so long products keep them and put them back at the end
@@ -108,17 +110,17 @@ def _tracked_product(a: Double, b: Double) -> tuple[Double, Array, Array]:
     return *frexp(value), a.xp.where(a.xp.isfinite(drift), drift, 0.0)
 
 
-def _restored(x: Double, exponent: Array, drift: Array) -> Double:
+def _restored(x: DoubleWord, exponent: Array, drift: Array) -> DoubleWord:
     regular = x.xp.isfinite(x.hi) & (x.hi != 0)
-    return ldexp(where(regular, x + Double.of(x.hi * drift), x), exponent)
+    return ldexp(where(regular, x + DoubleWord.of(x.hi * drift), x), exponent)
 
 
 @reduction
-def product(x: Double) -> Double:
+def product(x: DoubleWord) -> DoubleWord:
     x, exponent = frexp(x)
     exponents, drifts = [exponent.sum(0)], [x.xp.zeros_like(x.hi).sum(0)]
 
-    def multiply(a: Double, b: Double) -> Double:
+    def multiply(a: DoubleWord, b: DoubleWord) -> DoubleWord:
         value, exponent, drift = _tracked_product(a, b)
         exponents.append(exponent.sum(0))
         drifts.append(drift.sum(0))
@@ -129,17 +131,17 @@ def product(x: Double) -> Double:
 
 
 @reduction
-def largest(x: Double) -> Double:
+def largest(x: DoubleWord) -> DoubleWord:
     require(x.shape[0], "the extreme of no values")
     return ordering.take_along(x, ordering.argmax(x, 0), 0)[0]
 
 
-def smallest(x: Double, axis: Axes = None, keepdims: bool = False) -> Double:
+def smallest(x: DoubleWord, axis: Axes = None, keepdims: bool = False) -> DoubleWord:
     return -largest(-x, axis, keepdims)
 
 
 @reduction
-def median(x: Double) -> Double:
+def median(x: DoubleWord) -> DoubleWord:
     n = x.shape[0]
     require(n, "the median of no values")
     ordered = ordering.take_along(x, ordering.argsort(x, 0), 0)
@@ -147,13 +149,13 @@ def median(x: Double) -> Double:
     return where(x.xp.isnan(ordered.hi[-1]), math.nan, middle)
 
 
-def centred(x: Double, axis: Axes) -> Double:
+def centred(x: DoubleWord, axis: Axes) -> DoubleWord:
     """Subtract the mean twice, so that its own rounding is small beside the spread."""
-    near: Double = x - mean(x, axis, True).hi
+    near: DoubleWord = x - mean(x, axis, True).hi
     return near - mean(near, axis, True)
 
 
-def _scaled(x: Double) -> tuple[Double, Array]:
+def _scaled(x: DoubleWord) -> tuple[DoubleWord, Array]:
     """Bring the largest of each column near 1, so that powers of it stay in range."""
     xp = x.xp
     exponent = exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
@@ -161,20 +163,20 @@ def _scaled(x: Double) -> tuple[Double, Array]:
 
 
 @reduction
-def variance(x: Double, correction: float = 0, root: bool = False) -> Double:
+def variance(x: DoubleWord, correction: float = 0, root: bool = False) -> DoubleWord:
     x, exponent = _scaled(centred(x, 0))
-    freedom = ordering.clip(x.shape[0] - Double.of(correction), 0.0)
+    freedom = ordering.clip(x.shape[0] - DoubleWord.of(correction), 0.0)
     value = total(x * x, 0) / freedom
     return ldexp(sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
 
 
 @reduction
-def norm(x: Double, order: float = 2) -> Double:
+def norm(x: DoubleWord, order: float = 2) -> DoubleWord:
     size = ordering.absolute(x)
     if math.isinf(order):
         return largest(size, 0) if order > 0 else smallest(size, 0)
     if order in (0, 1):
-        return total(size if order else Double.of(x.hi != 0), 0)
+        return total(size if order else DoubleWord.of(x.hi != 0), 0)
     if order == 2:
         size, exponent = _scaled(size)
         return ldexp(sqrt(total(size * size, 0)), exponent)
@@ -182,11 +184,13 @@ def norm(x: Double, order: float = 2) -> Double:
         return total(size, 0)
     # Dividing by the dominant entry keeps the sum between 1 and n for any order.
     unit = largest(size, 0) if order > 0 else smallest(size, 0)
-    value = power(total(power(size / unit, order), 0), 1 / Double.of(order)) * unit
+    value = power(total(power(size / unit, order), 0), 1 / DoubleWord.of(order)) * unit
     return where(x.xp.isfinite(unit.hi) & (unit.hi != 0), value, unit)
 
 
-def _along(x: Double, axis: int, over_first_axis: Callable[[Double], Double]) -> Double:
+def _along(
+    x: DoubleWord, axis: int, over_first_axis: Callable[[DoubleWord], DoubleWord]
+) -> DoubleWord:
     if x.ndim == 0 or 0 in x.shape:
         return x
     order = list(range(x.ndim))
@@ -194,7 +198,7 @@ def _along(x: Double, axis: int, over_first_axis: Callable[[Double], Double]) ->
     return over_first_axis(x.permute(order)).permute(order)
 
 
-def _scan(x: Double, combine: Combine) -> Double:
+def _scan(x: DoubleWord, combine: Combine) -> DoubleWord:
     """All prefixes in linear work and logarithmic depth (Ladner and Fischer)."""
     n = x.shape[0]
     if n == 1:
@@ -206,19 +210,19 @@ def _scan(x: Double, combine: Combine) -> Double:
 
 
 @quiet
-def accumulate(x: Double, axis: int, combine: Combine) -> Double:
+def accumulate(x: DoubleWord, axis: int, combine: Combine) -> DoubleWord:
     return _along(x, axis, lambda x: _scan(x, combine))
 
 
-def cumulative_sum(x: Double, axis: int) -> Double:
+def cumulative_sum(x: DoubleWord, axis: int) -> DoubleWord:
     return _without_overflow(lambda x: accumulate(x, axis, operator.add), x)
 
 
 @quiet
-def cumulative_product(x: Double, axis: int) -> Double:
+def cumulative_product(x: DoubleWord, axis: int) -> DoubleWord:
     """A doubling scan (Hillis and Steele)."""
 
-    def scan(x: Double) -> Double:
+    def scan(x: DoubleWord) -> DoubleWord:
         xp = x.xp
         x, exponent = frexp(x)
         drift = xp.zeros_like(x.hi)
@@ -232,11 +236,13 @@ def cumulative_product(x: Double, axis: int) -> Double:
     return _along(x, axis, scan)
 
 
-def difference(x: Double, n: int, axis: int, before: Any = None, after: Any = None) -> Double:
+def difference(
+    x: DoubleWord, n: int, axis: int, before: Any = None, after: Any = None
+) -> DoubleWord:
     if n == 0:
         return x
     axis = range(x.ndim)[axis]
-    parts = [Double.of(part, x) for part in (before, x, after) if part is not None]
+    parts = [DoubleWord.of(part, x) for part in (before, x, after) if part is not None]
     x = concatenate([p if p.ndim else p.broadcast_to(kept_shape(x, axis)) for p in parts], axis)
     lead = (slice(None),) * axis
     for _ in range(n):
@@ -244,21 +250,21 @@ def difference(x: Double, n: int, axis: int, before: Any = None, after: Any = No
     return x
 
 
-def _log_of_shifted_sum(x: Double, top: Double, axis: Axes) -> Double:
+def _log_of_shifted_sum(x: DoubleWord, top: DoubleWord, axis: Axes) -> DoubleWord:
     """log Σ exp(x - top), with one leading 1 left out of the sum so that a small rest survives."""
     is_top = ordering.equal(x, top) & x.xp.isfinite(x.hi)
     rest = total(where(is_top, 0.0, exp_of_difference(x, top)), axis, True)
-    return log1p(rest + (total(Double.of(is_top), axis, True) - 1.0))
+    return log1p(rest + (total(DoubleWord.of(is_top), axis, True) - 1.0))
 
 
-def softmax(x: Double, axis: Axes) -> Double:
+def softmax(x: DoubleWord, axis: Axes) -> DoubleWord:
     if 0 in x.shape:
         return x
     weights = exp_of_difference(x, largest(x, axis, True))
     return weights / total(weights, axis, True)
 
 
-def log_softmax(x: Double, axis: Axes) -> Double:
+def log_softmax(x: DoubleWord, axis: Axes) -> DoubleWord:
     if 0 in x.shape:
         return x
     top = largest(x, axis, True)
@@ -266,7 +272,7 @@ def log_softmax(x: Double, axis: Axes) -> Double:
 
 
 @reduction
-def logsumexp(x: Double) -> Double:
+def logsumexp(x: DoubleWord) -> DoubleWord:
     if x.shape[0] == 0:
         return exact(x.hi.sum(0) - math.inf)
     top = largest(x, 0)

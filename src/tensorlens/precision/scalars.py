@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from tensorlens.precision import double, words
-from tensorlens.precision.double import Double
+from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.words import TINY
 
 INF = math.inf
@@ -58,9 +58,9 @@ def sqrt(hi: float, lo: float) -> tuple[float, float]:
     return _floats(double.sqrt(_boxed(hi, lo)))
 
 
-def _boxed(hi: float, lo: float) -> Double:
-    return Double(np.float64(hi), np.float64(lo))
+def _boxed(hi: float, lo: float) -> DoubleWord:
+    return DoubleWord(np.float64(hi), np.float64(lo))
 
 
-def _floats(x: Double) -> tuple[float, float]:
+def _floats(x: DoubleWord) -> tuple[float, float]:
     return float(x.hi), float(x.lo)

@@ -7,7 +7,7 @@ from math import factorial
 
 from tensorlens.precision import words
 from tensorlens.precision.constants import PI, pairs, split
-from tensorlens.precision.double import Array, Double, patch, quiet, where
+from tensorlens.precision.double import Array, DoubleWord, patch, quiet, where
 from tensorlens.precision.errors import require
 
 # Up to here one float64 division finds the nearest multiple of π/2 well enough for the series.
@@ -19,7 +19,7 @@ COSINE_SERIES = pairs(Fraction((-1) ** n, factorial(2 * n)) for n in range(15))
 
 
 @quiet
-def _quadrant(x: Double) -> tuple[Array, Double, Double]:
+def _quadrant(x: DoubleWord) -> tuple[Array, DoubleWord, DoubleWord]:
     """Return k, sin r and cos r, where x = k π/2 + r."""
     xp = x.xp
     finite = xp.isfinite(x.hi)
@@ -28,30 +28,30 @@ def _quadrant(x: Double) -> tuple[Array, Double, Double]:
     terms = [x.hi, x.lo]
     for word in HALF_PI_WORDS:
         terms += words.two_product(-k, word)
-    r = where(k == 0, x, Double(*words.total(terms, passes=5)))
+    r = where(k == 0, x, DoubleWord(*words.total(terms, passes=5)))
     square = words.multiply(r.hi, r.lo, r.hi, r.lo)
-    sine = r * Double(*words.polynomial(SINE_SERIES, *square, wide=9))
-    cosine = Double(*words.polynomial(COSINE_SERIES, *square, wide=9))
+    sine = r * DoubleWord(*words.polynomial(SINE_SERIES, *square, wide=9))
+    cosine = DoubleWord(*words.polynomial(COSINE_SERIES, *square, wide=9))
     return k, patch(finite, sine, x.hi * 0), patch(finite, cosine, x.hi * 0)
 
 
-def _turned(k: Array, sine: Double, cosine: Double) -> Double:
+def _turned(k: Array, sine: DoubleWord, cosine: DoubleWord) -> DoubleWord:
     value = where(k % 2 == 0, sine, cosine)
     return where(k % 4 < 2, value, -value)
 
 
 @quiet
-def sin(x: Double) -> Double:
+def sin(x: DoubleWord) -> DoubleWord:
     return _turned(*_quadrant(x))
 
 
 @quiet
-def cos(x: Double) -> Double:
+def cos(x: DoubleWord) -> DoubleWord:
     k, sine, cosine = _quadrant(x)
     return _turned(k + 1, sine, cosine)
 
 
 @quiet
-def tan(x: Double) -> Double:
+def tan(x: DoubleWord) -> DoubleWord:
     k, sine, cosine = _quadrant(x)
     return _turned(k, sine, cosine) / _turned(k + 1, sine, cosine)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.work import Work
+from tensorlens.core.work import Work
 
 if TYPE_CHECKING:
     from ipywidgets import DOMWidget

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from tensorlens.adapters import Badge
+from tensorlens.arrays import Badge
 
 
 def paragraph(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorlens.adapters import Array
+from tensorlens.arrays import Array
 from tensorlens.results.base import Json
 from tensorlens.results.inspection.stored import stored, stored_size
 from tensorlens.results.wording import size_text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tensorlens.tracing.operation import Listener
+from tensorlens.operations.calls import Listener
 from tensorlens.tracing.probe import Probe
 from tensorlens.tracing.rewrite import TEMPORARY, Rewriter
 from tensorlens.tracing.run import Watching

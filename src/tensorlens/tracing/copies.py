@@ -13,7 +13,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from tensorlens.tracing.operation import Site
+from tensorlens.operations.calls import Site
 from tensorlens.tracing.rewrite import Rewriter, is_placeholder
 
 ProbeMaker = Callable[[Site, str], object]

@@ -8,7 +8,7 @@ from functools import partial
 from types import FrameType, TracebackType
 from typing import Any
 
-from tensorlens.tracing.operation import Operation, Role, Site
+from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.tracing.sites import Author, author_of, is_generated
 from tensorlens.tracing.tracer import Tracer
 
@@ -69,7 +69,7 @@ def _variable(frame: FrameType, name: str) -> Any:
 
 
 def _kernels_step(frame: FrameType) -> _Step | None:
-    if not isinstance(step := _variable(frame, "operation"), Operation):
+    if not isinstance(step := _variable(frame, "operation"), Call):
         return None
     again = step.func if step.role is Role.PURE else None
     return step.name, step.args, step.kwargs, again, step.site if step.backward else None

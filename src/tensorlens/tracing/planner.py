@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.tracing import numpy_calls, python_calls, unknown_calls
-from tensorlens.tracing.operation import Site
+from tensorlens.backends.numpy import watcher as numpy_calls
+from tensorlens.operations.calls import Site
+from tensorlens.tracing import python_calls, unknown_calls
 from tensorlens.tracing.sites import Author, author_of, installed_package
 from tensorlens.tracing.tracer import Plan, Tracer
 

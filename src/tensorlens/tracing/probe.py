@@ -9,8 +9,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from tensorlens.operations.calls import Site
 from tensorlens.tracing.copies import rewritten_copy
-from tensorlens.tracing.operation import Site
 from tensorlens.tracing.planner import Planner
 from tensorlens.tracing.tracer import Plan, Tracer, current
 

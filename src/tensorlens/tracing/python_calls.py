@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorlens.tracing.numpy_calls import is_plain
-from tensorlens.tracing.operation import Operation, Role, Site
+from tensorlens.backends.numpy.watcher import is_plain
+from tensorlens.core.trees import leaves
+from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.tracing.tracer import Plan, Tracer
-from tensorlens.trees import leaves
 
 if TYPE_CHECKING:
     from tensorlens.tracing.planner import Planner
@@ -64,11 +64,11 @@ def plan_call(
     if func is eval or func is exec or (is_method and getattr(func, "__name__", "") in _MAGICS):
         remark = "it runs code from a string, of which only torch's operations can be watched"
         return Plan(
-            run, Operation(func.__name__, "numpy", None, (), {}, site, Role.ESCAPE, remark=remark)
+            run, Call(func.__name__, "numpy", None, (), {}, site, Role.ESCAPE, remark=remark)
         )
     if isinstance(owner, random.Random):
         name = f"random.{func.__name__}"
-        return Plan(run, Operation(name, "numpy", func, args, kwargs, site, Role.RANDOM))
+        return Plan(run, Call(name, "numpy", func, args, kwargs, site, Role.RANDOM))
     if is_method and module == "builtins" and func.__name__ == "extend":
         return Plan(partial(func, *(planner.items(tracer, site, each) for each in args)))
     if is_method or module not in (
@@ -124,7 +124,7 @@ def _sum(planner: Planner, tracer: Tracer, site: Site, iterable: Any, /, start: 
     total = builtins.sum(numbers, start)
     if numbers and isinstance(total, float):
         total = _own_float(total)
-        tracer.report(Operation("sum", "numpy", np.sum, ([start, *numbers],), {}, site), total)
+        tracer.report(Call("sum", "numpy", np.sum, ([start, *numbers],), {}, site), total)
     for item in itertools.chain(rest, items):
         total = tracer.execute(planner.operator(tracer, site, "add", (total, item)))
     return total
@@ -145,7 +145,7 @@ def _plan_extreme(
     numbers = all(isinstance(each, _NUMBERS) for each in items)
     if kwargs or not numbers or all(isinstance(each, int) for each in items):
         return Plan(run)
-    operation = Operation(func.__name__, "numpy", getattr(np, func.__name__), (items,), {}, site)
+    operation = Call(func.__name__, "numpy", getattr(np, func.__name__), (items,), {}, site)
     return Plan(run, operation, handed_back=_own_float)
 
 
@@ -155,12 +155,12 @@ def _plan_copy(tracer: Tracer, run: Any, site: Site, func: Any, args: Any) -> Pl
         func is copy.deepcopy and tracer.watcher_of([original])
     ):
         # Unwatched, since a library may copy the bytes without their dtype.
-        operation = Operation("copy", "numpy", np.asarray, (original,), {}, site)
+        operation = Call("copy", "numpy", np.asarray, (original,), {}, site)
         return Plan(partial(tracer.tell, run), operation)
     if func is copy.copy:
         return Plan(run)
     if all(is_plain(each) or tracer.watcher_of([each]) for each in leaves(original)):
-        operation = Operation("copy", "numpy", copy.copy, (original,), {}, site)
+        operation = Call("copy", "numpy", copy.copy, (original,), {}, site)
         return Plan(partial(tracer.tell, run), operation)
     return None
 
@@ -178,8 +178,8 @@ def _plan_arithmetic(
             return Plan(run)
         if not any(isinstance(each, float | np.ndarray | np.number) for each in args):
             return Plan(run)
-        return Plan(run, Operation(func.__name__, "numpy", _CONVERSIONS[func], args, kwargs, site))
+        return Plan(run, Call(func.__name__, "numpy", _CONVERSIONS[func], args, kwargs, site))
     name = _NUMPY_NAMES.get(func.__name__, func.__name__)
     if func is math.log and len(args) == 2:
         name = "log with a base"
-    return Plan(run, Operation(name, "numpy", func, args, kwargs, site))
+    return Plan(run, Call(name, "numpy", func, args, kwargs, site))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from tensorlens.tracing.operation import Site
+from tensorlens.operations.calls import Site
 
 TEMPORARY = ".tensorlens"  # no identifier starts with a dot
 _PLACEHOLDER = "\0tensorlens probe "

@@ -8,13 +8,13 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any
 
-from tensorlens.tracing.company import joined
+from tensorlens.core.trees import leaves
+from tensorlens.operations.calls import Listener
 from tensorlens.tracing.failures import Failure, failure_of
-from tensorlens.tracing.operation import Listener
+from tensorlens.tracing.listeners import joined
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, current
-from tensorlens.trees import leaves
 
 _PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
 

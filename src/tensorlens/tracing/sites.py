@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 
-from tensorlens.tracing.operation import Site
+from tensorlens.operations.calls import Site
 
 ARRAY_LIBRARIES = frozenset(
     {"numpy", "torch", "scipy", "keras", "mxnet", "ml_dtypes", "array_api_compat", "optree"}

@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tensorlens.tracing.operation import LayerCall, Listener, Operation, Site
+from tensorlens.operations.calls import Call, LayerCall, Listener, Site
 
 # Libraries with a hook of their own. Each is attached once the user has imported it.
-_WATCHERS = {name: f"tensorlens.tracing.{name}_watcher" for name in ("torch", "mxnet")}
+_WATCHERS = {name: f"tensorlens.backends.{name}.watcher" for name in ("torch", "mxnet")}
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Plan:
     """How to run one step of rewritten code, and what to report about it."""
 
     run: Callable[[], Any]
-    operation: Operation | None = None
+    operation: Call | None = None
     prepared: Any = None
     # The operation's result, given the step's; by default the same.
     result: Callable[[Any], Any] | None = None
@@ -106,15 +106,15 @@ class Tracer:
             result = watcher.recognise(result)
         return result
 
-    def before(self, operation: Operation) -> Any:
+    def before(self, operation: Call) -> Any:
         if self.layers and not operation.backward:
             operation.layer = self.layers[-1].name
         return self.tell(self.listener.before, operation)
 
-    def after(self, operation: Operation, prepared: Any, result: Any) -> None:
+    def after(self, operation: Call, prepared: Any, result: Any) -> None:
         self.tell(self.listener.after, operation, prepared, result)
 
-    def report(self, operation: Operation, result: Any) -> None:
+    def report(self, operation: Call, result: Any) -> None:
         """Report a step that has already run and overwrote nothing."""
         self.after(operation, self.before(operation), result)
 

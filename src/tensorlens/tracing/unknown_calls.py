@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.tracing.operation import Operation, Role, Site
+from tensorlens.core.trees import leaves
+from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.tracing.sites import Author, author_of, names_in
 from tensorlens.tracing.tracer import Plan, Tracer
-from tensorlens.trees import leaves
 
 _INERT = (int, float, complex, str, type, type(None), ModuleType, np.ndarray, np.generic, np.dtype)
 # Ways to take data out of a table or the like, without computing anything.
@@ -30,7 +30,7 @@ def plan(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan:
     if strange := [type(x) for x in taken if _is_array_like(x) and _is_foreign_array(tracer, x)]:
         remark = f"tensorlens cannot redo operations on a {strange[0].__name__}"
     role = Role.OPAQUE if computes else Role.SOURCE
-    operation = Operation(name, "numpy", None, operands, kwargs, site, role, remark=remark)
+    operation = Call(name, "numpy", None, operands, kwargs, site, role, remark=remark)
 
     def note_types(result: Any) -> Any:
         # A library with its own hook was watched inside the call, whatever wraps its results.
@@ -47,7 +47,7 @@ def items(tracer: Tracer, site: Site, iterable: Any) -> Iterator[Any]:
     """Iterate over an object that unseen code made."""
     remark = f"the items of a {type(iterable).__name__} are made where tensorlens cannot see"
     for item in iterable:
-        operation = Operation("iterate", "numpy", None, (), {}, site, Role.OPAQUE, remark=remark)
+        operation = Call("iterate", "numpy", None, (), {}, site, Role.OPAQUE, remark=remark)
         tracer.report(operation, item)
         yield item
 

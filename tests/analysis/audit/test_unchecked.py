@@ -16,7 +16,7 @@ import scipy.special
 import torch
 
 import tensorlens as tl
-from tensorlens.analysis.twin import numpy_twin
+from tensorlens.backends.numpy import engine as numpy_twin
 from tests.cases.families import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import tensorlens as tl
-from tensorlens.adapters import adapt, whole
+from tensorlens.arrays import adapt, whole
 from tests.cases import pairs, questions
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float64]

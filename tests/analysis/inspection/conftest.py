@@ -1,7 +1,7 @@
 import pytest
 
-from tensorlens.adapters import Array
 from tensorlens.analysis.inspection import overview
+from tensorlens.arrays import Array
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -1,7 +1,7 @@
 import pytest
 
-from tensorlens.adapters import adapt
 from tensorlens.analysis.inspection.fingerprint import fingerprint
+from tensorlens.arrays import adapt
 
 
 @pytest.mark.parametrize("after", [[0.0, 1.0, 2.0000002], [-0.0, 1.0, 2.0], [1.0, 0.0, 2.0]])

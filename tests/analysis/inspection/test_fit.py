@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorlens.adapters import Array, adapt
 from tensorlens.analysis.inspection.fit import FLOATS, Fit, fits
-from tensorlens.work import finish
+from tensorlens.arrays import Array, adapt
+from tensorlens.core.work import finish
 from tests.patterns import patterns
 
 

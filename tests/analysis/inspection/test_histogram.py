@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from tensorlens.adapters import adapt
 from tensorlens.analysis.inspection.histogram import histogram
-from tensorlens.work import finish
+from tensorlens.arrays import adapt
+from tensorlens.core.work import finish
 from tests.patterns import patterns
 
 CASES = {

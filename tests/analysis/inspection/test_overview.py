@@ -3,9 +3,9 @@ import pytest
 import scipy.sparse
 import torch
 
-from tensorlens.adapters import Array, adapt
 from tensorlens.analysis.inspection.overview import overview
-from tensorlens.work import finish
+from tensorlens.arrays import Array, adapt
+from tensorlens.core.work import finish
 from tests.toy_device import to_toy, traffic
 
 

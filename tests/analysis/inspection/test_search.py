@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from tensorlens.adapters import adapt
 from tensorlens.analysis.inspection.search import locate
-from tensorlens.work import finish
+from tensorlens.arrays import adapt
+from tensorlens.core.work import finish
 
 
 def find(x, what, after=None):

@@ -1,8 +1,8 @@
 import numpy as np
 import scipy.sparse
 
-from tensorlens.adapters import adapt
 from tensorlens.analysis.inspection.sparsity import Sparsity, sparsity
+from tensorlens.arrays import adapt
 
 
 def test_stored_entries_are_told_from_non_zero_values_without_changing_them():

@@ -10,9 +10,9 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tensorlens.adapters import Array, adapt
 from tensorlens.analysis.inspection import statistics as module
-from tensorlens.work import finish
+from tensorlens.arrays import Array, adapt
+from tensorlens.core.work import finish
 from tests.patterns import patterns
 from tests.toy_device import to_toy, traffic
 

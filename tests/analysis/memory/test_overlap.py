@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorlens.adapters import Region
 from tensorlens.analysis.memory import overlap as module
 from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.analysis.memory.layout import runs_of, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap, self_overlap
+from tensorlens.arrays import Region
 
 
 @st.composite

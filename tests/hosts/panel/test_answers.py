@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 
 import tensorlens as tl
-from tensorlens.adapters import Array
+from tensorlens.arrays import Array
 from tensorlens.hosts import session
 from tensorlens.hosts.panel import listing, pins, subjects
 from tests.hosts.panel.asking import ask, listed, opened, reply_to, variable

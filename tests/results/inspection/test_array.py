@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tensorlens as tl
-from tensorlens.adapters import adapt, whole
+from tensorlens.arrays import adapt, whole
 from tests.asking import ask, everything
 from tests.patterns import patterns
 from tests.toy_device import to_toy, traffic

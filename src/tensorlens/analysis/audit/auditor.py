@@ -11,8 +11,7 @@ import numpy as np
 
 from tensorlens.analysis.audit import blame, scalar_steps, thresholds
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import History, Tally
-from tensorlens.analysis.audit.ledger import Entry, Ledger, input_history
+from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import (
     UNREADABLE,
     Operands,
@@ -20,52 +19,53 @@ from tensorlens.analysis.audit.operands import (
     keep_what_is_overwritten,
     outputs_of,
 )
+from tensorlens.analysis.audit.store import Entry, TwinStore, input_history
 from tensorlens.analysis.audit.twins import Twins, twins_of
-from tensorlens.analysis.quiet import Quiet
-from tensorlens.analysis.twin import kinds
 from tensorlens.analysis.twin.libraries import library_named, library_of
-from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.twin.redo import Redo
-from tensorlens.analysis.twin.values import Value, Words, value_of
-from tensorlens.tracing.operation import LayerCall, Operation, Role
+from tensorlens.analysis.twin.values import Twin, Value, value_of
+from tensorlens.arrays.memory import DType
+from tensorlens.core.quiet import Quiet
+from tensorlens.operations import kinds
+from tensorlens.operations.calls import Call, LayerCall, Role
 
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
 _MADE_FROM_NOTHING = ("empty", "ndarray")
 
-Prepared = Operands | Tally | None  # just the step, for arithmetic on two scalars
+Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
 
 
 class Gradient(NamedTuple):
     leaf: Callable[[], Any]
     history: History
-    number: Number
+    number: DType
 
 
 class Auditor:
-    def __init__(self, on_step: Callable[[Tally], None] | None = None) -> None:
-        self.ledger = Ledger()
-        self.steps: dict[tuple[Any, ...], Tally] = {}
+    def __init__(self, on_step: Callable[[Step], None] | None = None) -> None:
+        self.store = TwinStore()
+        self.steps: dict[tuple[Any, ...], Step] = {}
         self.gradients: dict[int, Gradient] = {}
         self.decision: History | None = None  # of the first value that sent Python another way
-        self.loop_exits: list[Tally] = []
+        self.loop_exits: list[Step] = []
         self.home_unit = 0.0  # the unit roundoff that the code is meant to work in
         self.known_inputs: dict[Entry, bool] = {}  # and whether each is an argument
-        self.opaque_results: dict[type, Tally] = {}  # the last unseen step to return each type
+        self.opaque_results: dict[type, Step] = {}  # the last unseen step to return each type
         self.moved_to_host = False
         self._on_step = on_step
 
     def close(self) -> None:
-        self.ledger.close()
+        self.store.close()
         self.gradients.clear()
 
     def add_input(self, source: Any, is_argument: bool) -> None:
         value = value_of(source)
         if value is not None and value.place is None:
-            self.ledger.write(value, None, input_history(value.number))
+            self.store.write(value, None, input_history(value.number))
         elif value is not None:
-            self.ledger.read(value)
-            if shadow := self.ledger.shadow(value):
+            self.store.read(value)
+            if shadow := self.store.shadow(value):
                 self.known_inputs.setdefault(shadow.note, is_argument)
 
     def layer_starts(self, call: LayerCall, args: Any) -> None:
@@ -82,12 +82,12 @@ class Auditor:
                 if type(leaf).__weakrefoffset__
                 else lambda: leaf
             )
-            self.gradients[key] = Gradient(reference, self.ledger.read(value), value.number)
+            self.gradients[key] = Gradient(reference, self.store.read(value), value.number)
 
-    def before(self, operation: Operation) -> Prepared:
+    def before(self, operation: Call) -> Prepared:
         if operation.role is Role.VIEW:
             if operation.name == "resize" and (value := value_of(operation.args[0])):
-                self.ledger.release(value, self._tally(operation))
+                self.store.release(value, self._tally(operation))
             return None
         step = self._tally(operation)
         if scalar_steps.applies_to(operation):
@@ -97,36 +97,36 @@ class Auditor:
         except Exception as error:  # the real run must go on whatever happens to its twin
             return Operands(step, obstacle=_failure(error))
 
-    def _prepare(self, step: Tally, operation: Operation) -> Operands:
-        operands = gather(self.ledger, step, operation)
+    def _prepare(self, step: Step, operation: Call) -> Operands:
+        operands = gather(self.store, step, operation)
         if operation.role is Role.ESCAPE:
-            self.ledger.escape = step
+            self.store.escape = step
         if operation.role in (Role.OPAQUE, Role.ESCAPE):
             for value in _exposed(operation, operands):
-                self.ledger.seal(value, step)
+                self.store.seal(value, step)
         elif operation.overwrites:
-            keep_what_is_overwritten(self.ledger, operation, operands)
+            keep_what_is_overwritten(self.store, operation, operands)
         return operands
 
-    def after(self, operation: Operation, prepared: Prepared, result: Any) -> None:
+    def after(self, operation: Call, prepared: Prepared, result: Any) -> None:
         if prepared is None:
             library_named(operation.library).link_view(operation, result)
             return
-        step = prepared if isinstance(prepared, Tally) else prepared.step
-        if prepared is not step or not scalar_steps.record(self.ledger, step, operation, result):
+        step = prepared if isinstance(prepared, Step) else prepared.step
+        if prepared is not step or not scalar_steps.record(self.store, step, operation, result):
             with Quiet():
-                operands = gather(self.ledger, step, operation) if prepared is step else prepared
+                operands = gather(self.store, step, operation) if prepared is step else prepared
                 assert isinstance(operands, Operands)
                 _HANDLERS[operation.role](self, operation, operands, result)
         if self._on_step is not None:
             self._on_step(step)
 
-    def _tally(self, operation: Operation) -> Tally:
+    def _tally(self, operation: Call) -> Step:
         key = (operation.name, operation.site, operation.layer, operation.backward)
         step = self.steps.get(key)
         if step is None:
             name, kind = kinds.plain_name(operation.name), kinds.kind_of(operation.name)
-            step = self.steps[key] = Tally(name, kind, *key[1:], bit=1 << len(self.steps))
+            step = self.steps[key] = Step(name, kind, *key[1:], bit=1 << len(self.steps))
         step.remark = operation.remark or step.remark
         return step
 
@@ -148,40 +148,40 @@ class Auditor:
             history.first_inf = next((x.first_inf for x in earlier if x.first_inf), None)
             if unchecked:
                 blame.mark_unchecked(history, unchecked)
-            self.ledger.write(output, None, history)
+            self.store.write(output, None, history)
 
-    def _after_source(self, operation: Operation, operands: Operands, result: Any) -> None:
+    def _after_source(self, operation: Call, operands: Operands, result: Any) -> None:
         step = operands.step
-        outputs = outputs_of(self.ledger, operation, [result, *operation.overwrites])
+        outputs = outputs_of(self.store, operation, [result, *operation.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int)]
         is_made_here = operation.is_literal or any(x in step.op for x in _MADE_FROM_NOTHING)
         if operation.role is Role.SOURCE and not is_made_here:
             for output in made:  # data from a file is as much an input as an argument is
                 if output.place:
-                    self.ledger.write(output, None, input_history(output.number))
+                    self.store.write(output, None, input_history(output.number))
             return
         self._count(operands, made)
         if operation.role is Role.RANDOM and _draws_depend_on_error(operation, operands, made):
             self._carry_over(operands, made, "it draws random numbers from inexact values")
             return
         for output in made:
-            self.ledger.write(output, None, History(step, from_arrays=output.is_array))
+            self.store.write(output, None, History(step, from_arrays=output.is_array))
 
-    def _after_opaque(self, operation: Operation, operands: Operands, result: Any) -> None:
+    def _after_opaque(self, operation: Call, operands: Operands, result: Any) -> None:
         step, was_unchecked = operands.step, operands.step.unchecked
         self.opaque_results[type(result)] = step
         for value in _exposed(operation, operands):
-            self.ledger.check_seal(value, keep=operation.name == "numpy")
-        outputs = outputs_of(self.ledger, operation, [result, *operation.overwrites])
+            self.store.check_seal(value, keep=operation.name == "numpy")
+        outputs = outputs_of(self.store, operation, [result, *operation.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int | np.bool_)]
-        made = [x for x in made if x.place or not self.ledger.knows(x)]
+        made = [x for x in made if x.place or not self.store.knows(x)]
         operands.histories.append(History(from_arrays=True))  # even its floats are no constants
         self._carry_over(operands, made, operation.remark)
         if made or step.unchecked != was_unchecked:
             self._count(operands, made)
 
-    def _after_pure(self, operation: Operation, operands: Operands, result: Any) -> None:
-        outputs = outputs_of(self.ledger, operation, result)
+    def _after_pure(self, operation: Call, operands: Operands, result: Any) -> None:
+        outputs = outputs_of(self.store, operation, result)
         made = [each for each in outputs if each is not None]
         if not made:
             if (
@@ -236,7 +236,7 @@ class Auditor:
         for output, twin, history in results:
             if twin is not None and isinstance(output.source, int | np.bool_):
                 self._note_decision(operands, history)
-            self.ledger.write(output, twin, history, _is_fresh(twin, output, operands))
+            self.store.write(output, twin, history, _is_fresh(twin, output, operands))
 
     def _note_decision(self, operands: Operands, history: History) -> None:
         """A bool or an int that differs in the twin has reached Python, which may branch on it."""
@@ -249,7 +249,7 @@ class Auditor:
             self.decision = replace(history, error=max(history.error, 1.0), rms=1.0)
 
 
-def _exposed(operation: Operation, operands: Operands) -> list[Value]:
+def _exposed(operation: Call, operands: Operands) -> list[Value]:
     """Return the arrays that unseen code may write to without the dispatcher seeing it."""
     sees_tensors = operation.library == "numpy" and operation.role is Role.OPAQUE
     return [
@@ -259,7 +259,7 @@ def _exposed(operation: Operation, operands: Operands) -> list[Value]:
     ]
 
 
-def _draws_depend_on_error(operation: Operation, operands: Operands, made: list[Value]) -> bool:
+def _draws_depend_on_error(operation: Call, operands: Operands, made: list[Value]) -> bool:
     """Whether the draws hand on values, or use a scale, that are noticeably inexact."""
     if operation.mutates or operands.step.op.endswith(("like", "bernoulli")):
         return False
@@ -271,7 +271,7 @@ def _draws_depend_on_error(operation: Operation, operands: Operands, made: list[
     )
 
 
-def _is_fresh(twin: Words | None, output: Value, operands: Operands) -> bool:
+def _is_fresh(twin: Twin | None, output: Value, operands: Operands) -> bool:
     """Whether a twin is in memory of its own, and so can be stored without a copy."""
     if twin is None or output.place is None:
         return False

@@ -8,17 +8,17 @@ from dataclasses import replace
 
 from tensorlens.analysis.audit import marks, thresholds
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History, Noise, Tally
+from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History, Noise, Step
 from tensorlens.analysis.audit.noise import noise_of
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTABLE_GAIN, ordinary
-from tensorlens.analysis.twin.kinds import ADDITIVE, MODULO, Kind
-from tensorlens.analysis.twin.places import Number
+from tensorlens.arrays.memory import DType
+from tensorlens.operations.kinds import ADDITIVE, MODULO, Kind
 
 _CAN_CANCEL = (Kind.ADD, Kind.SUM, Kind.CONTRACTION)
 _CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
 
 
-def inherit(step: Tally, operands: Sequence[History], number: Number, is_array: bool) -> History:
+def inherit(step: Step, operands: Sequence[History], number: DType, is_array: bool) -> History:
     """Return what a result takes from all its operands, whatever its error."""
     history = History(step, upstream=step.bit, from_gradient=step.backward, from_arrays=is_array)
     for each in operands:
@@ -88,7 +88,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
 def advance_quietly(
     history: History,
     operands: Sequence[History],
-    number: Number,
+    number: DType,
     gap: float,
     own: float,
     is_absorbed: bool,
@@ -111,18 +111,18 @@ def advance_quietly(
     return True
 
 
-def _last_sum(step: Tally, carrier: History | None) -> Tally | None:
+def _last_sum(step: Step, carrier: History | None) -> Step | None:
     if step.kind in _CAN_CANCEL:
         return step
     return carrier.last_sum if carrier else None
 
 
-def _coarsest(number: Number, contributors: list[History]) -> float:
+def _coarsest(number: DType, contributors: list[History]) -> float:
     return max([number.unit, *[each.coarsest_unit for each in contributors]]) or FLOAT64_UNIT
 
 
 def _carriers(
-    step: Tally, operands: Sequence[History], error: float
+    step: Step, operands: Sequence[History], error: float
 ) -> tuple[History | None, list[History]]:
     """Return the operand that brought the most error, and all that brought a comparable share."""
     wrong = [each for each in operands if each.absolute]
@@ -166,7 +166,7 @@ def _hand_on(history: History, carrier: History) -> None:
 
 def _own_finding(history: History, evidence: Evidence) -> Finding:
     """Say how a step came to make an error by itself."""
-    step, own, limits = evidence.step, evidence.own, evidence.number.limits
+    step, own, limits = evidence.step, evidence.own, evidence.number.format
     size, bar = own.relative, ordinary(history.coarsest_unit)
     if limits is None:
         if history.narrowing and history.narrowing.step is step:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlens.adapters.blocks import DEVICE_BLOCK
 from tensorlens.analysis.audit.scales import axis_scales, gaps_and_sizes, typical_magnitude
-from tensorlens.analysis.twin.places import Number
-from tensorlens.analysis.twin.threads import WORTH_SHARING, shared_map
-from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.arrays.blocks import DEVICE_BLOCK
+from tensorlens.arrays.memory import DType
+from tensorlens.core.threads import WORTH_SHARING, shared_map
 
 WORST_ELEMENTS = 3
 _HOST_BLOCK = 1 << 15  # its float64 temporaries stay in the cache
@@ -58,12 +58,12 @@ class Element(NamedTuple):
     error: float
 
 
-def measure_number(real: Any, hi: Any, lo: float, number: Number) -> Error:
+def measure_number(real: Any, hi: Any, lo: float, number: DType) -> Error:
     """Measure one value, in plain Python."""
     gap, size = abs(real - hi - lo) if lo else abs(real - hi), abs(hi)
     if gap < math.inf:
         relative = gap / size if size else 1.0 if gap else 0.0
-        limits = number.limits
+        limits = number.format
         flushed = bool(
             gap
             and limits
@@ -84,7 +84,7 @@ def measure_number(real: Any, hi: Any, lo: float, number: Number) -> Error:
 
 def measure(
     output: Value,
-    twin: Words,
+    twin: Twin,
     *,
     typical: float | None = None,
     careful: bool = False,
@@ -135,7 +135,7 @@ def _sum_of_squares(block: Any) -> float:
     return float(sum(piece.dot(piece) for piece in pieces))
 
 
-def worst_elements(output: Value, twin: Words, error: Error) -> tuple[Element, ...]:
+def worst_elements(output: Value, twin: Twin, error: Error) -> tuple[Element, ...]:
     found = [(error.relative, error.worst)] if not error.peaks else []
     flat = _Flat(output, twin, None) if error.peaks else None
     for _, start in sorted(error.peaks, reverse=True)[:WORST_ELEMENTS]:
@@ -156,7 +156,7 @@ def worst_elements(output: Value, twin: Words, error: Error) -> tuple[Element, .
 class _Flat:
     """An array and its twin as vectors, in the order of memory."""
 
-    def __init__(self, output: Value, twin: Words, scales: Any) -> None:
+    def __init__(self, output: Value, twin: Twin, scales: Any) -> None:
         self._space, self._number, self._shape = output.space, output.number, output.shape
         self._order = list(range(len(output.shape)))
         arrays = [output.real, twin.hi, twin.lo, scales]
@@ -188,7 +188,7 @@ class _Flat:
         error.magnitude = max(error.magnitude, float(size.max()))
         if not largest_gap:
             return gap
-        limits = self._number.limits
+        limits = self._number.format
         if find_flushed and limits and size.min() < limits.smallest_normal:
             lost = (size + gap < 2 * limits.smallest_normal) & (gap > 4 * limits.unit * size)
             error.flushed = bool(lost.any())

@@ -11,11 +11,11 @@ from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elem
 from tensorlens.analysis.audit.history import Facts
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.scales import sample
-from tensorlens.analysis.twin.kinds import POLES, Kind
-from tensorlens.analysis.twin.places import FLOAT64, Number
 from tensorlens.analysis.twin.redo import Redo
-from tensorlens.analysis.twin.values import Value, Words
-from tensorlens.trees import leaves
+from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.arrays.memory import FLOAT64, DType
+from tensorlens.core.trees import leaves
+from tensorlens.operations.kinds import POLES, Kind
 
 _NARROWS_INTEGERS = (Kind.ADD, Kind.MULTIPLY)
 _FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost
@@ -27,7 +27,7 @@ class Evidence:
     absorbed_share = 0.0  # of the changes that an addition should have made, if most were lost
 
     def __init__(
-        self, operands: Operands, redo: Redo, at: int, twin: Words, local: Words | None
+        self, operands: Operands, redo: Redo, at: int, twin: Twin, local: Twin | None
     ) -> None:
         output = redo.outputs[at]
         assert output is not None
@@ -63,7 +63,7 @@ class Evidence:
 
     def rounds_indices(self) -> bool:
         """Whether indices come as floats, as in MXNet, and are too large for that format."""
-        limits = self.number.limits
+        limits = self.number.format
         if not self._gives_indices or limits is None or self._local is None:
             return False
         return bool(self._local.hi.max() > 2.0**limits.precision)
@@ -90,7 +90,7 @@ class Evidence:
         own, total = (self._gap_at_worst(self.output.real, x) for x in (self._local, self._twin))
         return own > 0 and own >= thresholds.OWN_SHARE * total
 
-    def _gap_at_worst(self, values: Any, twin: Words) -> float:
+    def _gap_at_worst(self, values: Any, twin: Twin) -> float:
         at = self.error.worst
         real, hi = values[at].item(), twin.hi[at].item()
         gap = abs(real - hi - (0.0 if twin.lo is None else twin.lo[at].item()))
@@ -111,7 +111,7 @@ class Evidence:
         return {"real": self.output.real[at].item(), "reference": self._twin.hi[at].item()}
 
     def worst_is_flushed(self) -> bool:
-        limits = self.number.limits
+        limits = self.number.format
         if not self.own.flushed or self._local is None or limits is None:
             return False
         return bool(abs(self._local.hi[self.own.worst].item()) < limits.smallest_normal)
@@ -158,9 +158,9 @@ class Evidence:
         digits = math.floor(math.log10(largest) - math.log10(result))
         return {"digits": digits, "is_centring": is_centring}
 
-    def narrowed_from(self) -> Number | None:
+    def narrowed_from(self) -> DType | None:
         """Return the dtype of an operand whose values this step's dtype cannot hold."""
-        limits, kind = self.number.limits, self.step.kind
+        limits, kind = self.number.format, self.step.kind
         if limits is None:
             return None
         if kind is Kind.CAST and not self.operands:
@@ -182,14 +182,14 @@ class Evidence:
     def is_cured_by_restoring_flushed(self) -> bool:
         """Redo the step from the real operands, with only their tiny elements put right."""
 
-        def restored(value: Value) -> Words | None:
-            limits = value.number.limits
+        def restored(value: Value) -> Twin | None:
+            limits = value.number.format
             if value.twin is None or limits is None:
                 return None
             # They may have been widened, or scaled up, since they were flushed.
             real, hi = value.widened(), value.twin.hi
             lost = (abs(hi) < limits.smallest_normal) | (real == 0)
-            return Words(value.space.take(value.space.xp.where(lost, hi, real)))
+            return Twin(value.space.take(value.space.xp.where(lost, hi, real)))
 
         if self.made_the_error():
             return False  # any redo would cure that

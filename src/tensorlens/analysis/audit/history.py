@@ -11,8 +11,8 @@ from enum import StrEnum
 from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.tracing.operation import Site
+from tensorlens.operations.calls import Site
+from tensorlens.operations.kinds import Kind
 
 Facts = dict[str, Any]
 
@@ -36,7 +36,7 @@ OUTRIGHT = frozenset({Cause.OVERFLOW, Cause.UNDERFLOW, Cause.WRAPAROUND, Cause.D
 
 
 @dataclass(slots=True, eq=False)
-class Tally:
+class Step:
     """Every run of one operation at one line, in one layer and phase."""
 
     op: str
@@ -88,7 +88,7 @@ class Tally:
 class Finding:
     """Something that one step did. `facts` holds the numbers that its explanation needs."""
 
-    step: Tally
+    step: Step
     cause: Cause | None = None
     size: float = 0.0  # the error that it added, or the factor by which it magnified one
     facts: Facts = field(default_factory=dict)
@@ -98,7 +98,7 @@ class Finding:
 class Noise:
     """The value ought to be zero, and is the rounding left over from numbers of size `scale`."""
 
-    step: Tally
+    step: Step
     scale: float
     order: float = 1.0  # the power of the roundoff: 2 once squared, 1/2 under a root
     is_converged: bool = False  # not zero by an identity, but the end of an iteration
@@ -108,7 +108,7 @@ class Noise:
 class History:
     """Treated as frozen, but built field by field on the hot path."""
 
-    step: Tally | None = None  # the last to write the value; None for an input
+    step: Step | None = None  # the last to write the value; None for an input
     error: float = 0.0
     absolute: float = 0.0
     rms: float = 0.0
@@ -117,7 +117,7 @@ class History:
     coarsest_unit: float = 0.0  # of the formats whose rounding is a part of the error
     origin: Finding | None = None
     magnifier: Finding | None = None
-    leader: Tally | None = None  # the step that has added the most error over all its runs
+    leader: Step | None = None  # the step that has added the most error over all its runs
     narrowing: Finding | None = None
     underflow: Finding | None = None  # harmless so far
     absorbed: Finding | None = None  # the last arithmetic was an update that mostly vanished
@@ -126,8 +126,8 @@ class History:
     noise: Noise | None = None
     first_nan: Finding | None = None
     first_inf: Finding | None = None
-    unchecked: frozenset[Tally] = frozenset()
-    last_sum: Tally | None = None  # the latest step on the error's path at which terms could cancel
+    unchecked: frozenset[Step] = frozenset()
+    last_sum: Step | None = None  # the latest step on the error's path at which terms could cancel
     upstream: int = 0  # a bit for each step that it depends on
     has_converged: bool = False  # it comes from a loop whose residual has died away
     from_gradient: bool = False

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters.registry import model_members
 from tensorlens.analysis.twin.libraries import library_of
+from tensorlens.arrays.registry import model_members
 from tensorlens.tracing.sites import Author, author_of, names_in
 
 Roots = list[tuple[str, Any]]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
-from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.analysis.twin.places import Number
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.formats.limits import Limits
+from tensorlens.arrays.memory import DType
+from tensorlens.core.formats import FloatFormat
+from tensorlens.operations.kinds import Kind
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Ruling:
 
 
 def rule_on(
-    history: History, number: Number, *, is_broken: bool = False, is_trained: bool = False
+    history: History, number: DType, *, is_broken: bool = False, is_trained: bool = False
 ) -> Ruling:
     """`is_broken`: the output is not finite, or all zero.
 
@@ -42,13 +42,13 @@ def rule_on(
     return Ruling(Verdict.ROUNDING if history.absolute else Verdict.IDENTICAL)
 
 
-def _fault(history: History, number: Number, outright_only: bool) -> Ruling | None:
+def _fault(history: History, number: DType, outright_only: bool) -> Ruling | None:
     u, error = history.coarsest_unit or thresholds.FLOAT64_UNIT, history.error
     origin, magnifier = history.origin, history.magnifier
     if history.noise or origin is None:
         return None
     # A wrong index, count or step is wrong, however large the number.
-    is_discrete = number.limits is None or (
+    is_discrete = number.format is None or (
         origin.cause is Cause.DISCONTINUITY and origin.step is history.step
     )
     is_cast = _is_harmful_cast(history, number, is_discrete)
@@ -86,7 +86,7 @@ def _outright_bar(history: History, origin: Finding, u: float) -> float:
     return thresholds.ordinary(u)
 
 
-def _is_harmful_cast(history: History, number: Number, is_discrete: bool) -> bool:
+def _is_harmful_cast(history: History, number: DType, is_discrete: bool) -> bool:
     """Whether a conversion went below the precision that the code otherwise works in."""
     cast = history.narrowing
     if cast is None:
@@ -128,14 +128,14 @@ def _is_alarming(history: History, u: float) -> bool:
     return is_widespread and (has_piled_up or gain >= thresholds.LEAST_ALARMING_GAIN)
 
 
-def digits_of(error: float, limits: Limits | None) -> float:
+def digits_of(error: float, limits: FloatFormat | None) -> float:
     """Return how many of a format's leading decimal digits a relative error leaves."""
     held = limits.digits if limits else -math.log10(thresholds.FLOAT64_UNIT)
     return max(0.0, min(held, -math.log10(error))) if 0 < error < math.inf else held * (not error)
 
 
-def correct_digits(history: History, number: Number) -> float:
+def correct_digits(history: History, number: DType) -> float:
     """Noise has no digits of its own, so it is counted against the numbers that it is left from."""
     noise = history.noise
     error = history.absolute ** (1 / noise.order) / noise.scale if noise else history.error
-    return digits_of(error, number.limits)
+    return digits_of(error, number.format)

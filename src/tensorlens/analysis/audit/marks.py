@@ -7,8 +7,8 @@ import math
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
 from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
-from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.formats.limits import limits_of
+from tensorlens.core.formats import float_format
+from tensorlens.operations.kinds import Kind
 
 
 def mark_narrowing(
@@ -41,7 +41,7 @@ def _narrowing_inside(evidence: Evidence) -> Facts:
         return {"from": "int64", "to": number.name, "unit": number.unit, "working": INTEGER_UNIT}
     if not (dtype := evidence.parameter_dtype()):
         return {}
-    limits = limits_of(dtype)
+    limits = float_format(dtype)
     return {
         "from": "float64",
         "to": dtype,

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Noise
-from tensorlens.analysis.twin.kinds import ADDITIVE, Kind
+from tensorlens.operations.kinds import ADDITIVE, Kind
 
 _FEWEST_ROUNDS = 3
 _DIED_AWAY = 1 / 32
@@ -22,7 +22,7 @@ _KEEPING_ZERO = (Kind.POWER, Kind.ROOT, Kind.SUM, Kind.CAST, Kind.ADD, Kind.MOVE
 
 def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | None:
     error, kind = evidence.error, evidence.step.kind
-    if evidence.number.limits is None or error.absolute == math.inf or kind is Kind.STEP:
+    if evidence.number.format is None or error.absolute == math.inf or kind is Kind.STEP:
         return None
     noises = [each.noise for each in evidence.histories if each.noise]
     if noises:

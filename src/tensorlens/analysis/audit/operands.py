@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit.history import History, Tally
-from tensorlens.analysis.audit.ledger import Ledger, input_history
-from tensorlens.analysis.twin import kinds
-from tensorlens.analysis.twin.kinds import Kind
+from tensorlens.analysis.audit.history import History, Step
+from tensorlens.analysis.audit.store import TwinStore, input_history
 from tensorlens.analysis.twin.libraries import library_of
 from tensorlens.analysis.twin.values import Value, value_of
-from tensorlens.tracing.operation import Operation
-from tensorlens.trees import leaves
+from tensorlens.core.trees import leaves
+from tensorlens.operations import kinds
+from tensorlens.operations.calls import Call
+from tensorlens.operations.kinds import Kind
 
 UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 _NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})
@@ -22,7 +22,7 @@ _NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})
 
 @dataclass(slots=True)
 class Operands:
-    step: Tally
+    step: Step
     values: dict[int, Value] = field(default_factory=dict)  # by the id of the user's object
     carried: list[Value] = field(default_factory=list)  # those that the result depends on
     histories: list[History] = field(default_factory=list)  # theirs
@@ -36,7 +36,7 @@ class Operands:
         step, number = self.step, first_output.number
         if self.is_narrowed:
             return True
-        if number.limits is None:
+        if number.format is None:
             from_floats = step.kind is not Kind.CAST and any(x.is_float for x in self.carried)
             return number.kind == "i" and kinds.can_wrap(step.op) and not from_floats
         if step.kind not in (Kind.CAST, Kind.MOVE) or self.has_literal:
@@ -46,14 +46,14 @@ class Operands:
         return any(each.number.is_wider_than(number) for each in self.carried)
 
 
-def gather(ledger: Ledger, step: Tally, operation: Operation) -> Operands:
+def gather(store: TwinStore, step: Step, operation: Call) -> Operands:
     found = Operands(step, is_narrowed=operation.narrowed is not None)
     given = leaves((operation.args, operation.kwargs) if operation.kwargs else operation.args)
     destinations = _destinations(step, operation, given) if operation.overwrites else ()
     for leaf in given:
         if type(leaf) in _NO_NUMBERS or id(leaf) in found.values:
             continue
-        if type(leaf) is float and not ledger.knows_scalar(leaf):
+        if type(leaf) is float and not store.knows_scalar(leaf):
             found.has_literal = True
             continue
         value = value_of(leaf)
@@ -63,9 +63,7 @@ def gather(ledger: Ledger, step: Tally, operation: Operation) -> Operands:
             continue
         found.values[id(leaf)] = value
         # numpy has only two of these objects, so neither can have a twin of its own.
-        history = (
-            input_history(value.number) if type(leaf) is np.bool_ else ledger.read(value, step)
-        )
+        history = input_history(value.number) if type(leaf) is np.bool_ else store.read(value, step)
         if id(leaf) not in destinations:
             found.carried.append(value)
             found.histories.append(history)
@@ -73,7 +71,7 @@ def gather(ledger: Ledger, step: Tally, operation: Operation) -> Operands:
     return found
 
 
-def _destinations(step: Tally, operation: Operation, given: list[Any]) -> list[int]:
+def _destinations(step: Step, operation: Call, given: list[Any]) -> list[int]:
     """Return the ids of the operands that are only written to."""
     written = [] if "where" in operation.kwargs else leaves(operation.kwargs.get("out", ()))
     if step.op in kinds.REPLACING and "where" not in operation.kwargs:
@@ -81,20 +79,20 @@ def _destinations(step: Tally, operation: Operation, given: list[Any]) -> list[i
     return [id(each) for each in written if sum(x is each for x in given) == 1]
 
 
-def keep_what_is_overwritten(ledger: Ledger, operation: Operation, operands: Operands) -> None:
+def keep_what_is_overwritten(store: TwinStore, operation: Call, operands: Operands) -> None:
     """Copy the operands that share a buffer with what the real step is about to write."""
     targets = set()
     for each in operation.overwrites:
         if (value := operands.values.get(id(each))) is None and (value := value_of(each)):
-            ledger.read(value)  # or it would later pass for something that the run made
+            store.read(value)  # or it would later pass for something that the run made
         if value is not None:
-            targets.add(ledger.shadow(value))
+            targets.add(store.shadow(value))
     for value in operands.carried:
-        if value.place and ledger.shadow(value) in targets:
+        if value.place and store.shadow(value) in targets:
             value.real = value.space.copy(value.real)
 
 
-def outputs_of(ledger: Ledger, operation: Operation, result: Any) -> list[Value | None]:
+def outputs_of(store: TwinStore, operation: Call, result: Any) -> list[Value | None]:
     """Return the result's leaves and then the changed operands; None for what the step left be."""
     overwritten = set(map(id, operation.overwrites))
     outputs: list[Value | None] = []
@@ -103,7 +101,7 @@ def outputs_of(ledger: Ledger, operation: Operation, result: Any) -> list[Value 
         if value is not None and id(leaf) in overwritten:
             overwritten.remove(id(leaf))  # once is enough
         elif value is not None and value.place:
-            value = None if ledger.knows(value) else value
+            value = None if store.knows(value) else value
         elif type(leaf) is float and any(leaf is each for each in operation.args):
             value = None
         outputs.append(value)

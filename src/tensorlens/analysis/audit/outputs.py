@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import adapt, is_array_like, whole
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
-from tensorlens.analysis.audit.history import History, Tally, merge
+from tensorlens.analysis.audit.history import History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
 from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on
 from tensorlens.analysis.audit.noise import noise_in_view
 from tensorlens.analysis.audit.structure import is_series, paths
 from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE
-from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.libraries import library_of
-from tensorlens.analysis.twin.places import BOOL, FLOAT64, HOST, Number
-from tensorlens.analysis.twin.values import Value, Words, value_of
+from tensorlens.analysis.twin.values import Twin, Value, value_of
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays import adapt, is_array_like, whole
+from tensorlens.arrays.memory import BOOL, FLOAT64, HOST, DType
+from tensorlens.operations.kinds import Kind
 from tensorlens.tracing.sites import NOWHERE, source_of
 
 RESULT = "result"
 # In so few bits, one weight whose updates vanish is a finding. In float32 the odd one always does.
 _SHORT_FORMAT = 2.0**-16
 # Views compute nothing and are not steps, yet a view of an input is an exact result.
-_VIEW = Tally("view", Kind.MOVE, NOWHERE, "", False)
+_VIEW = Step("view", Kind.MOVE, NOWHERE, "", False)
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
 _UNREAD = np.empty(0)
 
@@ -40,7 +40,7 @@ class Measured:
     """One output, judged."""
 
     path: str
-    number: Number
+    number: DType
     size: int
     history: History  # with the error of this very array
     ruling: Ruling
@@ -60,14 +60,14 @@ class Measured:
     def is_judged_by_digits(self) -> bool:
         history = self.history
         is_plain = not (history.noise or history.unchecked or history.absorbed)
-        return is_plain and self.number.limits is not None and 0 < history.error < math.inf
+        return is_plain and self.number.format is not None and 0 < history.error < math.inf
 
 
 class Collector:
     """Reads a finished run's outputs out of the auditor's ledger."""
 
     def __init__(self, auditor: Auditor, stand_ins: dict[int, Any], keep: bool = False) -> None:
-        self._auditor, self._ledger = auditor, auditor.ledger
+        self._auditor, self._ledger = auditor, auditor.store
         self._stand_ins, self._keep = stand_ins, keep
         self._judged: set[Any] = set()
         self.outputs: dict[str, Measured] = {}
@@ -81,9 +81,9 @@ class Collector:
 
     def _read_series(self, series: list[Any]) -> tuple[Value, History] | None:
         parts = [found for each in series if (found := self._read(each))]
-        twins = [value.twin or Words(value.widened()) for value, _ in parts]
+        twins = [value.twin or Twin(value.widened()) for value, _ in parts]
         lows = np.array([0.0 if each.lo is None else each.lo for each in twins])
-        twin = Words(np.array([each.hi for each in twins]), lows if lows.any() else None)
+        twin = Twin(np.array([each.hi for each in twins]), lows if lows.any() else None)
         histories = [history for _, history in parts if history.step] or [parts[0][1]]
         value = Value(series, parts[0][0].number, HOST, np.array(series), twin=twin)
         return value, reduce(merge, histories)
@@ -252,7 +252,7 @@ class Collector:
                         self.outputs[each.path] = replace(each, ruling=ruling)
 
 
-def _from_history(path: str, number: Number, history: History) -> Measured:
+def _from_history(path: str, number: DType, history: History) -> Measured:
     """Judge an array that is gone, by what was measured when it was made."""
     nan, inf = bool(history.first_nan), bool(history.first_inf)
     ruling = rule_on(history, number, is_broken=nan or inf)
@@ -264,7 +264,7 @@ def with_measured_error(
     value: Value, history: History
 ) -> tuple[History, Error, tuple[Element, ...]]:
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
-    twin = value.twin or Words(value.widened())
+    twin = value.twin or Twin(value.widened())
     error = measure(value, twin, whole_range=history.is_gradient)
     noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
     history = replace(history, absolute=error.absolute, magnitude=error.magnitude, noise=noise)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlens.analysis.audit.auditor import Auditor
-from tensorlens.analysis.audit.history import Tally
+from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.outputs import Collector, Measured
 from tensorlens.analysis.audit.structure import paths, rebuilt
-from tensorlens.analysis.quiet import Quiet
+from tensorlens.core.quiet import Quiet
 from tensorlens.precision import BITS
 from tensorlens.tracing.cells import Cell
 from tensorlens.tracing.run import run_watched
@@ -26,8 +26,8 @@ class Report:
     reference_bits: int
     outputs: dict[str, Measured]
     passed_through: dict[str, Measured]
-    steps: list[Tally]
-    loop_exits: list[Tally]  # convergence tests that the twin would have answered differently
+    steps: list[Step]
+    loop_exits: list[Step]  # convergence tests that the twin would have answered differently
     moved_to_host: bool
 
 
@@ -76,7 +76,7 @@ def _register(auditor: Auditor, arguments: Roots, captured: Roots) -> set[int]:
     return {*map(id, passed), *map(id, found)}
 
 
-def _bits(steps: list[Tally]) -> int:
+def _bits(steps: list[Step]) -> int:
     """Return the least precision of any step of the twin that had to round."""
     is_double = any(step.in_double_words and step.dtype == "float64" for step in steps)
     return BITS if is_double and not any(step.in_float64 for step in steps) else FLOAT64_BITS

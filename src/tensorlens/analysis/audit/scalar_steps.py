@@ -12,12 +12,12 @@ import numpy as np
 
 from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import Tally
-from tensorlens.analysis.audit.ledger import Ledger
-from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.analysis.twin.places import number_of_dtype
+from tensorlens.analysis.audit.history import Step
+from tensorlens.analysis.audit.store import TwinStore
+from tensorlens.arrays.memory import number_of_dtype
+from tensorlens.operations.calls import Call
+from tensorlens.operations.kinds import Kind
 from tensorlens.precision import scalars
-from tensorlens.tracing.operation import Operation
 
 _RULES = {
     np.add: scalars.add,
@@ -31,7 +31,7 @@ _TYPES = {*_NUMBERS, int}
 _EXACT_INTEGERS = 2**53
 
 
-def applies_to(operation: Operation) -> bool:
+def applies_to(operation: Call) -> bool:
     args = operation.args
     return (
         len(args) == 2
@@ -43,17 +43,17 @@ def applies_to(operation: Operation) -> bool:
     )
 
 
-def record(ledger: Ledger, step: Tally, operation: Operation, result: Any) -> bool:
+def record(store: TwinStore, step: Step, operation: Call, result: Any) -> bool:
     """Record the step and return True, or record nothing."""
     number = _NUMBERS.get(type(result))
-    if number is None or number.limits is None or not step.count:
+    if number is None or number.format is None or not step.count:
         return False
     reals, words, histories = [], [], []
     for operand in operation.args:
         if type(operand) is int and abs(operand) > _EXACT_INTEGERS:
             return False
         real = float(operand)
-        entry = ledger.scalar(operand)
+        entry = store.scalar(operand)
         if entry is None and isinstance(operand, np.generic):
             return False
         _, hi, lo, history = entry or (None, None, 0.0, None)
@@ -69,10 +69,10 @@ def record(ledger: Ledger, step: Tally, operation: Operation, result: Any) -> bo
     hi, lo = rule(*words)
     size = abs(hi)
     if (
-        not number.limits.smallest_normal
+        not number.format.smallest_normal
         < min(size, abs(real))
         <= max(size, abs(real))
-        < number.limits.largest
+        < number.format.largest
     ):
         return False
     own_hi, own_lo = rule(reals[0], 0.0, reals[1], 0.0)
@@ -90,5 +90,5 @@ def record(ledger: Ledger, step: Tally, operation: Operation, result: Any) -> bo
         step.worst = (Element((), real, hi, history.error),)
     # For narrower formats float64 is enough, unless a term was dropped that it may drop too.
     keeps_low_word = number is _DOUBLE or is_absorbed
-    ledger.write_scalar(result, hi if gap else None, lo if keeps_low_word else 0.0, history)
+    store.write_scalar(result, hi if gap else None, lo if keeps_low_word else 0.0, history)
     return True

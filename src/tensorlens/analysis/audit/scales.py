@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
-from tensorlens.analysis.twin.places import Number
-from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.arrays.memory import DType
 
 _SAMPLE = 512
 _AXIS_SAMPLE = 31
 _SHORTEST_AXIS = 8  # the median of fewer values says little of their scale
 
 
-def gaps_and_sizes(space: Any, number: Number, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
+def gaps_and_sizes(space: Any, number: DType, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
     """Return |real - twin| and |twin| as new float64 arrays."""
-    if number.limits is None:
+    if number.format is None:
         floats = space.cast(hi, "float64")
         gap = abs(space.cast(real, "float64") - floats)
         if space.dtype_name(hi) == number.wide == "int64" or space.dtype_name(hi) == "uint64":
@@ -61,8 +61,8 @@ def _median(values: Any, xp: Any) -> float:
     return float(xp.sort(values)[(len(values) - 1) // 2])
 
 
-def typical_magnitude(output: Value, twin: Words, whole_range: bool) -> float:
-    space, limits = output.space, output.number.limits
+def typical_magnitude(output: Value, twin: Twin, whole_range: bool) -> float:
+    space, limits = output.space, output.number.format
     if limits is None:
         return 1.0
     gap, size = gaps_and_sizes(space, output.number, sample(output.real), sample(twin.hi), None)
@@ -87,7 +87,7 @@ def typical_magnitude(output: Value, twin: Words, whole_range: bool) -> float:
     return _median(size, space.xp) if len(size) else 0.0
 
 
-def axis_scales(output: Value, twin: Words) -> Any:
+def axis_scales(output: Value, twin: Twin) -> Any:
     xp, shape = output.space.xp, output.shape
     if sum(length > 1 for length in shape) < 2 or not output.is_float:
         return None

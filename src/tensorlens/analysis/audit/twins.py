@@ -7,12 +7,12 @@ import math
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.twin import kinds
-from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.twin.redo import Choose, Redo
-from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.operations import kinds
+from tensorlens.operations.kinds import Kind
 
-Twins = list[Words | None]
+Twins = list[Twin | None]
 
 # Up to this many elements, a step that dropped a term is redone in double words.
 _SMALL = 1024
@@ -23,7 +23,7 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
     """Return the twins, and the flip that gives the twin another shape if there is one."""
     follows_real = _branch_operands(redo, operands)
 
-    def choose(value: Value) -> Words | None:
+    def choose(value: Value) -> Twin | None:
         return None if id(value.source) in follows_real else value.twin
 
     try:
@@ -61,14 +61,14 @@ def _flips_only_at_a_tie(history: History) -> bool:
     return keeps_units and history.error <= thresholds.ordinary(history.coarsest_unit)
 
 
-def _with_real_ties(twin: Words | None, output: Value | None) -> Words | None:
+def _with_real_ties(twin: Twin | None, output: Value | None) -> Twin | None:
     """Rounding to decimals multiplies first, and that product's own rounding can break a tie."""
     if twin is None or output is None or output.number.kind != "f":
         return twin
     real, space = output.widened(), output.space
     flipped = abs(twin.hi - real) > thresholds.COMPARABLE * output.number.unit * abs(real)
     hi = space.take(space.xp.where(flipped, real, twin.hi))
-    return Words(hi, None if twin.lo is None else space.take(space.xp.where(flipped, 0.0, twin.lo)))
+    return Twin(hi, None if twin.lo is None else space.take(space.xp.where(flipped, 0.0, twin.lo)))
 
 
 def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
@@ -83,10 +83,10 @@ def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding |
         return redo.run(lambda _: None), flip or Finding(operands.step, Cause.DISCONTINUITY, 1.0)
 
 
-def _real_part_of_floats(value: Value) -> Words | None:
+def _real_part_of_floats(value: Value) -> Twin | None:
     if value.twin is None or not value.is_float:
         return None
-    return Words(value.twin.hi.real, value.twin.lo) if value.number.kind == "f" else value.twin
+    return Twin(value.twin.hi.real, value.twin.lo) if value.number.kind == "f" else value.twin
 
 
 def _may_have_lost_a_term(redo: Redo, operands: Operands, twins: Twins) -> bool:

@@ -14,7 +14,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorlens.adapters import Block, Description, namespace
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.equality import matches, same
@@ -30,7 +29,8 @@ from tensorlens.analysis.compare.grids import (
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import tally
 from tensorlens.analysis.compare.sample import finite, median
-from tensorlens.formats.dtypes import integer_range
+from tensorlens.arrays import Block, Description, namespace
+from tensorlens.core.dtypes import integer_range
 
 Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlens.adapters import Array, adapt, find, is_array_like, leaves, type_name
 from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.judge import Reason, Ruling
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays import Array, adapt, find, is_array_like, leaves, type_name
 
 # Besides arrays, these are compared: a checkpoint's version or a config's name can differ too.
 PLAIN = (str, bytes, type(None))

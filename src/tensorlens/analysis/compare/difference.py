@@ -14,9 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlens.adapters import Block, Index, namespace
-from tensorlens.adapters.blocks import point
-from tensorlens.adapters.chunks import Values, cut_from, values_of
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.grids import FLOAT32, at_least, grid_of, parts
@@ -31,6 +28,9 @@ from tensorlens.analysis.compare.steps import (
     signed_steps,
     steps_between,
 )
+from tensorlens.arrays import Block, Index, namespace
+from tensorlens.arrays.blocks import point
+from tensorlens.arrays.chunks import Values, cut_from, values_of
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal

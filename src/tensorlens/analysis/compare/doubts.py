@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Index
-from tensorlens.adapters.blocks import point
-from tensorlens.adapters.scanning import prefetch
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.grids import (
@@ -26,6 +23,9 @@ from tensorlens.analysis.compare.grids import (
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.sample import finite, median, sentinels
+from tensorlens.arrays import Index
+from tensorlens.arrays.blocks import point
+from tensorlens.arrays.scanning import prefetch
 
 
 def carried_format(operands: Operands, sample: Pair, side: str) -> Grid | None:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array
-from tensorlens.adapters.blocks import point
 from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.operands import Operands, Position
-from tensorlens.formats.dtypes import computable, kind_of
+from tensorlens.arrays import Array
+from tensorlens.arrays.blocks import point
+from tensorlens.core.dtypes import computable, kind_of
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float

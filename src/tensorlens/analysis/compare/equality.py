@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
-from tensorlens.adapters import Block, Index, namespace
-from tensorlens.adapters.scanning import scan
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.grids import bits, has_bits, parts
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import Counts, Summary, added, gather, on_chunks, totals
 from tensorlens.analysis.compare.sample import lattice
-from tensorlens.work import finish
+from tensorlens.arrays import Block, Index, namespace
+from tensorlens.arrays.scanning import scan
+from tensorlens.core.work import finish
 
 
 @dataclass(frozen=True)

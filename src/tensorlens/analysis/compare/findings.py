@@ -9,10 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Description
-from tensorlens.adapters.blocks import point
-from tensorlens.adapters.lazy import Unsteady
-from tensorlens.adapters.scanning import prefetch
 from tensorlens.analysis.compare import opaque, progress
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
@@ -24,6 +20,10 @@ from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays import Array, Description
+from tensorlens.arrays.blocks import point
+from tensorlens.arrays.lazy import Unsteady
+from tensorlens.arrays.scanning import prefetch
 
 
 @dataclass(frozen=True)

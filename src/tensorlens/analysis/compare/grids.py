@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Block, namespace
-from tensorlens.formats.dtypes import numpy_dtype
-from tensorlens.formats.encoding import encoding_of
-from tensorlens.formats.limits import limits_of
+from tensorlens.arrays import Block, namespace
+from tensorlens.core.dtypes import numpy_dtype
+from tensorlens.core.encoding import encoding_of
+from tensorlens.core.formats import float_format
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Grid:
 @cache
 def grid_of(dtype: str) -> Grid | None:
     """Return the grid of a float dtype or of a complex dtype's parts, and None for any other."""
-    if (limits := limits_of(dtype)) is None:
+    if (limits := float_format(dtype)) is None:
         return None
     encoding = encoding_of(limits.name)
     if encoding is None:

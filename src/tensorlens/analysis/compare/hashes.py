@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, Index, adapt, namespace
-from tensorlens.adapters.blocks import extent
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.scanning import reduced
 from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.grids import bits, has_bits, parts
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import Summary, gather
-from tensorlens.work import finish
+from tensorlens.arrays import Array, Block, Index, adapt, namespace
+from tensorlens.arrays.blocks import extent
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.scanning import reduced
+from tensorlens.core.work import finish
 
 # Odd multipliers that spread every bit of a value over all 64 (from SplitMix64), as int64.
 _MIXERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)

@@ -8,8 +8,6 @@ from enum import StrEnum, auto
 from functools import cached_property, partial
 from typing import Any
 
-from tensorlens.adapters import Block, namespace
-from tensorlens.adapters.blocks import point
 from tensorlens.analysis.compare import doubts, thresholds
 from tensorlens.analysis.compare.casts import Cast, find_cast
 from tensorlens.analysis.compare.difference import Difference
@@ -21,6 +19,8 @@ from tensorlens.analysis.compare.sample import finite, joined
 from tensorlens.analysis.compare.steps import EDGES
 from tensorlens.analysis.compare.trend import Trend, find_trend
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays import Block, namespace
+from tensorlens.arrays.blocks import point
 
 
 class Reason(StrEnum):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.operands import Operands, Position
 from tensorlens.analysis.compare.passes import by_chunks
-from tensorlens.formats.dtypes import computable, kind_of
+from tensorlens.core.dtypes import computable, kind_of
 
 _Mismatches = tuple[int, list[Position]]
 

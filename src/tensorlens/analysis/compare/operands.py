@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array, Block, Index, adapt, block_indices, namespace, whole
-from tensorlens.adapters.blocks import (
+from tensorlens.analysis.compare import progress, thresholds
+from tensorlens.analysis.compare.grids import FLOAT32, FLOAT64, Grid, grid_of
+from tensorlens.analysis.compare.tiles import flattened, tiles
+from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespace, whole
+from tensorlens.arrays.blocks import (
     DEVICE_BLOCK,
     HOST_BLOCK,
     block_shape,
@@ -21,13 +24,10 @@ from tensorlens.adapters.blocks import (
     point,
     relative,
 )
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.scanning import reduced
-from tensorlens.adapters.sparse import SparseArray
-from tensorlens.analysis.compare import progress, thresholds
-from tensorlens.analysis.compare.grids import FLOAT32, FLOAT64, Grid, grid_of
-from tensorlens.analysis.compare.tiles import flattened, tiles
-from tensorlens.work import finish
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.work import finish
 
 Position = tuple[int, ...]
 

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, Index, namespace, whole
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.scanning import scan
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.threads import share, thread_count
-from tensorlens.work import finish
+from tensorlens.arrays import Array, Block, Index, namespace, whole
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.scanning import scan
+from tensorlens.core.work import finish
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Block, Index, namespace
-from tensorlens.adapters.blocks import extent
+from tensorlens.arrays import Block, Index, namespace
+from tensorlens.arrays.blocks import extent
 
 # Cells along each side. With a byte a cell, a picture stays well within what a notebook saves.
 SIDE = 128

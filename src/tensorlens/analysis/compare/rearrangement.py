@@ -11,12 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, Index, adapt, namespace, whole
-from tensorlens.adapters.blocks import DEVICE_BLOCK, HOST_BLOCK
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.moving import transformed
-from tensorlens.adapters.scanning import reduced
-from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.grids import at_least, parts, significant_bits
@@ -25,7 +19,13 @@ from tensorlens.analysis.compare.moves import Move, moves
 from tensorlens.analysis.compare.operands import Operands, Pair, Position, align, corner
 from tensorlens.analysis.compare.passes import Summary, Test, everywhere, gather
 from tensorlens.analysis.compare.sample import finite, take_sample, typical_magnitude
-from tensorlens.work import finish
+from tensorlens.arrays import Array, Block, Index, adapt, namespace, whole
+from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.moving import transformed
+from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.work import finish
 
 # Elements of b that each move is tried on, and how many moves that pass are checked in full.
 PROBES = 12

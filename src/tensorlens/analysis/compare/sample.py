@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Block, Index, namespace
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
+from tensorlens.arrays import Block, Index, namespace
 
 # Two to the 64 over the golden ratio, as int64: its multiples spread evenly, and all differ.
 _SCATTER = 0x9E3779B97F4A7C15 - 2**64

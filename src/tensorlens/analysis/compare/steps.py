@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Block, namespace
 from tensorlens.analysis.compare.grids import Grid, at_least, bits, has_bits, own_grid
+from tensorlens.arrays import Block, namespace
 
 # The histogram's upper edges, each included in its bar. One more bar holds all beyond the last.
 EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 2**12, 2**16, 2**20)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tensorlens.analysis.cores import usable_cores
+from tensorlens.core.cores import usable_cores
 
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")

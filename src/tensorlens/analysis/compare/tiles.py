@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Index
-from tensorlens.formats.dtypes import computable
+from tensorlens.arrays import Index
+from tensorlens.core.dtypes import computable
 
 CACHE_LINE = 64
 # From this many values, the quicker ways to flatten a block repay their extra calls.

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorlens.adapters import Array, Index, adapt
 from tensorlens.analysis.compare.difference import measure
 from tensorlens.analysis.compare.elements import Element, element_at, value_at
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.compare.operands import Operands, align
+from tensorlens.arrays import Array, Index, adapt
 
 
 class Changed(Exception):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass
 
-from tensorlens.adapters import Array, Index
-from tensorlens.adapters.blocks import block_shape
-from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, distinct_indices, workload
+from tensorlens.arrays import Array, Index
+from tensorlens.arrays.blocks import block_shape
+from tensorlens.arrays.sparse import SparseArray
 
 SAMPLE = 1024  # leading values that stand in for an array too large to read
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tensorlens.adapters import Array, Block, Description, namespace
 from tensorlens.analysis.inspection.values import Piece, count, fold, like, parts_of
-from tensorlens.formats.dtypes import integer_range, kind_of
-from tensorlens.formats.encoding import bit_width, encoding_of
-from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
-from tensorlens.work import Work
+from tensorlens.arrays import Array, Block, Description, namespace
+from tensorlens.core.dtypes import integer_range, kind_of
+from tensorlens.core.encoding import bit_width, encoding_of
+from tensorlens.core.formats import COMPLEX_PARTS, float_format
+from tensorlens.core.work import Work
 
 FLOATS = ("float64", "float32", "bfloat16", "float16", "float8_e5m2", "float8_e4m3fn")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
@@ -81,7 +81,7 @@ Effects = tuple[Block, Block, Block]  # which values change, overflow, and becom
 
 def _overflow_threshold(dtype: str) -> tuple[int, bool]:
     """Return the midpoint above a format's largest value, and whether that itself overflows."""
-    limits = limits_of(dtype)
+    limits = float_format(dtype)
     assert limits is not None
     largest = int(limits.largest)
     step = 1 << largest.bit_length() - limits.precision
@@ -124,7 +124,7 @@ def _integer_to_integer(x: Block, dtype: str) -> Effects:
 
 
 def _integer_to_float(x: Block, dtype: str) -> Effects:
-    xp, limits = namespace(x), limits_of(dtype)
+    xp, limits = namespace(x), float_format(dtype)
     assert limits is not None
     midpoint, tie_overflows = _overflow_threshold(dtype)
     highest = midpoint - tie_overflows

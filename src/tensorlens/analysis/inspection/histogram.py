@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array, Block, namespace
 from tensorlens.analysis.inspection.values import Piece, fold, magnitudes_of, scalar
-from tensorlens.formats.dtypes import computable, numpy_dtype
-from tensorlens.work import Work, part
+from tensorlens.arrays import Array, Block, namespace
+from tensorlens.core.dtypes import computable, numpy_dtype
+from tensorlens.core.work import Work, part
 
 BINS = 64
 

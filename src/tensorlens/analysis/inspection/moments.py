@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, namespace
 from tensorlens.analysis.inspection.values import scalar
+from tensorlens.arrays import Array, Block, namespace
 
 # A block's pairwise float64 sum is off by less than this times the sum of its magnitudes.
 PLAIN_SUM_ERROR = Fraction(32, 2**53)

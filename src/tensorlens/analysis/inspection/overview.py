@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array, Block, Index, block_indices, namespace
-from tensorlens.adapters.blocks import ascending, inside_of, overlap
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.scanning import reduced
-from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
-from tensorlens.formats.dtypes import computable
-from tensorlens.work import Work, finish
+from tensorlens.arrays import Array, Block, Index, block_indices, namespace
+from tensorlens.arrays.blocks import ascending, inside_of, overlap
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.dtypes import computable
+from tensorlens.core.work import Work, finish
 
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
 BLOCK = 1 << 20

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, Index, block_indices, namespace
-from tensorlens.adapters.blocks import inside_of
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.scanning import reduced
-from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import distinct_shape, like, ordered
-from tensorlens.formats.dtypes import computable
-from tensorlens.work import Work, finish, part
+from tensorlens.arrays import Array, Block, Index, block_indices, namespace
+from tensorlens.arrays.blocks import inside_of
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.dtypes import computable
+from tensorlens.core.work import Work, finish, part
 
 Position = tuple[int, ...]
 Test = Callable[[Block], Block]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters.sparse import SparseArray
+from tensorlens.arrays.sparse import SparseArray
 
 MAX_BLOCK = 128  # the longest side of a block that is looked for
 

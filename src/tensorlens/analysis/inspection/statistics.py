@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, namespace
 from tensorlens.analysis.inspection.moments import Moments, moments, rounded, square_root
 from tensorlens.analysis.inspection.values import (
     AUTOMATIC_LIMIT,
@@ -22,9 +21,10 @@ from tensorlens.analysis.inspection.values import (
     scalar,
     workload,
 )
-from tensorlens.formats.dtypes import numpy_dtype
-from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
-from tensorlens.work import Work
+from tensorlens.arrays import Array, Block, namespace
+from tensorlens.core.dtypes import numpy_dtype
+from tensorlens.core.formats import COMPLEX_PARTS, float_format
+from tensorlens.core.work import Work
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
     if not has_numbers(info):
         return Statistics()
     # float64 has bits to spare for narrower values, so plain sums usually do, and are quicker.
-    limits = limits_of(info.value_dtype)
+    limits = float_format(info.value_dtype)
     # They can call for a second pass, though, which would compute a lazy array again.
     is_long = max(workload(info), among) > AUTOMATIC_LIMIT and not info.lazy
     plain = limits is not None and limits.precision <= 24 and is_long
@@ -129,7 +129,7 @@ def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Any, Any]]]:
 
 def _zero_and_subnormal(array: Array, x: Block, parts: list[Block]) -> tuple[int, int]:
     xp, name = namespace(x), array.info.value_dtype
-    limits = limits_of(name)
+    limits = float_format(name)
     if limits is None:
         return count(x == 0), 0
     tiny = limits.smallest_normal or np.finfo(numpy_dtype(COMPLEX_PARTS.get(name, name))).tiny

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, Description, Index, block_indices, namespace
-from tensorlens.adapters.chunks import Reduction
-from tensorlens.adapters.scanning import reduced
-from tensorlens.adapters.sparse import SparseArray
-from tensorlens.formats.dtypes import computable
-from tensorlens.work import Work, finish
+from tensorlens.arrays import Array, Block, Description, Index, block_indices, namespace
+from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.dtypes import computable
+from tensorlens.core.work import Work, finish
 
 T = TypeVar("T")
 

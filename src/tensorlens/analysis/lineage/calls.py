@@ -12,8 +12,8 @@ from types import CodeType
 from typing import Any
 
 from tensorlens.analysis.lineage.libraries import is_dtype
-from tensorlens.analysis.twin.kinds import plain_name
-from tensorlens.tracing.operation import Operation
+from tensorlens.operations.calls import Call
+from tensorlens.operations.kinds import plain_name
 from tensorlens.tracing.sites import source_of, user_frame
 
 _CONVERSIONS = frozenset(
@@ -25,13 +25,13 @@ _TYPED_CONSTRUCTOR = re.compile(r"[A-Z]\w+Tensor")
 _LONGEST_TEXT = 60
 
 
-def call_name(operation: Operation) -> str:
+def call_name(operation: Call) -> str:
     """Return the name of the user's own call; empty for a layer, or in code that is not theirs."""
     call = operation.call
     return str(getattr(call.func, "__name__", "")) if isinstance(call, partial) else ""
 
 
-def step_name(operation: Operation) -> str:
+def step_name(operation: Call) -> str:
     """Name a conversion as the user did (`half`, `Tensor`), and any other step as its library."""
     name, called = plain_name(operation.name), call_name(operation)
     is_conversion = name in ("to", "tensor") and not operation.backward
@@ -40,7 +40,7 @@ def step_name(operation: Operation) -> str:
     )
 
 
-def names_a_dtype(operation: Operation) -> bool:
+def names_a_dtype(operation: Call) -> bool:
     call = operation.call
     args, kwargs = (
         (call.args, call.keywords) if isinstance(call, partial) else ((), operation.kwargs)
@@ -48,7 +48,7 @@ def names_a_dtype(operation: Operation) -> bool:
     return kwargs.get("dtype") is not None or any(map(is_dtype, args))
 
 
-def was_requested(operation: Operation) -> bool:
+def was_requested(operation: Call) -> bool:
     """Whether the code names this conversion, rather than leaving it to the library."""
     if not isinstance(operation.call, partial):
         if plain_name(operation.name) != "to":
@@ -59,7 +59,7 @@ def was_requested(operation: Operation) -> bool:
     return is_named or bool(_TYPED_CONSTRUCTOR.fullmatch(name)) or names_a_dtype(operation)
 
 
-def operand_text(operation: Operation, operand: Any) -> str:
+def operand_text(operation: Call, operand: Any) -> str:
     """Return an operand of the step under way as the user wrote it, or nothing.
 
     It comes from the source, since reading a frame's variables would keep them alive.

@@ -11,14 +11,14 @@ from tensorlens.analysis.lineage import calls
 from tensorlens.analysis.lineage.libraries import Held, hold, library_named, library_of
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.operands import Operand, only_copies
-from tensorlens.analysis.lineage.stored import fills_nothing
-from tensorlens.analysis.lineage.trails import Cause, Change, Decider, Origin, Trail, followed
-from tensorlens.analysis.quiet import Quiet
-from tensorlens.analysis.twin import kinds
-from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.analysis.twin.places import Number
-from tensorlens.tracing.operation import Operation, Role
-from tensorlens.trees import leaves, map_leaves
+from tensorlens.analysis.lineage.trails import Change, Decider, Occasion, Origin, Trail, followed
+from tensorlens.arrays.memory import DType
+from tensorlens.backends.numpy.stores import fills_nothing
+from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.operations import kinds
+from tensorlens.operations.calls import Call, Role
+from tensorlens.operations.kinds import Kind
 
 _ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
 _KEEPS_INTEGERS = kinds.INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
@@ -32,14 +32,14 @@ _COLLECTING = frozenset({"piecewise", "apply_along_axis", "fromiter"})
 
 
 @dataclass(slots=True)
-class Step:
-    operation: Operation
+class Flow:
+    operation: Call
     name: str
     operands: list[Operand]
     fills: list[Operand]
     wide: list[Any] | None = None  # its results when run in its widest operand's dtype
 
-    def is_narrowing(self, result: Number) -> bool:
+    def is_narrowing(self, result: DType) -> bool:
         """Whether it computes, on floats that are wider than its result."""
         return not only_copies(self.name) and any(
             not each.is_weak and _has_wider_parts(each.held.number, result)
@@ -49,14 +49,14 @@ class Step:
     def run_wide(self) -> None:
         """Run the step again on wide copies. Call this before it overwrites an operand."""
         operation, self.wide = self.operation, []
-        floats = [x.held.number for x in self.operands if x.held.number.limits and not x.is_weak]
+        floats = [x.held.number for x in self.operands if x.held.number.format and not x.is_weak]
         widest = min(floats, key=lambda number: (number.unit, number.kind != "c"))
 
         def widened(value: Any) -> Any:
             library, held = library_of(value), hold(value)
             if library is None or held is None:
                 return value
-            return library.converted(value, (widest if held.number.limits else held.number).name)
+            return library.converted(value, (widest if held.number.format else held.number).name)
 
         if operation.role is Role.PURE and operation.func is not None:
             kwargs = {key: value for key, value in operation.kwargs.items() if key != "dtype"}
@@ -69,7 +69,7 @@ class Step:
             self.wide = leaves(args[0] if result is None else result)
 
 
-def trail_of(step: Step, result: Held, position: int, is_written: bool) -> Trail:
+def trail_of(step: Flow, result: Held, position: int, is_written: bool) -> Trail:
     """`position` counts the step's results. One that `is_written` existed before."""
     trail = _of_operands(step, result, position, is_written)
     for fill in step.fills:
@@ -80,11 +80,11 @@ def trail_of(step: Step, result: Held, position: int, is_written: bool) -> Trail
     return _collected(step, result, trail) if _collects_unseen(step, result) else trail
 
 
-def _of_fill(step: Step, fill: Operand, result: Held, is_written: bool) -> Trail | None:
+def _of_fill(step: Flow, fill: Operand, result: Held, is_written: bool) -> Trail | None:
     trail: Trail | None = fill.trail if fill.trail.has_changed else None
     if fill.held.number != result.number:
         change = _change(step, fill, result, 0, is_written)
-        if change.loss or trail or (fill.held.shape and fill.held.number.limits):
+        if change.loss or trail or (fill.held.shape and fill.held.number.format):
             trail = fill.trail.then(change)
     try:
         with Quiet():
@@ -95,7 +95,7 @@ def _of_fill(step: Step, fill: Operand, result: Held, is_written: bool) -> Trail
         return None
 
 
-def _collects_unseen(step: Step, result: Held) -> bool:
+def _collects_unseen(step: Flow, result: Held) -> bool:
     if step.fills or result.number.kind == "b" or result.number.part == "float64":
         return False
     return step.name in _COLLECTING or any(
@@ -103,18 +103,18 @@ def _collects_unseen(step: Step, result: Held) -> bool:
     )
 
 
-def _collected(step: Step, result: Held, trail: Trail) -> Trail:
+def _collected(step: Flow, result: Held, trail: Trail) -> Trail:
     """Add the conversion of values that were never seen, unless the trail ends in it already."""
     site, dtype, device = step.operation.site, result.number.name, result.device
     name = step.name if step.name in _COLLECTING else "vectorize"
     if not trail.has_changed:
-        trail = next((x.trail for x in step.operands if x.held.number.limits), trail)
-    elif (last := trail.changes[-1]).cause is Cause.UNSEEN and last.site == site:
+        trail = next((x.trail for x in step.operands if x.held.number.format), trail)
+    elif (last := trail.changes[-1]).cause is Occasion.UNSEEN and last.site == site:
         return trail
-    return trail.then(Change(name, site, trail.dtype, dtype, device, device, Cause.UNSEEN, None))
+    return trail.then(Change(name, site, trail.dtype, dtype, device, device, Occasion.UNSEEN, None))
 
 
-def _of_operands(step: Step, result: Held, position: int, is_written: bool) -> Trail:
+def _of_operands(step: Flow, result: Held, position: int, is_written: bool) -> Trail:
     operation, name = step.operation, step.name
     if name.endswith("_like") or name.startswith("new_"):
         return _inherited(step, result)
@@ -131,17 +131,17 @@ def _of_operands(step: Step, result: Held, position: int, is_written: bool) -> T
     if not trails and not changed:
         return _new(operation, result)
     # One promotion sets off others, and the first of them is the one to show.
-    promoted = [x for x in trails if x.changes and x.changes[-1].cause is Cause.PROMOTION]
+    promoted = [x for x in trails if x.changes and x.changes[-1].cause is Occasion.PROMOTION]
     trail = followed(promoted + changed + trails)
     return replace(trail, unseen=name) if operation.role in _UNSEEN else trail
 
 
-def _new(operation: Operation, result: Held) -> Trail:
+def _new(operation: Call, result: Held) -> Trail:
     name = calls.step_name(operation)
     return Trail(Origin(result.number.name, result.device, name, operation.site))
 
 
-def _inherited(step: Step, result: Held) -> Trail:
+def _inherited(step: Flow, result: Held) -> Trail:
     """The model's values do not come along, so neither do its losses."""
     operation, dtype, device = step.operation, result.number.name, result.device
     trail, model = _new(operation, result), step.operands[0] if step.operands else None
@@ -150,11 +150,11 @@ def _inherited(step: Step, result: Held) -> Trail:
     if operation.backward or calls.call_name(operation) not in (step.name, ""):
         return trail  # a library's own scratch space
     decider = Decider(calls.operand_text(operation, model.held.source), model.trail.latest)
-    change = Change(step.name, operation.site, dtype, dtype, device, device, Cause.INHERITED)
+    change = Change(step.name, operation.site, dtype, dtype, device, device, Occasion.INHERITED)
     return trail.then(replace(change, decider=decider, layer=operation.layer))
 
 
-def _carried(step: Step, result: Held, position: int) -> list[Operand]:
+def _carried(step: Flow, result: Held, position: int) -> list[Operand]:
     """Leave out what only steers the step, and all operands of a count, an index or a mask."""
     name, operands, role = step.name, step.operands, step.operation.role
     if role is Role.SOURCE or (role is Role.RANDOM and step.operation.mutates):
@@ -174,15 +174,15 @@ def _carried(step: Step, result: Held, position: int) -> list[Operand]:
     if number.kind == "i":
         if position or name in kinds.SHAPED_BY_VALUES - {"where"}:
             return []
-        whole = [each for each in operands if not each.held.number.limits]
+        whole = [each for each in operands if not each.held.number.format]
         return whole if kind in _KEEPS_INTEGERS else same
-    floats = [each for each in operands if each.held.number.limits]
+    floats = [each for each in operands if each.held.number.format]
     if kind in _ELEMENTWISE or (not floats and role is Role.PURE):
         return operands
     return floats
 
 
-def _is_incidental(step: Step, operand: Operand, result: Held) -> bool:
+def _is_incidental(step: Flow, operand: Operand, result: Held) -> bool:
     """Whether an operand's conversion is worth a mention only if it lost something."""
     if operand.trail.loss:
         return False
@@ -195,17 +195,17 @@ def _is_incidental(step: Step, operand: Operand, result: Held) -> bool:
     )
 
 
-def _has_wider_parts(source: Number, target: Number) -> bool:
-    if source.limits is None or target.limits is None:
+def _has_wider_parts(source: DType, target: DType) -> bool:
+    if source.format is None or target.format is None:
         return False
-    return source.unit < target.unit or source.limits.largest > target.limits.largest
+    return source.unit < target.unit or source.format.largest > target.format.largest
 
 
-def _change(step: Step, operand: Operand, result: Held, position: int, is_written: bool) -> Change:
+def _change(step: Flow, operand: Operand, result: Held, position: int, is_written: bool) -> Change:
     operation, held = step.operation, operand.held
     cause, decider = _cause(step, operand, result, is_written)
     is_copied = only_copies(step.name) or operand.is_fill
-    of_result = not is_copied and held.number.limits is not None
+    of_result = not is_copied and held.number.format is not None
     loss: float | None = 0.0
     if (_has_wider_parts if of_result else can_lose)(held.number, result.number):
         try:
@@ -233,7 +233,7 @@ def _change(step: Step, operand: Operand, result: Held, position: int, is_writte
     )
 
 
-def _loss(step: Step, operand: Operand, result: Held) -> float | None:
+def _loss(step: Flow, operand: Operand, result: Held) -> float | None:
     if step.operation.role in _UNSEEN:
         return None
     held = operand.held
@@ -245,7 +245,7 @@ def _loss(step: Step, operand: Operand, result: Held) -> float | None:
     return largest_change(values, library.converted(values, result.number.name))
 
 
-def _result_loss(step: Step, result: Held, position: int) -> float | None:
+def _result_loss(step: Flow, result: Held, position: int) -> float | None:
     if step.wide is None and not step.operation.overwrites and step.is_narrowing(result.number):
         step.run_wide()
     wide = hold(step.wide[position]) if step.wide and position < len(step.wide) else None
@@ -255,27 +255,27 @@ def _result_loss(step: Step, result: Held, position: int) -> float | None:
 
 
 def _cause(
-    step: Step, operand: Operand, result: Held, is_written: bool
-) -> tuple[Cause, Decider | None]:
+    step: Flow, operand: Operand, result: Held, is_written: bool
+) -> tuple[Occasion, Decider | None]:
     operation, is_cast = step.operation, kinds.kind_of(step.name) is Kind.CAST
     if operation.role in _UNSEEN:
-        return Cause.UNSEEN, None
+        return Occasion.UNSEEN, None
     if operation.backward:
-        return Cause.GRADIENT, None
+        return Occasion.GRADIENT, None
     if is_written or calls.call_name(operation) == "setitem":
-        return Cause.ASSIGNMENT, None
+        return Occasion.ASSIGNMENT, None
     if type(result.source) in (float, complex):
-        return Cause.PYTHON, None
+        return Occasion.PYTHON, None
     if calls.was_requested(operation):
-        return Cause.REQUESTED, None
+        return Occasion.REQUESTED, None
     if calls.call_name(operation) in ("new_tensor", "new"):
-        return Cause.OPERATION, None
+        return Occasion.OPERATION, None
     for other in step.operands:
         if other.held.number.name == result.number.name and other is not operand:
             text = calls.operand_text(operation, other.held.source)
             outranks = bool(other.held.shape) and not operand.held.shape and not operand.is_weak
-            return Cause.PROMOTION, Decider(text, other.trail.latest, outranks)
+            return Occasion.PROMOTION, Decider(text, other.trail.latest, outranks)
     if is_cast and (calls.call_name(operation) in _CONSTRUCTORS or step.name == "tensor"):
         is_moved = operand.held.number.name == result.number.name
-        return Cause.REQUESTED if is_moved else Cause.DEFAULT, None
-    return Cause.AUTOCAST if operation.autocast else Cause.OPERATION, None
+        return Occasion.REQUESTED if is_moved else Occasion.DEFAULT, None
+    return Occasion.AUTOCAST if operation.autocast else Occasion.OPERATION, None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorlens.adapters import Array, Block, namespace
 from tensorlens.analysis.inspection.values import has_numbers, pieces
 from tensorlens.analysis.lineage.libraries import library_of
-from tensorlens.formats.limits import limits_of
+from tensorlens.arrays import Array, Block, namespace
+from tensorlens.core.formats import float_format
 
 _NARROWEST_FIRST = {"bfloat16": 2, "float16": 2, "float32": 4}  # with their sizes in bytes
 # Whole numbers, halves and quarters below this are typed or counted, in any dtype.
@@ -54,7 +54,7 @@ def _fits(x: Block, dtype: str) -> bool:
 
 
 def _is_telling(x: Block, dtype: str) -> bool:
-    xp, limits = namespace(x), limits_of(dtype)
+    xp, limits = namespace(x), float_format(dtype)
     assert limits is not None
     scaled = xp.frexp(x)[0] * 2.0 ** (limits.precision // 2)
     return bool(xp.any(xp.isfinite(x) & (scaled != xp.floor(scaled)) & ~_is_round(x)))

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tensorlens.adapters import HOST
 from tensorlens.analysis import by_library
-from tensorlens.analysis.twin.places import Number, Place, number_of_dtype
+from tensorlens.arrays import HOST
+from tensorlens.arrays.memory import DType, Location, number_of_dtype
 
 
 @dataclass(slots=True, eq=False)
@@ -17,9 +17,9 @@ class Held:
     """An array or a scalar, described without reading it."""
 
     source: Any
-    number: Number
+    number: DType
     device: str = HOST
-    place: Place | None = None  # without values; None for a scalar
+    place: Location | None = None  # without values; None for a scalar
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,7 +58,7 @@ class Library(Protocol):
 
 
 def library_named(name: str) -> Library:
-    library: Library = by_library.module_for("lineage.{}_arrays", name)
+    library: Library = by_library.module_for("analysis.lineage.{}_arrays", name)
     return library
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorlens.adapters import Array, Block, adapt, namespace
-from tensorlens.analysis.twin.places import Number
-from tensorlens.formats.dtypes import integer_range
+from tensorlens.arrays import Array, Block, adapt, namespace
+from tensorlens.arrays.memory import DType
+from tensorlens.core.dtypes import integer_range
 
 # Without these bits, any 64-bit integer fits float64.
 _LOW_BITS = 2**11
 
 
-def can_lose(source: Number, target: Number) -> bool:
+def can_lose(source: DType, target: DType) -> bool:
     if source.kind == "b" or source == target:
         return False
-    if target.limits is not None:
+    if target.format is not None:
         return source.is_wider_than(target)
     if source.kind != "i" or target.kind != "i":
         return True

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tensorlens.adapters import HOST
 from tensorlens.analysis.lineage.libraries import Held, hold, library_of
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.naming import Naming, names_of
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail
-from tensorlens.analysis.quiet import Quiet
-from tensorlens.analysis.twin.kinds import plain_name
+from tensorlens.arrays import HOST
+from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.operations.calls import Site
+from tensorlens.operations.kinds import plain_name
 from tensorlens.tracing.failures import Failure
-from tensorlens.tracing.operation import Site
-from tensorlens.trees import leaves, map_leaves
 
 _ABOUT_DTYPES = re.compile(
     r"dtype|\btypes?\b|expected [a-z]+\d+, got|\b(Double|Float|Half|BFloat16|[Ll]ong)\b"
@@ -93,7 +93,7 @@ def _tells_more(layer: Failure, kernel: Failure) -> bool:
 
     A recurrent layer gives its inputs to several kernels, or packs its weights for one.
     """
-    outer, inner = ([x for x in _operands(each) if x.number.limits] for each in (layer, kernel))
+    outer, inner = ([x for x in _operands(each) if x.number.format] for each in (layer, kernel))
     dtypes = {each.number for each in inner}
     if len(dtypes) < 2 or not dtypes <= {each.number for each in outer}:
         return False
@@ -122,7 +122,7 @@ def _targets(operands: list[Held], message: str, can_check: bool) -> Iterator[_T
         return
     if not _ABOUT_DTYPES.search(message):
         return
-    floats = [each for each in operands if each.number.limits]
+    floats = [each for each in operands if each.number.format]
     for number in sorted({each.number for each in floats}, key=lambda x: (x.itemsize, x.name)):
         if number.kind == "f" and any(each.number.kind == "c" for each in floats):
             continue  # it would drop imaginary parts
@@ -177,7 +177,7 @@ def _way(
         assert library is not None
         name, method = names[at], library.conversion(dtype, device)
         site = failure.forward or name.site
-        if name.model and (device or held.number.limits):
+        if name.model and (device or held.number.format):
             edits.append(Edit(library.model_conversion(name.model, dtype, device), site))
             continue
         if (owner := library_of(name.array)) and owner is not library:
@@ -189,7 +189,7 @@ def _way(
             edits.append(Edit(library.reassignment(name.path, name.array, method), site))
         else:
             edits.append(Edit(method, site, at, name.path))
-    wanted = [each.number for each in operands if each.number.name == dtype and each.number.limits]
+    wanted = [each.number for each in operands if each.number.name == dtype and each.number.format]
     rounds = any(can_lose(each.number, wanted[0]) for each in changed) if wanted else False
     overflows = rounds and any(_overflows(each, wanted[0].name) for each in changed)
     return Way(dtype, device, tuple(dict.fromkeys(edits)), rounds, overflows)

@@ -7,11 +7,11 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from tensorlens.adapters import HOST, leaves
-from tensorlens.adapters.libraries.mxnet.arrays import device_of
-from tensorlens.adapters.libraries.mxnet.chunks import from_host
 from tensorlens.analysis.lineage.libraries import Held
-from tensorlens.analysis.twin.mxnet_places import place_of
+from tensorlens.arrays import HOST, leaves
+from tensorlens.backends.mxnet.arrays import device_of
+from tensorlens.backends.mxnet.chunks import from_host
+from tensorlens.backends.mxnet.places import place_of
 
 
 def hold(array: Any) -> Held | None:

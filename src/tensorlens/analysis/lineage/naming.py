@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tensorlens.analysis.audit.inputs import reachable
 from tensorlens.analysis.lineage.calls import text_at
 from tensorlens.analysis.lineage.libraries import Held, hold, library_of
+from tensorlens.operations.calls import Site
 from tensorlens.tracing.failures import Failure
-from tensorlens.tracing.operation import Site
 from tensorlens.tracing.sites import NOWHERE, site_of, user_frame
 
 _ASSIGNABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\['[^']*'\])*")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.lineage.libraries import Held
-from tensorlens.analysis.twin.numpy_twin import locate
-from tensorlens.analysis.twin.places import number_of_dtype
-from tensorlens.formats.dtypes import numpy_dtype
+from tensorlens.arrays.memory import number_of_dtype
+from tensorlens.backends.numpy.engine import locate
+from tensorlens.core.dtypes import numpy_dtype
 
 
 def hold(array: Any) -> Held | None:

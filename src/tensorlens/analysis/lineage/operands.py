@@ -9,12 +9,12 @@ import numpy as np
 
 from tensorlens.analysis.lineage.libraries import Held, hold
 from tensorlens.analysis.lineage.store import STORE
-from tensorlens.analysis.lineage.stored import Key, fill_key, stored_part
 from tensorlens.analysis.lineage.trails import Origin, Trail, followed
-from tensorlens.analysis.twin import kinds
-from tensorlens.analysis.twin.kinds import Kind
-from tensorlens.tracing.operation import Operation
-from tensorlens.trees import leaves
+from tensorlens.backends.numpy.stores import Key, fill_key, stored_part
+from tensorlens.core.trees import leaves
+from tensorlens.operations import kinds
+from tensorlens.operations.calls import Call
+from tensorlens.operations.kinds import Kind
 
 # The argument that only says which elements are meant.
 _INDEX_POSITIONS = {
@@ -46,7 +46,7 @@ def only_copies(name: str) -> bool:
     return kinds.kind_of(name) is Kind.CAST or name in _STORING or name in _JOINING
 
 
-def operands_of(operation: Operation, name: str) -> list[Operand]:
+def operands_of(operation: Call, name: str) -> list[Operand]:
     args: dict[Key, Any] = dict(enumerate(operation.args))
     args.pop(_INDEX_POSITION.get(name, -1), None)
     if operation.mutates and (name in kinds.REPLACING or name in _STORING):

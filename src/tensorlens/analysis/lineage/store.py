@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.lineage.libraries import Held
-from tensorlens.analysis.lineage.trails import Cause, Change, Origin, Trail
-from tensorlens.analysis.twin.places import Number, Place
+from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
 from tensorlens.analysis.twin.shadows import Buffers, Scalars, Shadow
+from tensorlens.arrays.memory import DType, Location
 from tensorlens.tracing.sites import NOWHERE
 
 
 @dataclass(slots=True, eq=False)
 class _Entry:
     trail: Trail
-    number: Number
+    number: DType
     storage: weakref.ref[Any] | None  # the first owner, if it can move
     start: int
 
@@ -36,7 +36,7 @@ class Store:
         self._lock = threading.RLock()
         self.is_used = False
 
-    def _shadow(self, place: Place) -> Shadow[_Entry] | None:
+    def _shadow(self, place: Location) -> Shadow[_Entry] | None:
         shadow = self._buffers.find(place)
         if shadow and len(shadow.owners) > 1 and shadow.note.has_moved():
             for owner_id in list(shadow.owners):
@@ -63,7 +63,9 @@ class Store:
         dtypes = entry.number.name, name  # complex numbers as their parts, or the reverse
         part = _part_taken(held.place, entry.number)
         op, loss = (part, None) if part else ("view", 0.0)
-        change = Change(op, NOWHERE, *dtypes, device, device, Cause.OPERATION, loss, of_result=True)
+        change = Change(
+            op, NOWHERE, *dtypes, device, device, Occasion.OPERATION, loss, of_result=True
+        )
         return entry.trail.then(change)
 
     def trail_of(self, held: Held) -> Trail:
@@ -97,7 +99,7 @@ class Store:
                     self._buffers.release(owner_id)
 
 
-def _part_taken(view: Place, whole: Number) -> str:
+def _part_taken(view: Location, whole: DType) -> str:
     """Return "real" or "imag" for a view that has only that part of each complex number."""
     steps = [stride for stride, length in zip(view.strides, view.shape, strict=True) if length > 1]
     if whole.kind != "c" or any(stride % whole.itemsize for stride in steps):

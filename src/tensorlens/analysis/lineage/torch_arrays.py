@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tensorlens.analysis.lineage.libraries import Held
-from tensorlens.analysis.twin.places import HOST, MOVED_TO_HOST, Number, Place, number_of
+from tensorlens.arrays.memory import HOST, MOVED_TO_HOST, DType, Location, number_of
 
 _METHODS = {
     "float64": "double", "float32": "float", "float16": "half", "bfloat16": "bfloat16",
@@ -18,7 +18,7 @@ _METHODS = {
 
 
 @cache
-def _number(dtype: torch.dtype) -> Number | None:
+def _number(dtype: torch.dtype) -> DType | None:
     return number_of(str(dtype).removeprefix("torch."), dtype.itemsize)
 
 
@@ -40,7 +40,7 @@ def hold(tensor: Any) -> Held | None:
         size, space = number.itemsize, HOST if has_address else MOVED_TO_HOST
         strides = tuple([stride * size for stride in tensor.stride()])
         shape, offset = tuple(tensor.shape), tensor.storage_offset() * size
-        place = Place(storage, space, number, shape, strides, offset, start, nbytes, None, None)
+        place = Location(storage, space, number, shape, strides, offset, start, nbytes, None, None)
         return Held(tensor, number, str(tensor.device), place)
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from tensorlens.tracing.operation import Site
+from tensorlens.operations.calls import Site
 from tensorlens.tracing.sites import NOWHERE
 
 MOST_CHANGES = 32
 _KEPT_AT_EACH_END = 8
 
 
-class Cause(StrEnum):
+class Occasion(StrEnum):
     REQUESTED = auto()
     DEFAULT = auto()  # a constructor's default dtype
     PROMOTION = auto()  # another operand decided
@@ -53,7 +53,7 @@ class Change:
     to_dtype: str
     from_device: str
     device: str
-    cause: Cause
+    cause: Occasion
     loss: float | None = 0.0  # the largest absolute one; None where it could not be measured
     of_result: bool = False  # the loss is the step's result's, against the same step kept wide
     decider: Decider | None = None
@@ -107,7 +107,7 @@ class Trail:
             at = min(middle, key=lambda i: changes[i].loss or 0.0)
             changes, omitted = changes[:at] + changes[at + 1 :], omitted + changes[at].count
         loss = max(self.loss, change.loss or 0.0)
-        has_changed = self.has_changed or change.cause is not Cause.INHERITED
+        has_changed = self.has_changed or change.cause is not Occasion.INHERITED
         return Trail(self.origin, changes, omitted, loss, has_changed, self.unseen, self.is_partial)
 
 

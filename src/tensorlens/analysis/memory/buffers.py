@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensorlens.adapters import Region
 from tensorlens.analysis.memory.candidates import Named, candidates
 from tensorlens.analysis.memory.layout import touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap
+from tensorlens.arrays import Region
 
 # A buffer is worth pointing out if its arrays leave this share of it unused, and this many bytes.
 WASTED_SHARE = 0.75

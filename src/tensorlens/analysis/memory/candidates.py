@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorlens.adapters import Region
 from tensorlens.analysis.memory.layout import stretches
+from tensorlens.arrays import Region
 
 Named = tuple[str, Region]
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from tensorlens.adapters import Description, Region
 from tensorlens.analysis.memory.overlap import MAX_LISTED, is_nested, offsets, simplified
+from tensorlens.arrays import Description, Region
 
 Order = Literal["both", "C", "F", "channels_last", "permuted", "none"]
 

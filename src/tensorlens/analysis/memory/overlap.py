@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Region
+from tensorlens.arrays import Region
 
 # The exact problem is NP-hard. numpy's solver gets this many candidates, about 10 ms of work;
 # after that, regions of up to MAX_LISTED elements are settled by listing their addresses.

@@ -8,24 +8,24 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any
 
-from tensorlens.analysis.audit.history import Tally
+from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import reachable, roots_of
 from tensorlens.analysis.audit.judge import Ruling
 from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.report import Report, audit_call
-from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched
 from tensorlens.analysis.runs.layers import Layers, Paired
 from tensorlens.analysis.runs.pairing import Match
 from tensorlens.analysis.runs.recorder import Recorder, Snapshot
 from tensorlens.analysis.runs.weights import WeightFault, first_fault
-from tensorlens.analysis.twin.kinds import Kind
 from tensorlens.analysis.verdict import FINE, Verdict, severity
+from tensorlens.core.quiet import Quiet
+from tensorlens.operations.kinds import Kind
 from tensorlens.tracing.sites import NOWHERE
 
 # Stands for whatever made a result before the run, or out of its sight.
-_UNSEEN = frozenset({Tally("unseen", Kind.OTHER, NOWHERE, "", False)})
+_UNSEEN = frozenset({Step("unseen", Kind.OTHER, NOWHERE, "", False)})
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Experiment:
     has_weights: bool  # that layer
     training_side: str  # if its mode matters to that layer, and only one side is in training
     uncompared_effects: bool  # gradients or trained weights that could not be paired
-    odd_draw: tuple[str, Tally] | None  # the side and step of the first draw that differs
+    odd_draw: tuple[str, Step] | None  # the side and step of the first draw that differs
     unwatched: tuple[bool, bool]
 
     @property
@@ -116,7 +116,7 @@ def run_both(
     g: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    on_step: Callable[[Tally], None] | None,
+    on_step: Callable[[Step], None] | None,
 ) -> Experiment:
     restore = random_state()
     copies = [own_copy(args, kwargs) for _ in (f, g)]
@@ -247,7 +247,7 @@ def _against(output: Measured, other: Measured) -> Measured:
     return output
 
 
-def _first_odd_draw(a: Recorder, b: Recorder) -> tuple[str, Tally] | None:
+def _first_odd_draw(a: Recorder, b: Recorder) -> tuple[str, Step] | None:
     for ours, theirs in zip_longest(a.draws, b.draws):
         if ours is None or theirs is None or ours.fingerprint != theirs.fingerprint:
             return ("a", ours.step) if ours else ("b", theirs.step)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters.base import reach
 from tensorlens.analysis import by_library
 from tensorlens.analysis.audit.inputs import reachable
 from tensorlens.analysis.twin.libraries import library_named, library_of
-from tensorlens.analysis.twin.places import HOST, Place, host_view
+from tensorlens.arrays.base import reach
+from tensorlens.arrays.memory import HOST, Location, host_view
 
 # Vectorised kernels take another path, and round differently, at another alignment.
 _ALIGNMENT = 64
@@ -53,7 +53,7 @@ def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         ) from error
 
 
-def _overlapping(spans: list[tuple[int, int, Any, Place]]) -> list[list[Any]]:
+def _overlapping(spans: list[tuple[int, int, Any, Location]]) -> list[list[Any]]:
     groups: list[list[Any]] = []
     for start, stop, item, place in sorted(spans, key=lambda span: span[0]):
         if not groups or start > groups[-1][1]:

@@ -14,9 +14,9 @@ from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elem
 from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.runs.recorder import Snapshot
-from tensorlens.analysis.twin.places import COMPLEX128, FLOAT64, HOST
-from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.analysis.twin.values import Twin, Value
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays.memory import COMPLEX128, FLOAT64, HOST
 
 # A literal typed to float32's digits differs from the exact constant by about this much.
 _TYPED_CONSTANT = 2.0**-23
@@ -70,7 +70,7 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
     dtypes = (a.value.number.name, b.value.number.name)
     if shapes[0] != shapes[1]:
         return _unless_rearranged(Gap(Verdict.DIFFERENT, Why.SHAPES, shapes, dtypes), a, b)
-    real, worst = _distance(a.value, Words(a.value.widened()), Words(b.value.widened()), b.value)
+    real, worst = _distance(a.value, Twin(a.value.widened()), Twin(b.value.widened()), b.value)
     reference, _ = _distance(a.value, _twin(a.value), _twin(b.value), b.value)
     found = Gap(Verdict.IDENTICAL, Why.SAME, shapes, dtypes, real, reference, worst=worst)
     if is_watched(a.history) and is_watched(b.history):
@@ -114,8 +114,8 @@ def _with_errors(gap: Gap, a: History, b: History) -> Gap:
     return replace(gap, errors=(a.absolute, b.absolute))
 
 
-def _twin(value: Value) -> Words:
-    return value.twin or Words(value.widened())
+def _twin(value: Value) -> Twin:
+    return value.twin or Twin(value.widened())
 
 
 def _unit(*sides: Snapshot) -> float:
@@ -136,18 +136,18 @@ def _on_one_device(a: Snapshot, b: Snapshot) -> tuple[Snapshot, Snapshot]:
     return on_host(a), on_host(b)
 
 
-def _distance(a: Value, x: Words, y: Words, b: Value) -> tuple[Error, tuple[Element, ...]]:
+def _distance(a: Value, x: Twin, y: Twin, b: Value) -> tuple[Error, tuple[Element, ...]]:
     """Measure two wide arrays against each other, on the scale of the coarser of their dtypes."""
     space, number = a.space, max(a.number, b.number, key=lambda each: each.unit)
     dtypes = {space.dtype_name(x.hi), space.dtype_name(y.hi)}
     if len(dtypes) > 1 or dtypes != {number.wide}:
         wide = COMPLEX128 if "complex128" in dtypes else FLOAT64
-        number = wide._replace(limits=number.limits or wide.limits)
-        x, y = (Words(space.cast(each.hi, wide.name), each.lo) for each in (x, y))
+        number = wide._replace(format=number.format or wide.format)
+        x, y = (Twin(space.cast(each.hi, wide.name), each.lo) for each in (x, y))
     low = y.lo if x.lo is None else -x.lo if y.lo is None else y.lo - x.lo
     ours, theirs = (
         Value(None, number, space, x.hi),
-        Words(y.hi, None if low is None else space.take(low)),
+        Twin(y.hi, None if low is None else space.take(low)),
     )
     error = measure(ours, theirs)
     if not error.absolute:
@@ -189,7 +189,7 @@ def _against_the_watched_side(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
         verdict = Verdict.DIFFERENT if gap.real.rms > thresholds.ruined(u) else Verdict.UNDECIDED
         return replace(gap, verdict=verdict, why=Why.BOTH_UNWATCHED, errors=None)
     seen, unseen = (a, b) if is_watched(a.history) else (b, a)
-    error, _ = _distance(unseen.value, Words(unseen.value.widened()), _twin(seen.value), seen.value)
+    error, _ = _distance(unseen.value, Twin(unseen.value.widened()), _twin(seen.value), seen.value)
     history = replace(unseen.history, absolute=error.absolute, error=error.relative)
     gap = _with_errors(gap, *((seen.history, history) if seen is a else (history, seen.history)))
     usual = _OTHER_KERNELS * max(seen.history.error, u)
@@ -211,7 +211,7 @@ def _unless_rearranged(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
     ):
         return gap
     xp = a.value.space.xp
-    x, y = (Words(xp.sort(_twin(each.value).hi.real.reshape(-1))) for each in (a, b))
+    x, y = (Twin(xp.sort(_twin(each.value).hi.real.reshape(-1))) for each in (a, b))
     error, _ = _distance(a.value, x, y, b.value)
     if is_watched(a.history) and is_watched(b.history):
         is_same = _shrinks(error, a, b)

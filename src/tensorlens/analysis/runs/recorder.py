@@ -10,15 +10,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.auditor import Auditor, Prepared
-from tensorlens.analysis.audit.history import History, Tally
-from tensorlens.analysis.audit.ledger import Entry
+from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.outputs import with_measured_error
+from tensorlens.analysis.audit.store import Entry
 from tensorlens.analysis.audit.structure import paths
-from tensorlens.analysis.quiet import Quiet
 from tensorlens.analysis.twin.values import Value, value_of
-from tensorlens.tracing.operation import LayerCall, Operation, Role
-from tensorlens.trees import leaves
+from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import leaves
+from tensorlens.operations.calls import Call, LayerCall, Role
 
 # A recurrent cell is called once a time step, and a difference shows in the first few.
 CALLS_KEPT = 8
@@ -35,7 +35,7 @@ class Snapshot(NamedTuple):
 
 
 class Draw(NamedTuple):
-    step: Tally
+    step: Step
     fingerprint: tuple[float, ...]
 
 
@@ -60,7 +60,7 @@ class Layer:
 
 
 class Recorder(Auditor):
-    def __init__(self, on_step: Callable[[Tally], None] | None = None) -> None:
+    def __init__(self, on_step: Callable[[Step], None] | None = None) -> None:
         super().__init__(on_step)
         self.layers: list[Layer] = []
         self.draws: list[Draw] = []
@@ -106,7 +106,7 @@ class Recorder(Auditor):
     def _first_array(self, tree: Any) -> tuple[Value, History] | None:
         for _, leaf in paths(tree):
             if (value := value_of(leaf)) and value.place and 0 not in value.shape:
-                return value, self.ledger.read(value)
+                return value, self.store.read(value)
         return None
 
     def _keep(self, value: Value, history: History) -> Snapshot | None:
@@ -117,12 +117,12 @@ class Recorder(Auditor):
         with Quiet():
             return Snapshot(value.copied(), with_measured_error(value, history)[0])
 
-    def after(self, operation: Operation, prepared: Prepared, result: Any) -> None:
+    def after(self, operation: Call, prepared: Prepared, result: Any) -> None:
         super().after(operation, prepared, result)
         if not isinstance(prepared, Operands):
             return
         for value in prepared.carried:
-            shadow = self.ledger.shadow(value) if value.is_float else None
+            shadow = self.store.shadow(value) if value.is_float else None
             if shadow and shadow.note.is_input and shadow.note not in self.constants:
                 self.constants[shadow.note] = replace(value, twin=None, _wide=None)
         is_draw = operation.role is Role.RANDOM or operation.draws_at is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlens.analysis.twin.values import Value, Words
+from tensorlens.analysis.twin.values import Twin, Value
 
 # By operation: the output whose columns are free, and the one whose rows must follow them.
 _FREE_COLUMNS: dict[str, tuple[int, int | None]] = {
@@ -16,7 +16,7 @@ _FREE_COLUMNS: dict[str, tuple[int, int | None]] = {
 _FREE_ORDER = frozenset({"linalg.eig", "linalg_eig", "linalg.eigvals", "linalg_eigvals", "roots"})
 
 
-def align(name: str, twins: list[Words | None], outputs: list[Value | None]) -> None:
+def align(name: str, twins: list[Twin | None], outputs: list[Value | None]) -> None:
     if name in _FREE_ORDER:
         _reorder(twins, outputs)
     if name not in _FREE_COLUMNS or len(twins) < 2:
@@ -27,14 +27,14 @@ def align(name: str, twins: list[Words | None], outputs: list[Value | None]) -> 
         return
     xp = real.space.xp
     phases = _phases(columns.hi, real.widened(), -2, xp)
-    twins[columns_at] = Words(columns.hi * phases[..., None, :])
+    twins[columns_at] = Twin(columns.hi * phases[..., None, :])
     if rows_at is None or (rows := twins[rows_at]) is None or (real := outputs[rows_at]) is None:
         return
     # Rows beyond the columns' count span a null space, and are free by themselves.
     row_phases = _phases(rows.hi, real.widened(), -1, xp)
     shared = min(phases.shape[-1], row_phases.shape[-1])
     row_phases[..., :shared] = xp.conj(phases[..., :shared])
-    twins[rows_at] = Words(rows.hi * row_phases[..., None])
+    twins[rows_at] = Twin(rows.hi * row_phases[..., None])
 
 
 def _phases(twin: Any, real: Any, axis: int, xp: Any) -> Any:
@@ -43,7 +43,7 @@ def _phases(twin: Any, real: Any, axis: int, xp: Any) -> Any:
     return xp.where(size > 0, overlap / size, 1)
 
 
-def _reorder(twins: list[Words | None], outputs: list[Value | None]) -> None:
+def _reorder(twins: list[Twin | None], outputs: list[Value | None]) -> None:
     values, real = twins[0], outputs[0]
     if values is None or real is None or 0 in real.shape:
         return
@@ -52,6 +52,6 @@ def _reorder(twins: list[Words | None], outputs: list[Value | None]) -> None:
     ranks = xp.sort(nearest, axis=-1)
     if not (ranks[..., 1:] != ranks[..., :-1]).all():
         return  # not one to one
-    twins[0] = Words(xp.take_along_axis(values.hi, nearest, axis=-1))
+    twins[0] = Twin(xp.take_along_axis(values.hi, nearest, axis=-1))
     if len(twins) > 1 and (vectors := twins[1]) and vectors.hi.ndim > nearest.ndim:
-        twins[1] = Words(xp.take_along_axis(vectors.hi, nearest[..., None, :], axis=-1))
+        twins[1] = Twin(xp.take_along_axis(vectors.hi, nearest[..., None, :], axis=-1))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlens.analysis.twin.values import Value, Words
-from tensorlens.precision import Double
+from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.precision import DoubleWord
 
 # An imaginary part below this power of the roundoff, against the real part, may be dropped.
 _NEGLIGIBLE_IMAGINARY = 2 / 3
@@ -15,7 +15,7 @@ class Misshapen(Exception):
     """The twin's result has another shape than the real one: it took another branch."""
 
 
-def conform(words: Words, output: Value, keeps_fractions: bool = False) -> Words:
+def conform(words: Twin, output: Value, keeps_fractions: bool = False) -> Twin:
     """Give a twin the output's device, shape and kind of number, but never its narrowness."""
     space, xp, number = output.space, output.space.xp, output.number
     hi, lo = space.take(words.hi), None if words.lo is None else space.take(words.lo)
@@ -23,7 +23,7 @@ def conform(words: Words, output: Value, keeps_fractions: bool = False) -> Words
     if dtype.startswith("complex") and number.kind == "f":
         hi = _without_negligible_imaginary_part(hi, number.unit, xp)
     elif dtype.endswith("int64") and number.part == "float64":
-        exact = Double.of(hi)
+        exact = DoubleWord.of(hi)
         hi, lo = (
             space.cast(space.take(exact.hi), number.wide),
             None if number.kind == "c" else space.take(exact.lo),
@@ -38,8 +38,8 @@ def conform(words: Words, output: Value, keeps_fractions: bool = False) -> Words
     if number.kind != "f":
         lo = None
     if tuple(hi.shape) == output.shape:
-        return Words(hi, lo)
-    return Words(_broadcast(hi, output), None if lo is None else _broadcast(lo, output))
+        return Twin(hi, lo)
+    return Twin(_broadcast(hi, output), None if lo is None else _broadcast(lo, output))
 
 
 def _broadcast(word: Any, output: Value) -> Any:

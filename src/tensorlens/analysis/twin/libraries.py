@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tensorlens.analysis import by_library
-from tensorlens.analysis.twin.places import Place
-from tensorlens.tracing.operation import Operation
+from tensorlens.arrays.memory import Location
+from tensorlens.operations.calls import Call
 
 if TYPE_CHECKING:
     from tensorlens.analysis.twin.redo import Redo
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 class Library(Protocol):
     """One module of this package for each library, named `<library>_twin`."""
 
-    def locate(self, array: Any) -> Place | None:
+    def locate(self, array: Any) -> Location | None:
         """Return None for an array without plain numbers: sparse, quantized, meta, strings."""
 
-    def link_view(self, operation: Operation, result: Any) -> None:
+    def link_view(self, operation: Call, result: Any) -> None:
         """Hear of a view, in case its place cannot be read off it."""
 
     def redo(self, request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -44,7 +44,7 @@ class Library(Protocol):
 
 
 def library_named(name: str) -> Library:
-    library: Library = by_library.module_for("twin.{}_twin", name)
+    library: Library = by_library.module_for("backends.{}.engine", name)
     return library
 
 
@@ -53,6 +53,6 @@ def library_of(value: Any) -> Library | None:
     return library_named(name) if name else None
 
 
-def locate(value: Any) -> Place | None:
+def locate(value: Any) -> Location | None:
     library = library_of(value)
     return library.locate(value) if library else None

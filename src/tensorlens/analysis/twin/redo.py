@@ -10,13 +10,13 @@ import numpy as np
 
 from tensorlens.analysis.twin.alignment import align
 from tensorlens.analysis.twin.conform import Misshapen, conform
-from tensorlens.analysis.twin.kinds import INTEGER_ARITHMETIC, Kind, can_wrap, kind_of, plain_name
 from tensorlens.analysis.twin.libraries import library_named
-from tensorlens.analysis.twin.places import HOST, Space
-from tensorlens.analysis.twin.values import Value, Words
-from tensorlens.precision import Double, NoRule
-from tensorlens.tracing.operation import Operation
-from tensorlens.trees import leaves, map_leaves
+from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.arrays.memory import HOST, Space
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.operations.calls import Call
+from tensorlens.operations.kinds import INTEGER_ARITHMETIC, Kind, can_wrap, kind_of, plain_name
+from tensorlens.precision import DoubleWord, NoRule
 
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
@@ -27,14 +27,14 @@ _CAST_SOURCE = {"copy_": 1, "copyto": 1, "fill": 1, "fill_": 1}
 _STORES_ITS_LAST = frozenset({"setitem", "fill", "fill_diagonal", "putmask", "copyto"})
 _WORD_BY_WORD = _STORES_ITS_LAST | {"getitem", "item", "tolist", "copy"}
 
-Choose = Callable[[Value], Words | None]
+Choose = Callable[[Value], Twin | None]
 
 
 @dataclass(slots=True)
 class Redo:
     """An operation that has run, with its operands as they were before it."""
 
-    operation: Operation
+    operation: Call
     operands: dict[int, Value]  # by the id of the user's object
     result: Any
     outputs: list[Value | None]  # the result's leaves, then the operands changed in place
@@ -58,7 +58,7 @@ class Redo:
         elif not self.wants_floats or kind_of(self.operation.name) in (Kind.ADD, Kind.LOG):
             self.double = has_low_words
 
-    def run(self, choose: Choose) -> list[Words | None]:
+    def run(self, choose: Choose) -> list[Twin | None]:
         """Return a twin for each output. `choose` gives an operand's words; None for the real."""
         if (source := self._cast_source()) is not None:
             words = choose(source) or _exactly(source)
@@ -78,7 +78,7 @@ class Redo:
             twin and space.dtype_name(twin.hi) == "float64" for space, twin in twins
         )
 
-    def _conformed(self, words: Words | None, at: int) -> Words | None:
+    def _conformed(self, words: Twin | None, at: int) -> Twin | None:
         output = self.outputs[at]
         if output is None or words is None:
             return None
@@ -98,7 +98,7 @@ class Redo:
         source = operation.args[at] if at < len(operation.args) else None
         return self.operands.get(id(source))
 
-    def _attempt(self, choose: Choose) -> list[Words | None]:
+    def _attempt(self, choose: Choose) -> list[Twin | None]:
         if not self.double:
             return self._call(choose)
         try:
@@ -111,13 +111,13 @@ class Redo:
             self.no_rule = "there is no rule for it beyond float64"
         return self._call(choose)
 
-    def _word_by_word(self, choose: Choose) -> list[Words | None]:
-        def low_word(value: Value) -> Words | None:
+    def _word_by_word(self, choose: Choose) -> list[Twin | None]:
+        def low_word(value: Value) -> Twin | None:
             words = choose(value)
             if not value.is_float:
                 return words
             has_one = words is not None and words.lo is not None
-            return Words(
+            return Twin(
                 words.lo if words and has_one else value.space.xp.zeros_like(value.widened())
             )
 
@@ -132,9 +132,9 @@ class Redo:
             lows = self._call(low_word)
         finally:
             self.operation = operation
-        return [hi and lo and Words(hi.hi, lo.hi) for hi, lo in zip(highs, lows, strict=True)]
+        return [hi and lo and Twin(hi.hi, lo.hi) for hi, lo in zip(highs, lows, strict=True)]
 
-    def _call(self, choose: Choose) -> list[Words | None]:
+    def _call(self, choose: Choose) -> list[Twin | None]:
         operation = self.operation
         mutated = {id(each) for each in operation.mutates}
         arguments = {
@@ -158,17 +158,17 @@ class Redo:
             found += [arguments.get(id(each)) for each in operation.mutates]
         return [_as_words(each) for each in found]
 
-    def _argument(self, value: Value, words: Words | None, is_mutated: bool) -> Any:
+    def _argument(self, value: Value, words: Twin | None, is_mutated: bool) -> Any:
         space = value.space
         if words is None and not value.is_float and not self._widens(value):
-            words = Words(value.real)
+            words = Twin(value.real)
         hi, lo = words or (value.widened(), None)
         if self.integers_as_floats and value.number.kind == "i":
             return space.cast(hi, "float64", copy=True)
         if self.double and value.is_float:
             if space.dtype_name(hi) != "float64":
                 raise NoRule("complex numbers")
-            return Double(hi, space.xp.zeros_like(hi) if lo is None else lo)
+            return DoubleWord(hi, space.xp.zeros_like(hi) if lo is None else lo)
         if value.place is None and (
             self.operation.library != "numpy" or type(value.source) is float
         ):
@@ -185,7 +185,7 @@ class Redo:
             return not self.operation.name.endswith("packbits")
         return any(x.twin and x.number.kind == "i" for x in self.operands.values())
 
-    def _unwrapped(self, choose: Choose, twins: list[Words | None]) -> list[Words | None]:
+    def _unwrapped(self, choose: Choose, twins: list[Twin | None]) -> list[Twin | None]:
         """Where even 64 bits wrapped round, take a float64 estimate as the twin."""
         if self.double or any(x.is_float for x in self.operands.values()):
             return twins
@@ -205,17 +205,17 @@ class Redo:
             ):
                 rough = self.space.cast(self.space.take(estimate.hi), "float64")
                 gap = abs(rough - self.space.cast(twin.hi, "float64")).max()
-                twins[at] = Words(rough) if gap > _WRAPPED else twin
+                twins[at] = Twin(rough) if gap > _WRAPPED else twin
         return twins
 
 
-def _as_words(found: Any) -> Words | None:
-    if isinstance(found, Double):
-        return Words(found.hi, found.lo)
-    return None if found is None else Words(found)
+def _as_words(found: Any) -> Twin | None:
+    if isinstance(found, DoubleWord):
+        return Twin(found.hi, found.lo)
+    return None if found is None else Twin(found)
 
 
-def _exactly(value: Value) -> Words:
+def _exactly(value: Value) -> Twin:
     if value.number.kind == "i" and value.number.itemsize == 8:
-        return Words(value.real)
-    return Words(value.widened())
+        return Twin(value.real)
+    return Twin(value.widened())

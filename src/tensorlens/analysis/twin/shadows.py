@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from tensorlens.analysis.twin.places import HOST, Number, Place, Space
+from tensorlens.arrays.memory import HOST, DType, Location, Space
 
 Note = TypeVar("Note")
 
@@ -30,7 +30,7 @@ class Shadow(Generic[Note]):
     note: Note
     hi: Any = None
     lo: Any = None
-    number: Number | None = None
+    number: DType | None = None
     layout: tuple[Any, ...] | None = None  # the shape and strides that `hi` has as it is
     owners: set[int] = field(default_factory=set)
     seal: int | None = None  # a checksum, while unseen code may write to the buffer
@@ -38,7 +38,7 @@ class Shadow(Generic[Note]):
     def forget(self) -> None:
         self.hi = self.lo = self.number = self.layout = None
 
-    def read(self, place: Place) -> tuple[Any, Any]:
+    def read(self, place: Location) -> tuple[Any, Any]:
         """Return the high and low words of an array's twin, as views; None for exact."""
         if self.hi is None or 0 in place.shape:
             return None, None
@@ -46,7 +46,7 @@ class Shadow(Generic[Note]):
         lo = None if self.lo is None or place.number.kind == "c" else self._view(self.lo, place)
         return _signed(hi, place), None if lo is None else _signed(lo, place)
 
-    def _view(self, store: Any, place: Place) -> Any:
+    def _view(self, store: Any, place: Location) -> Any:
         assert self.number is not None
         offset = place.start + place.offset - self.start
         number, dtype = place.number, self.space.dtype_name(store)
@@ -61,10 +61,10 @@ class Shadow(Generic[Note]):
             raise Reinterpreted
         return self.space.strided(store, dtype, place, offset)
 
-    def is_filled_by(self, place: Place) -> bool:
+    def is_filled_by(self, place: Location) -> bool:
         return place.nbytes == self.nbytes and place.fills_buffer()
 
-    def write(self, place: Place, hi: Any, lo: Any, may_keep: bool = False) -> None:
+    def write(self, place: Location, hi: Any, lo: Any, may_keep: bool = False) -> None:
         """Store an array's twin, after the real write. With `may_keep` it need not be copied."""
         space, dtype = self.space, self.space.dtype_name(hi)
         hi, lo = _signed(hi, place), None if lo is None else _signed(lo, place)
@@ -86,7 +86,7 @@ class Shadow(Generic[Note]):
         if self.lo is not None:
             self._view(self.lo, place)[...] = 0 if lo is None else lo
 
-    def _copied(self, word: Any, place: Place) -> Any:
+    def _copied(self, word: Any, place: Location) -> Any:
         space, dtype = self.space, self.space.dtype_name(word)
         store = space.empty(place.nbytes // place.number.itemsize, word)
         view = space.strided(store, dtype, place, 0)
@@ -97,7 +97,7 @@ class Shadow(Generic[Note]):
 _RANK = {"bool": 0, "uint64": 1, "int64": 1, "float64": 2, "complex128": 3}
 
 
-def _signed(word: Any, place: Place) -> Any:
+def _signed(word: Any, place: Location) -> Any:
     if place.conjugated:
         word = place.space.xp.conj(word)
     return -word if place.negated else word
@@ -113,7 +113,7 @@ class Buffers(Generic[Note]):
         # An owner can die in the middle of a search, so its shadow is unlisted later.
         self._dead: list[Shadow[Note]] = []
 
-    def find(self, place: Place) -> Shadow[Note] | None:
+    def find(self, place: Location) -> Shadow[Note] | None:
         entry = self._by_owner.get(id(place.owner))
         if entry is not None:
             if entry[2] == place.start and entry[3] == place.nbytes:
@@ -137,7 +137,7 @@ class Buffers(Generic[Note]):
         self._own(shadow, place)
         return shadow
 
-    def add(self, place: Place, note: Note) -> Shadow[Note]:
+    def add(self, place: Location, note: Note) -> Shadow[Note]:
         """Start the shadow of a buffer that `find` did not know."""
         shadow = Shadow(place.start, place.nbytes, place.space, note)
         self._own(shadow, place)
@@ -159,7 +159,7 @@ class Buffers(Generic[Note]):
             self.release(owner_id)
         self._unlist_dead()
 
-    def _own(self, shadow: Shadow[Note], place: Place) -> None:
+    def _own(self, shadow: Shadow[Note], place: Location) -> None:
         key = id(place.owner)
         reference = weakref.ref(place.owner, partial(self.release, key))
         self._by_owner[key] = (reference, shadow, place.start, place.nbytes)
@@ -184,7 +184,7 @@ class Buffers(Generic[Note]):
         while self._dead:
             self._unlist(self._dead.pop())
 
-    def _merge(self, parts: list[Shadow[Note]], place: Place) -> Shadow[Note]:
+    def _merge(self, parts: list[Shadow[Note]], place: Location) -> Shadow[Note]:
         """Join shadows whose buffers turn out to be pieces of a larger one."""
         start = min(place.start, parts[0].start)
         stop = max(place.start + place.nbytes, parts[-1].start + parts[-1].nbytes)

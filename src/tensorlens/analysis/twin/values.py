@@ -9,34 +9,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlens.analysis.twin.libraries import locate
-from tensorlens.analysis.twin.places import HOST, Number, Place, Space, number_of_dtype
+from tensorlens.arrays.memory import HOST, DType, Location, Space, number_of_dtype
 
 SCALARS = (float, complex, np.number, np.bool_)
 
 
-class Words(NamedTuple):
+class Twin(NamedTuple):
     """A high-precision array. `lo` is None unless it needs more than float64."""
 
     hi: Any
     lo: Any = None
 
-    def mapped(self, move: Callable[[Any], Any]) -> Words:
-        return Words(move(self.hi), None if self.lo is None else move(self.lo))
+    def mapped(self, move: Callable[[Any], Any]) -> Twin:
+        return Twin(move(self.hi), None if self.lo is None else move(self.lo))
 
 
 @dataclass(slots=True, eq=False)
 class Value:
     source: Any  # the object that the user's code holds
-    number: Number
+    number: DType
     space: Space
     real: Any  # in the space's kind of array; 0-d for a scalar
-    place: Place | None = None  # None for a scalar
-    twin: Words | None = None  # None while the real values are exact
+    place: Location | None = None  # None for a scalar
+    twin: Twin | None = None  # None while the real values are exact
     _wide: Any = None
 
     @property
     def is_float(self) -> bool:
-        return self.number.limits is not None
+        return self.number.format is not None
 
     @property
     def is_array(self) -> bool:

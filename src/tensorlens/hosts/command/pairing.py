@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tensorlens.adapters import is_array_like
+from tensorlens.arrays import is_array_like
 from tensorlens.hosts.command.terminal import CommandError
 from tensorlens.results.wording import listing, plural, shortened
 

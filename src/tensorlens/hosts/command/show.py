@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from tensorlens.adapters import Array, adapt, is_array_like, type_name, whole
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers, workload
 from tensorlens.analysis.memory.layout import order_of
+from tensorlens.arrays import Array, adapt, is_array_like, type_name, whole
+from tensorlens.core.text import text
 from tensorlens.files import Contents
-from tensorlens.formats.text import text
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, write_page
 from tensorlens.hosts.command.progress import Progress
 from tensorlens.hosts.command.terminal import harmless, say

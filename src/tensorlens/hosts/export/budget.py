@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 
-from tensorlens.adapters import type_name
+from tensorlens.arrays import type_name
 from tensorlens.results.wording import size_text
 
 # With base64, a larger one would pass the longest string that a browser can hold (512 MiB).

@@ -7,7 +7,7 @@ import platform
 from pathlib import Path
 
 import tensorlens
-from tensorlens.adapters.registry import settings
+from tensorlens.arrays.registry import settings
 
 # Variables that change results. Others may hold secrets, so none is taken by pattern.
 _VARIABLES = (

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorlens.adapters import type_name
+from tensorlens.arrays import type_name
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.export.budget import checked_budget
 from tensorlens.hosts.export.environment import environment

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import HOST, Array, Badge, Description, Entries
-from tensorlens.adapters.libraries.numpy import NumpyArray
-from tensorlens.adapters.sparse import SparseArray
-from tensorlens.work import Work
+from tensorlens.arrays import HOST, Array, Badge, Description, Entries
+from tensorlens.arrays.host import NumpyArray
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.work import Work
 
 _COPY = Badge("copy", "The panel keeps this copy on the host. Its place in memory is its own.")
 

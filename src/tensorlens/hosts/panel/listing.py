@@ -6,8 +6,8 @@ import gc
 import sys
 import time
 
-from tensorlens.adapters import Array, Description, type_name
 from tensorlens.analysis.memory.buffers import buffers_of, connections
+from tensorlens.arrays import Array, Description, type_name
 from tensorlens.hosts.panel.variables import Entry, entries
 from tensorlens.results.base import Json
 from tensorlens.results.wording import shortened

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import Description, adapt, find, is_array_like, leaves
+from tensorlens.arrays import Description, adapt, find, is_array_like, leaves
+from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.panel.copies import copy_of
@@ -16,7 +17,6 @@ from tensorlens.hosts.panel.listing import array_facts
 from tensorlens.hosts.panel.variables import look_up
 from tensorlens.results.base import Json
 from tensorlens.results.wording import plural, size_text
-from tensorlens.work import Work, part
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.
 MAX_BYTES = 2 * 10**9

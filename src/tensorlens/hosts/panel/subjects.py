@@ -6,8 +6,8 @@ import json
 import zlib
 
 import tensorlens
-from tensorlens.adapters import find, is_container, type_name
-from tensorlens.adapters.containers import arrays_within, plain_members
+from tensorlens.arrays import find, is_container, type_name
+from tensorlens.arrays.containers import arrays_within, plain_members
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL

@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tensorlens.adapters import Array, find
-from tensorlens.adapters.containers import plain_members
+from tensorlens.arrays import Array, find
+from tensorlens.arrays.containers import plain_members
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 

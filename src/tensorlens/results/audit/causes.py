@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorlens.analysis.audit.history import Cause, Finding, Tally
-from tensorlens.analysis.twin.kinds import ADDITIVE, Kind
-from tensorlens.formats.limits import limits_of
+from tensorlens.analysis.audit.history import Cause, Finding, Step
+from tensorlens.core.formats import float_format
+from tensorlens.operations.kinds import ADDITIVE, Kind
 from tensorlens.tracing.sites import file_label, source_of
 
 _COMPARISONS = frozenset(
@@ -57,7 +57,7 @@ def figure(value: float | complex | str) -> str:
     return f"{value:.3g}".replace("e+", "e").replace("e-0", "e-").replace("e0", "e")
 
 
-def where(step: Tally) -> str:
+def where(step: Step) -> str:
     """Name a step's place, as in: line 4 of model.py, `a - b`, in layer fc1."""
     label, source = file_label(step.site.file), source_of(step.site)
     parts = [f"line {step.site.line} of {label}" if label else f"line {step.site.line}"]
@@ -69,7 +69,7 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def sentence(step: Tally, predicate: str) -> str:
+def sentence(step: Step, predicate: str) -> str:
     return f"{capitalised(where(step))}, {predicate}."
 
 
@@ -105,7 +105,7 @@ def remedy(finding: Finding) -> str:
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
-    limits = limits_of(step.dtype)
+    limits = float_format(step.dtype)
     precision = limits.precision if limits else 0
     wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
     roomier = "float64" if step.dtype == "bfloat16" else wider
@@ -113,7 +113,7 @@ def remedy(finding: Finding) -> str:
 
 
 def _holds(dtype: str) -> str:
-    limits = limits_of(dtype)
+    limits = float_format(dtype)
     return f"{dtype} holds {round(limits.digits)}" if limits else dtype
 
 
@@ -191,7 +191,7 @@ def _accumulation(finding: Finding) -> str:
 
 def _overflow(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
-    limits = limits_of(step.dtype)
+    limits = float_format(step.dtype)
     end = f"{step.dtype} ends at {figure(limits.largest)}" if limits else step.dtype
     if facts.get("inside"):
         return f"overflows inside {step.op}, though the result itself would fit: {end}"
@@ -202,7 +202,7 @@ def _overflow(finding: Finding) -> str:
 
 def _underflow(finding: Finding) -> str:
     step = finding.step
-    limits = limits_of(step.dtype)
+    limits = float_format(step.dtype)
     floor = f", which loses digits below {figure(limits.smallest_normal)}" if limits else ""
     return f"underflows: its {step.op} makes values too small for {step.dtype}{floor}"
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.results.audit.records import Step
+from tensorlens.results.audit.records import AuditStep
 from tensorlens.results.audit.view import drawable
 from tensorlens.results.base import Json
 from tensorlens.results.figures import canvas, literal
@@ -20,7 +20,7 @@ _MOST_LABELS = 24
 _BLUE, _ORANGE, _RED = "#0072b2", "#e69f00", "#d55e00"  # Okabe and Ito's
 
 
-def plot_steps(steps: Sequence[Step], verdict: Verdict, ax: Axes | None) -> Figure:
+def plot_steps(steps: Sequence[AuditStep], verdict: Verdict, ax: Axes | None) -> Figure:
     figure, axes = canvas(ax)
     series = {
         "error so far": [step.error_so_far for step in steps],

@@ -6,15 +6,15 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import Cause, Tally
+from tensorlens.analysis.audit.history import Cause, Step
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.formats.text import json_number
+from tensorlens.core.text import json_number
 from tensorlens.results.base import Json
 from tensorlens.tracing.sites import source_of
 
 
 @dataclass(frozen=True)
-class Step:
+class AuditStep:
     """Every run of one operation at one line, in one layer and phase.
 
     Errors are relative, and the largest of any run. An unchecked step has None for them.
@@ -45,8 +45,8 @@ class Output:
     correct_digits: float | None
 
 
-def step_of(tally: Tally, cause: Cause | None = None) -> Step:
-    return Step(
+def step_of(tally: Step, cause: Cause | None = None) -> AuditStep:
+    return AuditStep(
         tally.op,
         tally.site.file,
         tally.site.line,

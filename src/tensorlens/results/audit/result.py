@@ -9,7 +9,7 @@ from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.results.audit import summary, view
-from tensorlens.results.audit.records import Output, Step, as_json, step_of
+from tensorlens.results.audit.records import AuditStep, Output, as_json, step_of
 from tensorlens.results.base import Json, Judgement
 from tensorlens.results.saving import Saved, Shelf
 
@@ -38,11 +38,11 @@ class Audit(Judgement):
             tally: step_of(tally, culprit.cause if culprit and culprit.step is tally else None)
             for tally in report.steps
         }
-        self.steps: list[Step] = list(steps.values())
-        self.unchecked: list[Step] = [step for step in self.steps if step.reason]
-        self.culprit: Step | None = steps[culprit.step] if culprit else None
+        self.steps: list[AuditStep] = list(steps.values())
+        self.unchecked: list[AuditStep] = [step for step in self.steps if step.reason]
+        self.culprit: AuditStep | None = steps[culprit.step] if culprit else None
         found = summary.first_non_finite(report, lead)
-        self.first_non_finite: Step | None = steps[found[0].step] if found else None
+        self.first_non_finite: AuditStep | None = steps[found[0].step] if found else None
 
     @cached_property
     def _paragraphs(self) -> list[str]:

@@ -11,8 +11,9 @@ from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN, twin_unit
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.formats.limits import limits_of
-from tensorlens.formats.text import text
+from tensorlens.core.formats import float_format
+from tensorlens.core.text import text
+from tensorlens.operations.calls import Remark
 from tensorlens.results.audit.causes import (
     capitalised,
     explain,
@@ -23,7 +24,6 @@ from tensorlens.results.audit.causes import (
     where,
 )
 from tensorlens.results.wording import listing, plural
-from tensorlens.tracing.operation import Remark
 
 _UNCHECKED_NAMED = 3
 _OTHER_CAUSES = 2
@@ -68,9 +68,9 @@ def _digits_phrase(output: Measured, subject: str) -> str:
 
 def _holds(output: Measured) -> str:
     """Name the coarsest format behind an output, which sets how many digits to expect."""
-    limits = output.number.limits
+    limits = output.number.format
     for name in ("float32", "float16", "bfloat16"):
-        coarser = limits_of(name)
+        coarser = float_format(name)
         if limits and coarser and limits.unit < coarser.unit == output.history.coarsest_unit:
             return f" (it went through {name}, which holds {coarser.digits:.1f})"
     return f" ({output.number.name} holds {limits.digits:.1f})" if limits else ""
@@ -106,7 +106,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
     else:
         digits, aside = _digits_phrase(worst, subject), ""
         if history.is_gradient and worst.size > 1 and history.magnitude:
-            whole = _tenths(digits_of(history.absolute / history.magnitude, worst.number.limits))
+            whole = _tenths(digits_of(history.absolute / history.magnitude, worst.number.format))
             digits = f"Against its largest entry, {whole} digits of {subject} are right"
             aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (
@@ -166,7 +166,7 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
         damage = "The code took a path that rounding chose, and the reference had to follow it"
     elif "share" in culprit.facts:
         damage = f"Most of the update to {subject} was lost"
-    elif worst.number.limits is None:
+    elif worst.number.format is None:
         share = f" in {worst.wrong:,} of {worst.size:,} elements" * (worst.size > 1)
         damage = f"{capitalised(subject)} is wrong{share}"
     elif worst.has_nan or worst.has_inf:

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import Tally
+from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.judge import digits_of
 from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.audit.thresholds import reference_digits
 from tensorlens.analysis.verdict import Verdict, severity
-from tensorlens.formats.limits import limits_of
-from tensorlens.formats.text import text
+from tensorlens.core.formats import float_format
+from tensorlens.core.text import text
 from tensorlens.results import markup
 from tensorlens.results.audit.causes import figure
 from tensorlens.results.base import Json
@@ -54,7 +54,7 @@ def view(report: Report, worst: Measured | None, lines: list[str], whole: bool =
     }
 
 
-def _telling(steps: list[Tally], whole: bool) -> Iterator[int]:
+def _telling(steps: list[Step], whole: bool) -> Iterator[int]:
     """Yield the worst step of each stretch, so that the chart keeps its shape."""
     stretch = 1 if whole else math.ceil(len(steps) / _STEPS) or 1
     for start in range(0, len(steps), stretch):
@@ -66,13 +66,13 @@ def drawable(error: float) -> float:
     return float(f"{min(max(error, _FLOOR), _CEILING):.2g}") if error else 0.0
 
 
-def _digits(step: Tally) -> float | None:
+def _digits(step: Step) -> float | None:
     if step.unchecked or step.is_tainted:
         return None
-    return math.floor(10 * digits_of(step.error_so_far, limits_of(step.dtype))) / 10
+    return math.floor(10 * digits_of(step.error_so_far, float_format(step.dtype))) / 10
 
 
-def _step(index: int, step: Tally) -> Json:
+def _step(index: int, step: Step) -> Json:
     operands = ", ".join(step.operand_dtypes[:4])
     return {
         "index": index,
@@ -91,7 +91,7 @@ def _step(index: int, step: Tally) -> Json:
 
 def element_row(element: Element, dtype: str, other_dtype: str | None = None) -> list[str]:
     """Write a value beside another one, or without `other_dtype` beside its reference."""
-    real, limits = text(element.real, dtype=dtype), limits_of(dtype)
+    real, limits = text(element.real, dtype=dtype), float_format(dtype)
     other = text(element.reference, dtype=other_dtype)
     if other_dtype is None and limits and isinstance(element.reference, float):
         digits = reference_digits(element.error, limits.unit)
@@ -115,13 +115,13 @@ def _output(output: Measured) -> Json:
 
 
 def _listings(
-    steps: list[Tally],
-    named: list[Tally],
-    culprit: Tally | None,
-    indices: dict[Tally, int],
+    steps: list[Step],
+    named: list[Step],
+    culprit: Step | None,
+    indices: dict[Step, int],
     whole: bool,
 ) -> list[Json]:
-    by_line: dict[tuple[str, int], list[Tally]] = defaultdict(list)
+    by_line: dict[tuple[str, int], list[Step]] = defaultdict(list)
     for step in steps:
         by_line[step.site].append(step)
 
@@ -154,14 +154,14 @@ def _with_context(numbers: list[int]) -> Iterator[int]:
 
 
 def _line(
-    file: str, number: int, steps: list[Tally], culprit: Tally | None, indices: dict[Tally, int]
+    file: str, number: int, steps: list[Step], culprit: Step | None, indices: dict[Step, int]
 ) -> Json:
     """A line goes by its last step, which made what the line hands on."""
     last = {step.backward: step for step in steps}
     unchecked = next((step for step in steps if step.unchecked), None)
     chosen = culprit if culprit in steps else unchecked or last.get(False) or last.get(True)
     forward, backward = last.get(False), last.get(True)
-    limits = limits_of(forward.dtype) if forward else None
+    limits = float_format(forward.dtype) if forward else None
     return {
         "number": number,
         "text": linecache.getline(file, number).rstrip().expandtabs(4)[:_LONGEST_LINE],

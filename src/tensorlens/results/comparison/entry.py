@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tensorlens.adapters import Array, adapt, is_container, type_name
 from tensorlens.analysis.compare.containers import examine_all
 from tensorlens.analysis.compare.findings import examine
+from tensorlens.arrays import Array, adapt, is_container, type_name
 from tensorlens.results.comparison.items import ContainerComparison
 from tensorlens.results.comparison.result import ArrayComparison, Comparison
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from tensorlens.analysis.compare.elements import Amount, Element, Value, as_number
 from tensorlens.analysis.compare.findings import Findings
-from tensorlens.formats.digits import SHORTEST_POSITIONAL
-from tensorlens.formats.dtypes import kind_of
-from tensorlens.formats.text import json_number, text
+from tensorlens.core.digits import SHORTEST_POSITIONAL
+from tensorlens.core.dtypes import kind_of
+from tensorlens.core.text import json_number, text
 from tensorlens.results.wording import shortened
 
 # Whole numbers are written in full up to here, which takes in every 64-bit difference.

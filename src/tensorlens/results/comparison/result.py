@@ -9,12 +9,12 @@ from dataclasses import asdict
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Array, Description
-from tensorlens.adapters.scanning import hold_whole
 from tensorlens.analysis.compare.elements import Amount, Element, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
-from tensorlens.formats.text import json_number
+from tensorlens.arrays import Array, Description
+from tensorlens.arrays.scanning import hold_whole
+from tensorlens.core.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import Json, Judgement, Result
 from tensorlens.results.comparison import view, words

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from tensorlens.adapters import Description
 from tensorlens.analysis.compare.casts import Cast
 from tensorlens.analysis.compare.elements import Element
 from tensorlens.analysis.compare.findings import Accuracy, Findings
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays import Description
 from tensorlens.results.comparison.numbers import (
     digits_text,
     figure,

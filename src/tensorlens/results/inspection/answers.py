@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import asdict
 
-from tensorlens.adapters import Array
-from tensorlens.adapters.registry import printouts
-from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.fit import fits
 from tensorlens.analysis.inspection.histogram import histogram
 from tensorlens.analysis.inspection.search import locate
 from tensorlens.analysis.inspection.sparsity import sparsity
 from tensorlens.analysis.inspection.statistics import statistics
-from tensorlens.formats.text import json_number, text
+from tensorlens.arrays import Array
+from tensorlens.arrays.registry import printouts
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.text import json_number, text
+from tensorlens.core.work import Work
 from tensorlens.results.base import Json
 from tensorlens.results.inspection.readings import bars, picture, stats_texts
 from tensorlens.results.inspection.snippets import snippet
 from tensorlens.results.inspection.window import MAX_FULL_TEXT, parse_ranges, to_base64, window
 from tensorlens.results.wording import shortened
-from tensorlens.work import Work
 
 Triples = list[list[int]]
 

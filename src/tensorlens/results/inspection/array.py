@@ -9,14 +9,15 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.adapters import Array, Badge, adapt
-from tensorlens.adapters.blocks import ascending
-from tensorlens.adapters.scanning import hold_whole, prefetch
 from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
 from tensorlens.analysis.inspection.fit import targets
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
-from tensorlens.formats.text import check_notation, json_number, text
+from tensorlens.arrays import Array, Badge, adapt
+from tensorlens.arrays.blocks import ascending
+from tensorlens.arrays.scanning import hold_whole, prefetch
+from tensorlens.core.text import check_notation, json_number, text
+from tensorlens.core.work import Work, finish
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.inspection import answers, window
@@ -27,7 +28,6 @@ from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned, plural, shortened, size_text
-from tensorlens.work import Work, finish
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
-from tensorlens.adapters import HOST, UNKNOWN, Array, Badge, Description
 from tensorlens.analysis.memory.buffers import buffers_of
 from tensorlens.analysis.memory.layout import fastest_axis, order_of
 from tensorlens.analysis.memory.overlap import Sharing, self_overlap, sharing, strongest
-from tensorlens.formats.dtypes import integer_range
-from tensorlens.formats.limits import limits_of
+from tensorlens.arrays import HOST, UNKNOWN, Array, Badge, Description
+from tensorlens.core.dtypes import integer_range
+from tensorlens.core.formats import float_format
 from tensorlens.results.wording import listing, plural, shortened, size_text
 
 _ORDERS = {
@@ -43,7 +43,7 @@ def _dtype(info: Description) -> Badge:
     explanation = f"Each element takes {plural(info.itemsize, 'byte')}"
     if info.dtype != info.value_dtype:
         pass
-    elif limits := limits_of(info.dtype):
+    elif limits := float_format(info.dtype):
         parts = " in each part" if info.kind == "complex" else ""
         bits = plural(limits.precision, "significant bit")
         explanation += f", with {bits}{parts}, about {limits.digits:.1f} decimal digits"

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tensorlens.adapters import Array, adapt, leaves, type_name
 from tensorlens.analysis.inspection.fingerprint import fingerprint
 from tensorlens.analysis.inspection.statistics import statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.analysis.memory.buffers import buffers_of, connections
-from tensorlens.formats.text import json_number
+from tensorlens.arrays import Array, adapt, leaves, type_name
+from tensorlens.core.text import json_number
+from tensorlens.core.work import Work, finish, part
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.figures import canvas, literal
@@ -20,7 +21,6 @@ from tensorlens.results.inspection.array import Inspection, Neighbours, save_mem
 from tensorlens.results.inspection.readings import shape_data, stats_texts
 from tensorlens.results.saving import Saved, Shelf
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
-from tensorlens.work import Work, finish, part
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

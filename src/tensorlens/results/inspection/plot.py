@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorlens.adapters import Array
 from tensorlens.analysis.inspection.values import has_numbers
+from tensorlens.arrays import Array
+from tensorlens.core.work import finish
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.readings import picture
 from tensorlens.results.inspection.window import corner, default_axes
 from tensorlens.results.levels import SPECIAL_COLOURS, TOP
-from tensorlens.work import finish
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.adapters import UNKNOWN, Array, Description
 from tensorlens.analysis.inspection.histogram import Histogram
 from tensorlens.analysis.inspection.overview import overview
 from tensorlens.analysis.inspection.statistics import Statistics
-from tensorlens.formats.limits import COMPLEX_PARTS
-from tensorlens.formats.text import json_number, text
+from tensorlens.arrays import UNKNOWN, Array, Description
+from tensorlens.core.formats import COMPLEX_PARTS
+from tensorlens.core.text import json_number, text
+from tensorlens.core.work import Work
 from tensorlens.results.base import Json
 from tensorlens.results.inspection.window import Axes
 from tensorlens.results.levels import Levels, levels
-from tensorlens.work import Work
 
 DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
 COUNTS = ("nan", "inf", "zero", "subnormal")

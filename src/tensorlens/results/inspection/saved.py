@@ -6,19 +6,19 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
-from tensorlens.adapters import Array
-from tensorlens.adapters.blocks import ascending
-from tensorlens.adapters.scanning import prefetch, together
 from tensorlens.analysis.inspection.search import Position, extremes
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers
+from tensorlens.arrays import Array
+from tensorlens.arrays.blocks import ascending
+from tensorlens.arrays.scanning import prefetch, together
+from tensorlens.core.work import Work
 from tensorlens.results.base import Json
 from tensorlens.results.inspection import window
 from tensorlens.results.inspection.answers import ANSWERS
 from tensorlens.results.inspection.readings import stats_texts
 from tensorlens.results.inspection.snippets import spellings
 from tensorlens.results.saving import Saved, Shelf
-from tensorlens.work import Work
 
 # Cells of an overview, down and across. Beside the others of a container it is smaller.
 OVERVIEW = (160, 380)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array
-from tensorlens.formats.dtypes import computable, kind_of
-from tensorlens.formats.limits import COMPLEX_PARTS, limits_of
-from tensorlens.formats.text import text
+from tensorlens.arrays import Array
+from tensorlens.core.dtypes import computable, kind_of
+from tensorlens.core.formats import COMPLEX_PARTS, float_format
+from tensorlens.core.text import text
 from tensorlens.results.inspection.window import read, stored_bytes
 
 MAX_ELEMENTS = 10_000
@@ -36,7 +36,7 @@ def snippet(array: Array, ranges: list[range], keep: list[int]) -> str:
 
 def spellings(array: Array) -> dict[str, str | None]:
     """Return how a page writes values, with "\0" in their place: as literals, and as bytes."""
-    dtype, limits = array.info.value_dtype, limits_of(array.info.value_dtype)
+    dtype, limits = array.info.value_dtype, float_format(array.info.value_dtype)
     is_plain = not limits or (limits.precision <= 53 and dtype != "complex32")
     literal = array.constructor("\0", dtype) if is_plain else None
     return {"literal": literal, "bytes": array.bytes_constructor("\0", dtype)}
@@ -44,7 +44,7 @@ def spellings(array: Array) -> dict[str, str | None]:
 
 def _needs_bytes(values: NDArray[Any], dtype: str) -> bool:
     """Whether no literal says it: a NaN's payload or sign, a record, a date, a wide complex."""
-    kind, limits = kind_of(dtype), limits_of(dtype)
+    kind, limits = kind_of(dtype), float_format(dtype)
     if kind == "other":
         return values.dtype.kind not in "OSUT" and not values.dtype.hasobject
     if limits is None:
@@ -70,7 +70,7 @@ def _literal(values: NDArray[Any], dtype: str) -> str:
     if kind == "complex":
         parts = (_literal(part, COMPLEX_PARTS[dtype]) for part in (values.real, values.imag))
         return "complex({}, {})".format(*parts)
-    written, limits = text(values), limits_of(dtype)
+    written, limits = text(values), float_format(dtype)
     if limits and limits.precision > 53:
         return f'np.longdouble("{written}")'
     return f'float("{written}")' if written.lstrip("-") in ("nan", "inf") else written

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from tensorlens.adapters import Array
-from tensorlens.adapters.sparse import SparseArray
 from tensorlens.analysis.inspection.values import distinct_shape, workload
-from tensorlens.formats.text import text
+from tensorlens.arrays import Array
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.text import text
 from tensorlens.results.base import Json
 from tensorlens.results.inspection import window
 from tensorlens.results.wording import shortened

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.adapters import Array, Description
-from tensorlens.adapters.blocks import ascending
-from tensorlens.adapters.sparse import SparseArray
-from tensorlens.formats.dtypes import computable, kind_of, numpy_dtype
-from tensorlens.formats.encoding import bit_width, encoding_of
-from tensorlens.formats.limits import COMPLEX_PARTS
-from tensorlens.formats.text import NOTATIONS, text
+from tensorlens.arrays import Array, Description
+from tensorlens.arrays.blocks import ascending
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.dtypes import computable, kind_of, numpy_dtype
+from tensorlens.core.encoding import bit_width, encoding_of
+from tensorlens.core.formats import COMPLEX_PARTS
+from tensorlens.core.text import NOTATIONS, text
 from tensorlens.results.base import Json
 from tensorlens.results.wording import shortened
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorlens.analysis.lineage.trails import Trail
-from tensorlens.formats.dtypes import integer_range, kind_of
-from tensorlens.formats.limits import limits_of
+from tensorlens.core.dtypes import integer_range, kind_of
+from tensorlens.core.formats import float_format
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.lineage import words
 
@@ -18,7 +18,7 @@ _LOSSY = "#d55e00"
 
 
 def _bits(dtype: str) -> int:
-    if limits := limits_of(dtype):
+    if limits := float_format(dtype):
         return limits.precision
     return integer_range(dtype)[1].bit_length() if kind_of(dtype) in ("int", "uint") else 1
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from tensorlens.adapters import Array, Badge
 from tensorlens.analysis.inspection.values import is_cheap
 from tensorlens.analysis.lineage.inference import narrower_fit
 from tensorlens.analysis.lineage.libraries import hold
 from tensorlens.analysis.lineage.store import STORE
-from tensorlens.analysis.lineage.trails import Cause, Change, Origin, Trail
-from tensorlens.formats.text import json_number
+from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
+from tensorlens.arrays import Array, Badge
+from tensorlens.core.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.lineage import words
@@ -28,7 +28,7 @@ _HOW_TO_RECORD = "To record a history, use tl.track, %%tensorlens or %tensorlens
 
 
 @dataclass(frozen=True)
-class Step:
+class LineageStep:
     """One change of dtype or device. `lossy` and `max_abs_loss` are None if it was not measured."""
 
     op: str
@@ -63,7 +63,7 @@ class Lineage(Result):
         self._trail = trail = trail or Trail(Origin(info.dtype, info.device))
         self._converted = array.converted
         self.dtypes: list[str] = trail.dtypes
-        self.steps: list[Step] = [_step(change) for change in trail.changes]
+        self.steps: list[LineageStep] = [_step(change) for change in trail.changes]
         may_read = not trail.has_changed and not info.lazy and (scan or is_cheap(info))
         self.fits: str | None = narrower_fit(array) if may_read else None
 
@@ -111,7 +111,7 @@ class Lineage(Result):
             }
             for step, change in zip(self.steps, trail.changes, strict=True)
         ]
-        if not self.recorded or (rows and trail.changes[0].cause is Cause.INHERITED):
+        if not self.recorded or (rows and trail.changes[0].cause is Occasion.INHERITED):
             return rows
         start = {
             "change": f"{origin.dtype} on {origin.device}",
@@ -182,8 +182,8 @@ class Lineage(Result):
         return markup.fragment(*parts, *map(markup.paragraph, self._notes))
 
 
-def _step(change: Change) -> Step:
-    return Step(
+def _step(change: Change) -> LineageStep:
+    return LineageStep(
         change.op,
         change.site.file,
         change.site.line,
@@ -193,7 +193,7 @@ def _step(change: Change) -> Step:
         change.to_dtype,
         change.from_device,
         change.device,
-        change.cause is not Cause.REQUESTED,
+        change.cause is not Occasion.REQUESTED,
         str(change.cause),
         words.reason(change),
         None if change.loss is None else change.loss > 0,

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 
-from tensorlens.analysis.lineage.trails import Cause, Change, Decider, Origin, Trail
-from tensorlens.tracing.operation import Site
+from tensorlens.analysis.lineage.trails import Change, Decider, Occasion, Origin, Trail
+from tensorlens.operations.calls import Site
 from tensorlens.tracing.sites import file_label
 
 ARROW = " → "
 _LONGEST_CHAIN = 6
 
 _REASONS = {
-    Cause.REQUESTED: "as the code asks",
-    Cause.DEFAULT: "{op} was given no dtype, and chose {dtype}",
-    Cause.PROMOTION: "{other} is {dtype} and decided the result",
-    Cause.AUTOCAST: "autocast chose {dtype}",
-    Cause.ASSIGNMENT: "stored into an existing {target} array",
-    Cause.INHERITED: "{op} takes its dtype and device from {other}",
-    Cause.GRADIENT: "a gradient takes the dtype and device of its tensor",
-    Cause.PYTHON: "a Python number is {dtype}",
-    Cause.OPERATION: "{op} gives {dtype} here",
-    Cause.UNSEEN: "inside {op}, which cannot be watched",
+    Occasion.REQUESTED: "as the code asks",
+    Occasion.DEFAULT: "{op} was given no dtype, and chose {dtype}",
+    Occasion.PROMOTION: "{other} is {dtype} and decided the result",
+    Occasion.AUTOCAST: "autocast chose {dtype}",
+    Occasion.ASSIGNMENT: "stored into an existing {target} array",
+    Occasion.INHERITED: "{op} takes its dtype and device from {other}",
+    Occasion.GRADIENT: "a gradient takes the dtype and device of its tensor",
+    Occasion.PYTHON: "a Python number is {dtype}",
+    Occasion.OPERATION: "{op} gives {dtype} here",
+    Occasion.UNSEEN: "inside {op}, which cannot be watched",
 }
 
 
@@ -83,7 +83,7 @@ def _part_left_out(change: Change) -> str:
 def loss(change: Change) -> str:
     if part := _part_left_out(change):
         return f"{part} part left out"
-    if change.cause is Cause.INHERITED:
+    if change.cause is Occasion.INHERITED:
         return "new values"
     if change.loss is None:
         return "loss not measured"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorlens.adapters import Region
 from tensorlens.analysis.memory.buffers import Buffer
 from tensorlens.analysis.memory.layout import runs_of, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap
+from tensorlens.arrays import Region
 from tensorlens.results.base import Json
 from tensorlens.results.memory.survey import Survey
 from tensorlens.results.wording import listing, shortened, size_text

@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from tensorlens.adapters import Array
 from tensorlens.analysis.memory.buffers import Buffer
 from tensorlens.analysis.memory.layout import touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing
-from tensorlens.formats.text import json_number
+from tensorlens.arrays import Array
+from tensorlens.core.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.figures import canvas, literal

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Mapping
 from functools import cached_property
 
-from tensorlens.adapters import Array
 from tensorlens.analysis.memory.buffers import Connections, buffers_of, connections
 from tensorlens.analysis.memory.overlap import Sharing, self_overlap, sharing, strongest
+from tensorlens.arrays import Array
 from tensorlens.results.wording import listing, plural, shortened, size_text
 
 MAX_FINDINGS = 6  # sentences of one kind

@@ -1,0 +1,190 @@
+"""Dense and sparse arrays, of `mx.nd` and of `mx.np`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.arrays.base import HOST, Array, Badge, Description, Entries, Region
+from tensorlens.arrays.blocks import Index, shape_of
+from tensorlens.arrays.registry import is_a
+from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
+from tensorlens.backends.mxnet.chunks import (
+    buffer_size,
+    copy_to_host,
+    detached,
+    dtype_of,
+    is_on_host,
+    record_of,
+)
+
+_INDEX_PARTS = {"csr": ("indptr", "indices"), "row_sparse": ("indices",)}
+
+
+def device_of(x: Any) -> str:
+    return HOST if x.ctx == mx.cpu() else str(x.ctx)
+
+
+def row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def unready(reason: str, shape: tuple[int, ...] = (0,), dtype: str = "float32") -> Description:
+    return Description("mxnet", shape, dtype, dtype, np.dtype(dtype).itemsize, unreadable=reason)
+
+
+class MXNetArray(Array):
+    def wait(self) -> None:
+        if record_of(self.raw).key:
+            self.raw.wait_to_read()
+
+    def constructor(self, literal: str, dtype: str) -> str:
+        return self._from_numpy(super().constructor(literal, dtype), dtype)
+
+    def bytes_constructor(self, hexadecimal: str, dtype: str) -> str:
+        return self._from_numpy(super().bytes_constructor(hexadecimal, dtype), dtype)
+
+    def _from_numpy(self, values: str, dtype: str) -> str:
+        if dtype == "bfloat16":  # which MXNet cannot be given directly
+            return values
+        return (
+            f'mx.{"np" if is_a(self.raw, mx.np.ndarray) else "nd"}.array({values}, dtype="{dtype}")'
+        )
+
+    def _basics(self) -> Description:
+        x, dtype = self.raw, dtype_of(self.raw)
+        return Description(
+            library="mxnet",
+            shape=tuple(x.shape),
+            dtype=dtype.name,
+            value_dtype=dtype.name,
+            itemsize=dtype.itemsize,
+            device=device_of(x),
+            writable=x.writable,
+            badges=tuple(self._badges()),
+        )
+
+    def _badges(self) -> Iterator[Badge]:
+        x = self.raw
+        if is_a(x, mx.np.ndarray):
+            yield Badge("mx.np", "An mx.np array, which promotes mixed dtypes as mx.nd does not.")
+        if x.grad is not None:
+            yield Badge("requires_grad", "It has a gradient attached, which backward writes to.")
+        if record_of(x).chunk.is_blocked:
+            yield Badge(
+                "oneDNN", "Memory is in oneDNN's own order, so values are read from a copy."
+            )
+
+    def _space(self) -> str:
+        """All CPU contexts are the same memory."""
+        return HOST if is_on_host(self.raw) else device_of(self.raw)
+
+
+class DenseArray(MXNetArray):
+    def describe(self) -> Description:
+        record = record_of(self.raw)
+        if not record.key:
+            return unready("This NDArray is an empty handle, with no shape or values.")
+        info, chunk, offset = self._basics(), record.chunk, record.offset
+        strides, start = row_major(info.shape, info.itemsize), chunk.data.address
+        if not info.size:
+            return replace(info, strides=strides)
+        # The engine allocates a result only when it gets to the operation.
+        space = self._space() if start else f"{self._space()} buffer {record.key:#x}"
+        size = buffer_size(self.raw)
+        region = Region(space, start + offset, info.shape, strides, info.itemsize, start, size)
+        is_part = chunk.is_borrowed or info.size * info.itemsize < size
+        return replace(
+            info,
+            strides=None if chunk.is_blocked else strides,
+            data_ptr=start + offset if start else None,
+            offset=offset,
+            regions=(region,),
+            # Of two arrays over one whole buffer, MXNet takes neither for the original.
+            owner=False if is_part else None,
+        )
+
+    def _slice(self, index: Index) -> NDArray[Any]:
+        x, shape = self.raw, self.info.shape
+        if 0 in shape_of(index, shape):
+            return np.empty(shape_of(index, shape), dtype_of(x))
+        self.wait()
+        record = record_of(x)
+        if not is_on_host(x) and shape:
+            return _fetched(x, index)
+        if is_on_host(x) and record.chunk.data.address and not record.chunk.is_blocked:
+            values = np.asarray(_Lent(x)).view(dtype_of(x))
+        else:
+            values = self._copy
+        cut: Any = (*index, ...)  # without the ellipsis, 0-d would give a scalar
+        return np.asarray(values[cut])
+
+    @cached_property
+    def _copy(self) -> NDArray[Any]:
+        values: NDArray[Any] = copy_to_host(self.raw)
+        return values
+
+
+def _fetched(x: Any, index: Index) -> NDArray[Any]:
+    """Cut a piece on its device, and bring only that to the host."""
+    cuts = [cut.indices(length) for cut, length in zip(index, x.shape, strict=True)]
+    with mx.autograd.pause():
+        piece: NDArray[Any] = copy_to_host(
+            mx.nd.slice(detached(x.handle), *zip(*cuts, strict=True))
+        )
+    return piece
+
+
+class _Lent:
+    """Lends an array's memory to numpy, which `asnumpy` would copy."""
+
+    def __init__(self, x: Any) -> None:
+        self.array, record = x, record_of(x)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(x.shape),
+            "typestr": f"|V{dtype_of(x).itemsize}",
+            "data": (record.chunk.data.address + record.offset, True),
+        }
+
+
+class SparseNDArray(MXNetArray, SparseArray):
+    def describe(self) -> Description:
+        info, chunk = self._basics(), record_of(self.raw).chunk
+        stored = chunk.shape.size if chunk.data.address else 0
+        names = _INDEX_PARTS[self.raw.stype]
+        parts = {"data": chunk.data} | {name: chunk.indices[at] for at, name in enumerate(names)}
+        regions = tuple(
+            Region(self._space(), x.address, (x.size,), (1,), 1, x.address, x.size, part=name)
+            for name, x in parts.items()
+            if x.address
+        )
+        return replace(info, regions=regions, sparse=self.raw.stype, stored=stored)
+
+    def entries(self) -> Entries:
+        x, rank = self.raw, len(self.info.shape)
+        self.wait()
+        if not self.again().info.stored:
+            return Entries(np.empty((rank, 0), np.int64), np.empty(0, dtype_of(x)))
+        values, indices = copy_to_host(x.data), copy_to_host(x.indices)
+        if x.stype == "csr":
+            return compressed_rows(range(x.shape[0]), copy_to_host(x.indptr), indices, values)
+        return spread(indices[None], values, list(range(1, rank)), rank)
+
+
+class UnreadyParameter(Array):
+    def describe(self) -> Description:
+        shape = tuple(max(length, 0) for length in self.raw.shape or (0,))
+        when = "its block's first call" if self.raw._deferred_init else "initialize() is called"
+        reason = f"This parameter has no values until {when}."
+        return unready(reason, shape, np.dtype(self.raw.dtype or "float32").name)
+
+    def _slice(self, index: Index) -> NDArray[Any]:
+        raise ValueError(self.info.unreadable)

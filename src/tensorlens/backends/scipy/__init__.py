@@ -1,0 +1,70 @@
+"""scipy's sparse arrays and matrices, in every storage format."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tensorlens.arrays.base import Array, Description, Entries
+from tensorlens.arrays.host import region_of
+from tensorlens.arrays.registry import is_a
+from tensorlens.arrays.sparse import SparseArray, compressed_rows
+
+_PARTS = ("data", "indices", "indptr", "offsets")
+
+
+def adapt(x: Any) -> Array | None:
+    sparse = sys.modules.get("scipy.sparse")
+    bases = tuple(
+        getattr(sparse, name) for name in ("sparray", "spmatrix") if hasattr(sparse, name)
+    )
+    return ScipyArray(x) if is_a(x, bases) else None
+
+
+class ScipyArray(SparseArray):
+    def describe(self) -> Description:
+        x = self.raw
+        parts = {name: getattr(x, name, None) for name in _PARTS}
+        if x.format == "coo":
+            parts |= {f"coords[{axis}]": along for axis, along in enumerate(_coords(x))}
+        return Description(
+            library="scipy",
+            shape=tuple(map(int, x.shape)),
+            dtype=x.dtype.name,
+            value_dtype=x.dtype.name,
+            itemsize=x.dtype.itemsize,
+            regions=tuple(
+                region_of(a, name) for name, a in parts.items() if isinstance(a, np.ndarray)
+            ),
+            sparse=x.format,
+            stored=int(x.nnz),
+        )
+
+    def _of_rows(self, rows: range) -> Entries:
+        x = self.raw
+        if x.format == "csr" and x.ndim == 2:
+            return compressed_rows(rows, x.indptr, x.indices, x.data)
+        return super()._of_rows(rows)
+
+    def entries(self) -> Entries:
+        x = self.raw
+        if x.format == "dia":
+            return _diagonals(x)
+        # Unlike tocsr and count_nonzero, tocoo neither sums duplicates nor touches the original.
+        coo = x.tocoo(copy=False)
+        coords = np.array(_coords(coo), np.int64)
+        return Entries(coords, np.asarray(coo.data), getattr(x, "blocksize", None))
+
+
+def _coords(coo: Any) -> list[Any]:
+    return list(coo.coords) if hasattr(coo, "coords") else [coo.row, coo.col]
+
+
+def _diagonals(x: Any) -> Entries:
+    """List a DIA array's entries here, since its tocoo drops the stored zeros."""
+    columns = np.broadcast_to(np.arange(x.data.shape[1]), x.data.shape)
+    rows = columns - x.offsets[:, None]
+    inside = (rows >= 0) & (rows < x.shape[0]) & (columns < x.shape[1])
+    return Entries(np.array([rows[inside], columns[inside]], np.int64), x.data[inside])

@@ -1,0 +1,175 @@
+"""What torch's operator schemas say, and where they say too little."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from tensorlens.core.trees import leaves
+from tensorlens.operations.calls import Call, Remark, Role, Site
+
+_PURE_NAMESPACES = frozenset({"aten", "prims", "prim"})
+_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_"})
+_SOURCES = frozenset(
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided from_file".split()
+)
+# GradScaler's kernels take float32 only. The scale is a choice, and so is data.
+_UNSCALE, _UPDATE_SCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"
+# It returns its mask, so it can be redone with the same draws.
+_DRAWS_AT = {"native_dropout": 1}
+_CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
+_BATCH_NORMS = frozenset({"native_batch_norm", "cudnn_batch_norm", "batch_norm", "instance_norm"})
+_MATMULS = frozenset(["mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "convolution", "conv2d"])
+# A float32 product with this much error of its own has run in fewer bits.
+_BEYOND_FLOAT32 = 5e-5
+# Operators that torch swaps in for others while any dispatch mode is active.
+_WATCHED_ALGORITHMS = {
+    "_linalg_svd": "singular values (svdvals, matrix_norm, cond)",
+    "_linalg_eigh": "eigenvalues (eigvalsh)",
+    "linalg_eig": "eigenvalues (eigvals)",
+}
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    role: Role
+    arguments: tuple[str, ...] = ()
+    defaults: tuple[Any, ...] = ()
+    written: tuple[str, ...] = ()
+    needs_decomposing: bool = False
+
+    def value(self, name: str, args: Any, kwargs: Any) -> Any:
+        if name not in self.arguments:
+            return None
+        index = self.arguments.index(name)
+        return args[index] if index < len(args) else kwargs.get(name, self.defaults[index])
+
+
+@cache
+def schema_of(func: Any) -> Schema:
+    if not isinstance(func, torch._ops.OpOverload):
+        return Schema(func.name(), Role.OPAQUE)
+    name, arguments = func.overloadpacket.__name__, func._schema.arguments
+    written = tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
+    # Under inference_mode composites arrive whole, and may return a view or a copy.
+    composite = func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    is_view = (func.is_view and not composite) or torch.Tag.inplace_view in func.tags
+    role = Role.PURE
+    if func.namespace not in _PURE_NAMESPACES:
+        role = Role.OPAQUE
+    elif is_view or name in _UNMARKED_VIEWS:
+        role, written = Role.VIEW, ()
+    elif name == _UPDATE_SCALE:
+        role, written = Role.SOURCE, ()
+    elif name in _SOURCES:
+        role = Role.SOURCE
+    elif torch.Tag.nondeterministic_seeded in func.tags:
+        role = Role.RANDOM
+    return Schema(
+        name,
+        role,
+        tuple(each.name for each in arguments),
+        tuple(each.default_value for each in arguments),
+        written,
+        composite and (name.endswith(("dropout", "dropout_")) or name in ("item", "is_nonzero")),
+    )
+
+
+def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node: Any) -> Call:
+    name = schema.name
+    operation = Call(name, "torch", func, args, kwargs, site, schema.role)
+    operation.is_literal = name == "lift_fresh"
+    operation.draws_at = _DRAWS_AT.get(name)
+    written = schema.written
+    if name in _BATCH_NORMS and any(
+        schema.value(flag, args, kwargs) for flag in ("training", "use_input_stats")
+    ):
+        written = ("running_mean", "running_var")
+    if written:
+        values = leaves([schema.value(each, args, kwargs) for each in written])
+        operation.mutates = operation.overwrites = [each for each in values if each is not None]
+    if schema.role is Role.RANDOM and not _draws(schema, args, kwargs):
+        operation.role = Role.PURE
+    elif schema.role is Role.OPAQUE:
+        operation.remark = f"{name} is not one of torch's own operators, so it is not run twice"
+    elif operation.is_literal and _owns_memory(args[0]):
+        operation.role = Role.SOURCE
+    elif name in _CASTS:
+        operation.autocast = node is not None or _autocast_is_on()
+    elif name in _WATCHED_ALGORITHMS:
+        operation.remark = _other_algorithm(_WATCHED_ALGORITHMS[name])
+    elif name in _MATMULS:
+        operation.remark = _reduced_precision(name, args[0])
+    if node is not None and node.name().startswith("ProdBackward"):
+        operation.remark = _other_algorithm("the gradient of prod")
+    return operation
+
+
+def split(schema: Schema, operation: Call) -> list[Call]:
+    """Return one operation for each tensor of a `_foreach_` call: they do not affect each other."""
+    if schema.name == _UNSCALE:
+        gradients, _, factor = operation.args
+        multiply = replace(operation, name="mul_", func=torch.ops.aten.mul_.Tensor)
+        return [replace(multiply, args=(x, factor), mutates=[x], overwrites=[x]) for x in gradients]
+    if not schema.name.startswith("_foreach_") or operation.role is not Role.PURE:
+        return [operation]
+    parts = []
+    for index in range(len(operation.args[0])):
+        args = [[each[index]] if isinstance(each, list) else each for each in operation.args]
+        written = args[0] if operation.mutates else []
+        name = schema.name.removeprefix("_foreach_")
+        parts.append(replace(operation, name=name, args=args, mutates=written, overwrites=written))
+    return parts
+
+
+def _draws(schema: Schema, args: Any, kwargs: Any) -> bool:
+    """Attention and recurrent kernels are tagged as random even with dropout off."""
+    if schema.name in _DRAWS_AT:
+        return False
+    switches = ("dropout_p", "dropout", "train", "training")
+    return all(schema.value(each, args, kwargs) not in (0, False) for each in switches)
+
+
+def _owns_memory(tensor: torch.Tensor) -> bool:
+    try:
+        return bool(tensor.untyped_storage().resizable())
+    except (RuntimeError, NotImplementedError):
+        return True
+
+
+def _autocast_is_on() -> bool:
+    # `is_autocast_enabled` is false inside the dispatcher, and the depth has no plain getter.
+    torch.autocast_increment_nesting()
+    return bool(torch.autocast_decrement_nesting())
+
+
+def _reduced_precision(name: str, operand: torch.Tensor) -> str:
+    """Name the setting that lets this float32 product run in fewer bits, if one is on."""
+    if operand.dtype != torch.float32:
+        return ""
+    family = "conv" if name.startswith("conv") else "matmul"
+    backend = ("cudnn" if family == "conv" else "cuda") if operand.is_cuda else "mkldnn"
+    options = getattr(getattr(torch.backends, backend), family, None)
+    precision = getattr(options, "fp32_precision", None)
+    if precision is None:  # before torch 2.9
+        precision = {"high": "tf32", "medium": "bf16"}.get(torch.get_float32_matmul_precision())
+    if precision not in ("tf32", "bf16"):
+        return ""
+    remark = Remark(
+        f"float32 products run in {precision.upper()} here, hence their error. The setting "
+        f"is torch.backends.{backend}.{family}.fp32_precision (or set_float32_matmul_precision, "
+        "or allow_tf32), and does not affect the reference"
+    )
+    remark.from_error = _BEYOND_FLOAT32
+    return remark
+
+
+def _other_algorithm(what: str) -> Remark:
+    return Remark(
+        f"torch can pick another algorithm for {what} while it is watched, "
+        "so the last bits may differ from a plain call's"
+    )

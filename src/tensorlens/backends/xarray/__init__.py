@@ -1,0 +1,76 @@
+"""xarray's labelled arrays, and datasets as containers. Their `values` would load and cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray
+from numpy.typing import NDArray
+
+from tensorlens.arrays.base import Array, Badge, Block, Description
+from tensorlens.arrays.blocks import Index
+from tensorlens.arrays.host import NumpyArray
+from tensorlens.arrays.lazy import LazyArray, StoredArray
+from tensorlens.arrays.registry import find, is_a
+
+_CAVEAT = "Values are paired by position: xarray's dimension names and labels are not aligned."
+
+
+def adapt(x: Any) -> Array | None:
+    return Labelled(x) if is_a(x, (xarray.DataArray, xarray.Variable)) else None
+
+
+def members(x: Any) -> Iterable[tuple[str, object]] | None:
+    """A dataset's coordinates count too: other coordinates make it another dataset."""
+    if not is_a(x, xarray.Dataset):
+        return None
+    return ((str(name), variable) for name, variable in x.variables.items())
+
+
+class Labelled(Array):
+    """Reads whatever array lies behind the labels."""
+
+    @cached_property
+    def _inner(self) -> Array:
+        variable = self.raw.variable if is_a(self.raw, xarray.DataArray) else self.raw
+        if (found := find(variable._data)) and not found.info.sparse:
+            return found
+        return (
+            NumpyArray(np.asarray(variable._data)) if variable._in_memory else _Unloaded(variable)
+        )
+
+    def describe(self) -> Description:
+        info = self._inner.info
+        behind = "" if info.library == "xarray" else f" Its values are a {info.library} array."
+        dims = Badge(f"dims ({', '.join(map(str, self.raw.dims))})", f"Its axes' names.{behind}")
+        return replace(info, library="xarray", caveat=_CAVEAT, badges=(dims, *info.badges))
+
+    @property
+    def lazy(self) -> LazyArray | None:
+        return self._inner.lazy
+
+    def mask(self, index: Index) -> NDArray[np.bool_] | None:
+        return self._inner.mask(index)
+
+    def _slice(self, index: Index) -> Block:
+        return self._inner.to_host(self._inner.block(index))
+
+
+class _Unloaded(StoredArray):
+    """A variable in a file. A slice of it is a new variable, which alone caches what is read."""
+
+    def describe(self) -> Description:
+        return self._described("xarray", tuple(map(int, self.raw.shape)), *self._badges())
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...] | None:
+        preferred = self.raw.encoding.get("preferred_chunks", {})
+        sides = tuple(preferred.get(name) for name in self.raw.dims)
+        return sides if all(type(side) is int and side for side in sides) else None
+
+    def _load(self, index: Index) -> Any:
+        return self.raw[index].to_numpy()

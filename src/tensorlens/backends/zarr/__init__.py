@@ -1,0 +1,34 @@
+"""zarr arrays, and groups as containers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import zarr
+
+from tensorlens.arrays.base import Array, Description
+from tensorlens.arrays.blocks import Index
+from tensorlens.arrays.lazy import StoredArray
+from tensorlens.arrays.registry import is_a
+
+
+def adapt(x: Any) -> Array | None:
+    return ZarrArray(x) if is_a(x, zarr.Array) else None
+
+
+def contents(x: Any) -> Iterable[tuple[str, object]] | None:
+    # Sorted, since a store lists its keys in any order.
+    return ((key, x[key]) for key in sorted(x)) if is_a(x, zarr.Group) else None
+
+
+class ZarrArray(StoredArray):
+    def describe(self) -> Description:
+        return self._described("zarr", tuple(self.raw.shape), *self._badges())
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...] | None:
+        return tuple(self.raw.chunks) if all(self.raw.chunks) else None
+
+    def _load(self, index: Index) -> Any:
+        return self.raw[index]

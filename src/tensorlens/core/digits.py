@@ -1,0 +1,102 @@
+"""A float's digits, worked out in whole numbers so that nothing is rounded on the way.
+
+js/formats/digits.ts does the same in the browser; the tests hold the two against each other.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+
+from tensorlens.core.encoding import Decoded, Encoding
+
+# Powers of ten written without an exponent: as Python does, and a wider range for expansions.
+SHORTEST_POSITIONAL = range(-4, 16)
+EXACT_POSITIONAL = range(-7, 21)
+
+
+def shortest(number: Decoded, encoding: Encoding) -> str:
+    """Return the fewest digits that round back to this magnitude, and of those the nearest."""
+    if not number.significand:
+        return "0.0"
+    step = Fraction(2) ** number.exponent
+    value = number.significand * step
+    starts_binade = number.significand == 1 << encoding.fraction_bits
+    lowest = number.exponent == encoding.lowest_exponent and encoding.fraction_bits
+    low = value - step / (4 if starts_binade and not lowest else 2)
+    high = value + step / 2
+    wins_ties = number.significand % 2 == 0
+
+    def reads_back(candidate: Fraction) -> bool:
+        return all(
+            low < reading < high or (wins_ties and low <= reading <= high)
+            for reading in _readings(candidate, encoding)
+        )
+
+    # An estimate that is never below the first digit's place; `below` is 0 until that is reached.
+    power = math.ceil((number.significand.bit_length() + number.exponent) * math.log10(2))
+    while not _has_multiple(low, high, power):
+        power -= 1
+    while True:
+        unit = Fraction(10) ** power
+        below = value // unit
+        fits = [whole for whole in (below, below + 1) if below and reads_back(whole * unit)]
+        if fits:
+            break
+        power -= 1
+    whole = min(fits, key=lambda whole: (abs(whole * unit - value), whole % 2))
+    # 65500.0 for 65504 would show zeros that are not the number's digits.
+    padded = whole * unit % 10 == 0 and whole * unit != value
+    return _write(str(whole), power, range(0) if padded else SHORTEST_POSITIONAL)
+
+
+def _has_multiple(low: Fraction, high: Fraction, power: int) -> bool:
+    """Whether a multiple of 10**power lies in [low, high]. Far quicker than with fractions."""
+    up, down = (1, 10**power) if power >= 0 else (10**-power, 1)
+    multiple = high.numerator * up // (high.denominator * down) * down
+    return bool(multiple * low.denominator >= low.numerator * up)
+
+
+def _readings(decimal: Fraction, encoding: Encoding) -> Iterator[Fraction]:
+    """Yield a decimal as each step of reading it sees it: Python parses to float64 first, and
+    torch and ml_dtypes reach 16 bits and fewer through float32."""
+    yield decimal
+    if encoding.fraction_bits < 52:
+        double = float(decimal)
+        yield Fraction(double)
+        if encoding.fraction_bits < 23:
+            yield Fraction(struct.unpack("=f", struct.pack("=f", min(double, 3.4028234e38)))[0])
+
+
+def exact(number: Decoded) -> str:
+    """Return the whole decimal expansion of a magnitude."""
+    if not number.significand:
+        return "0.0"
+    power = min(number.exponent, 0)
+    whole = number.significand * 5**-power << max(number.exponent, 0)
+    # Decimal, because str() refuses integers as long as a longdouble's expansion.
+    return _write(str(Decimal(whole)), power, EXACT_POSITIONAL)
+
+
+def hexadecimal(number: Decoded, encoding: Encoding) -> str:
+    """Return a magnitude as `float.hex` would, with as many places as the format has."""
+    if not number.significand:
+        return "0x0.0p+0"
+    places = max(-(-encoding.fraction_bits // 4), 1)
+    shifted = number.significand << 4 * places - encoding.fraction_bits
+    digits = f"{shifted:0{places + 1}x}"
+    return f"0x{digits[0]}.{digits[1:]}p{number.exponent + encoding.fraction_bits:+d}"
+
+
+def _write(digits: str, power: int, positional: range) -> str:
+    """Write digits · 10**power."""
+    leading = power + len(digits) - 1
+    digits = digits.rstrip("0")
+    if leading not in positional:
+        return f"{digits[0]}{'.' if digits[1:] else ''}{digits[1:]}e{leading:+03d}"
+    if leading < 0:
+        return f"0.{'0' * (-leading - 1)}{digits}"
+    return f"{digits[: leading + 1].ljust(leading + 1, '0')}.{digits[leading + 1 :] or '0'}"

@@ -1,0 +1,120 @@
+"""One element of any dtype as text, in each of the four notations."""
+
+from __future__ import annotations
+
+import reprlib
+from decimal import Decimal
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorlens.core import digits
+from tensorlens.core.dtypes import computable, kind_of, native, numpy_dtype
+from tensorlens.core.encoding import bit_width, bits_of, encoding_of
+from tensorlens.core.formats import COMPLEX_PARTS
+
+Notation = Literal["shortest", "exact", "hex", "bits"]
+NOTATIONS: tuple[Notation, ...] = get_args(Notation)
+
+# The largest whole number up to which a JSON number, read as a double, is always exact.
+JSON_INTEGERS = 2**53
+
+_OBJECTS = reprlib.Repr()
+_OBJECTS.maxstring = _OBJECTS.maxother = 2000
+
+
+def check_notation(notation: str) -> None:
+    if notation not in NOTATIONS:
+        raise ValueError(f"unknown notation {notation!r}. Use one of: {', '.join(NOTATIONS)}.")
+
+
+def text(value: Any, notation: str = "shortest", *, dtype: str | None = None) -> str:
+    """Write a Python number, a numpy scalar or a one-element numpy array.
+
+    `dtype` names the format that the value belongs to, if it has since been widened.
+    """
+    check_notation(notation)
+    element = native(np.asarray(value)).reshape(1)
+    name = dtype or element.dtype.name
+    kind = kind_of(name)
+    if kind == "complex":
+        return _complex(element, name, notation)
+    if kind == "other" or (kind == "float" and encoding_of(name) is None):
+        return _other(element, notation)
+    if name != element.dtype.name:
+        with np.errstate(invalid="ignore"):
+            element = element.astype(numpy_dtype(name))
+    if notation == "bits":
+        return f"{bits_of(element):0{bit_width(name)}b}"
+    if encoding := encoding_of(name):
+        number = encoding.decode(bits_of(element))
+        if number.special == "nan":
+            return "nan"
+        sign = "-" if number.negative else ""
+        if number.special:
+            return sign + "inf"
+        if notation == "hex":
+            return sign + digits.hexadecimal(number, encoding)
+        if notation == "exact":
+            return sign + digits.exact(number)
+        return sign + digits.shortest(number, encoding)
+    whole = computable(element).item()
+    return hex(whole) if notation == "hex" else str(whole)
+
+
+def _complex(element: NDArray[Any], name: str, notation: str) -> str:
+    element = computable(element)
+    part = COMPLEX_PARTS[name]
+    real, imag = (text(x, notation, dtype=part) for x in (element.real, element.imag))
+    if notation == "bits":
+        return f"{real} {imag}"
+    return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
+
+
+def _other(element: NDArray[Any], notation: str) -> str:
+    if element.dtype.names is not None:
+        return (
+            f"({', '.join(_nested(element[name][0:1], notation) for name in element.dtype.names)})"
+        )
+    if element.dtype.kind == "O":
+        return _object(element[0], notation)
+    if element.dtype.kind in "mM" and notation in ("hex", "bits"):
+        return text(element.view("int64"), notation)
+    return str(element.tolist()[0] if element.dtype.kind in "SV" else element[0])
+
+
+def _nested(field: NDArray[Any], notation: str) -> str:
+    """Write the one element of a record's field, which may itself have a shape."""
+    if field.ndim == 1:
+        return text(field, notation)
+    rows = (_nested(field[:, i], notation) for i in range(field.shape[1]))
+    return f"[{', '.join(rows)}]"
+
+
+def _object(item: object, notation: str) -> str:
+    if isinstance(item, float | complex | np.number):
+        return text(item, notation)
+    if type(item) is int and notation in ("hex", "bits"):
+        return hex(item) if notation == "hex" else f"{item:b}"
+    if type(item) is int:
+        return str(Decimal(item))  # str() refuses a very long integer
+    return item if type(item) is str else _OBJECTS.repr(item)
+
+
+def json_number(value: Any) -> bool | int | float | str | None:
+    """Return a number as strict JSON holds it: itself where that is exact, else its text."""
+    if value is None:
+        return None
+    element = computable(np.asarray(value))
+    kind = kind_of(element.dtype.name)
+    if kind == "bool":
+        return bool(element)
+    if kind in ("int", "uint") and abs(int(element)) <= JSON_INTEGERS:
+        return int(element)
+    if kind == "float" and np.isfinite(element):
+        with np.errstate(all="ignore"):
+            double = element.astype("float64")
+        if double == element:
+            return float(double)
+    return text(value)
