@@ -10,6 +10,8 @@ from tests.libraries import PLACES, Library
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# A bug of ours is raised, where a user would get an unchecked step. Kernels inherit this.
+os.environ.setdefault("TENSORLENS_STRICT", "1")
 
 # These run in an environment of their own, where `make test-mxnet` names them.
 collect_ignore = [] if importlib.util.find_spec("mxnet") else ["mxnet"]

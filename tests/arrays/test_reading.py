@@ -115,7 +115,7 @@ def test_a_scipy_window_is_that_of_its_dense_form(kind):
 
 def test_no_library_is_imported_that_the_user_has_not():
     code = (
-        "import sys; from tensorlens.arrays import adapt, leaves;"
+        "import sys; from tensorlens.arrays import adapt, named_leaves as leaves;"
         "adapt([1.0]).info; leaves({1: 2});"
         "print({'torch', 'scipy', 'pandas', 'keras'} & set(sys.modules))"
     )

@@ -14,7 +14,7 @@ from mxnet import gluon, nd
 from mxnet.base import _LIB
 
 import tensorlens as tl
-from tensorlens.arrays import adapt, find, leaves, whole
+from tensorlens.arrays import adapt, find, named_leaves, whole
 from tensorlens.backends.mxnet.arrays import _fetched
 from tensorlens.backends.mxnet.owners import OWNERS
 
@@ -159,8 +159,8 @@ def test_a_block_is_named_as_its_saved_parameters_and_compares_with_its_port(tmp
     net(nd.ones((1, 2)))
     net.save_parameters(str(tmp_path / "net.params"))
     saved = nd.load(str(tmp_path / "net.params"))
-    assert sorted(leaves(net)) == sorted(saved)
-    assert list(leaves(net.collect_params())) == list(net.collect_params())
+    assert sorted(named_leaves(net)) == sorted(saved)
+    assert list(named_leaves(net.collect_params())) == list(net.collect_params())
     port = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 1))
     port.load_state_dict({name: torch.from_numpy(x.asnumpy()) for name, x in saved.items()})
     assert tl.compare(net, port).verdict == "identical"

@@ -1,19 +1,18 @@
-"""One file per array library: describe an array, read a window, give its namespace."""
+"""What an array is to us, whatever its library, and the protocol that a backend implements."""
 
 from tensorlens.arrays.base import (
-    HOST,
     UNKNOWN,
     Array,
     Badge,
     Block,
     Description,
     Entries,
-    Region,
     namespace,
 )
 from tensorlens.arrays.blocks import Index, block_indices, whole
-from tensorlens.arrays.containers import is_container, leaves
+from tensorlens.arrays.containers import is_container, named_leaves
 from tensorlens.arrays.conversion import adapt, is_array_like
+from tensorlens.arrays.memory import HOST, Region
 from tensorlens.arrays.registry import find, type_name
 
 __all__ = [
@@ -31,7 +30,7 @@ __all__ = [
     "find",
     "is_array_like",
     "is_container",
-    "leaves",
+    "named_leaves",
     "namespace",
     "type_name",
     "whole",

@@ -15,16 +15,21 @@ from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, Index, block_indices, point
-from tensorlens.core.dtypes import Kind, computable, kind_of, numpy_dtype
+from tensorlens.arrays.memory import HOST, Region
+from tensorlens.core.dtypes import Category, computable, kind_of, numpy_dtype
+from tensorlens.core.faults import Unsupported
 from tensorlens.core.lookup import is_from_ml_dtypes
 
 if TYPE_CHECKING:
     from tensorlens.arrays.lazy import LazyArray
 
-HOST = "cpu"
 
 # A numpy array for anything in host memory; otherwise the library's own array, on its device.
 Block = Any
+
+
+class Unreadable(ValueError, Unsupported):
+    """The array has no values to read."""
 
 
 class _Unknown(int):
@@ -43,49 +48,6 @@ class Badge:
     label: str
     explanation: str
     warning: bool = False
-
-
-@dataclass(frozen=True)
-class Region:
-    """Strided bytes, and the allocation that they keep alive. Strides are in bytes."""
-
-    space: str  # the device, then anything more that two addresses must share to be comparable
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
-    buffer_address: int
-    buffer_size: int
-    mapped: bool = False  # the buffer is a memory-mapped file
-    part: str = ""  # what it holds, where an array has several: "indices", "mask"
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def span(self) -> tuple[int, int]:
-        """The lowest address touched, and the one after the highest."""
-        low, high = reach(self.shape, self.strides, self.itemsize)
-        return self.address + low, self.address + high
-
-    @cached_property
-    def period(self) -> int:
-        """Every element lies a multiple of this from the first; 0 if there is only one."""
-        return math.gcd(*(s for n, s in zip(self.shape, self.strides, strict=True) if n > 1))
-
-
-def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
-    """Return the byte range that strided elements cover, counted from the first element."""
-    if 0 in shape or not itemsize:
-        return 0, 0
-    low, high = 0, itemsize
-    for axis, stride in enumerate(strides):
-        if stride < 0:
-            low += (shape[axis] - 1) * stride
-        else:
-            high += (shape[axis] - 1) * stride
-    return low, high
 
 
 @dataclass(frozen=True)
@@ -117,7 +79,7 @@ class Description:
         return math.prod(self.shape)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Category:
         return kind_of(self.value_dtype)
 
 
@@ -235,7 +197,7 @@ class Array(ABC):
     def block(self, index: Index) -> Block:
         """Return a piece in its stored dtype, on its own device. It must not be written to."""
         if self.info.unreadable:
-            raise ValueError(self.info.unreadable)
+            raise Unreadable(self.info.unreadable)
         return self._slice(index)
 
     def numbers(self, index: Index) -> Block:

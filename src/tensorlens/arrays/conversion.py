@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ from numpy.typing import NDArray
 
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.host import NumpyArray
-from tensorlens.arrays.registry import convert_by_library, find, is_a, type_name
+from tensorlens.arrays.registry import ask, find, is_a, type_name
 from tensorlens.core.dtypes import kind_of
+from tensorlens.core.trees import leaves
 
 MAX_RANK = 32  # numpy's own limit before version 2; it also stops a list that holds itself
 
@@ -20,12 +20,12 @@ NUMBERS = (bool, int, float, complex)
 
 def adapt(x: object) -> Array:
     """Return x's adapter, converting x if need be; `converted` then says so."""
-    if found := find(x) or convert_by_library(x):
+    if found := find(x) or ask(lambda backend: backend.convert(x)):
         found.wait()  # unlike `find`, which also lists arrays that no one has asked about
         return found
     if is_numbers(x):
         values = _from_numbers(x)
-    elif _has(x, "__array__") or _has(x, "__dlpack__"):
+    elif exports_array(x):
         values = _from_protocol(x)
     else:
         raise TypeError(
@@ -38,7 +38,11 @@ def adapt(x: object) -> Array:
 
 def is_array_like(x: object) -> bool:
     """Whether `adapt` accepts x."""
-    return find(x) is not None or is_numbers(x) or _has(x, "__array__") or _has(x, "__dlpack__")
+    return find(x) is not None or is_numbers(x) or exports_array(x)
+
+
+def exports_array(x: object) -> bool:
+    return _has(x, "__array__") or _has(x, "__dlpack__")
 
 
 def is_numbers(x: object, depth: int = 0) -> bool:
@@ -71,9 +75,9 @@ def _from_numbers(x: Any) -> NDArray[Any]:
     values = np.asarray(x)
     if values.dtype.kind in "fc":
         # numpy rounds a large integer that shares a list with a float, or with a negative one.
-        for given, kept in zip(_flatten(x), values.flat, strict=True):
+        for given, kept in zip(leaves(x), values.flat, strict=True):
             if isinstance(given, int | np.integer) and int(given) != int(kept.real):
-                return np.array(list(_flatten(x)), object).reshape(shape)
+                return np.array(leaves(x), object).reshape(shape)
     return values
 
 
@@ -83,14 +87,6 @@ def list_shape(x: Any) -> tuple[int, ...] | None:
         return ()
     inner, *others = set(map(list_shape, x)) or {()}
     return None if others or inner is None else (len(x), *inner)
-
-
-def _flatten(x: Any) -> Iterator[Any]:
-    if isinstance(x, list | tuple):
-        for item in x:
-            yield from _flatten(item)
-    else:
-        yield x
 
 
 def _from_protocol(x: Any) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""numpy arrays, their subclasses and their scalars."""
+"""Arrays in host memory: numpy's own, and all that we convert or compute into one."""
 
 from __future__ import annotations
 
@@ -6,40 +6,20 @@ import inspect
 import mmap
 import sys
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.arrays.base import HOST, Array, Badge, Description, Region, reach
+from tensorlens.arrays.base import Array, Badge, Description
 from tensorlens.arrays.blocks import Index
-from tensorlens.arrays.registry import find, is_a
-from tensorlens.core.dtypes import kind_of, native
+from tensorlens.arrays.memory import HOST, Location, Region, reach
+from tensorlens.arrays.registry import is_a, locate
+from tensorlens.core.dtypes import dtype_name, host_dtype, native
 
 # numpy's own getters: a subclass may have put properties in their place.
 _FLAGS, _BASE = (vars(np.ndarray)[name].__get__ for name in ("flags", "base"))
-
-
-def adapt(x: Any) -> Array | None:
-    return NumpyArray(x) if is_a(x, (np.ndarray, np.generic)) else None
-
-
-def printout(values: NDArray[Any]) -> str:
-    return repr(values)
-
-
-def settings() -> dict[str, str]:
-    from threadpoolctl import threadpool_info
-
-    pools = {
-        " ".join(
-            str(pool[key]) for key in ("internal_api", "version", "architecture") if pool.get(key)
-        )
-        + f": {pool['num_threads']}"
-        for pool in threadpool_info()
-    }
-    return {"threads": "; ".join(sorted(pools))} if pools else {}
 
 
 class NumpyArray(Array):
@@ -109,18 +89,6 @@ def piece_of(values: Any, index: Index) -> NDArray[Any]:
     return piece
 
 
-def dtype_name(dtype: np.dtype[Any]) -> str:
-    return _name_of_builtin(dtype) if dtype.isbuiltin else _name(dtype)
-
-
-def _name(dtype: np.dtype[Any]) -> str:
-    dtype = np.dtype((np.void, dtype)) if dtype.names else dtype
-    return dtype.name if kind_of(dtype.name) != "other" else str(dtype)
-
-
-_name_of_builtin = cache(_name)  # numpy works out a dtype's name in Python, at each use
-
-
 def _all_fields(mask: NDArray[Any]) -> NDArray[np.bool_]:
     """A record is masked when all its fields are."""
     if mask.dtype.names is None:
@@ -129,40 +97,62 @@ def _all_fields(mask: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(flags.all(axis=-1))
 
 
-def region_of(values: NDArray[Any], part: str = "") -> Region:
-    """Locate an array's bytes, and follow its bases to the allocation that it keeps alive."""
-    address = _address(values)
-    low, high = reach(values.shape, values.strides, values.itemsize)
-    low, high = address + low, address + high
-    mapped = False
-    base: Any = values.base
-    while base is not None:
-        start = stop = 0
+def locate_on_host(values: np.ndarray) -> Location:
+    return _located(values)[0]
+
+
+def _located(values: np.ndarray) -> tuple[Location, object]:
+    """Follow an array's bases to its owner. Also return what lent that its memory, if anything."""
+    root, lender, base = values, None, _BASE(values)
+    foreign: Location | None = None
+    while base is not None and foreign is None:
         owner, base = base, None
         if is_a(owner, np.ndarray):
-            (start, stop), base = _span(np.asarray(owner)), _BASE(owner)
+            root, base = owner, _BASE(owner)
         elif type(owner) is memoryview:
             base = owner.obj
-        elif (other := find(owner)) is not None:
-            for region in other.info.regions[:1]:
-                start, stop = region.buffer_address, region.buffer_address + region.buffer_size
         elif type(owner).__name__ == "DummyArray":  # what as_strided leaves between two arrays
             base = owner.base
+        elif (found := locate(owner)) and found.start:
+            foreign = found
         else:
-            mapped = is_a(owner, mmap.mmap)
-            start, stop = _exported_span(owner)
-        if start < stop and start <= address <= stop:
-            low, high = start, stop
-    return Region(
-        HOST, address, values.shape, values.strides, values.itemsize, low, high - low, mapped, part
+            lender = owner
+    start, stop = (foreign.start, foreign.start + foreign.nbytes) if foreign else _span(root)
+    owner, dtype, offset = (
+        foreign.owner if foreign else root,
+        values.dtype,
+        _address(values) - start,
     )
+    location = Location(
+        owner,
+        host_dtype(dtype),
+        HOST,
+        values.shape,
+        values.strides,
+        offset,
+        stop - start,
+        start,
+        start,
+    )
+    return location, lender
+
+
+def region_of(values: np.ndarray, part: str = "") -> Region:
+    """Return an array's bytes, in the whole allocation that it keeps alive."""
+    location, lender = _located(values)
+    region = location.region(HOST, is_a(lender, mmap.mmap), part)
+    start, stop = (0, 0) if lender is None else _exported_span(lender)
+    if start < stop and start <= region.address <= stop:
+        return replace(region, buffer_address=start, buffer_size=stop - start)
+    return region
 
 
 def _address(values: NDArray[Any]) -> int:
-    return int(values.ctypes.data or 0)
+    return int(values.__array_interface__["data"][0])
 
 
 def _span(values: NDArray[Any]) -> tuple[int, int]:
+    values = np.asarray(values)
     low, high = reach(values.shape, values.strides, values.itemsize)
     address = _address(values)
     return address + low, address + high

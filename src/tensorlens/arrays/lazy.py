@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,8 +23,7 @@ from tensorlens.arrays.chunks import (
     merged,
     values_of,
 )
-from tensorlens.arrays.host import dtype_name
-from tensorlens.core.dtypes import native
+from tensorlens.core.dtypes import dtype_name, native
 from tensorlens.core.work import Work
 
 # Values that are read from a file at a time, unless one chunk has more.
@@ -71,6 +70,10 @@ class LazyArray(Array):
             yield done / len(jobs)
             total = merged(total, job.run([values_of(array, job.box) for array in arrays]))
         return total
+
+    @abstractmethod
+    def transformed(self, change: Callable[[Any], object]) -> Array | None:
+        """Return what numpy code that moves elements makes of it, still lazy; None if it cannot."""
 
     @property
     def lazy(self) -> LazyArray:

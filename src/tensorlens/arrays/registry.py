@@ -1,98 +1,127 @@
-"""Finding the adapter for an object, by its type.
+"""The one registry: it finds the backend for an object, by the object's type.
 
-Each file in `libraries/` is named after a top-level module, and is loaded only once the user has
-imported that module. It may define any of:
-
-    adapt(x) -> Array | None                               x, if it is one of its arrays
-    convert(x) -> Array | None                             x as an array, if that may need a copy
-    members(x) -> Iterable[tuple[str, object]] | None      what x holds, if it is one of its models
-    contents(x) -> Iterable[tuple[str, object]] | None     the same, where listing may be slow
-    printout(values) -> str | None                         how it would print these numpy values
-    settings() -> dict[str, str]                           its version, and what changes its digits
+Each folder in `backends/` is named after a top-level module and defines `BACKEND`. It is loaded
+only once the user has imported that module.
 """
 
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from functools import cache
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from tensorlens import backends as libraries
+import numpy as np
+
+from tensorlens.arrays.backend import Backend, Engine
 from tensorlens.arrays.base import Array
+from tensorlens.arrays.memory import Location
+from tensorlens.arrays.spaces import HOST_SPACE
+from tensorlens.arrays.values import Value
+from tensorlens.core.dtypes import host_dtype
+from tensorlens.core.faults import PACKAGE
+from tensorlens.core.trees import Items
+
+Answer = TypeVar("Answer")
+
+# Our own means of computing on the host, which also takes Python's arithmetic.
+HOST_LIBRARY = "numpy"
+# Sorted, so that Keras is asked before torch: its layers are torch modules too.
+LIBRARIES = sorted(module.name for module in pkgutil.iter_modules([str(PACKAGE / "backends")]))
+
+_loaded: dict[str, Backend] = {}
 
 
-@cache
-def _names() -> list[str]:
-    # Sorted, so that Keras is asked before torch: its layers are torch modules too.
-    return sorted(module.name for module in pkgutil.iter_modules(libraries.__path__))
+def backend(library: str) -> Backend:
+    if library not in _loaded:
+        _loaded[library] = importlib.import_module(f"tensorlens.backends.{library}").BACKEND
+    return _loaded[library]
 
 
-@cache
-def _load(name: str) -> ModuleType:
-    return importlib.import_module(f"{libraries.__name__}.{name}")
+def imported() -> dict[str, Backend]:
+    return {name: backend(name) for name in LIBRARIES if sys.modules.get(name) is not None}
 
 
-def _imported() -> list[str]:
-    return [name for name in _names() if sys.modules.get(name) is not None]
-
-
-def _answers(question: str, x: object) -> Iterator[tuple[str, Any]]:
-    for name in _names():
-        if sys.modules.get(name) is not None and (hook := getattr(_load(name), question, None)):
-            answer = hook(x)
-            if answer is not None:
-                yield name, answer
-
-
-def _ask(question: str, x: object) -> Any:
-    for name in _names():
-        if sys.modules.get(name) is not None and (hook := vars(_load(name)).get(question)):
-            answer = hook(x)
-            if answer is not None:
-                return answer
+def ask(question: Callable[[Backend], Answer | None]) -> Answer | None:
+    """Return the first answer that the backend of an imported library gives."""
+    for name in LIBRARIES:
+        if sys.modules.get(name) is not None and (answer := question(backend(name))) is not None:
+            return answer
     return None
 
 
 def find(x: Any) -> Array | None:
     """Return x's adapter if a library knows x as an array. Runs none of x's own code."""
-    found: Array | None = x if is_a(x, Array) else _ask("adapt", x)
+    found: Array | None = x if is_a(x, Array) else ask(lambda each: each.adapt(x))
     return found
 
 
-def model_members(x: object) -> Iterable[tuple[str, object]] | None:
-    """Return what x holds, by name, if a library knows x as a model."""
-    members: Iterable[tuple[str, object]] | None = _ask("members", x)
-    return members
+def model_members(x: object) -> Items | None:
+    return ask(lambda each: each.members(x))
 
 
-def stored_members(x: object) -> Iterable[tuple[str, object]] | None:
-    """Return what a group in a store holds. Only on request, since that reads from the store."""
-    members: Iterable[tuple[str, object]] | None = _ask("contents", x)
-    return members
-
-
-def convert_by_library(x: object) -> Array | None:
-    """Return x as an array, if its library needs more care than `np.asarray` takes."""
-    found: Array | None = _ask("convert", x)
-    return found
-
-
-def printouts(values: object) -> dict[str, str]:
+def printouts(values: np.ndarray) -> dict[str, str]:
     """Return how each imported library would print a flat numpy array."""
-    return dict(_answers("printout", values))
+    return {name: text for name, each in imported().items() if (text := each.printout(values))}
 
 
 def settings() -> dict[str, str]:
     """Return the version and the settings of each imported library, by their labels."""
     found: dict[str, str] = {}
-    for name in _imported():
+    for name, each in imported().items():
         found[name] = str(getattr(sys.modules[name], "__version__", "of unknown version"))
-        found |= getattr(_load(name), "settings", dict)()
+        found |= each.settings() | {x: os.environ[x] for x in each.variables if x in os.environ}
     return found
+
+
+@cache
+def _library_of(kind: type) -> str | None:
+    types = ((name, each.array_type) for name, each in imported().items())
+    return next((name for name, base in types if base and issubclass(kind, base)), None)
+
+
+def has_engine(x: object) -> bool:
+    """Whether x is an array of a library that can be watched."""
+    kind: type = type(x)
+    return _library_of(kind) is not None
+
+
+def locate(x: object) -> Location | None:
+    """Return where a strided array of any library lies. It reads no value."""
+    kind: type = type(x)
+    library = _library_of(kind)
+    return backend(library).locate(x) if library else None
+
+
+@cache
+def engine(library: str) -> Engine:
+    found = backend(library).engine()
+    assert found is not None, library
+    return found
+
+
+def engines() -> list[Engine]:
+    """Return the engines of the imported libraries that can be watched."""
+    return [engine(name) for name, each in imported().items() if each.array_type]
+
+
+def engine_of(x: object) -> Engine | None:
+    kind: type = type(x)
+    library = _library_of(kind)
+    return engine(library) if library else None
+
+
+def value_of(x: object, integers: bool = False) -> Value | None:
+    """Return None for what holds no plain numbers, and for Python's integers unless asked."""
+    if isinstance(x, float | complex | np.generic) or (integers and isinstance(x, int)):
+        real = np.asarray(x)
+        dtype = host_dtype(real.dtype)
+        return Value(x, dtype, HOST_SPACE, real) if dtype.kind else None
+    found = engine_of(x)
+    return found.read(x) if found else None
 
 
 def is_a(x: object, types: type | tuple[type, ...]) -> bool:

@@ -1,1 +1,1 @@
-"""One file for each library, named after its top-level module. See `adapters.registry`."""
+"""One folder for each library. The protocol is `arrays/backend.py`, beside the registry."""

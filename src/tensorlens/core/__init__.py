@@ -1,1 +1,1 @@
-"""Number formats: their limits, their bits and their text."""
+"""What everything builds on: number formats, nested objects, progress and faults."""

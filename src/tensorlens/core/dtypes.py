@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.core.formats import float_format
+from tensorlens.core.formats import COMPLEX_PARTS, FloatFormat, float_format
 from tensorlens.core.lookup import dtype_named, integer_info
 
-Kind = Literal["bool", "int", "uint", "float", "complex", "other"]
+Category = Literal["bool", "int", "uint", "float", "complex", "other"]
 
 
 @cache
@@ -26,7 +26,7 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
 
 
 @cache
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> Category:
     """Classify a dtype by name; numpy's own `kind` calls most of ml_dtypes "V"."""
     if name == "bool":
         return "bool"
@@ -67,3 +67,61 @@ def computable(values: NDArray[Any]) -> NDArray[Any]:
     """Return the same values in a dtype that numpy computes with at full speed. Never rounds."""
     with np.errstate(invalid="ignore"):  # widening a signalling NaN raises this flag
         return values.astype(_computing_dtype(values.dtype), copy=False)
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return _name_of_builtin(dtype) if dtype.isbuiltin else _name(dtype)
+
+
+def _name(dtype: np.dtype[Any]) -> str:
+    dtype = np.dtype((np.void, dtype)) if dtype.names else dtype
+    return dtype.name if kind_of(dtype.name) != "other" else str(dtype)
+
+
+_name_of_builtin = cache(_name)  # numpy works out a dtype's name in Python, at each use
+
+
+class DType(NamedTuple):
+    """A dtype of any library, as arithmetic sees it."""
+
+    name: str
+    kind: str  # "b", "i", "f" or "c"; empty for what is no number
+    itemsize: int
+    format: FloatFormat | None
+
+    @property
+    def unit(self) -> float:
+        return self.format.unit if self.format else 0.0
+
+    @property
+    def part(self) -> str:
+        """The dtype that a buffer of these is made of."""
+        return COMPLEX_PARTS.get(self.name, self.name)
+
+    def is_wider_than(self, other: DType) -> bool:
+        """Whether a cast to the float dtype `other` can lose something."""
+        if self.format is None:
+            return self.kind == "i" and 2.0 ** (-8 * self.itemsize) < other.unit
+        leaves_range = other.format is not None and self.format.largest > other.format.largest
+        return self.unit < other.unit or leaves_range or self.kind == "c" != other.kind
+
+    @property
+    def wide(self) -> str:
+        if self.name in ("uint64", "bool"):
+            return self.name
+        return {"i": "int64", "f": "float64", "c": "complex128"}[self.kind]
+
+
+def named_dtype(name: str, itemsize: int) -> DType:
+    if found := float_format(name):
+        return DType(name, "c" if name in COMPLEX_PARTS else "f", itemsize, found)
+    kind = "b" if name == "bool" else "i" if name.startswith(("int", "uint")) else ""
+    return DType(name, kind, itemsize, None)
+
+
+@cache
+def host_dtype(dtype: np.dtype[Any]) -> DType:
+    return named_dtype(dtype.name, dtype.itemsize)
+
+
+BOOL, FLOAT64, COMPLEX128 = (host_dtype(np.dtype(each)) for each in (bool, float, complex))

@@ -2,6 +2,7 @@
 
 from tensorlens.files.base import Contents, FileError
 from tensorlens.files.mapping import release_pages
+from tensorlens.files.mxnet import ROLE_PREFIXES
 from tensorlens.files.recognition import SUFFIXES, load
 
-__all__ = ["SUFFIXES", "Contents", "FileError", "load", "release_pages"]
+__all__ = ["ROLE_PREFIXES", "SUFFIXES", "Contents", "FileError", "load", "release_pages"]

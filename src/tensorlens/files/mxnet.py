@@ -17,6 +17,8 @@ from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files.base import Contents, FileError, Source, quoted, truncated
 from tensorlens.files.mapping import array_at
 
+# Module checkpoints and `export` put these before the names that `save_parameters` uses.
+ROLE_PREFIXES = ("arg:", "aux:")
 MAGIC = struct.pack("<QQ", 0x112, 0)
 # 1 has 64-bit lengths, 2 adds sparse storage, and 3 has numpy's 0-d and empty shapes.
 _VERSIONS = {0xF993FAC8: 1, 0xF993FAC9: 2, 0xF993FACA: 3}

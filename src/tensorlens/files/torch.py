@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from typing import Any
 
-from tensorlens.arrays import is_array_like, leaves, type_name
+from tensorlens.arrays import is_array_like, named_leaves, type_name
 from tensorlens.files import float4, pickled_numpy, pickled_settings
 from tensorlens.files.archives import is_stored, start_of
 from tensorlens.files.base import Contents, FileError, Source
@@ -67,7 +67,7 @@ def _flattened(loaded: Any) -> Any:
         return loaded
     if not isinstance(loaded, dict | list | tuple):
         raise FileError(f"it holds one {type_name(loaded)} and no arrays")
-    return leaves(loaded)
+    return named_leaves(loaded)
 
 
 def _storage_sizes(value: Any, torch: Any) -> list[int]:

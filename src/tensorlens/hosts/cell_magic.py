@@ -11,7 +11,7 @@ from IPython.display import display
 
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_cell
-from tensorlens.analysis.lineage.libraries import hold
+from tensorlens.analysis.lineage.held import hold
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.arrays.containers import arrays_within
 from tensorlens.hosts.progress import progress

@@ -11,10 +11,11 @@ import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
 
 from tensorlens.arrays import Array, find
-from tensorlens.arrays.containers import PLAIN_MAPPINGS, arrays_within
+from tensorlens.arrays.containers import plain_members
+from tensorlens.core.trees import Items, walk
 from tensorlens.hosts import session
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.paths import NoPath, follow, roots
@@ -162,20 +163,10 @@ def _buffers(array: Array) -> set[tuple[str, int, int]]:
 
 def _arrays_held(value: object) -> Iterator[Array]:
     """Yield the arrays in a value, looking inside tensorlens's own objects too."""
-    stack: list[Any] = [value]
-    seen: set[int] = set()
-    while stack and len(seen) < session.REACH:
-        x = stack.pop()
-        if id(x) in seen:
-            continue
-        seen.add(id(x))
-        if found := find(x):
-            yield found
-        elif type(x) in PLAIN_MAPPINGS:
-            stack.extend(x.values())
-        elif type(x) in (list, tuple):
-            stack.extend(x[: session.REACH])
-        elif str(type(x).__module__).startswith("tensorlens."):
-            stack.extend(getattr(x, "__dict__", {}).values())
-        else:
-            yield from arrays_within("", x, session.REACH)[0].values()
+
+    def members(x: object) -> Items | None:
+        is_ours = str(type(x).__module__).startswith("tensorlens.") and not isinstance(x, Array)
+        return vars(x).items() if is_ours and hasattr(x, "__dict__") else plain_members(x)
+
+    nodes = islice(walk([("", value)], members, nearest_first=True), session.REACH)
+    return (found for node in nodes if node.is_leaf and (found := find(node.value)))

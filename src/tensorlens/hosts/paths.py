@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlens.arrays import find
-from tensorlens.arrays.containers import PLAIN_MAPPINGS
 from tensorlens.arrays.registry import model_members
+from tensorlens.core.trees import PLAIN_MAPPINGS
 
 _VIEWS = ("T", "mT", "real", "imag", "grad")
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from tensorlens.arrays import Array
 from tensorlens.arrays.containers import arrays_within
+from tensorlens.core.faults import tolerate
 
 # How many objects are looked at within one variable: room for a large model, at some milliseconds.
 REACH = 4000
@@ -56,7 +57,8 @@ def survey(reach: int = REACH) -> tuple[dict[str, Array], list[str]]:
         try:
             inside, complete = arrays_within(name, value, reach)
             found |= {expression: array for expression, array in inside.items() if array.info}
-        except Exception:  # one half-built object must not stop the look at another variable
+        except Exception as error:  # a half-built object must not hide another variable
+            tolerate(error)
             complete = False
         if not complete:
             partial.append(name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 import types
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
@@ -12,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from tensorlens.analysis.lineage.tracker import TRACKER
 from tensorlens.arrays import adapt, is_container, type_name
+from tensorlens.arrays.registry import imported
 from tensorlens.hosts import session
 from tensorlens.results.inspection.container import open_container
 from tensorlens.results.lineage.container import Lineages
@@ -19,7 +19,7 @@ from tensorlens.results.lineage.notes import explain
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.tracing.listeners import accompanied
 from tensorlens.tracing.run import Watching, call_watched
-from tensorlens.tracing.sites import ARRAY_LIBRARIES
+from tensorlens.tracing.sites import is_array_library
 from tensorlens.tracing.tracer import Tracer, current
 
 Arguments = ParamSpec("Arguments")
@@ -36,11 +36,13 @@ def track(fn: Callable[Arguments, Value], /) -> Callable[Arguments, Value]:
             f"track takes a function or a model, not {type_name(fn)}. "
             "Write y = tl.track(fn)(x), and then tl.lineage(y)."
         )
-    if isinstance(fn, type) and fn.__module__.partition(".")[0] not in ARRAY_LIBRARIES:
+    if isinstance(fn, type) and not is_array_library(fn.__module__):
         raise TypeError(
             f"track would turn the class {fn.__name__} into a function. "
             "Track an instance, or decorate a method such as forward."
         )
+
+    imported()  # a compiler could not trace the loading of a backend
 
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -104,8 +106,7 @@ def beside_audits(record: bool = False) -> AbstractContextManager[None]:
 
 
 def _is_being_compiled() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.compiler.is_compiling())
+    return any(backend.is_compiling() for backend in imported().values())
 
 
 @types.coroutine

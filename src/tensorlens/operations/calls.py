@@ -1,11 +1,15 @@
-"""The stream that tracers emit and listeners read."""
+"""The stream of calls that watchers emit and listeners read."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple, Protocol
+
+from tensorlens.operations.entry import Trait, Use
+from tensorlens.operations.operators import Operator
 
 
 class Site(NamedTuple):
@@ -16,10 +20,11 @@ class Site(NamedTuple):
 
 
 class Role(Enum):
-    """What a listener may do with an operation."""
+    """What a listener may do with a call."""
 
     PURE = auto()  # may be run again on other operands
     VIEW = auto()  # computes nothing: the result is another look at the first operand
+    RESIZE = auto()  # gives its first operand another buffer, which no weak reference may watch
     RANDOM = auto()  # runs once; what it returns is data
     SOURCE = auto()  # as RANDOM, for files, literals and uninitialised memory
     OPAQUE = auto()  # runs once, and computes in a way that cannot be seen
@@ -41,10 +46,9 @@ class Narrowed(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Call:
-    """One step of the watched code. A pure one gives its values as `func(*args, **kwargs)`."""
+    """One run of an operator. A pure one gives its values as `func(*args, **kwargs)`."""
 
-    name: str
-    library: str  # whose arrays `func` takes
+    operator: Operator  # `func` takes the arrays of its library
     func: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
@@ -56,10 +60,22 @@ class Call:
     backward: bool = False
     autocast: bool = False  # a cast that the library chose, not the user
     remark: str = ""  # why it is opaque, or how being watched or a setting changes it
-    call: Any = None  # the user's own call that it is part of, as a `partial`, where that is known
+    written: partial[object] | None = None  # the user's own call that it is part of, if known
     narrowed: Narrowed | None = None
     is_literal: bool = False  # its result is Python data that the library has already converted
     draws_at: int | None = None  # the result in which a pure operation hands back its random draws
+    lends_memory: bool = False  # unseen code can write to its operand from now on
+
+    @property
+    def writes_some(self) -> bool:
+        """Whether a part of what it writes to may stay as it was."""
+        is_masked = self.operator.has(Use.TARGET) and self.operand(Use.INDEX) is not None
+        return is_masked or "where" in self.kwargs or self.operator.has(Trait.WRITES_SOME)
+
+    def operand(self, use: Use) -> Any:
+        """Return the operand with this use, or None."""
+        key = self.operator.key_of(use, self.args, self.kwargs)
+        return self.args[key] if isinstance(key, int) else self.kwargs.get(key or "")
 
 
 @dataclass(slots=True)
@@ -70,21 +86,22 @@ class LayerCall:
     kind: str
     weights: Callable[[], dict[str, Any]]
     is_training: bool = False
+    only_chains: bool = False  # it computes nothing but its children
     is_outermost: bool = False
     has_children: bool = False
 
 
 class Listener(Protocol):
-    """Hears each operation before and after it runs. It must not change either."""
+    """Hears each call before and after it runs. It must not change either."""
 
-    def before(self, operation: Call) -> Any:
-        """Return what `after` will need. If the operation raises, `after` is not called."""
+    def before(self, call: Call) -> Any:
+        """Return what `after` will need. If the call raises, `after` is not called."""
 
-    def after(self, operation: Call, prepared: Any, result: Any) -> None: ...
+    def after(self, call: Call, prepared: Any, result: object) -> None: ...
 
-    def gradient(self, leaf: Any, gradient: Any) -> None:
+    def gradient(self, leaf: object, gradient: object) -> None:
         """Hear that a backward pass has stored `gradient` for `leaf`."""
 
-    def layer_starts(self, call: LayerCall, args: Any) -> None: ...
+    def layer_starts(self, layer: LayerCall, args: object) -> None: ...
 
-    def layer_ends(self, call: LayerCall, output: Any) -> None: ...
+    def layer_ends(self, layer: LayerCall, output: object) -> None: ...

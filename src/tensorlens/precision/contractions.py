@@ -33,6 +33,22 @@ def tensordot(
     return _contract((a, a_labels), (b, b_labels), kept)[0]
 
 
+def dot(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return tensordot(a, b, [-1], [max(b.ndim - 2, 0)]) if a.ndim and b.ndim else a * b
+
+
+def inner(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return tensordot(a, b, [-1], [-1]) if a.ndim and b.ndim else a * b
+
+
+def vdot(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return matmul(a.reshape([-1]), b.reshape([-1]))
+
+
+def outer(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return a.reshape([-1, 1]) * b.reshape([1, -1])
+
+
 def einsum(equation: str, operands: Sequence[DoubleWord]) -> DoubleWord:
     """Contract the operands in pairs, from the left."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tensorlens.core.faults import Unsupported
 
-class NoRule(Exception):
+
+class NoRule(Unsupported):
     """The operation, or one of its arguments or options, cannot be redone in double words."""
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
 
+from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves, map_leaves
 from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import require
-
-# The positions and keywords of the arguments that hold values, as opposed to shapes or indices.
-Slots: TypeAlias = tuple[int | str, ...]
 
 
 def holds_doubles(*trees: Any) -> bool:
@@ -18,9 +16,12 @@ def holds_doubles(*trees: Any) -> bool:
 
 
 def move(
-    func: Callable[..., Any], slots: Slots, args: Sequence[Any], kwargs: Mapping[str, Any]
+    func: Callable[..., Any],
+    slots: Container[int | str],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
 ) -> Any:
-    """Fill values count as data: their `lo` is zero, not a second copy of the value."""
+    """`slots` has the positions and keywords that hold values. A constant there has no `lo`."""
 
     def run(word: str) -> Any:
         def pick(leaf: Any) -> Any:
@@ -34,7 +35,7 @@ def move(
             return value
 
         named = {key: argument(key, value) for key, value in kwargs.items()}
-        return func(*(argument(i, value) for i, value in enumerate(args)), **named)
+        return attempt(func, *(argument(i, value) for i, value in enumerate(args)), **named)
 
     return _joined(run("hi"), run("lo"))
 

@@ -67,7 +67,7 @@ def fmin(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(less(a, b) | b.xp.isnan(b.hi), a, b)
 
 
-def clip(x: Any, low: Any = None, high: Any = None) -> DoubleWord:
+def clip(x: object, low: object = None, high: object = None) -> DoubleWord:
     value = DoubleWord.of(x)
     value = value if low is None else maximum(*lift(value, low))
     return value if high is None else minimum(*lift(value, high))
@@ -78,6 +78,10 @@ def argmax(x: DoubleWord, axis: int) -> Array:
     xp = x.xp
     top = (x.hi == xp.max(x.hi, axis=axis, keepdims=True)) | xp.isnan(x.hi)
     return xp.argmax(xp.where(top, x.lo, -xp.inf), axis=axis, keepdims=True)
+
+
+def argmin(x: DoubleWord, axis: int) -> Array:
+    return argmax(-x, axis)
 
 
 def argsort(x: DoubleWord, axis: int, descending: bool = False) -> Array:

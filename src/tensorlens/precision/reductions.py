@@ -96,6 +96,24 @@ def mean(x: DoubleWord) -> DoubleWord:
     return _without_overflow(lambda x: _fold(x, operator.add, 0.0) / x.shape[0], x)
 
 
+@reduction
+def nansum(x: DoubleWord) -> DoubleWord:
+    return total(where(x.xp.isnan(x.hi), 0.0, x), 0)
+
+
+@reduction
+def nanmean(x: DoubleWord) -> DoubleWord:
+    return nansum(x, 0) / total(DoubleWord.of(x.hi == x.hi), 0)
+
+
+def average(x: DoubleWord, weights: DoubleWord, axis: Axes, keepdims: bool) -> DoubleWord:
+    return total(x * weights, axis, keepdims) / total(weights, axis, keepdims)
+
+
+def trace(x: DoubleWord, offset: int = 0, axis1: int = 0, axis2: int = 1) -> DoubleWord:
+    return total(x.map(lambda word: word.diagonal(offset, axis1, axis2)), -1)
+
+
 def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array, Array]:
     """Multiply significands. Return the new one, its exponent, and its relative rounding error.
 
@@ -138,6 +156,10 @@ def largest(x: DoubleWord) -> DoubleWord:
 
 def smallest(x: DoubleWord, axis: Axes = None, keepdims: bool = False) -> DoubleWord:
     return -largest(-x, axis, keepdims)
+
+
+def span(x: DoubleWord, axis: Axes = None, keepdims: bool = False) -> DoubleWord:
+    return largest(x, axis, keepdims) - smallest(x, axis, keepdims)
 
 
 @reduction

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -40,8 +39,8 @@ def failure_of(tracer: Tracer, error: BaseException) -> Failure | None:
             kernel = _kernels_step(frame)
             called = None if kernel else _layers_step(frame)
             found, layer = kernel or called or found, called or layer
-            # A tensor subclass's own dispatch is the user's code, and still part of the kernel.
-            in_kernel = frame.f_code.co_name == "__torch_dispatch__"
+            # An array subclass's own dispatch is the user's code, and still part of the kernel.
+            in_kernel = kernel is not None
         entry = entry.tb_next
     outer = Failure(error, *layer[:4], entries) if layer and layer is not found else None
     return found and Failure(error, *found[:4], entries, found[4], outer)
@@ -52,27 +51,28 @@ _Step = tuple[str, Sequence[Any], dict[str, Any], Callable[..., Any] | None, Sit
 
 def _users_step(tracer: Tracer, frame: FrameType) -> _Step | None:
     plan = tracer.under_way.get(id(frame))
-    if plan is None or not isinstance(call := plan.run, partial):
+    if plan is None:
         return None
-    owner = getattr(call.func, "__self__", None)
+    run = plan.run
+    owner = getattr(run.func, "__self__", None)
     is_method = getattr(owner, "shape", None) is not None and not callable(owner)
-    is_pure = plan.operation is not None and plan.operation.role is Role.PURE
-    name = getattr(call.func, "__name__", type(call.func).__name__)
-    args = (owner, *call.args) if is_method else call.args
-    return name, args, call.keywords, call.func if is_pure and not is_method else None, None
+    is_pure = plan.call is not None and plan.call.role is Role.PURE
+    name = getattr(run.func, "__name__", type(run.func).__name__)
+    args = (owner, *run.args) if is_method else run.args
+    return name, args, run.keywords, run.func if is_pure and not is_method else None, None
 
 
 def _variable(frame: FrameType, name: str) -> Any:
-    """A watcher keeps the step under way in a variable named `operation`, or a layer's `record`."""
+    """A watcher keeps the step under way in a variable named `call`, or a layer's `record`."""
     code = frame.f_code
     return frame.f_locals.get(name) if name in code.co_varnames + code.co_cellvars else None
 
 
 def _kernels_step(frame: FrameType) -> _Step | None:
-    if not isinstance(step := _variable(frame, "operation"), Call):
+    if not isinstance(step := _variable(frame, "call"), Call):
         return None
     again = step.func if step.role is Role.PURE else None
-    return step.name, step.args, step.kwargs, again, step.site if step.backward else None
+    return step.operator.name, step.args, step.kwargs, again, step.site if step.backward else None
 
 
 def _layers_step(frame: FrameType) -> _Step | None:

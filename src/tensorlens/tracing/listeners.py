@@ -16,12 +16,12 @@ class Both:
     def __init__(self, first: Listener, second: Listener) -> None:
         self.first, self.second = first, second
 
-    def before(self, operation: Call) -> Any:
-        return self.first.before(operation), self.second.before(operation)
+    def before(self, call: Call) -> Any:
+        return self.first.before(call), self.second.before(call)
 
-    def after(self, operation: Call, prepared: Any, result: Any) -> None:
-        self.first.after(operation, prepared[0], result)
-        self.second.after(operation, prepared[1], result)
+    def after(self, call: Call, prepared: Any, result: Any) -> None:
+        self.first.after(call, prepared[0], result)
+        self.second.after(call, prepared[1], result)
 
     def gradient(self, leaf: Any, gradient: Any) -> None:
         self.first.gradient(leaf, gradient)

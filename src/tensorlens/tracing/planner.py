@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.backends.numpy import watcher as numpy_calls
 from tensorlens.operations.calls import Site
+from tensorlens.operations.plans import Plan
 from tensorlens.tracing import python_calls, unknown_calls
 from tensorlens.tracing.sites import Author, author_of, installed_package
-from tensorlens.tracing.tracer import Plan, Tracer
+from tensorlens.tracing.tracer import Tracer
 
 _OPERATOR_FUNCTIONS = {
     name: getattr(operator, name) for name in dir(operator) if hasattr(operator, name.strip("_"))
 } | {"__and__": operator.and_, "__or__": operator.or_}
 _NO_FLOATS = frozenset({int, bool, str, bytes, list, tuple, dict, set, range, slice, type(None)})
 _CONTAINERS = (list, tuple, dict, str)
-_NUMPY = (np.ndarray, np.generic)
+_HOST_TYPES = (np.ndarray, np.generic)
 _SCALAR_PARTS = frozenset({"real", "imag"})
 
 
@@ -30,7 +30,9 @@ class Planner:
     def __init__(self, watched_copy: Callable[[FunctionType], FunctionType | None]) -> None:
         self._watched_copy = watched_copy
 
-    def call(self, tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan:
+    def call(
+        self, tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Plan:
         if type(func) is partial:
             merged = {**func.keywords, **kwargs}
             return self.call(tracer, site, func.func, (*func.args, *args), merged)
@@ -40,14 +42,14 @@ class Planner:
                 return plan
         if plan := self.users_call(tracer, site, func, args, kwargs):
             return plan
-        if plan := numpy_calls.plan_call(tracer, site, func, args, kwargs):
+        if plan := tracer.host.plan_call(site, func, args, kwargs):
             return plan
         if plan := python_calls.plan_call(self, tracer, site, func, args, kwargs):
             return plan
         return unknown_calls.plan(tracer, site, func, args, kwargs)
 
     def users_call(
-        self, tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any
+        self, tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Plan | None:
         """Plan a call of the user's own function, method, class or callable object."""
         if type(func) is MethodType:
@@ -71,7 +73,7 @@ class Planner:
         return unknown_calls.plan_without_source(tracer, site, func, args, kwargs)
 
     def _construction(
-        self, tracer: Tracer, site: Site, cls: Any, args: Any, kwargs: Any
+        self, tracer: Tracer, site: Site, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Plan | None:
         plain = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
         if not plain or not is_users(tracer, cls.__init__) or inspect.isabstract(cls):
@@ -91,12 +93,11 @@ class Planner:
             indexing or (type(operands[-1]) in _NO_FLOATS and name not in ("truediv", "itruediv"))
         ):
             return Plan(run)
-        if plan := numpy_calls.plan_operator(run, site, name, operands):
+        if plan := tracer.host.plan_operator(run, site, name, operands):
             return plan
-        if watcher := tracer.watcher_of(operands[:1] if indexing else operands):
-            if not any(isinstance(each, np.ndarray) for each in operands) or indexing:
-                return watcher.plan_operator(run, name, operands)
-            return numpy_calls.plan_ufunc(run, site, name, operands)  # numpy carries it out
+        watcher = tracer.watcher_of(operands[:1] if indexing else operands)
+        if watcher and (plan := watcher.plan_operator(run, site, name, operands)):
+            return plan
         if plan := self._users_operator(tracer, site, name, operands):
             return plan
         if isinstance(first, _CONTAINERS) and type(first) not in tracer.opaque_types:
@@ -123,11 +124,9 @@ class Planner:
 
     def attribute(self, tracer: Tracer, site: Site, owner: Any, name: str) -> Plan:
         run = partial(getattr, owner, name)
-        if isinstance(owner, _NUMPY) or type(owner) is complex:
+        if isinstance(owner, _HOST_TYPES) or type(owner) is complex:
             if name in _SCALAR_PARTS and not isinstance(owner, np.ndarray):
-                return numpy_calls.plan_call(tracer, site, getattr(np, name), (owner,), {}) or Plan(
-                    run
-                )
+                return tracer.host.plan_call(site, getattr(np, name), (owner,), {}) or Plan(run)
             return Plan(run)
         member = class_member(owner, name)
         if type(member) is property and is_users(tracer, member.fget):

@@ -10,9 +10,10 @@ from types import FunctionType
 from typing import Any
 
 from tensorlens.operations.calls import Site
+from tensorlens.operations.plans import Plan
 from tensorlens.tracing.copies import rewritten_copy
 from tensorlens.tracing.planner import Planner
-from tensorlens.tracing.tracer import Plan, Tracer, current
+from tensorlens.tracing.tracer import Tracer, current
 
 Step = Callable[[], Any]
 

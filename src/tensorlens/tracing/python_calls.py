@@ -9,26 +9,20 @@ import itertools
 import math
 import operator
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from tensorlens.backends.numpy.watcher import is_plain
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.tracing.tracer import Plan, Tracer
-
-if TYPE_CHECKING:
-    from tensorlens.tracing.planner import Planner
+from tensorlens.operations.plans import Plan, Run
+from tensorlens.tracing.tracer import Tracer, host_operator
+from tensorlens.tracing.unknown_calls import is_plain
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_NUMPY_NAMES = {
-    "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh",
-    "acosh": "arccosh", "atanh": "arctanh", "pow": "power", "fabs": "absolute", "fsum": "sum",
-}  # fmt: skip
 _CONVERSIONS: dict[Any, Callable[..., Any]] = {
     float: lambda x: np.asarray(x).reshape(()),
     int: lambda x: np.asarray(x).reshape(()).astype(np.int64),
@@ -54,8 +48,23 @@ _AS_OPERATOR = {getattr(operator, name): name for name in _OPERATORS.split()} | 
 }
 
 
+class Planning(Protocol):
+    """The planner, to which the steps inside `sum`, `map` and the like go back."""
+
+    def call(self, tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan: ...
+
+    def operator(self, tracer: Tracer, site: Site, name: str, operands: Any) -> Plan: ...
+
+    def items(self, tracer: Tracer, site: Site, iterable: Any) -> Any: ...
+
+
 def plan_call(
-    planner: Planner, tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any
+    planner: Planning,
+    tracer: Tracer,
+    site: Site,
+    func: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
 ) -> Plan | None:
     owner = getattr(func, "__self__", None)
     is_method = owner is not None and not isinstance(owner, ModuleType | type)
@@ -64,11 +73,11 @@ def plan_call(
     if func is eval or func is exec or (is_method and getattr(func, "__name__", "") in _MAGICS):
         remark = "it runs code from a string, of which only torch's operations can be watched"
         return Plan(
-            run, Call(func.__name__, "numpy", None, (), {}, site, Role.ESCAPE, remark=remark)
+            run, Call(host_operator(func.__name__), None, (), {}, site, Role.ESCAPE, remark=remark)
         )
     if isinstance(owner, random.Random):
         name = f"random.{func.__name__}"
-        return Plan(run, Call(name, "numpy", func, args, kwargs, site, Role.RANDOM))
+        return Plan(run, Call(host_operator(name), func, args, kwargs, site, Role.RANDOM))
     if is_method and module == "builtins" and func.__name__ == "extend":
         return Plan(partial(func, *(planner.items(tracer, site, each) for each in args)))
     if is_method or module not in (
@@ -106,11 +115,11 @@ def plan_call(
     return Plan(run) if module == "builtins" else None
 
 
-def _call_back(planner: Planner, tracer: Tracer, site: Site, func: Any, *args: Any) -> Any:
+def _call_back(planner: Planning, tracer: Tracer, site: Site, func: Any, *args: Any) -> Any:
     return tracer.execute(planner.call(tracer, site, func, args, {}))
 
 
-def _sum(planner: Planner, tracer: Tracer, site: Site, iterable: Any, /, start: Any = 0) -> Any:
+def _sum(planner: Planning, tracer: Tracer, site: Site, iterable: Any, /, start: Any = 0) -> Any:
     """Do what `sum` does, one addition at a time."""
     items = iter(planner.items(tracer, site, iterable))
     # A run of plain numbers goes to `sum` itself, which compensates from Python 3.12 on.
@@ -124,7 +133,7 @@ def _sum(planner: Planner, tracer: Tracer, site: Site, iterable: Any, /, start: 
     total = builtins.sum(numbers, start)
     if numbers and isinstance(total, float):
         total = _own_float(total)
-        tracer.report(Call("sum", "numpy", np.sum, ([start, *numbers],), {}, site), total)
+        tracer.report(Call(host_operator("sum"), np.sum, ([start, *numbers],), {}, site), total)
     for item in itertools.chain(rest, items):
         total = tracer.execute(planner.operator(tracer, site, "add", (total, item)))
     return total
@@ -138,48 +147,53 @@ def _own_float(result: Any) -> Any:
 
 
 def _plan_extreme(
-    planner: Planner, tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any
+    planner: Planning,
+    tracer: Tracer,
+    site: Site,
+    func: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
 ) -> Plan:
     items = list(planner.items(tracer, site, args[0])) if len(args) == 1 else list(args)
     run = partial(func, items, **kwargs) if len(args) == 1 else partial(func, *args, **kwargs)
     numbers = all(isinstance(each, _NUMBERS) for each in items)
     if kwargs or not numbers or all(isinstance(each, int) for each in items):
         return Plan(run)
-    operation = Call(func.__name__, "numpy", getattr(np, func.__name__), (items,), {}, site)
-    return Plan(run, operation, handed_back=_own_float)
+    call = Call(host_operator(func.__name__), getattr(np, func.__name__), (items,), {}, site)
+    return Plan(run, call, handed_back=_own_float)
 
 
-def _plan_copy(tracer: Tracer, run: Any, site: Site, func: Any, args: Any) -> Plan | None:
+def _plan_copy(tracer: Tracer, run: Run, site: Site, func: Any, args: Any) -> Plan | None:
     original = args[0] if args else None
     if (isinstance(original, np.ndarray) and is_plain(original)) or (
         func is copy.deepcopy and tracer.watcher_of([original])
     ):
         # Unwatched, since a library may copy the bytes without their dtype.
-        operation = Call("copy", "numpy", np.asarray, (original,), {}, site)
-        return Plan(partial(tracer.tell, run), operation)
+        call = Call(host_operator("copy"), np.asarray, (original,), {}, site)
+        return Plan(partial(tracer.tell, run), call)
     if func is copy.copy:
         return Plan(run)
     if all(is_plain(each) or tracer.watcher_of([each]) for each in leaves(original)):
-        operation = Call("copy", "numpy", copy.copy, (original,), {}, site)
-        return Plan(partial(tracer.tell, run), operation)
+        call = Call(host_operator("copy"), copy.copy, (original,), {}, site)
+        return Plan(partial(tracer.tell, run), call)
     return None
 
 
 def _plan_arithmetic(
-    tracer: Tracer, run: Any, site: Site, func: Any, args: Any, kwargs: Any
+    tracer: Tracer, run: Run, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Plan | None:
     operands = leaves(args)
     if not all(is_plain(each) or tracer.watcher_of([each]) for each in operands):
         return None
     if func in _CONVERSIONS:
         if watcher := tracer.watcher_of(args):
-            return watcher.plan_operator(run, func.__name__, args)
+            return watcher.plan_hooked(run, args)
         if len(args) != 1 and func in (int, float):
             return Plan(run)
         if not any(isinstance(each, float | np.ndarray | np.number) for each in args):
             return Plan(run)
-        return Plan(run, Call(func.__name__, "numpy", _CONVERSIONS[func], args, kwargs, site))
-    name = _NUMPY_NAMES.get(func.__name__, func.__name__)
+        return Plan(run, Call(host_operator(func.__name__), _CONVERSIONS[func], args, kwargs, site))
+    name = f"math.{func.__name__}"
     if func is math.log and len(args) == 2:
         name = "log with a base"
-    return Plan(run, Call(name, "numpy", func, args, kwargs, site))
+    return Plan(run, Call(host_operator(name), func, args, kwargs, site))

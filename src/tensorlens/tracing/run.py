@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from types import TracebackType
 from typing import Any
 
-from tensorlens.core.trees import leaves
+from tensorlens.arrays import registry
+from tensorlens.core.faults import tolerate
+from tensorlens.core.trees import members_of, walk
 from tensorlens.operations.calls import Listener
 from tensorlens.tracing.failures import Failure, failure_of
 from tensorlens.tracing.listeners import joined
@@ -16,19 +18,19 @@ from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, current
 
-_PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
 
-
-def run_watched(listener: Listener, fn: Any, args: Any, kwargs: Any) -> tuple[Any, dict[int, Any]]:
+def run_watched(
+    listener: Listener, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, dict[int, Any]]:
     """Call `fn` once. Return its value, and by id the floats in it that go by another object."""
     tracer = Tracer(listener)
     with Watching(tracer):
         value = call_watched(tracer, fn, args, kwargs)
-    floats = [each for each in leaves(value) if type(each) is float]
+    floats = [x.value for x in walk([("", value)], members_of) if type(x.value) is float]
     return value, {id(each): tracer.recognise(each) for each in floats}
 
 
-def call_watched(tracer: Tracer, fn: Any, args: Any, kwargs: Any) -> Any:
+def call_watched(tracer: Tracer, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call `fn` within a run. It is rewritten even if it comes from an installed package."""
     file = getattr(getattr(fn, "__code__", None), "co_filename", "")
     if author_of(file) is Author.THIRD_PARTY:
@@ -71,9 +73,11 @@ class Watching:
         """Report where the run raised, and take tensorlens out of the traceback."""
         tracer = self._tracer
         if self._on_failure is not None and isinstance(error, Exception):
-            with suppress(Exception):  # the user's own error must come through in any case
+            try:
                 if failure := tracer.tell(failure_of, tracer, error):
                     tracer.tell(self._on_failure, failure)
+            except Exception as ours:  # the user's own error must come through in any case
+                tolerate(ours)
         error.__traceback__ = without_own_frames(error.__traceback__)
 
 
@@ -99,5 +103,6 @@ def without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def _is_plumbing(entry: TracebackType) -> bool:
-    """Whether torch runs this frame only to get into a dispatch mode, or out of it."""
-    return entry.tb_frame.f_globals.get("__name__") in _PLUMBING
+    """Whether a library runs this frame only to get into its hook, or out of it."""
+    module = entry.tb_frame.f_globals.get("__name__")
+    return any(module in engine.plumbing for engine in registry.engines())

@@ -10,14 +10,12 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 
+from tensorlens.arrays import registry
+from tensorlens.core.faults import PACKAGE
 from tensorlens.operations.calls import Site
 
-ARRAY_LIBRARIES = frozenset(
-    {"numpy", "torch", "scipy", "keras", "mxnet", "ml_dtypes", "array_api_compat", "optree"}
-)
 NOWHERE = Site("", 0)
 
-_PACKAGE = Path(__file__).parent.parent
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -26,6 +24,10 @@ class Author(Enum):
     THIRD_PARTY = auto()  # can be the culprit, but is not rewritten
     LIBRARY = auto()  # Python itself and the array libraries
     TENSORLENS = auto()
+
+
+def is_array_library(module: str) -> bool:
+    return any(module.partition(".")[0] in each.packages for each in registry.imported().values())
 
 
 @cache
@@ -39,10 +41,10 @@ def installed_package(file: str) -> str | None:
 @cache
 def author_of(file: str) -> Author:
     path = Path(file)
-    if path.is_relative_to(_PACKAGE):
+    if path.is_relative_to(PACKAGE):
         return Author.TENSORLENS
     if package := installed_package(file):
-        return Author.LIBRARY if package in ARRAY_LIBRARIES else Author.THIRD_PARTY
+        return Author.LIBRARY if is_array_library(package) else Author.THIRD_PARTY
     generated = file.startswith(("<frozen ", "<__array_function__", "<eval_with_key>"))
     if generated or path.is_relative_to(sysconfig.get_path("stdlib")):
         return Author.LIBRARY
@@ -67,7 +69,7 @@ def is_generated(frame: FrameType) -> bool:
     """Whether an array library made this code from a string, as MXNet does its operators."""
     if frame.f_code.co_filename != "<string>":
         return False
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in ARRAY_LIBRARIES
+    return is_array_library(str(frame.f_globals.get("__name__")))
 
 
 def site_of(frame: FrameType | None) -> Site:

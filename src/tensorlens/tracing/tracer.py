@@ -2,51 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from tensorlens.operations.calls import Call, LayerCall, Listener, Site
-
-# Libraries with a hook of their own. Each is attached once the user has imported it.
-_WATCHERS = {name: f"tensorlens.backends.{name}.watcher" for name in ("torch", "mxnet")}
-
-
-@dataclass(slots=True)
-class Plan:
-    """How to run one step of rewritten code, and what to report about it."""
-
-    run: Callable[[], Any]
-    operation: Call | None = None
-    prepared: Any = None
-    # The operation's result, given the step's; by default the same.
-    result: Callable[[Any], Any] | None = None
-    # What the user's code gets, given the step's result: an equal object at most.
-    handed_back: Callable[[Any], Any] | None = None
-    # Python data that a library with its own hook is about to swallow.
-    scalars: Sequence[Any] = ()
-    literal: Any = None
+from tensorlens.arrays import registry
+from tensorlens.operations.calls import Call, LayerCall, Listener
+from tensorlens.operations.operators import Operator
+from tensorlens.operations.plans import Plan, Watcher
 
 
-class Watcher(Protocol):
-    """The tracer of a library that has a hook of its own."""
-
-    def attached(self) -> Any:
-        """Return a context manager that installs the hook."""
-
-    def is_array(self, value: Any) -> bool: ...
-
-    def plan_call(self, site: Site, func: Any, args: Any, kwargs: Any) -> Plan | None:
-        """Return a plan if `func` is the library's."""
-
-    def plan_operator(self, run: Callable[[], Any], name: str, operands: Any) -> Plan: ...
-
-    def recognise(self, number: float) -> float:
-        """Return the equal float that the listener heard of, if there is one."""
+def host_operator(name: str, shown_as: str = "") -> Operator:
+    """Return numpy's operator, which is also what Python's own functions are redone by."""
+    return registry.engine(registry.HOST_LIBRARY).operators.get(name, shown_as)
 
 
 class _Thread(threading.local):
@@ -64,7 +34,8 @@ class Tracer:
 
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
-        self.watchers: list[Watcher] = []
+        self.host = registry.engine(registry.HOST_LIBRARY).watcher(self)
+        self.watchers: list[Watcher] = []  # of the libraries with a hook of their own
         self.layers: list[LayerCall] = []
         # By the id of the frame that runs it: a frame has one step under way at most.
         self.under_way: dict[int, Plan] = {}
@@ -73,7 +44,7 @@ class Tracer:
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
         self.paused = False
         self.needs_kernels = True  # False if a call may run unwatched to keep its exact result
-        self._waiting = dict(_WATCHERS)
+        self._waiting = [name for name in registry.LIBRARIES if name != registry.HOST_LIBRARY]
         self._hooks = ExitStack()
 
     @contextmanager
@@ -90,14 +61,16 @@ class Tracer:
             self.under_way.clear()
 
     def attach_imported(self) -> None:
-        for library in [name for name in self._waiting if name in sys.modules]:
-            watcher = importlib.import_module(self._waiting.pop(library)).Watcher(self)
-            self._hooks.enter_context(watcher.attached())
-            self.watchers.append(watcher)
+        """Attach each library's hook once the user has imported it."""
+        for library in [name for name in self._waiting if sys.modules.get(name) is not None]:
+            self._waiting.remove(library)
+            if registry.backend(library).array_type:
+                self.watchers.append(watcher := registry.engine(library).watcher(self))
+                self._hooks.enter_context(watcher.attached())
 
-    def watcher_of(self, values: Sequence[Any]) -> Watcher | None:
+    def watcher_of(self, values: Sequence[object]) -> Watcher | None:
         for watcher in self.watchers:
-            if any(map(watcher.is_array, values)):
+            if any(map(watcher.hears, values)):
                 return watcher
         return None
 
@@ -106,19 +79,19 @@ class Tracer:
             result = watcher.recognise(result)
         return result
 
-    def before(self, operation: Call) -> Any:
-        if self.layers and not operation.backward:
-            operation.layer = self.layers[-1].name
-        return self.tell(self.listener.before, operation)
+    def before(self, call: Call) -> Any:
+        if self.layers and not call.backward:
+            call.layer = self.layers[-1].name
+        return self.tell(self.listener.before, call)
 
-    def after(self, operation: Call, prepared: Any, result: Any) -> None:
-        self.tell(self.listener.after, operation, prepared, result)
+    def after(self, call: Call, prepared: object, result: object) -> None:
+        self.tell(self.listener.after, call, prepared, result)
 
-    def report(self, operation: Call, result: Any) -> None:
+    def report(self, call: Call, result: object) -> None:
         """Report a step that has already run and overwrote nothing."""
-        self.after(operation, self.before(operation), result)
+        self.after(call, self.before(call), result)
 
-    def tell(self, hear: Callable[..., Any], *news: Any) -> Any:
+    def tell(self, hear: Callable[..., Any], *news: object) -> Any:
         """Call the listener, whose own array work is not part of the stream."""
         was_paused, self.paused = self.paused, True
         try:
@@ -126,7 +99,7 @@ class Tracer:
         finally:
             self.paused = was_paused
 
-    def within_layer(self, layer: LayerCall, given: Any, run: Callable[[], Any]) -> Any:
+    def within_layer(self, layer: LayerCall, given: object, run: Callable[[], Any]) -> Any:
         """Run a layer's call, with its steps going by its name."""
         layer.is_outermost = not self.layers
         if self.layers:
@@ -141,17 +114,15 @@ class Tracer:
         return output
 
     def begin(self, plan: Plan) -> None:
-        if plan.operation is not None:
-            plan.operation.call = plan.run
-            plan.prepared = self.before(plan.operation)
+        if plan.call is not None:
+            plan.call.written = plan.run
+            plan.prepared = self.before(plan.call)
 
     def end(self, plan: Plan, result: Any) -> Any:
         if plan.handed_back is not None:
             result = plan.handed_back(result)
-        if plan.operation is not None:
-            self.after(
-                plan.operation, plan.prepared, plan.result(result) if plan.result else result
-            )
+        if plan.call is not None:
+            self.after(plan.call, plan.prepared, plan.result(result) if plan.result else result)
         return result
 
     def execute(self, plan: Plan) -> Any:

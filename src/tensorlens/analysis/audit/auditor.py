@@ -21,17 +21,23 @@ from tensorlens.analysis.audit.operands import (
 )
 from tensorlens.analysis.audit.store import Entry, TwinStore, input_history
 from tensorlens.analysis.audit.twins import Twins, twins_of
-from tensorlens.analysis.twin.libraries import library_named, library_of
+from tensorlens.analysis.twin.conform import Misshapen
 from tensorlens.analysis.twin.redo import Redo
-from tensorlens.analysis.twin.values import Twin, Value, value_of
-from tensorlens.arrays.memory import DType
+from tensorlens.arrays.registry import (
+    HOST_LIBRARY,
+    engine,
+    has_engine,
+    value_of,
+)
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import DType
+from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
-from tensorlens.operations import kinds
 from tensorlens.operations.calls import Call, LayerCall, Role
+from tensorlens.operations.entry import Trait
 
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
-_MADE_FROM_NOTHING = ("empty", "ndarray")
 
 Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
 
@@ -39,13 +45,13 @@ Prepared = Operands | Step | None  # just the step, for arithmetic on two scalar
 class Gradient(NamedTuple):
     leaf: Callable[[], Any]
     history: History
-    number: DType
+    dtype: DType
 
 
 class Auditor:
     def __init__(self, on_step: Callable[[Step], None] | None = None) -> None:
         self.store = TwinStore()
-        self.steps: dict[tuple[Any, ...], Step] = {}
+        self.steps: dict[tuple[object, ...], Step] = {}
         self.gradients: dict[int, Gradient] = {}
         self.decision: History | None = None  # of the first value that sent Python another way
         self.loop_exits: list[Step] = []
@@ -59,22 +65,22 @@ class Auditor:
         self.store.close()
         self.gradients.clear()
 
-    def add_input(self, source: Any, is_argument: bool) -> None:
+    def add_input(self, source: object, is_argument: bool) -> None:
         value = value_of(source)
-        if value is not None and value.place is None:
-            self.store.write(value, None, input_history(value.number))
+        if value is not None and value.location is None:
+            self.store.write(value, None, input_history(value.dtype))
         elif value is not None:
             self.store.read(value)
             if shadow := self.store.shadow(value):
                 self.known_inputs.setdefault(shadow.note, is_argument)
 
-    def layer_starts(self, call: LayerCall, args: Any) -> None:
+    def layer_starts(self, layer: LayerCall, args: object) -> None:
         """An audit has no use for a layer's input."""
 
-    def layer_ends(self, call: LayerCall, output: Any) -> None:
+    def layer_ends(self, layer: LayerCall, output: object) -> None:
         """An audit has no use for a layer's output."""
 
-    def gradient(self, leaf: Any, gradient: Any) -> None:
+    def gradient(self, leaf: object, gradient: object) -> None:
         if value := value_of(gradient):
             key = id(leaf)
             reference: Callable[[], Any] = (
@@ -82,52 +88,51 @@ class Auditor:
                 if type(leaf).__weakrefoffset__
                 else lambda: leaf
             )
-            self.gradients[key] = Gradient(reference, self.store.read(value), value.number)
+            self.gradients[key] = Gradient(reference, self.store.read(value), value.dtype)
 
-    def before(self, operation: Call) -> Prepared:
-        if operation.role is Role.VIEW:
-            if operation.name == "resize" and (value := value_of(operation.args[0])):
-                self.store.release(value, self._tally(operation))
+    def before(self, call: Call) -> Prepared:
+        if call.role is Role.RESIZE and (value := value_of(call.args[0])):
+            self.store.release(value, self._step(call))
+        if call.role in (Role.VIEW, Role.RESIZE):
             return None
-        step = self._tally(operation)
-        if scalar_steps.applies_to(operation):
+        step = self._step(call)
+        if scalar_steps.applies_to(call):
             return step
         try:
-            return self._prepare(step, operation)
+            return self._prepare(step, call)
         except Exception as error:  # the real run must go on whatever happens to its twin
             return Operands(step, obstacle=_failure(error))
 
-    def _prepare(self, step: Step, operation: Call) -> Operands:
-        operands = gather(self.store, step, operation)
-        if operation.role is Role.ESCAPE:
+    def _prepare(self, step: Step, call: Call) -> Operands:
+        operands = gather(self.store, step, call)
+        if call.role is Role.ESCAPE:
             self.store.escape = step
-        if operation.role in (Role.OPAQUE, Role.ESCAPE):
-            for value in _exposed(operation, operands):
+        if call.role in (Role.OPAQUE, Role.ESCAPE):
+            for value in _exposed(call, operands):
                 self.store.seal(value, step)
-        elif operation.overwrites:
-            keep_what_is_overwritten(self.store, operation, operands)
+        elif call.overwrites:
+            keep_what_is_overwritten(self.store, call, operands)
         return operands
 
-    def after(self, operation: Call, prepared: Prepared, result: Any) -> None:
+    def after(self, call: Call, prepared: Prepared, result: object) -> None:
         if prepared is None:
-            library_named(operation.library).link_view(operation, result)
+            engine(call.operator.library).link_view(call, result)
             return
         step = prepared if isinstance(prepared, Step) else prepared.step
-        if prepared is not step or not scalar_steps.record(self.store, step, operation, result):
+        if prepared is not step or not scalar_steps.record(self.store, step, call, result):
             with Quiet():
-                operands = gather(self.store, step, operation) if prepared is step else prepared
+                operands = gather(self.store, step, call) if prepared is step else prepared
                 assert isinstance(operands, Operands)
-                _HANDLERS[operation.role](self, operation, operands, result)
+                _HANDLERS[call.role](self, call, operands, result)
         if self._on_step is not None:
             self._on_step(step)
 
-    def _tally(self, operation: Call) -> Step:
-        key = (operation.name, operation.site, operation.layer, operation.backward)
+    def _step(self, call: Call) -> Step:
+        key = (call.operator, call.site, call.layer, call.backward)
         step = self.steps.get(key)
         if step is None:
-            name, kind = kinds.plain_name(operation.name), kinds.kind_of(operation.name)
-            step = self.steps[key] = Step(name, kind, *key[1:], bit=1 << len(self.steps))
-        step.remark = operation.remark or step.remark
+            step = self.steps[key] = Step(*key, bit=1 << len(self.steps))
+        step.remark = call.remark or step.remark
         return step
 
     def _count(self, operands: Operands, made: list[Value]) -> None:
@@ -135,57 +140,57 @@ class Auditor:
         step.count += 1
         step.is_tainted |= any(each.unchecked and each.from_arrays for each in operands.histories)
         if step.count == 1:
-            step.operand_dtypes = tuple(each.number.name for each in operands.carried)
-            step.dtype = made[0].number.name if made else ""
+            step.operand_dtypes = tuple(each.dtype.name for each in operands.carried)
+            step.dtype = made[0].dtype.name if made else ""
             self.moved_to_host |= any(each.space.moved for each in made)
 
     def _carry_over(self, operands: Operands, made: list[Value], unchecked: str = "") -> None:
         """Record results that have no twin of their own: exact ones, or unchecked ones."""
         step, earlier = operands.step, operands.histories
         for output in made:
-            history = blame.inherit(step, earlier, output.number, output.is_array)
+            history = blame.inherit(step, earlier, output.dtype, output.is_array)
             history.first_nan = next((x.first_nan for x in earlier if x.first_nan), None)
             history.first_inf = next((x.first_inf for x in earlier if x.first_inf), None)
             if unchecked:
                 blame.mark_unchecked(history, unchecked)
             self.store.write(output, None, history)
 
-    def _after_source(self, operation: Call, operands: Operands, result: Any) -> None:
+    def _after_source(self, call: Call, operands: Operands, result: object) -> None:
         step = operands.step
-        outputs = outputs_of(self.store, operation, [result, *operation.overwrites])
+        outputs = outputs_of(self.store, call, [result, *call.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int)]
-        is_made_here = operation.is_literal or any(x in step.op for x in _MADE_FROM_NOTHING)
-        if operation.role is Role.SOURCE and not is_made_here:
+        is_made_here = call.is_literal or call.operator.has(Trait.UNINITIALISED)
+        if call.role is Role.SOURCE and not is_made_here:
             for output in made:  # data from a file is as much an input as an argument is
-                if output.place:
-                    self.store.write(output, None, input_history(output.number))
+                if output.location:
+                    self.store.write(output, None, input_history(output.dtype))
             return
         self._count(operands, made)
-        if operation.role is Role.RANDOM and _draws_depend_on_error(operation, operands, made):
+        if call.role is Role.RANDOM and _draws_depend_on_error(call, operands, made):
             self._carry_over(operands, made, "it draws random numbers from inexact values")
             return
         for output in made:
             self.store.write(output, None, History(step, from_arrays=output.is_array))
 
-    def _after_opaque(self, operation: Call, operands: Operands, result: Any) -> None:
+    def _after_opaque(self, call: Call, operands: Operands, result: object) -> None:
         step, was_unchecked = operands.step, operands.step.unchecked
         self.opaque_results[type(result)] = step
-        for value in _exposed(operation, operands):
-            self.store.check_seal(value, keep=operation.name == "numpy")
-        outputs = outputs_of(self.store, operation, [result, *operation.overwrites])
+        for value in _exposed(call, operands):
+            self.store.check_seal(value, keep=call.lends_memory)
+        outputs = outputs_of(self.store, call, [result, *call.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int | np.bool_)]
-        made = [x for x in made if x.place or not self.store.knows(x)]
+        made = [x for x in made if x.location or not self.store.knows(x)]
         operands.histories.append(History(from_arrays=True))  # even its floats are no constants
-        self._carry_over(operands, made, operation.remark)
+        self._carry_over(operands, made, call.remark)
         if made or step.unchecked != was_unchecked:
             self._count(operands, made)
 
-    def _after_pure(self, operation: Call, operands: Operands, result: Any) -> None:
-        outputs = outputs_of(self.store, operation, result)
+    def _after_pure(self, call: Call, operands: Operands, result: object) -> None:
+        outputs = outputs_of(self.store, call, result)
         made = [each for each in outputs if each is not None]
         if not made:
             if (
-                library_of(result)
+                has_engine(result)
                 and value_of(result) is None
                 and not isinstance(result, np.ndarray)
             ):
@@ -196,15 +201,15 @@ class Auditor:
         first = made[0]
         if operands.obstacle:
             self._carry_over(operands, made, operands.obstacle)
-        elif 0 < first.number.unit < thresholds.FLOAT64_UNIT:
+        elif 0 < first.dtype.unit < thresholds.FLOAT64_UNIT:
             self._carry_over(operands, made, "it works in longdouble, which has no reference")
-        elif operation.backward and not any(each.is_float for each in made):
+        elif call.backward and not any(each.is_float for each in made):
             self._carry_over(operands, made)  # a mask for a gradient: the real one counts
         elif not operands.has_twin and not operands.may_round(first):
             self._carry_over(operands, made)
         else:
             try:
-                self._check(Redo(operation, operands.values, result, outputs), operands, first)
+                self._check(Redo(call, operands.values, result, outputs), operands, first)
             except Exception as error:  # the real run must go on whatever happens to its twin
                 self._carry_over(operands, made, _failure(error))
 
@@ -220,7 +225,7 @@ class Auditor:
                 continue
             if twin is None:
                 if output is first and output.is_float:
-                    raise ValueError("its result has another form")
+                    raise Misshapen("its result has another form")
                 self._carry_over(operands, [output])
                 continue
             evidence = Evidence(operands, redo, at, twin, local[at])
@@ -229,7 +234,7 @@ class Auditor:
             if redo.no_rule:
                 history.from_arrays &= bool(operands.carried)  # a window function is a constant
                 blame.mark_unchecked(history, redo.no_rule)
-            if operands.step.note_error(history, output.number.name):
+            if operands.step.note_error(history, output.dtype.name):
                 operands.step.worst = evidence.worst_elements()
             results.append((output, twin if evidence.error.absolute else None, history))
         # Only now, since a twin that is stored may overwrite one that the others were read from.
@@ -249,19 +254,19 @@ class Auditor:
             self.decision = replace(history, error=max(history.error, 1.0), rms=1.0)
 
 
-def _exposed(operation: Call, operands: Operands) -> list[Value]:
+def _exposed(call: Call, operands: Operands) -> list[Value]:
     """Return the arrays that unseen code may write to without the dispatcher seeing it."""
-    sees_tensors = operation.library == "numpy" and operation.role is Role.OPAQUE
+    sees_tensors = call.operator.library == HOST_LIBRARY and call.role is Role.OPAQUE
     return [
         value
         for value in operands.values.values()
-        if isinstance(value.source, np.ndarray) or (value.place and not sees_tensors)
+        if isinstance(value.source, np.ndarray) or (value.location and not sees_tensors)
     ]
 
 
-def _draws_depend_on_error(operation: Call, operands: Operands, made: list[Value]) -> bool:
+def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) -> bool:
     """Whether the draws hand on values, or use a scale, that are noticeably inexact."""
-    if operation.mutates or operands.step.op.endswith(("like", "bernoulli")):
+    if call.mutates or call.operator.has(Trait.DRAWS_BITS):
         return False
     return any(each.is_float for each in made) and any(
         (history.unchecked and history.from_arrays)
@@ -273,19 +278,21 @@ def _draws_depend_on_error(operation: Call, operands: Operands, made: list[Value
 
 def _is_fresh(twin: Twin | None, output: Value, operands: Operands) -> bool:
     """Whether a twin is in memory of its own, and so can be stored without a copy."""
-    if twin is None or output.place is None:
+    if twin is None or output.location is None:
         return False
     given = [x for value in operands.values.values() for x in (value.real, *(value.twin or ()))]
     return not any(output.space.may_overlap(word, given) for word in twin if word is not None)
 
 
 def _failure(error: Exception) -> str:
+    tolerate(error)
     if isinstance(error, MemoryError) or any(
         x in str(error) for x in ("out of memory", "allocate")
     ):
         return "its twin ran out of memory"
     detail = " ".join(str(error).split())[:120]
-    return f"it could not be redone in high precision ({type(error).__name__}: {detail})"
+    kind = "" if isinstance(error, Unsupported) else f"{type(error).__name__}: "
+    return f"it could not be redone in high precision ({kind}{detail})"
 
 
 _HANDLERS = {

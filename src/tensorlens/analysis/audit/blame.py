@@ -11,14 +11,14 @@ from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History, Noise, Step
 from tensorlens.analysis.audit.noise import noise_of
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTABLE_GAIN, ordinary
-from tensorlens.arrays.memory import DType
-from tensorlens.operations.kinds import ADDITIVE, MODULO, Kind
+from tensorlens.core.dtypes import DType
+from tensorlens.operations.entry import ADDITIVE, Kind, Trait
 
 _CAN_CANCEL = (Kind.ADD, Kind.SUM, Kind.CONTRACTION)
 _CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
 
 
-def inherit(step: Step, operands: Sequence[History], number: DType, is_array: bool) -> History:
+def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: bool) -> History:
     """Return what a result takes from all its operands, whatever its error."""
     history = History(step, upstream=step.bit, from_gradient=step.backward, from_arrays=is_array)
     for each in operands:
@@ -32,7 +32,7 @@ def inherit(step: Step, operands: Sequence[History], number: DType, is_array: bo
         history.from_gradient |= each.from_gradient
         history.from_arrays |= each.from_arrays
         # A constant worked out in Python floats is finer than any narrower array can show.
-        if each.unchecked and (each.from_arrays or number.unit <= FLOAT64_UNIT):
+        if each.unchecked and (each.from_arrays or dtype.unit <= FLOAT64_UNIT):
             history.unchecked |= each.unchecked
     return history
 
@@ -45,19 +45,19 @@ def mark_unchecked(history: History, reason: str) -> None:
 
 
 def advance(evidence: Evidence, home_unit: float) -> History:
-    error, step, number = evidence.error, evidence.step, evidence.number
+    error, step, dtype = evidence.error, evidence.step, evidence.dtype
     step.note_added(evidence.own.relative)
-    history = inherit(step, evidence.histories, number, evidence.output.is_array)
+    history = inherit(step, evidence.histories, dtype, evidence.output.is_array)
     history.magnitude, history.absolute = error.magnitude, error.absolute
     step.peak = max(step.peak, error.magnitude)
-    if evidence.autocast:
-        history.working_unit = max(history.working_unit, number.unit)
+    if evidence.call.autocast:
+        history.working_unit = max(history.working_unit, dtype.unit)
     marks.mark_non_finite(history, evidence)
     marks.mark_underflow(history, evidence)
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
-    history.coarsest_unit = u = _coarsest(number, contributors)
+    history.coarsest_unit = u = _coarsest(dtype, contributors)
     before = max(carrier.error if carrier else 0.0, u)
     history.noise = noise_of(evidence, carrier, u)
     if history.noise:
@@ -88,7 +88,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
 def advance_quietly(
     history: History,
     operands: Sequence[History],
-    number: DType,
+    dtype: DType,
     gap: float,
     own: float,
     is_absorbed: bool,
@@ -97,7 +97,7 @@ def advance_quietly(
     step, error = history.step, gap / history.magnitude
     assert step is not None
     carrier, contributors = _carriers(step, operands, error)
-    history.coarsest_unit = u = _coarsest(number, contributors)
+    history.coarsest_unit = u = _coarsest(dtype, contributors)
     if error > NOTABLE_GAIN * max(carrier.error if carrier else 0.0, u):
         return False
     history.last_sum = _last_sum(step, carrier)
@@ -117,8 +117,8 @@ def _last_sum(step: Step, carrier: History | None) -> Step | None:
     return carrier.last_sum if carrier else None
 
 
-def _coarsest(number: DType, contributors: list[History]) -> float:
-    return max([number.unit, *[each.coarsest_unit for each in contributors]]) or FLOAT64_UNIT
+def _coarsest(dtype: DType, contributors: list[History]) -> float:
+    return max([dtype.unit, *[each.coarsest_unit for each in contributors]]) or FLOAT64_UNIT
 
 
 def _carriers(
@@ -166,12 +166,12 @@ def _hand_on(history: History, carrier: History) -> None:
 
 def _own_finding(history: History, evidence: Evidence) -> Finding:
     """Say how a step came to make an error by itself."""
-    step, own, limits = evidence.step, evidence.own, evidence.number.format
+    step, own, limits = evidence.step, evidence.own, evidence.dtype.format
     size, bar = own.relative, ordinary(history.coarsest_unit)
     if limits is None:
         if history.narrowing and history.narrowing.step is step:
             return history.narrowing
-        wraps = evidence.number.kind == "i" and evidence.own.absolute
+        wraps = evidence.dtype.kind == "i" and evidence.own.absolute
         cause = Cause.WRAPAROUND if wraps else Cause.DISCONTINUITY
         return Finding(step, cause, size, evidence.at_worst())
     is_flushed = size > bar and evidence.worst_is_flushed()
@@ -187,7 +187,7 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
     squares_overflow = largest > math.sqrt(limits.largest) and step.kind is Kind.OTHER
     if (own.inf and size == math.inf) or (size >= 1 / 2 and squares_overflow):
         return Finding(step, Cause.OVERFLOW, size, {"inside": True})
-    if step.kind is Kind.STEP or step.op in MODULO:
+    if step.kind is Kind.STEP or step.operator.has(Trait.MODULO):
         return Finding(step, Cause.DISCONTINUITY, size, evidence.at_worst())
     if step.kind in (Kind.SUM, Kind.PRODUCT, Kind.CONTRACTION) and not evidence.terms_cancel():
         return Finding(step, Cause.ACCUMULATION, size, {"terms": evidence.terms()})
@@ -196,7 +196,7 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
 
 def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: float) -> None:
     step, u = evidence.step, history.coarsest_unit
-    if evidence.is_discrete or (step.op in MODULO and history.error > 1 / COMPARABLE):
+    if evidence.is_discrete or (step.operator.has(Trait.MODULO) and history.error > 1 / COMPARABLE):
         if carrier.error <= thresholds.suspect(u):
             history.origin = Finding(step, Cause.DISCONTINUITY, history.error, evidence.at_worst())
             history.magnifier = None

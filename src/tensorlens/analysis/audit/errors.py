@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlens.analysis.audit.scales import axis_scales, gaps_and_sizes, typical_magnitude
-from tensorlens.analysis.twin.values import Twin, Value
 from tensorlens.arrays.blocks import DEVICE_BLOCK
-from tensorlens.arrays.memory import DType
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import DType
 from tensorlens.core.threads import WORTH_SHARING, shared_map
 
 WORST_ELEMENTS = 3
@@ -58,12 +58,12 @@ class Element(NamedTuple):
     error: float
 
 
-def measure_number(real: Any, hi: Any, lo: float, number: DType) -> Error:
+def measure_number(real: Any, hi: Any, lo: float, dtype: DType) -> Error:
     """Measure one value, in plain Python."""
     gap, size = abs(real - hi - lo) if lo else abs(real - hi), abs(hi)
     if gap < math.inf:
         relative = gap / size if size else 1.0 if gap else 0.0
-        limits = number.format
+        limits = dtype.format
         flushed = bool(
             gap
             and limits
@@ -102,7 +102,7 @@ def measure(
         return Error()
     if size == 1:
         lo = 0.0 if twin.lo is None else twin.lo.item()
-        error = measure_number(output.real.item(), twin.hi.item(), lo, output.number)
+        error = measure_number(output.real.item(), twin.hi.item(), lo, output.dtype)
         error.worst = (0,) * len(output.shape)
         return error
     typical = typical_magnitude(output, twin, whole_range) if typical is None else typical
@@ -157,7 +157,7 @@ class _Flat:
     """An array and its twin as vectors, in the order of memory."""
 
     def __init__(self, output: Value, twin: Twin, scales: Any) -> None:
-        self._space, self._number, self._shape = output.space, output.number, output.shape
+        self._space, self._number, self._shape = output.space, output.dtype, output.shape
         self._order = list(range(len(output.shape)))
         arrays = [output.real, twin.hi, twin.lo, scales]
         self._floor: Any = None

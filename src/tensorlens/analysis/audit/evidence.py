@@ -12,10 +12,12 @@ from tensorlens.analysis.audit.history import Facts
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.twin.redo import Redo
-from tensorlens.analysis.twin.values import Twin, Value
-from tensorlens.arrays.memory import FLOAT64, DType
-from tensorlens.core.trees import leaves
-from tensorlens.operations.kinds import POLES, Kind
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import FLOAT64, DType
+from tensorlens.core.trees import (
+    leaves,
+)
+from tensorlens.operations.entry import Kind, Trait, Use
 
 _NARROWS_INTEGERS = (Kind.ADD, Kind.MULTIPLY)
 _FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost
@@ -36,8 +38,8 @@ class Evidence:
             operands.carried,
             operands.histories,
         )
-        self.output, self.number = output, output.number
-        self.args, self.autocast = redo.operation.args, redo.operation.autocast
+        self.output, self.dtype = output, output.dtype
+        self.call = redo.call
         self.is_in_double_words = redo.double
         self._redo, self.at, self._twin, self._local = redo, at, twin, local
         self.error = measure(
@@ -59,25 +61,25 @@ class Evidence:
 
     @property
     def _gives_indices(self) -> bool:
-        return self.step.op.startswith("arg")
+        return self.step.operator.has(Trait.GIVES_INDICES)
 
     def rounds_indices(self) -> bool:
         """Whether indices come as floats, as in MXNet, and are too large for that format."""
-        limits = self.number.format
+        limits = self.dtype.format
         if not self._gives_indices or limits is None or self._local is None:
             return False
         return bool(self._local.hi.max() > 2.0**limits.precision)
 
     def parameter_dtype(self) -> str:
         """Return the dtype in which the library held a scalar, if that made the step's error."""
-        operation = self._redo.operation
-        if operation.narrowed is None or self._local is None:
+        call = self._redo.call
+        if call.narrowed is None or self._local is None:
             return ""
-        dtype, options = operation.narrowed
+        dtype, options = call.narrowed
         if not options:
             return dtype
-        as_held = replace(operation, kwargs=operation.kwargs | options)
-        cured = replace(self._redo, operation=as_held).run(lambda _: None)[self.at]
+        as_held = replace(call, kwargs=call.kwargs | options)
+        cured = replace(self._redo, call=as_held).run(lambda _: None)[self.at]
         is_cured = (
             cured is not None and measure(self.output, cured).absolute < self.own.absolute / 4
         )
@@ -111,14 +113,14 @@ class Evidence:
         return {"real": self.output.real[at].item(), "reference": self._twin.hi[at].item()}
 
     def worst_is_flushed(self) -> bool:
-        limits = self.number.format
+        limits = self.dtype.format
         if not self.own.flushed or self._local is None or limits is None:
             return False
         return bool(abs(self._local.hi[self.own.worst].item()) < limits.smallest_normal)
 
     def constants(self) -> list[Any]:
         """Return the arguments that are not arrays, and that no step made."""
-        given = (*self.args, *self._redo.operation.kwargs.values())
+        given = (*self.call.args, *self.call.kwargs.values())
         return [each for each in given if id(each) not in self._redo.operands]
 
     def largest_operand(self, among_first: int | None = None) -> float:
@@ -160,30 +162,30 @@ class Evidence:
 
     def narrowed_from(self) -> DType | None:
         """Return the dtype of an operand whose values this step's dtype cannot hold."""
-        limits, kind = self.number.format, self.step.kind
+        limits, kind = self.dtype.format, self.step.kind
         if limits is None:
             return None
         if kind is Kind.CAST and not self.operands:
-            return FLOAT64 if self.number.unit > FLOAT64.unit else None  # Python's own numbers
+            return FLOAT64 if self.dtype.unit > FLOAT64.unit else None  # Python's own numbers
         for each in self.operands:
-            if kind is Kind.CAST or (self.step.op == "setitem" and each.is_float):
-                is_narrowed = each.number.is_wider_than(self.number)
+            if kind is Kind.CAST or (self.step.operator.has(Use.STORED) and each.is_float):
+                is_narrowed = each.dtype.is_wider_than(self.dtype)
             elif (
                 each.is_float
             ):  # in arithmetic a Python float takes the array's precision by design
-                is_narrowed = each.number.unit < limits.unit and type(each.source) is not float
+                is_narrowed = each.dtype.unit < limits.unit and type(each.source) is not float
             else:
                 is_narrowed = kind in _NARROWS_INTEGERS and 0 not in each.shape
                 is_narrowed = is_narrowed and _largest(each) > 2.0**limits.precision
             if is_narrowed:
-                return each.number
+                return each.dtype
         return None
 
     def is_cured_by_restoring_flushed(self) -> bool:
         """Redo the step from the real operands, with only their tiny elements put right."""
 
         def restored(value: Value) -> Twin | None:
-            limits = value.number.format
+            limits = value.dtype.format
             if value.twin is None or limits is None:
                 return None
             # They may have been widened, or scaled up, since they were flushed.
@@ -217,10 +219,10 @@ class Evidence:
 
     def is_at_a_pole(self) -> bool:
         """Whether the true result is infinite or undefined, as against too large."""
-        if self.step.op in POLES or self.step.kind in (Kind.LOG, Kind.ROOT):
+        if self.step.operator.has(Trait.POLE) or self.step.kind in (Kind.LOG, Kind.ROOT):
             return True
         divides = self.step.kind in (Kind.DIVIDE, Kind.POWER, Kind.STEP, Kind.OTHER)
-        zero = any(isinstance(x, int | float) and x == 0 for x in self.args[:2])
+        zero = any(isinstance(x, int | float) and x == 0 for x in self.call.args[:2])
         return divides and (zero or self._has_zero_operand())
 
     def _has_zero_operand(self) -> bool:
@@ -229,11 +231,11 @@ class Evidence:
     def _absorbed_share(self) -> float:
         assert self._local is not None
         output, space = self.output, self.output.space
-        real = space.cast(sample(output.real), output.number.wide)
+        real = space.cast(sample(output.real), output.dtype.wide)
         for operand in self.operands[:2]:
             if operand.shape != output.shape or not operand.is_float:
                 continue
-            base = space.cast(sample(space.take(operand.real)), operand.number.wide)
+            base = space.cast(sample(space.take(operand.real)), operand.dtype.wide)
             unchanged = real == base
             if not unchanged.any():
                 continue
@@ -251,7 +253,7 @@ class Evidence:
 
 def _largest(value: Value) -> float:
     """Return the largest finite magnitude."""
-    if value.number.name in ("float32", "float64"):
+    if value.dtype.name in ("float32", "float64"):
         largest = max(float(value.real.max()), -float(value.real.min()))
         if largest < math.inf:
             return largest

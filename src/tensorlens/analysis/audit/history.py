@@ -12,7 +12,9 @@ from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.operations.calls import Site
-from tensorlens.operations.kinds import Kind
+from tensorlens.operations.entry import UNKNOWN, Kind
+from tensorlens.operations.operators import Operator
+from tensorlens.tracing.sites import NOWHERE
 
 Facts = dict[str, Any]
 
@@ -37,10 +39,9 @@ OUTRIGHT = frozenset({Cause.OVERFLOW, Cause.UNDERFLOW, Cause.WRAPAROUND, Cause.D
 
 @dataclass(slots=True, eq=False)
 class Step:
-    """Every run of one operation at one line, in one layer and phase."""
+    """Every call of one operator at one line, in one layer and phase."""
 
-    op: str
-    kind: Kind
+    operator: Operator
     site: Site
     layer: str
     backward: bool
@@ -63,6 +64,17 @@ class Step:
     only_constants: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64
     in_double_words: bool = False
+
+    op: str = field(init=False)
+    kind: Kind = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.op, self.kind = self.operator.name, self.operator.kind
+
+    @staticmethod
+    def unwatched(name: str) -> Step:
+        """Return a stand-in for whatever made a value that no watched call did."""
+        return Step(Operator(name, "", UNKNOWN, UNKNOWN.operands), NOWHERE, "", False)
 
     def note_precision(self, is_double: bool, is_float: bool) -> None:
         self.in_double_words |= is_double

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import inspect
-from collections import deque
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.twin.libraries import library_of
-from tensorlens.arrays.registry import model_members
+from tensorlens.arrays.registry import (
+    engine_of,
+    has_engine,
+    model_members,
+    value_of,
+)
+from tensorlens.core.trees import (
+    Field,
+    Items,
+    Node,
+    stored_members,
+    walk,
+)
 from tensorlens.tracing.sites import Author, author_of, names_in
 
 Roots = list[tuple[str, Any]]
 
 MOST_OBJECTS = 200_000
 _DEEPEST = 24
-# torch keeps a module's members in these, and shows them as its attributes.
-_MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 _NOT_DATA = (str, bytes, int, type, ModuleType, type(None))
 
 
@@ -34,22 +44,39 @@ def roots_of(fn: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Roots:
     return [*named, *kwargs.items(), ("", fn)]
 
 
-def reachable(roots: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+class _Variable(str):
+    """A key that starts a name anew; an empty one leaves the name as it is."""
+
+
+class _Nth(int):
+    """Stands for a dict's key that cannot be written."""
+
+    def __repr__(self) -> str:
+        return f"#{int(self)}"
+
+
+def reachable(roots: Roots) -> Iterator[tuple[str, Any]]:
     """Yield each array, and each float inside a list, once and by its shortest path."""
-    queue = deque((name, item, 0) for name, item in roots)
-    seen: dict[int, Any] = {}
-    while queue and len(seen) < MOST_OBJECTS:
-        name, item, depth = queue.popleft()
-        if isinstance(item, _NOT_DATA) or id(item) in seen:
-            continue
-        seen[id(item)] = item
-        if library_of(item) is not None or isinstance(item, np.number):
-            yield name, item
-        elif type(item) is float:
-            if name.endswith("]") and name[-2].isdigit():
-                yield name, item
-        elif depth < _DEEPEST:
-            queue.extend((path, member, depth + 1) for path, member in _members(name, item))
+    nodes = walk(_variables(roots), _referents, nearest_first=True)
+    for node in islice(nodes, MOST_OBJECTS):
+        if node.depth > _DEEPEST:
+            return
+        if has_engine(node.value) or isinstance(node.value, np.number):
+            yield _name(node), node.value
+        elif type(node.value) is float and re.search(r"\d]$", name := _name(node)):
+            yield name, node.value
+
+
+def _name(node: Node) -> str:
+    name = ""
+    for key in (each.key for each in node.line()):
+        if type(key) is _Variable:
+            name = key or name
+        elif type(key) is Field:
+            name = f"{name}.{key}" if name else key
+        else:
+            name += f"[{key!r}]"
+    return str(name)
 
 
 def home_unit(arguments: list[Any], captured: list[Any]) -> float:
@@ -59,35 +86,36 @@ def home_unit(arguments: list[Any], captured: list[Any]) -> float:
     """
 
     def units(items: list[Any], trained: bool) -> list[float]:
-        libraries = ((library_of(item), item) for item in items)
-        places = (x.locate(item) for x, item in libraries if x and x.is_trained(item) == trained)
-        return [place.number.unit for place in places if place and place.number.unit]
+        chosen = (x for x in items if (found := engine_of(x)) and found.is_trained(x) == trained)
+        return [value.dtype.unit for value in map(value_of, chosen) if value and value.dtype.unit]
 
     model = units(arguments + captured, True) or units(captured, False)
     return max([min(model, default=0.0), *units(arguments, False)])
 
 
-def _members(name: str, item: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(item, list | tuple):
-        yield from ((f"{name}[{i}]", x) for i, x in zip(range(MOST_OBJECTS), item, strict=False))
-    elif isinstance(item, dict):
-        for i, (key, member) in enumerate(list(dict.items(item))):
-            yield f"{name}[{key!r}]" if isinstance(key, str | int) else f"{name}[#{i}]", member
-    elif isinstance(item, MethodType):
-        yield from ((name, item.__self__), (name, item.__func__))
+def _variables(named: Iterable[tuple[str, object]]) -> Items:
+    return [(_Variable(name), item) for name, item in named]
+
+
+def _referents(item: Any) -> Items | None:
+    """Open all that a call could reach arrays through: containers, objects and functions."""
+    if type(item) is float or isinstance(item, (*_NOT_DATA, np.number)) or has_engine(item):
+        return None
+    found: Items
+    if isinstance(item, MethodType):
+        found = _variables([("", item.__self__), ("", item.__func__)])
     elif isinstance(item, partial):
-        yield from roots_of(item.func, item.args, item.keywords)
+        found = _variables(roots_of(item.func, item.args, item.keywords))
     elif isinstance(item, FunctionType):
-        yield from _captured(item)
+        found = _variables(_captured(item))
+    elif isinstance(item, dict):
+        pairs = enumerate(dict.items(item))
+        found = [(key if isinstance(key, str | int) else _Nth(i), x) for i, (key, x) in pairs]
+    elif not isinstance(item, list | tuple) and (attributes := getattr(item, "__dict__", None)):
+        found = [(Field(key), x) for key, x in [*(model_members(item) or ()), *attributes.items()]]
     else:
-        attributes = dict(getattr(item, "__dict__", None) or {})
-        prefix = f"{name}." if name else ""
-        if attributes and attributes.keys().isdisjoint(_MEMBER_TABLES):
-            yield from ((f"{prefix}{key}", member) for key, member in model_members(item) or ())
-        for table in _MEMBER_TABLES:
-            members = attributes.pop(table, None)
-            attributes = (members if isinstance(members, dict) else {}) | attributes
-        yield from ((f"{prefix}{key}", member) for key, member in attributes.items())
+        found = islice(stored_members(item) or (), MOST_OBJECTS)
+    return ((key, x) for key, x in found if not isinstance(x, _NOT_DATA))
 
 
 def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:

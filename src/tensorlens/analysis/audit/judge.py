@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays.memory import DType
+from tensorlens.core.dtypes import DType
 from tensorlens.core.formats import FloatFormat
-from tensorlens.operations.kinds import Kind
+from tensorlens.operations.entry import Kind, Trait
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Ruling:
 
 
 def rule_on(
-    history: History, number: DType, *, is_broken: bool = False, is_trained: bool = False
+    history: History, dtype: DType, *, is_broken: bool = False, is_trained: bool = False
 ) -> Ruling:
     """`is_broken`: the output is not finite, or all zero.
 
@@ -33,7 +33,7 @@ def rule_on(
     """
     if history.beyond_range and is_broken:
         return Ruling(Verdict.UNSTABLE, history.beyond_range)
-    if history.absolute and (fault := _fault(history, number, is_trained and not is_broken)):
+    if history.absolute and (fault := _fault(history, dtype, is_trained and not is_broken)):
         return fault
     if history.branch:
         return Ruling(Verdict.UNSTABLE, history.branch, is_branch=True)
@@ -42,16 +42,16 @@ def rule_on(
     return Ruling(Verdict.ROUNDING if history.absolute else Verdict.IDENTICAL)
 
 
-def _fault(history: History, number: DType, outright_only: bool) -> Ruling | None:
+def _fault(history: History, dtype: DType, outright_only: bool) -> Ruling | None:
     u, error = history.coarsest_unit or thresholds.FLOAT64_UNIT, history.error
     origin, magnifier = history.origin, history.magnifier
     if history.noise or origin is None:
         return None
     # A wrong index, count or step is wrong, however large the number.
-    is_discrete = number.format is None or (
+    is_discrete = dtype.format is None or (
         origin.cause is Cause.DISCONTINUITY and origin.step is history.step
     )
-    is_cast = _is_harmful_cast(history, number, is_discrete)
+    is_cast = _is_harmful_cast(history, dtype, is_discrete)
     is_outright = origin.cause in OUTRIGHT and not (is_cast and origin.cause is Cause.DISCONTINUITY)
     if is_outright and (is_discrete or error > _outright_bar(history, origin, u)):
         return Ruling(Verdict.UNSTABLE, origin)
@@ -86,7 +86,7 @@ def _outright_bar(history: History, origin: Finding, u: float) -> float:
     return thresholds.ordinary(u)
 
 
-def _is_harmful_cast(history: History, number: DType, is_discrete: bool) -> bool:
+def _is_harmful_cast(history: History, dtype: DType, is_discrete: bool) -> bool:
     """Whether a conversion went below the precision that the code otherwise works in."""
     cast = history.narrowing
     if cast is None:
@@ -94,8 +94,9 @@ def _is_harmful_cast(history: History, number: DType, is_discrete: bool) -> bool
     unit, working = float(cast.facts["unit"]), float(cast.facts["working"])
     if not working:
         # With no inputs to go by, only a round trip through a narrower dtype shows the intent.
-        is_round_trip = cast.facts["arrays"] and history.step and history.step.op not in _TO_PYTHON
-        working = number.unit if is_round_trip and number.unit else min(unit, 1 / 2)
+        stays_an_array = history.step and not history.step.operator.has(Trait.TO_PYTHON)
+        is_round_trip = cast.facts["arrays"] and stays_an_array
+        working = dtype.unit if is_round_trip and dtype.unit else min(unit, 1 / 2)
     if unit <= working:
         return False
     return (
@@ -103,9 +104,6 @@ def _is_harmful_cast(history: History, number: DType, is_discrete: bool) -> bool
         or working == thresholds.INTEGER_UNIT
         or history.error > thresholds.ordinary(working)
     )
-
-
-_TO_PYTHON = frozenset({"item", "float", "tolist"})
 
 
 def _is_alarming(history: History, u: float) -> bool:
@@ -134,8 +132,8 @@ def digits_of(error: float, limits: FloatFormat | None) -> float:
     return max(0.0, min(held, -math.log10(error))) if 0 < error < math.inf else held * (not error)
 
 
-def correct_digits(history: History, number: DType) -> float:
+def correct_digits(history: History, dtype: DType) -> float:
     """Noise has no digits of its own, so it is counted against the numbers that it is left from."""
     noise = history.noise
     error = history.absolute ** (1 / noise.order) / noise.scale if noise else history.error
-    return digits_of(error, number.format)
+    return digits_of(error, dtype.format)

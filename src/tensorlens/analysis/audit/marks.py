@@ -8,7 +8,7 @@ from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
 from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
 from tensorlens.core.formats import float_format
-from tensorlens.operations.kinds import Kind
+from tensorlens.operations.entry import Kind
 
 
 def mark_narrowing(
@@ -19,14 +19,14 @@ def mark_narrowing(
         unseen |= {"autocast": False, "moved": evidence.own.absolute, "arrays": True}
         casts.append(Finding(evidence.step, Cause.NARROWING, evidence.own.relative, unseen))
     elif evidence.own.absolute and (source := evidence.narrowed_from()):
-        number = evidence.number
+        dtype = evidence.dtype
         working = history.working_unit or (INTEGER_UNIT if source.kind == "i" else 0.0)
         facts: Facts = {
             "from": source.name,
-            "to": number.name,
-            "unit": 1.0 if source.kind == "c" != number.kind else number.unit,
+            "to": dtype.name,
+            "unit": 1.0 if source.kind == "c" != dtype.kind else dtype.unit,
             "working": max(working, home_unit),
-            "autocast": evidence.autocast,
+            "autocast": evidence.call.autocast,
             "moved": evidence.own.absolute,
             "arrays": any(each.from_arrays for each in evidence.histories),
         }
@@ -36,9 +36,9 @@ def mark_narrowing(
 
 def _narrowing_inside(evidence: Evidence) -> Facts:
     """Describe a conversion of something that is no operand: a parameter, or an index."""
-    number = evidence.number
+    own = evidence.dtype
     if evidence.rounds_indices():
-        return {"from": "int64", "to": number.name, "unit": number.unit, "working": INTEGER_UNIT}
+        return {"from": "int64", "to": own.name, "unit": own.unit, "working": INTEGER_UNIT}
     if not (dtype := evidence.parameter_dtype()):
         return {}
     limits = float_format(dtype)
@@ -46,7 +46,7 @@ def _narrowing_inside(evidence: Evidence) -> Facts:
         "from": "float64",
         "to": dtype,
         "unit": limits.unit if limits else 1.0,
-        "working": number.unit or INTEGER_UNIT,
+        "working": own.unit or INTEGER_UNIT,
         "parameter": True,
     }
 

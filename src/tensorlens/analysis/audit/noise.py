@@ -12,7 +12,7 @@ from dataclasses import replace
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Noise
-from tensorlens.operations.kinds import ADDITIVE, Kind
+from tensorlens.operations.entry import ADDITIVE, Kind, Use
 
 _FEWEST_ROUNDS = 3
 _DIED_AWAY = 1 / 32
@@ -22,7 +22,7 @@ _KEEPING_ZERO = (Kind.POWER, Kind.ROOT, Kind.SUM, Kind.CAST, Kind.ADD, Kind.MOVE
 
 def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | None:
     error, kind = evidence.error, evidence.step.kind
-    if evidence.number.format is None or error.absolute == math.inf or kind is Kind.STEP:
+    if evidence.dtype.format is None or error.absolute == math.inf or kind is Kind.STEP:
         return None
     noises = [each.noise for each in evidence.histories if each.noise]
     if noises:
@@ -87,18 +87,12 @@ def _adds_a_constant(evidence: Evidence) -> bool:
 def _order(evidence: Evidence) -> float | None:
     """Return the power of the roundoff in the result; None where noise is divided by."""
     orders = [each.noise.order if each.noise else 0.0 for each in evidence.histories]
-    kind, name, args = evidence.step.kind, evidence.step.op, evidence.args
+    call, kind = evidence.call, evidence.step.kind
     if kind is Kind.DIVIDE:
-        divisor = args[0 if name == "reciprocal" else 1]
-        pairs = zip(evidence.operands, orders, strict=True)
+        divisor, pairs = call.operand(Use.DIVISOR), zip(evidence.operands, orders, strict=True)
         return None if any(order and x.source is divisor for x, order in pairs) else max(orders)
-    if kind is Kind.LOG or name == "rsqrt":
-        return None
-    if kind is Kind.ROOT:
-        return max(orders) / (3 if name == "cbrt" else 2)
-    if kind is Kind.POWER and name not in ("abs", "absolute"):
-        exponent = args[1] if len(args) > 1 and isinstance(args[1], int | float) else 2
-        return max(orders) * exponent if exponent > 0 else None
     if kind in (Kind.MULTIPLY, Kind.CONTRACTION):
-        return sum(orders) * (2 if len(args) == 2 and args[0] is args[1] else 1)
-    return max(orders) * (2 if name in ("var", "mse_loss") else 1)
+        return sum(orders) * (2 if len(call.args) == 2 and call.args[0] is call.args[1] else 1)
+    exponent = call.operand(Use.EXPONENT)
+    degree = exponent if isinstance(exponent, int | float) else call.operator.operation.degree
+    return max(orders) * degree if degree > 0 and kind is not Kind.LOG else None

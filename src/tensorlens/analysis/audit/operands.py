@@ -9,12 +9,16 @@ import numpy as np
 
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.store import TwinStore, input_history
-from tensorlens.analysis.twin.libraries import library_of
-from tensorlens.analysis.twin.values import Value, value_of
-from tensorlens.core.trees import leaves
-from tensorlens.operations import kinds
+from tensorlens.arrays.registry import (
+    has_engine,
+    value_of,
+)
+from tensorlens.arrays.values import Value
+from tensorlens.core.trees import (
+    leaves,
+)
 from tensorlens.operations.calls import Call
-from tensorlens.operations.kinds import Kind
+from tensorlens.operations.entry import Kind, Use
 
 UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 _NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})
@@ -33,23 +37,23 @@ class Operands:
 
     def may_round(self, first_output: Value) -> bool:
         """Whether the step can add an error of its own."""
-        step, number = self.step, first_output.number
+        step, dtype = self.step, first_output.dtype
         if self.is_narrowed:
             return True
-        if number.format is None:
+        if dtype.format is None:
             from_floats = step.kind is not Kind.CAST and any(x.is_float for x in self.carried)
-            return number.kind == "i" and kinds.can_wrap(step.op) and not from_floats
+            return dtype.kind == "i" and step.operator.operation.can_wrap and not from_floats
         if step.kind not in (Kind.CAST, Kind.MOVE) or self.has_literal:
             return True
         if step.kind is Kind.CAST and not self.carried:
             return True  # Python's integers, or a range of them
-        return any(each.number.is_wider_than(number) for each in self.carried)
+        return any(each.dtype.is_wider_than(dtype) for each in self.carried)
 
 
-def gather(store: TwinStore, step: Step, operation: Call) -> Operands:
-    found = Operands(step, is_narrowed=operation.narrowed is not None)
-    given = leaves((operation.args, operation.kwargs) if operation.kwargs else operation.args)
-    destinations = _destinations(step, operation, given) if operation.overwrites else ()
+def gather(store: TwinStore, step: Step, call: Call) -> Operands:
+    found = Operands(step, is_narrowed=call.narrowed is not None)
+    given = leaves((call.args, call.kwargs) if call.kwargs else call.args)
+    destinations = _destinations(call, given) if call.overwrites else ()
     for leaf in given:
         if type(leaf) in _NO_NUMBERS or id(leaf) in found.values:
             continue
@@ -58,12 +62,12 @@ def gather(store: TwinStore, step: Step, operation: Call) -> Operands:
             continue
         value = value_of(leaf)
         if value is None:
-            if library_of(leaf) and not isinstance(leaf, np.ndarray):
+            if has_engine(leaf) and not isinstance(leaf, np.ndarray):
                 found.obstacle = UNREADABLE
             continue
         found.values[id(leaf)] = value
         # numpy has only two of these objects, so neither can have a twin of its own.
-        history = input_history(value.number) if type(leaf) is np.bool_ else store.read(value, step)
+        history = input_history(value.dtype) if type(leaf) is np.bool_ else store.read(value, step)
         if id(leaf) not in destinations:
             found.carried.append(value)
             found.histories.append(history)
@@ -71,38 +75,40 @@ def gather(store: TwinStore, step: Step, operation: Call) -> Operands:
     return found
 
 
-def _destinations(step: Step, operation: Call, given: list[Any]) -> list[int]:
+def _destinations(call: Call, given: list[Any]) -> list[int]:
     """Return the ids of the operands that are only written to."""
-    written = [] if "where" in operation.kwargs else leaves(operation.kwargs.get("out", ()))
-    if step.op in kinds.REPLACING and "where" not in operation.kwargs:
-        written += operation.mutates[:1]
+    if call.writes_some:
+        return []
+    written = leaves(call.kwargs.get("out", ()))
+    if call.operator.has(Use.TARGET):
+        written += call.mutates[:1]
     return [id(each) for each in written if sum(x is each for x in given) == 1]
 
 
-def keep_what_is_overwritten(store: TwinStore, operation: Call, operands: Operands) -> None:
+def keep_what_is_overwritten(store: TwinStore, call: Call, operands: Operands) -> None:
     """Copy the operands that share a buffer with what the real step is about to write."""
     targets = set()
-    for each in operation.overwrites:
+    for each in call.overwrites:
         if (value := operands.values.get(id(each))) is None and (value := value_of(each)):
             store.read(value)  # or it would later pass for something that the run made
         if value is not None:
             targets.add(store.shadow(value))
     for value in operands.carried:
-        if value.place and store.shadow(value) in targets:
+        if value.location and store.shadow(value) in targets:
             value.real = value.space.copy(value.real)
 
 
-def outputs_of(store: TwinStore, operation: Call, result: Any) -> list[Value | None]:
+def outputs_of(store: TwinStore, call: Call, result: Any) -> list[Value | None]:
     """Return the result's leaves and then the changed operands; None for what the step left be."""
-    overwritten = set(map(id, operation.overwrites))
+    overwritten = set(map(id, call.overwrites))
     outputs: list[Value | None] = []
-    for leaf in [*leaves(result), *operation.mutates]:
+    for leaf in [*leaves(result), *call.mutates]:
         value = None if leaf is None else value_of(leaf, integers=True)
         if value is not None and id(leaf) in overwritten:
             overwritten.remove(id(leaf))  # once is enough
-        elif value is not None and value.place:
+        elif value is not None and value.location:
             value = None if store.knows(value) else value
-        elif type(leaf) is float and any(leaf is each for each in operation.args):
+        elif type(leaf) is float and any(leaf is each for each in call.args):
             value = None
         outputs.append(value)
     return outputs

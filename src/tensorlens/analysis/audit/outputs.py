@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -16,21 +17,29 @@ from tensorlens.analysis.audit.history import History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
 from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on
 from tensorlens.analysis.audit.noise import noise_in_view
-from tensorlens.analysis.audit.structure import is_series, paths
 from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE
-from tensorlens.analysis.twin.libraries import library_of
-from tensorlens.analysis.twin.values import Twin, Value, value_of
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import adapt, is_array_like, whole
-from tensorlens.arrays.memory import BOOL, FLOAT64, HOST, DType
-from tensorlens.operations.kinds import Kind
-from tensorlens.tracing.sites import NOWHERE, source_of
+from tensorlens.arrays.registry import (
+    engine_of,
+    value_of,
+)
+from tensorlens.arrays.spaces import HOST_SPACE
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import BOOL, FLOAT64, DType
+from tensorlens.core.trees import (
+    members_of,
+    walk,
+)
+from tensorlens.tracing.sites import source_of
 
 RESULT = "result"
+# A longer list of floats is one series, such as the losses of a run, not that many results.
+_LONGEST_RECORD = 16
 # In so few bits, one weight whose updates vanish is a finding. In float32 the odd one always does.
 _SHORT_FORMAT = 2.0**-16
 # Views compute nothing and are not steps, yet a view of an input is an exact result.
-_VIEW = Step("view", Kind.MOVE, NOWHERE, "", False)
+_VIEW = Step.unwatched("view")
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
 _UNREAD = np.empty(0)
 
@@ -40,7 +49,7 @@ class Measured:
     """One output, judged."""
 
     path: str
-    number: DType
+    dtype: DType
     size: int
     history: History  # with the error of this very array
     ruling: Ruling
@@ -60,7 +69,19 @@ class Measured:
     def is_judged_by_digits(self) -> bool:
         history = self.history
         is_plain = not (history.noise or history.unchecked or history.absorbed)
-        return is_plain and self.number.format is not None and 0 < history.error < math.inf
+        return is_plain and self.dtype.format is not None and 0 < history.error < math.inf
+
+
+def is_series(x: object) -> bool:
+    if type(x) is not list or len(x) <= _LONGEST_RECORD:
+        return False
+    return isinstance(x[0], float | np.floating) and all(type(each) is type(x[0]) for each in x)
+
+
+def paths(returned: object) -> Iterator[tuple[str, Any]]:
+    """Yield each leaf or series of a result with its path, as in `hidden_states.2`."""
+    nodes = walk([("", returned)], lambda x: None if is_series(x) else members_of(x))
+    return ((node.path, node.value) for node in nodes if node.is_leaf)
 
 
 class Collector:
@@ -85,7 +106,7 @@ class Collector:
         lows = np.array([0.0 if each.lo is None else each.lo for each in twins])
         twin = Twin(np.array([each.hi for each in twins]), lows if lows.any() else None)
         histories = [history for _, history in parts if history.step] or [parts[0][1]]
-        value = Value(series, parts[0][0].number, HOST, np.array(series), twin=twin)
+        value = Value(series, parts[0][0].dtype, HOST_SPACE, np.array(series), twin=twin)
         return value, reduce(merge, histories)
 
     def reference(self, source: Any) -> Any:
@@ -96,8 +117,8 @@ class Collector:
         wide = value.twin.hi if value.twin else value.widened()
         if space.dtype_name(wide) == "uint64" and (0 in value.shape or wide.max() < 2**63):
             wide = space.cast(wide, "int64")
-        if (library := library_of(source)) is not None:
-            return library.present(space.copy(wide), source)
+        if (engine := engine_of(source)) is not None:
+            return engine.present(space.copy(wide), source)
         return wide[()] if isinstance(source, np.generic) else wide.item()
 
     def add_returned(self, returned: Any, given: set[int] | None) -> None:
@@ -143,7 +164,7 @@ class Collector:
             value = value_of(array.read(whole(array.info.shape))) if array and is_dense else None
         except (TypeError, ValueError, RuntimeError):
             value = None
-        return value or Value(leaf, FLOAT64, HOST, _UNREAD), history
+        return value or Value(leaf, FLOAT64, HOST_SPACE, _UNREAD), history
 
     def _add_members(self, path: str, holder: Any) -> None:
         """Judge the computed arrays that some other object holds, such as a model or a record."""
@@ -161,28 +182,33 @@ class Collector:
         names = {id(item): name for name, item in named}
         for key, gradient in gradients.items():
             leaf, path = gradient.leaf(), f"{names.get(key) or 'a leaf'}.grad"
-            library = library_of(leaf)
-            found = library and self._read(library.gradient_of(leaf))
+            engine = engine_of(leaf)
+            found = engine and self._read(engine.gradient_of(leaf))
             if found and (found[1].absolute or not gradient.history.absolute):
                 self._add_effect(path, found[0], replace(found[1], is_leafs_gradient=True))
             else:  # it has been cleared since
-                self._add(_from_history(path, gradient.number, gradient.history))
+                self._add(_from_history(path, gradient.dtype, gradient.history))
         for name, item in named:
             found = self._read(item)
             if found and (shadow := self._ledger.shadow(found[0])) and shadow.note in written:
                 self._add_effect(name, *found)
-        for entry, number in written.items():
+        for entry, dtype in written.items():
             if entry not in self._judged and (step := entry.history.step):
                 path = f"the array written by `{source_of(step.site) or step.op}`"
-                self._add(replace(_from_history(path, number, entry.history), was_written=True))
+                self._add(replace(_from_history(path, dtype, entry.history), was_written=True))
 
     def _add_effect(self, path: str, value: Value, history: History) -> None:
         if self._identity(value) not in self._judged:
             self._add(replace(self._measured(path, value, history), was_returned=False))
 
     def _identity(self, value: Value) -> Any:
-        place = value.place
-        where = place and (place.start + place.offset, place.shape, place.strides, place.number)
+        location = value.location
+        where = location and (
+            location.start + location.offset,
+            location.shape,
+            location.strides,
+            location.dtype,
+        )
         return self._ledger.shadow(value), where
 
     def _measured(self, path: str, value: Value, history: History) -> Measured:
@@ -191,18 +217,18 @@ class Collector:
             self._judged.update((self._identity(value), shadow.note))
         history, error, worst = with_measured_error(value, history)
         was_written = shadow is not None and shadow.note in self._ledger.written_inputs
-        library = library_of(value.source)
-        is_weight = was_written or bool(library and library.is_trained(value.source))
+        engine = engine_of(value.source)
+        is_weight = was_written or bool(engine and engine.is_trained(value.source))
         is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
         return Measured(
             path or RESULT,
-            value.number,
+            value.dtype,
             size,
             history,
-            rule_on(history, value.number, is_broken=is_broken, is_trained=is_trained),
-            correct_digits(history, value.number),
+            rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained),
+            correct_digits(history, value.dtype),
             worst,
             error.nan,
             error.inf,
@@ -241,23 +267,23 @@ class Collector:
         by_dtype = defaultdict(list)
         for each in self.outputs.values():
             if each.was_written or (each.history.from_gradient and not each.history.is_gradient):
-                by_dtype[each.number].append(each)
-        for number, updates in by_dtype.items():
+                by_dtype[each.dtype].append(each)
+        for dtype, updates in by_dtype.items():
             vanished = [each for each in updates if each.history.absorbed]
             share = sum(x.size for x in vanished) / (sum(x.size for x in updates) or 1)
-            if number.unit > _SHORT_FORMAT or share > ABSORBED_SHARE:
+            if dtype.unit > _SHORT_FORMAT or share > ABSORBED_SHARE:
                 for each in vanished:
                     if each.ruling.culprit is None:
                         ruling = Ruling(Verdict.UNSTABLE, each.history.absorbed)
                         self.outputs[each.path] = replace(each, ruling=ruling)
 
 
-def _from_history(path: str, number: DType, history: History) -> Measured:
+def _from_history(path: str, dtype: DType, history: History) -> Measured:
     """Judge an array that is gone, by what was measured when it was made."""
     nan, inf = bool(history.first_nan), bool(history.first_inf)
-    ruling = rule_on(history, number, is_broken=nan or inf)
-    digits = correct_digits(history, number)
-    return Measured(path, number, 0, history, ruling, digits, (), nan, inf)
+    ruling = rule_on(history, dtype, is_broken=nan or inf)
+    digits = correct_digits(history, dtype)
+    return Measured(path, dtype, 0, history, ruling, digits, (), nan, inf)
 
 
 def with_measured_error(

@@ -9,9 +9,11 @@ from typing import Any
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
-from tensorlens.analysis.audit.outputs import Collector, Measured
-from tensorlens.analysis.audit.structure import paths, rebuilt
+from tensorlens.analysis.audit.outputs import Collector, Measured, paths
 from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import (
+    rebuilt,
+)
 from tensorlens.precision import BITS
 from tensorlens.tracing.cells import Cell
 from tensorlens.tracing.run import run_watched

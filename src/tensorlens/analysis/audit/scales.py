@@ -9,29 +9,29 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
-from tensorlens.analysis.twin.values import Twin, Value
-from tensorlens.arrays.memory import DType
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import DType
 
 _SAMPLE = 512
 _AXIS_SAMPLE = 31
 _SHORTEST_AXIS = 8  # the median of fewer values says little of their scale
 
 
-def gaps_and_sizes(space: Any, number: DType, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
+def gaps_and_sizes(space: Any, dtype: DType, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
     """Return |real - twin| and |twin| as new float64 arrays."""
-    if number.format is None:
+    if dtype.format is None:
         floats = space.cast(hi, "float64")
         gap = abs(space.cast(real, "float64") - floats)
-        if space.dtype_name(hi) == number.wide == "int64" or space.dtype_name(hi) == "uint64":
+        if space.dtype_name(hi) == dtype.wide == "int64" or space.dtype_name(hi) == "uint64":
             # float64 cannot tell neighbours beyond 2^53 apart, but a small difference is exact.
             close = space.cast(space.cast(real, "int64") - space.cast(hi, "int64"), "float64")
             gap = space.xp.where(gap < 2.0**52, abs(close), gap)
         return gap, abs(floats)
-    if isinstance(real, np.ndarray) and hi.dtype == number.wide:
+    if isinstance(real, np.ndarray) and hi.dtype == dtype.wide:
         gap = real.astype(hi.dtype)
         gap -= hi
     else:
-        gap = space.cast(real, number.wide) - hi
+        gap = space.cast(real, dtype.wide) - hi
     if lo is not None:
         gap -= lo
     if isinstance(gap, np.ndarray) and gap.dtype.kind == "f":
@@ -62,10 +62,10 @@ def _median(values: Any, xp: Any) -> float:
 
 
 def typical_magnitude(output: Value, twin: Twin, whole_range: bool) -> float:
-    space, limits = output.space, output.number.format
+    space, limits = output.space, output.dtype.format
     if limits is None:
         return 1.0
-    gap, size = gaps_and_sizes(space, output.number, sample(output.real), sample(twin.hi), None)
+    gap, size = gaps_and_sizes(space, output.dtype, sample(output.real), sample(twin.hi), None)
     # Zeros, flushed values and masks filled with the largest float say nothing of the scale.
     lowest = math.ulp(0.0) if whole_range else limits.smallest_normal
     highest = limits.largest / 2

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.history import History, Step, merge
-from tensorlens.analysis.twin.libraries import library_of
 from tensorlens.analysis.twin.shadows import Buffers, Reinterpreted, Scalars, Shadow
-from tensorlens.analysis.twin.values import Twin, Value
-from tensorlens.arrays.memory import HOST, DType, Location
+from tensorlens.arrays.registry import (
+    engine_of,
+)
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import DType
 
 
 @dataclass(slots=True, eq=False)
@@ -24,8 +26,8 @@ class Entry:
 
 
 @cache
-def input_history(number: DType) -> History:
-    return History(working_unit=number.unit, from_arrays=True)
+def input_history(dtype: DType) -> History:
+    return History(working_unit=dtype.unit, from_arrays=True)
 
 
 CONSTANT = History()
@@ -45,10 +47,10 @@ class TwinStore:
         self._scalars.clear()
 
     def shadow(self, value: Value) -> Shadow[Entry] | None:
-        return self._buffers.find(value.place) if value.place else None
+        return self._buffers.find(value.location) if value.location else None
 
     def knows(self, value: Value) -> bool:
-        return self.shadow(value) is not None if value.place else self.knows_scalar(value.source)
+        return self.shadow(value) is not None if value.location else self.knows_scalar(value.source)
 
     def knows_scalar(self, scalar: Any) -> bool:
         return self.scalar(scalar) is not None
@@ -58,29 +60,28 @@ class TwinStore:
         if self.read(value).absolute:
             step.remark = "the array was resized in place, which its twin cannot follow"
             self.escape = step
-        if value.place is not None:
-            self._buffers.release(id(value.place.owner))
+        if value.location is not None:
+            self._buffers.release(id(value.location.owner))
 
     def read(self, value: Value, step: Step | None = None) -> History:
         """Give the value its twin, and return its history. A stranger is taken for an input."""
-        if value.place is None:
+        if value.location is None:
             return self._read_scalar(value)
-        shadow = self._buffers.find(value.place)
+        shadow = self._buffers.find(value.location)
         if shadow is None:
             history = self._strangers_history(value)
-            self._buffers.add(value.place, Entry(history, is_input=not history.unchecked))
+            self._buffers.add(value.location, Entry(history, is_input=not history.unchecked))
             return history
         if shadow.seal is not None:
             self.check_seal(value)
         history = shadow.note.history
         try:
-            hi, lo = shadow.read(value.place)
+            value.twin = shadow.read(value, value.location)
         except Reinterpreted:
             if step is None:
                 return History(from_arrays=True)
             step.unchecked = "it reads the bits of an inexact array as another dtype"
             return History(step, from_arrays=True, unchecked=history.unchecked | {step})
-        value.twin = None if hi is None else Twin(hi, lo)
         return history
 
     def _read_scalar(self, value: Value) -> History:
@@ -94,11 +95,11 @@ class TwinStore:
         return history
 
     def _strangers_history(self, value: Value) -> History:
-        history, library = input_history(value.number), library_of(value.source)
+        history, engine = input_history(value.dtype), engine_of(value.source)
         if (
             self.escape is None
             or not value.is_float
-            or (library and library.is_trained(value.source))
+            or (engine and engine.is_trained(value.source))
         ):
             return history
         self.escape.unchecked = self.escape.remark
@@ -106,51 +107,49 @@ class TwinStore:
 
     def write(self, value: Value, twin: Twin | None, history: History, fresh: bool = False) -> None:
         """Record what a step put into a value. `fresh` says that no one else holds the twin."""
-        place = value.place
+        location = value.location
         if isinstance(value.source, int):
             return  # Python shares its small integers, so they cannot go by identity
-        if place is None:
+        if location is None:
             hi = None if twin is None else twin.hi.item()
             lo = 0.0 if twin is None or twin.lo is None else twin.lo.item()
             self._scalars.add(value.source, hi, lo, history)
             return
-        shadow = self._buffers.find(place) or self._buffers.add(place, Entry(history, False))
-        if 0 in place.shape:
+        shadow = self._buffers.find(location) or self._buffers.add(location, Entry(history, False))
+        if 0 in location.shape:
             return
-        entry, fills = shadow.note, shadow.is_filled_by(place)
+        entry, fills = shadow.note, shadow.is_filled_by(location)
         entry.history = (
             history if fills or entry.history is history else merge(entry.history, history)
         )
         shadow.seal = None
         if entry.is_input:
-            self.written_inputs[entry] = value.number
+            self.written_inputs[entry] = value.dtype
         if twin is None and (fills or shadow.hi is None):
             shadow.forget()
             return
-        hi, lo = twin or Twin(value.widened())
         try:
-            shadow.write(place, hi, lo, may_keep=fresh)
+            shadow.write(value, location, twin or Twin(value.widened()), may_keep=fresh)
         except Reinterpreted:
             self._lose(shadow, history.step, "it writes into an inexact array as another dtype")
 
     def seal(self, value: Value, step: Step) -> None:
         """Remember a buffer's bytes, to tell later whether unseen code wrote to it."""
         shadow = self.shadow(value)
-        if shadow is not None and value.place is not None and value.space is HOST:
-            shadow.seal = _checksum(shadow, value.place)
+        if shadow is not None and shadow.start:
+            shadow.seal = _checksum(shadow, value)
             shadow.note.sealed_by = step
 
     def check_seal(self, value: Value, keep: bool = True) -> None:
-        shadow, place = self.shadow(value), value.place
-        if shadow is None or place is None:
+        if (shadow := self.shadow(value)) is None:
             return
-        if shadow.seal is not None and shadow.seal != (checksum := _checksum(shadow, place)):
+        if shadow.seal is not None and shadow.seal != (checksum := _checksum(shadow, value)):
             step = shadow.note.sealed_by
             assert step is not None
             self._lose(shadow, step, step.remark)
             shadow.seal = checksum
             if shadow.note.is_input:
-                self.written_inputs[shadow.note] = place.number
+                self.written_inputs[shadow.note] = value.dtype
         if not keep:
             shadow.seal = None
 
@@ -164,6 +163,6 @@ class TwinStore:
         )
 
 
-def _checksum(shadow: Shadow[Entry], place: Location) -> int:
-    memory: Any = place.whole(shadow.start, shadow.nbytes)
+def _checksum(shadow: Shadow[Entry], value: Value) -> int:
+    memory: Any = value.buffer(shadow.start, shadow.nbytes)
     return zlib.crc32(memory.view(np.uint8))

@@ -8,9 +8,9 @@ from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.twin.redo import Choose, Redo
-from tensorlens.analysis.twin.values import Twin, Value
-from tensorlens.operations import kinds
-from tensorlens.operations.kinds import Kind
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.faults import tolerate
+from tensorlens.operations.entry import Kind, Trait, Use
 
 Twins = list[Twin | None]
 
@@ -30,11 +30,12 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
         twins = redo.run(choose)
     except (MemoryError, NotImplementedError):
         raise
-    except Exception:
+    except Exception as error:
+        tolerate(error)
         if not operands.has_twin:
             raise
         return _with_real_choices(redo, operands)
-    if follows_real and operands.step.op in kinds.ROUNDS_TO_NEAREST:
+    if follows_real and redo.call.operator.has(Trait.TIES):
         return [_with_real_ties(*each) for each in zip(twins, redo.outputs, strict=True)], None
     if not redo.double and _may_have_lost_a_term(redo, operands, twins):
         return _in_double_words(redo, choose) or twins, None
@@ -42,17 +43,17 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
 
 
 def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
-    operation, name = redo.operation, operands.step.op
-    if name in kinds.ROUNDS_TO_NEAREST and all(map(_flips_only_at_a_tie, operands.histories)):
+    call, operator = redo.call, redo.call.operator
+    if operator.has(Trait.TIES) and all(map(_flips_only_at_a_tie, operands.histories)):
         return set(operands.values)
-    if not operation.backward:
+    if not call.backward:
         return set()
     # At a kink either gradient is right. The pivots of a factorisation are no such choice.
     chosen = {
-        id(x.source) for x in operands.carried if not x.is_float and "lu" not in name.split("_")
+        id(x.source) for x in operands.carried if not x.is_float and not operator.has(Trait.PIVOTS)
     }
-    if name in kinds.BRANCH_OPERAND:
-        chosen.add(id(operation.args[kinds.BRANCH_OPERAND[name]]))
+    if operator.has(Use.BRANCH):
+        chosen.add(id(call.operand(Use.BRANCH)))
     return chosen
 
 
@@ -63,10 +64,10 @@ def _flips_only_at_a_tie(history: History) -> bool:
 
 def _with_real_ties(twin: Twin | None, output: Value | None) -> Twin | None:
     """Rounding to decimals multiplies first, and that product's own rounding can break a tie."""
-    if twin is None or output is None or output.number.kind != "f":
+    if twin is None or output is None or output.dtype.kind != "f":
         return twin
     real, space = output.widened(), output.space
-    flipped = abs(twin.hi - real) > thresholds.COMPARABLE * output.number.unit * abs(real)
+    flipped = abs(twin.hi - real) > thresholds.COMPARABLE * output.dtype.unit * abs(real)
     hi = space.take(space.xp.where(flipped, real, twin.hi))
     return Twin(hi, None if twin.lo is None else space.take(space.xp.where(flipped, 0.0, twin.lo)))
 
@@ -77,8 +78,9 @@ def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding |
     flip = next((history.origin for x, history in pairs if x.twin and not x.is_float), None)
     try:
         return redo.run(_real_part_of_floats), flip
-    except Exception:
-        if operands.step.op not in kinds.SHAPED_BY_VALUES:
+    except Exception as error:
+        tolerate(error)
+        if not redo.call.operator.has(Trait.SHAPED_BY_VALUES):
             raise
         return redo.run(lambda _: None), flip or Finding(operands.step, Cause.DISCONTINUITY, 1.0)
 
@@ -86,13 +88,13 @@ def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding |
 def _real_part_of_floats(value: Value) -> Twin | None:
     if value.twin is None or not value.is_float:
         return None
-    return Twin(value.twin.hi.real, value.twin.lo) if value.number.kind == "f" else value.twin
+    return Twin(value.twin.hi.real, value.twin.lo) if value.dtype.kind == "f" else value.twin
 
 
 def _may_have_lost_a_term(redo: Redo, operands: Operands, twins: Twins) -> bool:
     """Whether the real step dropped a small term whole, as `1 + x` and `cos(x)` can."""
     output, twin, kind = redo.outputs[0], twins[0], operands.step.kind
-    if output is None or twin is None or output.number.kind != "f" or kind not in _CAN_ABSORB:
+    if output is None or twin is None or output.dtype.kind != "f" or kind not in _CAN_ABSORB:
         return False
     if math.prod(output.shape) > _SMALL or operands.step.backward:
         return False
@@ -106,7 +108,7 @@ def _may_have_lost_a_term(redo: Redo, operands: Operands, twins: Twins) -> bool:
 
 
 def _literals(redo: Redo) -> list[float]:
-    return [each for each in redo.operation.args if type(each) in (int, float)]
+    return [each for each in redo.call.args if type(each) in (int, float)]
 
 
 def _in_double_words(redo: Redo, choose: Choose) -> Twins | None:

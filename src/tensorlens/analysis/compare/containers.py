@@ -9,7 +9,7 @@ from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.judge import Reason, Ruling
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays import Array, adapt, find, is_array_like, leaves, type_name
+from tensorlens.arrays import Array, adapt, find, is_array_like, named_leaves, type_name
 
 # Besides arrays, these are compared: a checkpoint's version or a config's name can differ too.
 PLAIN = (str, bytes, type(None))
@@ -24,8 +24,8 @@ class Paired:
 
 
 def examine_all(a: object, b: object, reference: object = None) -> Paired:
-    left, right = leaves(a), leaves(b)
-    truths = {} if reference is None else leaves(reference)
+    left, right = named_leaves(a), named_leaves(b)
+    truths = {} if reference is None else named_leaves(reference)
     items, arrays, skipped, unreferenced = {}, {}, [], []
     sizes = {path: _size(x) for path, x in left.items() if path in right}
     done, total = 0, sum(sizes.values())

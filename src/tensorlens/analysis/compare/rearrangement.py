@@ -22,7 +22,6 @@ from tensorlens.analysis.compare.sample import finite, take_sample, typical_magn
 from tensorlens.arrays import Array, Block, Index, adapt, namespace, whole
 from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.moving import transformed
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.work import finish
@@ -146,8 +145,8 @@ def _explains(operands: Operands, move: Move, test: Test) -> bool:
     source, target = a.info.shape, b.info.shape
     if a.lazy or b.lazy:
         # Only a lazy side is moved, so that no copy of the other is made.
-        moved = transformed(a.lazy, partial(move.applied, target)) if a.lazy else a
-        back = transformed(b.lazy, partial(move.undone, source)) if b.lazy and not a.lazy else b
+        moved = a.lazy.transformed(partial(move.applied, target)) if a.lazy else a
+        back = b.lazy.transformed(partial(move.undone, source)) if b.lazy and not a.lazy else b
         return bool(moved and back and everywhere(_with_sides(operands, moved, back), test))
     if a.is_plain and move.is_view(source, target):
         moved = adapt(move.applied(target, a.block(whole(source))))

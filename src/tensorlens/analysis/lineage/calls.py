@@ -7,70 +7,66 @@ import itertools
 import linecache
 import re
 import sys
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from tensorlens.analysis.lineage.libraries import is_dtype
+from tensorlens.arrays.backend import Intent
+from tensorlens.arrays.registry import (
+    engines,
+)
 from tensorlens.operations.calls import Call
-from tensorlens.operations.kinds import plain_name
+from tensorlens.operations.entry import Kind, Trait
 from tensorlens.tracing.sites import source_of, user_frame
 
-_CONVERSIONS = frozenset(
-    "to type type_as astype float double half bfloat16 cfloat cdouble long int short char byte "
-    "bool cpu cuda xpu complex as_in_context as_in_ctx copyto".split()
-)
-_WRITTEN_CONVERSION = re.compile(rf"\.({'|'.join(_CONVERSIONS)})\(")
-_TYPED_CONSTRUCTOR = re.compile(r"[A-Z]\w+Tensor")
 _LONGEST_TEXT = 60
 
 
-def call_name(operation: Call) -> str:
+def call_name(call: Call) -> str:
     """Return the name of the user's own call; empty for a layer, or in code that is not theirs."""
-    call = operation.call
-    return str(getattr(call.func, "__name__", "")) if isinstance(call, partial) else ""
+    return str(getattr(call.written.func, "__name__", "")) if call.written else ""
 
 
-def step_name(operation: Call) -> str:
+def intent_of(name: str) -> Intent | None:
+    return next((intent for each in engines() if (intent := each.intent(name))), None)
+
+
+def step_name(call: Call) -> str:
     """Name a conversion as the user did (`half`, `Tensor`), and any other step as its library."""
-    name, called = plain_name(operation.name), call_name(operation)
-    is_conversion = name in ("to", "tensor") and not operation.backward
-    return (
-        called if is_conversion and (called in _CONVERSIONS or "tensor" in called.lower()) else name
-    )
+    operator, called = call.operator, call_name(call)
+    is_conversion = operator.kind is Kind.CAST and not operator.has(Trait.TO_PYTHON)
+    return called if is_conversion and not call.backward and intent_of(called) else operator.name
 
 
-def names_a_dtype(operation: Call) -> bool:
-    call = operation.call
+def names_a_dtype(call: Call) -> bool:
+    written = call.written
     args, kwargs = (
-        (call.args, call.keywords) if isinstance(call, partial) else ((), operation.kwargs)
+        ((written.func, *written.args), written.keywords) if written else ((), call.kwargs)
     )
-    return kwargs.get("dtype") is not None or any(map(is_dtype, args))
+    is_dtype = any(each.is_dtype(value) for each in engines() for value in args)
+    return is_dtype or kwargs.get("dtype") is not None
 
 
-def was_requested(operation: Call) -> bool:
+def was_requested(call: Call) -> bool:
     """Whether the code names this conversion, rather than leaving it to the library."""
-    if not isinstance(operation.call, partial):
-        if plain_name(operation.name) != "to":
-            return names_a_dtype(operation)
-        return not operation.autocast or bool(_WRITTEN_CONVERSION.search(source_of(operation.site)))
-    name = call_name(operation)
-    is_named = name in _CONVERSIONS or operation.name == "astype"
-    return is_named or bool(_TYPED_CONSTRUCTOR.fullmatch(name)) or names_a_dtype(operation)
+    if call.written or not call.operator.has(Trait.CONVERTS):
+        return intent_of(call_name(call)) is Intent.CONVERT or names_a_dtype(call)
+    methods = re.findall(r"\.(\w+)\(", source_of(call.site)) if call.autocast else ()
+    return not call.autocast or Intent.CONVERT in map(intent_of, methods)
 
 
-def operand_text(operation: Call, operand: Any) -> str:
+def operand_text(call: Call, operand: Any) -> str:
     """Return an operand of the step under way as the user wrote it, or nothing.
 
     It comes from the source, since reading a frame's variables would keep them alive.
     """
-    call, frame = operation.call, user_frame(sys._getframe())
-    if not isinstance(call, partial) or frame is None:
+    written, frame = call.written, user_frame(sys._getframe())
+    if written is None or frame is None:
         return ""
     owner, texts = _written(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
-    if getattr(call.func, "__self__", None) is operand:
+    if getattr(written.func, "__self__", None) is operand:
         return owner
-    pairs = zip(call.args, texts, strict=True) if len(texts) == len(call.args) else ()
+    pairs = zip(written.args, texts, strict=True) if len(texts) == len(written.args) else ()
     return next((text for given, text in pairs if given is operand), "")
 
 

@@ -3,195 +3,200 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import setitem
 from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.lineage import calls
-from tensorlens.analysis.lineage.libraries import Held, hold, library_named, library_of
+from tensorlens.analysis.lineage.held import Held, converter_of, hold
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.operands import Operand, only_copies
 from tensorlens.analysis.lineage.trails import Change, Decider, Occasion, Origin, Trail, followed
-from tensorlens.arrays.memory import DType
-from tensorlens.backends.numpy.stores import fills_nothing
+from tensorlens.arrays import registry
+from tensorlens.arrays.backend import Intent
+from tensorlens.core.dtypes import DType
+from tensorlens.core.faults import attempt, tolerate
 from tensorlens.core.quiet import Quiet
-from tensorlens.core.trees import leaves, map_leaves
-from tensorlens.operations import kinds
+from tensorlens.core.trees import (
+    leaves,
+    map_leaves,
+)
 from tensorlens.operations.calls import Call, Role
-from tensorlens.operations.kinds import Kind
+from tensorlens.operations.entry import INTEGER_ARITHMETIC, Kind, Trait, Use
 
 _ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
-_KEEPS_INTEGERS = kinds.INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
-_CONSTRUCTORS = frozenset({"Tensor", "tensor", "as_tensor", "asarray", "array"})
+_KEEPS_INTEGERS = INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
 _UNSEEN = (Role.OPAQUE, Role.ESCAPE)
-_ONE_RESULT_EACH = frozenset(
-    "meshgrid broadcast_arrays broadcast_tensors atleast_1d atleast_2d atleast_3d ix".split()
-)
-# These store what other code gives them in a dtype that was chosen beforehand.
-_COLLECTING = frozenset({"piecewise", "apply_along_axis", "fromiter"})
 
 
 @dataclass(slots=True)
 class Flow:
-    operation: Call
-    name: str
+    """A call, and the operands whose values flow into its result."""
+
+    call: Call
     operands: list[Operand]
     fills: list[Operand]
     wide: list[Any] | None = None  # its results when run in its widest operand's dtype
 
     def is_narrowing(self, result: DType) -> bool:
         """Whether it computes, on floats that are wider than its result."""
-        return not only_copies(self.name) and any(
-            not each.is_weak and _has_wider_parts(each.held.number, result)
-            for each in self.operands
+        return not only_copies(self.call.operator) and any(
+            not each.is_weak and _has_wider_parts(each.held.dtype, result) for each in self.operands
         )
 
     def run_wide(self) -> None:
         """Run the step again on wide copies. Call this before it overwrites an operand."""
-        operation, self.wide = self.operation, []
-        floats = [x.held.number for x in self.operands if x.held.number.format and not x.is_weak]
-        widest = min(floats, key=lambda number: (number.unit, number.kind != "c"))
+        call, self.wide = self.call, []
+        floats = [x.held.dtype for x in self.operands if x.held.dtype.format and not x.is_weak]
+        widest = min(floats, key=lambda dtype: (dtype.unit, dtype.kind != "c"))
 
         def widened(value: Any) -> Any:
-            library, held = library_of(value), hold(value)
-            if library is None or held is None:
+            engine, held = converter_of(value), hold(value)
+            if engine is None or held is None:
                 return value
-            return library.converted(value, (widest if held.number.format else held.number).name)
+            return engine.converted(value, (widest if held.dtype.format else held.dtype).name)
 
-        if operation.role is Role.PURE and operation.func is not None:
-            kwargs = {key: value for key, value in operation.kwargs.items() if key != "dtype"}
+        if call.role is Role.PURE and call.func is not None:
+            kwargs = {key: value for key, value in call.kwargs.items() if key != "dtype"}
             try:
                 with Quiet():
-                    args, kwargs = map_leaves(widened, (list(operation.args), kwargs))
-                    result = operation.func(*args, **kwargs)
-            except Exception:  # the loss is then reported as not measured
+                    args, kwargs = map_leaves(widened, (list(call.args), kwargs))
+                    result = attempt(call.func, *args, **kwargs)
+            except Exception as error:  # the loss is then reported as not measured
+                tolerate(error)
                 return
             self.wide = leaves(args[0] if result is None else result)
 
 
-def trail_of(step: Flow, result: Held, position: int, is_written: bool) -> Trail:
+def trail_of(flow: Flow, result: Held, position: int, is_written: bool) -> Trail:
     """`position` counts the step's results. One that `is_written` existed before."""
-    trail = _of_operands(step, result, position, is_written)
-    for fill in step.fills:
-        filled = _of_fill(step, fill, result, is_written)
+    trail = _of_operands(flow, result, position, is_written)
+    for fill in flow.fills:
+        filled = _of_fill(flow, fill, result, is_written)
         if filled and followed([trail, filled]) is filled:
-            is_part = bool(step.operands) and not ("full" in step.name or step.operation.narrowed)
-            trail = replace(filled, is_partial=filled.is_partial or is_part)
-    return _collected(step, result, trail) if _collects_unseen(step, result) else trail
-
-
-def _of_fill(step: Flow, fill: Operand, result: Held, is_written: bool) -> Trail | None:
-    trail: Trail | None = fill.trail if fill.trail.has_changed else None
-    if fill.held.number != result.number:
-        change = _change(step, fill, result, 0, is_written)
-        if change.loss or trail or (fill.held.shape and fill.held.number.format):
-            trail = fill.trail.then(change)
-    try:
-        with Quiet():
-            return (
-                None if trail and fills_nothing(step.operation, step.name, result.shape) else trail
+            is_part = bool(flow.operands) and not (
+                flow.call.operator.has(Use.LIKE) or flow.call.narrowed
             )
-    except Exception:  # a mask without values
+            trail = replace(filled, is_partial=filled.is_partial or is_part)
+    return _collected(flow, result, trail) if _collects_unseen(flow, result) else trail
+
+
+def _of_fill(flow: Flow, fill: Operand, result: Held, is_written: bool) -> Trail | None:
+    trail: Trail | None = fill.trail if fill.trail.has_changed else None
+    if fill.held.dtype != result.dtype:
+        change = _change(flow, fill, result, 0, is_written)
+        if change.loss or trail or (fill.held.shape and fill.held.dtype.format):
+            trail = fill.trail.then(change)
+    if trail is None or 0 in result.shape:
+        return None
+    try:
+        engine = registry.engine(flow.call.operator.library)
+        return None if engine.fills_nothing(flow.call, result.shape) else trail
+    except Exception as error:  # a mask without values
+        tolerate(error)
         return None
 
 
-def _collects_unseen(step: Flow, result: Held) -> bool:
-    if step.fills or result.number.kind == "b" or result.number.part == "float64":
+def _collects_unseen(flow: Flow, result: Held) -> bool:
+    if flow.fills or result.dtype.kind == "b" or result.dtype.part == "float64":
         return False
-    return step.name in _COLLECTING or any(
-        isinstance(each, np.vectorize) for each in step.operation.args[:1]
+    return flow.call.operator.has(Trait.COLLECTS) or any(
+        isinstance(each, np.vectorize) for each in flow.call.args[:1]
     )
 
 
-def _collected(step: Flow, result: Held, trail: Trail) -> Trail:
+def _collected(flow: Flow, result: Held, trail: Trail) -> Trail:
     """Add the conversion of values that were never seen, unless the trail ends in it already."""
-    site, dtype, device = step.operation.site, result.number.name, result.device
-    name = step.name if step.name in _COLLECTING else "vectorize"
+    site, dtype, device = flow.call.site, result.dtype.name, result.device
+    name = flow.call.operator.name if flow.call.operator.has(Trait.COLLECTS) else "vectorize"
     if not trail.has_changed:
-        trail = next((x.trail for x in step.operands if x.held.number.format), trail)
+        trail = next((x.trail for x in flow.operands if x.held.dtype.format), trail)
     elif (last := trail.changes[-1]).cause is Occasion.UNSEEN and last.site == site:
         return trail
     return trail.then(Change(name, site, trail.dtype, dtype, device, device, Occasion.UNSEEN, None))
 
 
-def _of_operands(step: Flow, result: Held, position: int, is_written: bool) -> Trail:
-    operation, name = step.operation, step.name
-    if name.endswith("_like") or name.startswith("new_"):
-        return _inherited(step, result)
+def _of_operands(flow: Flow, result: Held, position: int, is_written: bool) -> Trail:
+    call, operator = flow.call, flow.call.operator
+    if operator.has(Use.LIKE):
+        return _inherited(flow, result)
     trails, changed = [], []
-    for operand in _carried(step, result, position):
+    for operand in _carried(flow, result, position):
         held, trail = operand.held, operand.trail
-        is_same = held.number.name == result.number.name
-        if is_same and (held.device == result.device or not only_copies(name)):
+        is_same = held.dtype.name == result.dtype.name
+        if is_same and (held.device == result.device or not only_copies(operator)):
             trails += [trail] if trail.has_changed or not operand.is_weak else []
             continue
-        change = _change(step, operand, result, position, is_written)
-        if change.loss or not _is_incidental(step, operand, result):
+        change = _change(flow, operand, result, position, is_written)
+        if change.loss or not _is_incidental(flow, operand, result):
             changed.append(trail.then(change))
     if not trails and not changed:
-        return _new(operation, result)
+        return _new(call, result)
     # One promotion sets off others, and the first of them is the one to show.
     promoted = [x for x in trails if x.changes and x.changes[-1].cause is Occasion.PROMOTION]
     trail = followed(promoted + changed + trails)
-    return replace(trail, unseen=name) if operation.role in _UNSEEN else trail
+    return replace(trail, unseen=operator.name) if call.role in _UNSEEN else trail
 
 
-def _new(operation: Call, result: Held) -> Trail:
-    name = calls.step_name(operation)
-    return Trail(Origin(result.number.name, result.device, name, operation.site))
+def _new(call: Call, result: Held) -> Trail:
+    name = calls.step_name(call)
+    return Trail(Origin(result.dtype.name, result.device, name, call.site))
 
 
-def _inherited(step: Flow, result: Held) -> Trail:
+def _inherited(flow: Flow, result: Held) -> Trail:
     """The model's values do not come along, so neither do its losses."""
-    operation, dtype, device = step.operation, result.number.name, result.device
-    trail, model = _new(operation, result), step.operands[0] if step.operands else None
-    if model is None or model.held.number.name != dtype or calls.names_a_dtype(operation):
+    call, dtype, device = flow.call, result.dtype.name, result.device
+    trail, model = _new(call, result), flow.operands[0] if flow.operands else None
+    if model is None or model.held.dtype.name != dtype or calls.names_a_dtype(call):
         return trail
-    if operation.backward or calls.call_name(operation) not in (step.name, ""):
+    if call.backward or calls.call_name(call) not in (flow.call.operator.name, ""):
         return trail  # a library's own scratch space
-    decider = Decider(calls.operand_text(operation, model.held.source), model.trail.latest)
-    change = Change(step.name, operation.site, dtype, dtype, device, device, Occasion.INHERITED)
-    return trail.then(replace(change, decider=decider, layer=operation.layer))
+    decider = Decider(calls.operand_text(call, model.held.source), model.trail.latest)
+    change = Change(
+        flow.call.operator.name, call.site, dtype, dtype, device, device, Occasion.INHERITED
+    )
+    return trail.then(replace(change, decider=decider, layer=call.layer))
 
 
-def _carried(step: Flow, result: Held, position: int) -> list[Operand]:
+def _carried(flow: Flow, result: Held, position: int) -> list[Operand]:
     """Leave out what only steers the step, and all operands of a count, an index or a mask."""
-    name, operands, role = step.name, step.operands, step.operation.role
-    if role is Role.SOURCE or (role is Role.RANDOM and step.operation.mutates):
+    operator, operands, role = flow.call.operator, flow.operands, flow.call.role
+    if role is Role.SOURCE or (role is Role.RANDOM and flow.call.mutates):
         return []
-    if name in _ONE_RESULT_EACH:
+    if operator.has(Trait.ONE_RESULT_EACH):
         return [each for each in operands if each.key == position]
-    if name.startswith("arg"):  # MXNet gives indices as floats
+    if operator.has(Trait.GIVES_INDICES):  # which may come as floats
         return []
-    if only_copies(name):
+    if only_copies(operator):
         return operands
     if any(not each.is_weak for each in operands):
         operands = [each for each in operands if not each.is_weak or each.trail.loss]
-    number, kind = result.number, kinds.kind_of(name)
-    same = [each for each in operands if each.held.number.name == number.name]
-    if role is Role.RANDOM or number.kind == "b":
+    dtype, kind = result.dtype, operator.kind
+    same = [each for each in operands if each.held.dtype.name == dtype.name]
+    if role is Role.RANDOM or dtype.kind == "b":
         return [each for each in same if each.held.shape]
-    if number.kind == "i":
-        if position or name in kinds.SHAPED_BY_VALUES - {"where"}:
+    if dtype.kind == "i":
+        if position or (operator.has(Trait.SHAPED_BY_VALUES) and kind is not Kind.MOVE):
             return []
-        whole = [each for each in operands if not each.held.number.format]
+        whole = [each for each in operands if not each.held.dtype.format]
         return whole if kind in _KEEPS_INTEGERS else same
-    floats = [each for each in operands if each.held.number.format]
+    floats = [each for each in operands if each.held.dtype.format]
     if kind in _ELEMENTWISE or (not floats and role is Role.PURE):
         return operands
     return floats
 
 
-def _is_incidental(step: Flow, operand: Operand, result: Held) -> bool:
+def _is_incidental(flow: Flow, operand: Operand, result: Held) -> bool:
     """Whether an operand's conversion is worth a mention only if it lost something."""
     if operand.trail.loss:
         return False
     if operand.is_weak:
         return not operand.trail.has_changed
-    rank = "bifc".index(operand.held.number.kind)
+    rank = "bifc".index(operand.held.dtype.kind)
     return rank < 2 and any(
-        "bifc".index(each.held.number.kind) > rank and each.held.shape and not each.is_weak
-        for each in step.operands
+        "bifc".index(each.held.dtype.kind) > rank and each.held.shape and not each.is_weak
+        for each in flow.operands
     )
 
 
@@ -201,81 +206,83 @@ def _has_wider_parts(source: DType, target: DType) -> bool:
     return source.unit < target.unit or source.format.largest > target.format.largest
 
 
-def _change(step: Flow, operand: Operand, result: Held, position: int, is_written: bool) -> Change:
-    operation, held = step.operation, operand.held
-    cause, decider = _cause(step, operand, result, is_written)
-    is_copied = only_copies(step.name) or operand.is_fill
-    of_result = not is_copied and held.number.format is not None
+def _change(flow: Flow, operand: Operand, result: Held, position: int, is_written: bool) -> Change:
+    call, held = flow.call, operand.held
+    cause, decider = _cause(flow, operand, result, is_written)
+    is_copied = only_copies(flow.call.operator) or operand.is_fill
+    of_result = not is_copied and held.dtype.format is not None
     loss: float | None = 0.0
-    if (_has_wider_parts if of_result else can_lose)(held.number, result.number):
+    if (_has_wider_parts if of_result else can_lose)(held.dtype, result.dtype):
         try:
             with Quiet():
                 if of_result:
-                    loss = _result_loss(step, result, position)
+                    loss = _result_loss(flow, result, position)
                 else:
-                    loss = _loss(step, operand, result)
-        except Exception:  # meta tensors and the like have no values to measure
+                    loss = _loss(flow, operand, result)
+        except Exception as error:  # meta tensors and the like have no values to measure
+            tolerate(error)
             loss = None
-    if step.name in ("real", "imag") and held.number.kind == "c":
+    if call.operator.has(Trait.TAKES_PART) and held.dtype.kind == "c":
         loss = None
     return Change(
-        calls.step_name(operation),
-        operation.site,
-        held.number.name,
-        result.number.name,
+        calls.step_name(call),
+        call.site,
+        held.dtype.name,
+        result.dtype.name,
         held.device,
         result.device,
         cause,
         loss,
         of_result,
         decider,
-        operation.layer,
+        call.layer,
     )
 
 
-def _loss(step: Flow, operand: Operand, result: Held) -> float | None:
-    if step.operation.role in _UNSEEN:
+def _loss(flow: Flow, operand: Operand, result: Held) -> float | None:
+    if flow.call.role in _UNSEEN:
         return None
     held = operand.held
-    is_image = kinds.kind_of(step.name) is Kind.CAST and operand.stored is None
-    if is_image and held.place and held.shape == result.shape and len(step.operands) == 1:
+    is_image = flow.call.operator.kind is Kind.CAST and operand.stored is None
+    if is_image and held.location and held.shape == result.shape and len(flow.operands) == 1:
         return largest_change(held.source, result.source)
-    library = library_of(result.source) or library_named("numpy")
+    engine = converter_of(result.source) or registry.engine(registry.HOST_LIBRARY)
     values = held.source if operand.stored is None else operand.stored
-    return largest_change(values, library.converted(values, result.number.name))
+    return largest_change(values, engine.converted(values, result.dtype.name))
 
 
-def _result_loss(step: Flow, result: Held, position: int) -> float | None:
-    if step.wide is None and not step.operation.overwrites and step.is_narrowing(result.number):
-        step.run_wide()
-    wide = hold(step.wide[position]) if step.wide and position < len(step.wide) else None
-    if wide is None or wide.shape != result.shape or not can_lose(wide.number, result.number):
+def _result_loss(flow: Flow, result: Held, position: int) -> float | None:
+    if flow.wide is None and not flow.call.overwrites and flow.is_narrowing(result.dtype):
+        flow.run_wide()
+    wide = hold(flow.wide[position]) if flow.wide and position < len(flow.wide) else None
+    if wide is None or wide.shape != result.shape or not can_lose(wide.dtype, result.dtype):
         return None
     return largest_change(wide.source, result.source)
 
 
 def _cause(
-    step: Flow, operand: Operand, result: Held, is_written: bool
+    flow: Flow, operand: Operand, result: Held, is_written: bool
 ) -> tuple[Occasion, Decider | None]:
-    operation, is_cast = step.operation, kinds.kind_of(step.name) is Kind.CAST
-    if operation.role in _UNSEEN:
+    call, is_cast = flow.call, flow.call.operator.kind is Kind.CAST
+    if call.role in _UNSEEN:
         return Occasion.UNSEEN, None
-    if operation.backward:
+    if call.backward:
         return Occasion.GRADIENT, None
-    if is_written or calls.call_name(operation) == "setitem":
+    if is_written or (call.written and call.written.func is setitem):
         return Occasion.ASSIGNMENT, None
     if type(result.source) in (float, complex):
         return Occasion.PYTHON, None
-    if calls.was_requested(operation):
+    if calls.was_requested(call):
         return Occasion.REQUESTED, None
-    if calls.call_name(operation) in ("new_tensor", "new"):
+    intent = calls.intent_of(calls.call_name(call))
+    if intent is Intent.INHERIT:
         return Occasion.OPERATION, None
-    for other in step.operands:
-        if other.held.number.name == result.number.name and other is not operand:
-            text = calls.operand_text(operation, other.held.source)
+    for other in flow.operands:
+        if other.held.dtype.name == result.dtype.name and other is not operand:
+            text = calls.operand_text(call, other.held.source)
             outranks = bool(other.held.shape) and not operand.held.shape and not operand.is_weak
             return Occasion.PROMOTION, Decider(text, other.trail.latest, outranks)
-    if is_cast and (calls.call_name(operation) in _CONSTRUCTORS or step.name == "tensor"):
-        is_moved = operand.held.number.name == result.number.name
+    if is_cast and intent is Intent.DEFAULT:
+        is_moved = operand.held.dtype.name == result.dtype.name
         return Occasion.REQUESTED if is_moved else Occasion.DEFAULT, None
-    return Occasion.AUTOCAST if operation.autocast else Occasion.OPERATION, None
+    return Occasion.AUTOCAST if call.autocast else Occasion.OPERATION, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorlens.analysis.inspection.values import has_numbers, pieces
-from tensorlens.analysis.lineage.libraries import library_of
+from tensorlens.analysis.lineage.held import converter_of
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.formats import float_format
 
@@ -46,10 +46,10 @@ def _is_round(x: Block) -> Block:
 
 
 def _fits(x: Block, dtype: str) -> bool:
-    xp, library = namespace(x), library_of(x)
-    if library is None:
+    xp, engine = namespace(x), converter_of(x)
+    if engine is None:
         return False
-    back = xp.astype(library.converted(x, dtype), x.dtype)
+    back = xp.astype(engine.converted(x, dtype), x.dtype)
     return _all((back == x) | xp.isnan(x))
 
 

@@ -6,8 +6,7 @@ import math
 from typing import Any
 
 from tensorlens.arrays import Array, Block, adapt, namespace
-from tensorlens.arrays.memory import DType
-from tensorlens.core.dtypes import integer_range
+from tensorlens.core.dtypes import DType, integer_range
 
 # Without these bits, any 64-bit integer fits float64.
 _LOW_BITS = 2**11

@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tensorlens.analysis.lineage.libraries import Held, hold, library_of
+from tensorlens.analysis.lineage.held import Held, converter_of, hold
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.naming import Naming, names_of
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail
-from tensorlens.arrays import HOST
+from tensorlens.arrays.memory import HOST
+from tensorlens.core.faults import Unsupported, attempt, tolerate
 from tensorlens.core.quiet import Quiet
-from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.core.trees import (
+    leaves,
+    map_leaves,
+)
 from tensorlens.operations.calls import Site
-from tensorlens.operations.kinds import plain_name
 from tensorlens.tracing.failures import Failure
 
 _ABOUT_DTYPES = re.compile(
@@ -74,17 +77,17 @@ def mismatch_of(failure: Failure) -> Mismatch | None:
     message = str(failure.error)
     targets = list(_targets(operands, message, can_check=failure.again is not None))
     working = [each for each in targets if _works(failure, *each)]
-    is_mixed = len({each.number.name for each in operands}) > 1 or _WANTS_INTEGERS.search(message)
+    is_mixed = len({each.dtype.name for each in operands}) > 1 or _WANTS_INTEGERS.search(message)
     if not operands or not (targets or (is_mixed and _ABOUT_DTYPES.search(message))):
         return None
     names = names_of(failure, operands)
     suspects = list(map(_suspect, operands, names))
     ways = [_way(failure, operands, names, *each) for each in working]
-    return Mismatch(plain_name(failure.name), suspects, ways, failure.forward)
+    return Mismatch(failure.name.strip("_"), suspects, ways, failure.forward)
 
 
 def _operands(failure: Failure) -> list[Held]:
-    given = {id(x): x for x in leaves((failure.args, failure.kwargs)) if library_of(x)}
+    given = {id(x): x for x in leaves((failure.args, failure.kwargs)) if converter_of(x)}
     return [held for held in map(hold, given.values()) if held][:_MOST_OPERANDS]
 
 
@@ -93,9 +96,9 @@ def _tells_more(layer: Failure, kernel: Failure) -> bool:
 
     A recurrent layer gives its inputs to several kernels, or packs its weights for one.
     """
-    outer, inner = ([x for x in _operands(each) if x.number.format] for each in (layer, kernel))
-    dtypes = {each.number for each in inner}
-    if len(dtypes) < 2 or not dtypes <= {each.number for each in outer}:
+    outer, inner = ([x for x in _operands(each) if x.dtype.format] for each in (layer, kernel))
+    dtypes = {each.dtype for each in inner}
+    if len(dtypes) < 2 or not dtypes <= {each.dtype for each in outer}:
         return False
     return not all(
         any(x.shares_buffer(y) for y in others)
@@ -107,7 +110,7 @@ def _tells_more(layer: Failure, kernel: Failure) -> bool:
 def _suspect(operand: Held, name: Naming) -> Suspect:
     is_part = math.prod(operand.shape) < math.prod(name.array.shape)
     shape = operand.shape if is_part else tuple(name.array.shape)
-    dtype, trail = operand.number.name, STORE.find(operand)
+    dtype, trail = operand.dtype.name, STORE.find(operand)
     return Suspect(name.path, dtype, operand.device, shape, trail, is_part)
 
 
@@ -122,19 +125,19 @@ def _targets(operands: list[Held], message: str, can_check: bool) -> Iterator[_T
         return
     if not _ABOUT_DTYPES.search(message):
         return
-    floats = [each for each in operands if each.number.format]
-    for number in sorted({each.number for each in floats}, key=lambda x: (x.itemsize, x.name)):
-        if number.kind == "f" and any(each.number.kind == "c" for each in floats):
+    floats = [each for each in operands if each.dtype.format]
+    for dtype in sorted({each.dtype for each in floats}, key=lambda x: (x.itemsize, x.name)):
+        if dtype.kind == "f" and any(each.dtype.kind == "c" for each in floats):
             continue  # it would drop imaginary parts
-        others = [each for each in floats if each.number != number]
+        others = [each for each in floats if each.dtype != dtype]
         if not others and (can_check or _WANTS_ONE_DTYPE.search(message)):
-            others = [each for each in operands if each.number != number]
+            others = [each for each in operands if each.dtype != dtype]
         if others:
-            yield others, number.name, None
+            yield others, dtype.name, None
     # A bad index can bring a GPU's context down, so this is tried on the host only.
     if can_check and list(devices) == [HOST] and _WANTS_INTEGERS.search(message):
         for each in operands:
-            if each.number.name != "int64":
+            if each.dtype.name != "int64":
                 yield [each], "int64", None
 
 
@@ -144,21 +147,22 @@ def _works(failure: Failure, changed: list[Held], dtype: str | None, device: str
         return True
 
     def copied(value: Any) -> Any:
-        library, held = library_of(value), hold(value)
-        if library is None or held is None:
+        engine, held = converter_of(value), hold(value)
+        if engine is None or held is None:
             return value
         if not any(value is each.source for each in changed):
-            return library.converted(value, held.number.name)
-        copy = library.converted(value, dtype or held.number.name, device)
+            return engine.converted(value, held.dtype.name)
+        copy = engine.converted(value, dtype or held.dtype.name, device)
         if dtype == "int64" and not (copy == value).all():
-            raise ValueError("these are no whole numbers")
+            raise Unsupported("these are no whole numbers")
         return copy
 
     try:
         with Quiet():
             args, kwargs = map_leaves(copied, (list(failure.args), failure.kwargs))
-            failure.again(*args, **kwargs)
-    except Exception:
+            attempt(failure.again, *args, **kwargs)
+    except Exception as error:
+        tolerate(error)
         return False
     return True
 
@@ -173,33 +177,34 @@ def _way(
 ) -> Way:
     edits = []
     for held in changed:
-        at, library = operands.index(held), library_of(held.source)
-        assert library is not None
-        name, method = names[at], library.conversion(dtype, device)
+        at, engine = operands.index(held), converter_of(held.source)
+        assert engine is not None
+        name, method = names[at], engine.conversion(dtype, device)
         site = failure.forward or name.site
-        if name.model and (device or held.number.format):
-            edits.append(Edit(library.model_conversion(name.model, dtype, device), site))
+        if name.model and (device or held.dtype.format):
+            edits.append(Edit(engine.model_conversion(name.model, dtype, device), site))
             continue
-        if (owner := library_of(name.array)) and owner is not library:
+        if (owner := converter_of(name.array)) and owner is not engine:
             if device or dtype not in _IN_EVERY_LIBRARY:
                 edits.append(Edit(method, site, at))
                 continue
-            library, method = owner, owner.conversion(dtype, None)
+            engine, method = owner, owner.conversion(dtype, None)
         if name.is_assignable:
-            edits.append(Edit(library.reassignment(name.path, name.array, method), site))
+            edits.append(Edit(engine.reassignment(name.path, name.array, method), site))
         else:
             edits.append(Edit(method, site, at, name.path))
-    wanted = [each.number for each in operands if each.number.name == dtype and each.number.format]
-    rounds = any(can_lose(each.number, wanted[0]) for each in changed) if wanted else False
+    wanted = [each.dtype for each in operands if each.dtype.name == dtype and each.dtype.format]
+    rounds = any(can_lose(each.dtype, wanted[0]) for each in changed) if wanted else False
     overflows = rounds and any(_overflows(each, wanted[0].name) for each in changed)
     return Way(dtype, device, tuple(dict.fromkeys(edits)), rounds, overflows)
 
 
 def _overflows(held: Held, dtype: str) -> bool:
-    library = library_of(held.source)
-    assert library is not None
+    engine = converter_of(held.source)
+    assert engine is not None
     try:
         with Quiet():
-            return math.isinf(largest_change(held.source, library.converted(held.source, dtype)))
-    except Exception:  # meta tensors and the like have no values
+            return math.isinf(largest_change(held.source, engine.converted(held.source, dtype)))
+    except Exception as error:  # meta tensors and the like have no values
+        tolerate(error)
         return False

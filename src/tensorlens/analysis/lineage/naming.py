@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.inputs import reachable
 from tensorlens.analysis.lineage.calls import text_at
-from tensorlens.analysis.lineage.libraries import Held, hold, library_of
+from tensorlens.analysis.lineage.held import Held, converter_of, hold
+from tensorlens.arrays import named_leaves
 from tensorlens.operations.calls import Site
 from tensorlens.tracing.failures import Failure
 from tensorlens.tracing.sites import NOWHERE, site_of, user_frame
@@ -52,7 +53,7 @@ def names_of(failure: Failure, operands: list[Held]) -> list[Naming]:
                     if not _is_plain(name) and _is_same(operands[at], array):
                         model = word if _is_weight(array, root) else ""
                         found = Naming(path, site, array, model, _can_assign(frame, path))
-                        if library_of(array) is not library_of(operands[at].source):
+                        if converter_of(array) is not converter_of(operands[at].source):
                             lenders.setdefault(at, found)
                         elif _is_plain(found) or not name.path:
                             names[at] = found
@@ -88,12 +89,13 @@ def _is_same(operand: Held, array: Any) -> bool:
         return False
     if array is operand.source:
         return True
-    a, b = operand.place, held.place
-    if a is None or b is None or held.number != operand.number or not held.shares_buffer(operand):
+    a, b = operand.location, held.location
+    if a is None or b is None or held.dtype != operand.dtype or not held.shares_buffer(operand):
         return False
     return b.fills_buffer() or (a.offset == b.offset and sorted(a.shape) == sorted(b.shape))
 
 
 def _is_weight(array: Any, model: Any) -> bool:
-    library = library_of(array)
-    return library is not None and any(array is each for each in library.weights_of(model))
+    engine = converter_of(array)
+    is_model = engine is not None and isinstance(model, engine.model_type)
+    return is_model and any(array is each for each in named_leaves(model).values())

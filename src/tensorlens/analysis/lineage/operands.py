@@ -7,27 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.lineage.libraries import Held, hold
+from tensorlens.analysis.lineage.held import Held, hold
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Origin, Trail, followed
-from tensorlens.backends.numpy.stores import Key, fill_key, stored_part
-from tensorlens.core.trees import leaves
-from tensorlens.operations import kinds
-from tensorlens.operations.calls import Call
-from tensorlens.operations.kinds import Kind
+from tensorlens.arrays.registry import (
+    engine,
+)
+from tensorlens.core.trees import (
+    leaves,
+)
+from tensorlens.operations.calls import Call, Role
+from tensorlens.operations.entry import Kind, Trait, Use
+from tensorlens.operations.operators import ArgumentKey, Operator
 
-# The argument that only says which elements are meant.
-_INDEX_POSITIONS = {
-    0: "where Embedding",
-    1: "getitem setitem index index_put index_put_impl take take_along_axis embedding put putmask "
-    "place put_along_axis masked_fill masked_select masked_scatter repeat repeat_interleave insert",
-    2: "index_select gather scatter scatter_add scatter_reduce index_add index_copy index_fill",
-}
-_INDEX_POSITION = {name: at for at, names in _INDEX_POSITIONS.items() for name in names.split()}
-_STORING = frozenset(["setitem", "put", "putmask", "place", "put_along_axis", "fill_diagonal"])
-_JOINING = frozenset(["cat", "Concat", "concatenate", "stack", "vstack", "hstack", "append"])
-_NO_VALUES = ("out", "where", "ind")
-_STORED = ("src", "values", "vals", "v", "val")
+_NO_VALUES = ("out", "where")
 _NUMBERS = (int, float, complex, np.generic)
 
 
@@ -36,37 +29,44 @@ class Operand:
     held: Held
     trail: Trail
     is_weak: bool = False  # Python's own numbers, which take on the dtype of what they meet
-    key: Key = 0  # the argument that it is, or is in
+    key: ArgumentKey = 0  # the argument that it is, or is in
     is_fill: bool = False  # converted to the result's dtype, in which it has no say
     stored: Any = None  # the values that are stored, if those are not all
 
 
-def only_copies(name: str) -> bool:
+def only_copies(operator: Operator) -> bool:
     """Whether each value of each operand ends up in the result."""
-    return kinds.kind_of(name) is Kind.CAST or name in _STORING or name in _JOINING
+    return operator.kind is Kind.CAST or operator.has(Use.STORED) or operator.has(Trait.JOINS)
 
 
-def operands_of(operation: Call, name: str) -> list[Operand]:
-    args: dict[Key, Any] = dict(enumerate(operation.args))
-    args.pop(_INDEX_POSITION.get(name, -1), None)
-    if operation.mutates and (name in kinds.REPLACING or name in _STORING):
-        args.pop(0, None)
-    if name == "copyto":
-        args.pop(3, None)  # its mask
-    is_cast, fill = kinds.kind_of(name) is Kind.CAST, fill_key(operation, name)
-    # Elsewhere a number may be an axis, a size or a tolerance.
-    data = [*args][:1] if is_cast else [*args][-1:] if name in _STORING else []
-    args |= {key: x for key, x in operation.kwargs.items() if key not in _NO_VALUES}
+def operands_of(call: Call) -> list[Operand]:
+    operator, fill = call.operator, _fill_key(call)
+    given: list[tuple[ArgumentKey, object]] = [*enumerate(call.args), *call.kwargs.items()]
     found = []
-    for key, given in args.items():
-        is_data = key in data or key == fill or (key in _STORED and only_copies(name))
-        for operand in _of_argument(given, is_data, stored_part(operation, name, key)):
+    for key, argument in given:
+        use = operator.uses.get(key)
+        if key in _NO_VALUES or use is Use.INDEX or (use is Use.TARGET and call.mutates):
+            continue
+        # Elsewhere a number may be an axis, a size or a tolerance.
+        is_data = (
+            key == fill or use is Use.STORED or (use is Use.DATA and operator.kind is Kind.CAST)
+        )
+        part = engine(operator.library).stored_part(call, key) if is_data else None
+        for operand in _of_argument(argument, is_data, part):
             operand.key, operand.is_fill = key, key == fill
             found.append(operand)
     return found
 
 
-def _of_argument(given: Any, is_data: bool, part: Any) -> list[Operand]:
+def _fill_key(call: Call) -> ArgumentKey | None:
+    if call.narrowed and not call.narrowed.dtype.startswith("float"):
+        return len(call.args) - 1  # a scalar that is made an integer first
+    if call.role is not Role.PURE or call.backward or not call.operator.has(Use.FILL):
+        return None
+    return call.operator.key_of(Use.FILL, call.args, call.kwargs)
+
+
+def _of_argument(given: Any, is_data: bool, part: np.ndarray | None) -> list[Operand]:
     """`part` has the flat positions of the values that count, unless all do."""
     if part is not None and not part.size:
         return []
@@ -98,8 +98,8 @@ def _gathered(items: list[Any], is_data: bool, is_list: bool) -> list[Operand]:
         known = [trail for trail in map(STORE.of_scalar, group) if trail]
         is_python = not issubclass(kind, np.generic)
         if (known or is_data or not is_python) and (held := hold(np.array(group))):
-            held.place = None  # a copy of our own
-            trail = followed(known) if known else Trail(Origin(held.number.name, held.device))
+            held.location = None  # a copy of our own
+            trail = followed(known) if known else Trail(Origin(held.dtype.name, held.device))
             # A list of floats is float64 data, while a lone 0.5 is only a constant.
             is_table = is_data and is_list and kind is not int
             found.append(Operand(held, trail, is_python and not is_table))

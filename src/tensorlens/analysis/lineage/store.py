@@ -4,40 +4,43 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.lineage.libraries import Held
+from tensorlens.analysis.lineage.held import Held
 from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
 from tensorlens.analysis.twin.shadows import Buffers, Scalars, Shadow
-from tensorlens.arrays.memory import DType, Location
+from tensorlens.arrays.memory import Location
+from tensorlens.core.dtypes import DType
 from tensorlens.tracing.sites import NOWHERE
 
 
 @dataclass(slots=True, eq=False)
-class _Entry:
+class _Kept:
     trail: Trail
-    number: DType
-    storage: weakref.ref[Any] | None  # the first owner, if it can move
+    dtype: DType
+    owner: weakref.ref[Any]  # the first
+    address_of: Callable[[Any], int] | None
     start: int
 
     def has_moved(self) -> bool:
-        """Whether its storage was resized, so that its old address is free for other arrays."""
-        storage = None if self.storage is None else self.storage()
-        return storage is not None and bool(storage.data_ptr() != self.start)
+        """Whether its buffer was resized, so that its old address is free for other arrays."""
+        owner, address_of = self.owner(), self.address_of
+        return owner is not None and address_of is not None and address_of(owner) != self.start
 
 
 class Store:
     def __init__(self) -> None:
-        self._buffers: Buffers[_Entry] = Buffers()
+        self._buffers: Buffers[_Kept] = Buffers()
         self._scalars: Scalars[Trail] = Scalars()
         self._lock = threading.RLock()
         self.is_used = False
 
-    def _shadow(self, place: Location) -> Shadow[_Entry] | None:
-        shadow = self._buffers.find(place)
+    def _shadow(self, location: Location) -> Shadow[_Kept] | None:
+        shadow = self._buffers.find(location)
         if shadow and len(shadow.owners) > 1 and shadow.note.has_moved():
             for owner_id in list(shadow.owners):
                 self._buffers.release(owner_id)
@@ -49,19 +52,19 @@ class Store:
         return found[3] if found else None
 
     def find(self, held: Held) -> Trail | None:
-        if held.place is None:
+        if held.location is None:
             return self.of_scalar(held.source)
         with self._lock:
-            shadow = self._shadow(held.place)
+            shadow = self._shadow(held.location)
         if shadow is None:
             return None
-        entry, name, device = shadow.note, held.number.name, held.device
-        if entry.number.name == name:
+        entry, name, device = shadow.note, held.dtype.name, held.device
+        if entry.dtype.name == name:
             return entry.trail
-        if entry.number.part != held.number.part:
+        if entry.dtype.part != held.dtype.part:
             return Trail(Origin(name, device, "view"))  # other values, from the same bits
-        dtypes = entry.number.name, name  # complex numbers as their parts, or the reverse
-        part = _part_taken(held.place, entry.number)
+        dtypes = entry.dtype.name, name  # complex numbers as their parts, or the reverse
+        part = _part_taken(held.location, entry.dtype)
         op, loss = (part, None) if part else ("view", 0.0)
         change = Change(
             op, NOWHERE, *dtypes, device, device, Occasion.OPERATION, loss, of_result=True
@@ -69,32 +72,31 @@ class Store:
         return entry.trail.then(change)
 
     def trail_of(self, held: Held) -> Trail:
-        return self.find(held) or Trail(Origin(held.number.name, held.device))
+        return self.find(held) or Trail(Origin(held.dtype.name, held.device))
 
     def fills_buffer(self, held: Held) -> bool:
         """Whether an array is all of its buffer, which another library may know to be larger."""
-        if held.place is None:
+        if held.location is None:
             return True
         with self._lock:
-            shadow = self._shadow(held.place)
-        return shadow.is_filled_by(held.place) if shadow else held.place.fills_buffer()
+            shadow = self._shadow(held.location)
+        return shadow.is_filled_by(held.location) if shadow else held.location.fills_buffer()
 
     def put(self, held: Held, trail: Trail) -> None:
-        place, self.is_used = held.place, True
+        location, self.is_used = held.location, True
         with self._lock:
-            if place is None:
+            if location is None:
                 if type(held.source) is not np.bool_:  # numpy has only two of these objects
                     self._scalars.add(held.source, None, 0.0, trail)
-            elif shadow := self._shadow(place):
-                shadow.note.trail, shadow.note.number = trail, held.number
+            elif shadow := self._shadow(location):
+                shadow.note.trail, shadow.note.dtype = trail, held.dtype
             else:
-                can_move = place.start and hasattr(place.owner, "data_ptr")
-                storage = weakref.ref(place.owner) if can_move else None
-                self._buffers.add(place, _Entry(trail, held.number, storage, place.start))
+                where = weakref.ref(location.owner), location.address_of, location.start
+                self._buffers.add(location, _Kept(trail, held.dtype, *where))
 
     def forget(self, held: Held) -> None:
         with self._lock:
-            if held.place and (shadow := self._shadow(held.place)):
+            if held.location and (shadow := self._shadow(held.location)):
                 for owner_id in list(shadow.owners):
                     self._buffers.release(owner_id)
 

@@ -21,11 +21,9 @@ from tensorlens.analysis.runs.recorder import Recorder, Snapshot
 from tensorlens.analysis.runs.weights import WeightFault, first_fault
 from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.quiet import Quiet
-from tensorlens.operations.kinds import Kind
-from tensorlens.tracing.sites import NOWHERE
 
 # Stands for whatever made a result before the run, or out of its sight.
-_UNSEEN = frozenset({Step("unseen", Kind.OTHER, NOWHERE, "", False)})
+_UNSEEN = frozenset({Step.unwatched("unseen")})
 
 
 @dataclass(frozen=True)
@@ -242,7 +240,7 @@ def _against(output: Measured, other: Measured) -> Measured:
     cast, rival = output.history.narrowing, other.history
     if output.ruling.culprit or cast is None or cast.facts["autocast"] or not is_watched(rival):
         return output
-    if float(cast.facts["unit"]) > max(rival.coarsest_unit, other.number.unit):
+    if float(cast.facts["unit"]) > max(rival.coarsest_unit, other.dtype.unit):
         return replace(output, ruling=Ruling(Verdict.CAST, cast, cast))
     return output
 

@@ -14,9 +14,10 @@ from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elem
 from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.runs.recorder import Snapshot
-from tensorlens.analysis.twin.values import Twin, Value
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays.memory import COMPLEX128, FLOAT64, HOST
+from tensorlens.arrays.spaces import HOST_SPACE
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import COMPLEX128, FLOAT64
 
 # A literal typed to float32's digits differs from the exact constant by about this much.
 _TYPED_CONSTANT = 2.0**-23
@@ -67,7 +68,7 @@ def is_watched(history: History) -> bool:
 def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -> Gap:
     a, b = _on_one_device(a, b)
     shapes = (a.value.shape, b.value.shape)
-    dtypes = (a.value.number.name, b.value.number.name)
+    dtypes = (a.value.dtype.name, b.value.dtype.name)
     if shapes[0] != shapes[1]:
         return _unless_rearranged(Gap(Verdict.DIFFERENT, Why.SHAPES, shapes, dtypes), a, b)
     real, worst = _distance(a.value, Twin(a.value.widened()), Twin(b.value.widened()), b.value)
@@ -120,7 +121,7 @@ def _twin(value: Value) -> Twin:
 
 def _unit(*sides: Snapshot) -> float:
     return (
-        max(max(x.history.coarsest_unit, x.value.number.unit) for x in sides)
+        max(max(x.history.coarsest_unit, x.value.dtype.unit) for x in sides)
         or thresholds.FLOAT64_UNIT
     )
 
@@ -131,22 +132,22 @@ def _on_one_device(a: Snapshot, b: Snapshot) -> tuple[Snapshot, Snapshot]:
 
     def on_host(side: Snapshot) -> Snapshot:
         value = replace(side.value, real=side.value.widened(), _wide=None)
-        return Snapshot(replace(value.mapped(HOST.take), space=HOST), side.history)
+        return Snapshot(replace(value.mapped(HOST_SPACE.take), space=HOST_SPACE), side.history)
 
     return on_host(a), on_host(b)
 
 
 def _distance(a: Value, x: Twin, y: Twin, b: Value) -> tuple[Error, tuple[Element, ...]]:
     """Measure two wide arrays against each other, on the scale of the coarser of their dtypes."""
-    space, number = a.space, max(a.number, b.number, key=lambda each: each.unit)
+    space, dtype = a.space, max(a.dtype, b.dtype, key=lambda each: each.unit)
     dtypes = {space.dtype_name(x.hi), space.dtype_name(y.hi)}
-    if len(dtypes) > 1 or dtypes != {number.wide}:
+    if len(dtypes) > 1 or dtypes != {dtype.wide}:
         wide = COMPLEX128 if "complex128" in dtypes else FLOAT64
-        number = wide._replace(format=number.format or wide.format)
+        dtype = wide._replace(format=dtype.format or wide.format)
         x, y = (Twin(space.cast(each.hi, wide.name), each.lo) for each in (x, y))
     low = y.lo if x.lo is None else -x.lo if y.lo is None else y.lo - x.lo
     ours, theirs = (
-        Value(None, number, space, x.hi),
+        Value(None, dtype, space, x.hi),
         Twin(y.hi, None if low is None else space.take(low)),
     )
     error = measure(ours, theirs)
@@ -207,7 +208,7 @@ def _unless_rearranged(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
     if (
         size != math.prod(b.value.shape)
         or size < 2
-        or "c" in (a.value.number.kind, b.value.number.kind)
+        or "c" in (a.value.dtype.kind, b.value.dtype.kind)
     ):
         return gap
     xp = a.value.space.xp

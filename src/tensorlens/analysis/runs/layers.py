@@ -75,9 +75,7 @@ class Layers:
 def _bears(output: Snapshot, culprits: list[Finding]) -> bool:
     """Whether a culprit's work is already in this layer's output."""
     history = output.history
-    found = [
-        x.step for x in (rule_on(history, output.value.number).culprit, history.narrowing) if x
-    ]
+    found = [x.step for x in (rule_on(history, output.value.dtype).culprit, history.narrowing) if x]
     return any(each.step in found for each in culprits)
 
 

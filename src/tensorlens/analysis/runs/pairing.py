@@ -9,16 +9,12 @@ from functools import cache
 from typing import NamedTuple
 
 from tensorlens.analysis.runs.recorder import Layer
+from tensorlens.arrays.registry import (
+    ask,
+)
 
-# Names that libraries give to the same thing, once digits, case and a trailing "d" are gone.
-_FAMILIES = {
-    "dense": "linear", "einsumdense": "linear", "depthwiseconv": "conv",
-    "bidirectional": "rnn", "lstm": "rnn", "gru": "rnn", "simplernn": "rnn",
-    "batchnormalization": "batchnorm", "layernormalization": "layernorm",
-    "maxpooling": "maxpool", "averagepooling": "avgpool", "globalaveragepooling": "adaptiveavgpool",
-    "globalavgpool": "adaptiveavgpool", "globalmaxpool": "adaptivemaxpool", "swish": "activation",
-    "zeropadding": "zeropad", "reshape": "flatten",
-} | dict.fromkeys(
+# Layers that stand in for each other, by their names without digits, case or a trailing "d".
+_FAMILIES = {"lstm": "rnn", "gru": "rnn", } | dict.fromkeys(
     ["relu", "leakyrelu", "gelu", "silu", "elu", "selu",
      "tanh", "sigmoid", "softmax", "softplus", "mish", "hardswish"],
     "activation",
@@ -40,7 +36,7 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
         for layer in b:
             waiting[_identity(layer)].append(layer)
         return [Match((layer,), (waiting[_identity(layer)].popleft(),)) for layer in a]
-    statistics = cache(_statistics)
+    statistics, family = cache(_statistics), cache(_family)
 
     def score(ours: list[Layer], theirs: list[Layer]) -> float:
         for group in (ours, theirs):
@@ -51,7 +47,7 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
         digits = 0.0
         if _size(ours[-1]) == _size(theirs[-1]):
             digits = _agreeing_digits(statistics(ours[-1]), statistics(theirs[-1]))
-        alike = x.has_weights == y.has_weights and (_family(x.kind) == _family(y.kind))
+        alike = x.has_weights == y.has_weights and family(x.kind) == family(y.kind)
         same_place = x.has_weights == y.has_weights and x.is_leaf == y.is_leaf and digits > 0
         # This tells a whole attention block from its last projection, whose output is the same.
         as_large = x.has_weights and (x.weight_count, _size(x)) == (y.weight_count, _size(y))
@@ -100,9 +96,9 @@ def _size(layer: Layer) -> int:
     return math.prod(layer.output.value.shape)
 
 
-@cache
 def _family(kind: str) -> str:
     name = re.sub(r"\d+d?", "", kind.lower()).strip("_")
+    name = ask(lambda backend: backend.layer_names.get(name)) or name
     return _FAMILIES.get(name, "conv" if name.endswith("conv") else name)
 
 

@@ -12,12 +12,16 @@ from typing import Any, NamedTuple
 from tensorlens.analysis.audit.auditor import Auditor, Prepared
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.audit.outputs import with_measured_error
+from tensorlens.analysis.audit.outputs import paths, with_measured_error
 from tensorlens.analysis.audit.store import Entry
-from tensorlens.analysis.audit.structure import paths
-from tensorlens.analysis.twin.values import Value, value_of
+from tensorlens.arrays.registry import (
+    value_of,
+)
+from tensorlens.arrays.values import Value
 from tensorlens.core.quiet import Quiet
-from tensorlens.core.trees import leaves
+from tensorlens.core.trees import (
+    leaves,
+)
 from tensorlens.operations.calls import Call, LayerCall, Role
 
 # A recurrent cell is called once a time step, and a difference shows in the first few.
@@ -26,7 +30,6 @@ CALLS_KEPT = 8
 ELEMENTS_KEPT = 1 << 28
 # All but the first four bits of a float64's significand: zero for 1, 0.5, 3 and their like.
 _LONG_BITS = (1 << 48) - 1
-_PLAIN_CONTAINERS = frozenset({"Sequential", "Functional"})
 
 
 class Snapshot(NamedTuple):
@@ -85,7 +88,7 @@ class Recorder(Auditor):
     def layer_ends(self, call: LayerCall, output: Any) -> None:
         given, maker = self._inputs.pop(id(call), (None, None))
         self._calls[call.name] += 1
-        if call.has_children and (call.is_outermost or call.kind in _PLAIN_CONTAINERS):
+        if call.has_children and (call.is_outermost or call.only_chains):
             return
         found = self._first_array(output) if self._calls[call.name] <= CALLS_KEPT else None
         if found and (kept := self._keep(*found)):
@@ -105,7 +108,7 @@ class Recorder(Auditor):
 
     def _first_array(self, tree: Any) -> tuple[Value, History] | None:
         for _, leaf in paths(tree):
-            if (value := value_of(leaf)) and value.place and 0 not in value.shape:
+            if (value := value_of(leaf)) and value.location and 0 not in value.shape:
                 return value, self.store.read(value)
         return None
 
@@ -117,17 +120,17 @@ class Recorder(Auditor):
         with Quiet():
             return Snapshot(value.copied(), with_measured_error(value, history)[0])
 
-    def after(self, operation: Call, prepared: Prepared, result: Any) -> None:
-        super().after(operation, prepared, result)
+    def after(self, call: Call, prepared: Prepared, result: Any) -> None:
+        super().after(call, prepared, result)
         if not isinstance(prepared, Operands):
             return
         for value in prepared.carried:
             shadow = self.store.shadow(value) if value.is_float else None
             if shadow and shadow.note.is_input and shadow.note not in self.constants:
                 self.constants[shadow.note] = replace(value, twin=None, _wide=None)
-        is_draw = operation.role is Role.RANDOM or operation.draws_at is not None
-        if is_draw or operation.is_literal:
-            made = leaves([result, *operation.overwrites])[operation.draws_at :]
+        is_draw = call.role is Role.RANDOM or call.draws_at is not None
+        if is_draw or call.is_literal:
+            made = leaves([result, *call.overwrites])[call.draws_at :]
             drawn = [x for each in made if (x := value_of(each, True))]
             if not is_draw:
                 self._literal_bits += sum(_long_bits(x, x.real) for x in drawn if x.is_float)
@@ -139,21 +142,21 @@ class Recorder(Auditor):
         """A checksum of the constants that may have been rounded, whatever their arrangement."""
         total = self._literal_bits
         for entry, value in self.constants.items():
-            if not self.known_inputs.get(entry) and (place := value.place):
-                total += _long_bits(value, place.whole(place.start, place.nbytes))
+            if not self.known_inputs.get(entry) and (location := value.location):
+                total += _long_bits(value, value.buffer(location.start, location.nbytes))
         return total % 2**64
 
 
 def _long_bits(value: Value, array: Any) -> int:
     space = value.space
-    wide = space.cast(array.real if value.number.kind == "c" else array, "float64").reshape(-1)
+    wide = space.cast(array.real if value.dtype.kind == "c" else array, "float64").reshape(-1)
     return int((wide.view(space.xp.int64) & _LONG_BITS).sum())
 
 
 def _fingerprint(value: Value) -> tuple[float, ...]:
     """Equal draws have equal fingerprints, also if one side drew them in a wider dtype."""
     flat = value.space.cast(
-        abs(value.real) if value.number.kind == "c" else value.real, "float64"
+        abs(value.real) if value.dtype.kind == "c" else value.real, "float64"
     ).reshape(-1)
     return (
         len(flat),

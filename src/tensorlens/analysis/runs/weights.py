@@ -12,8 +12,11 @@ from typing import Any
 from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.runs.gaps import gap_between
 from tensorlens.analysis.runs.recorder import Layer, Snapshot
-from tensorlens.analysis.twin.values import Value, value_of
 from tensorlens.analysis.verdict import FINE, Verdict, severity
+from tensorlens.arrays.registry import (
+    value_of,
+)
+from tensorlens.arrays.values import Value
 
 _MOST_FUSED = 4  # an LSTM's gates
 

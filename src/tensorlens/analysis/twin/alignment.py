@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlens.analysis.twin.values import Twin, Value
-
-# By operation: the output whose columns are free, and the one whose rows must follow them.
-_FREE_COLUMNS: dict[str, tuple[int, int | None]] = {
-    "linalg.svd": (0, 2), "linalg_svd": (0, 2),
-    "linalg.qr": (0, 1), "linalg_qr": (0, 1),
-    "linalg.eigh": (1, None), "linalg_eigh": (1, None),
-    "linalg.eig": (1, None), "linalg_eig": (1, None),
-}  # fmt: skip
-_FREE_ORDER = frozenset({"linalg.eig", "linalg_eig", "linalg.eigvals", "linalg_eigvals", "roots"})
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.operations.entry import (
+    Operation,
+    Trait,
+)
 
 
-def align(name: str, twins: list[Twin | None], outputs: list[Value | None]) -> None:
-    if name in _FREE_ORDER:
+def align(operation: Operation, twins: list[Twin | None], outputs: list[Value | None]) -> None:
+    if Trait.FREE_ORDER in operation.traits:
         _reorder(twins, outputs)
-    if name not in _FREE_COLUMNS or len(twins) < 2:
+    if operation.free_signs is None or len(twins) < 2:
         return
-    columns_at, rows_at = _FREE_COLUMNS[name]
+    columns_at, rows_at = operation.free_signs
     columns, real = twins[columns_at], outputs[columns_at]
     if columns is None or real is None or len(real.shape) < 2 or 0 in real.shape:
         return

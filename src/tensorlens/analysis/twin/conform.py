@@ -4,38 +4,39 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlens.analysis.twin.values import Twin, Value
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.faults import Unsupported
 from tensorlens.precision import DoubleWord
 
 # An imaginary part below this power of the roundoff, against the real part, may be dropped.
 _NEGLIGIBLE_IMAGINARY = 2 / 3
 
 
-class Misshapen(Exception):
+class Misshapen(Unsupported):
     """The twin's result has another shape than the real one: it took another branch."""
 
 
-def conform(words: Twin, output: Value, keeps_fractions: bool = False) -> Twin:
+def conform(twin: Twin, output: Value, keeps_fractions: bool = False) -> Twin:
     """Give a twin the output's device, shape and kind of number, but never its narrowness."""
-    space, xp, number = output.space, output.space.xp, output.number
-    hi, lo = space.take(words.hi), None if words.lo is None else space.take(words.lo)
-    dtype = space.dtype_name(hi)
-    if dtype.startswith("complex") and number.kind == "f":
-        hi = _without_negligible_imaginary_part(hi, number.unit, xp)
-    elif dtype.endswith("int64") and number.part == "float64":
+    space, xp, dtype = output.space, output.space.xp, output.dtype
+    hi, lo = space.take(twin.hi), None if twin.lo is None else space.take(twin.lo)
+    found = space.dtype_name(hi)
+    if found.startswith("complex") and dtype.kind == "f":
+        hi = _without_negligible_imaginary_part(hi, dtype.unit, xp)
+    elif found.endswith("int64") and dtype.part == "float64":
         exact = DoubleWord.of(hi)
         hi, lo = (
-            space.cast(space.take(exact.hi), number.wide),
-            None if number.kind == "c" else space.take(exact.lo),
+            space.cast(space.take(exact.hi), dtype.wide),
+            None if dtype.kind == "c" else space.take(exact.lo),
         )
-    elif number.kind == "b":
+    elif dtype.kind == "b":
         hi, lo = space.take(hi != 0), None
-    elif number.kind == "i" and dtype.startswith(("float", "complex")):
+    elif dtype.kind == "i" and found.startswith(("float", "complex")):
         has_fractions = keeps_fractions and bool((xp.real(hi) % 1 > 0).any())
         hi, lo = xp.real(hi) if has_fractions else _truncated(xp.real(hi), lo, output), None
-    elif number.kind != "i" or not dtype.endswith("int64"):
-        hi = space.cast(hi, number.wide)
-    if number.kind != "f":
+    elif dtype.kind != "i" or not found.endswith("int64"):
+        hi = space.cast(hi, dtype.wide)
+    if dtype.kind != "f":
         lo = None
     if tuple(hi.shape) == output.shape:
         return Twin(hi, lo)
@@ -63,8 +64,8 @@ def _truncated(hi: Any, lo: Any, output: Value) -> Any:
     space, xp = output.space, output.space.xp
     whole = space.take(xp.trunc(hi))
     if 0 in hi.shape:
-        return space.cast(whole, output.number.wide)
-    dtype = "uint64" if output.number.wide == "uint64" and whole.min() >= 0 else "int64"
+        return space.cast(whole, output.dtype.wide)
+    dtype = "uint64" if output.dtype.wide == "uint64" and whole.min() >= 0 else "int64"
     if not abs(whole).max() < (2.0**64 if dtype == "uint64" else 2.0**63):
         return whole
     result = space.cast(whole, dtype)

@@ -5,11 +5,16 @@ from __future__ import annotations
 import sys
 import weakref
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from tensorlens.arrays.memory import HOST, DType, Location, Space
+from tensorlens.arrays.base import Block
+from tensorlens.arrays.memory import Location
+from tensorlens.arrays.spaces import HOST_SPACE, Space
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import DType
 
 Note = TypeVar("Note")
 
@@ -26,81 +31,79 @@ class Shadow(Generic[Note]):
 
     start: int
     nbytes: int
-    space: Space
     note: Note
     hi: Any = None
     lo: Any = None
-    number: DType | None = None
-    layout: tuple[Any, ...] | None = None  # the shape and strides that `hi` has as it is
+    dtype: DType | None = None
+    layout: tuple[object, ...] | None = None  # the shape and strides that `hi` has as it is
+    whole: Callable[[int, int], Block] | None = None  # reads the real buffer, on the host
     owners: set[int] = field(default_factory=set)
     seal: int | None = None  # a checksum, while unseen code may write to the buffer
 
     def forget(self) -> None:
-        self.hi = self.lo = self.number = self.layout = None
+        self.hi = self.lo = self.dtype = self.layout = None
 
-    def read(self, place: Location) -> tuple[Any, Any]:
-        """Return the high and low words of an array's twin, as views; None for exact."""
-        if self.hi is None or 0 in place.shape:
-            return None, None
-        hi = self._view(self.hi, place)
-        lo = None if self.lo is None or place.number.kind == "c" else self._view(self.lo, place)
-        return _signed(hi, place), None if lo is None else _signed(lo, place)
+    def read(self, value: Value, at: Location) -> Twin | None:
+        """Return an array's twin as views; None where it is exact."""
+        if self.hi is None or 0 in at.shape:
+            return None
+        lo = None if at.dtype.kind == "c" else self.lo
+        return Twin(self.hi, lo).mapped(
+            lambda x: _signed(self._view(x, value.space, at), value, at)
+        )
 
-    def _view(self, store: Any, place: Location) -> Any:
-        assert self.number is not None
-        offset = place.start + place.offset - self.start
-        number, dtype = place.number, self.space.dtype_name(store)
-        if number == self.number:
-            if not offset and self.layout == (place.shape, place.strides):
+    def _view(self, store: Block, space: Space, at: Location) -> Block:
+        assert self.dtype is not None
+        offset, stored = at.start + at.offset - self.start, space.dtype_name(store)
+        if at.dtype == self.dtype:
+            if not offset and self.layout == (at.shape, at.strides):
                 return store
-        elif number.part == self.number.part and dtype == self.number.wide:
-            dtype = number.wide  # complex numbers as pairs of reals, or the reverse
+        elif at.dtype.part == self.dtype.part and stored == self.dtype.wide:
+            stored = at.dtype.wide  # complex numbers as pairs of reals, or the reverse
         else:
             raise Reinterpreted
-        if any(each % number.itemsize for each in (offset, *place.strides)):
+        if any(each % at.dtype.itemsize for each in (offset, *at.strides)):
             raise Reinterpreted
-        return self.space.strided(store, dtype, place, offset)
+        return space.strided(store, stored, at, offset)
 
-    def is_filled_by(self, place: Location) -> bool:
-        return place.nbytes == self.nbytes and place.fills_buffer()
+    def is_filled_by(self, at: Location) -> bool:
+        return at.nbytes == self.nbytes and at.fills_buffer()
 
-    def write(self, place: Location, hi: Any, lo: Any, may_keep: bool = False) -> None:
+    def write(self, value: Value, at: Location, twin: Twin, may_keep: bool = False) -> None:
         """Store an array's twin, after the real write. With `may_keep` it need not be copied."""
-        space, dtype = self.space, self.space.dtype_name(hi)
-        hi, lo = _signed(hi, place), None if lo is None else _signed(lo, place)
-        if self.is_filled_by(place):
-            words = [word for word in (hi, lo) if word is not None]
-            if not (may_keep and all(space.laid_out_like(word, place) for word in words)):
-                words = [self._copied(word, place) for word in words]
-            self.hi, self.lo = words[0], words[1] if lo is not None else None
-            self.number, self.layout = place.number, (place.shape, place.strides)
+        space, stored = value.space, value.space.dtype_name(twin.hi)
+        twin = twin.mapped(lambda word: _signed(word, value, at))
+        self.whole = value.whole if at.start else None  # on a device it would keep the buffer alive
+        if self.is_filled_by(at):
+            if not (may_keep and all(space.laid_out_like(x, at) for x in twin if x is not None)):
+                twin = twin.mapped(lambda word: _copied(word, space, at))
+            (self.hi, self.lo), self.dtype, self.layout = twin, at.dtype, (at.shape, at.strides)
             return
         if self.hi is None:
-            self.hi = space.cast(place.whole(self.start, self.nbytes), place.number.wide, copy=True)
-            self.number = place.number
-        if _RANK[dtype] > _RANK[space.dtype_name(self._view(self.hi, place))]:
-            self.hi = space.cast(self.hi, dtype)  # a twin can outgrow integers, or turn complex
-        if lo is not None and self.lo is None:
+            self.hi = space.cast(value.buffer(self.start, self.nbytes), at.dtype.wide, copy=True)
+            self.dtype = at.dtype
+        if _RANK[stored] > _RANK[space.dtype_name(self._view(self.hi, space, at))]:
+            self.hi = space.cast(self.hi, stored)  # a twin can outgrow integers, or turn complex
+        if twin.lo is not None and self.lo is None:
             self.lo = space.xp.zeros_like(self.hi)
-        self._view(self.hi, place)[...] = hi
+        self._view(self.hi, space, at)[...] = twin.hi
         if self.lo is not None:
-            self._view(self.lo, place)[...] = 0 if lo is None else lo
+            self._view(self.lo, space, at)[...] = 0 if twin.lo is None else twin.lo
 
-    def _copied(self, word: Any, place: Location) -> Any:
-        space, dtype = self.space, self.space.dtype_name(word)
-        store = space.empty(place.nbytes // place.number.itemsize, word)
-        view = space.strided(store, dtype, place, 0)
-        view[...] = word
-        return view
+
+def _copied(word: Block, space: Space, at: Location) -> Block:
+    store = space.empty(at.nbytes // at.dtype.itemsize, word)
+    view = space.strided(store, space.dtype_name(word), at, 0)
+    view[...] = word
+    return view
 
 
 _RANK = {"bool": 0, "uint64": 1, "int64": 1, "float64": 2, "complex128": 3}
 
 
-def _signed(word: Any, place: Location) -> Any:
-    if place.conjugated:
-        word = place.space.xp.conj(word)
-    return -word if place.negated else word
+def _signed(word: Block, value: Value, at: Location) -> Block:
+    word = value.space.xp.conj(word) if at.conjugated else word
+    return -word if at.negated else word
 
 
 class Buffers(Generic[Note]):
@@ -113,35 +116,38 @@ class Buffers(Generic[Note]):
         # An owner can die in the middle of a search, so its shadow is unlisted later.
         self._dead: list[Shadow[Note]] = []
 
-    def find(self, place: Location) -> Shadow[Note] | None:
-        entry = self._by_owner.get(id(place.owner))
+    def find(self, location: Location) -> Shadow[Note] | None:
+        entry = self._by_owner.get(id(location.owner))
         if entry is not None:
-            if entry[2] == place.start and entry[3] == place.nbytes:
+            if entry[2] == location.start and entry[3] == location.nbytes:
                 return entry[1]
-            self.release(id(place.owner))  # it was resized
-        if place.space is not HOST or not place.nbytes:
+            self.release(id(location.owner))  # it was resized
+        if not location.start or not location.nbytes:
             return None
         self._unlist_dead()
-        first = max(bisect_right(self._starts, place.start) - 1, 0)
-        last = bisect_left(self._starts, place.start + place.nbytes)
+        first = max(bisect_right(self._starts, location.start) - 1, 0)
+        last = bisect_left(self._starts, location.start + location.nbytes)
         met = [
             each
             for each in self._by_address[first:last]
-            if each.owners and each.start + each.nbytes > place.start
+            if each.owners and each.start + each.nbytes > location.start
         ]
         if not met:
             return None
         shadow = met[0]
-        if shadow.start > place.start or shadow.start + shadow.nbytes < place.start + place.nbytes:
-            shadow = self._merge(met, place)
-        self._own(shadow, place)
+        if (
+            shadow.start > location.start
+            or shadow.start + shadow.nbytes < location.start + location.nbytes
+        ):
+            shadow = self._merge(met, location)
+        self._own(shadow, location)
         return shadow
 
-    def add(self, place: Location, note: Note) -> Shadow[Note]:
+    def add(self, location: Location, note: Note) -> Shadow[Note]:
         """Start the shadow of a buffer that `find` did not know."""
-        shadow = Shadow(place.start, place.nbytes, place.space, note)
-        self._own(shadow, place)
-        if place.space is HOST and place.nbytes:
+        shadow = Shadow(location.start, location.nbytes, note)
+        self._own(shadow, location)
+        if location.start and location.nbytes:
             self._list(shadow)
         return shadow
 
@@ -151,7 +157,7 @@ class Buffers(Generic[Note]):
             shadow.owners.discard(owner_id)
             if not shadow.owners:
                 shadow.forget()
-                if shadow.space is HOST:
+                if shadow.start:
                     self._dead.append(shadow)
 
     def clear(self) -> None:
@@ -159,10 +165,10 @@ class Buffers(Generic[Note]):
             self.release(owner_id)
         self._unlist_dead()
 
-    def _own(self, shadow: Shadow[Note], place: Location) -> None:
-        key = id(place.owner)
-        reference = weakref.ref(place.owner, partial(self.release, key))
-        self._by_owner[key] = (reference, shadow, place.start, place.nbytes)
+    def _own(self, shadow: Shadow[Note], location: Location) -> None:
+        key = id(location.owner)
+        reference = weakref.ref(location.owner, partial(self.release, key))
+        self._by_owner[key] = (reference, shadow, location.start, location.nbytes)
         shadow.owners.add(key)
 
     def _list(self, shadow: Shadow[Note]) -> None:
@@ -184,20 +190,25 @@ class Buffers(Generic[Note]):
         while self._dead:
             self._unlist(self._dead.pop())
 
-    def _merge(self, parts: list[Shadow[Note]], place: Location) -> Shadow[Note]:
+    def _merge(self, parts: list[Shadow[Note]], location: Location) -> Shadow[Note]:
         """Join shadows whose buffers turn out to be pieces of a larger one."""
-        start = min(place.start, parts[0].start)
-        stop = max(place.start + place.nbytes, parts[-1].start + parts[-1].nbytes)
-        twinned = [each for each in parts if each.hi is not None and each.number == place.number]
-        merged = Shadow(start, stop - start, HOST, (twinned or parts)[0].note)
-        if twinned:
-            widest = max((HOST.dtype_name(each.hi) for each in twinned), key=_RANK.__getitem__)
-            merged.hi, merged.number = place.whole(start, stop - start).astype(widest), place.number
+        start = min(location.start, parts[0].start)
+        stop = max(location.start + location.nbytes, parts[-1].start + parts[-1].nbytes)
+        twinned = [each for each in parts if each.hi is not None and each.dtype == location.dtype]
+        merged = Shadow(start, stop - start, (twinned or parts)[0].note)
+        if twinned and (whole := twinned[0].whole):
+            merged.whole = whole
+            widest = max(
+                (HOST_SPACE.dtype_name(each.hi) for each in twinned), key=_RANK.__getitem__
+            )
+            merged.hi, merged.dtype = whole(start, stop - start).astype(widest), location.dtype
             merged.lo = (
-                HOST.xp.zeros_like(merged.hi) if any(x.lo is not None for x in twinned) else None
+                HOST_SPACE.xp.zeros_like(merged.hi)
+                if any(x.lo is not None for x in twinned)
+                else None
             )
         for part in twinned:
-            at = (part.start - start) // place.number.itemsize
+            at = (part.start - start) // location.dtype.itemsize
             for ours, theirs in ((merged.hi, part.hi), (merged.lo, part.lo)):
                 if theirs is not None:
                     ours[at : at + theirs.size] = theirs.ravel("K")
@@ -218,11 +229,11 @@ class Scalars(Generic[Note]):
         self._entries: dict[int, tuple[Any, Any, float, Note]] = {}
         self._sweep_at = _FEWEST_SCALARS_TO_SWEEP
 
-    def find(self, scalar: Any) -> tuple[Any, Any, float, Note] | None:
+    def find(self, scalar: object) -> tuple[Any, Any, float, Note] | None:
         """Return the scalar, its twin's high and low words, and its note."""
         return self._entries.get(id(scalar))
 
-    def add(self, scalar: Any, hi: Any, lo: float, note: Note) -> None:
+    def add(self, scalar: object, hi: Any, lo: float, note: Note) -> None:
         self._entries[id(scalar)] = (scalar, hi, lo, note)
         if len(self._entries) > self._sweep_at:
             unheld = _references((object(),))

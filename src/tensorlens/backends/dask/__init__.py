@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
+from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array
+from tensorlens.arrays.lazy import LazyArray
 from tensorlens.arrays.registry import is_a
+from tensorlens.core.trees import Items as Items
 
 
-def adapt(x: Any) -> Array | None:
-    # Other libraries import dask without dask.array, which is slow to load.
-    if not is_a(x, getattr(sys.modules.get("dask.array"), "Array", ())):
+def transformed(array: LazyArray, change: Callable[[Any], object]) -> Array | None:
+    """Moving elements between the chunks of a store takes dask, which may not be installed."""
+    try:
+        from tensorlens.backends.dask.arrays import as_dask
+    except ImportError:
         return None
-    from tensorlens.backends.dask.arrays import DaskArray
+    return as_dask(array).transformed(change)
 
-    return DaskArray(x)
+
+class DaskBackend(Backend):
+    def adapt(self, x: Any) -> Array | None:
+        # Other libraries import dask without dask.array, which is slow to load.
+        if not is_a(x, getattr(sys.modules.get("dask.array"), "Array", ())):
+            return None
+        from tensorlens.backends.dask.arrays import DaskArray
+
+        return DaskArray(x)
+
+
+BACKEND = DaskBackend()

@@ -6,7 +6,7 @@ import itertools
 import math
 import uuid
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -71,6 +71,9 @@ class DaskArray(LazyArray):
     def edges(self) -> Edges:
         return tuple((0, *itertools.accumulate(map(int, sizes))) for sizes in self._graph.chunks)
 
+    def transformed(self, change: Callable[[Any], object]) -> Array:
+        return DaskArray(change(self._graph))
+
     def _fetch(self, index: Index) -> Values:
         finish(scan([self], [], [index]))
         return self._kept.pop()[1]
@@ -132,17 +135,15 @@ def _run_round(
     return outcome
 
 
-def as_dask(array: LazyArray) -> Any:
-    """Return the dask array itself, or one whose tasks read their own chunks from a store."""
-    if isinstance(array, DaskArray):
-        return array._graph
+def as_dask(array: LazyArray) -> DaskArray:
+    """Return a dask array whose tasks read their own chunks from a store."""
     name, fresh = f"tensorlens-load-{uuid.uuid4().hex}", type(array)(array.raw)
     chunks = tuple(tuple(np.diff(along).tolist()) for along in array.edges)
     tasks = {
         (name, *cell): (partial(_load, fresh, box_of(array.edges, cell)),)
         for cell in np.ndindex(*map(len, chunks))
     }
-    return dask.array.Array(tasks, name, chunks, array.dtype)
+    return DaskArray(dask.array.Array(tasks, name, chunks, array.dtype))
 
 
 def _load(array: LazyArray, box: Index) -> Any:

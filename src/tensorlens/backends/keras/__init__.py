@@ -1,34 +1,71 @@
-"""Keras 3 models and variables, on any backend."""
+"""Keras 3 models and variables. Their arrays and operations are those of the library underneath.
+
+Private interfaces, tried on Keras 3: `Variable._value` and `Layer._flatten_layers`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import keras
 
-from tensorlens.arrays.base import Array
+from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.base import Array, Block, namespace
 from tensorlens.arrays.registry import find, is_a
+from tensorlens.core.trees import Items
+from tensorlens.operations.calls import LayerCall
 
-_VARIABLE = getattr(keras, "Variable", ())  # Keras 2 has none
+_LAYER_NAMES = {
+    "dense": "linear", "einsumdense": "linear", "depthwiseconv": "conv", "reshape": "flatten",
+    "bidirectional": "rnn", "simplernn": "rnn", "zeropadding": "zeropad",
+    "batchnormalization": "batchnorm", "layernormalization": "layernorm", "maxpooling": "maxpool",
+    "averagepooling": "avgpool", "globalaveragepooling": "adaptiveavgpool",
+}  # fmt: skip
+_CHAINS = ("Sequential", "Functional")
 
 
-def adapt(x: Any) -> Array | None:
-    # `value` would cast under autocast, and would initialise a variable that is not built yet.
-    return find(x._value) if is_a(x, _VARIABLE) else None
+class KerasBackend(Backend):
+    packages = ("keras", "optree")
+    layer_names = _LAYER_NAMES
+
+    def adapt(self, x: Any) -> Array | None:
+        # `value` would cast under autocast, and would initialise a variable that is not built yet.
+        return find(x._value) if is_a(x, getattr(keras, "Variable", ())) else None
+
+    def members(self, x: Any) -> Items | None:
+        return self._members(x) if is_a(x, keras.layers.Layer) else None
+
+    def _members(self, layer: keras.layers.Layer) -> Iterator[tuple[str, object]]:
+        """Go layer by layer: `model.weights` lists a tied weight only once."""
+        inner = list(layer._flatten_layers(include_self=False, recursive=False))
+        theirs = {id(weight) for child in inner for weight in child.weights}
+        for weight in layer.weights:
+            if id(weight) not in theirs:
+                found = self.adapt(weight)
+                yield weight.name, found.raw if found else weight
+        for child in inner:
+            yield child.name, child
+
+    def describe_layer(self, layer: Any) -> LayerCall | None:
+        """Keras goes by an argument to train, so a layer has no such mode."""
+        if not is_a(layer, keras.layers.Layer):
+            return None
+        kind = type(layer).__name__
+        return LayerCall(layer.name, kind, partial(_weights, layer), only_chains=kind in _CHAINS)
 
 
-def members(x: Any) -> Iterator[tuple[str, object]] | None:
-    return _members(x) if is_a(x, keras.layers.Layer) else None
+def _weights(layer: keras.layers.Layer) -> dict[str, object]:
+    return {each.path: _outputs_first(each.name, each.value) for each in layer.weights}
 
 
-def _members(layer: Any) -> Iterator[tuple[str, object]]:
-    """Go layer by layer: `model.weights` lists a tied weight only once."""
-    inner = list(layer._flatten_layers(include_self=False, recursive=False))
-    theirs = {id(weight) for child in inner for weight in child.weights}
-    for weight in layer.weights:
-        if id(weight) not in theirs:
-            found = adapt(weight)
-            yield weight.name, found.raw if found else weight
-    for child in inner:
-        yield child.name, child
+def _outputs_first(name: str, weight: Block) -> Block:
+    """A Keras kernel is (..., in, out), and other libraries' are (out, in, ...)."""
+    if not name.endswith("kernel") or (rank := len(weight.shape)) < 2:
+        return weight
+    permuted: Block = namespace(weight).permute_dims(weight, (rank - 1, rank - 2, *range(rank - 2)))
+    return permuted
+
+
+BACKEND = KerasBackend()

@@ -6,37 +6,51 @@ from collections.abc import Iterator
 from typing import Any
 
 import mxnet as mx
+from mxnet import gluon
 
+from tensorlens.arrays.backend import Backend, Engine
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.registry import is_a
+from tensorlens.backends.mxnet import private, storage
 from tensorlens.backends.mxnet.arrays import DenseArray, SparseNDArray, UnreadyParameter
+from tensorlens.core.trees import Items
+
+_LAYER_NAMES = {
+    "dense": "linear", "swish": "activation",
+    "globalavgpool": "adaptiveavgpool", "globalmaxpool": "adaptivemaxpool",
+}  # fmt: skip
 
 
-def adapt(x: Any) -> Array | None:
-    if is_a(x, mx.gluon.Parameter):
-        return adapt(x._data[0]) if x._data else UnreadyParameter(x)
-    if is_a(x, mx.nd.sparse.BaseSparseNDArray):
-        return SparseNDArray(x)
-    return DenseArray(x) if is_a(x, mx.nd.NDArray) else None
+class MXNetBackend(Backend):
+    packages = ("mxnet",)
+    variables = ("MXNET_SAFE_ACCUMULATION", "MXNET_ENGINE_TYPE", "MXNET_MKLDNN_ENABLED")
+    layer_names = _LAYER_NAMES
+    array_type = mx.nd.NDArray
+    locate = staticmethod(storage.locate)
+
+    def adapt(self, x: Any) -> Array | None:
+        if is_a(x, gluon.Parameter):
+            copies = private.copies_of(x)
+            return self.adapt(copies[0]) if copies else UnreadyParameter(x)
+        if is_a(x, mx.nd.sparse.BaseSparseNDArray):
+            return SparseNDArray(x)
+        return DenseArray(x) if is_a(x, mx.nd.NDArray) else None
+
+    def members(self, x: Any) -> Items | None:
+        return _members(x) if is_a(x, (gluon.Block, gluon.ParameterDict)) else None
+
+    def engine(self) -> Engine:
+        from tensorlens.backends.mxnet.engine import MXNetEngine
+
+        return MXNetEngine()
 
 
-def members(x: Any) -> Iterator[tuple[str, object]] | None:
-    """Name a block's parameters as `save_parameters` does, which is also as torch would."""
-    if is_a(x, mx.gluon.ParameterDict):
-        return _parameters(x._params)
-    return _block_members(x) if is_a(x, mx.gluon.Block) else None
-
-
-def _block_members(block: Any) -> Iterator[tuple[str, object]]:
-    yield from _parameters(block._reg_params)
-    # A SymbolBlock, and a block that only calls `params.get`, hold theirs in no attribute.
-    named = set(map(id, block._reg_params.values()))
-    yield from _parameters({k: x for k, x in block._params.items() if id(x) not in named})
-    yield from block._children.items()
-
-
-def _parameters(table: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    for name, parameter in table.items():
-        first, *copies = parameter._data or [parameter]
+def _members(holder: gluon.Block | gluon.ParameterDict) -> Iterator[tuple[str, object]]:
+    for name, parameter in private.parameters_of(holder).items():
+        first, *copies = private.copies_of(parameter) or [parameter]
         yield name, first
         yield from ((f"{name}@{each.ctx}", each) for each in copies)
+    yield from private.children_of(holder).items()
+
+
+BACKEND = MXNetBackend()

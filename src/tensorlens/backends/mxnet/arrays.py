@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -12,28 +11,22 @@ import mxnet as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.arrays.base import HOST, Array, Badge, Description, Entries, Region
+from tensorlens.arrays.base import Array, Badge, Description, Entries
 from tensorlens.arrays.blocks import Index, shape_of
+from tensorlens.arrays.memory import HOST, Region, host_view
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
-from tensorlens.backends.mxnet.chunks import (
-    buffer_size,
+from tensorlens.backends.mxnet import private
+from tensorlens.backends.mxnet.private import (
     copy_to_host,
     detached,
     dtype_of,
     is_on_host,
     record_of,
 )
+from tensorlens.backends.mxnet.storage import device_of, laid_out
 
 _INDEX_PARTS = {"csr": ("indptr", "indices"), "row_sparse": ("indices",)}
-
-
-def device_of(x: Any) -> str:
-    return HOST if x.ctx == mx.cpu() else str(x.ctx)
-
-
-def row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def unready(reason: str, shape: tuple[int, ...] = (0,), dtype: str = "float32") -> Description:
@@ -92,21 +85,18 @@ class DenseArray(MXNetArray):
         record = record_of(self.raw)
         if not record.key:
             return unready("This NDArray is an empty handle, with no shape or values.")
-        info, chunk, offset = self._basics(), record.chunk, record.offset
-        strides, start = row_major(info.shape, info.itemsize), chunk.data.address
+        info, chunk, at = self._basics(), record.chunk, laid_out(self.raw)
         if not info.size:
-            return replace(info, strides=strides)
+            return replace(info, strides=at.strides)
         # The engine allocates a result only when it gets to the operation.
-        space = self._space() if start else f"{self._space()} buffer {record.key:#x}"
-        size = buffer_size(self.raw)
-        region = Region(space, start + offset, info.shape, strides, info.itemsize, start, size)
-        is_part = chunk.is_borrowed or info.size * info.itemsize < size
+        space = self._space() if at.address else f"{self._space()} buffer {record.key:#x}"
+        is_part = chunk.is_borrowed or info.size * info.itemsize < at.nbytes
         return replace(
             info,
-            strides=None if chunk.is_blocked else strides,
-            data_ptr=start + offset if start else None,
-            offset=offset,
-            regions=(region,),
+            strides=None if chunk.is_blocked else at.strides,
+            data_ptr=at.address + at.offset if at.address else None,
+            offset=at.offset,
+            regions=(at.region(space),),
             # Of two arrays over one whole buffer, MXNet takes neither for the original.
             owner=False if is_part else None,
         )
@@ -120,7 +110,10 @@ class DenseArray(MXNetArray):
         if not is_on_host(x) and shape:
             return _fetched(x, index)
         if is_on_host(x) and record.chunk.data.address and not record.chunk.is_blocked:
-            values = np.asarray(_Lent(x)).view(dtype_of(x))
+            # `asnumpy` would copy.
+            values = host_view(
+                record.chunk.data.address + record.offset, dtype_of(x), shape, keeper=x
+            )
         else:
             values = self._copy
         cut: Any = (*index, ...)  # without the ellipsis, 0-d would give a scalar
@@ -128,31 +121,14 @@ class DenseArray(MXNetArray):
 
     @cached_property
     def _copy(self) -> NDArray[Any]:
-        values: NDArray[Any] = copy_to_host(self.raw)
-        return values
+        return copy_to_host(self.raw)
 
 
-def _fetched(x: Any, index: Index) -> NDArray[Any]:
+def _fetched(x: mx.nd.NDArray, index: Index) -> NDArray[Any]:
     """Cut a piece on its device, and bring only that to the host."""
     cuts = [cut.indices(length) for cut, length in zip(index, x.shape, strict=True)]
     with mx.autograd.pause():
-        piece: NDArray[Any] = copy_to_host(
-            mx.nd.slice(detached(x.handle), *zip(*cuts, strict=True))
-        )
-    return piece
-
-
-class _Lent:
-    """Lends an array's memory to numpy, which `asnumpy` would copy."""
-
-    def __init__(self, x: Any) -> None:
-        self.array, record = x, record_of(x)
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tuple(x.shape),
-            "typestr": f"|V{dtype_of(x).itemsize}",
-            "data": (record.chunk.data.address + record.offset, True),
-        }
+        return copy_to_host(mx.nd.slice(detached(x.handle), *zip(*cuts, strict=True)))
 
 
 class SparseNDArray(MXNetArray, SparseArray):
@@ -182,7 +158,9 @@ class SparseNDArray(MXNetArray, SparseArray):
 class UnreadyParameter(Array):
     def describe(self) -> Description:
         shape = tuple(max(length, 0) for length in self.raw.shape or (0,))
-        when = "its block's first call" if self.raw._deferred_init else "initialize() is called"
+        when = (
+            "its block's first call" if private.is_deferred(self.raw) else "initialize() is called"
+        )
         reason = f"This parameter has no values until {when}."
         return unready(reason, shape, np.dtype(self.raw.dtype or "float32").name)
 

@@ -1,9 +1,8 @@
-"""What each of MXNet's operators is: its name for a reader, and whether it may be run again."""
+"""What each of MXNet's kernels is: which operator, and whether it may be run again."""
 
 from __future__ import annotations
 
 import ast
-import ctypes
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +11,11 @@ from typing import Any
 
 import mxnet as mx
 import numpy as np
-from mxnet.base import _LIB, check_call
-from mxnet.ndarray._internal import _imperative_invoke
 
+from tensorlens.backends.mxnet import private
+from tensorlens.backends.mxnet.operators import OPERATORS
 from tensorlens.operations.calls import Narrowed, Role
+from tensorlens.operations.operators import Operator
 
 _PREFIX = re.compile(r"^_?(np[ix]?_|contrib_)?_*")
 _ARITHMETIC = re.compile(
@@ -44,14 +44,13 @@ _FLOAT32_OPTION = re.compile(r"float(?: or None)?(?:, (?:required|optional, defa
 
 
 @dataclass(frozen=True)
-class Operator:
+class Kernel:
     """Called with arrays, then a scalar operand if it has one, and its options by name."""
 
     handle: int
     is_numpy: bool
     returns_list: bool
-    name: str
-    is_reversed: bool  # the scalar is the left operand
+    operator: Operator
     always_draws: bool
     opaque: str  # why it cannot be redone
     options: frozenset[str]
@@ -63,9 +62,9 @@ class Operator:
             options["scalar"] = operands[-1]
         keys, values = list(options), list(options.values())
         out = None
-        if self.name in _IN_PLACE_ONLY:
+        if self.operator.name in _IN_PLACE_ONLY:
             out = arrays[0] = arrays[0].copy()
-        return _imperative_invoke(
+        return private.invoke(
             self.handle, arrays, keys, values, out, self.is_numpy, self.returns_list
         )
 
@@ -83,7 +82,7 @@ class Operator:
             return Narrowed(dtype.name, {}) if scalar % 1 > 0 else None
         if dtype != np.float64:
             return None
-        if self.name in _FLOAT32_INSIDE:
+        if self.operator.name in _FLOAT32_INSIDE:
             return Narrowed("float32", {})
         meant = {key: parsed(options.get(key, default)) for key, default in self.float32_options}
         with np.errstate(over="ignore"):
@@ -94,17 +93,17 @@ class Operator:
         return Narrowed("float32", changed) if changed else None
 
     def _draws(self, options: Mapping[str, Any], is_training: bool) -> bool:
-        if self.name == "Dropout":
+        if self.operator.name == "Dropout":
             is_on = is_training or options.get("mode") == "always"
             return is_on and parsed(options.get("p", 0.5)) > 0
-        if self.name == "RNN":
+        if self.operator.name == "RNN":
             return (
                 is_training and parsed(options.get("p", 0)) > 0 < parsed(options["num_layers"]) - 1
             )
         return self.always_draws or (is_training and options.get("act_type") == "rrelu")
 
 
-def parsed(option: Any) -> Any:
+def parsed(option: object) -> Any:
     """Read an option as MXNet does, which is given the text of each."""
     try:
         return ast.literal_eval(str(option))
@@ -113,21 +112,20 @@ def parsed(option: Any) -> Any:
 
 
 @cache
-def operator_at(handle: int, is_numpy: bool = False, returns_list: bool = False) -> Operator:
-    text = ctypes.c_char_p()
-    check_call(_LIB.MXSymbolGetAtomicSymbolName(ctypes.c_void_p(handle), ctypes.byref(text)))
-    registered = (text.value or b"").decode()
+def kernel_at(handle: int, is_numpy: bool = False, returns_list: bool = False) -> Kernel:
+    registered = private.kernel_name(handle)
     name = _PREFIX.sub("", registered)
     arithmetic = _ARITHMETIC.fullmatch(name)
     name = arithmetic[2] if arithmetic else name
+    shown = _NAMES.get(name, name)
+    is_reversed = arithmetic and arithmetic[1]  # the scalar is the left operand
     arguments = mx.operator.get_operator_arguments(registered)
     floats = zip(arguments.names, map(_FLOAT32_OPTION.fullmatch, arguments.types), strict=True)
-    return Operator(
+    return Kernel(
         handle,
         is_numpy,
         returns_list,
-        _NAMES.get(name, name),
-        is_reversed=bool(arithmetic and arithmetic[1]),
+        OPERATORS.get(f"r{shown}", shown) if is_reversed else OPERATORS.get(shown),
         always_draws=bool(_RANDOM.fullmatch(name)) or registered == "_npi_gamma",
         opaque=next((why for pattern, why in _OPAQUE.items() if pattern.fullmatch(name)), ""),
         options=frozenset(arguments.names),
@@ -135,7 +133,5 @@ def operator_at(handle: int, is_numpy: bool = False, returns_list: bool = False)
     )
 
 
-def operator_named(name: str, is_numpy: bool = False) -> Operator:
-    handle = ctypes.c_void_p()
-    check_call(_LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
-    return operator_at(handle.value, is_numpy)
+def kernel_named(name: str, is_numpy: bool = False) -> Kernel:
+    return kernel_at(private.kernel_handle(name), is_numpy)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,42 +13,44 @@ import mxnet as mx
 import numpy as np
 from mxnet import gluon
 
-from tensorlens.arrays import leaves as members_of
-from tensorlens.backends.mxnet.calls import Steps, step, wait_for
-from tensorlens.backends.mxnet.chunks import copy_to_host
-from tensorlens.backends.mxnet.kernels import operator_named
+from tensorlens.arrays import named_leaves
+from tensorlens.backends.mxnet import private
+from tensorlens.backends.mxnet.calls import Calls, step, wait_for
+from tensorlens.backends.mxnet.kernels import kernel_named
+from tensorlens.backends.mxnet.private import copy_to_host
+from tensorlens.core.faults import attempt, tolerate
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import LayerCall, Role
-from tensorlens.tracing.patching import Handlers
+from tensorlens.tracing.patching import Handlers, Original
 from tensorlens.tracing.planner import is_users
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import site_of, user_frame
-from tensorlens.tracing.tracer import Tracer
+from tensorlens.tracing.tracer import Tracer, host_operator
 
 _CLOSED = "it is hybridized and {}, so its steps cannot be seen; hybridize(False) shows them"
 _KINDS = {"HybridSequential": "Sequential"}
 
 
-class Layers:
-    def __init__(self, tracer: Tracer, steps: Steps) -> None:
-        self._tracer, self._steps = tracer, steps
+class Blocks:
+    def __init__(self, tracer: Tracer, calls: Calls) -> None:
+        self._tracer, self._calls = tracer, calls
         self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._callers: list[Any] = []
 
     def handlers(self) -> Handlers:
         return {
             (gluon.Block, "__call__"): self._call,
-            (gluon.HybridBlock, "_call_cached_op"): self._call_graph,
+            private.CALL_GRAPH: self._call_graph,
         }
 
-    def learn(self, block: Any, path: str = "") -> None:
+    def learn(self, block: gluon.Block, path: str = "") -> None:
         """Name blocks by their path in the outermost one that was seen to hold them."""
-        if "_children" in vars(block) and block not in self._names:
+        if private.is_built(block) and block not in self._names:
             self._names[block] = path or type(block).__name__
-            for name, child in block._children.items():
+            for name, child in private.children_of(block).items():
                 self.learn(child, f"{path}.{name}" if path else name)
 
-    def _call(self, original: Callable[..., Any], block: Any, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, original: Original, block: gluon.Block, *args: Any, **kwargs: Any) -> Any:
         tracer = self._tracer
         is_symbolic = any(isinstance(each, mx.sym.Symbol) for each in leaves(args))
         if is_symbolic or self._is_built_in_activation(block):
@@ -57,8 +58,11 @@ class Layers:
         self.learn(block)
         kind = type(block).__name__
         record = LayerCall(self._names[block], _KINDS.get(kind, kind), partial(_weights, block))
-        record.is_training = mx.autograd.is_training()
-        self._steps.settle(args)
+        record.is_training, record.only_chains = (
+            mx.autograd.is_training(),
+            record.kind == "Sequential",
+        )
+        self._calls.settle(args)
 
         def run() -> Any:
             self._callers.append(block)
@@ -70,7 +74,7 @@ class Layers:
 
         return tracer.within_layer(record, (args, kwargs), run)
 
-    def _is_built_in_activation(self, block: Any) -> bool:
+    def _is_built_in_activation(self, block: gluon.Block) -> bool:
         """`Dense(activation=...)` is one layer to its user."""
         caller: Any = self._callers[-1] if self._callers else None
         return getattr(caller, "act", None) is block and not is_users(
@@ -78,7 +82,7 @@ class Layers:
         )
 
     @contextmanager
-    def _watched(self, block: Any, name: str) -> Iterator[None]:
+    def _watched(self, block: gluon.Block, name: str) -> Iterator[None]:
         """Gluon looks the method up on the instance, so a stand-in sits there meanwhile."""
         tracer, attributes = self._tracer, vars(block)
         if name in attributes or not is_users(tracer, getattr(type(block), name, None)):
@@ -98,68 +102,60 @@ class Layers:
             if attributes.get(name) is stand_in:
                 del attributes[name]
 
-    def _call_graph(self, original: Callable[..., Any], block: Any, *args: Any) -> Any:
+    def _call_graph(self, original: Original, block: gluon.Block, *args: Any) -> Any:
         """The graph gives the result. If the block gives the same bits step by step, watch that."""
         tracer = self._tracer
         operands = [*wait_for(args), *wait_for(list(_weights(block).values()))]
-        operation = step("hybridized block", None, operands, role=Role.OPAQUE)
-        prepared = tracer.before(operation)
+        call = step("hybridized block", None, operands, role=Role.OPAQUE)
+        prepared = tracer.before(call)
         try:
             result = tracer.tell(original, block, *args)
         finally:  # the first call creates the weights whose shapes were left open
-            operation.args = [*args, *_weights(block).values()]
-        made = self._steps.settle([result, operation.args])[: len(leaves(result))]
+            call.args = [*args, *_weights(block).values()]
+        made = self._calls.settle([result, call.args])[: len(leaves(result))]
         obstacle = _obstacle(block) if tracer.needs_kernels else "only tracked"
         if obstacle := obstacle or tracer.tell(_difference, block, args, made):
-            operation.remark = _CLOSED.format(obstacle)
-            tracer.after(operation, prepared, result)
+            call.remark = _CLOSED.format(obstacle)
+            tracer.after(call, prepared, result)
             return result
         with self._watched(block, "hybrid_forward"):
             opened = _step_by_step(block, args)
         for same, real in zip(opened, made, strict=True):
-            tracer.report(step("copy", np.asarray, (same,), library="numpy"), real)
+            tracer.report(step(host_operator("copy"), np.asarray, (same,)), real)
         return result
 
 
-def _weights(block: Any) -> dict[str, Any]:
-    return {name: x for name, x in members_of(block).items() if isinstance(x, mx.nd.NDArray)}
+def _weights(block: gluon.Block) -> dict[str, Any]:
+    return {name: x for name, x in named_leaves(block).items() if isinstance(x, mx.nd.NDArray)}
 
 
-def _obstacle(block: Any) -> str:
+def _obstacle(block: gluon.Block) -> str:
     """Say why running the block once more could change something."""
     if isinstance(block, gluon.SymbolBlock):
         return "was loaded as a graph"
     if mx.autograd.is_training():
         return "in training"
-    for node in json.loads(block._cached_graph[1].tojson())["nodes"]:
+    for node in private.graph_of(block):
         if node["op"] != "null":
-            role = operator_named(node["op"]).role(node.get("attrs", {}), is_training=False)
+            role = kernel_named(node["op"]).role(node.get("attrs", {}), is_training=False)
             if role is not Role.PURE:
                 return f"holds {node['op']}, which cannot be run twice"
     return ""
 
 
-def _difference(block: Any, args: Any, made: list[Any]) -> str:
+def _difference(block: gluon.Block, args: Any, made: list[Any]) -> str:
     def bits(arrays: list[Any]) -> list[Any]:
         return [(x.shape, x.dtype, copy_to_host(x).tobytes()) for x in arrays]
 
-    with suppress(Exception):  # code that works on symbols only may fail in any way
+    try:
         if bits(_step_by_step(block, args)) == bits(made):
             return ""
+    except Exception as error:  # code that works on symbols only may fail in any way
+        tolerate(error)
     return "gives another result when it is not"
 
 
-def _step_by_step(block: Any, args: Any) -> list[Any]:
+def _step_by_step(block: gluon.Block, args: Any) -> list[Any]:
     """Run a block as if it were not hybridized, unseen by autograd and by the user's hooks."""
-    family: list[Any] = []
-    block.apply(family.append)
-    hidden = {"_active": False, "_forward_hooks": {}, "_forward_pre_hooks": {}}
-    saved = [(each, {name: vars(each)[name] for name in hidden}) for each in family]
-    try:
-        for each in family:
-            vars(each).update(hidden)
-        with mx.autograd.pause():
-            return wait_for(gluon.HybridBlock.forward(block, *args))
-    finally:
-        for each, attributes in saved:
-            vars(each).update(attributes)
+    with private.unhybridized(block), mx.autograd.pause():
+        return wait_for(attempt(gluon.HybridBlock.forward, block, *args))

@@ -12,13 +12,15 @@ import weakref
 from functools import partial
 from typing import Any
 
-from tensorlens.backends.mxnet.chunks import detached, record_of
+import mxnet as mx
+
+from tensorlens.backends.mxnet.private import detached, record_of
 
 _OLDEST_GENERATION = 2
 
 
 class Owner:
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: mx.nd.NDArray) -> None:
         self.array = detached(x.handle)
         self.record = record_of(self.array)
         self.handles: dict[int, weakref.ref[Any]] = {}
@@ -40,7 +42,7 @@ class _Owners:
         self._orphans: set[int] = set()
         self._survivors = 0
 
-    def of(self, x: Any) -> Owner:
+    def of(self, x: mx.nd.NDArray) -> Owner:
         key = record_of(x).key
         owner = self._by_chunk.get(key) or self._by_chunk.setdefault(key, Owner(x))
         if id(x.handle) not in owner.handles:

@@ -1,19 +1,21 @@
-"""numpy's part in the twin."""
+"""numpy's part in audits and lineage."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.twin import libraries
-from tensorlens.analysis.twin.redo import Redo
-from tensorlens.arrays.base import reach
-from tensorlens.arrays.memory import HOST, Location, host_view, number_of_dtype
-from tensorlens.backends.numpy import references as numpy_rules
-from tensorlens.operations.calls import Call
+from tensorlens.arrays.backend import Engine, Intent, Rerun
+from tensorlens.arrays.host import locate_on_host
+from tensorlens.arrays.values import Value, on_host
+from tensorlens.backends.numpy import references, stores
+from tensorlens.backends.numpy.operators import OPERATORS
+from tensorlens.backends.numpy.watcher import NumpyWatcher
+from tensorlens.core.dtypes import host_dtype, numpy_dtype
+from tensorlens.core.faults import attempt
 
 # Where a dtype may be given by position. Elsewhere a string such as "F" or "i" means other things.
 _DTYPE_POSITIONS = {
@@ -24,102 +26,63 @@ _DTYPE_POSITIONS = {
 }
 _DTYPE_POSITION = {name: at for at, names in _DTYPE_POSITIONS.items() for name in names.split()}
 
-_RULE_NAMES = {"tensor": "asarray", "assign": "asarray"}
+_INTENTS = {Intent.CONVERT: "astype|float|int|bool|complex", Intent.DEFAULT: "array|asarray"}
 
 
-def locate(array: Any) -> Location | None:
-    number = number_of_dtype(array.dtype)
-    if number is None:
-        return None
-    address = _address(array)
-    owner, start, nbytes = _buffer(array, address)
-    values = array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
-    whole = partial(flat_memory, array.dtype)
-    return Location(
-        owner,
-        HOST,
-        number,
-        array.shape,
-        array.strides,
-        address - start,
-        start,
-        nbytes,
-        values,
-        whole,
-    )
+class NumpyEngine(Engine):
+    operators = OPERATORS
+    watcher = NumpyWatcher
+    intents = _INTENTS
+    stored_part = staticmethod(stores.stored_part)
+    fills_nothing = staticmethod(stores.fills_nothing)
+
+    def read(self, array: np.ndarray) -> Value | None:
+        values = np.asarray(array)
+        return (
+            on_host(array, locate_on_host(values), values) if host_dtype(array.dtype).kind else None
+        )
+
+    def redo(self, rerun: Rerun) -> Any:
+        call, kwargs = rerun.call, rerun.kwargs
+        position = _DTYPE_POSITION.get(call.operator.name)
+        args = [
+            _widened(x) if at == position or _is_dtype(x) else x for at, x in enumerate(rerun.args)
+        ]
+        if "dtype" in kwargs:
+            kwargs = kwargs | {"dtype": _widened(kwargs["dtype"])}
+        if rerun.in_double_words:
+            return references.redo(call.operator, call.func, args, kwargs)
+        return attempt(call.func, *args, **kwargs)
+
+    def copied(
+        self, array: np.ndarray, memory: np.ndarray | None, offset: int, buffers: object
+    ) -> np.ndarray | None:
+        if memory is None or type(array) not in (np.ndarray, np.memmap):
+            return None
+        twin = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+        twin.flags.writeable = array.flags.writeable
+        return twin
+
+    def random_state(self) -> list[Callable[[], object]]:
+        return [partial(np.random.set_state, np.random.get_state())]
+
+    def converted(self, array: Any, dtype: str, device: str | None = None) -> np.ndarray:
+        return attempt(np.asarray(array).astype, numpy_dtype(dtype))
+
+    def is_dtype(self, value: object) -> bool:
+        if isinstance(value, str):
+            return len(value) > 1 and numpy_dtype(value) is not None  # "F" is an order
+        return _is_dtype(value) or any(value is each for each in (int, float, complex, bool))
 
 
-def flat_memory(dtype: Any, start: int, nbytes: int) -> Any:
-    return host_view(start, dtype, (nbytes // dtype.itemsize,))
-
-
-def _address(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
-def _buffer(array: Any, address: int) -> tuple[Any, int, int]:
-    root, base = array, array.base
-    while base is not None:
-        if isinstance(base, np.ndarray):
-            root = base
-        elif foreign := libraries.locate(base):
-            return foreign.owner, foreign.start, foreign.nbytes
-        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
-    if root is not array:
-        address = _address(root)
-    if root.flags.forc:
-        return root, address, root.nbytes
-    low, high = reach(root.shape, root.strides, root.itemsize)
-    return root, address + low, high - low
-
-
-def link_view(operation: Call, result: Any) -> None:
-    """An ndarray always tells where it lies."""
-
-
-def redo(request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name, func = request.operation.name, request.operation.func
-    position = _DTYPE_POSITION.get(name)
-    args = [_widened(x) if at == position or _is_dtype(x) else x for at, x in enumerate(args)]
-    if "dtype" in kwargs:
-        kwargs = kwargs | {"dtype": _widened(kwargs["dtype"])}
-    if request.double:
-        return numpy_rules.redo(_RULE_NAMES.get(name, name), func, args, kwargs)
-    return func(*args, **kwargs)
-
-
-def _is_dtype(value: Any) -> bool:
+def _is_dtype(value: object) -> bool:
     return isinstance(value, np.dtype) or (
         isinstance(value, type) and issubclass(value, np.generic)
     )
 
 
-def _widened(spec: Any) -> Any:
+def _widened(spec: Any) -> object:
     if not isinstance(spec, str) and not _is_dtype(spec):
         return spec
-    number = number_of_dtype(np.dtype(spec))
-    return np.dtype(number.wide) if number else spec
-
-
-def present(twin: Any, like: Any) -> Any:
-    return twin
-
-
-def copied(array: Any, memory: Any, offset: int, buffers: dict[Any, Any]) -> Any:
-    if memory is None or type(array) not in (np.ndarray, np.memmap):
-        return None
-    twin = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
-    twin.flags.writeable = array.flags.writeable
-    return twin
-
-
-def is_trained(array: Any) -> bool:
-    return False
-
-
-def gradient_of(leaf: Any) -> Any:
-    return None
-
-
-def random_state() -> list[Callable[[], None]]:
-    return [partial(np.random.set_state, np.random.get_state())]
+    dtype = host_dtype(np.dtype(spec))
+    return np.dtype(dtype.wide) if dtype.kind else spec

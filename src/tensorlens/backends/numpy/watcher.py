@@ -1,4 +1,4 @@
-"""Turn numpy calls and operators, and arithmetic on Python floats, into operations."""
+"""Turn numpy calls and operators, and arithmetic on Python floats, into calls."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.backends.numpy.operators import OPERATORS
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
+from tensorlens.operations.entry import Use
+from tensorlens.operations.plans import Plan, Run, Watcher
 from tensorlens.tracing import unknown_calls
-from tensorlens.tracing.tracer import Plan, Tracer
+from tensorlens.tracing.tracer import Tracer
+from tensorlens.tracing.unknown_calls import is_plain
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide,
@@ -40,27 +44,34 @@ _BIT_LEVEL = frozenset(
     ["tobytes", "dumps", "byteswap", "nextafter", "spacing", "getfield", "setfield"]
 )
 _VIEWS = frozenset(["view", "as_strided", "frombuffer", "from_dlpack"])
-_MUTATORS = frozenset(
-    "copyto put place putmask put_along_axis fill_diagonal fill itemset setitem".split()
-)
-_MUTATING_METHODS = frozenset({"sort", "partition"})
-_PLAIN = (
-    int, float, complex, str, bytes, slice, range, type, type(None), type(...),
-    np.generic, np.dtype,
-)  # fmt: skip
+_MUTATING_METHODS = frozenset({"sort", "partition", "itemset"})
 _SCALARS = (int, float, complex, np.number, np.bool_)
 
 
-def is_plain(value: Any) -> bool:
-    """Whether numpy treats this as data, with none of the user's code or another library's."""
-    if isinstance(value, np.ndarray):
-        return type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject
-    return isinstance(value, _PLAIN)
+class NumpyWatcher(Watcher):
+    """numpy has no hook, so it is heard only where the user's code has been rewritten."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+
+    def plan_call(
+        self, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Plan | None:
+        return _plan_call(self._tracer, site, func, args, kwargs)
+
+    def plan_operator(
+        self, run: Run, site: Site, name: str, operands: Sequence[Any]
+    ) -> Plan | None:
+        if plan := _plan_operator(run, site, name, operands):
+            return plan
+        # With another library's array, numpy still carries it out.
+        is_mixed = any(isinstance(x, np.ndarray) for x in operands) and self._tracer.watcher_of(
+            operands
+        )
+        return _plan_ufunc(run, site, name, operands) if is_mixed and "item" not in name else None
 
 
-def plan_operator(
-    run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]
-) -> Plan | None:
+def _plan_operator(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan | None:
     first, last = operands[0], operands[-1]
     if isinstance(first, np.flatiter) and name in ("getitem", "setitem"):
         return _plan_through_flat(run, site, name, first.base, *operands[1:])
@@ -75,37 +86,33 @@ def plan_operator(
             return None
         if name == "setitem":
             return _plan_assignment(run, site, *operands)
-        return Plan(run, Call(name, "numpy", operator.getitem, operands, {}, site))
+        return Plan(run, Call(OPERATORS.get(name), operator.getitem, operands, {}, site))
     if not scalars and isinstance(first, list) and name in ("iadd", "imul"):
         return None
-    return plan_ufunc(run, site, name, operands)
+    return _plan_ufunc(run, site, name, operands)
 
 
-def _plan_through_flat(
-    run: Callable[[], Any], site: Site, name: str, *operands: Any
-) -> Plan | None:
+def _plan_through_flat(run: Run, site: Site, name: str, *operands: Any) -> Plan | None:
     def through_flat(array: Any, *rest: Any) -> Any:
         return getattr(operator, name)(array.flat, *rest)
 
     if not all(map(is_plain, leaves(operands))):
         return None
-    operation = Call(name, "numpy", through_flat, operands, {}, site)
+    call = Call(OPERATORS.get(name), through_flat, operands, {}, site)
     if name == "setitem":
-        operation.mutates = operation.overwrites = operands[:1]
-    return Plan(run, operation)
+        call.mutates = call.overwrites = operands[:1]
+    return Plan(run, call)
 
 
-def plan_ufunc(run: Callable[[], Any], site: Site, name: str, operands: Sequence[Any]) -> Plan:
+def _plan_ufunc(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan:
     ufunc = _UFUNCS.get(name) or _UFUNCS[name[1:]]
-    operation = Call(ufunc.__name__, "numpy", ufunc, operands, {}, site)
+    call = Call(OPERATORS.get(ufunc.__name__), ufunc, operands, {}, site)
     if name not in _UFUNCS and isinstance(operands[0], np.ndarray):
-        operation.overwrites = operands[:1]
-    return Plan(run, operation)
+        call.overwrites = operands[:1]
+    return Plan(run, call)
 
 
-def _plan_assignment(
-    run: Callable[[], Any], site: Site, array: Any, index: Any, value: Any
-) -> Plan:
+def _plan_assignment(run: Run, site: Site, array: Any, index: Any, value: Any) -> Plan:
     parts = index if isinstance(index, tuple) else (index,)
     if all(
         each is None
@@ -119,13 +126,13 @@ def _plan_assignment(
             target = array[index if isinstance(index, str) else _keeping_a_view(parts)]
         except (IndexError, TypeError, ValueError):
             return Plan(run)  # the real assignment raises
-        operation = Call("assign", "numpy", np.asarray, (value,), {}, site)
+        call = Call(OPERATORS.get("asarray", "assign"), np.asarray, (value,), {}, site)
     else:
         target = array
-        operation = Call("setitem", "numpy", operator.setitem, (array, index, value), {}, site)
-        operation.mutates = [array]
-    operation.overwrites = [target]
-    return Plan(run, operation, result=None if operation.mutates else lambda _: target)
+        call = Call(OPERATORS.get("setitem"), operator.setitem, (array, index, value), {}, site)
+        call.mutates = [array]
+    call.overwrites = [target]
+    return Plan(run, call, result=None if call.mutates else lambda _: target)
 
 
 def _keeping_a_view(parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -133,7 +140,9 @@ def _keeping_a_view(parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return parts if any(each is ... for each in parts) else (*parts, ...)
 
 
-def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> Plan | None:
+def _plan_call(
+    tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Plan | None:
     described = _describe(func, args)
     if described is None:
         return None
@@ -141,34 +150,32 @@ def plan_call(tracer: Tracer, site: Site, func: Any, args: Any, kwargs: Any) -> 
     run = partial(func, *args, **kwargs)
     if name in _NO_VALUES:
         return Plan(run)
-    operation = Call(name, "numpy", unbound, operands, dict(kwargs), site)
+    call = Call(OPERATORS.get(name), unbound, operands, dict(kwargs), site)
     if name.startswith("random."):
-        operation.role = Role.RANDOM
-        operation.overwrites = (
-            args[:1] if name == "random.shuffle" else leaves(kwargs.get("out", ()))
-        )
-        return Plan(run, operation)
+        call.role = Role.RANDOM
+        call.overwrites = args[:1] if name == "random.shuffle" else leaves(kwargs.get("out", ()))
+        return Plan(run, call)
     if name == "resize" and unbound is not func:
         # numpy refuses while anything else refers to the array, so no plan may hold it.
-        tracer.report(Call(name, "numpy", None, operands, {}, site, Role.VIEW), None)
+        tracer.report(Call(OPERATORS.get(name), None, operands, {}, site, Role.RESIZE), None)
         return Plan(run)
     if args and type(args[0]) in tracer.opaque_types and name in ("frombuffer", "fromstring"):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
     if name in _SOURCES or name in _VIEWS:
-        operation.role = Role.SOURCE if name in _SOURCES else Role.VIEW
-        return Plan(run, operation)
+        call.role = Role.SOURCE if name in _SOURCES else Role.VIEW
+        return Plan(run, call)
     data = leaves((operands, kwargs))
     if name in _BIT_LEVEL or not all(is_plain(x) or tracer.watcher_of([x]) for x in data):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
-    _separate_destinations(operation, is_method=unbound is not func)
+    _separate_destinations(call, is_method=unbound is not func)
 
     def note_destination(result: Any) -> Any:
         """Outside ufuncs, an `out` given by position shows only by coming back."""
-        if isinstance(result, np.ndarray) and any(result is each for each in operation.args[1:]):
-            operation.mutates = operation.overwrites = [result]
+        if isinstance(result, np.ndarray) and any(result is each for each in call.args[1:]):
+            call.mutates = call.overwrites = [result]
         return result
 
-    return Plan(run, operation, result=note_destination)
+    return Plan(run, call, result=note_destination)
 
 
 def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
@@ -213,24 +220,24 @@ def _method(name: str) -> Callable[..., Any]:
     return call
 
 
-def _separate_destinations(operation: Call, is_method: bool) -> None:
+def _separate_destinations(call: Call, is_method: bool) -> None:
     """Record what the call writes to, and take `out` away where it is only a destination."""
-    name, func, kwargs = operation.name, operation.func, operation.kwargs
-    if isinstance(func, np.ufunc) and len(operation.args) > func.nin:
-        kwargs["out"] = tuple(operation.args[func.nin :])
-        operation.args = operation.args[: func.nin]
+    name, func, kwargs = call.operator.name, call.func, call.kwargs
+    if isinstance(func, np.ufunc) and len(call.args) > func.nin:
+        kwargs["out"] = tuple(call.args[func.nin :])
+        call.args = call.args[: func.nin]
     destinations = [each for each in leaves(kwargs.get("out")) if each is not None]
     in_place = (
-        name in _MUTATORS
+        call.operator.has(Use.TARGET)
         or name.endswith(".at")
         or (is_method and name in _MUTATING_METHODS)
         or (name == "nan_to_num" and kwargs.get("copy") is False)
         or kwargs.get("overwrite_input")
     )
     if in_place:
-        operation.mutates = operation.overwrites = leaves((operation.args, kwargs))[:1]
+        call.mutates = call.overwrites = leaves((call.args, kwargs))[:1]
     elif destinations and isinstance(func, np.ufunc) and "where" in kwargs:
-        operation.mutates = operation.overwrites = destinations
+        call.mutates = call.overwrites = destinations
     else:
         kwargs.pop("out", None)
-        operation.overwrites = destinations
+        call.overwrites = destinations

@@ -8,19 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.registry import is_a, type_name
-
-
-def convert(x: Any) -> Array | None:
-    if is_a(x, pd.DataFrame):
-        values = _table(x)
-    elif is_a(x, (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)):
-        values = _column(x)
-    else:
-        return None
-    return NumpyArray(values, f"Converted from {type_name(x)} to numpy {values.dtype.name}.")
+from tensorlens.core.trees import Items as Items
 
 
 def _is_nullable(dtype: Any) -> bool:
@@ -53,3 +46,17 @@ def _exact_common_dtype(columns: list[NDArray[Any]]) -> np.dtype[Any]:
     if common.kind in "fc" and any(max(int(c.max()), -int(c.min())) > 2**53 for c in integers):
         return np.dtype(object)
     return common
+
+
+class PandasBackend(Backend):
+    def convert(self, x: Any) -> Array | None:
+        if is_a(x, pd.DataFrame):
+            values = _table(x)
+        elif is_a(x, (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)):
+            values = _column(x)
+        else:
+            return None
+        return NumpyArray(values, f"Converted from {type_name(x)} to numpy {values.dtype.name}.")
+
+
+BACKEND = PandasBackend()

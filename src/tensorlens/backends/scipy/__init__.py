@@ -7,20 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Description, Entries
 from tensorlens.arrays.host import region_of
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows
+from tensorlens.core.trees import Items as Items
 
 _PARTS = ("data", "indices", "indptr", "offsets")
-
-
-def adapt(x: Any) -> Array | None:
-    sparse = sys.modules.get("scipy.sparse")
-    bases = tuple(
-        getattr(sparse, name) for name in ("sparray", "spmatrix") if hasattr(sparse, name)
-    )
-    return ScipyArray(x) if is_a(x, bases) else None
 
 
 class ScipyArray(SparseArray):
@@ -68,3 +63,18 @@ def _diagonals(x: Any) -> Entries:
     rows = columns - x.offsets[:, None]
     inside = (rows >= 0) & (rows < x.shape[0]) & (columns < x.shape[1])
     return Entries(np.array([rows[inside], columns[inside]], np.int64), x.data[inside])
+
+
+class ScipyBackend(Backend):
+    packages = ("scipy",)
+    computes_in_numpy = True
+
+    def adapt(self, x: Any) -> Array | None:
+        sparse = sys.modules.get("scipy.sparse")
+        bases = tuple(
+            getattr(sparse, name) for name in ("sparray", "spmatrix") if hasattr(sparse, name)
+        )
+        return ScipyArray(x) if is_a(x, bases) else None
+
+
+BACKEND = ScipyBackend()

@@ -1,136 +1,104 @@
-"""torch's part in the twin."""
+"""torch's part in audits and lineage."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from tensorlens.analysis.twin.redo import Redo
-from tensorlens.backends.torch import references as torch_rules
-from tensorlens.backends.torch import substitutes as torch_substitutes
-from tensorlens.backends.torch.spaces import link_view, locate, number_of_dtype, packed
-from tensorlens.core.trees import map_leaves
-from tensorlens.precision import DoubleWord
+from tensorlens.arrays.backend import Engine, Intent
+from tensorlens.backends.torch import private, rerun, spaces
+from tensorlens.backends.torch.operators import OPERATORS
+from tensorlens.backends.torch.watcher import TorchWatcher
+from tensorlens.core.faults import attempt
+from tensorlens.operations.calls import Call
+from tensorlens.operations.entry import Use
 
-__all__ = [
-    "copied",
-    "gradient_of",
-    "is_trained",
-    "link_view",
-    "locate",
-    "present",
-    "random_state",
-    "redo",
-]
-
-_CPU = torch.device("cpu")
+_METHODS = {
+    "float64": "double", "float32": "float", "float16": "half", "bfloat16": "bfloat16",
+    "int64": "long", "bool": "bool",
+}  # fmt: skip
+_INTENTS = {
+    Intent.CONVERT: r"to|type|type_as|float|double|half|bfloat16|cfloat|cdouble|long|int|short|char"
+    r"|byte|bool|cpu|cuda|xpu|[A-Z]\w+Tensor",
+    Intent.DEFAULT: "Tensor|tensor|as_tensor|asarray",
+    Intent.INHERIT: "new_tensor|new",
+}
 
 
-def redo(request: Redo, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    operation = request.operation
-    func, on_host = operation.func, request.space.xp is np
+class TorchEngine(Engine):
+    operators = OPERATORS
+    watcher = TorchWatcher
+    model_type = torch.nn.Module
+    intents = _INTENTS
+    plumbing = private.PLUMBING
+    read = staticmethod(spaces.read)
+    link_view = staticmethod(spaces.link_view)
+    redo = staticmethod(rerun.redo)
 
-    def as_argument(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return torch.from_numpy(value if value.flags.writeable else value.copy())
-        if isinstance(value, DoubleWord):
-            return value.map(
-                lambda word: as_argument(np.asarray(word) if np.isscalar(word) else word)
-            )
-        if isinstance(value, torch.dtype) and (number := number_of_dtype(value)):
-            return getattr(torch, number.wide)
-        return _CPU if on_host and isinstance(value, torch.device) else value
+    def present(self, twin: Any, like: Tensor) -> Tensor:
+        return torch.from_numpy(twin) if isinstance(twin, np.ndarray) else twin
 
-    args, kwargs = map_leaves(as_argument, (args, kwargs))
-    args = [_repacked(*pair) for pair in zip(args, operation.args, strict=True)]
-    if request.wants_floats and not request.has_floats:
-        args, kwargs = _without_default_dtype(func, args, kwargs, request.double)
-    # TF32 and the like apply to float32 only, and autocast leaves float64 alone.
-    with torch.no_grad():
-        if request.double:
-            result = torch_rules.redo(func, args, kwargs)
+    def copied(
+        self, tensor: Tensor, memory: np.ndarray | None, offset: int, buffers: object
+    ) -> object:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return tensor.detach().clone()
+        if tensor.is_leaf and (memory is None or tensor.is_conj() or tensor.is_neg()):
+            return None
+        size = tensor.element_size()
+        if memory is None or offset % size:
+            twin = tensor.detach().clone()
         else:
-            result = torch_substitutes.run(request, args, kwargs)
-    if getattr(result, "is_nested", False):
-        result = packed(result)
-    return map_leaves(_as_host_array, result) if on_host else result
-
-
-def _repacked(twin: Any, real: Any) -> Any:
-    if not (isinstance(real, torch.Tensor) and real.is_nested and isinstance(twin, torch.Tensor)):
+            storage = torch.from_numpy(memory).untyped_storage()
+            twin = torch.empty(0, dtype=tensor.dtype).set_(
+                storage, offset // size, tensor.shape, tensor.stride()
+            )
+        if self.is_trained(tensor):
+            twin = torch.nn.Parameter(twin, tensor.requires_grad)
+        elif type(tensor) is not torch.Tensor and type(twin) is torch.Tensor:
+            twin = twin.as_subclass(type(tensor))
+        twin.requires_grad_(tensor.requires_grad)
+        if tensor.is_leaf and tensor.grad is not None:
+            twin.grad = tensor.grad.clone()
         return twin
-    layout = real._nested_tensor_size(), real._nested_tensor_strides()
-    return torch._nested_view_from_buffer(twin, *layout, real._nested_tensor_storage_offsets())
 
+    def is_trained(self, array: Tensor) -> bool:
+        return isinstance(array, torch.nn.Parameter)
 
-def _without_default_dtype(func: Any, args: Any, kwargs: Any, double: bool) -> tuple[Any, Any]:
-    """With no float among its operands, an operation would fall back on the default dtype."""
-    arguments = getattr(getattr(func, "_schema", None), "arguments", ())
-    if any(each.name == "dtype" and each.kwarg_only for each in arguments):
-        return args, kwargs | {"dtype": kwargs.get("dtype") or torch.float64}
-    conditions = {"condition", "mask"}
-    widened = [
-        value.double()
-        if isinstance(value, torch.Tensor) and argument.name not in conditions and not double
-        else value
-        for value, argument in zip(args, arguments, strict=False)
-    ]
-    return widened or args, kwargs
+    def random_state(self) -> list[Callable[[], object]]:
+        calls: list[Callable[[], object]] = [partial(torch.set_rng_state, torch.get_rng_state())]
+        if torch.cuda.is_initialized():
+            calls.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+        if torch.backends.mps.is_available():
+            calls.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
+        return calls
 
+    def fills_nothing(self, call: Call, shape: tuple[int, ...]) -> bool:
+        if (index := call.operand(Use.INDEX)) is not None:
+            return not attempt(bool, index.any() if index.dtype == torch.bool else index.numel())
+        return call.operator.name == "constant_pad_nd" and all(x <= 0 for x in call.args[1])
 
-def _as_host_array(value: Any) -> Any:
-    if isinstance(value, DoubleWord):
-        return value.map(_as_host_array)
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        if value.is_conj() or value.is_neg():
-            value = value.resolve_conj().resolve_neg()
-        return value.numpy()
-    return value
-
-
-def present(twin: Any, like: Any) -> Any:
-    return torch.from_numpy(twin) if isinstance(twin, np.ndarray) else twin
-
-
-def copied(tensor: Any, memory: Any, offset: int, buffers: dict[Any, Any]) -> Any:
-    if tensor.layout != torch.strided or tensor.is_nested:
-        return tensor.detach().clone()
-    if tensor.is_leaf and (memory is None or tensor.is_conj() or tensor.is_neg()):
-        return None
-    size = tensor.element_size()
-    if memory is None or offset % size:
-        twin = tensor.detach().clone()
-    else:
-        storage = torch.from_numpy(memory).untyped_storage()
-        twin = torch.empty(0, dtype=tensor.dtype).set_(
-            storage, offset // size, tensor.shape, tensor.stride()
+    def converted(self, array: Any, dtype: str, device: str | None = None) -> Any:
+        tensor = array if isinstance(array, torch.Tensor) else torch.from_numpy(np.array(array))
+        return attempt(
+            tensor.detach().to, device or tensor.device, getattr(torch, dtype), copy=True
         )
-    if is_trained(tensor):
-        twin = torch.nn.Parameter(twin, tensor.requires_grad)
-    elif type(tensor) is not torch.Tensor and type(twin) is torch.Tensor:
-        twin = twin.as_subclass(type(tensor))
-    twin.requires_grad_(tensor.requires_grad)
-    if tensor.is_leaf and tensor.grad is not None:
-        twin.grad = tensor.grad.clone()
-    return twin
 
+    def is_dtype(self, value: object) -> bool:
+        return isinstance(value, torch.dtype)
 
-def is_trained(array: Any) -> bool:
-    return isinstance(array, torch.nn.Parameter)
+    def conversion(self, dtype: str | None, device: str | None) -> str:
+        cast = (
+            f".{_METHODS[dtype]}()" if dtype in _METHODS else f".to(torch.{dtype})" if dtype else ""
+        )
+        return cast + (f'.to("{device}")' if device else "")
 
-
-def gradient_of(leaf: Any) -> Any:
-    return leaf.grad
-
-
-def random_state() -> list[Callable[[], None]]:
-    calls: list[Callable[[], None]] = [partial(torch.set_rng_state, torch.get_rng_state())]
-    if torch.cuda.is_initialized():
-        calls.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
-    if torch.backends.mps.is_available():
-        calls.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
-    return calls
+    def reassignment(self, name: str, array: Any, method: str) -> str:
+        if array.requires_grad and array.is_leaf and method != self.conversion("int64", None):
+            method = f".detach(){method}.requires_grad_()"  # a converted leaf is no leaf
+        return f"{name} = {name}{method}"

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
 from tensorlens.arrays.base import (
-    HOST,
     Array,
     Badge,
     Description,
 )
+from tensorlens.arrays.memory import HOST
+from tensorlens.backends.torch import private
 from tensorlens.backends.torch.storage import name_of, pointer, storage_of, why_no_values
 from tensorlens.core.dtypes import kind_of
 
@@ -28,7 +28,7 @@ class TorchArray(Array):
         return f'torch.frombuffer(bytearray.fromhex("{hexadecimal}"), dtype=torch.{dtype})'
 
 
-def basics(x: Any, shape: tuple[int, ...]) -> Description:
+def basics(x: torch.Tensor, shape: tuple[int, ...]) -> Description:
     dtype, value_dtype = name_of(x.dtype), value_dtype_of(x)
     badges = list(_badges(x))
     if value_dtype != dtype and not x.is_quantized:
@@ -46,14 +46,14 @@ def basics(x: Any, shape: tuple[int, ...]) -> Description:
     )
 
 
-def value_dtype_of(x: Any) -> str:
+def value_dtype_of(x: torch.Tensor) -> str:
     name = "float32" if x.is_quantized else name_of(x.dtype)
     # torch's int4 and its like are only names: what their byte holds is up to the user.
     known = kind_of(name) != "other" and not re.fullmatch(r"u?int[1-7]", name)
     return name if known else f"uint{8 * x.element_size()}"
 
 
-def _badges(x: Any) -> Iterator[Badge]:
+def _badges(x: torch.Tensor) -> Iterator[Badge]:
     if x.requires_grad:
         origin = "it is a leaf" if x.is_leaf else "it was computed from one that does"
         yield Badge("requires_grad", f"Autograd records operations on this tensor; {origin}.")
@@ -66,7 +66,7 @@ def _badges(x: Any) -> Iterator[Badge]:
         yield Badge("conjugate view", "Memory holds the conjugates of the values shown.")
     if x.is_neg():
         yield Badge("negative view", "Memory holds the negatives of the values shown.")
-    if pointer(x) and torch._C._is_cow_tensor(x):
+    if pointer(x) and private.is_copy_on_write(x):
         yield Badge("copy-on-write", "It gets a buffer of its own at the first write to it.")
     if x.is_mkldnn:
         yield Badge("mkldnn", "The layout is opaque, so the values are read from a dense copy.")

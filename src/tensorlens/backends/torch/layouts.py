@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.arrays.base import (
-    HOST,
     Badge,
     Description,
     Entries,
 )
 from tensorlens.arrays.blocks import Index, shape_of
+from tensorlens.arrays.memory import HOST
 from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
+from tensorlens.backends.torch import private
 from tensorlens.backends.torch.facts import TorchArray, basics
 from tensorlens.backends.torch.storage import name_of, plainly, regions_of, why_no_values
-from tensorlens.backends.torch.strided import Tensor, to_numpy
+from tensorlens.backends.torch.strided import StridedTensor, to_numpy
 from tensorlens.core.dtypes import numpy_dtype
 
 _SPARSE_PARTS = {
@@ -85,10 +86,10 @@ class NestedTensor(TorchArray):
     """Rows of different lengths, seen as the box that holds them all, with the rest masked."""
 
     @cached_property
-    def _rows(self) -> list[Tensor]:
+    def _rows(self) -> list[StridedTensor]:
         with plainly(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return [Tensor(row) for row in self.raw.unbind()]
+            return [StridedTensor(row) for row in self.raw.unbind()]
 
     def describe(self) -> Description:
         with plainly():
@@ -121,15 +122,16 @@ class NestedTensor(TorchArray):
             missing[place] = False
         return missing
 
-    def _places(self, index: Index) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
+    def _places(self, index: Index) -> Iterator[tuple[tuple[Any, ...], StridedTensor]]:
         for i, row in enumerate(self._rows[index[0]]):
             yield (i, *map(slice, shape_of(index[1:], row.info.shape))), row
 
 
 class MaskedTensor(TorchArray):
     @cached_property
-    def _parts(self) -> tuple[Tensor, Tensor]:
-        return Tensor(self.raw._masked_data), Tensor(self.raw._masked_mask)
+    def _parts(self) -> tuple[StridedTensor, StridedTensor]:
+        data, mask = private.masked_parts(self.raw)
+        return StridedTensor(data), StridedTensor(mask)
 
     def describe(self) -> Description:
         data, mask = (part.info for part in self._parts)

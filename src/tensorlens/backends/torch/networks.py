@@ -1,4 +1,4 @@
-"""Rules for torch's losses, attention and convolution, in aten's signatures."""
+"""References for torch's losses, attention and convolution, in aten's signatures."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from tensorlens.backends.torch import signatures as torch_operators
+from tensorlens.backends.torch.signatures import aten, positions
+from tensorlens.operations.operators import Reference
 from tensorlens.precision import (
     contractions,
     layers,
@@ -19,35 +19,34 @@ from tensorlens.precision.double import DoubleWord, exact, where
 from tensorlens.precision.errors import require
 from tensorlens.precision.matmul import matmul
 
-aten: Any = torch.ops.aten
 
-
-def mse_loss(x: DoubleWord, target: DoubleWord, reduction: int = 1) -> DoubleWord:
+def mse_loss(_: Reference, x: DoubleWord, target: DoubleWord, reduction: int = 1) -> DoubleWord:
     error = x - target
     return LOSS_REDUCTIONS[reduction](error * error)
 
 
 def mse_loss_backward(
-    grad: DoubleWord, x: DoubleWord, target: DoubleWord, reduction: int
+    _: Reference, grad: DoubleWord, x: DoubleWord, target: DoubleWord, reduction: int
 ) -> DoubleWord:
     return (x - target) * grad * 2.0 / (x.hi.numel() if reduction == 1 else 1)
 
 
 def attention(
+    _: Reference,
     q: DoubleWord,
     k: DoubleWord,
     v: DoubleWord,
-    attn_mask: Any = None,
+    attn_mask: object = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: Any = None,
+    scale: float | None = None,
 ) -> DoubleWord:
     return matmul(layers.safe_softmax(_scores(q, k, dropout_p, is_causal, attn_mask, scale), -1), v)
 
 
 def _scores(
-    q: DoubleWord, k: DoubleWord, dropout: float, causal: bool, mask: Any, scale: Any
+    q: DoubleWord, k: DoubleWord, dropout: float, causal: bool, mask: object, scale: float | None
 ) -> DoubleWord:
     require(dropout == 0, "attention with dropout")
     require(q.shape[:-2] == k.shape[:-2], "attention that shares keys between heads")
@@ -55,14 +54,15 @@ def _scores(
 
 
 def flash_attention(
+    _: Reference,
     q: DoubleWord,
     k: DoubleWord,
     v: DoubleWord,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    attn_mask: Any = None,
-    scale: Any = None,
+    attn_mask: object = None,
+    scale: float | None = None,
 ) -> tuple[DoubleWord, DoubleWord]:
     scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
     log_sum = reductions.logsumexp(scores, -1)
@@ -70,6 +70,7 @@ def flash_attention(
 
 
 def flash_attention_backward(
+    _: Reference,
     grad: DoubleWord,
     q: DoubleWord,
     k: DoubleWord,
@@ -79,8 +80,8 @@ def flash_attention_backward(
     dropout_p: float,
     is_causal: bool,
     *,
-    attn_mask: Any = None,
-    scale: Any = None,
+    attn_mask: object = None,
+    scale: float | None = None,
 ) -> tuple[DoubleWord, DoubleWord, DoubleWord]:
     """`out` and `logsumexp` only save the kernel work: both follow from the other operands."""
     scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
@@ -112,7 +113,7 @@ def _unfolded(
 
 
 def convolution(
-    x: DoubleWord, weight: DoubleWord, bias: DoubleWord | None, *geometry: Any
+    _: Reference, x: DoubleWord, weight: DoubleWord, bias: DoubleWord | None, *geometry: Any
 ) -> DoubleWord:
     """`geometry` is stride, padding, dilation, transposed, output_padding and groups."""
     patches, filters, extent = _unfolded(x, weight, geometry)
@@ -122,17 +123,20 @@ def convolution(
 
 
 def convolution_backward(
-    grad: DoubleWord, x: DoubleWord, weight: DoubleWord, _: Any, *rest: Any
+    _: Reference,
+    grad: DoubleWord,
+    x: DoubleWord,
+    weight: DoubleWord,
+    bias_shape: object,
+    *rest: Any,
 ) -> Any:
     *geometry, wanted = rest
-    patches, filters, _ = _unfolded(x, weight, geometry)
+    patches, filters, _extent = _unfolded(x, weight, geometry)
     grad = grad.reshape([x.shape[0], *filters.shape[:2], -1])
 
     def to_input() -> DoubleWord:
         size = x.hi.numel()  # one more position collects what falls on the padding
-        at = _patches(torch_operators.positions(x), weight.shape[2:], geometry, size).reshape(
-            patches.shape
-        )
+        at = _patches(positions(x), weight.shape[2:], geometry, size).reshape(patches.shape)
         spread = contractions.einsum("ngop,goct->ngcpt", [grad, filters])
         return layers.add_at(exact(x.hi.new_zeros(size + 1)), at, spread)[:-1].reshape(x.shape)
 

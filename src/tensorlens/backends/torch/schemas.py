@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import torch
 
+from tensorlens.backends.torch import private
+from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Remark, Role, Site
 
@@ -42,7 +45,7 @@ class Schema:
     written: tuple[str, ...] = ()
     needs_decomposing: bool = False
 
-    def value(self, name: str, args: Any, kwargs: Any) -> Any:
+    def value(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name not in self.arguments:
             return None
         index = self.arguments.index(name)
@@ -51,9 +54,9 @@ class Schema:
 
 @cache
 def schema_of(func: Any) -> Schema:
-    if not isinstance(func, torch._ops.OpOverload):
+    if not isinstance(func, private.OpOverload):
         return Schema(func.name(), Role.OPAQUE)
-    name, arguments = func.overloadpacket.__name__, func._schema.arguments
+    name, arguments = func.overloadpacket.__name__, private.arguments_of(func)
     written = tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
     # Under inference_mode composites arrive whole, and may return a view or a copy.
     composite = func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
@@ -79,11 +82,13 @@ def schema_of(func: Any) -> Schema:
     )
 
 
-def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node: Any) -> Call:
+def describe(
+    schema: Schema, func: Any, args: Sequence[Any], kwargs: dict[str, Any], site: Site, node: Any
+) -> Call:
     name = schema.name
-    operation = Call(name, "torch", func, args, kwargs, site, schema.role)
-    operation.is_literal = name == "lift_fresh"
-    operation.draws_at = _DRAWS_AT.get(name)
+    call = Call(operator_named(name), func, args, kwargs, site, schema.role)
+    call.is_literal = name == "lift_fresh"
+    call.draws_at = _DRAWS_AT.get(name)
     written = schema.written
     if name in _BATCH_NORMS and any(
         schema.value(flag, args, kwargs) for flag in ("training", "use_input_stats")
@@ -91,42 +96,44 @@ def describe(schema: Schema, func: Any, args: Any, kwargs: Any, site: Site, node
         written = ("running_mean", "running_var")
     if written:
         values = leaves([schema.value(each, args, kwargs) for each in written])
-        operation.mutates = operation.overwrites = [each for each in values if each is not None]
+        call.mutates = call.overwrites = [each for each in values if each is not None]
     if schema.role is Role.RANDOM and not _draws(schema, args, kwargs):
-        operation.role = Role.PURE
+        call.role = Role.PURE
     elif schema.role is Role.OPAQUE:
-        operation.remark = f"{name} is not one of torch's own operators, so it is not run twice"
-    elif operation.is_literal and _owns_memory(args[0]):
-        operation.role = Role.SOURCE
+        call.remark = f"{name} is not one of torch's own operators, so it is not run twice"
+    elif call.is_literal and _owns_memory(args[0]):
+        call.role = Role.SOURCE
     elif name in _CASTS:
-        operation.autocast = node is not None or _autocast_is_on()
+        call.autocast = node is not None or _autocast_is_on()
     elif name in _WATCHED_ALGORITHMS:
-        operation.remark = _other_algorithm(_WATCHED_ALGORITHMS[name])
+        call.remark = _other_algorithm(_WATCHED_ALGORITHMS[name])
     elif name in _MATMULS:
-        operation.remark = _reduced_precision(name, args[0])
+        call.remark = _reduced_precision(name, args[0])
     if node is not None and node.name().startswith("ProdBackward"):
-        operation.remark = _other_algorithm("the gradient of prod")
-    return operation
+        call.remark = _other_algorithm("the gradient of prod")
+    return call
 
 
-def split(schema: Schema, operation: Call) -> list[Call]:
+def split(schema: Schema, call: Call) -> list[Call]:
     """Return one operation for each tensor of a `_foreach_` call: they do not affect each other."""
     if schema.name == _UNSCALE:
-        gradients, _, factor = operation.args
-        multiply = replace(operation, name="mul_", func=torch.ops.aten.mul_.Tensor)
+        gradients, _, factor = call.args
+        multiply = replace(call, operator=operator_named("mul_"), func=torch.ops.aten.mul_.Tensor)
         return [replace(multiply, args=(x, factor), mutates=[x], overwrites=[x]) for x in gradients]
-    if not schema.name.startswith("_foreach_") or operation.role is not Role.PURE:
-        return [operation]
+    if not schema.name.startswith("_foreach_") or call.role is not Role.PURE:
+        return [call]
     parts = []
-    for index in range(len(operation.args[0])):
-        args = [[each[index]] if isinstance(each, list) else each for each in operation.args]
-        written = args[0] if operation.mutates else []
-        name = schema.name.removeprefix("_foreach_")
-        parts.append(replace(operation, name=name, args=args, mutates=written, overwrites=written))
+    for index in range(len(call.args[0])):
+        args = [[each[index]] if isinstance(each, list) else each for each in call.args]
+        written = args[0] if call.mutates else []
+        operator = operator_named(schema.name.removeprefix("_foreach_"))
+        parts.append(
+            replace(call, operator=operator, args=args, mutates=written, overwrites=written)
+        )
     return parts
 
 
-def _draws(schema: Schema, args: Any, kwargs: Any) -> bool:
+def _draws(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Attention and recurrent kernels are tagged as random even with dropout off."""
     if schema.name in _DRAWS_AT:
         return False

@@ -15,6 +15,10 @@ _SWITCHES = (
     "cudnn.allow_tf32 cudnn.conv.fp32_precision cudnn.benchmark cudnn.deterministic"
 ).split()
 _CPU_SWITCHES = ["mkldnn.enabled", "mkldnn.matmul.fp32_precision", "mkldnn.conv.fp32_precision"]
+VARIABLES = tuple(
+    "ATEN_CPU_CAPABILITY ONEDNN_DEFAULT_FPMATH_MODE ONEDNN_MAX_CPU_ISA NVIDIA_TF32_OVERRIDE "
+    "CUBLAS_WORKSPACE_CONFIG TORCH_ALLOW_TF32_CUBLAS_OVERRIDE PYTORCH_MPS_FAST_MATH".split()
+)
 
 
 def settings() -> dict[str, str]:

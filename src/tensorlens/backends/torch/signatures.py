@@ -1,40 +1,61 @@
-"""Rules for torch's general operators, in aten's signatures."""
+"""How each of aten's general signatures calls an operation's reference in double words."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tensorlens.core.trees import map_leaves
-from tensorlens.precision import (
-    contractions,
-    elementwise,
-    layers,
-    ordering,
-    reductions,
-)
+from tensorlens.operations.entry import Rule, Use
+from tensorlens.operations.operators import Reference
+from tensorlens.precision import layers, ordering, reductions
 from tensorlens.precision.double import DoubleWord, exact, lift, where
-from tensorlens.precision.elementwise import Rule
 from tensorlens.precision.errors import require
-from tensorlens.precision.movement import move
+from tensorlens.precision.movement import holds_doubles
 from tensorlens.precision.reductions import Axes
 
-aten: Any = torch.ops.aten
+aten = torch.ops.aten
+
+_ROUNDED_DIVISIONS = {"floor": ordering.floor_divide, "trunc": ordering.trunc_divide}
 
 
-def is_inexact(x: Any) -> bool:
+def is_inexact(x: object) -> bool:
     return isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
 
 
-def check_dtype(dtype: Any) -> None:
+def check_dtype(dtype: torch.dtype | None) -> None:
     require(dtype in (None, torch.float64), f"dtype={dtype}")
 
 
-def _cast(x: Any, dtype: Any, device: Any = None) -> Any:
-    if dtype not in (None, torch.float64):
+def decomposed(_: Reference, /, *args: object, **kwargs: object) -> None:
+    """Marks an operator whose decomposition holds no rounded constant."""
+
+
+def cross_entropy(
+    _: Reference,
+    x: object,
+    target: object,
+    weight: object = None,
+    reduction: int = 1,
+    ignore_index: int = -100,
+) -> None:
+    """The same without `label_smoothing`, which torch divides by the number of classes."""
+
+
+DECOMPOSING = (decomposed, cross_entropy)
+
+
+def moved(reference: Reference, x: object, /, *args: object, **kwargs: object) -> Any:
+    require(holds_doubles(x), "floats stored among integers")
+    return reference(x, *args, **kwargs)
+
+
+def _cast(x: Any, dtype: torch.dtype | None, device: object = None) -> Any:
+    if dtype is not None and dtype != torch.float64:
         require(not (dtype.is_floating_point or dtype.is_complex), f"dtype={dtype}")
     if not isinstance(x, DoubleWord) and dtype is not torch.float64:
         return x.to(device=device, dtype=dtype, copy=True)
@@ -47,20 +68,21 @@ def _cast(x: Any, dtype: Any, device: Any = None) -> Any:
 
 
 def to_copy(
+    _: Reference,
     x: Any,
     *,
-    dtype: Any = None,
-    device: Any = None,
-    layout: Any = None,
-    pin_memory: Any = None,
-    non_blocking: Any = None,
-    memory_format: Any = None,
+    dtype: torch.dtype | None = None,
+    device: object = None,
+    layout: object = None,
+    pin_memory: object = None,
+    non_blocking: object = None,
+    memory_format: object = None,
 ) -> Any:
     require(layout in (None, torch.strided), f"layout={layout}")
     return _cast(x, dtype, device)
 
 
-def copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
+def copy(_: Reference, target: Any, source: Any, non_blocking: bool = False) -> Any:
     like = target.hi if isinstance(target, DoubleWord) else target
     if not isinstance(source, DoubleWord | Tensor):
         source = DoubleWord.of(source, DoubleWord(like, like))
@@ -68,184 +90,200 @@ def copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
     return value.broadcast_to(like.shape)
 
 
-def view(x: DoubleWord, size: Any) -> DoubleWord:
+def view(_: Reference, x: DoubleWord, size: Sequence[int]) -> DoubleWord:
     """A reshape, as the words need not have the strides of the real tensor."""
     require(not isinstance(size, torch.dtype), "viewing floats as another dtype")
     return x.reshape(size)
 
 
-def filled(func: Any, fill: int | None) -> Rule:
-    """A factory. `fill` is the position of its fill value, if it takes one."""
-
-    def rule(*args: Any, **kwargs: Any) -> Any:
-        plain = map_leaves(lambda x: x.hi if isinstance(x, DoubleWord) else x, args)
-        result = func(*plain, **kwargs)
-        if not is_inexact(result):
-            return result
-        require(not result.is_complex(), "complex values")
-        check_dtype(kwargs.get("dtype"))
-        value = exact(result.double())
-        return value if fill is None else DoubleWord.of(args[fill], value).broadcast_to(value.shape)
-
-    return rule
+def filled(reference: Reference, /, *args: object, **kwargs: Any) -> object:
+    """A factory, of zeros and ones or of a value that it is given."""
+    plain = map_leaves(lambda x: x.hi if isinstance(x, DoubleWord) else x, args)
+    result = reference.func(*plain, **kwargs)
+    if not is_inexact(result):
+        return result
+    require(not result.is_complex(), "complex values")
+    check_dtype(kwargs.get("dtype"))
+    value, uses = exact(result.double()), reference.operator.uses
+    fills = [x for at, x in enumerate(args) if uses.get(at) in (Use.FILL, Use.DATA)]
+    return DoubleWord.of(fills[0], value).broadcast_to(value.shape) if fills else value
 
 
-def _counting(length: int, device: Any, layout: Any, pin_memory: Any) -> DoubleWord:
+def _counting(
+    length: int, device: object = None, layout: object = None, pin_memory: object = None
+) -> DoubleWord:
     require(layout in (None, torch.strided), f"layout={layout}")
     return exact(torch.arange(length, dtype=torch.float64, device=device))
 
 
-def arange(
-    *bounds: Any, device: Any = None, layout: Any = None, pin_memory: Any = None
-) -> DoubleWord:
+def arange(reference: Reference, *bounds: object, **placement: object) -> Any:
     start, stop, step = (*((0,) if len(bounds) == 1 else ()), *bounds, 1)[:3]
     length = torch.arange(start, stop, step, dtype=torch.float64, device="meta").shape[0]
-    return _counting(length, device, layout, pin_memory) * step + start
+    return reference(_counting(length, **placement), start, step)
 
 
 def linspace(
-    start: Any,
-    stop: Any,
-    num: int,
-    *,
-    device: Any = None,
-    layout: Any = None,
-    pin_memory: Any = None,
+    reference: Reference, start: object, stop: object, num: int, **placement: object
+) -> Any:
+    return reference(_counting(num, **placement), start, stop, num - 1)
+
+
+def _scaled(x: object, factor: object) -> DoubleWord:
+    is_one = isinstance(factor, int | float) and factor == 1
+    return DoubleWord.of(x) if is_one else DoubleWord.of(x) * factor
+
+
+def with_alpha(reference: Reference, a: object, b: object, alpha: object = 1) -> Any:
+    return reference(DoubleWord.of(a), _scaled(b, alpha))
+
+
+def plus_scaled(combine: Rule) -> Rule:
+    return lambda _, x, a, b, value=1: x + _scaled(combine(DoubleWord.of(a), b), value)
+
+
+def divide(reference: Reference, a: object, b: object, *, rounding_mode: str | None = None) -> Any:
+    return (_ROUNDED_DIVISIONS[rounding_mode] if rounding_mode else reference)(*lift(a, b))
+
+
+def plus_product(
+    reference: Reference, bias: object, a: object, b: object, *, beta: object = 1, alpha: object = 1
 ) -> DoubleWord:
-    steps, first, last = lift(_counting(num, device, layout, pin_memory), start, stop)
-    intervals = max(num - 1, 1)
-    return where(steps.hi == intervals, last, first + (last - first) * steps / intervals)
-
-
-def scaled(x: Any, factor: Any) -> DoubleWord:
-    return (
-        DoubleWord.of(x)
-        if isinstance(factor, int | float) and factor == 1
-        else DoubleWord.of(x) * factor
-    )
-
-
-def divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
-    return DIVISIONS[rounding_mode](*lift(a, b))
-
-
-def lerp(start: Any, end: Any, weight: Any) -> DoubleWord:
-    start, end, weight = lift(start, end, weight)
-    span = end - start
-    return where(abs(weight.hi) < 0.5, start + weight * span, end - (1.0 - weight) * span)
-
-
-def plus_product(product: Callable[[DoubleWord, DoubleWord], DoubleWord]) -> Rule:
-    def rule(
-        bias: DoubleWord, a: DoubleWord, b: DoubleWord, *, beta: Any = 1, alpha: Any = 1
-    ) -> DoubleWord:
-        value = scaled(product(a, b), alpha)
-        return value if beta == 0 else value + scaled(bias, beta)  # beta = 0 ignores even NaN
-
-    return rule
+    value = _scaled(reference(a, b), alpha)
+    return value if beta == 0 else value + _scaled(bias, beta)  # beta = 0 ignores even NaN
 
 
 def _all_if_empty(dim: Axes) -> Axes:
     return None if isinstance(dim, Sequence) and not dim else dim
 
 
-def reduce(function: Callable[..., DoubleWord]) -> Rule:
-    return lambda x, dim=None, keepdim=False: function(
-        DoubleWord.of(x), _all_if_empty(dim), keepdim
-    )
+def reduce(reference: Reference, x: object, dim: Axes = None, keepdim: bool = False) -> Any:
+    return reference(DoubleWord.of(x), _all_if_empty(dim), keepdim)
 
 
-def spread(root: bool, with_mean: bool) -> Rule:
-    def rule(
-        x: DoubleWord,
-        dim: Any = None,
-        unbiased: Any = True,
-        keepdim: Any = False,
-        *,
-        correction: Any = None,
-    ) -> Any:
-        if isinstance(dim, bool):  # the overload without `dim`
-            dim, unbiased = None, dim
-        dim, lost = _all_if_empty(dim), int(unbiased) if correction is None else correction
-        value = reductions.variance(x, dim, keepdim, correction=lost, root=root)
-        return (value, reductions.mean(x, dim, keepdim)) if with_mean else value
-
-    return rule
-
-
-def vector_norm(x: DoubleWord, ord: Any = 2, dim: Axes = None, keepdim: bool = False) -> DoubleWord:
-    return reductions.norm(x, _all_if_empty(dim), keepdim, order=2 if ord is None else ord)
+def spread(
+    reference: Reference,
+    x: DoubleWord,
+    dim: Axes = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Any:
+    if isinstance(dim, bool):  # the overload without `dim`
+        unbiased, dim = bool(dim), None
+    dim, lost = _all_if_empty(dim), int(unbiased) if correction is None else correction
+    value = reference(x, dim, keepdim, correction=lost)
+    with_mean = reference.operator.name.endswith("_mean")
+    return (value, reductions.mean(x, dim, keepdim)) if with_mean else value
 
 
-def arg_extreme(x: DoubleWord, dim: int | None = None, keepdim: bool = False) -> Any:
+def vector_norm(
+    reference: Reference,
+    x: DoubleWord,
+    ord: float | None = 2,
+    dim: Axes = None,
+    keepdim: bool = False,
+) -> Any:
+    return reference(x, _all_if_empty(dim), keepdim, order=2 if ord is None else ord)
+
+
+def arg_extreme(
+    reference: Rule, x: DoubleWord, dim: int | None = None, keepdim: bool = False
+) -> Tensor:
     if dim is None or x.ndim == 0:
-        return ordering.argmax(x.reshape([-1]), 0).reshape([1] * x.ndim if keepdim else [])
-    index = ordering.argmax(x, dim)
+        return reference(x.reshape([-1]), 0).reshape([1] * x.ndim if keepdim else [])
+    index = reference(x, dim)
     return index if keepdim else index.squeeze(dim)
 
 
-def largest(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, DoubleWord | Tensor):
-        return ordering.maximum(*lift(x, dim))
-    value = reductions.largest(x, dim, keepdim)
-    return value if dim is None else (value, arg_extreme(x, dim, keepdim))
+def extreme(of_two: Rule, position: Rule) -> Rule:
+    """`max` and `min` take two tensors too, and along an axis they also say where."""
+
+    def signature(reference: Reference, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+        if isinstance(dim, DoubleWord | Tensor):
+            return of_two(*lift(x, dim))
+        value = reference(x, dim, keepdim)
+        return value if dim is None else (value, arg_extreme(position, x, dim, keepdim))
+
+    return signature
 
 
-def smallest(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, DoubleWord | Tensor):
-        return ordering.minimum(*lift(x, dim))
-    value = reductions.smallest(x, dim, keepdim)
-    return value if dim is None else (value, arg_extreme(-x, dim, keepdim))
-
-
-def sort(x: DoubleWord, dim: int = -1, descending: bool = False, *, stable: Any = None) -> Any:
+def sort(
+    reference: Reference,
+    x: DoubleWord,
+    dim: int = -1,
+    descending: bool = False,
+    *,
+    stable: object = None,
+) -> tuple[DoubleWord, Tensor]:
     require(x.ndim, "sorting a scalar")
-    index = ordering.argsort(x, dim, descending)
+    index = reference(x, dim, descending)
     return ordering.take_along(x, index, dim), index
 
 
-def topk(x: DoubleWord, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+def topk(
+    reference: Reference,
+    x: DoubleWord,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+) -> tuple[DoubleWord, Tensor]:
     require(sorted, "topk in no particular order")
-    index = sort(x, dim, largest)[1].narrow(dim, 0, k)
+    index = sort(reference, x, dim, largest)[1].narrow(dim, 0, k)
     return ordering.take_along(x, index, dim), index
 
 
-def softmax(function: Callable[[DoubleWord, int], DoubleWord]) -> Rule:
-    def rule(x: Any, dim: int, dtype_or_widen: Any = None, /) -> DoubleWord:
-        check_dtype(dtype_or_widen or None)
-        return function(DoubleWord.of(x), dim)
-
-    return rule
+def along(reference: Reference, x: object, dim: int, dtype_or_widen: Any = None, /) -> Any:
+    check_dtype(dtype_or_widen or None)
+    return reference(DoubleWord.of(x), dim)
 
 
 def positions(x: DoubleWord) -> Tensor:
-    return torch.arange(x.hi.numel(), device=x.hi.device).reshape(x.shape)
+    return torch.arange(math.prod(x.shape), device=x.hi.device).reshape(x.shape)
 
 
-def index_put(x: Any, indices: Any, values: Any, accumulate: bool = False, _: Any = None) -> Any:
+def index_put(
+    reference: Reference,
+    x: object,
+    indices: object,
+    values: object,
+    accumulate: bool = False,
+    _: object = None,
+) -> Any:
     require(isinstance(x, DoubleWord), "floats stored among integers")
+    x = DoubleWord.of(x)
     if accumulate:
         return layers.add_at(x, aten.index(positions(x), indices), DoubleWord.of(values))
-    return move(aten.index_put, (0, 2), [x, indices, values], {})
+    return Reference(reference.operator, aten.index_put)(x, indices, values)
 
 
 def index_add(
-    x: DoubleWord, dim: int, index: Tensor, source: DoubleWord, *, alpha: Any = 1
-) -> DoubleWord:
-    return layers.add_at(x, positions(x).index_select(dim, index), scaled(source, alpha))
+    reference: Reference,
+    x: DoubleWord,
+    dim: int,
+    index: Tensor,
+    source: DoubleWord,
+    *,
+    alpha: object = 1,
+) -> Any:
+    return reference(x, positions(x).index_select(dim, index), _scaled(source, alpha))
 
 
-def scatter_add(x: DoubleWord, dim: int, index: Tensor, source: DoubleWord) -> DoubleWord:
+def scatter_add(
+    reference: Reference, x: DoubleWord, dim: int, index: Tensor, source: DoubleWord
+) -> Any:
     used = source[tuple(slice(n) for n in index.shape)]
-    return layers.add_at(x, positions(x).gather(dim, index), used)
-
-
-def scatter(x: DoubleWord, dim: int, index: Tensor, source: Any) -> Any:
-    return move(aten.scatter, (0, 3), [x, dim, index, source], {})
+    return reference(x, positions(x).gather(dim, index), used)
 
 
 def embedding_backward(
-    grad: DoubleWord, indices: Tensor, rows: int, padding_idx: int, scale_grad_by_freq: bool
+    _: Reference,
+    grad: DoubleWord,
+    indices: Tensor,
+    rows: int,
+    padding_idx: int,
+    scale_grad_by_freq: bool,
 ) -> DoubleWord:
     require(not scale_grad_by_freq, "scale_grad_by_freq")
     zeros = exact(grad.hi.new_zeros(rows, grad.shape[-1]))
@@ -253,31 +291,30 @@ def embedding_backward(
     return layers.add_at(zeros, positions(zeros)[indices], kept)
 
 
-def dropout(x: DoubleWord, p: float, train: bool) -> DoubleWord:
+def dropout(_: Reference, x: DoubleWord, p: float, train: bool) -> DoubleWord:
     require(p == 0 or not train, "dropout that draws its own mask")
     return x
 
 
-def solve(a: DoubleWord, b: DoubleWord, *, left: bool = True) -> DoubleWord:
+def solve(reference: Reference, a: DoubleWord, b: DoubleWord, *, left: bool = True) -> Any:
     require(left, "left=False")
-    if b.ndim > 1 and b.shape == a.shape[:-1]:  # a batch of vectors
-        return contractions.solve(a, b[..., None])[..., 0]
-    return contractions.solve(a, b)
+    is_batch_of_vectors = b.ndim > 1 and b.shape == a.shape[:-1]
+    return reference(a, b[..., None])[..., 0] if is_batch_of_vectors else reference(a, b)
 
 
-def solve_ex(a: DoubleWord, b: DoubleWord, *, left: bool = True, check_errors: bool = False) -> Any:
+def solve_ex(
+    reference: Reference,
+    a: DoubleWord,
+    b: DoubleWord,
+    *,
+    left: bool = True,
+    check_errors: bool = False,
+) -> object:
     """The LU factors are float64's own: they are scratch space that torch keeps for backward."""
-    x = solve(a, b, left=left)
-    factors, pivots, info = aten._linalg_solve_ex(a.hi, b.hi)[1:]
+    x = solve(reference, a, b, left=left)
+    factors, pivots, info = reference.func(a.hi, b.hi)[1:]
     return x, exact(factors), pivots, info
 
 
-def inverse_ex(a: DoubleWord, *, check_errors: bool = False) -> Any:
-    return contractions.inverse(a), a.hi.new_zeros(a.shape[:-2], dtype=torch.int32)
-
-
-DIVISIONS: dict[str | None, Callable[[DoubleWord, DoubleWord], Any]] = {
-    None: elementwise.BINARY["divide"],
-    "floor": ordering.floor_divide,
-    "trunc": ordering.trunc_divide,
-}
+def inverse_ex(reference: Reference, a: DoubleWord, *, check_errors: bool = False) -> object:
+    return reference(a), a.hi.new_zeros(a.shape[:-2], dtype=torch.int32)

@@ -1,85 +1,78 @@
-"""Where a tensor lies, on the host or on a device."""
+"""A tensor's values as a twin sees them: in host memory, or on the tensor's device."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorlens.arrays.base import namespace, reach
-from tensorlens.arrays.memory import (
-    HOST,
-    MOVED_TO_HOST,
-    DType,
-    Location,
-    host_view,
-    number_of,
-    same_layout,
-)
-from tensorlens.backends.numpy.engine import flat_memory
+from tensorlens.arrays.base import namespace
+from tensorlens.arrays.memory import Location, host_view
+from tensorlens.arrays.spaces import MOVED_TO_HOST, Space, same_layout
+from tensorlens.arrays.values import Value, on_host
+from tensorlens.backends.torch import private
+from tensorlens.backends.torch.storage import dtype_of, has_own_dispatch, laid_out, locate, name_of
+from tensorlens.backends.torch.strided import to_numpy
 from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call
 
 # A tensor subclass may give each view a storage of its own, which holds nothing. By that storage:
-# the one that it stands for, and the view's true shape, strides and offset.
-_linked_views: Any = WeakIdKeyDictionary()
-
-
-@cache
-def number_of_dtype(dtype: torch.dtype) -> DType | None:
-    name = str(dtype).removeprefix("torch.")
-    return None if name == "complex32" else number_of(name, dtype.itemsize)
+# where the view really lies.
+_linked_views: WeakIdKeyDictionary = WeakIdKeyDictionary()
 
 
 class DeviceSpace:
     moved = False
 
-    def __init__(self, example: torch.Tensor) -> None:
+    def __init__(self, example: Tensor) -> None:
         self.device = example.device
         self.xp = namespace(example)
 
-    def dtype_name(self, array: Any) -> str:
-        return str(array.dtype).removeprefix("torch.")
+    def dtype_name(self, array: Tensor) -> str:
+        return name_of(array.dtype)
 
-    def cast(self, array: Any, dtype: str, copy: bool = False) -> Any:
+    def cast(self, array: Tensor, dtype: str, copy: bool = False) -> Tensor:
         return array.to(getattr(torch, dtype), copy=copy)
 
-    def copy(self, array: Any) -> Any:
+    def copy(self, array: Tensor) -> Tensor:
         return array.clone()
 
-    def empty(self, count: int, like: Any) -> Any:
+    def empty(self, count: int, like: Tensor) -> Tensor:
         return like.new_empty(count)
 
-    def take(self, array: Any) -> Any:
-        tensor = array if isinstance(array, torch.Tensor) else torch.from_numpy(np.array(array))
+    def take(self, array: Tensor) -> Tensor:
+        tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array))
         return tensor if tensor.device == self.device else tensor.to(self.device)
 
-    def strided(self, store: Any, dtype: str, place: Location, offset: int) -> Any:
+    def strided(self, store: Tensor, dtype: str, location: Location, offset: int) -> Tensor:
         if dtype != self.dtype_name(store):
             flat = store.as_strided((store.numel(),), (1,))
             is_complex = store.is_complex()
             store = (
                 torch.view_as_real(flat) if is_complex else torch.view_as_complex(flat.view(-1, 2))
             )
-        size = place.number.itemsize
-        return store.as_strided(place.shape, [s // size for s in place.strides], offset // size)
+        size = location.dtype.itemsize
+        return store.as_strided(
+            location.shape, [s // size for s in location.strides], offset // size
+        )
 
-    def laid_out_like(self, array: Any, place: Location) -> bool:
-        return same_layout(array.stride(), 1, place) and not array.storage_offset()
+    def laid_out_like(self, array: Tensor, location: Location) -> bool:
+        return same_layout(array.stride(), 1, location) and not array.storage_offset()
 
-    def may_overlap(self, array: Any, others: Sequence[Any]) -> bool:
+    def may_overlap(self, array: Tensor, others: Sequence[Tensor]) -> bool:
         return True  # not every device has addresses, and a copy there is cheap
 
 
-_spaces: dict[tuple[torch.device, type], Any] = {}
+_spaces: dict[tuple[torch.device, type], Space] = {}
 
 
-def _space(tensor: torch.Tensor) -> Any:
+def _space(tensor: Tensor) -> Space:
     key = (tensor.device, type(tensor))
     if key not in _spaces:
         try:
@@ -90,119 +83,81 @@ def _space(tensor: torch.Tensor) -> Any:
     return _spaces[key]
 
 
-def locate(tensor: Any) -> Location | None:
-    with torch._C.DisableTorchFunctionSubclass():
-        if torch.nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided:
+def read(source: Tensor) -> Value | None:
+    with private.without_torch_function():
+        if torch.nn.parameter.is_lazy(source) or source.layout != torch.strided:
             return None
-        number = number_of_dtype(tensor.dtype)
-        if number is None or tensor.is_meta or hasattr(tensor, "fake_mode"):
+        has_values = not (source.is_meta or hasattr(source, "fake_mode"))
+        if not has_values or not dtype_of(source.dtype).kind or source.dtype == torch.complex32:
             return None
-        if tensor.is_nested:  # as TransformerEncoder makes of padded batches
-            tensor = packed(tensor)
-        if tensor.is_cpu and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
-            place = _locate_on_host(tensor, number)
-        else:
-            place = _locate_on_device(tensor, number)
-        if place is not None and (tensor.is_conj() or tensor.is_neg()):
-            place.conjugated, place.negated = tensor.is_conj(), tensor.is_neg()
-            if place.space is HOST:
-                place.values = np.conj(place.values) if place.conjugated else -place.values
-        return place
+        # TransformerEncoder makes nested tensors of padded batches.
+        x = packed(source) if source.is_nested else source
+        if x.is_cpu and not has_own_dispatch(x):
+            return _read_on_host(source, x)
+        return _read_on_device(source, private.unwrapped(x))
 
 
-def packed(nested: Any) -> Any:
+def packed(nested: Tensor) -> Tensor:
     """Return the flat buffer that a nested tensor's rows lie in."""
-    with torch.no_grad(), torch._C._DisableTorchDispatch():
+    with torch.no_grad(), private.without_dispatch():
         return nested.values()
 
 
-def _locate_on_host(tensor: Any, number: DType) -> Location | None:
-    try:
-        storage = tensor.untyped_storage()
-        start, nbytes = storage.data_ptr(), storage.nbytes()
-    except (RuntimeError, NotImplementedError):  # inside vmap or another transform
+def _read_on_host(source: Tensor, x: Tensor) -> Value | None:
+    at = locate(x)
+    if at is not None and at.address and not at.start:
+        at.owner.data_ptr()  # a copy-on-write buffer moves now, and not from under its twin
+        at = locate(x)
+    if at is None or not (0 in at.shape or (at.start and at.fits_buffer())):
         return None
-    size, shape = number.itemsize, tuple(tensor.shape)
-    strides = tuple([stride * size for stride in tensor.stride()])
-    offset, dtype = tensor.storage_offset() * size, np.dtype(numpy_dtype(number.name))
-    if 0 in shape:
-        values = np.empty(shape, dtype)
-    elif (
-        tensor.numel() * size + offset > nbytes and reach(shape, strides, size)[1] + offset > nbytes
-    ):
-        return None  # its storage was freed or shrunk, and reading it would crash
-    else:
-        values = host_view(start + offset, dtype, shape, strides)
-    whole = partial(flat_memory, dtype)
-    return Location(storage, HOST, number, shape, strides, offset, start, nbytes, values, whole)
+    dtype = np.dtype(numpy_dtype(at.dtype.name))
+    if 0 in at.shape:
+        return on_host(source, at, np.empty(at.shape, dtype))
+    value = on_host(source, at, host_view(at.start + at.offset, dtype, at.shape, at.strides))
+    if at.conjugated or at.negated:
+        value.real = np.conj(value.real) if at.conjugated else -value.real
+    return value
 
 
-def _geometry(tensor: Any) -> tuple[Any, int, tuple[int, ...], int]:
-    """Return the owner of a device tensor's buffer, its size in bytes, and strides and offset."""
-    own_size = tensor.numel() * tensor.element_size()
-    if not torch._C._has_storage(tensor):
-        return tensor, own_size, tensor.stride(), 0
-    storage = tensor.untyped_storage()
-    linked: tuple[Any, int, tuple[int, ...], int] | None = _linked_views.get(storage)
-    return linked or (
-        storage,
-        storage.nbytes() or own_size,
-        tensor.stride(),
-        tensor.storage_offset(),
-    )
+def _locate_on_device(x: Tensor) -> Location:
+    own_size = x.numel() * x.element_size()
+    if (at := locate(x) if private.has_storage(x) else None) is None:
+        return replace(laid_out(x, x, own_size), offset=0)
+    if linked := _linked_views.get(at.owner):
+        at.owner, at.nbytes, strides, offset = linked
+        at.strides = tuple(stride * at.dtype.itemsize for stride in strides)
+        at.offset = offset * at.dtype.itemsize
+    at.nbytes = at.nbytes or own_size
+    return at
 
 
-def _locate_on_device(tensor: Any, number: DType) -> Location | None:
-    # A device that records a graph wraps its tensors, and the dispatcher sees only what is inside.
-    if torch._is_functional_tensor(tensor):
-        torch._sync(tensor)
-        tensor = torch._from_functional_tensor(tensor)
-    owner, nbytes, strides, offset = _geometry(tensor)
-    plain = tensor.detach() if tensor.requires_grad else tensor
-    if owner is tensor:
-        plain = torch._to_functional_tensor(plain)
-    size, space = number.itemsize, _space(plain)
+def _read_on_device(source: Tensor, x: Tensor) -> Value:
+    at, plain = _locate_on_device(x), x.detach() if x.requires_grad else x
+    if at.owner is x:
+        plain = private.wrapped(plain)
+    space = _space(plain)
 
-    def readable(array: Any) -> Any:
-        return _to_numpy(array.cpu()) if space.moved else array
+    def readable(array: Tensor) -> Any:
+        return to_numpy(array).copy(order="K") if space.moved else array
 
     def whole(start: int, nbytes: int) -> Any:
-        return readable(plain.as_strided((nbytes // size,), (1,), 0))
+        return readable(plain.as_strided((nbytes // at.dtype.itemsize,), (1,), 0))
 
-    strides = tuple(stride * size for stride in strides)
-    shape = tuple(tensor.shape)
-    return Location(
-        owner, space, number, shape, strides, offset * size, 0, nbytes, readable(plain), whole
-    )
+    return Value(source, at.dtype, space, readable(plain), at, whole)
 
 
-def _to_numpy(tensor: Any) -> Any:
-    place = locate(tensor)
-    assert place is not None
-    return place.values.copy()
-
-
-def link_view(operation: Call, result: Any) -> None:
-    base = operation.args[0]
-    if (
-        not isinstance(base, torch.Tensor)
-        or type(base).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    ):
+def link_view(call: Call, result: object) -> None:
+    base = call.args[0]
+    if not isinstance(base, Tensor) or not has_own_dispatch(base):
         return
     if base.layout != torch.strided or base.is_nested:
         return
-    owner, nbytes, strides, offset = _geometry(base)
-    strangers = [each for each in leaves(result) if _geometry(each)[0] is not owner]
-    if not strangers:
+    at, size = _locate_on_device(base), base.element_size()
+    if all(_locate_on_device(each).owner is at.owner for each in leaves(result)):
         return
-    model = torch.empty(nbytes // base.element_size(), dtype=base.dtype, device="meta")
-    views = operation.func(
-        model.as_strided(base.shape, strides, offset), *operation.args[1:], **operation.kwargs
-    )
+    model = torch.empty(at.nbytes // size, dtype=base.dtype, device="meta")
+    model = model.as_strided(base.shape, [each // size for each in at.strides], at.offset // size)
+    views = call.func(model, *call.args[1:], **call.kwargs)
     for real, view in zip(leaves(result), leaves(views), strict=True):
-        _linked_views[real.untyped_storage()] = (
-            owner,
-            nbytes,
-            view.stride(),
-            view.storage_offset(),
-        )
+        layout = view.stride(), view.storage_offset()
+        _linked_views[real.untyped_storage()] = (at.owner, at.nbytes, *layout)

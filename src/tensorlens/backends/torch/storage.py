@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
 
-from tensorlens.arrays.base import (
-    HOST,
-    Region,
-    reach,
-)
+from tensorlens.arrays.memory import HOST, Location, Region, reach
 from tensorlens.arrays.registry import is_a
+from tensorlens.backends.torch import private
+from tensorlens.core.dtypes import DType, named_dtype
 
 
 @contextmanager
 def plainly() -> Iterator[None]:
     """Keep subclasses and autograd from seeing, or answering, what we ask."""
-    with torch._C.DisableTorchFunction(), torch.no_grad():
+    with private.without_torch_function(), torch.no_grad():
         yield
 
 
@@ -28,26 +27,26 @@ def name_of(thing: object) -> str:
     return str(thing).removeprefix("torch.")
 
 
-def why_no_values(x: Any) -> str | None:
+def why_no_values(x: torch.Tensor) -> str | None:
     if is_a(x, torch.nn.parameter.UninitializedTensorMixin):
         return "This lazy parameter has no shape or values until its module's first forward pass."
     if any(kind.__name__ == "FakeTensor" for kind in type(x).__mro__):
         return "A fake tensor has a shape and a dtype for tracing, but no values."
     if x.is_meta:
         return "A tensor on the meta device has a shape and a dtype, but no values."
-    if torch._C._functorch.is_functorch_wrapped_tensor(x):
+    if private.is_transformed(x):
         return "This tensor is wrapped by a torch.func transform, which hides its values."
     return None
 
 
-def storage_of(x: Any) -> Any:
+def storage_of(x: torch.Tensor) -> torch.UntypedStorage | None:
     try:
         return x.untyped_storage() if x.layout == torch.strided else None
     except (RuntimeError, NotImplementedError):
         return None
 
 
-def pointer(x: Any) -> int:
+def pointer(x: torch.Tensor) -> int:
     """Return the first element's address, or 0. Plain `data_ptr` would copy a lazy clone."""
     if why_no_values(x):
         return 0
@@ -59,11 +58,57 @@ def pointer(x: Any) -> int:
     return 0 if address == x.storage_offset() * x.element_size() else address
 
 
-def storage_problem(x: Any) -> str | None:
+@cache
+def dtype_of(dtype: torch.dtype) -> DType:
+    return named_dtype(name_of(dtype), dtype.itemsize)
+
+
+def has_own_dispatch(x: torch.Tensor) -> bool:
+    return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def locate(x: torch.Tensor) -> Location | None:
+    with private.without_torch_function():
+        if torch.nn.parameter.is_lazy(x) or x.is_nested or (storage := storage_of(x)) is None:
+            return None
+        location = laid_out(x, storage, storage.nbytes())
+        # Asking a copy-on-write storage for its address would make it copy.
+        if x.is_cpu and not has_own_dispatch(x) and not private.is_copy_on_write(x):
+            try:
+                location.start = location.address = storage.data_ptr()
+            except RuntimeError:  # inside a transform
+                return None
+            location.address_of = torch.UntypedStorage.data_ptr
+        elif first := pointer(x):
+            location.address = first - location.offset
+        return location
+
+
+def laid_out(x: torch.Tensor, owner: object, nbytes: int) -> Location:
+    dtype = dtype_of(x.dtype)
+    strides = tuple([stride * dtype.itemsize for stride in x.stride()])
+    offset, device = x.storage_offset() * dtype.itemsize, HOST if x.is_cpu else str(x.device)
+    return Location(
+        owner,
+        dtype,
+        device,
+        tuple(x.shape),
+        strides,
+        offset,
+        nbytes,
+        0,
+        0,
+        None,
+        x.is_conj(),
+        x.is_neg(),
+    )
+
+
+def storage_problem(x: torch.Tensor) -> str | None:
     storage = storage_of(x)
     if storage is None or x.device.type in ("lazy", "xla") or is_packed(x):
         return None
-    if x._is_zerotensor() or not x.numel() or (is_wrapper(x) and not pointer(x)):
+    if private.is_zero_tensor(x) or not x.numel() or (private.is_wrapper(x) and not pointer(x)):
         return None
     needed = (x.storage_offset() + reach(x.shape, x.stride(), 1)[1]) * x.element_size()
     if storage.nbytes() >= needed:
@@ -76,34 +121,34 @@ def storage_problem(x: Any) -> str | None:
     )
 
 
-def why_hidden(x: Any) -> str | None:
+def why_hidden(x: torch.Tensor) -> str | None:
     """Asking a wrapper for its values would run its code, which may talk to other processes."""
     name = type(x).__name__
     if inner := _inner_tensors(x):
         return f"A {name} computes its values from inner tensors; inspect .{' or .'.join(inner)}."
-    if x.device.type == HOST and x.numel() and not (pointer(x) or x._is_zerotensor()):
+    if x.device.type == HOST and x.numel() and not (pointer(x) or private.is_zero_tensor(x)):
         return f"This {name} has no memory of its own to read values from."
     return None
 
 
-def is_wrapper(x: Any) -> bool:
-    return bool(torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python))
-
-
-def _inner_tensors(x: Any) -> dict[str, Any]:
+def _inner_tensors(x: torch.Tensor) -> dict[str, Any]:
     """Return the tensors on its own device that a wrapper subclass, such as DTensor, is made of."""
-    names = x.__tensor_flatten__()[0] if is_wrapper(x) and hasattr(x, "__tensor_flatten__") else ()
+    names = (
+        x.__tensor_flatten__()[0]
+        if private.is_wrapper(x) and hasattr(x, "__tensor_flatten__")
+        else ()
+    )
     parts = {name: getattr(x, name) for name in names}
     return {n: p for n, p in parts.items() if is_a(p, torch.Tensor) and p.device == x.device}
 
 
-def is_packed(x: Any) -> bool:
+def is_packed(x: torch.Tensor) -> bool:
     return name_of(x.dtype) in ("quint4x2", "quint2x4")
 
 
-def is_owner(x: Any) -> bool | None:
+def is_owner(x: torch.Tensor) -> bool | None:
     storage = storage_of(x)
-    if x._is_view():
+    if private.is_view(x):
         return False
     if storage is None or not pointer(x):
         return None
@@ -113,25 +158,20 @@ def is_owner(x: Any) -> bool | None:
     return True if storage.resizable() else None
 
 
-def regions_of(x: Any) -> tuple[Region, ...]:
+def regions_of(x: torch.Tensor) -> tuple[Region, ...]:
     if why_no_values(x):
         return ()
     if inner := _inner_tensors(x):
         return tuple(
             replace(r, part=name) for name, part in inner.items() for r in regions_of(part)
         )
-    storage = storage_of(x)
-    if storage is None or x._is_zerotensor():
+    location = locate(x)
+    if location is None or private.is_zero_tensor(x):
         return ()
-    itemsize = x.element_size()
-    offset = x.storage_offset() * itemsize
-    space, address = str(x.device), pointer(x)
-    shape, strides = tuple(x.shape), tuple(step * itemsize for step in x.stride())
     if storage_problem(x) or is_packed(x):
-        if not address:
-            return ()
-        shape, strides, itemsize = (max(storage.nbytes() - offset, 0),), (1,), 1
-    elif not address:
-        # No address is to be had, so count from the start of this storage, in a space of its own.
-        space, address = f"{space} storage {storage._cdata:#x}", offset
-    return (Region(space, address, shape, strides, itemsize, address - offset, storage.nbytes()),)
+        rest = (max(location.nbytes - location.offset, 0),)
+        whole = replace(location.region(location.device), shape=rest, strides=(1,), itemsize=1)
+        return (whole,) if location.address else ()
+    # Where no address is to be had, count from the start of this storage, in a space of its own.
+    own_space = "" if location.address else f" storage {id(location.owner):#x}"
+    return (location.region(location.device + own_space),)

@@ -11,18 +11,19 @@ import torch
 from numpy.typing import NDArray
 
 from tensorlens.arrays.base import (
-    HOST,
     Block,
     Description,
+    Unreadable,
 )
 from tensorlens.arrays.blocks import Index
+from tensorlens.arrays.memory import HOST, host_view
 from tensorlens.arrays.registry import is_a
+from tensorlens.backends.torch import private
 from tensorlens.backends.torch.facts import TorchArray, basics, value_dtype_of
 from tensorlens.backends.torch.ordinary import describe_ordinary
 from tensorlens.backends.torch.storage import (
     is_owner,
     is_packed,
-    is_wrapper,
     name_of,
     plainly,
     pointer,
@@ -33,7 +34,7 @@ from tensorlens.backends.torch.storage import (
 from tensorlens.core.dtypes import computable, numpy_dtype
 
 
-class Tensor(TorchArray):
+class StridedTensor(TorchArray):
     """A tensor with strides, or one that can be made into such a tensor piece by piece."""
 
     def describe(self) -> Description:
@@ -75,8 +76,8 @@ class Tensor(TorchArray):
             return x.to_dense()
         if x.is_quantized and (x.qscheme() != torch.per_tensor_affine or is_packed(x)):
             return x.dequantize()
-        if is_wrapper(x) and pointer(x):
-            with torch._C._DisableTorchDispatch():
+        if private.is_wrapper(x) and pointer(x):
+            with private.without_dispatch():
                 return x.detach()
         return x
 
@@ -85,7 +86,7 @@ class Tensor(TorchArray):
             x = self._strided
             # Again for each piece: the storage may have been freed since it was described.
             if problem := storage_problem(x):
-                raise ValueError(problem)
+                raise Unreadable(problem)
             piece = x[index].dequantize() if x.is_quantized else x.detach()[index]
             return to_numpy(piece) if self.on_host else piece.resolve_conj().resolve_neg()
 
@@ -138,21 +139,7 @@ def _has_float64(device: str) -> bool:
     return True
 
 
-class _Lent:
-    """Lends a tensor's memory to numpy. `Tensor.numpy` would forbid resizing it for good."""
-
-    def __init__(self, x: Any) -> None:
-        self.tensor = x
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tuple(x.shape),
-            "strides": tuple(step * x.element_size() for step in x.stride()),
-            "typestr": f"|V{x.element_size()}",
-            "data": (pointer(x), True),
-        }
-
-
-def to_numpy(x: Any) -> NDArray[Any]:
+def to_numpy(x: torch.Tensor) -> NDArray[Any]:
     """Return a tensor's exact bits as a read-only array, without a copy if it is on the host."""
     x = x.detach().resolve_conj().resolve_neg().cpu()
     if x.dtype == torch.complex32 and numpy_dtype("complex32") is None:  # older ml_dtypes has none
@@ -160,8 +147,10 @@ def to_numpy(x: Any) -> NDArray[Any]:
     dtype = np.dtype(numpy_dtype(value_dtype_of(x)))
     if not x.numel():
         return np.empty(tuple(x.shape), dtype)
-    if x._is_zerotensor():
+    if private.is_zero_tensor(x):
         return np.zeros(tuple(x.shape), dtype)
     if not pointer(x):
-        raise ValueError(f"this {type(x).__name__} does not let its values be read")
-    return np.asarray(_Lent(x)).view(dtype)
+        raise Unreadable(f"this {type(x).__name__} does not let its values be read")
+    # `Tensor.numpy` would forbid resizing it for good.
+    strides = tuple(step * x.element_size() for step in x.stride())
+    return host_view(pointer(x), dtype, tuple(x.shape), strides, keeper=x)

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from tensorlens.analysis.twin.redo import Redo
+from tensorlens.arrays.backend import Rerun
+from tensorlens.core.faults import attempt
 
 _ALL_GATES = 4
 
 
-def run(request: Redo, args: Any, kwargs: Any) -> Any:
-    substitute = _SUBSTITUTES.get(request.operation.name)
+def run(rerun: Rerun, args: Sequence[object], kwargs: dict[str, object]) -> Any:
+    substitute = _SUBSTITUTES.get(rerun.call.operator.name)
     if substitute is None:
-        return request.operation.func(*args, **kwargs)
-    return substitute(request, *args, **kwargs)
+        return attempt(rerun.call.func, *args, **kwargs)
+    return substitute(rerun, *args, **kwargs)
 
 
-def _dropout(request: Redo, x: Any, p: float, train: bool | None) -> Any:
-    mask = request.result[1].to(x.device)
+def _dropout(rerun: Rerun, x: Tensor, p: float, train: bool | None) -> Any:
+    mask = rerun.result[1].to(x.device)
     scale = 1.0 if train is False else 0.0 if p == 1 else 1 / (1 - p)
     return x * mask * scale, mask
 
 
-def _lstm_steps(x: Any, weights: Any, h: Any, c: Any, reverse: bool, has_biases: bool) -> Any:
+def _lstm_steps(
+    x: Tensor, weights: Sequence[Tensor], h: Tensor, c: Tensor, reverse: bool, has_biases: bool
+) -> Any:
     """Yield for each step: the time, the states before, the gates, and the cell after."""
     w_ih, w_hh, b_ih, b_hh = weights
     inputs = x @ w_ih.t() + (b_ih + b_hh if has_biases else 0)
@@ -37,7 +41,7 @@ def _lstm_steps(x: Any, weights: Any, h: Any, c: Any, reverse: bool, has_biases:
         h, c = gates[3] * cell.tanh(), cell
 
 
-def _lstm(request: Redo, x: Any, *rest: Any) -> Any:
+def _lstm(rerun: Rerun, x: Tensor, *rest: Tensor) -> Any:
     weights, (h, c, reverse), has_biases = rest[:4], rest[4:7], rest[11]
     output = x.new_empty(*x.shape[:2], h.shape[-1])
     for time, _, _, gates, c in _lstm_steps(x, weights, rest[4], rest[5], reverse, has_biases):
@@ -45,7 +49,7 @@ def _lstm(request: Redo, x: Any, *rest: Any) -> Any:
     return output, h, c, None
 
 
-def _lstm_backward(request: Redo, x: Any, *rest: Any) -> Any:
+def _lstm_backward(rerun: Rerun, x: Tensor, *rest: Tensor) -> Any:
     """Backpropagation through time. Autograd is switched off inside the dispatcher."""
     weights, (h0, c0), (d_output, d_h, d_c) = rest[:4], rest[4:6], rest[9:12]
     reverse, has_biases = rest[12], rest[16]

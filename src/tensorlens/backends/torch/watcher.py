@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
-from tensorlens.backends.torch.layers import LayerNames, intercepted_layers
+from tensorlens.backends.torch import private
+from tensorlens.backends.torch.layers import LayerNames
 from tensorlens.backends.torch.mode import COMPILED, Mode
+from tensorlens.backends.torch.operators import operator_named
 from tensorlens.operations.calls import Call, Role, Site
+from tensorlens.operations.plans import Plan, Run, Watcher
+from tensorlens.tracing.patching import Handlers, Original, Patches
 from tensorlens.tracing.planner import class_member, is_users
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import site_of, user_frame
-from tensorlens.tracing.tracer import Plan, Tracer
+from tensorlens.tracing.tracer import Tracer
 
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 # Under any dispatch mode these may pick another algorithm, with other last bits.
@@ -27,7 +29,11 @@ _CHANGED_BY_WATCHING = frozenset(
 ) | {"linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals"}
 
 
-class Watcher:
+# Forward hooks would switch off torch's fast paths, and a global one cannot swap `forward`.
+_PATCHES = Patches(is_bypassed=torch.compiler.is_compiling)
+
+
+class TorchWatcher(Watcher):
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self._mode = Mode(tracer)
@@ -35,27 +41,22 @@ class Watcher:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        with intercepted_layers(self._tracer, self._call_layer), self._mode:
+        handlers: Handlers = {(torch.nn.Module, "__call__"): self._call_layer}
+        with _PATCHES.sent_to(self._tracer, handlers), self._mode:
             yield
 
-    def is_array(self, value: Any) -> bool:
+    def hears(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
 
-    def recognise(self, number: Any) -> Any:
+    def recognise(self, number: object) -> object:
         return self._mode.items.pop(number, number) if type(number) is float else number
 
-    def plan_operator(self, run: Callable[[], Any], name: str, operands: Sequence[Any]) -> Plan:
-        literal = operands[-1] if name == "setitem" else None
-        return self._plan(run, operands, literal)
+    is_compiled = staticmethod(private.is_compiled)
 
-    def _plan(self, run: Callable[[], Any], operands: Sequence[Any], literal: Any = None) -> Plan:
-        scalars = [each for each in operands if isinstance(each, float | np.floating)]
-        if isinstance(literal, torch.Tensor | np.ndarray):
-            literal = None  # the dispatcher sees these
-        return Plan(run, handed_back=self.recognise, scalars=scalars, literal=literal)
-
-    def plan_call(self, site: Site, func: Any, args: Any, kwargs: Any) -> Plan | None:
-        if _is_compiled(func):
+    def plan_call(
+        self, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Plan | None:
+        if self.is_compiled(func):
             return self._plan_compiled(site, partial(func, *args, **kwargs), args, kwargs)
         owner = getattr(func, "__self__", None)
         if isinstance(func, torch.nn.Module):
@@ -67,38 +68,39 @@ class Watcher:
         run = partial(func, *args, **kwargs)
         name = getattr(func, "__name__", "")
         if name == "tolist" and isinstance(owner, torch.Tensor):
-            return Plan(run, Call(name, "torch", torch.Tensor.tolist, (owner,), {}, site))
+            return Plan(run, Call(operator_named(name), torch.Tensor.tolist, (owner,), {}, site))
         if name in _CHANGED_BY_WATCHING and not self._tracer.needs_kernels:
             given = (owner, *args) if isinstance(owner, torch.Tensor) else args
-            operation = Call(name.removeprefix("linalg_"), "torch", None, given, kwargs, site)
-            return Plan(partial(self._unwatched, run), operation)
+            call = Call(operator_named(name.removeprefix("linalg_")), None, given, kwargs, site)
+            return Plan(partial(self._unwatched, run), call)
         if name == "apply" and isinstance(owner, type):
             return None  # a custom autograd function may hold anything
         operands = [*args, *kwargs.values()]
         builds = name in _CONSTRUCTORS or (isinstance(func, type) and name.endswith("Tensor"))
-        return self._plan(run, operands, operands[0] if builds and operands else None)
+        return self.plan_hooked(run, operands, operands[0] if builds and operands else None)
 
-    def _plan_compiled(self, site: Site, run: Callable[[], Any], args: Any, kwargs: Any) -> Plan:
-        operation = Call("compiled", "torch", None, args, kwargs, site, Role.ESCAPE)
-        operation.remark = COMPILED
-        return Plan(partial(self._unwatched, run), operation)
+    def _plan_compiled(
+        self, site: Site, run: Run, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Plan:
+        call = Call(operator_named("compiled"), None, args, kwargs, site, Role.ESCAPE)
+        call.remark = COMPILED
+        return Plan(partial(self._unwatched, run), call)
 
-    def _unwatched(self, run: Callable[[], Any]) -> Any:
+    def _unwatched(self, run: Run) -> Any:
         """Run with no trace of the watcher, so that the compiler does what it would have done."""
-        with intercepted_layers(self._tracer, None):
-            if _get_current_dispatch_mode() is not self._mode:
-                return self._tracer.tell(run)
-            with _pop_mode_temporarily():
-                return self._tracer.tell(run)
+        with _PATCHES.sent_to(self._tracer, {}), private.without_mode(self._mode):
+            return self._tracer.tell(run)
 
-    def _call_layer(self, layer: Any, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _call_layer(
+        self, original: Original, layer: torch.nn.Module, /, *args: object, **kwargs: object
+    ) -> Any:
         tracer = self._tracer
         site = site_of(user_frame(sys._getframe()))
         record = self._names.record(layer)
-        plain = partial(call, layer, *args, **kwargs)
+        plain = partial(original, layer, *args, **kwargs)
 
         def run() -> Any:
-            if _is_compiled(layer):
+            if self.is_compiled(layer):
                 return tracer.execute(self._plan_compiled(site, plain, args, kwargs))
             with self._watched_forward(layer, site):
                 return plain()
@@ -106,7 +108,7 @@ class Watcher:
         return tracer.within_layer(record, (args, kwargs), run)
 
     @contextmanager
-    def _watched_forward(self, layer: Any, site: Site) -> Iterator[None]:
+    def _watched_forward(self, layer: torch.nn.Module, site: Site) -> Iterator[None]:
         """torch looks `forward` up on the instance, so a stand-in sits there until it has."""
         tracer, attributes = self._tracer, vars(layer)
         if "forward" in attributes or not is_users(tracer, class_member(layer, "forward")):
@@ -123,13 +125,6 @@ class Watcher:
         finally:
             if attributes.get("forward") is stand_in:
                 del attributes["forward"]
-
-
-def _is_compiled(func: Any) -> bool:
-    if isinstance(func, torch.nn.Module):
-        return func._compiled_call_impl is not None or _is_compiled(getattr(func, "forward", None))
-    attributes = getattr(getattr(func, "__func__", func), "__dict__", None) or ()
-    return "_torchdynamo_orig_callable" in attributes and "_torchdynamo_disable" not in attributes
 
 
 def _is_torchs(func: Any, owner: Any) -> bool:

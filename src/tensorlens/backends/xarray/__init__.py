@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,24 +10,17 @@ import numpy as np
 import xarray
 from numpy.typing import NDArray
 
+from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Badge, Block, Description
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.lazy import LazyArray, StoredArray
 from tensorlens.arrays.registry import find, is_a
+from tensorlens.backends.dask import transformed
+from tensorlens.core.trees import Items
 
 _CAVEAT = "Values are paired by position: xarray's dimension names and labels are not aligned."
-
-
-def adapt(x: Any) -> Array | None:
-    return Labelled(x) if is_a(x, (xarray.DataArray, xarray.Variable)) else None
-
-
-def members(x: Any) -> Iterable[tuple[str, object]] | None:
-    """A dataset's coordinates count too: other coordinates make it another dataset."""
-    if not is_a(x, xarray.Dataset):
-        return None
-    return ((str(name), variable) for name, variable in x.variables.items())
 
 
 class Labelled(Array):
@@ -63,6 +55,8 @@ class Labelled(Array):
 class _Unloaded(StoredArray):
     """A variable in a file. A slice of it is a new variable, which alone caches what is read."""
 
+    transformed = transformed
+
     def describe(self) -> Description:
         return self._described("xarray", tuple(map(int, self.raw.shape)), *self._badges())
 
@@ -74,3 +68,17 @@ class _Unloaded(StoredArray):
 
     def _load(self, index: Index) -> Any:
         return self.raw[index].to_numpy()
+
+
+class XarrayBackend(Backend):
+    def adapt(self, x: Any) -> Array | None:
+        return Labelled(x) if is_a(x, (xarray.DataArray, xarray.Variable)) else None
+
+    def members(self, x: Any) -> Items | None:
+        """A dataset's coordinates count too: other coordinates make it another dataset."""
+        if not is_a(x, xarray.Dataset):
+            return None
+        return ((str(name), variable) for name, variable in x.variables.items())
+
+
+BACKEND = XarrayBackend()

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import zarr
 
+from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Description
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.lazy import StoredArray
 from tensorlens.arrays.registry import is_a
-
-
-def adapt(x: Any) -> Array | None:
-    return ZarrArray(x) if is_a(x, zarr.Array) else None
-
-
-def contents(x: Any) -> Iterable[tuple[str, object]] | None:
-    # Sorted, since a store lists its keys in any order.
-    return ((key, x[key]) for key in sorted(x)) if is_a(x, zarr.Group) else None
+from tensorlens.backends.dask import transformed
+from tensorlens.core.trees import Items
 
 
 class ZarrArray(StoredArray):
+    transformed = transformed
+
     def describe(self) -> Description:
         return self._described("zarr", tuple(self.raw.shape), *self._badges())
 
@@ -32,3 +28,15 @@ class ZarrArray(StoredArray):
 
     def _load(self, index: Index) -> Any:
         return self.raw[index]
+
+
+class ZarrBackend(Backend):
+    def adapt(self, x: Any) -> Array | None:
+        return ZarrArray(x) if is_a(x, zarr.Array) else None
+
+    def contents(self, x: Any) -> Items | None:
+        # Sorted, since a store lists its keys in any order.
+        return ((key, x[key]) for key in sorted(x)) if is_a(x, zarr.Group) else None
+
+
+BACKEND = ZarrBackend()

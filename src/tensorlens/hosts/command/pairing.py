@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlens.arrays import is_array_like
+from tensorlens.files import ROLE_PREFIXES
 from tensorlens.hosts.command.terminal import CommandError
 from tensorlens.results.wording import listing, plural, shortened
-
-# Module checkpoints and `export` put these before the names that `save_parameters` uses.
-_MXNET_PREFIXES = ("arg:", "aux:")
 
 
 def paired(sides: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
@@ -48,8 +46,8 @@ def _only_key(side: str, table: dict[str, Any], lone: str) -> str:
 
 
 def _has_prefixes(table: dict[str, Any]) -> bool:
-    return any(key.startswith(_MXNET_PREFIXES) for key in table)
+    return any(key.startswith(ROLE_PREFIXES) for key in table)
 
 
 def _bare(key: str) -> str:
-    return key.partition(":")[2] if key.startswith(_MXNET_PREFIXES) else key
+    return key.partition(":")[2] if key.startswith(ROLE_PREFIXES) else key

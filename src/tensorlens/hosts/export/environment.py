@@ -9,14 +9,6 @@ from pathlib import Path
 import tensorlens
 from tensorlens.arrays.registry import settings
 
-# Variables that change results. Others may hold secrets, so none is taken by pattern.
-_VARIABLES = (
-    "OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS MKL_CBWR ATEN_CPU_CAPABILITY "
-    "ONEDNN_DEFAULT_FPMATH_MODE ONEDNN_MAX_CPU_ISA NVIDIA_TF32_OVERRIDE CUBLAS_WORKSPACE_CONFIG "
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE PYTORCH_MPS_FAST_MATH MXNET_SAFE_ACCUMULATION "
-    "MXNET_ENGINE_TYPE MXNET_MKLDNN_ENABLED"
-).split()
-
 
 def environment() -> dict[str, str]:
     facts = {
@@ -24,9 +16,7 @@ def environment() -> dict[str, str]:
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "device cpu": f"{_processor()}, {os.cpu_count()} cores",
     }
-    return (
-        facts | settings() | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    )
+    return facts | settings()
 
 
 def _processor() -> str:

@@ -68,7 +68,7 @@ def size_of(info: Description) -> int:
 
 
 def _add_lineage(rows: list[Json], arrays: dict[str, Array]) -> None:
-    from tensorlens.analysis.lineage.libraries import hold
+    from tensorlens.analysis.lineage.held import hold
     from tensorlens.analysis.lineage.store import STORE
     from tensorlens.results.lineage import words
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays import Description, adapt, find, is_array_like, leaves
+from tensorlens.arrays import Description, adapt, find, is_array_like, named_leaves
 from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
@@ -49,7 +49,7 @@ def unpin(key: str) -> Json:
 def pin(path: list[str]) -> Work[Json]:
     name, x = "".join(path), look_up(path)
     is_array = find(x) is not None
-    members = {"": x} if is_array else leaves(x)
+    members = {"": x} if is_array else named_leaves(x)
     arrays = {key: adapt(item) for key, item in members.items() if is_array_like(item)}
     for key, array in arrays.items():
         _check(f"{name}.{key}" if key else name, array.info)

@@ -83,6 +83,6 @@ def _value(operand: Json) -> object:
         return pinned(operand["pin"])
     x = look_up(operand["path"])
     # The name may have passed to anything, and converting that would run its code.
-    if find(x) is None and not (next(plain_members(x), None) and is_container(x)):
+    if find(x) is None and not (next(iter(plain_members(x) or ()), None) and is_container(x)):
         raise Gone(f"{operand['name']} is no longer an array: its type is {type_name(x)}.")
     return x

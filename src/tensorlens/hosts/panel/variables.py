@@ -5,20 +5,20 @@ A path is a variable's name and then the steps into it, as in `["model", ".fc", 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from tensorlens.arrays import Array, find
 from tensorlens.arrays.containers import plain_members
+from tensorlens.core.faults import tolerate
+from tensorlens.core.trees import Items, Node, walk
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 
 # How many objects are looked at inside all containers together; `session.REACH` is for each one.
 TOTAL_REACH = 3 * session.REACH
 LEAST_REACH = 20  # for a container that comes after that is used up
-
-_DULL = frozenset({int, float, complex, bool, str, bytes, type(None), type, type(itertools)})
 
 
 @dataclass(slots=True)
@@ -35,59 +35,57 @@ class Entry:
 def entries() -> list[Entry]:
     found: list[Entry] = []
     left = TOTAL_REACH
-    for name, value in _named(session.variables().items()):
+    for name, value in session.variables().items():
         left -= _add_variable(found, name, value, min(max(left, LEAST_REACH), session.REACH))
     return found
 
 
 def _add_variable(found: list[Entry], name: str, value: object, reach: int) -> int:
     """Add a variable's entries, and return how many objects in it were looked at."""
-    first, looked, partial = len(found), 0, False
-    stack = [(name, 0, value)]
-    ancestors: list[Entry] = []
-    listed = 0  # of the ancestors; the others wait until an array turns up in them
-    while stack:
-        step, depth, x = stack.pop()
-        if type(x) in _DULL:
-            continue
-        del ancestors[depth:]
-        listed = min(listed, depth)
+    first, broken = len(found), []
+    arrays: dict[int, Array] = {}
+
+    def members(x: object) -> Items | None:
         try:
             if (array := find(x)) and array.info:
-                found += ancestors[listed:]
-                found.append(Entry(step, depth, x, array))
-                listed = depth
-            elif not any(x is ancestor.value for ancestor in ancestors):
-                members = list(itertools.islice(_named(plain_members(x)), reach - looked + 1))
-                if len(members) > reach - looked:
-                    partial, members = True, members[:-1]
-                looked += len(members)
-                ancestors.append(Entry(step, depth, x))
-                stack += [(inner, depth + 1, item) for inner, item in reversed(members)]
-        except Exception:  # one half-built object must not hide the others
-            partial = True
-    if partial and len(found) > first:
-        found[first].partial = True
-    return looked
+                arrays[id(x)] = array
+                return None
+            inner = plain_members(x)
+            return inner and list(islice(inner, reach + 1))
+        except Exception as error:  # one half-built object must not hide the others
+            tolerate(error)
+            broken.append(x)
+            return None
+
+    nodes = list(islice(walk([(name, value)], members), reach + 2))
+    waiting: list[Entry] = []  # containers in which no array has turned up yet
+    for step, node in _steps(nodes[: reach + 1]):
+        while waiting and waiting[-1].depth >= node.depth:
+            waiting.pop()
+        waiting.append(Entry(step, node.depth, node.value, arrays.get(id(node.value))))
+        if waiting[-1].array:
+            found += waiting
+            waiting.clear()
+    if len(found) > first:
+        found[first].partial = bool(broken) or len(nodes) > reach + 1
+    return len(nodes) - 1
 
 
-def _named(pairs: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
-    """Make the steps distinct, as a Keras layer's are not, and fit to be sent."""
-    seen: dict[str, int] = {}
-    for step, item in pairs:
-        if not step.isascii():
-            step = step.encode(errors="backslashreplace").decode()
-        seen[step] = count = seen.get(step, 0) + 1
-        yield step if count == 1 else f"{step} ({count})", item
+def _steps(nodes: Iterable[Node]) -> Iterator[tuple[str, Node]]:
+    """Make siblings' steps distinct, as a Keras layer's are not, and fit to be sent."""
+    seen: dict[tuple[int, str], int] = {}
+    for node in nodes:
+        step = node.step.encode(errors="backslashreplace").decode()
+        seen[id(node.parent), step] = count = seen.get((id(node.parent), step), 0) + 1
+        yield step if count == 1 else f"{step} ({count})", node
 
 
 def look_up(path: Sequence[str]) -> object:
-    members: Iterable[tuple[str, object]] = session.variables().items()
-    for step in path:
-        for name, x in _named(members):
-            if name == step:
-                members = plain_members(x)
-                break
-        else:
+    members: Items = session.variables().items()
+    parent = None
+    for depth, step in enumerate(path):
+        nodes = (Node(x, key, parent, depth, False) for key, x in members)
+        if (parent := next((node for name, node in _steps(nodes) if name == step), None)) is None:
             raise Gone(f"There is no {''.join(path)} now.")
-    return x
+        members = plain_members(parent.value) or ()
+    return parent and parent.value

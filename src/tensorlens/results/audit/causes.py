@@ -6,13 +6,9 @@ import math
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
 from tensorlens.core.formats import float_format
-from tensorlens.operations.kinds import ADDITIVE, Kind
+from tensorlens.operations.entry import ADDITIVE, Kind, Trait
 from tensorlens.tracing.sites import file_label, source_of
 
-_COMPARISONS = frozenset(
-    "eq ne lt le gt ge equal not_equal less less_equal greater greater_equal "
-    "isclose allclose".split()
-)
 _REMEDIES = {
     Cause.NARROWING: "If those digits matter, keep the wider dtype here.",
     Cause.CANCELLATION: "Rearrange the formula so that it does not subtract nearly equal numbers "
@@ -101,7 +97,7 @@ def remedy(finding: Finding) -> str:
         advice = _KEEP_COMPLEX
     elif finding.cause is Cause.NARROWING and "parameter" in facts:
         advice = _SPELL_OUT if "float" in str(facts["to"]) else _FLOATS_FIRST
-    elif finding.cause is Cause.NARROWING and step.op.startswith("arg"):
+    elif finding.cause is Cause.NARROWING and step.operator.has(Trait.GIVES_INDICES):
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
@@ -215,7 +211,7 @@ def _wraparound(finding: Finding) -> str:
 
 def _discontinuity(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
-    what = "comparison" if step.op in _COMPARISONS else step.op
+    what = "comparison" if step.operator.has(Trait.COMPARES) else step.op
     what = "conversion to an integer" if step.kind is Kind.CAST else what
     example = f", from {figure(facts['real'])} to {figure(facts['reference'])}" if facts else ""
     return f"lets rounding decide the {what}: in high precision it flips{example}"

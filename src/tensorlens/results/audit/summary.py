@@ -68,12 +68,12 @@ def _digits_phrase(output: Measured, subject: str) -> str:
 
 def _holds(output: Measured) -> str:
     """Name the coarsest format behind an output, which sets how many digits to expect."""
-    limits = output.number.format
+    limits = output.dtype.format
     for name in ("float32", "float16", "bfloat16"):
         coarser = float_format(name)
         if limits and coarser and limits.unit < coarser.unit == output.history.coarsest_unit:
             return f" (it went through {name}, which holds {coarser.digits:.1f})"
-    return f" ({output.number.name} holds {limits.digits:.1f})" if limits else ""
+    return f" ({output.dtype.name} holds {limits.digits:.1f})" if limits else ""
 
 
 def _subject(report: Report, output: Measured) -> str:
@@ -106,7 +106,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
     else:
         digits, aside = _digits_phrase(worst, subject), ""
         if history.is_gradient and worst.size > 1 and history.magnitude:
-            whole = _tenths(digits_of(history.absolute / history.magnitude, worst.number.format))
+            whole = _tenths(digits_of(history.absolute / history.magnitude, worst.dtype.format))
             digits = f"Against its largest entry, {whole} digits of {subject} are right"
             aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (
@@ -166,7 +166,7 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
         damage = "The code took a path that rounding chose, and the reference had to follow it"
     elif "share" in culprit.facts:
         damage = f"Most of the update to {subject} was lost"
-    elif worst.number.format is None:
+    elif worst.dtype.format is None:
         share = f" in {worst.wrong:,} of {worst.size:,} elements" * (worst.size > 1)
         damage = f"{capitalised(subject)} is wrong{share}"
     elif worst.has_nan or worst.has_inf:
@@ -202,7 +202,7 @@ def _truth(report: Report, worst: Measured) -> str:
     if _has_rough_reference(worst):
         return f"That leaves even {_precision(report)} with few digits, so the reference is rough."
     element = worst.worst[0]
-    real = text(element.real, dtype=worst.number.name)
+    real = text(element.real, dtype=worst.dtype.name)
     digits = min(17, math.ceil(worst.digits) + _SHOWN_DIGITS)
     is_whole = isinstance(element.reference, int)
     reference = str(element.reference) if is_whole else f"{element.reference:.{digits}g}"

@@ -108,7 +108,7 @@ def _output(output: Measured) -> Json:
     return {
         "path": output.path,
         "verdict": str(output.ruling.verdict),
-        "dtype": output.number.name,
+        "dtype": output.dtype.name,
         "digits": math.floor(10 * output.digits) / 10 if is_known else None,
         "error": figure(output.history.absolute) if is_known else "",
     }

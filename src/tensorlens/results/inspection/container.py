@@ -11,7 +11,7 @@ from tensorlens.analysis.inspection.fingerprint import fingerprint
 from tensorlens.analysis.inspection.statistics import statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.analysis.memory.buffers import buffers_of, connections
-from tensorlens.arrays import Array, adapt, leaves, type_name
+from tensorlens.arrays import Array, adapt, named_leaves, type_name
 from tensorlens.core.text import json_number
 from tensorlens.core.work import Work, finish, part
 from tensorlens.results import markup
@@ -33,7 +33,7 @@ OVERHEAD = 2000  # what one more array costs whole-array work, counted in values
 def open_container(x: object) -> tuple[dict[str, Array], list[str]]:
     """Return a container's arrays by path, and a note on each thing that is not one."""
     arrays, others = {}, []
-    for path, leaf in leaves(x).items():
+    for path, leaf in named_leaves(x).items():
         try:
             arrays[path] = adapt(leaf)
         except TypeError:

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from tensorlens.analysis.inspection.values import is_cheap
+from tensorlens.analysis.lineage.held import hold
 from tensorlens.analysis.lineage.inference import narrower_fit
-from tensorlens.analysis.lineage.libraries import hold
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
 from tensorlens.arrays import Array, Badge

@@ -1,0 +1,170 @@
+"""The protocol between tensorlens and an array library. `backends/<library>/` implements it.
+
+Every method has a default, so a backend offers only as much as it can.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlens.arrays.base import Array, Block
+from tensorlens.arrays.memory import Location
+from tensorlens.arrays.values import Value
+from tensorlens.core.trees import Items
+from tensorlens.operations.calls import Call, LayerCall
+from tensorlens.operations.operators import ArgumentKey, Operators
+from tensorlens.operations.plans import Watcher
+
+
+class Backend:
+    """A library's arrays and models. It is asked about any object, and runs none of its code."""
+
+    # Installed packages whose frames are the library's own, and so are never blamed.
+    packages: tuple[str, ...] = ()
+    # Environment variables that change results. Others may hold secrets, so none goes by pattern.
+    variables: tuple[str, ...] = ()
+    # What it calls a kind of layer -> the usual name, both without digits, case or a trailing "d".
+    layer_names: Mapping[str, str] = {}
+    computes_in_numpy = False  # so that no other library's hook hears it
+    array_type: type | None = None  # of the arrays that `locate` and the engine take
+
+    def adapt(self, x: Any) -> Array | None:
+        """Return x's adapter, if it is one of the library's arrays."""
+        return None
+
+    def convert(self, x: Any) -> Array | None:
+        """Return x as an array, if that needs a copy and more care than `np.asarray` takes."""
+        return None
+
+    def locate(self, array: Any, /) -> Location | None:
+        """Return None for an array that is not strided over one buffer."""
+        return None
+
+    def members(self, x: Any) -> Items | None:
+        """Return what x holds by name, if it is one of the library's models."""
+        return None
+
+    def contents(self, x: Any) -> Items | None:
+        """The same for a group in a store, where listing reads from the store."""
+        return None
+
+    def describe_layer(self, layer: Any) -> LayerCall | None:
+        """Describe a layer of this library that another library's watcher has heard."""
+        return None
+
+    def printout(self, values: np.ndarray) -> str | None:
+        """Return how the library would print these values."""
+        return None
+
+    def settings(self) -> dict[str, str]:
+        """Return what changes the library's digits, by label."""
+        return {}
+
+    def is_compiling(self) -> bool:
+        """Whether the library's compiler is tracing the caller, and should not see a watcher."""
+        return False
+
+    def engine(self) -> Engine | None:
+        """Load the rest, if the library's operations can be watched."""
+        return None
+
+
+class Intent(Enum):
+    """What the user asks of the dtype by calling a function."""
+
+    CONVERT = auto()
+    DEFAULT = auto()  # a constructor that has a default dtype
+    INHERIT = auto()  # one that takes another array's
+
+
+class Rerun(NamedTuple):
+    """A call to run again, with twins in place of its arrays."""
+
+    call: Call
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    result: Any  # of the real call
+    in_double_words: bool  # the floats are `DoubleWord`s, and not float64
+    takes_floats: bool
+    gives_floats: bool
+    on_host: bool
+
+
+class Engine:
+    """The part of a backend that watches operations, redoes them, and tells how to convert."""
+
+    operators: Operators
+    watcher: Callable[..., Watcher]  # given the run's `Tracer`
+    model_type: type | tuple[()] = ()  # what `model_conversion` converts
+    intents: Mapping[Intent, str] = {}  # patterns for the names of the user's calls
+    plumbing: tuple[str, ...] = ()  # modules that run only to get into the hook, or out of it
+
+    def read(self, array: Any, /) -> Value | None:
+        """Return None for an array without plain numbers: sparse, quantized, meta, strings."""
+        raise NotImplementedError
+
+    def redo(self, rerun: Rerun) -> Any:
+        """Return the results, as arrays of the call's space. `NoRule` asks for float64 instead."""
+        raise NotImplementedError
+
+    def link_view(self, call: Call, result: Any) -> None:
+        """Hear of a view, in case its location cannot be read off it."""
+
+    def present(self, twin: Block, like: Any) -> object:
+        """Return a twin as an array of this library, where the real one is."""
+        return twin
+
+    def copied(
+        self, array: Any, memory: np.ndarray | None, offset: int, buffers: dict[object, Any]
+    ) -> object:
+        """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do.
+
+        Without `memory`, arrays that are copied together can keep their sharing in `buffers`.
+        """
+        return None
+
+    def is_trained(self, array: Any) -> bool:
+        """Whether this is a model's parameter."""
+        return False
+
+    def gradient_of(self, leaf: Any) -> object:
+        return leaf.grad
+
+    def random_state(self) -> list[Callable[[], object]]:
+        """Return the calls that put the global generators back as they are now."""
+        return []
+
+    def stored_part(self, call: Call, key: ArgumentKey) -> np.ndarray | None:
+        """Return the flat positions of an argument's values that are stored, or None for all."""
+        return None
+
+    def fills_nothing(self, call: Call, shape: tuple[int, ...]) -> bool:
+        """Whether a call's fill value is nowhere in its result, which has this shape."""
+        return False
+
+    def converted(self, array: Any, dtype: str, device: str | None = None) -> Any:
+        """Return a copy by the library's own cast, of one of its arrays or of an ndarray."""
+        raise NotImplementedError
+
+    def is_dtype(self, value: object) -> bool:
+        return False
+
+    def intent(self, name: str) -> Intent | None:
+        return next((key for key, names in self.intents.items() if re.fullmatch(names, name)), None)
+
+    def conversion(self, dtype: str | None, device: str | None) -> str:
+        """Return the method call that converts an array, such as `.float()`."""
+        return f'.astype("{dtype}")' if dtype else ""
+
+    def reassignment(self, name: str, array: Any, method: str) -> str:
+        """Return the statement that converts the variable `name`, and keeps it its gradient."""
+        return f"{name} = {name}{method}"
+
+    def model_conversion(self, name: str, dtype: str | None, device: str | None) -> str:
+        """Return the statement that converts the model called `name`, in place."""
+        return name + self.conversion(dtype, device)

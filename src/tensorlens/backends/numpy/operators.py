@@ -1,0 +1,86 @@
+"""numpy's functions, methods and ufuncs, and Python's arithmetic, mapped onto the operations."""
+
+from __future__ import annotations
+
+from tensorlens.backends.numpy import references
+from tensorlens.operations.entry import Rule
+from tensorlens.operations.operators import Operators, as_is, binary, unary
+from tensorlens.operations.table import OPERATIONS
+from tensorlens.precision import exponential, ordering
+
+_ROWS: dict[str, Rule | None] = {
+    """negative positive absolute abs,fabs=absolute sign square reciprocal sqrt exp exp2 expm1 log
+    log2 log10 log1p sinh cosh tanh sin cos tan deg2rad radians=deg2rad rad2deg degrees=rad2deg
+    floor ceil trunc fix=trunc rint isnan isinf isfinite signbit linalg.inv=inverse""": unary,
+    """add subtract multiply divide true_divide=divide floor_divide remainder mod=remainder fmod
+    divmod maximum minimum fmax fmin copysign hypot logaddexp less less_equal greater greater_equal
+    equal not_equal matmul linalg.matmul=matmul dot inner vdot outer linalg.outer=outer
+    polyval""": binary,
+    "power pow,float_power=power": lambda reference, a, b, /: reference(a, b),
+    """getitem copy array asarray,asanyarray,ascontiguousarray,asfortranarray=array item float=item
+    tolist real conjugate conj=conjugate concatenate append full take take_along_axis,repeat=take
+    concat,stack,vstack,hstack,dstack,column_stack,block=concatenate
+    squeeze,expand_dims,transpose,permute_dims,matrix_transpose,swapaxes,moveaxis=rearrange
+    rollaxis,broadcast_to,split,array_split,hsplit,vsplit,delete,tile,roll,flip,fliplr=rearrange
+    flipud,rot90,diag,diagflat,diagonal,tril,triu,sliding_window_view=rearrange""": as_is,
+    "reshape,ravel,flatten=rearrange": references.reshape,
+    "insert full_like": references.filling,
+    "pad": references.pad,
+    "meshgrid atleast_1d,atleast_2d,atleast_3d,broadcast_arrays=meshgrid": references.each,
+    "where": references.where,
+    "astype": references.astype,
+    "zeros ones,eye,identity=zeros zeros_like ones_like=zeros_like": references.constant,
+    "sum prod mean nansum nanmean": references.reduce,
+    """add.reduce=sum multiply.reduce=prod maximum.reduce=max minimum.reduce=min
+    logaddexp.reduce=logsumexp""": references.along_first_axis(references.reduce),
+    "max amax=max min amin=min ptp": references.extreme,
+    "median": references.median,
+    "cumsum cumulative_sum=cumsum cumprod cumulative_prod=cumprod": references.scan,
+    "add.accumulate=cumsum multiply.accumulate=cumprod": references.along_first_axis(
+        references.scan
+    ),
+    "maximum.accumulate=accumulate": references.running(ordering.maximum),
+    "minimum.accumulate=accumulate": references.running(ordering.minimum),
+    "logaddexp.accumulate=accumulate": references.running(exponential.logaddexp),
+    "var std": references.spread,
+    "average": references.average,
+    "argmax argmin": references.arg_extreme,
+    "argsort": references.argsort,
+    "sort": references.sort,
+    "linalg.norm=norm": references.norm,
+    "round around=round trace": references.with_options,
+    "nan_to_num": references.nan_to_num,
+    "clip": references.clip,
+    "diff": references.diff,
+    "tensordot": references.tensordot,
+    "einsum": references.einsum,
+    "linalg.solve=solve": references.solve,
+    "linspace": references.linspace,
+    "arange": references.arange,
+    """int copyto fill setitem put putmask,place,put_along_axis=put fill_diagonal imag ix=meshgrid
+    ediff1d=diff kron left_shift cbrt logit expit=sigmoid nancumsum=cumsum nanvar=var nanstd=std
+    nanprod=prod nancumprod=cumprod nanmax=max nanmin=min add.at=add_at trapezoid trapz=trapezoid
+    bincount linalg.vector_norm,linalg.matrix_norm=norm linalg.trace=trace
+    vecdot,matvec,vecmat,linalg.vecdot,linalg.multi_dot=dot linalg.tensordot=tensordot
+    convolve,correlate=convolution heaviside arctanh lgamma isclose allclose=isclose
+    linalg.svd=svd linalg.qr=qr linalg.eigh=eigh linalg.eig,linalg.eigvals=eig roots
+    polyfit,linalg.*=linear_algebra argpartition=argsort nanargmax=argmax nanargmin=argmin nonzero
+    flatnonzero,argwhere=nonzero unique packbits unpackbits=packbits piecewise fromiter
+    bitwise_*,logical_*,bit_*,invert,right_shift=bitwise apply_along_axis=piecewise
+    empty ndarray=empty empty_like random.shuffle=shuffle""": None,
+}
+
+# Where numpy has another name for one of `math`'s functions, or means something else by its name.
+_FROM_MATH = {
+    "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh",
+    "acosh": "arccosh", "atanh": "arctanh", "pow": "power", "fabs": "absolute", "fsum": "sum",
+    "remainder": "math.remainder",
+}  # fmt: skip
+
+
+def _spell(name: str) -> str:
+    bare = name.removeprefix("math.")
+    return name.strip("_") if bare == name else _FROM_MATH.get(bare, bare)
+
+
+OPERATORS = Operators("numpy", OPERATIONS, _ROWS, spell=_spell)

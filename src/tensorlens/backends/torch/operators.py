@@ -1,0 +1,113 @@
+"""aten's operators, mapped onto the operations. `add_` and `_softmax` go by `add` and `softmax`."""
+
+from __future__ import annotations
+
+import operator
+
+import torch
+
+from tensorlens.backends.torch import networks, signatures
+from tensorlens.operations.entry import Rule
+from tensorlens.operations.operators import Operator, Operators, as_is, binary, unary
+from tensorlens.operations.table import OPERATIONS
+from tensorlens.precision import exponential, ordering
+from tensorlens.precision.double import DoubleWord, exact, lift
+
+_FLASH = "scaled_dot_product_flash_attention_for_cpu"
+
+_ROWS: dict[str, Rule | None] = {
+    """negative neg=negative positive absolute abs=absolute square reciprocal sqrt rsqrt exp exp2
+    expm1 log log2 log10 log1p sigmoid sinh cosh tanh sin cos tan deg2rad rad2deg erf erfc floor
+    ceil trunc fix=trunc frac relu isnan isinf isfinite signbit trace linalg_inv=inverse""": unary,
+    """multiply mul=multiply floor_divide remainder fmod maximum minimum fmax fmin copysign hypot
+    logaddexp less lt=less less_equal le=less_equal greater gt=greater greater_equal eq=equal
+    ge=greater_equal not_equal ne=not_equal matmul mm,bmm,mv,dot,vdot=matmul outer""": binary,
+    """pow,float_power=power lerp where clip clamp,clamp_min=clip round nan_to_num tensordot
+    gelu gelu_backward=gelu_gradient native_layer_norm=layer_norm""": as_is,
+    """alias,detach,contiguous,lift_fresh,lift_fresh_copy,t,transpose,permute,movedim=rearrange
+    numpy_T,mT,expand,squeeze,unsqueeze,flatten,unflatten,select,slice,narrow,diagonal=rearrange
+    unfold,split,chunk,split_with_sizes,unbind,repeat,roll,flip,tril,triu,diag=rearrange
+    diag_embed,select_backward,slice_backward,diagonal_backward=rearrange
+    reflection_pad1d,reflection_pad2d,replication_pad1d,replication_pad2d=rearrange
+    clone=copy conj_physical=conjugate cat,stack=concatenate index,masked_select,embedding=take
+    gather index_select=gather slice_scatter select_scatter=slice_scatter masked_fill masked_scatter
+    constant_pad_nd=constant_pad index_copy index_fill""": signatures.moved,
+    """tanh_backward,sigmoid_backward,silu_backward,threshold,leaky_relu,softplus=layer
+    softplus_backward,softmax_backward_data,log_softmax_backward_data,native_dropout_backward=layer
+    native_layer_norm_backward,nll_loss_forward,nll_loss_backward,nll_loss,nll_loss_nd=layer
+    threshold_backward=relu_gradient leaky_relu_backward,hardtanh_backward=kink_gradient layer_norm
+    linear conv1d,conv2d,conv3d=convolution to,type_as=astype""": signatures.decomposed,
+    "cross_entropy_loss=layer": signatures.cross_entropy,
+    """zeros ones,eye=zeros zero zeros_like ones_like,new_zeros,new_ones=zeros_like full full_like
+    new_full scalar_tensor=scalar""": signatures.filled,
+    "to_copy=astype": signatures.to_copy,
+    "copy=copyto fill": signatures.copy,
+    "view,unsafe_view,reshape=rearrange": signatures.view,
+    "local_scalar_dense=item": lambda _, x: x.reshape([]),
+    "arange": signatures.arange,
+    "linspace": signatures.linspace,
+    "equal": lambda reference, a, b: a.shape == b.shape and bool(reference(a, b).all()),
+    "add subtract sub=subtract": signatures.with_alpha,
+    "rsub=subtract": lambda rule, a, b, alpha=1: signatures.with_alpha(rule, b, a, alpha),
+    "divide div,true_divide=divide": signatures.divide,
+    "addcmul": signatures.plus_scaled(operator.mul),
+    "addcdiv=addcmul": signatures.plus_scaled(operator.truediv),
+    "sign sgn=sign": lambda _, x: exact(torch.sign(DoubleWord.of(x).hi)),  # 0 for NaN, unlike numpy
+    "clamp_max=clip": lambda reference, x, max: reference(x, None, max),
+    "hardtanh=clip": lambda reference, x, min_val=-1, max_val=1: reference(x, min_val, max_val),
+    "silu=layer": lambda _, x: x * exponential.sigmoid(x),
+    "dropout=layer": signatures.dropout,
+    "sum prod mean amax=max amin=min logsumexp": signatures.reduce,
+    "var std var_mean=var std_mean=std": signatures.spread,
+    "norm linalg_vector_norm=norm": signatures.vector_norm,
+    "max": signatures.extreme(ordering.maximum, ordering.argmax),
+    "min": signatures.extreme(ordering.minimum, ordering.argmin),
+    "argmax argmin": signatures.arg_extreme,
+    "sort": signatures.sort,
+    "topk=sort": signatures.topk,
+    "cumsum cumprod softmax log_softmax safe_softmax": signatures.along,
+    "diff": lambda rule, x, n=1, dim=-1, prepend=None, append=None: rule(
+        x, n, dim, prepend, append
+    ),
+    "addmm,addmv,baddbmm=matmul": signatures.plus_product,
+    "einsum": lambda reference, equation, tensors, *, path=None: reference(
+        equation, lift(*tensors)
+    ),
+    "linalg_solve=solve": signatures.solve,
+    "linalg_solve_ex=solve": signatures.solve_ex,
+    "linalg_inv_ex=inverse": signatures.inverse_ex,
+    "index_put index_put_impl=index_put": signatures.index_put,
+    "scatter": lambda reference, x, dim, index, source: reference(x, dim, index, source),
+    "index_add=add_at": signatures.index_add,
+    "scatter_add=add_at": signatures.scatter_add,
+    "embedding_dense_backward=layer": signatures.embedding_backward,
+    "mse_loss": networks.mse_loss,
+    "mse_loss_backward=layer": networks.mse_loss_backward,
+    "scaled_dot_product_attention=attention": networks.attention,
+    f"{_FLASH}=attention": networks.flash_attention,
+    f"{_FLASH}_backward=layer": networks.flash_attention_backward,
+    "convolution": networks.convolution,
+    "convolution_backward=layer": networks.convolution_backward,
+    """item tolist real imag conj=conjugate take take_along_dim,repeat_interleave=take meshgrid
+    broadcast_tensors,atleast_1d,atleast_2d,atleast_3d=meshgrid fill_diagonal put=index_put
+    concat,concatenate,vstack,hstack,dstack,column_stack=concatenate scatter_reduce=scatter
+    rot90,tile,ravel,swapaxes,moveaxis,broadcast_to,fliplr,flipud,pixel_shuffle,im2col=rearrange
+    select_copy,slice_copy,view_copy,t_copy,transpose_copy,permute_copy,expand_copy=rearrange
+    kthvalue=sort max_pool2d_with_indices=max_pool kron inner logit nansum nanmean bincount
+    trapezoid trapz=trapezoid native_batch_norm,native_group_norm=batch_norm heaviside
+    arctanh atanh=arctanh lgamma digamma=lgamma erfinv special_ndtri=erfinv xlogy special_entr=xlogy
+    isclose allclose=isclose argsort nonzero argwhere=nonzero unique unique2=unique
+    hardshrink_backward,softshrink_backward,hardsigmoid_backward=kink_gradient
+    linalg_svd=svd linalg_qr=qr linalg_eigh=eigh linalg_eig,linalg_eigvals=eig linalg_lu*,lu_*=lu
+    linalg_*,cholesky*,triangular_solve=linear_algebra bernoulli rand*_like=random_like
+    bitwise_*,logical_*,and,or,xor,iand,ior,ixor,lshift,rshift,ilshift,irshift,hash_tensor=bitwise
+    empty empty_strided,empty_permuted=empty empty_like new_empty*=empty_like""": None,
+}
+_OPERANDS = dict.fromkeys(["index_add", "scatter_add"], "x _ index:index source")
+_FOR_A_READER = {"to_copy": "to", "local_scalar_dense": "item"}
+
+OPERATORS = Operators("torch", OPERATIONS, _ROWS, _OPERANDS)
+
+
+def operator_named(name: str) -> Operator:
+    return OPERATORS.get(name, _FOR_A_READER.get(name.strip("_"), ""))

@@ -1,0 +1,128 @@
+"""Every use of torch's private interfaces. All were tried on torch 2.13 and 2.14.
+
+What only watching needs is looked up when it is used, so that its loss cannot harm inspection.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table as decomposition_table
+from torch._ops import OpOverload as OpOverload
+from torch.utils import _python_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+from tensorlens.core.faults import Unsupported
+
+# Modules that run only to get into a dispatch mode, or out of it.
+PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
+
+without_torch_function = torch._C.DisableTorchFunction
+without_dispatch = torch._C._DisableTorchDispatch
+dispatch_keys = torch._C._dispatch_keys
+has_storage = torch._C._has_storage
+is_copy_on_write = torch._C._is_cow_tensor
+is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+is_functional = torch._is_functional_tensor
+is_view = Tensor._is_view
+is_zero_tensor = Tensor._is_zerotensor
+make_wrapper = Tensor._make_wrapper_subclass
+
+
+def is_wrapper(x: Tensor) -> bool:
+    return bool(dispatch_keys(x).has(torch._C.DispatchKey.Python))
+
+
+def masked_parts(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x._masked_data, x._masked_mask
+
+
+def module_members(module: torch.nn.Module) -> Iterator[tuple[str, object]]:
+    """Yield a module's own tables, since `state_dict` runs hooks and leaves out some buffers."""
+    if not is_built(module):
+        raise Unsupported(f"this {type(module).__name__} has not been initialised")
+    tables = module._parameters, module._buffers, module._modules
+    members = itertools.chain.from_iterable(table.items() for table in tables)
+    return ((name, member) for name, member in members if member is not None)
+
+
+def is_built(module: torch.nn.Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def unwrapped(x: Tensor) -> Tensor:
+    """A device that records a graph wraps its tensors, and the dispatcher sees what is inside."""
+    if not is_functional(x):
+        return x
+    torch._sync(x)
+    return torch._from_functional_tensor(x)
+
+
+def wrapped(x: Tensor) -> Tensor:
+    return torch._to_functional_tensor(x)
+
+
+def nested_like(flat: Tensor, nested: Tensor) -> Tensor:
+    layout = nested._nested_tensor_size(), nested._nested_tensor_strides()
+    return torch._nested_view_from_buffer(flat, *layout, nested._nested_tensor_storage_offsets())
+
+
+def arguments_of(func: object) -> list[Any]:
+    """Return the arguments in an operator's schema; none for a Python function."""
+    return list(func._schema.arguments) if isinstance(func, OpOverload) else []
+
+
+def is_mutable(func: OpOverload) -> bool:
+    return bool(func._schema.is_mutable)
+
+
+def running_node() -> Any:
+    """Return the autograd node whose backward step is running, or None."""
+    return torch._C._current_autograd_node()
+
+
+def node_number(node: Any = None) -> int:
+    """Number an autograd node in the order of the forward pass; by default the newest."""
+    return int(torch.autograd._get_sequence_nr() - 1 if node is None else node._sequence_nr())
+
+
+def as_outside_the_dispatcher() -> AbstractContextManager[None]:
+    """A device that records a graph has views only while functionalization is on."""
+    guard: AbstractContextManager[None] = torch._C._SetExcludeDispatchKeyGuard(
+        torch.DispatchKey.Functionalize, False
+    )
+    return guard
+
+
+def without_mode(mode: TorchDispatchMode) -> AbstractContextManager[object]:
+    is_on_top = _python_dispatch._get_current_dispatch_mode() is mode
+    return _python_dispatch._pop_mode_temporarily() if is_on_top else nullcontext()
+
+
+def is_compiled(func: object) -> bool:
+    if isinstance(func, torch.nn.Module):
+        return func._compiled_call_impl is not None or is_compiled(getattr(func, "forward", None))
+    attributes = getattr(getattr(func, "__func__", func), "__dict__", None) or ()
+    return "_torchdynamo_orig_callable" in attributes and "_torchdynamo_disable" not in attributes
+
+
+def is_under_compiler(frame: FrameType | None) -> bool:
+    """Whether a compiled function, called by code that is not rewritten, is running."""
+    converter = sys.modules.get("torch._dynamo.convert_frame")
+    if converter is None or not converter.output_codes.seen:
+        return False
+    while frame is not None:
+        if (
+            frame.f_code.co_name == "compile_wrapper"
+            or "CompiledFunction" in frame.f_code.co_qualname
+        ):
+            return True
+        frame = frame.f_back
+    return False

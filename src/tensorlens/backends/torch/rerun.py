@@ -1,0 +1,77 @@
+"""Running one of torch's operators on twins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorlens.arrays.backend import Rerun
+from tensorlens.backends.torch import private, references, substitutes
+from tensorlens.backends.torch.spaces import packed
+from tensorlens.backends.torch.storage import dtype_of
+from tensorlens.core.trees import map_leaves
+from tensorlens.precision import DoubleWord
+
+_CPU = torch.device("cpu")
+
+
+def redo(rerun: Rerun) -> Any:
+    call = rerun.call
+
+    def as_argument(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return torch.from_numpy(value if value.flags.writeable else value.copy())
+        if isinstance(value, DoubleWord):
+            return value.map(lambda x: as_argument(np.asarray(x) if np.isscalar(x) else x))
+        if isinstance(value, torch.dtype) and dtype_of(value).kind:
+            return getattr(torch, dtype_of(value).wide)
+        return _CPU if rerun.on_host and isinstance(value, torch.device) else value
+
+    args, kwargs = map_leaves(as_argument, (rerun.args, rerun.kwargs))
+    args = [_repacked(*pair) for pair in zip(args, call.args, strict=True)]
+    if rerun.gives_floats and not rerun.takes_floats:
+        args, kwargs = _without_default_dtype(call.func, args, kwargs, rerun.in_double_words)
+    # TF32 and the like apply to float32 only, and autocast leaves float64 alone.
+    with torch.no_grad():
+        if rerun.in_double_words:
+            result = references.redo(call.func, args, kwargs)
+        else:
+            result = substitutes.run(rerun, args, kwargs)
+    if getattr(result, "is_nested", False):
+        result = packed(result)
+    return map_leaves(_as_host_array, result) if rerun.on_host else result
+
+
+def _repacked(twin: object, real: object) -> object:
+    is_nested = isinstance(real, torch.Tensor) and real.is_nested
+    return private.nested_like(twin, real) if is_nested and isinstance(twin, torch.Tensor) else twin
+
+
+def _without_default_dtype(
+    func: object, args: Sequence[object], kwargs: dict[str, object], double: bool
+) -> tuple[Sequence[object], dict[str, object]]:
+    """With no float among its operands, an operation would fall back on the default dtype."""
+    arguments = private.arguments_of(func)
+    if any(each.name == "dtype" and each.kwarg_only for each in arguments):
+        return args, kwargs | {"dtype": kwargs.get("dtype") or torch.float64}
+    conditions = {"condition", "mask"}
+    widened = [
+        value.double()
+        if isinstance(value, torch.Tensor) and argument.name not in conditions and not double
+        else value
+        for value, argument in zip(args, arguments, strict=False)
+    ]
+    return widened or args, kwargs
+
+
+def _as_host_array(value: Any) -> Any:
+    if isinstance(value, DoubleWord):
+        return value.map(_as_host_array)
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        if value.is_conj() or value.is_neg():
+            value = value.resolve_conj().resolve_neg()
+        return value.numpy()
+    return value

@@ -1,0 +1,131 @@
+"""A library's operators, each mapped onto an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from tensorlens.operations.entry import UNKNOWN, Kind, Operation, Rule, Trait, Use, Way
+from tensorlens.precision.double import DoubleWord, lift
+from tensorlens.precision.errors import call_rule, require
+from tensorlens.precision.movement import move
+
+ArgumentKey = int | str  # a position or a keyword
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """What one library calls an operation, and how it passes the operands."""
+
+    name: str  # for a reader
+    library: str
+    operation: Operation
+    operands: str
+    # Takes a `Reference`, then the operator's own arguments: those that it lists, and no others.
+    signature: Rule | None = None
+
+    @cached_property
+    def uses(self) -> dict[ArgumentKey, Use]:
+        found: dict[ArgumentKey, Use] = {}
+        for position, operand in enumerate(self.operands.split()):
+            names, _, use = operand.partition(":")
+            found[position] = Use.OPTION if names == "_" else Use[use.upper() or "DATA"]
+            found |= dict.fromkeys(names.split("|"), found[position])
+        return found
+
+    def has(self, fact: Trait | Use) -> bool:
+        return fact in self._facts
+
+    @cached_property
+    def _facts(self) -> tuple[Trait | Use, ...]:
+        return (*self.operation.traits, *self.uses.values())
+
+    @cached_property
+    def kind(self) -> Kind:
+        return self.operation.kind
+
+    def key_of(
+        self, use: Use, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> ArgumentKey | None:
+        """Return where a call has the operand with this use, if it was given."""
+        keys = (key for key, each in self.uses.items() if each is use)
+        return next((x for x in keys if x in kwargs or x in range(len(args))), None)
+
+    def redo(self, func: Rule, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        """Redo a call whose floats are double words, or raise `NoRule`. Nothing is mutated."""
+        require(self.signature, self.name)
+        assert self.signature is not None
+        return call_rule(self.name, self.signature, (Reference(self, func), *args), kwargs)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An operation's reference, for one call of the library's function `func`."""
+
+    operator: Operator
+    func: Rule
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        operator = self.operator
+        rule = operator.operation.reference
+        if rule is not Way.MOVED:
+            assert callable(rule), operator.name
+            return call_rule(operator.name, rule, args, kwargs)
+        values = [key for key, use in operator.uses.items() if use not in (Use.OPTION, Use.INDEX)]
+        return move(self.func, values, args, kwargs)
+
+
+def as_is(reference: Reference, /, *args: object, **kwargs: object) -> Any:
+    return reference(*args, **kwargs)
+
+
+def unary(reference: Reference, x: object, /) -> Any:
+    return reference(DoubleWord.of(x))
+
+
+def binary(reference: Reference, a: object, b: object, /) -> Any:
+    return reference(*lift(a, b))
+
+
+class Operators:
+    """One library's table.
+
+    Each row gives a signature, or None where the operators have no double-word reference. Its key
+    lists them: `sum` for one that has its operation's name, `amax,nanmax=max` for others, and
+    `linalg_*=linear_algebra` for all of a family that are not listed.
+    """
+
+    def __init__(
+        self,
+        library: str,
+        operations: Mapping[str, Operation],
+        rows: Mapping[str, Rule | None],
+        operands: Mapping[str, str] | None = None,  # where their order is not the operation's
+        spell: Callable[[str], str] = lambda name: name.strip("_"),  # for a reader, and the rows
+    ) -> None:
+        self._library, self._spell = library, spell
+        self._found: dict[tuple[str, str], Operator] = {}
+        self.listed: dict[str, Operator] = {}
+        for row, signature in rows.items():
+            for entry in row.split():
+                names, _, target = entry.partition("=")
+                operation = operations[target or names]
+                for name in names.split(","):
+                    assert name not in self.listed, name
+                    order = (operands or {}).get(name, operation.operands)
+                    self.listed[name] = Operator(name, library, operation, order, signature)
+        self._families = [each for name, each in self.listed.items() if "*" in name]
+
+    def get(self, name: str, shown_as: str = "") -> Operator:
+        """Return the same object each time. One that is not listed is still redone in float64."""
+        if (found := self._found.get((name, shown_as))) is None:
+            plain = self._spell(name)
+            listed = self.listed.get(plain) or next(
+                (each for each in self._families if fnmatchcase(plain, each.name)),
+                Operator(plain, self._library, UNKNOWN, UNKNOWN.operands),
+            )
+            found = self._found[name, shown_as] = replace(listed, name=shown_as or plain)
+        return found
