@@ -49,7 +49,9 @@ def test_numpy_semantics_allow_0d_empty_and_bool(path):
 @pytest.mark.parametrize("storage", ["csr", "row_sparse"])
 @pytest.mark.parametrize("dense", [GRID, 0 * GRID], ids=["some", "none"])
 def test_sparse_arrays_are_read(path, storage, dense):
-    mx.nd.save(path, {"w": mx.nd.array(dense).tostype(storage), "after": mx.nd.ones(2)})
+    sparse = mx.nd.array(dense).tostype(storage)
+    sparse.wait_to_read()  # or MXNet may write the header before it knows the entries
+    mx.nd.save(path, {"w": sparse, "after": mx.nd.ones(2)})
     found = load(path).value
     assert found["w"].info.sparse == storage
     np.testing.assert_array_equal(adapt(found["w"]).read(whole(dense.shape)), dense)

@@ -16,7 +16,7 @@ import scipy.special
 import torch
 
 import tensorlens as tl
-from tensorlens.backends.numpy import engine as numpy_twin
+from tensorlens.backends.numpy.engine import NumpyEngine
 from tests.cases.families import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -131,7 +131,7 @@ def test_a_twin_that_runs_out_of_memory_does_not_stop_the_run(monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr(numpy_twin, "redo", exhausted)
+    monkeypatch.setattr(NumpyEngine, "redo", exhausted)
     audit = tl.audit(lambda x: x / 3, X)
     assert np.array_equal(audit.value, X / 3)
     assert (audit.verdict, audit.unchecked[0].reason) == ("undecided", "its twin ran out of memory")

@@ -22,13 +22,13 @@ from tensorlens.tracing.sites import NOWHERE
 class _Kept:
     trail: Trail
     dtype: DType
-    owner: weakref.ref[Any]  # the first
+    owner: weakref.ref[Any] | None  # the first, if its buffer can move
     address_of: Callable[[Any], int] | None
     start: int
 
     def has_moved(self) -> bool:
         """Whether its buffer was resized, so that its old address is free for other arrays."""
-        owner, address_of = self.owner(), self.address_of
+        owner, address_of = self.owner and self.owner(), self.address_of
         return owner is not None and address_of is not None and address_of(owner) != self.start
 
 
@@ -91,7 +91,8 @@ class Store:
             elif shadow := self._shadow(location):
                 shadow.note.trail, shadow.note.dtype = trail, held.dtype
             else:
-                where = weakref.ref(location.owner), location.address_of, location.start
+                owner = weakref.ref(location.owner) if location.address_of else None
+                where = owner, location.address_of, location.start
                 self._buffers.add(location, _Kept(trail, held.dtype, *where))
 
     def forget(self, held: Held) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.backends.numpy.operators import OPERATORS
+from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.entry import Use
@@ -215,7 +216,7 @@ def _is_numpys(func: Any) -> bool:
 
 def _method(name: str) -> Callable[..., Any]:
     def call(array: Any, *args: Any, **kwargs: Any) -> Any:
-        return getattr(np.asarray(array), name)(*args, **kwargs)
+        return attempt(getattr(np.asarray(array), name), *args, **kwargs)
 
     return call
 

@@ -12,6 +12,7 @@ import torch
 
 from tensorlens.backends.torch import private, schemas
 from tensorlens.backends.torch.operators import operator_named
+from tensorlens.core.faults import attempt
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing.sites import site_of, user_frame
@@ -44,7 +45,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         tracer = self._tracer
         if tracer.paused:
-            return func(*args, **kwargs)
+            return attempt(func, *args, **kwargs)
         schema = schemas.schema_of(func)
         if schema.needs_decomposing:
             with self:

@@ -46,7 +46,7 @@ def masked_parts(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def module_members(module: torch.nn.Module) -> Iterator[tuple[str, object]]:
     """Yield a module's own tables, since `state_dict` runs hooks and leaves out some buffers."""
-    if not is_built(module):
+    if not vars(module):
         raise Unsupported(f"this {type(module).__name__} has not been initialised")
     tables = module._parameters, module._buffers, module._modules
     members = itertools.chain.from_iterable(table.items() for table in tables)

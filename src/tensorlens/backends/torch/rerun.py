@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,7 @@ _CPU = torch.device("cpu")
 
 def redo(rerun: Rerun) -> Any:
     call = rerun.call
-
-    def as_argument(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return torch.from_numpy(value if value.flags.writeable else value.copy())
-        if isinstance(value, DoubleWord):
-            return value.map(lambda x: as_argument(np.asarray(x) if np.isscalar(x) else x))
-        if isinstance(value, torch.dtype) and dtype_of(value).kind:
-            return getattr(torch, dtype_of(value).wide)
-        return _CPU if rerun.on_host and isinstance(value, torch.device) else value
-
-    args, kwargs = map_leaves(as_argument, (rerun.args, rerun.kwargs))
+    args, kwargs = map_leaves(partial(_as_argument, rerun.on_host), (rerun.args, rerun.kwargs))
     args = [_repacked(*pair) for pair in zip(args, call.args, strict=True)]
     if rerun.gives_floats and not rerun.takes_floats:
         args, kwargs = _without_default_dtype(call.func, args, kwargs, rerun.in_double_words)
@@ -43,6 +34,16 @@ def redo(rerun: Rerun) -> Any:
     if getattr(result, "is_nested", False):
         result = packed(result)
     return map_leaves(_as_host_array, result) if rerun.on_host else result
+
+
+def _as_argument(on_host: bool, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value if value.flags.writeable else value.copy())
+    if isinstance(value, DoubleWord):
+        return value.map(lambda x: _as_argument(on_host, np.asarray(x) if np.isscalar(x) else x))
+    if isinstance(value, torch.dtype) and dtype_of(value).kind:
+        return getattr(torch, dtype_of(value).wide)
+    return _CPU if on_host and isinstance(value, torch.device) else value
 
 
 def _repacked(twin: object, real: object) -> object:
