@@ -155,7 +155,8 @@ def rebuilt(x: Any, change: Callable[[Any], object], ancestors: tuple[int, ...] 
         for key, item in items.items():
             if isinstance(twin, dict):
                 twin[key] = item
-            else:
+            # A model's output has its items as attributes too.
+            if not isinstance(twin, dict) or key in getattr(twin, "__dict__", ()):
                 object.__setattr__(twin, str(key), item)
         return twin
     except Exception:  # a type of the user's own may refuse in any way

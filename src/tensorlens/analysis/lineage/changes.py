@@ -147,10 +147,11 @@ def _new(call: Call, result: Held) -> Trail:
 def _inherited(flow: Flow, result: Held) -> Trail:
     """The model's values do not come along, so neither do its losses."""
     call, dtype, device = flow.call, result.dtype.name, result.device
+    name = call.operator.name
     trail, model = _new(call, result), flow.operands[0] if flow.operands else None
     if model is None or model.held.dtype.name != dtype or calls.names_a_dtype(call):
         return trail
-    if call.backward or calls.call_name(call) not in (flow.call.operator.name, ""):
+    if call.backward or calls.call_name(call) not in (name, ""):
         return trail  # a library's own scratch space
     decider = Decider(calls.operand_text(call, model.held.source), model.trail.latest)
     change = Change(

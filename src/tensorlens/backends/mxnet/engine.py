@@ -13,7 +13,7 @@ from mxnet.ndarray import NDArray
 from tensorlens.arrays.backend import Engine, Intent, Rerun
 from tensorlens.arrays.memory import HOST
 from tensorlens.backends.mxnet import storage, substitutes
-from tensorlens.backends.mxnet.kernels import Kernel, parsed
+from tensorlens.backends.mxnet.kernels import NativeOperator, parsed
 from tensorlens.backends.mxnet.operators import OPERATORS, moved
 from tensorlens.backends.mxnet.private import any_shape, copy_to_host, detached, from_host
 from tensorlens.backends.mxnet.watcher import MXNetWatcher
@@ -66,7 +66,7 @@ class MXNetEngine(Engine):
                 return value
             return self.present(value.astype("float64") if to_floats else value, like)
 
-        if isinstance(call.func, Kernel) and "dtype" in call.func.options:
+        if isinstance(call.func, NativeOperator) and "dtype" in call.func.options:
             given = parsed(options.get("dtype"))
             if given or rerun.gives_floats:
                 options = options | {"dtype": host_dtype(np.dtype(given or float)).wide}

@@ -44,7 +44,7 @@ _FLOAT32_OPTION = re.compile(r"float(?: or None)?(?:, (?:required|optional, defa
 
 
 @dataclass(frozen=True)
-class Kernel:
+class NativeOperator:
     """Called with arrays, then a scalar operand if it has one, and its options by name."""
 
     handle: int
@@ -112,7 +112,7 @@ def parsed(option: object) -> Any:
 
 
 @cache
-def kernel_at(handle: int, is_numpy: bool = False, returns_list: bool = False) -> Kernel:
+def kernel_at(handle: int, is_numpy: bool = False, returns_list: bool = False) -> NativeOperator:
     registered = private.kernel_name(handle)
     name = _PREFIX.sub("", registered)
     arithmetic = _ARITHMETIC.fullmatch(name)
@@ -121,7 +121,7 @@ def kernel_at(handle: int, is_numpy: bool = False, returns_list: bool = False) -
     is_reversed = arithmetic and arithmetic[1]  # the scalar is the left operand
     arguments = mx.operator.get_operator_arguments(registered)
     floats = zip(arguments.names, map(_FLOAT32_OPTION.fullmatch, arguments.types), strict=True)
-    return Kernel(
+    return NativeOperator(
         handle,
         is_numpy,
         returns_list,
@@ -133,5 +133,5 @@ def kernel_at(handle: int, is_numpy: bool = False, returns_list: bool = False) -
     )
 
 
-def kernel_named(name: str, is_numpy: bool = False) -> Kernel:
+def kernel_named(name: str, is_numpy: bool = False) -> NativeOperator:
     return kernel_at(private.kernel_handle(name), is_numpy)

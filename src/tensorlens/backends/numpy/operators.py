@@ -67,7 +67,7 @@ _ROWS: dict[str, Rule | None] = {
     polyfit,linalg.*=linear_algebra argpartition=argsort nanargmax=argmax nanargmin=argmin nonzero
     flatnonzero,argwhere=nonzero unique packbits unpackbits=packbits piecewise fromiter
     bitwise_*,logical_*,bit_*,invert,right_shift=bitwise apply_along_axis=piecewise
-    empty ndarray=empty empty_like random.shuffle=shuffle""": None,
+    empty ndarray=empty empty_like random.shuffle=shuffle math.remainder=remainder""": None,
 }
 
 # Where numpy has another name for one of `math`'s functions, or means something else by its name.
