@@ -11,29 +11,29 @@ from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 
-from tensorlens.core.encoding import Decoded, Encoding
+from tensorlens.core.formats import Decoded, FloatFormat
 
 # Powers of ten written without an exponent: as Python does, and a wider range for expansions.
 SHORTEST_POSITIONAL = range(-4, 16)
 EXACT_POSITIONAL = range(-7, 21)
 
 
-def shortest(number: Decoded, encoding: Encoding) -> str:
+def shortest(number: Decoded, fmt: FloatFormat) -> str:
     """Return the fewest digits that round back to this magnitude, and of those the nearest."""
     if not number.significand:
         return "0.0"
-    step = Fraction(2) ** number.exponent
-    value = number.significand * step
-    starts_binade = number.significand == 1 << encoding.fraction_bits
-    lowest = number.exponent == encoding.lowest_exponent and encoding.fraction_bits
-    low = value - step / (4 if starts_binade and not lowest else 2)
-    high = value + step / 2
+    ulp = Fraction(2) ** number.exponent
+    value = number.significand * ulp
+    starts_binade = number.significand == 1 << fmt.fraction_bits
+    lowest = number.exponent == fmt.min_ulp_exponent and fmt.fraction_bits
+    low = value - ulp / (4 if starts_binade and not lowest else 2)
+    high = value + ulp / 2
     wins_ties = number.significand % 2 == 0
 
     def reads_back(candidate: Fraction) -> bool:
         return all(
             low < reading < high or (wins_ties and low <= reading <= high)
-            for reading in _readings(candidate, encoding)
+            for reading in _readings(candidate, fmt)
         )
 
     # An estimate that is never below the first digit's place; `below` is 0 until that is reached.
@@ -60,14 +60,14 @@ def _has_multiple(low: Fraction, high: Fraction, power: int) -> bool:
     return bool(multiple * low.denominator >= low.numerator * up)
 
 
-def _readings(decimal: Fraction, encoding: Encoding) -> Iterator[Fraction]:
-    """Yield a decimal as each step of reading it sees it: Python parses to float64 first, and
+def _readings(decimal: Fraction, fmt: FloatFormat) -> Iterator[Fraction]:
+    """Yield a decimal as each stage of reading it sees it: Python parses to float64 first, and
     torch and ml_dtypes reach 16 bits and fewer through float32."""
     yield decimal
-    if encoding.fraction_bits < 52:
+    if fmt.fraction_bits < 52:
         double = float(decimal)
         yield Fraction(double)
-        if encoding.fraction_bits < 23:
+        if fmt.fraction_bits < 23:
             yield Fraction(struct.unpack("=f", struct.pack("=f", min(double, 3.4028234e38)))[0])
 
 
@@ -81,14 +81,14 @@ def exact(number: Decoded) -> str:
     return _write(str(Decimal(whole)), power, EXACT_POSITIONAL)
 
 
-def hexadecimal(number: Decoded, encoding: Encoding) -> str:
+def hexadecimal(number: Decoded, fmt: FloatFormat) -> str:
     """Return a magnitude as `float.hex` would, with as many places as the format has."""
     if not number.significand:
         return "0x0.0p+0"
-    places = max(-(-encoding.fraction_bits // 4), 1)
-    shifted = number.significand << 4 * places - encoding.fraction_bits
+    places = max(-(-fmt.fraction_bits // 4), 1)
+    shifted = number.significand << 4 * places - fmt.fraction_bits
     digits = f"{shifted:0{places + 1}x}"
-    return f"0x{digits[0]}.{digits[1:]}p{number.exponent + encoding.fraction_bits:+d}"
+    return f"0x{digits[0]}.{digits[1:]}p{number.exponent + fmt.fraction_bits:+d}"
 
 
 def _write(digits: str, power: int, positional: range) -> str:

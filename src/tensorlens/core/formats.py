@@ -1,14 +1,17 @@
-"""The precision and range of each floating-point format, by dtype name."""
+"""Each floating-point format: its precision, its range, and what its bit patterns stand for."""
 
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass
-from functools import cache
+from fractions import Fraction
+from functools import cache, cached_property
+from typing import Literal
 
 import numpy as np
 
-from tensorlens.core.lookup import float_info
+from tensorlens.core.lookup import float_info, integer_info
 
 COMPLEX_PARTS = {
     "bcomplex32": "bfloat16",
@@ -18,17 +21,39 @@ COMPLEX_PARTS = {
     np.dtype(np.clongdouble).name: np.dtype(np.longdouble).name,
 }
 
+# ieee: the top exponent holds infinities and NaNs. ones: only all-ones is NaN.
+# negative-zero: that one pattern is NaN. none: every pattern is a number.
+Specials = Literal["ieee", "ones", "negative-zero", "none"]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A finite float is exactly ±significand · 2**exponent."""
+
+    negative: bool
+    significand: int = 0
+    exponent: int = 0
+    special: Literal["nan", "inf"] | None = None
+
 
 @dataclass(frozen=True)
 class FloatFormat:
     """A float format. The range of longdouble is clipped to what a Python float holds."""
 
     name: str
-    precision: int  # significand bits, the hidden one included
-    smallest_normal: float
+    exponent_bits: int
+    fraction_bits: int
+    bias: int
     largest: float
+    specials: Specials = "ieee"
+    signed: bool = True
 
-    @property
+    @cached_property
+    def precision(self) -> int:
+        """The significand's bits, the hidden one included."""
+        return self.fraction_bits + 1
+
+    @cached_property
     def unit(self) -> float:
         """The unit roundoff: the largest relative error of one correctly rounded operation."""
         return 2.0**-self.precision
@@ -37,10 +62,59 @@ class FloatFormat:
     def digits(self) -> float:
         return self.precision * math.log10(2)
 
+    @cached_property
+    def min_exponent(self) -> int:
+        """That of the smallest normal number. A format with no fraction has no subnormals."""
+        return (1 if self.fraction_bits else 0) - self.bias
+
+    @cached_property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
+
+    @property
+    def min_ulp_exponent(self) -> int:
+        return self.min_exponent - self.fraction_bits
+
+    @property
+    def explicit_one(self) -> bool:
+        """x87 stores the leading bit that every other format implies."""
+        return self.fraction_bits == 63
+
+    def decode(self, bits: int) -> Decoded:
+        stored = self.explicit_one + self.fraction_bits
+        all_ones = (1 << self.exponent_bits + stored) - 1
+        negative, magnitude = bits > all_ones, bits & all_ones
+        field, significand = divmod(magnitude, 1 << stored)
+        one = 1 << self.fraction_bits
+        if self.explicit_one and field and significand < one:
+            return Decoded(negative, special="nan")  # an "unnormal", which the processor refuses
+        if self.specials == "ieee" and field == (1 << self.exponent_bits) - 1:
+            return Decoded(negative, special="nan" if significand % one else "inf")
+        if self.specials == "ones" and magnitude == all_ones:
+            return Decoded(negative, special="nan")
+        if self.specials == "negative-zero" and negative and not magnitude:
+            return Decoded(negative, special="nan")
+        if field == 0 and self.fraction_bits:
+            return Decoded(negative, significand, self.min_ulp_exponent)
+        return Decoded(negative, significand | one, field - self.bias - self.fraction_bits)
+
+    def ordinal(self, value: Fraction) -> Fraction:
+        """Return how many ulps a number lies from zero; a fraction, if the format lacks it."""
+        if not value:
+            return value
+        # In whole numbers, since each operation on a Fraction reduces it anew.
+        top, bottom = abs(value.numerator), value.denominator
+        exponent = top.bit_length() - bottom.bit_length()
+        is_below = top << max(-exponent, 0) < bottom << max(exponent, 0)
+        exponent = max(exponent - is_below, self.min_exponent)
+        top, bottom = top << max(-exponent, 0), bottom << max(exponent, 0)
+        ulps = ((exponent - self.min_exponent) * bottom + top) << self.precision - 1
+        return Fraction(ulps if value.numerator > 0 else -ulps, bottom)
+
 
 @cache
 def float_format(dtype: str) -> FloatFormat | None:
-    """Return the limits of a float dtype or of a complex dtype's parts, and None for any other."""
+    """Return the format of a float dtype or of a complex dtype's parts, and None for any other."""
     name = COMPLEX_PARTS.get(dtype, dtype)
     if not name.startswith(("float", "bfloat")):
         return None
@@ -48,6 +122,31 @@ def float_format(dtype: str) -> FloatFormat | None:
         info = float_info(name)
     except (TypeError, ValueError):
         return None
-    if info.bits > 64:
-        return FloatFormat(name, int(info.nmant) + 1, 0.0, math.inf)
-    return FloatFormat(name, int(info.nmant) + 1, float(info.smallest_normal), float(info.max))
+    specials: Specials = "ieee"
+    if name.endswith("fnuz"):
+        specials = "negative-zero"
+    elif name.endswith(("fn", "fnu")):
+        specials = "ones" if name.startswith("float8") else "none"
+    bias = (1 if info.nmant else 0) - int(info.minexp)
+    largest = math.inf if info.bits > 64 else float(info.max)
+    signed = not name.endswith("fnu")
+    return FloatFormat(name, int(info.nexp), int(info.nmant), bias, largest, specials, signed)
+
+
+def decodable_format(dtype: str) -> FloatFormat | None:
+    """Return a real float dtype's format, unless it is PowerPC's longdouble: a pair of doubles."""
+    found = None if dtype in COMPLEX_PARTS else float_format(dtype)
+    return None if found and found.fraction_bits > 52 and found.exponent_bits == 11 else found
+
+
+@cache
+def bit_width(name: str) -> int:
+    """Return how many bits of a bool, integer or real float carry its value."""
+    if found := decodable_format(name):
+        return found.signed + found.exponent_bits + found.explicit_one + found.fraction_bits
+    return 8 if name == "bool" else int(integer_info(name).bits)
+
+
+def bits_of(value: np.ndarray) -> int:
+    """Return the bit pattern of a one-element array in native byte order, without its padding."""
+    return int.from_bytes(value.tobytes(), sys.byteorder) % (1 << bit_width(value.dtype.name))

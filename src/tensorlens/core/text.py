@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from tensorlens.core import digits
 from tensorlens.core.dtypes import computable, kind_of, native, numpy_dtype
-from tensorlens.core.encoding import bit_width, bits_of, encoding_of
-from tensorlens.core.formats import COMPLEX_PARTS
+from tensorlens.core.formats import COMPLEX_PARTS, bit_width, bits_of, decodable_format
 
 Notation = Literal["shortest", "exact", "hex", "bits"]
 NOTATIONS: tuple[Notation, ...] = get_args(Notation)
@@ -40,25 +39,25 @@ def text(value: Any, notation: str = "shortest", *, dtype: str | None = None) ->
     kind = kind_of(name)
     if kind == "complex":
         return _complex(element, name, notation)
-    if kind == "other" or (kind == "float" and encoding_of(name) is None):
+    if kind == "other" or (kind == "float" and decodable_format(name) is None):
         return _other(element, notation)
     if name != element.dtype.name:
         with np.errstate(invalid="ignore"):
             element = element.astype(numpy_dtype(name))
     if notation == "bits":
         return f"{bits_of(element):0{bit_width(name)}b}"
-    if encoding := encoding_of(name):
-        number = encoding.decode(bits_of(element))
+    if fmt := decodable_format(name):
+        number = fmt.decode(bits_of(element))
         if number.special == "nan":
             return "nan"
         sign = "-" if number.negative else ""
         if number.special:
             return sign + "inf"
         if notation == "hex":
-            return sign + digits.hexadecimal(number, encoding)
+            return sign + digits.hexadecimal(number, fmt)
         if notation == "exact":
             return sign + digits.exact(number)
-        return sign + digits.shortest(number, encoding)
+        return sign + digits.shortest(number, fmt)
     whole = computable(element).item()
     return hex(whole) if notation == "hex" else str(whole)
 

@@ -17,20 +17,22 @@ import numpy as np
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.equality import matches, same
-from tensorlens.analysis.compare.grids import (
-    DETOURS,
-    FLOAT32,
-    FLOAT64,
-    Grid,
-    grid_of,
-    parts,
-    significant_bits,
-)
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import tally
+from tensorlens.analysis.compare.rounding import (
+    FLOAT32,
+    FLOAT64,
+    INTERMEDIATES,
+    parts,
+    representable,
+    round_to,
+    significant_bits,
+    ulp,
+)
 from tensorlens.analysis.compare.sample import finite, median
 from tensorlens.arrays import Block, Description, namespace
 from tensorlens.core.dtypes import integer_range
+from tensorlens.core.formats import FloatFormat, float_format
 
 Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
 
@@ -48,7 +50,7 @@ class Cast:
     result: str = "b"
     to: str = ""  # the format
     mode: str = "nearest"  # or "toward zero", or "ties away"
-    direct: bool = False  # the format is that side's own dtype, not a detour
+    direct: bool = False  # the format is that side's own dtype, not an intermediate one
     places: int = 0  # of a printout
     overflowed: int = 0
     flushed: int = 0
@@ -66,14 +68,14 @@ class _Guess:
     cast: Cast
     test: Callable[[Pair], Block]
     convincing: Callable[[Pair], bool] = lambda _: True
-    grid: Grid | None = None
+    fmt: FloatFormat | None = None
     wide: bool = False  # the test needs float64
 
 
 def find_cast(operands: Operands, sample: Pair, difference: Difference) -> Cast | None:
     a, b = (side.info for side in operands.sides)
     wide = sample.map(lambda x: x if x.dtype == bool else x.astype(np.promote_types(x.dtype, "f8")))
-    for family in (_own_dtype, _detours, _printouts):
+    for family in (_own_dtype, _intermediates, _printouts):
         for result, seen, source, target in (("b", wide, a, b), ("a", wide.swapped(), b, a)):
             for guess in family(source, target, seen):
                 fits = guess.test(seen).all() and guess.convincing(finite(seen))
@@ -89,14 +91,14 @@ def _confirmed(
         return test if result == "b" else lambda pair: test(pair.swapped())
 
     tallies = {}
-    if guess.grid:
-        may_overflow = difference.unmatched or difference.peak > guess.grid.largest
-        is_measured = guess.cast.correctly_rounded and guess.grid == operands.narrow
+    if guess.fmt:
+        may_overflow = difference.unmatched or difference.peak > guess.fmt.largest
+        is_measured = guess.cast.correctly_rounded and guess.fmt == operands.narrow
         if is_measured and difference.flushed is not None and not may_overflow:
             return replace(guess.cast, result=result, flushed=difference.flushed)
         tallies["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
         if may_overflow:
-            tallies["overflowed"] = oriented(partial(_overflowed, guess.grid))
+            tallies["overflowed"] = oriented(partial(_overflowed, guess.fmt))
     whole = operands.widened() if guess.wide else operands
     counts: Any = tally(whole, oriented(guess.test), tallies)
     return None if counts is None else replace(guess.cast, result=result, **counts)
@@ -104,15 +106,15 @@ def _confirmed(
 
 def _own_dtype(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
     """What `astype` would do. A dtype is there for all to see, so these need little evidence."""
-    name, grid = target.value_dtype, grid_of(target.value_dtype)
+    name, fmt = target.value_dtype, float_format(target.value_dtype)
     if source.kind == "complex" and not np.any(sample.b.imag):
-        test = partial(_is_real_part, grid)
+        test = partial(_is_real_part, fmt)
         yield _Guess(Cast("real part"), test, lambda s: target.kind != "complex" or _many(s))
-    if grid and grid != grid_of(source.value_dtype):
+    if fmt and fmt != float_format(source.value_dtype):
         for mode in ("nearest", "toward zero"):
-            cast = Cast("float", to=grid.name, mode=mode, direct=True)
+            cast = Cast("float", to=fmt.name, mode=mode, direct=True)
             enough = partial(_many, least=0 if mode == "nearest" else thresholds.CHANCE_BITS)
-            yield _Guess(cast, partial(_is_rounded, grid, mode), enough, grid)
+            yield _Guess(cast, partial(_is_rounded, fmt, mode), enough, fmt)
     if target.kind in ("int", "uint") and source.kind == "float":
         for mode in ("toward zero", "nearest"):
             cast = Cast("integer", to=name, mode=mode, direct=True)
@@ -122,32 +124,32 @@ def _own_dtype(source: Description, target: Description, sample: Pair) -> Iterat
         yield _Guess(Cast("wrapped", to=name, direct=True), test, wide=True)
 
 
-def _detours(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
-    own = grid_of(target.value_dtype)
+def _intermediates(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+    own = float_format(target.value_dtype)
     last = parts(sample.b)[0][-_FIRST_TRIED:]
     used = significant_bits(last[np.isfinite(last)]).max(initial=0)
-    for grid in DETOURS:
-        if grid == own or grid.precision < used or (own and own.precision < grid.precision):
+    for fmt in INTERMEDIATES:
+        if fmt == own or fmt.precision < used or (own and own.precision < fmt.precision):
             continue
-        if all(grid.holds(part).all() for part in parts(sample.b)):
+        if all(representable(fmt, part).all() for part in parts(sample.b)):
             for mode in ("nearest", "ties away", "toward zero"):
-                convincing = partial(_beyond_chance, grid.step, significant_bits, own)
-                test = partial(_is_rounded, grid, mode)
-                yield _Guess(Cast("float", to=grid.name, mode=mode), test, convincing, grid)
+                convincing = partial(_beyond_chance, partial(ulp, fmt), significant_bits, own)
+                test = partial(_is_rounded, fmt, mode)
+                yield _Guess(Cast("float", to=fmt.name, mode=mode), test, convincing, fmt)
     if own:
         yield _Guess(Cast("flushed", to=own.name), partial(_is_flushed, own), _many, own)
 
 
 def _printouts(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
     """The largest change tells the last place that was kept, to within a place or two."""
-    own, origin = grid_of(target.value_dtype), grid_of(source.value_dtype)
+    own, origin = float_format(target.value_dtype), float_format(source.value_dtype)
     x, y = _real_values(finite(sample))
     changed = (np.abs(x - y) > 4 * PRINT_SLACK * np.abs(x)) & (x != 0)
     if origin is None or own is None or not changed.any():
         return
     x, y = x[changed], y[changed]
     change, last = np.abs(x - y), slice(-_FIRST_TRIED, None)
-    leeway = own.step(y[last]) + 4 * PRINT_SLACK * np.abs(y[last])
+    leeway = ulp(own, y[last]) + 4 * PRINT_SLACK * np.abs(y[last])
     relative = change / 10 ** (np.floor(np.log10(np.abs(x))) + 1)
     kinds: tuple[tuple[Kind, Any], ...] = (("decimals", change.max()), ("digits", relative.max()))
     for kind, largest in kinds:
@@ -175,38 +177,38 @@ def _by_part(pair: Pair, test: Callable[[Block, Block], Block]) -> Block:
     return holds if pair.lonely is None else holds & ~pair.lonely
 
 
-def _is_rounded(grid: Grid, mode: str, pair: Pair) -> Block:
+def _is_rounded(fmt: FloatFormat, mode: str, pair: Pair) -> Block:
     def test(x: Block, y: Block) -> Block:
         xp = namespace(x)
-        rounded = grid.rounded(x, mode)
+        rounded = round_to(fmt, x, mode)
         if (
             isinstance(x, np.ndarray)
-            and np.abs(y).max() <= grid.largest
+            and np.abs(y).max() <= fmt.largest
             and (equal := rounded == y).all()
         ):
             return equal
         holds = same(rounded, y)
-        if grid.precision < FLOAT32.precision and x.dtype.itemsize > 4:
+        if fmt.precision < FLOAT32.precision and x.dtype.itemsize > 4:
             # torch and ml_dtypes reach 16 bits and fewer through float32, and so round twice.
-            holds = holds | (grid.rounded(FLOAT32.rounded(x), mode) == y)
+            holds = holds | (round_to(fmt, round_to(FLOAT32, x), mode) == y)
         # Out of range, a conversion gives an infinity, saturates, or gives NaN for want of either.
-        clipped = (xp.abs(y) >= grid.largest) & (xp.sign(x) == xp.sign(y))
-        clipped = clipped & (xp.isinf(y) | (xp.abs(y) == grid.largest))
-        if not grid.has_infinity:
+        clipped = (xp.abs(y) >= fmt.largest) & (xp.sign(x) == xp.sign(y))
+        clipped = clipped & (xp.isinf(y) | (xp.abs(y) == fmt.largest))
+        if fmt.specials != "ieee":
             clipped = clipped | xp.isnan(y)
-        return xp.where(xp.abs(rounded) > grid.largest, clipped, holds)
+        return xp.where(xp.abs(rounded) > fmt.largest, clipped, holds)
 
     return _by_part(pair, test)
 
 
-def _overflowed(grid: Grid, pair: Pair) -> Block:
-    in_range = _by_part(pair, lambda x, _: ~(abs(grid.rounded(x)) > grid.largest))
+def _overflowed(fmt: FloatFormat, pair: Pair) -> Block:
+    in_range = _by_part(pair, lambda x, _: ~(abs(round_to(fmt, x)) > fmt.largest))
     return ~in_range & ~matches(pair)
 
 
-def _is_real_part(grid: Grid | None, pair: Pair) -> Block:
+def _is_real_part(fmt: FloatFormat | None, pair: Pair) -> Block:
     real, (kept, imaginary) = parts(pair.a)[0], parts(pair.b)
-    holds = same(real, kept) | same(grid.rounded(real) if grid else real, kept)
+    holds = same(real, kept) | same(round_to(fmt, real) if fmt else real, kept)
     return holds & (imaginary == 0) & (True if pair.lonely is None else ~pair.lonely)
 
 
@@ -221,9 +223,9 @@ def _is_wrapped(low: int, high: int, pair: Pair) -> Block:
     return _by_part(pair, lambda x, y: (x % span + rest - y) % span == 0)
 
 
-def _is_flushed(grid: Grid, pair: Pair) -> Block:
+def _is_flushed(fmt: FloatFormat, pair: Pair) -> Block:
     def test(x: Block, y: Block) -> Block:
-        return namespace(x).where(abs(x) < grid.smallest_normal, y == 0, same(x, y))
+        return namespace(x).where(abs(x) < fmt.smallest_normal, y == 0, same(x, y))
 
     return _by_part(pair, test)
 
@@ -241,15 +243,17 @@ def _decimal_step(scale: Callable[[Block], Block], x: Block) -> Block:
     return 1 / scale(x)
 
 
-def _is_printed(scale_of: Callable[[Block], Block], origin: Grid, own: Grid, pair: Pair) -> Block:
+def _is_printed(
+    scale_of: Callable[[Block], Block], origin: FloatFormat, own: FloatFormat, pair: Pair
+) -> Block:
     def test(x: Block, y: Block) -> Block:
         xp = namespace(x)
         scale = scale_of(x)
         printed = xp.round(y * scale) / scale
         slack = PRINT_SLACK * xp.abs(y)
-        reads_back = xp.abs(printed - y) <= own.step(y) / 2 + slack
+        reads_back = xp.abs(printed - y) <= ulp(own, y) / 2 + slack
         # One step more, since `round(x, n)` in x's own dtype can land on the farther side.
-        nearest = xp.abs(printed - x) <= 0.5 / scale + origin.step(x) + slack
+        nearest = xp.abs(printed - x) <= 0.5 / scale + ulp(origin, x) + slack
         return (reads_back & nearest) | same(x, y)
 
     return _by_part(pair, test)
@@ -277,7 +281,10 @@ def _decimal_digits(scale: Callable[[Block], Block], y: Any) -> Any:
 
 
 def _beyond_chance(
-    step_of: Callable[[Any], Any], digits_of: Callable[[Any], Any], own: Grid | None, sample: Pair
+    step_of: Callable[[Any], Any],
+    digits_of: Callable[[Any], Any],
+    own: FloatFormat | None,
+    sample: Pair,
 ) -> bool:
     """Whether the values moved as rounding moves them, and are too round for a coincidence."""
     x, y = _real_values(sample)
@@ -296,7 +303,7 @@ def _beyond_chance(
     if alike and len(values) >= thresholds.MOVED_VALUES:
         return False
     # A whole number is round for many reasons, so only its trailing zeros count, and one bit more.
-    spacing = own.step(values) if own else np.ones_like(values)
+    spacing = ulp(own, values) if own else np.ones_like(values)
     rarity = np.log2(step / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
     rarity = np.where(step >= 2 * spacing, rarity, 0)  # where the dtype left hardly another choice
     few = slice(0, None, max(len(values) // (8 * thresholds.PATTERN), 1))

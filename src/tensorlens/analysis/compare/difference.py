@@ -16,10 +16,16 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.grids import FLOAT32, at_least, grid_of, parts
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
+from tensorlens.analysis.compare.rounding import (
+    FLOAT32,
+    at_least,
+    parts,
+    round_to,
+    ulp,
+)
 from tensorlens.analysis.compare.steps import (
     EDGES,
     Steps,
@@ -31,6 +37,7 @@ from tensorlens.analysis.compare.steps import (
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.chunks import Values, cut_from, values_of
+from tensorlens.core.formats import float_format
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal
@@ -196,17 +203,17 @@ def _flushed(
     pair: Pair, size: Block, steps: Steps, farthest: Any, operands: Operands
 ) -> int | None:
     """Within half a step of the narrower side, only ties and tiny values can be rounded wrongly."""
-    grid, half = operands.narrow, steps.key_of(0.5)
+    fmt, half = operands.narrow, steps.key_of(0.5)
     are_bits = steps.keys.dtype.kind == "u" and operands.working.kind == "f"
-    if grid is None or not are_bits or farthest > half:
+    if fmt is None or not are_bits or farthest > half:
         return None
     doubtful = steps.keys == steps.keys.dtype.type(half) if farthest == half else np.False_
-    if size.min() < 2 * grid.smallest_normal:
-        doubtful = doubtful | ((size < 2 * grid.smallest_normal) & (pair.a != pair.b))
+    if size.min() < 2 * fmt.smallest_normal:
+        doubtful = doubtful | ((size < 2 * fmt.smallest_normal) & (pair.a != pair.b))
     at = np.flatnonzero(doubtful)
-    pair = pair.swapped() if grid_of(operands.a.info.value_dtype) == grid else pair
+    pair = pair.swapped() if float_format(operands.a.info.value_dtype) == fmt else pair
     source, result = pair.a[at], pair.b[at]
-    if len(at) and not np.array_equal(grid.rounded(source), result):
+    if len(at) and not np.array_equal(round_to(fmt, source), result):
         return None
     return int(np.count_nonzero(result == 0))
 
@@ -236,20 +243,18 @@ def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) 
 
 
 def _steps(pair: Pair, gap: Block, size: Block, operands: Operands) -> Steps:
-    grid = operands.narrow
-    if grid is None:
+    fmt = operands.narrow
+    if fmt is None:
         return counted(gap)
     if operands.working.kind != "c" and not pair.rests:
-        return steps_between(pair.a, pair.b, size, grid)
+        return steps_between(pair.a, pair.b, size, fmt)
     xp = namespace(gap)
     xs, ys = parts(pair.a), parts(pair.b)
     if pair.rests:
-        signed = [signed_steps(x, y, grid) for x, y in zip(xs, ys, strict=True)]
-        signed[0] += pair.rests[0] / grid.step(xs[0]) - pair.rests[1] / grid.step(ys[0])
+        signed = [signed_steps(x, y, fmt) for x, y in zip(xs, ys, strict=True)]
+        signed[0] += pair.rests[0] / ulp(fmt, xs[0]) - pair.rests[1] / ulp(fmt, ys[0])
         return counted(reduce(xp.maximum, map(xp.abs, signed)))
-    real, imaginary = (
-        steps_between(x, y, _larger(x, y), grid) for x, y in zip(xs, ys, strict=True)
-    )
+    real, imaginary = (steps_between(x, y, _larger(x, y), fmt) for x, y in zip(xs, ys, strict=True))
     return Steps(xp.maximum(real.keys, imaginary.keys), real.key_of)
 
 

@@ -11,52 +11,53 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
-from tensorlens.analysis.compare.grids import (
-    BFLOAT16,
-    DETOURS,
-    FLOAT32,
-    TF32,
-    Grid,
-    parts,
-    significant_bits,
-)
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.passes import everywhere
+from tensorlens.analysis.compare.rounding import (
+    BFLOAT16,
+    FLOAT32,
+    INTERMEDIATES,
+    TF32,
+    parts,
+    representable,
+    significant_bits,
+)
 from tensorlens.analysis.compare.sample import finite, median, sentinels
 from tensorlens.arrays import Index
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.scanning import prefetch
+from tensorlens.core.formats import FloatFormat
 
 
-def carried_format(operands: Operands, sample: Pair, side: str) -> Grid | None:
+def carried_format(operands: Operands, sample: Pair, side: str) -> FloatFormat | None:
     """Return a format, coarser than both dtypes, that one side's values were evidently kept in."""
-    if operands.narrow is None or sample.rests or len(operands.grids) < 2:
+    if operands.narrow is None or sample.rests or len(operands.formats) < 2:
         return None
     values = np.concatenate(parts(getattr(finite(sample), side)))
     values = values[values != 0]
     if not len(values) or np.array_equal(values, np.round(values)):
         return None
     used = significant_bits(values)
-    for grid in DETOURS:
-        if not used.max() <= grid.precision < operands.narrow.precision:
+    for fmt in INTERMEDIATES:
+        if not used.max() <= fmt.precision < operands.narrow.precision:
             continue
-        if _fills(grid, values, used) and everywhere(operands, partial(_holds, grid, side)):
-            return grid
+        if _fills(fmt, values, used) and everywhere(operands, partial(_holds, fmt, side)):
+            return fmt
     return None
 
 
-def _holds(grid: Grid, side: str, pair: Pair) -> Any:
-    first, *others = map(grid.holds, parts(getattr(pair, side)))
+def _holds(fmt: FloatFormat, side: str, pair: Pair) -> Any:
+    first, *others = (representable(fmt, part) for part in parts(getattr(pair, side)))
     return first & others[0] if others else first
 
 
-def _fills(grid: Grid, values: Any, used: Any) -> bool:
+def _fills(fmt: FloatFormat, values: Any, used: Any) -> bool:
     """Whether values use a format's last bit at several sizes, which fixed-point data does not."""
-    if not grid.holds(values).all():
+    if not representable(fmt, values).all():
         return False
-    if grid == FLOAT32:
+    if fmt == FLOAT32:
         return bool(median(used) > (TF32.precision + FLOAT32.precision) / 2)
-    full = np.abs(values[used == grid.precision])
+    full = np.abs(values[used == fmt.precision])
     enough = len(np.unique(full)) >= thresholds.PATTERN
     return (
         enough and len(full) >= thresholds.FULL_SHARE * len(values) and full.max() > 2 * full.min()
@@ -68,7 +69,7 @@ def errors_of(sample: Pair, floor: Any) -> Any:
     return np.where(np.isfinite(size), np.abs(sample.a / size - sample.b / size), 1)
 
 
-def is_residual(sample: Pair, largest_gap: Any, grid: Grid) -> bool:
+def is_residual(sample: Pair, largest_gap: Any, fmt: FloatFormat) -> bool:
     """Whether the values are what cancellation leaves: a few bits each, on a fine spacing.
 
     That spacing is the last place of the terms that cancelled, and their rounding is a few of it.
@@ -81,9 +82,9 @@ def is_residual(sample: Pair, largest_gap: Any, grid: Grid) -> bool:
     used = significant_bits(values)
     grain = median(np.ldexp(np.ones_like(values), np.frexp(values)[1] - used))
     return bool(
-        median(used) <= grid.precision / 2
-        and grain <= thresholds.residual_grain(grid.unit)
-        and largest_gap <= thresholds.residual_grains(grid.unit) * grain
+        median(used) <= fmt.precision / 2
+        and grain <= thresholds.residual_grain(fmt.unit)
+        and largest_gap <= thresholds.residual_grains(fmt.unit) * grain
     )
 
 
@@ -146,12 +147,12 @@ def is_tail(sample: Pair, difference: Difference, floor: Any, limit: float) -> b
     return spread <= limit and difference.error <= thresholds.TAIL * spread
 
 
-def is_lower_precision(sample: Pair, difference: Difference, floor: Any, grid: Grid) -> bool:
+def is_lower_precision(sample: Pair, difference: Difference, floor: Any, fmt: FloatFormat) -> bool:
     """Whether errors fill the array as they would after a step in the next coarser format."""
-    coarser = [other for other in (FLOAT32, BFLOAT16) if 2 * other.precision <= grid.precision]
+    coarser = [other for other in (FLOAT32, BFLOAT16) if 2 * other.precision <= fmt.precision]
     if not coarser or len(sample.a) < thresholds.PATTERN:
         return False
-    is_dense = median(errors_of(sample, floor)) > thresholds.ordinary(grid.unit) / thresholds.TAIL
+    is_dense = median(errors_of(sample, floor)) > thresholds.ordinary(fmt.unit) / thresholds.TAIL
     return is_dense and is_tail(sample, difference, floor, thresholds.systematic(coarser[0].unit))
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.operands import Operands, Position
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import point
 from tensorlens.core.dtypes import computable, kind_of
+from tensorlens.core.formats import FloatFormat
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float
@@ -45,13 +45,13 @@ class Element:
     def gap(self) -> Amount:
         return _distance(*self._exact)
 
-    def steps(self, grid: Grid | None) -> Amount:
+    def steps(self, fmt: FloatFormat | None) -> Amount:
         """Return the distance in steps of a format, and for complex values the larger part's."""
         a, b = self._exact
-        if grid is None or a is None or b is None:
+        if fmt is None or a is None or b is None:
             return self.gap
         moved = ((x, y) for x, y in zip(a, b, strict=True) if x != y)
-        return max((abs(grid.ordinal(x) - grid.ordinal(y)) for x, y in moved), default=_ZERO)
+        return max((abs(fmt.ordinal(x) - fmt.ordinal(y)) for x, y in moved), default=_ZERO)
 
 
 def value_at(array: Array, position: Position) -> Value:

@@ -8,9 +8,9 @@ from operator import attrgetter
 from typing import Any
 
 from tensorlens.analysis.compare import thresholds
-from tensorlens.analysis.compare.grids import bits, has_bits, parts
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import Counts, Summary, added, gather, on_chunks, totals
+from tensorlens.analysis.compare.rounding import bits, has_bits, parts
 from tensorlens.analysis.compare.sample import lattice
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.scanning import scan
@@ -53,7 +53,7 @@ def _other_bits(operands: Operands) -> Counts:
 
 def _same_start(operands: Operands) -> bool:
     """Only floats are asked, since the dtype that holds two integers takes a pass to find."""
-    return len(operands.grids) < 2 or bool(matches(operands.read(operands.first_few())).all())
+    return len(operands.formats) < 2 or bool(matches(operands.read(operands.first_few())).all())
 
 
 def same(x: Block, y: Block) -> Block:

@@ -13,7 +13,6 @@ from tensorlens.analysis.compare import opaque, progress
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality
-from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.judge import Measured, Reason, Ruling, judge
 from tensorlens.analysis.compare.operands import Operands, Position, align
 from tensorlens.analysis.compare.picture import Picture
@@ -24,6 +23,7 @@ from tensorlens.arrays import Array, Description
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.lazy import Unsteady
 from tensorlens.arrays.scanning import prefetch
+from tensorlens.core.formats import FloatFormat
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Findings:
     mismatched: int | None = None  # None where elements could not be paired
     equality: Equality = field(default_factory=Equality)
     difference: Difference | None = None
-    narrow: Grid | None = None  # the format whose steps are counted
+    narrow: FloatFormat | None = None  # the format whose steps are counted
     floor: Any = None  # no error is relative to less than this
     integer_bits: int | None = None  # with the dtypes, they decide what errors are worked out in
     largest: Element | None = None  # by absolute difference, among finite pairs
@@ -138,7 +138,7 @@ def _measure(operands: Operands) -> tuple[Measured, Picture]:
     sample = take_sample(operands)
     typical = typical_magnitude(operands, sample)
     # Below the normal range steps are no longer relative, so errors must not be either.
-    lowest = max((grid.lowest for grid in operands.grids), default=0)
+    lowest = max((fmt.min_exponent for fmt in operands.formats), default=0)
     floor = max(typical, np.ldexp(type(typical)(1), lowest))
     difference, picture = measure(operands, floor)
     return Measured(operands, difference, sample, typical, floor), picture
@@ -203,7 +203,7 @@ def _accuracy(side: Array, reference: Array) -> Accuracy:
     return Accuracy(largest.gap, _digits(difference, operands.narrow))
 
 
-def _digits(difference: Difference | None, narrow: Grid | None) -> float:
+def _digits(difference: Difference | None, narrow: FloatFormat | None) -> float:
     """Return the decimal digits on which the worst pair agrees, at most those of the format."""
     if difference is None or difference.unmatched:
         return 0.0

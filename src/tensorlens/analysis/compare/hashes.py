@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.compare import progress
-from tensorlens.analysis.compare.grids import bits, has_bits, parts
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import Summary, gather
+from tensorlens.analysis.compare.rounding import bits, has_bits, parts
 from tensorlens.arrays import Array, Block, Index, adapt, namespace
 from tensorlens.arrays.blocks import extent
 from tensorlens.arrays.chunks import Reduction

@@ -11,7 +11,6 @@ from typing import Any
 from tensorlens.analysis.compare import doubts, thresholds
 from tensorlens.analysis.compare.casts import Cast, find_cast
 from tensorlens.analysis.compare.difference import Difference
-from tensorlens.analysis.compare.grids import Grid
 from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.passes import tally
 from tensorlens.analysis.compare.rearrangement import Rearrangement, within_shape
@@ -21,6 +20,7 @@ from tensorlens.analysis.compare.trend import Trend, find_trend
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Block, namespace
 from tensorlens.arrays.blocks import point
+from tensorlens.core.formats import FloatFormat
 
 
 class Reason(StrEnum):
@@ -56,7 +56,7 @@ class Reason(StrEnum):
 class Ruling:
     verdict: Verdict
     reason: Reason
-    grid: Grid | None = None  # the format whose rounding was allowed for
+    fmt: FloatFormat | None = None  # the format whose rounding was allowed for
     carried: str = ""  # the sides, "a", "b" or "ab", that hold only values of that coarser format
     cast: Cast | None = None
     rearrangement: Rearrangement | None = None
@@ -90,9 +90,9 @@ def judge(measured: Measured) -> Ruling:
     if cast := find_cast(operands, known, difference):
         return Ruling(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
 
-    grid, carried = _coarsest_format(measured)
-    ruling = partial(Ruling, grid=grid, carried=carried)
-    u = grid.unit if grid else 0.0
+    fmt, carried = _coarsest_format(measured)
+    ruling = partial(Ruling, fmt=fmt, carried=carried)
+    u = fmt.unit if fmt else 0.0
     if difference.unmatched or difference.error > thresholds.ordinary(u):
         suspects, count = measured.suspects, difference.mismatched
         if moved := within_shape(operands, known, suspects, count, measured.floor):
@@ -103,7 +103,7 @@ def judge(measured: Measured) -> Ruling:
         return ruling(Verdict.DIFFERENT, Reason.NOT_FINITE)
 
     trend = find_trend(operands, measured.sample, measured.floor, u)
-    if grid is None:
+    if fmt is None:
         return ruling(Verdict.DIFFERENT, Reason.TREND if trend else Reason.INEXACT, trend=trend)
     if trend and trend.everywhere:
         is_real = trend.size > thresholds.suspect(u)
@@ -111,7 +111,7 @@ def judge(measured: Measured) -> Ruling:
             Verdict.DIFFERENT if is_real else Verdict.UNDECIDED, Reason.TREND, trend=trend
         )
     if difference.error > thresholds.ordinary(u):
-        doubt = _doubt_of_difference(measured, grid)
+        doubt = _doubt_of_difference(measured, fmt)
         return ruling(Verdict.UNDECIDED if doubt else Verdict.DIFFERENT, doubt or Reason.LARGE)
     if trend:
         return ruling(Verdict.UNDECIDED, Reason.TREND, trend=trend)
@@ -122,16 +122,16 @@ def judge(measured: Measured) -> Ruling:
     return ruling(Verdict.ROUNDING, Reason.SMALL)
 
 
-def _coarsest_format(measured: Measured) -> tuple[Grid | None, str]:
+def _coarsest_format(measured: Measured) -> tuple[FloatFormat | None, str]:
     """Return the format to judge by and, if it is neither dtype, the sides that were kept in it."""
     own, error = measured.operands.narrow, measured.difference.error
     if own is None or error <= thresholds.systematic(own.unit):
         return own, ""
     found = {side: doubts.carried_format(measured.operands, measured.known, side) for side in "ab"}
     # An error far below a format's step does not come from it: that side is merely its input.
-    grids = [grid for grid in found.values() if grid and error >= thresholds.LEAST_MOVE * grid.unit]
-    grid = min(grids, key=lambda grid: grid.precision, default=own)
-    return grid, "".join(side for side in found if found[side] == grid)
+    formats = [fmt for fmt in found.values() if fmt and error >= thresholds.LEAST_MOVE * fmt.unit]
+    fmt = min(formats, key=lambda fmt: fmt.precision, default=own)
+    return fmt, "".join(side for side in found if found[side] == fmt)
 
 
 def _doubt_of_rounding(measured: Measured, u: float) -> Reason | None:
@@ -143,15 +143,15 @@ def _doubt_of_rounding(measured: Measured, u: float) -> Reason | None:
     return Reason.WHOLE if doubts.are_whole_numbers(known, difference.peak, u) else None
 
 
-def _doubt_of_difference(measured: Measured, grid: Grid) -> Reason | None:
-    difference, floor, u = measured.difference, measured.floor, grid.unit
+def _doubt_of_difference(measured: Measured, fmt: FloatFormat) -> Reason | None:
+    difference, floor, u = measured.difference, measured.floor, fmt.unit
     sample, gap = finite(measured.sample), difference.largest[0].score[0]
     tests: dict[Reason, Callable[[], bool]] = {
-        Reason.RESIDUAL: lambda: doubts.is_residual(sample, gap, grid),
+        Reason.RESIDUAL: lambda: doubts.is_residual(sample, gap, fmt),
         Reason.BETWEEN: lambda: difference.error <= thresholds.ruined(u),
         Reason.TAIL: lambda: doubts.is_tail(sample, difference, floor, thresholds.ordinary(u)),
         Reason.EXPONENTIAL: lambda: doubts.is_exponential(sample, difference, u),
-        Reason.LOWER_PRECISION: lambda: doubts.is_lower_precision(sample, difference, floor, grid),
+        Reason.LOWER_PRECISION: lambda: doubts.is_lower_precision(sample, difference, floor, fmt),
         Reason.NOISE_BESIDE_PEAK: lambda: doubts.is_noise_beside_peak(
             sample, gap, difference.peak, u
         ),
@@ -167,9 +167,9 @@ def _doubt_of_difference(measured: Measured, grid: Grid) -> Reason | None:
 
 def _only_overflows(operands: Operands, difference: Difference, u: float) -> bool:
     """Whether each unmatched element is an infinity opposite a value at the end of the range."""
-    if not operands.grids or operands.working.kind == "c":
+    if not operands.formats or operands.working.kind == "c":
         return False
-    edge = min(grid.largest for grid in operands.grids) * (1 - thresholds.ordinary(u))
+    edge = min(fmt.largest for fmt in operands.formats) * (1 - thresholds.ordinary(u))
 
     def overflowed(pair: Pair) -> Block:
         xp = namespace(pair.a)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.analysis.compare import progress, thresholds
-from tensorlens.analysis.compare.grids import FLOAT32, FLOAT64, Grid, grid_of
+from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64
 from tensorlens.analysis.compare.tiles import flattened, tiles
 from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespace, whole
 from tensorlens.arrays.blocks import (
@@ -27,6 +27,7 @@ from tensorlens.arrays.blocks import (
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.formats import FloatFormat, float_format
 from tensorlens.core.work import finish
 
 Position = tuple[int, ...]
@@ -97,13 +98,13 @@ class Operands:
         return not self.is_lazy and math.prod(self.scanned) > max(thresholds.ENDLESS, 8 * held)
 
     @cached_property
-    def grids(self) -> list[Grid]:
+    def formats(self) -> list[FloatFormat]:
         """The float formats of the two sides; none where both hold integers."""
-        return [grid for side in self.sides if (grid := grid_of(side.info.value_dtype))]
+        return [fmt for side in self.sides if (fmt := float_format(side.info.value_dtype))]
 
     @cached_property
-    def narrow(self) -> Grid | None:
-        return min(self.grids, key=lambda grid: grid.precision, default=None)
+    def narrow(self) -> FloatFormat | None:
+        return min(self.formats, key=lambda fmt: fmt.precision, default=None)
 
     @cached_property
     def integer_bits(self) -> int:
@@ -118,9 +119,9 @@ class Operands:
     @cached_property
     def working(self) -> np.dtype[Any]:
         """The narrowest dtype that computes at full speed and holds both sides."""
-        needed = max([self.integer_bits, *(grid.precision for grid in self.grids)])
+        needed = max([self.integer_bits, *(fmt.precision for fmt in self.formats)])
         real = np.dtype("float64" if self.wide or needed > FLOAT32.precision else "float32")
-        if any(grid.precision > FLOAT64.precision for grid in self.grids):
+        if any(fmt.precision > FLOAT64.precision for fmt in self.formats):
             real = np.dtype(np.longdouble)
         is_complex = any(side.info.kind == "complex" for side in self.sides)
         return np.promote_types(real, "complex64") if is_complex else real

@@ -13,11 +13,15 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.grids import at_least, parts, significant_bits
 from tensorlens.analysis.compare.hashes import same_values
 from tensorlens.analysis.compare.moves import Move, moves
 from tensorlens.analysis.compare.operands import Operands, Pair, Position, align, corner
 from tensorlens.analysis.compare.passes import Summary, Test, everywhere, gather
+from tensorlens.analysis.compare.rounding import (
+    at_least,
+    parts,
+    significant_bits,
+)
 from tensorlens.analysis.compare.sample import finite, take_sample, typical_magnitude
 from tensorlens.arrays import Array, Block, Index, adapt, namespace, whole
 from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK

@@ -72,7 +72,7 @@ def sentinels(sample: Pair) -> NDArray[Any]:
 
 def typical_magnitude(operands: Operands, sample: Pair) -> Any:
     """Return the median magnitude, leaving out zeros, subnormal values and sentinels."""
-    floor = max((grid.smallest_normal for grid in operands.grids), default=0.0)
+    floor = max((fmt.smallest_normal for fmt in operands.formats), default=0.0)
     sample = finite(sample)
     fills = sentinels(sample)
     size = np.maximum(np.abs(sample.a), np.abs(sample.b))

@@ -9,8 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.compare.grids import Grid, at_least, bits, has_bits, own_grid
+from tensorlens.analysis.compare.rounding import (
+    at_least,
+    binade,
+    bits,
+    has_bits,
+    own_format,
+)
 from tensorlens.arrays import Block, namespace
+from tensorlens.core.formats import FloatFormat
 
 # The histogram's upper edges, each included in its bar. One more bar holds all beyond the last.
 EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 2**12, 2**16, 2**20)
@@ -29,45 +36,45 @@ def counted(gap: Block) -> Steps:
     return Steps(gap, float)
 
 
-def steps_between(x: Block, y: Block, size: Block, grid: Grid) -> Steps:
+def steps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Steps:
     """Count steps between finite real blocks, whose larger magnitudes are `size`."""
     if not has_bits(x):
-        return counted(abs(signed_steps(x, y, grid)))
+        return counted(abs(signed_steps(x, y, fmt)))
     width = 8 * x.dtype.itemsize
-    scale = 2 ** (own_grid(x).precision - grid.precision)
+    scale = 2 ** (own_format(x).precision - fmt.precision)
     if isinstance(x, np.ndarray):
-        keys, are_close = _on_host(x, y, size, grid)
+        keys, are_close = _on_host(x, y, size, fmt)
         return Steps(keys, lambda n: min(int(n * scale), 2**width - 1), are_close)
     # A device may lack unsigned integers. Flipping the top bit gives signed ones their order.
     top = 1 << width - 1
-    return Steps(_distances(x, y, size, grid) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
+    return Steps(_distances(x, y, size, fmt) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
 
 
-def _on_host(x: Block, y: Block, size: Block, grid: Grid) -> tuple[Block, bool]:
+def _on_host(x: Block, y: Block, size: Block, fmt: FloatFormat) -> tuple[Block, bool]:
     """Within a factor of two and above the subnormal range, the bits need only be subtracted."""
-    own, unsigned = own_grid(x), f"u{x.itemsize}"
+    own, unsigned = own_format(x), f"u{x.itemsize}"
     keys = bits(x) - bits(y)
     keys = np.abs(keys, out=keys).view(unsigned)
-    binade = 1 << own.precision - 1
-    are_close = int(keys.max()) < binade
-    others = None if are_close else keys >= binade
-    if grid.lowest > own.lowest and size.min() < 2 * grid.smallest_normal:
-        tiny = (size < 2 * grid.smallest_normal) & (x != y)
+    per_binade = 1 << own.precision - 1
+    are_close = int(keys.max()) < per_binade
+    others = None if are_close else keys >= per_binade
+    if fmt.min_exponent > own.min_exponent and size.min() < 2 * fmt.smallest_normal:
+        tiny = (size < 2 * fmt.smallest_normal) & (x != y)
         others = tiny if others is None else others | tiny
     if others is not None:
         at = np.flatnonzero(others) if RARE * np.count_nonzero(others) < len(x) else slice(None)
-        keys[at] = _distances(x[at], y[at], size[at], grid).view(unsigned)
+        keys[at] = _distances(x[at], y[at], size[at], fmt).view(unsigned)
     return keys, are_close
 
 
-def _distances(x: Block, y: Block, size: Block, grid: Grid) -> Block:
+def _distances(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Block:
     """The bits of a magnitude count its steps from zero. A distance across zero needs one bit more
     than a signed integer has, so it wraps."""
     xp = namespace(x)
     across = (bits(x) ^ bits(y)) >> 8 * x.dtype.itemsize - 1
-    near = _ordinals(xp.minimum(xp.abs(x), xp.abs(y)), grid) ^ across
+    near = _ordinals(xp.minimum(xp.abs(x), xp.abs(y)), fmt) ^ across
     near -= across
-    return _ordinals(size, grid) - near
+    return _ordinals(size, fmt) - near
 
 
 def count_beyond(keys: Block, edges: list[Any], farthest: Any) -> list[int]:
@@ -82,25 +89,27 @@ def count_beyond(keys: Block, edges: list[Any], farthest: Any) -> list[int]:
     return counts
 
 
-def _ordinals(size: Block, grid: Grid) -> Block:
-    """Count the working dtype's steps from zero, as if its normal range ended where grid's does."""
-    own = own_grid(size)
-    if grid.lowest <= own.lowest:
+def _ordinals(size: Block, fmt: FloatFormat) -> Block:
+    """Count the working dtype's steps from zero, as if its normal range ended with fmt's."""
+    own = own_format(size)
+    if fmt.min_exponent <= own.min_exponent:
         return bits(size)
-    least = grid.smallest_normal
+    least = fmt.smallest_normal
     # Adding the smallest normal number puts a subnormal one into a binade with the same spacing.
     ordinals = bits(size.clip(0, least) + least)
-    ordinals -= 2 * (grid.lowest - own.lowest + 1) << own.precision - 1  # twice the bits of `least`
+    ordinals -= (
+        2 * (fmt.min_exponent - own.min_exponent + 1) << own.precision - 1
+    )  # twice the bits of `least`
     ordinals += bits(size.clip(least, math.inf))
     return ordinals
 
 
-def signed_steps(x: Block, y: Block, grid: Grid) -> Block:
+def signed_steps(x: Block, y: Block, fmt: FloatFormat) -> Block:
     """Return the steps from y up to x in floating point: slower, and needs no view of the bits."""
     xp = namespace(x)
     whole, part = [], []
     for values in (x, y):
-        binade = grid.binade(values)
-        whole.append(xp.sign(values) * at_least(xp.round(xp.log2(binade)) - grid.lowest, 0))
-        part.append(values / binade)
-    return ((whole[0] - whole[1]) + (part[0] - part[1])) / (2 * grid.unit)
+        power = binade(fmt, values)
+        whole.append(xp.sign(values) * at_least(xp.round(xp.log2(power)) - fmt.min_exponent, 0))
+        part.append(values / power)
+    return ((whole[0] - whole[1]) + (part[0] - part[1])) / (2 * fmt.unit)

@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.grids import at_least
 from tensorlens.analysis.compare.operands import Operands, Pair
 from tensorlens.analysis.compare.passes import everywhere
+from tensorlens.analysis.compare.rounding import at_least
 from tensorlens.analysis.compare.sample import finite, median
 from tensorlens.arrays import Block, namespace
 

@@ -11,8 +11,13 @@ from dataclasses import dataclass
 from tensorlens.analysis.inspection.values import Piece, count, fold, like, parts_of
 from tensorlens.arrays import Array, Block, Description, namespace
 from tensorlens.core.dtypes import integer_range, kind_of
-from tensorlens.core.encoding import bit_width, encoding_of
-from tensorlens.core.formats import COMPLEX_PARTS, float_format
+from tensorlens.core.formats import (
+    COMPLEX_PARTS,
+    FloatFormat,
+    bit_width,
+    decodable_format,
+    float_format,
+)
 from tensorlens.core.work import Work
 
 FLOATS = ("float64", "float32", "bfloat16", "float16", "float8_e5m2", "float8_e4m3fn")
@@ -43,7 +48,7 @@ def targets(info: Description) -> list[str]:
     For a complex array these are dtypes for its parts.
     """
     own = COMPLEX_PARTS.get(info.value_dtype, info.value_dtype)
-    if info.kind in ("bool", "other") or (kind_of(own) == "float" and not encoding_of(own)):
+    if info.kind in ("bool", "other") or (kind_of(own) == "float" and not decodable_format(own)):
         return []
     width = bit_width(own)
     floats = [name for name in FLOATS if name != own and bit_width(name) <= width]
@@ -79,32 +84,30 @@ def _merged(a: Fits, b: Fits) -> Fits:
 Effects = tuple[Block, Block, Block]  # which values change, overflow, and become zero
 
 
-def _overflow_threshold(dtype: str) -> tuple[int, bool]:
+def _overflow_threshold(fmt: FloatFormat) -> tuple[int, bool]:
     """Return the midpoint above a format's largest value, and whether that itself overflows."""
-    limits = float_format(dtype)
-    assert limits is not None
-    largest = int(limits.largest)
-    step = 1 << largest.bit_length() - limits.precision
-    return largest + step // 2, largest // step % 2 == 1
+    largest = int(fmt.largest)
+    ulp = 1 << largest.bit_length() - fmt.precision
+    return largest + ulp // 2, largest // ulp % 2 == 1
 
 
 def _float_to_float(x: Block, dtype: str) -> Effects:
-    xp, encoding = namespace(x), encoding_of(dtype)
-    assert encoding is not None
+    xp, fmt = namespace(x), float_format(dtype)
+    assert fmt is not None
     size, finite = xp.abs(x), xp.isfinite(x)
     significand, exponent = xp.frexp(size)
     # The bits of this value that the format keeps: fewer in its subnormal range.
-    kept = xp.clip(exponent - encoding.lowest_exponent, 0, encoding.fraction_bits + 1)
+    kept = xp.clip(exponent - fmt.min_ulp_exponent, 0, fmt.precision)
     scaled = xp.ldexp(significand, kept)
-    midpoint, tie_overflows = _overflow_threshold(dtype)
+    midpoint, tie_overflows = _overflow_threshold(fmt)
     top = midpoint.bit_length()
     edge = like(x, 1) - like(x, ((1 << top) - midpoint) / (1 << top))  # the midpoint's significand
     beyond = significand >= edge if tie_overflows else significand > edge
     overflow = finite & ((exponent > top) | ((exponent == top) & beyond))
-    if encoding.specials != "ieee":
+    if fmt.specials != "ieee":
         overflow = overflow | xp.isinf(x)
-    half_step = encoding.lowest_exponent  # frexp's exponent for half of the smallest value
-    flushed = (exponent < half_step) | ((exponent == half_step) & (significand == 0.5))
+    half_ulp = fmt.min_ulp_exponent  # frexp's exponent for half of the smallest value
+    flushed = (exponent < half_ulp) | ((exponent == half_ulp) & (significand == 0.5))
     flushed = flushed & finite & (size > 0)
     return overflow | (finite & (scaled != xp.floor(scaled))), overflow, flushed
 
@@ -124,9 +127,9 @@ def _integer_to_integer(x: Block, dtype: str) -> Effects:
 
 
 def _integer_to_float(x: Block, dtype: str) -> Effects:
-    xp, limits = namespace(x), float_format(dtype)
-    assert limits is not None
-    midpoint, tie_overflows = _overflow_threshold(dtype)
+    xp, fmt = namespace(x), float_format(dtype)
+    assert fmt is not None
+    midpoint, tie_overflows = _overflow_threshold(fmt)
     highest = midpoint - tie_overflows
     overflow = _outside(x, -highest, highest)
     if xp.iinfo(x.dtype).bits < 64:
@@ -134,7 +137,7 @@ def _integer_to_float(x: Block, dtype: str) -> Effects:
     # Without its trailing zero bits, an integer that fits has no more bits than the significand.
     nonzero = xp.where(x == 0, xp.ones_like(x), x)
     odd = nonzero // (nonzero & -nonzero)
-    return overflow | _outside(odd, -(2**limits.precision), 2**limits.precision), overflow, x != x
+    return overflow | _outside(odd, -(2**fmt.precision), 2**fmt.precision), overflow, x != x
 
 
 def _outside(x: Block, lowest: int, highest: int) -> Block:

@@ -89,7 +89,7 @@ def measure(found: Findings) -> Json | None:
     fraction, exponent = np.frexp(found.floor)
     return {
         "floor": [int(float(fraction) * 2**53), int(exponent) - 53],
-        "grid": found.narrow and [found.narrow.precision, found.narrow.lowest],
+        "grid": found.narrow and [found.narrow.precision, found.narrow.min_exponent],
     }
 
 

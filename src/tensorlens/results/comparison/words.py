@@ -136,7 +136,7 @@ def against_reference(dtype: str, a: Accuracy, b: Accuracy) -> str:
 
 
 def _format(found: Findings) -> str:
-    return found.ruling.grid.name if found.ruling.grid else "integer"
+    return found.ruling.fmt.name if found.ruling.fmt else "integer"
 
 
 def _size(found: Findings) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import math
 import sys
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,7 @@ from tensorlens.arrays import Array, Description
 from tensorlens.arrays.blocks import ascending
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable, kind_of, numpy_dtype
-from tensorlens.core.encoding import bit_width, encoding_of
-from tensorlens.core.formats import COMPLEX_PARTS
+from tensorlens.core.formats import COMPLEX_PARTS, bit_width, decodable_format
 from tensorlens.core.text import NOTATIONS, text
 from tensorlens.results.base import Json
 from tensorlens.results.wording import shortened
@@ -27,6 +25,8 @@ FIRST_TEXTS = 64  # the same, for elements that travel as text
 MAX_TEXT = 60  # characters of such an element in the grid
 MAX_FULL_TEXT = 10_000  # and when it is opened
 MASKED = "--"
+# What js/formats/encoding.ts needs of a float format.
+_ENCODING = ("signed", "exponent_bits", "explicit_one", "fraction_bits", "bias", "specials")
 
 Axes = tuple[int | None, int | None]
 
@@ -73,8 +73,8 @@ def first_ranges(info: Description) -> list[range]:
 def format_of(info: Description) -> Json | None:
     """Describe the bits for js/formats, or return None if elements must travel as text."""
     name = COMPLEX_PARTS.get(info.value_dtype, info.value_dtype)
-    dtype, encoding = numpy_dtype(name), encoding_of(name)
-    if info.kind == "other" or dtype is None or (kind_of(name) == "float" and not encoding):
+    dtype, fmt = numpy_dtype(name), decodable_format(name)
+    if info.kind == "other" or dtype is None or (kind_of(name) == "float" and not fmt):
         return None
     return {
         "name": name,
@@ -83,7 +83,7 @@ def format_of(info: Description) -> Json | None:
         "size": dtype.itemsize,
         "width": bit_width(name),
         "littleEndian": sys.byteorder == "little",
-        "encoding": encoding and asdict(encoding),
+        "encoding": fmt and {field: getattr(fmt, field) for field in _ENCODING},
     }
 
 
