@@ -62,7 +62,7 @@ export function worstWithin(box: Box, [a, b, ...more]: [Side, Side, ...Side[]], 
   if (x !== undefined && y !== undefined) {
     const isWhole = [a, b].some(({ format }) => !format.encoding);
     element.gap = figure(x - y, unit, isWhole ? 10n ** 20n : 10n ** 9n);
-    if (measure.grid) element.steps = steps(x, y, unit, measure.grid);
+    if (measure.grid) element.steps = ulps(x, y, unit, measure.grid);
   }
   return { element };
 }
@@ -87,8 +87,8 @@ function positions(box: Box, a: Values, b: Values): Index[] {
   return found;
 }
 
-/** The distance in steps of a format, as Grid.ordinal in analysis/compare/grids.py counts them. */
-function steps(x: bigint, y: bigint, unit: number, [precision, lowest]: [number, number]): string {
+/** The distance in ulps of a format, as FloatFormat.ordinal in core/formats.py counts them. */
+function ulps(x: bigint, y: bigint, unit: number, [precision, lowest]: [number, number]): string {
   const exponentOf = (n: bigint) =>
     n ? Math.max(size(n).toString(2).length - 1 + unit, lowest) : lowest;
   const fine = unit - Math.max(exponentOf(x), exponentOf(y));

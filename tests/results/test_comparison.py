@@ -120,10 +120,10 @@ def test_data_holds_as_text_what_a_json_number_cannot():
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False, width=32), st.integers(1, 9), st.booleans())
-def test_values_side_by_side_differ_and_read_back(value, steps, widen):
+def test_values_side_by_side_differ_and_read_back(value, ulps, widen):
     a = np.array(value, "float32")
     b = np.array(value, "float64" if widen else "float32")
-    for _ in range(steps):
+    for _ in range(ulps):
         b = np.array(np.nextafter(b, b.dtype.type(-1 if value > 0 else 1)))
     texts = side_by_side(Element((), a, b))
     assert Decimal(texts[0]) != Decimal(texts[1])

@@ -13,7 +13,7 @@ import { type Box, Where } from "./where";
 const RELATIVE =
   "|a − b| over the larger of |a|, |b| and the typical magnitude. A cell shows the largest within it.";
 const ORDER =
-  "The largest relative differences, and after them the largest absolute one and the most steps.";
+  "The largest relative differences, and after them the largest absolute one and the most ulps.";
 
 export function Arrays({ data, source }: ViewProps<ArraysData>) {
   const [index, setIndex] = useState<number[]>();
@@ -94,7 +94,7 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
         <div class="stack figures">
           {data.heatmap && isArray && (
             <section class="stack">
-              <h4>{data.steps ? `Distance in steps of ${data.steps} (ulps)` : "Distance"}</h4>
+              <h4>{data.steps ? `Distance in ulps of ${data.steps}` : "Distance"}</h4>
               <Histogram label="Values by their distance" bars={data.histogram} />
             </section>
           )}

@@ -35,6 +35,7 @@ export interface Element {
   values: string[];
   exact: string[];
   gap: string;
+  /** The distance in ulps. Saved outputs fix the key, here and in `ArraysData`. */
   steps: string;
 }
 
@@ -44,12 +45,12 @@ export interface ArraysData extends Judged {
   closer: string | null;
   /** Whether the sides' values are at hand. */
   canOpen: boolean;
-  /** In a page: the least magnitude that errors are relative to, and the grid of steps. */
+  /** In a page: the least magnitude that errors are relative to, and the format of the ulps. */
   measure?: {
     floor: [significand: number, exponent: number];
     grid: [precision: number, lowest: number] | null;
   } | null;
-  /** The format whose steps are counted; null for integers. */
+  /** The format whose ulps are counted; null for integers. */
   steps: string | null;
   heatmap: Picture | null;
   histogram: Bar[];

@@ -38,7 +38,7 @@ export function Elements({ title, tip, data, elements, selected, onPick }: Eleme
     })),
   ];
   if (data.heatmap) columns.push({ label: "difference", numeric: true, cell: ({ gap }) => gap });
-  if (data.steps) columns.push({ label: "steps", numeric: true, cell: ({ steps }) => steps });
+  if (data.steps) columns.push({ label: "ulps", numeric: true, cell: ({ steps }) => steps });
   return (
     <section class="stack elements">
       <div class="row">

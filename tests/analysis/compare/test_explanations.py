@@ -24,7 +24,7 @@ def cast(x, name):
 
 
 def keep_bits(x, precision, add=0):
-    """Cut float32 to a precision by its bit pattern; adding half a step first rounds."""
+    """Cut float32 to a precision by its bit pattern; adding half an ulp first rounds."""
     dropped = 24 - precision
     return ((x.view("int32") + int(add * 2**dropped)) >> dropped << dropped).view("float32")
 

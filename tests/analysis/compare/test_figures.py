@@ -15,7 +15,7 @@ from hypothesis.extra.numpy import arrays
 
 import tensorlens as tl
 from tensorlens.analysis.compare import operands
-from tensorlens.analysis.compare.steps import EDGES
+from tensorlens.analysis.compare.ulps import EDGES
 from tests.toy_device import to_toy, traffic
 
 NARROW = ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
@@ -32,7 +32,7 @@ def fraction(value):
 
 
 def ordinal(value):
-    """Steps from zero, from the bit pattern."""
+    """Ulps from zero, from the bit pattern."""
     width = 8 * value.itemsize
     sign, magnitude = divmod(int(value.view(f"u{value.itemsize}")), 1 << width - 1)
     return -magnitude if sign else magnitude
@@ -59,12 +59,12 @@ def test_figures_of_random_bit_patterns_are_exact(library, name, small_blocks):
     b[::2] = a[::2]
     result = tl.compare(library.array(a), library.array(b))
     gaps = [abs(fraction(x) - fraction(y)) for x, y in zip(a.flat, b.flat, strict=True)]
-    steps = [abs(ordinal(x) - ordinal(y)) for x, y in zip(a.flat, b.flat, strict=True)]
+    ulps = [abs(ordinal(x) - ordinal(y)) for x, y in zip(a.flat, b.flat, strict=True)]
     assert result.mismatched == sum(map(bool, gaps))
-    assert result.max_ulps == max(steps)
+    assert result.max_ulps == max(ulps)
     assert result.worst_index == np.unravel_index(gaps.index(max(gaps)), a.shape)
     assert abs(fraction(np.longdouble(result.max_abs_diff)) / max(gaps) - 1) <= 2**-53
-    assert result._found.difference.beyond == tuple(sum(s > e for s in steps) for e in EDGES)
+    assert result._found.difference.beyond == tuple(sum(s > e for s in ulps) for e in EDGES)
 
 
 @given(st.data(), st.sampled_from(["float16", "float32", "float64", "int8", "int64", "uint64"]))

@@ -164,7 +164,7 @@ def _printouts(source: Description, target: Description, sample: Pair) -> Iterat
         for places in range(max(most - 2, int(kind == "digits")), most + 1):
             scale = partial(_decimal_scale, kind, places)
             digits = partial(_decimal_digits, scale)
-            convincing = partial(_beyond_chance, partial(_decimal_step, scale), digits, own)
+            convincing = partial(_beyond_chance, partial(_decimal_quantum, scale), digits, own)
             test = partial(_is_printed, scale, origin, own)
             yield _Guess(Cast(kind, places=places), test, convincing, wide=True)
 
@@ -239,7 +239,7 @@ def _decimal_scale(kind: Kind, places: int, x: Block) -> Block:
     return 10.0 ** (places - 1 - leading)
 
 
-def _decimal_step(scale: Callable[[Block], Block], x: Block) -> Block:
+def _decimal_quantum(scale: Callable[[Block], Block], x: Block) -> Block:
     return 1 / scale(x)
 
 
@@ -252,7 +252,7 @@ def _is_printed(
         printed = xp.round(y * scale) / scale
         slack = PRINT_SLACK * xp.abs(y)
         reads_back = xp.abs(printed - y) <= ulp(own, y) / 2 + slack
-        # One step more, since `round(x, n)` in x's own dtype can land on the farther side.
+        # One ulp more, since `round(x, n)` in x's own dtype can land on the farther side.
         nearest = xp.abs(printed - x) <= 0.5 / scale + ulp(origin, x) + slack
         return (reads_back & nearest) | same(x, y)
 
@@ -281,7 +281,7 @@ def _decimal_digits(scale: Callable[[Block], Block], y: Any) -> Any:
 
 
 def _beyond_chance(
-    step_of: Callable[[Any], Any],
+    quantum_of: Callable[[Any], Any],
     digits_of: Callable[[Any], Any],
     own: FloatFormat | None,
     sample: Pair,
@@ -291,24 +291,28 @@ def _beyond_chance(
     move = x - y
     if sample.rests:
         move[: len(sample.a)] += sample.rests[0]
-    step, is_whole = step_of(x), y == np.round(y)
-    moved = np.abs(move) >= thresholds.LEAST_MOVE * step
+    quantum, is_whole = quantum_of(x), y == np.round(y)
+    moved = np.abs(move) >= thresholds.LEAST_MOVE * quantum
     # Among values with digits to lose, a cast spares few; and an offset moves them all alike.
     spared = np.unique(y[(move == 0) & ~is_whole])
     values, first = np.unique(y[moved], return_index=True)
     if len(values) < max(len(spared), 1) or 2 * moved.sum() < np.count_nonzero(move):
         return False
-    step, is_whole, move = (v[moved][first] for v in (step, is_whole, move))
-    alike = np.ptp(move) < thresholds.LEAST_MOVE * step.min()
+    quantum, is_whole, move = (v[moved][first] for v in (quantum, is_whole, move))
+    alike = np.ptp(move) < thresholds.LEAST_MOVE * quantum.min()
     if alike and len(values) >= thresholds.MOVED_VALUES:
         return False
     # A whole number is round for many reasons, so only its trailing zeros count, and one bit more.
     spacing = ulp(own, values) if own else np.ones_like(values)
-    rarity = np.log2(step / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
-    rarity = np.where(step >= 2 * spacing, rarity, 0)  # where the dtype left hardly another choice
+    rarity = (
+        np.log2(quantum / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
+    )
+    rarity = np.where(
+        quantum >= 2 * spacing, rarity, 0
+    )  # where the dtype left hardly another choice
     few = slice(0, None, max(len(values) // (8 * thresholds.PATTERN), 1))
     carried = digits_of(values[few])
-    unused = median(np.log2(np.abs(values[few]) / step[few]) - carried)
+    unused = median(np.log2(np.abs(values[few]) / quantum[few]) - carried)
     return bool(
         carried.sum() >= thresholds.CARRIED_BITS
         and unused < thresholds.UNUSED_BITS

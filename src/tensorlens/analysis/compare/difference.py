@@ -26,13 +26,13 @@ from tensorlens.analysis.compare.rounding import (
     round_to,
     ulp,
 )
-from tensorlens.analysis.compare.steps import (
+from tensorlens.analysis.compare.ulps import (
     EDGES,
-    Steps,
+    Ulps,
     count_beyond,
     counted,
-    signed_steps,
-    steps_between,
+    signed_ulps,
+    ulps_between,
 )
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import point
@@ -67,7 +67,7 @@ class Difference:
     error: float = 0.0  # the largest among finite pairs
     peak: Any = 0.0  # the largest finite magnitude
     largest: tuple[Nominee, ...] = ()  # by absolute difference, among finite pairs
-    farthest: tuple[Nominee, ...] = ()  # by steps, among finite pairs
+    farthest: tuple[Nominee, ...] = ()  # by ulps, among finite pairs
     worst: tuple[Nominee, ...] = ()  # by error, which is infinite for an unmatched element
     # If the narrower side is known to be the other correctly rounded: how many values became zero.
     flushed: int | None = 0
@@ -166,12 +166,12 @@ def summarise(
 
     differs = gap != 0
     summary["differing"] = xp.count_nonzero(differs)
-    steps = _steps(pair, gap, size, operands)
-    summary |= _count_steps(steps, on_host)
+    ulps = _ulps(pair, gap, size, operands)
+    summary |= _count_ulps(ulps, on_host)
     if on_host and so_far.flushed is not None and unmatched is None:
-        summary["flushed"] = _flushed(pair, size, steps, summary["farthest"][0].item(), operands)
+        summary["flushed"] = _flushed(pair, size, ulps, summary["farthest"][0].item(), operands)
     if not (on_host and so_far.largest and widest < so_far.largest[0].score[0]):
-        summary |= _nominate_largest(pair, gap, widest, steps.are_close)
+        summary |= _nominate_largest(pair, gap, widest, ulps.are_close)
 
     errors = _errors(gap, differs, size, floor, careful=unmatched is not None)
     summary["error"] = errors.max()
@@ -199,15 +199,13 @@ def _larger(x: Block, y: Block) -> Block:
     return namespace(x).maximum(size, abs(y))
 
 
-def _flushed(
-    pair: Pair, size: Block, steps: Steps, farthest: Any, operands: Operands
-) -> int | None:
-    """Within half a step of the narrower side, only ties and tiny values can be rounded wrongly."""
-    fmt, half = operands.narrow, steps.key_of(0.5)
-    are_bits = steps.keys.dtype.kind == "u" and operands.working.kind == "f"
+def _flushed(pair: Pair, size: Block, ulps: Ulps, farthest: Any, operands: Operands) -> int | None:
+    """Within half an ulp of the narrower side, only ties and tiny values can be rounded wrongly."""
+    fmt, half = operands.narrow, ulps.key_of(0.5)
+    are_bits = ulps.keys.dtype.kind == "u" and operands.working.kind == "f"
     if fmt is None or not are_bits or farthest > half:
         return None
-    doubtful = steps.keys == steps.keys.dtype.type(half) if farthest == half else np.False_
+    doubtful = ulps.keys == ulps.keys.dtype.type(half) if farthest == half else np.False_
     if size.min() < 2 * fmt.smallest_normal:
         doubtful = doubtful | ((size < 2 * fmt.smallest_normal) & (pair.a != pair.b))
     at = np.flatnonzero(doubtful)
@@ -242,26 +240,26 @@ def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) 
     return xp.where(differs, at_least(errors, LEAST_ERROR), errors)
 
 
-def _steps(pair: Pair, gap: Block, size: Block, operands: Operands) -> Steps:
+def _ulps(pair: Pair, gap: Block, size: Block, operands: Operands) -> Ulps:
     fmt = operands.narrow
     if fmt is None:
         return counted(gap)
     if operands.working.kind != "c" and not pair.rests:
-        return steps_between(pair.a, pair.b, size, fmt)
+        return ulps_between(pair.a, pair.b, size, fmt)
     xp = namespace(gap)
     xs, ys = parts(pair.a), parts(pair.b)
     if pair.rests:
-        signed = [signed_steps(x, y, fmt) for x, y in zip(xs, ys, strict=True)]
+        signed = [signed_ulps(x, y, fmt) for x, y in zip(xs, ys, strict=True)]
         signed[0] += pair.rests[0] / ulp(fmt, xs[0]) - pair.rests[1] / ulp(fmt, ys[0])
         return counted(reduce(xp.maximum, map(xp.abs, signed)))
-    real, imaginary = (steps_between(x, y, _larger(x, y), fmt) for x, y in zip(xs, ys, strict=True))
-    return Steps(xp.maximum(real.keys, imaginary.keys), real.key_of)
+    real, imaginary = (ulps_between(x, y, _larger(x, y), fmt) for x, y in zip(xs, ys, strict=True))
+    return Ulps(xp.maximum(real.keys, imaginary.keys), real.key_of)
 
 
-def _count_steps(steps: Steps, on_host: bool) -> Summary:
-    keys = steps.keys
+def _count_ulps(ulps: Ulps, on_host: bool) -> Summary:
+    keys = ulps.keys
     at = keys.argmax().reshape(1)
-    edges = [steps.key_of(edge) for edge in EDGES]
+    edges = [ulps.key_of(edge) for edge in EDGES]
     if on_host:
         beyond: Any = count_beyond(keys, edges, keys[at[0]].item())
     else:

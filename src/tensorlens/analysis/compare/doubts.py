@@ -138,7 +138,7 @@ def only_small_values_differ(known: Pair, typical: Any, u: float) -> bool:
 
 def are_whole_numbers(known: Pair, peak: Any, u: float) -> bool:
     """Whether the values are whole numbers, on which this format's arithmetic is exact."""
-    return _is_whole(known) and bool(2 * u * peak * thresholds.WHOLE_STEPS <= 1)
+    return _is_whole(known) and bool(2 * u * peak * thresholds.WHOLE_ULPS <= 1)
 
 
 def is_tail(sample: Pair, difference: Difference, floor: Any, limit: float) -> bool:
@@ -148,7 +148,7 @@ def is_tail(sample: Pair, difference: Difference, floor: Any, limit: float) -> b
 
 
 def is_lower_precision(sample: Pair, difference: Difference, floor: Any, fmt: FloatFormat) -> bool:
-    """Whether errors fill the array as they would after a step in the next coarser format."""
+    """Whether errors fill the array as they would after an operation in the next coarser format."""
     coarser = [other for other in (FLOAT32, BFLOAT16) if 2 * other.precision <= fmt.precision]
     if not coarser or len(sample.a) < thresholds.PATTERN:
         return False

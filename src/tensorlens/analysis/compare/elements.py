@@ -45,8 +45,8 @@ class Element:
     def gap(self) -> Amount:
         return _distance(*self._exact)
 
-    def steps(self, fmt: FloatFormat | None) -> Amount:
-        """Return the distance in steps of a format, and for complex values the larger part's."""
+    def ulps(self, fmt: FloatFormat | None) -> Amount:
+        """Return the distance in ulps of a format, and for complex values the larger part's."""
         a, b = self._exact
         if fmt is None or a is None or b is None:
             return self.gap

@@ -42,11 +42,11 @@ class Findings:
     mismatched: int | None = None  # None where elements could not be paired
     equality: Equality = field(default_factory=Equality)
     difference: Difference | None = None
-    narrow: FloatFormat | None = None  # the format whose steps are counted
+    narrow: FloatFormat | None = None  # the format whose ulps are counted
     floor: Any = None  # no error is relative to less than this
     integer_bits: int | None = None  # with the dtypes, they decide what errors are worked out in
     largest: Element | None = None  # by absolute difference, among finite pairs
-    farthest: Element | None = None  # by steps, among finite pairs
+    farthest: Element | None = None  # by ulps, among finite pairs
     worst: tuple[Element, ...] = ()
     picture: Picture | None = None
     reference: Description | None = None
@@ -67,7 +67,7 @@ class Findings:
 
     @property
     def max_ulps(self) -> Amount | None:
-        return self._most(self.farthest.steps(self.narrow) if self.farthest else None)
+        return self._most(self.farthest.ulps(self.narrow) if self.farthest else None)
 
     def _most(self, finite: Amount | None) -> Amount | None:
         if self.mismatched == 0:
@@ -137,7 +137,7 @@ def _examine_opaque(operands: Operands) -> Findings:
 def _measure(operands: Operands) -> tuple[Measured, Picture]:
     sample = take_sample(operands)
     typical = typical_magnitude(operands, sample)
-    # Below the normal range steps are no longer relative, so errors must not be either.
+    # Below the normal range ulps are no longer relative, so errors must not be either.
     lowest = max((fmt.min_exponent for fmt in operands.formats), default=0)
     floor = max(typical, np.ldexp(type(typical)(1), lowest))
     difference, picture = measure(operands, floor)
@@ -149,7 +149,7 @@ def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
     elements = {at: element_at(operands, at) for at in difference.positions}
     finite = [element for element in elements.values() if element.gap != math.inf]
     finite.sort(key=lambda element: element.index)
-    # Between two dtypes the pass may have rounded the steps, so exact ones decide among all these.
+    # Between two dtypes the pass may have rounded the ulps, so exact ones decide among all these.
     a, b = (side.info for side in operands.sides)
     is_exact = a.value_dtype == b.value_dtype and a.kind == "float" and a.itemsize <= 8
     far = [elements[nominee.position] for nominee in difference.farthest] if is_exact else finite
@@ -161,7 +161,7 @@ def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
         floor=measured.floor,
         integer_bits=operands.integer_bits,
         largest=max(finite, key=lambda element: element.gap, default=None),
-        farthest=max(far, key=lambda element: element.steps(operands.narrow), default=None),
+        farthest=max(far, key=lambda element: element.ulps(operands.narrow), default=None),
         worst=tuple(element for element in elements.values() if element.gap),
         picture=picture,
     )

@@ -15,8 +15,8 @@ from tensorlens.analysis.compare.operands import Operands, Pair, Position
 from tensorlens.analysis.compare.passes import tally
 from tensorlens.analysis.compare.rearrangement import Rearrangement, within_shape
 from tensorlens.analysis.compare.sample import finite, joined
-from tensorlens.analysis.compare.steps import EDGES
 from tensorlens.analysis.compare.trend import Trend, find_trend
+from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Block, namespace
 from tensorlens.arrays.blocks import point
@@ -128,7 +128,7 @@ def _coarsest_format(measured: Measured) -> tuple[FloatFormat | None, str]:
     if own is None or error <= thresholds.systematic(own.unit):
         return own, ""
     found = {side: doubts.carried_format(measured.operands, measured.known, side) for side in "ab"}
-    # An error far below a format's step does not come from it: that side is merely its input.
+    # An error far below a format's ulp does not come from it: that side is merely its input.
     formats = [fmt for fmt in found.values() if fmt and error >= thresholds.LEAST_MOVE * fmt.unit]
     fmt = min(formats, key=lambda fmt: fmt.precision, default=own)
     return fmt, "".join(side for side in found if found[side] == fmt)
@@ -136,7 +136,7 @@ def _coarsest_format(measured: Measured) -> tuple[FloatFormat | None, str]:
 
 def _doubt_of_rounding(measured: Measured, u: float) -> Reason | None:
     difference, known = measured.difference, finite(measured.known)
-    if not measured.typical and difference.beyond[EDGES.index(thresholds.SUBNORMAL_STEPS)]:
+    if not measured.typical and difference.beyond[EDGES.index(thresholds.SUBNORMAL_ULPS)]:
         return Reason.SUBNORMAL
     if doubts.only_small_values_differ(known, measured.typical, u):
         return Reason.NOISE_BESIDE_PEAK

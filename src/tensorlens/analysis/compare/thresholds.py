@@ -20,7 +20,7 @@ SMALL = 1 << 22
 # Beyond this many, elements that take no memory are not visited one by one: it would take minutes.
 ENDLESS = 1 << 32
 
-# A cast moves values anywhere within half a step. Much less is noise around round numbers.
+# A cast moves values anywhere within half an ulp. Much less is noise around round numbers.
 LEAST_MOVE = 1 / 64
 # The rounded values must carry this many bits between them: 1.0 is the rounding of too much.
 CARRIED_BITS = 7
@@ -49,10 +49,10 @@ AVERAGED = 1 / 64
 # A repeated value of this size, equal on both sides, is a mask or a fill value (-9999, -1e9) and
 # says nothing of the size of the data.
 SENTINEL = 9984.0  # which is 9999 in bfloat16
-# Values are whole by design, not for want of bits, when one is at least this many steps.
-WHOLE_STEPS = 16
-# Among subnormal numbers, where steps are coarse, rounding is no more than this many of them.
-SUBNORMAL_STEPS = 2
+# Values are whole by design, not for want of bits, when one is at least this many ulps.
+WHOLE_ULPS = 16
+# Among subnormal numbers, where ulps are coarse, rounding is no more than this many of them.
+SUBNORMAL_ULPS = 2
 
 
 def systematic(u: float) -> float:

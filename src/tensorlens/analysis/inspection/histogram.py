@@ -46,7 +46,7 @@ def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
         if by_exponent:
             starts = _powers_of_two(low, min(positive, default=None), high, dtype)
         else:
-            starts = _even_steps(low, high, dtype, None if magnitudes else array.info.value_dtype)
+            starts = _even_edges(low, high, dtype, None if magnitudes else array.info.value_dtype)
     counting = fold(array, partial(_count, starts, magnitudes), _added, [0] * len(starts))
     counts = yield from part(counting, 0.3, 1)
     return Histogram(starts, counts, dtype.type(high), magnitudes)
@@ -81,7 +81,7 @@ def _finite(array: Array, x: Block, magnitudes: bool) -> Block:
     return x if bool(xp.all(finite)) else x[finite]
 
 
-def _even_steps(low: Any, high: Any, dtype: np.dtype[Any], stored: str | None) -> NDArray[Any]:
+def _even_edges(low: Any, high: Any, dtype: np.dtype[Any], stored: str | None) -> NDArray[Any]:
     if dtype.kind in "iu":
         return np.array(range(low, high + 1, -(-(high - low + 1) // BINS)), dtype)
     wide = np.promote_types(dtype, "float64").type

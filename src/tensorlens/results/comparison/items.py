@@ -60,7 +60,7 @@ class ContainerComparison(Comparison):
         self.worst_index = None if largest is None else largest.worst_index
         self._is_whole = largest is not None and largest._is_whole
         self._gap = max(gaps.values(), default=Fraction(0))
-        self._steps = max((item._steps or Fraction(0) for item in items), default=Fraction(0))
+        self._ulps = max((item._ulps or Fraction(0) for item in items), default=Fraction(0))
         measured = [item._accuracy for item in items if item._accuracy]
         self._accuracy = None
         if measured:

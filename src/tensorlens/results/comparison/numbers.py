@@ -41,10 +41,10 @@ def gap_text(findings: Findings, amount: Amount) -> str:
     return figure(amount, whole=WHOLE) if exactly else figure(amount)
 
 
-def steps_text(steps: Amount) -> str:
-    if isinstance(steps, Fraction) and 100 <= steps < 10**9:
-        return f"{math.ceil(steps):,}"
-    return figure(steps)
+def ulps_text(ulps: Amount) -> str:
+    if isinstance(ulps, Fraction) and 100 <= ulps < 10**9:
+        return f"{math.ceil(ulps):,}"
+    return figure(ulps)
 
 
 def digits_text(digits: float) -> str:

@@ -46,7 +46,7 @@ class Comparison(Judgement):
     items: Mapping[str, Comparison] = MappingProxyType({})
 
     _gap: Amount | None
-    _steps: Amount | None
+    _ulps: Amount | None
     _accuracy: tuple[Accuracy, Accuracy] | None
     _is_whole = False  # both sides hold integers
     _made_by: Recipe | None = None
@@ -59,8 +59,8 @@ class Comparison(Judgement):
 
     @property
     def max_ulps(self) -> Any:
-        """The most steps of the narrower dtype between two values; an int where it is whole."""
-        return None if self._steps is None else as_number(self._steps, whole=True)
+        """The most ulps of the narrower dtype between two values; an int where it is whole."""
+        return None if self._ulps is None else as_number(self._ulps, whole=True)
 
     @property
     def closer(self) -> str | None:
@@ -125,7 +125,7 @@ class ArrayComparison(Comparison):
         self.verdict = found.ruling.verdict
         self.mismatched = found.mismatched
         self.worst_index = found.worst_index
-        self._gap, self._steps, self._accuracy = found.max_abs_diff, found.max_ulps, found.accuracy
+        self._gap, self._ulps, self._accuracy = found.max_abs_diff, found.max_ulps, found.accuracy
         sides = (found.a, found.b)
         self._is_whole = all(side and side.kind in ("bool", "int", "uint") for side in sides)
 
@@ -155,7 +155,8 @@ class ArrayComparison(Comparison):
             "cast": ruling.cast and asdict(ruling.cast),
             "rearrangement": ruling.rearrangement and asdict(ruling.rearrangement),
             "trend": trend,
-            "histogram": {bar.label: json_number(bar.count) for bar in view.histogram(found)},
+            # Format 1 has these labels as keys, with its own word for an ulp.
+            "histogram": {b.label: json_number(b.count) for b in view.histogram(found, "step")},
             "worst": [self._element(element) for element in found.worst],
         }
 
@@ -166,7 +167,7 @@ class ArrayComparison(Comparison):
             "b": json_value(element.b),
             "reference": json_value(element.reference),
             "abs_diff": json_number(as_number(element.gap, self._is_whole)),
-            "ulps": json_number(as_number(element.steps(self._found.narrow), whole=True)),
+            "ulps": json_number(as_number(element.ulps(self._found.narrow), whole=True)),
         }
 
     def plot(self, ax: Axes | None = None) -> Figure:
@@ -196,7 +197,7 @@ class ArrayComparison(Comparison):
             "sides": sides,
             "closer": self.closer,
             "canOpen": bool(self._arrays),
-            "steps": found.narrow and found.narrow.name,
+            "steps": found.narrow and found.narrow.name,  # format 1's key for the ulps' format
             "heatmap": found.picture and view.heatmap(found.picture),
             "histogram": [asdict(bar) for bar in view.histogram(found)],
             "worst": [view.worst_row(found, element) for element in found.worst],

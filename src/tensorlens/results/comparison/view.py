@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from tensorlens.analysis.compare.elements import Element
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.compare.picture import Picture
-from tensorlens.analysis.compare.steps import EDGES
+from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.results.base import Json
 from tensorlens.results.comparison.numbers import (
     figure,
     gap_text,
     index_text,
     side_by_side,
-    steps_text,
+    ulps_text,
     value_text,
 )
 from tensorlens.results.levels import EMPTY, NAN, SPECIAL_COLOURS, TOP
@@ -40,11 +40,11 @@ class Bar:
     marked: bool = False
 
 
-def histogram(found: Findings) -> list[Bar]:
-    """Count the values by their distance in steps, up to the last bar that holds any."""
+def histogram(found: Findings, ulp: str = "ulp") -> list[Bar]:
+    """Count the values by their distance in ulps, up to the last bar that holds any."""
     if found.difference is None or found.a is None or found.b is None:
         return []
-    unit = "steps" if found.narrow else "apart"
+    unit = f"{ulp}s" if found.narrow else "apart"
     differing = found.difference.mismatched - found.unmatched
     above = [differing, *found.difference.beyond, 0]
     is_whole = found.narrow is None or found.a.value_dtype == found.b.value_dtype
@@ -55,7 +55,7 @@ def histogram(found: Findings) -> list[Bar]:
         if high == math.inf:
             label, tick = f"over {low:,} {unit}", f">{_brief(low)}"
         elif is_whole and high <= 2:
-            label, tick = f"{high} {'step' if high == 1 and found.narrow else unit}", str(high)
+            label, tick = f"{high} {ulp if high == 1 and found.narrow else unit}", str(high)
         else:
             label, tick = f"over {low:,} and up to {high:,} {unit}", f"≤{_brief(high)}"
         bars.append(Bar(label, tick, above[i] - above[i + 1]))
@@ -78,12 +78,12 @@ def worst_row(found: Findings, element: Element) -> Json:
         "values": [*side_by_side(element), *map(value_text, values[2:])],
         "exact": [value_text(value, "exact") for value in values],
         "gap": gap_text(found, element.gap) if is_finite else "",
-        "steps": steps_text(element.steps(found.narrow)) if is_finite and found.narrow else "",
+        "steps": ulps_text(element.ulps(found.narrow)) if is_finite and found.narrow else "",
     }
 
 
 def measure(found: Findings) -> Json | None:
-    """Return what a page needs to find a cell's worst element, and to count its steps."""
+    """Return what a page needs to find a cell's worst element, and to count its ulps."""
     if found.picture is None:
         return None
     fraction, exponent = np.frexp(found.floor)
@@ -94,7 +94,7 @@ def measure(found: Findings) -> Json | None:
 
 
 def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
-    header = ["index", "a", "b", *(["reference"] if found.reference else []), "difference", "steps"]
+    header = ["index", "a", "b", *(["reference"] if found.reference else []), "difference", "ulps"]
     rows = [worst_row(found, element) for element in found.worst]
     cells = [[index_text(r["index"]), *r["values"], r["gap"], r["steps"]] for r in rows]
     width = len(header) - (found.narrow is None) - (found.difference is None)
@@ -134,8 +134,8 @@ def draw(picture: Picture, axes: Axes) -> None:
     errors, layout = picture.errors, picture.layout
     groups = (slice(layout.split, None), slice(0, layout.split))
     # A side that is one axis is numbered by index; several axes folded together, by cell.
-    steps = [layout.cell[group][0] if len(layout.cell[group]) == 1 else 1 for group in groups]
-    width, height = errors.shape[1] * steps[0], errors.shape[0] * steps[1]
+    spans = [layout.cell[group][0] if len(layout.cell[group]) == 1 else 1 for group in groups]
+    width, height = errors.shape[1] * spans[0], errors.shape[0] * spans[1]
     scale = _scale(errors)
     low, high = scale or (0.5, 1)
     image = axes.imshow(
@@ -154,7 +154,7 @@ def draw(picture: Picture, axes: Axes) -> None:
     }
     for label, ((rows, columns), style) in marks.items():
         if len(rows):
-            x, y = (columns + 0.5) * steps[0] - 0.5, (rows + 0.5) * steps[1] - 0.5
+            x, y = (columns + 0.5) * spans[0] - 0.5, (rows + 0.5) * spans[1] - 0.5
             axes.scatter(x, y, label=label, **style)
             axes.legend(loc="best")
     for axis, group in zip((axes.xaxis, axes.yaxis), groups, strict=True):

@@ -18,7 +18,7 @@ from tensorlens.results.comparison.numbers import (
     gap_text,
     index_text,
     side_by_side,
-    steps_text,
+    ulps_text,
 )
 from tensorlens.results.wording import plural
 
@@ -48,8 +48,8 @@ _DOUBTS = {
     "numbers near 1: noise, if they ought to be zero.",
     Reason.WHOLE: "The difference is small, but the values are whole numbers that {format} holds "
     "exactly.",
-    Reason.LOWER_PRECISION: "The differences are too large for {format} rounding, and spread as a "
-    "step in lower precision would leave them.",
+    Reason.LOWER_PRECISION: "The differences are too large for {format} rounding, and spread as "
+    "an operation in lower precision would leave them.",
     Reason.TAIL: "Most differences are what {format} rounding leaves, and the largest may be only "
     "their far end.",
     Reason.EXPONENTIAL: "The values span a range like a softmax's, where {format} rounding of the "
@@ -331,14 +331,12 @@ def _how_much(found: Findings) -> Iterator[str]:
     yield f"{_count(found)}{' by' if _size(found) == 1 else by} {amount}{place}."
     if found.narrow is None:
         return
-    steps, most = (element.steps(found.narrow) for element in (largest, farthest))
-    sentence = (
-        f"That is {steps_text(steps)} {'step' if steps == 1 else 'steps'} of {found.narrow.name}"
-    )
-    if most > max(steps, 1) and steps_text(most) != steps_text(steps):
-        near_zero = farthest.gap / most < largest.gap / steps
-        where = "nearer to zero, where steps are finer" if near_zero else "elsewhere"
-        sentence += f"; the most is {steps_text(most)}, {where}"
+    ulps, most = (element.ulps(found.narrow) for element in (largest, farthest))
+    sentence = f"That is {ulps_text(ulps)} {'ulp' if ulps == 1 else 'ulps'} of {found.narrow.name}"
+    if most > max(ulps, 1) and ulps_text(most) != ulps_text(ulps):
+        near_zero = farthest.gap / most < largest.gap / ulps
+        where = "nearer to zero, where ulps are finer" if near_zero else "elsewhere"
+        sentence += f"; the most is {ulps_text(most)}, {where}"
     # Digits are counted on the typical scale, which says nothing of a value that was flushed.
     is_flushed = bool(found.ruling.cast and found.ruling.cast.flushed)
     says_digits = found.ruling.reason == Reason.SMALL or found.unmatched or is_flushed

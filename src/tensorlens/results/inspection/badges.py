@@ -71,8 +71,8 @@ def _device(info: Description) -> Badge:
 
 def _layout(info: Description) -> Iterator[Badge]:
     if info.strides:
-        steps = (str(Fraction(stride, info.itemsize or 1)) for stride in info.strides)
-        elements = f"({', '.join(steps)}{',' if len(info.strides) == 1 else ''})"
+        counts = (str(Fraction(stride, info.itemsize or 1)) for stride in info.strides)
+        elements = f"({', '.join(counts)}{',' if len(info.strides) == 1 else ''})"
         yield Badge(
             f"strides {info.strides} bytes = {elements} elements",
             "One step along each axis moves this far through memory.",

@@ -1,4 +1,4 @@
-"""The distance between two blocks in steps of a format (ulps), as keys that sort exactly."""
+"""The distance between two blocks in ulps of a format, as keys that sort exactly."""
 
 from __future__ import annotations
 
@@ -26,28 +26,28 @@ RARE = 16
 
 
 @dataclass(frozen=True)
-class Steps:
+class Ulps:
     keys: Block
-    key_of: Callable[[float], Any]  # the key that a number of steps would have
+    key_of: Callable[[float], Any]  # the key that a number of ulps would have
     are_close: bool = False  # all lie within a factor of two, so subtracting is exact (Sterbenz)
 
 
-def counted(gap: Block) -> Steps:
-    return Steps(gap, float)
+def counted(gap: Block) -> Ulps:
+    return Ulps(gap, float)
 
 
-def steps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Steps:
-    """Count steps between finite real blocks, whose larger magnitudes are `size`."""
+def ulps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Ulps:
+    """Count ulps between finite real blocks, whose larger magnitudes are `size`."""
     if not has_bits(x):
-        return counted(abs(signed_steps(x, y, fmt)))
+        return counted(abs(signed_ulps(x, y, fmt)))
     width = 8 * x.dtype.itemsize
     scale = 2 ** (own_format(x).precision - fmt.precision)
     if isinstance(x, np.ndarray):
         keys, are_close = _on_host(x, y, size, fmt)
-        return Steps(keys, lambda n: min(int(n * scale), 2**width - 1), are_close)
+        return Ulps(keys, lambda n: min(int(n * scale), 2**width - 1), are_close)
     # A device may lack unsigned integers. Flipping the top bit gives signed ones their order.
     top = 1 << width - 1
-    return Steps(_distances(x, y, size, fmt) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
+    return Ulps(_distances(x, y, size, fmt) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
 
 
 def _on_host(x: Block, y: Block, size: Block, fmt: FloatFormat) -> tuple[Block, bool]:
@@ -68,7 +68,7 @@ def _on_host(x: Block, y: Block, size: Block, fmt: FloatFormat) -> tuple[Block, 
 
 
 def _distances(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Block:
-    """The bits of a magnitude count its steps from zero. A distance across zero needs one bit more
+    """The bits of a magnitude count its ulps from zero. A distance across zero needs one bit more
     than a signed integer has, so it wraps."""
     xp = namespace(x)
     across = (bits(x) ^ bits(y)) >> 8 * x.dtype.itemsize - 1
@@ -90,7 +90,7 @@ def count_beyond(keys: Block, edges: list[Any], farthest: Any) -> list[int]:
 
 
 def _ordinals(size: Block, fmt: FloatFormat) -> Block:
-    """Count the working dtype's steps from zero, as if its normal range ended with fmt's."""
+    """Count the working dtype's ulps from zero, as if its normal range ended with fmt's."""
     own = own_format(size)
     if fmt.min_exponent <= own.min_exponent:
         return bits(size)
@@ -104,8 +104,8 @@ def _ordinals(size: Block, fmt: FloatFormat) -> Block:
     return ordinals
 
 
-def signed_steps(x: Block, y: Block, fmt: FloatFormat) -> Block:
-    """Return the steps from y up to x in floating point: slower, and needs no view of the bits."""
+def signed_ulps(x: Block, y: Block, fmt: FloatFormat) -> Block:
+    """Return the ulps from y up to x in floating point: slower, and needs no view of the bits."""
     xp = namespace(x)
     whole, part = [], []
     for values in (x, y):
