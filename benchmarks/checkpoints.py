@@ -50,9 +50,9 @@ def transformer(values: int) -> dict[str, tuple[int, ...]]:
 
 
 def nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Move two float32 values in three by a step or two, in place."""
-    steps = np.int8([-2, -1, 0, 0, 1, 2])[rng.integers(6, size=x.shape, dtype=np.uint8)]
-    x.view(np.int32)[...] += steps * (x != 0)  # a step below the bits of zero is a NaN
+    """Move two float32 values in three by an ulp or two, in place."""
+    ulps = np.int8([-2, -1, 0, 0, 1, 2])[rng.integers(6, size=x.shape, dtype=np.uint8)]
+    x.view(np.int32)[...] += ulps * (x != 0)  # an ulp below the bits of zero is a NaN
     return x
 
 

@@ -18,9 +18,9 @@ export interface Fresh<T> {
   /** Answers only for `data`'s revision, and brings `data` up to date when that has passed. */
   source: DataSource;
   /** Counts the cells after which the values may have changed unnoticed. */
-  doubts: number;
+  epoch: number;
   /** Answers about the whole of `data`, by their question. */
-  answers: Map<string, { value: unknown; doubts: number }>;
+  answers: Map<string, { value: unknown; epoch: number }>;
 }
 
 const REFRESH_MS = 150; // also what keeps data that never stops changing from flooding the kernel
@@ -37,7 +37,7 @@ export function Following<T extends Revised>(props: {
   const [data, setData] = useState(props.data);
   const [changed, setChanged] = useState(false);
   const [obstacle, setObstacle] = useState<string>();
-  const [doubts, setDoubts] = useState(0);
+  const [epoch, setEpoch] = useState(0);
   const element = useRef<HTMLDivElement>(null);
   const timer = useRef<ReturnType<typeof setTimeout>>(undefined);
 
@@ -71,7 +71,7 @@ export function Following<T extends Revised>(props: {
     let [visible, due, ran, asking] = [false, true, false, false];
     const check = async () => {
       if (!visible || !due || asking) return;
-      if (ran && !data.complete) setDoubts((n) => n + 1);
+      if (ran && !data.complete) setEpoch((n) => n + 1);
       [due, ran, asking] = [false, false, true];
       const now = await base.request<Revised>("revision", {}, { background: true }).catch(() => {});
       if (now && watching && !base.follows) setChanged(now.revision !== data.revision);
@@ -100,7 +100,7 @@ export function Following<T extends Revised>(props: {
 
   return (
     <div class="stack" ref={element}>
-      {props.children({ data, source, doubts, answers })}
+      {props.children({ data, source, epoch, answers })}
       {changed ? (
         <Note tone={props.tone}>
           {props.what} has changed since this was shown.{" "}
@@ -130,12 +130,12 @@ interface Question {
   offer?: { label: string; values: number };
 }
 
-/** Work on a whole array: started on request if large, with progress, and marked once doubtful. */
+/** Work on a whole array: started on request if large, with progress, and marked once stale. */
 export function useWhole<T>({ fresh, method, params = {}, offer, skip }: Question): {
   value?: T;
   status: ComponentChildren;
 } {
-  const { source, answers, doubts } = fresh;
+  const { source, answers, epoch } = fresh;
   const key = JSON.stringify([method, params]);
   // Consent is for this revision: it must not start the work again after each change.
   const [agreed, setAgreed] = useState<DataSource>();
@@ -144,7 +144,7 @@ export function useWhole<T>({ fresh, method, params = {}, offer, skip }: Questio
   const wanted = !skip && !answers.has(key) && (!offer || agreed === source);
   const answer = useRequest<T>(asker, method, wanted ? params : undefined);
   if (answer.value !== undefined && !answers.has(key)) {
-    answers.set(key, { value: answer.value, doubts });
+    answers.set(key, { value: answer.value, epoch });
     if (answers.size > 24) answers.delete(answers.keys().next().value ?? "");
   }
   const start = () => {
@@ -155,7 +155,7 @@ export function useWhole<T>({ fresh, method, params = {}, offer, skip }: Questio
   const known = answers.get(key);
   if (skip) return { status: null };
   if (known) {
-    const status = known.doubts !== doubts && (
+    const status = known.epoch !== epoch && (
       <Note tone="quiet">
         A cell has run since this was worked out, so it may be out of date.{" "}
         <button type="button" class="link" onClick={start}>

@@ -11,7 +11,7 @@ export function shortest({ significand, exponent }: Decoded, encoding: Encoding)
   if (!significand) return "0.0";
   const { fraction_bits } = encoding;
   const lowest = exponent === lowestExponent(encoding) && fraction_bits > 0;
-  // In quarters of a step.
+  // In quarters of an ulp.
   const value = 4n * significand;
   const low = value - (significand === power(fraction_bits) && !lowest ? 1n : 2n);
   const high = value + 2n;
@@ -26,7 +26,7 @@ export function shortest({ significand, exponent }: Decoded, encoding: Encoding)
 
   let place = Math.ceil((significand.toString(2).length + exponent) * Math.log10(2));
   for (; ; place--) {
-    // A quarter step and 10 ** place, both as whole multiples of one small unit.
+    // A quarter ulp and 10 ** place, both as whole multiples of one small unit.
     const quarter = power(Math.max(exponent - 2, 0)) * 10n ** BigInt(Math.max(-place, 0));
     const unit = power(Math.max(2 - exponent, 0)) * 10n ** BigInt(Math.max(place, 0));
     const below = (value * quarter) / unit;

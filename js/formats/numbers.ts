@@ -5,7 +5,7 @@ import { type Format, readBits } from "./text";
 
 /**
  * A value that a double holds is a number. In a wider format, a finite value is a bigint: a count
- * of the format's smallest steps.
+ * of the format's smallest ulps.
  */
 export type Key = number | bigint;
 

@@ -12,7 +12,7 @@ import pytest
 import tensorlens as tl
 from tensorlens.core.work import finish
 from tensorlens.hosts.panel.listing import array_facts
-from tensorlens.results.saving import Shelf
+from tensorlens.results.saving import EmbeddedArrays
 from tests.lazy.counting import Counted, normal
 
 X = normal((6, 90, 70))
@@ -155,10 +155,10 @@ def test_a_graph_that_changes_between_passes_gets_no_histogram():
 @pytest.mark.parametrize(("budget", "passes"), [(10**7, 1), (0, 2)])
 def test_a_page_keeps_what_it_does_in_memory_in_few_passes(budget, passes):
     lazy = Counted(X, (1, 40, 33))
-    shelves = Shelf(budget), Shelf(budget)
-    found, expected = tl.inspect(lazy.x)._save(shelves[0]), tl.inspect(X)._save(shelves[1])
+    embedded = EmbeddedArrays(budget), EmbeddedArrays(budget)
+    found, expected = tl.inspect(lazy.x)._save(embedded[0]), tl.inspect(X)._save(embedded[1])
     assert found.answers == expected.answers
-    assert shelves[0].arrays == shelves[1].arrays
+    assert embedded[0].arrays == embedded[1].arrays
     for key in ("stats", "more", "window", "leftOut"):
         assert found.view.get(key) == expected.view.get(key)
     # The first window and those around the extremes take their few chunks once more.

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from matplotlib import pyplot
 
 import tensorlens as tl
-from tensorlens.analysis.compare.elements import Element
+from tensorlens.analysis.compare.elements import ElementPair
 from tensorlens.results.comparison.numbers import side_by_side
 from tests.zoo import HTML, ZOO
 
@@ -125,7 +125,7 @@ def test_values_side_by_side_differ_and_read_back(value, ulps, widen):
     b = np.array(value, "float64" if widen else "float32")
     for _ in range(ulps):
         b = np.array(np.nextafter(b, b.dtype.type(-1 if value > 0 else 1)))
-    texts = side_by_side(Element((), a, b))
+    texts = side_by_side(ElementPair((), a, b))
     assert Decimal(texts[0]) != Decimal(texts[1])
     assert [x.dtype.type(text) for x, text in zip((a, b), texts, strict=True)] == [a, b]
 

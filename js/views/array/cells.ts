@@ -27,7 +27,7 @@ class Window {
   constructor(
     private readonly data: WindowData,
     private readonly format: Format | null,
-    readonly doubts: number,
+    readonly epoch: number,
   ) {
     this.bytes = fromBase64(data.bytes ?? "");
     this.masked = fromBase64(data.masked ?? "");
@@ -66,7 +66,7 @@ class Window {
 export class Cells {
   /** Why cells that are missing will stay so. */
   error?: Error;
-  doubts = 0;
+  epoch = 0;
   private windows: Window[] = [];
   private fetching = false;
 
@@ -76,8 +76,8 @@ export class Cells {
     private readonly onChange: () => void,
   ) {}
 
-  add(data: WindowData, doubts: number): void {
-    this.windows = [new Window(data, this.format, doubts), ...this.windows.slice(0, MAX_WINDOWS)];
+  add(data: WindowData, epoch: number): void {
+    this.windows = [new Window(data, this.format, epoch), ...this.windows.slice(0, MAX_WINDOWS)];
   }
 
   /** Returns the cell if it is here. If not, its tile is fetched and `onChange` follows. */
@@ -85,7 +85,7 @@ export class Cells {
     for (const window of this.windows) {
       const cell = window.at(index);
       if (!cell) continue;
-      if (window.doubts !== this.doubts) this.fetch(index, slice);
+      if (window.epoch !== this.epoch) this.fetch(index, slice);
       return cell;
     }
     this.fetch(index, slice);
@@ -103,9 +103,9 @@ export class Cells {
       return part(rangeOf(slice, axis), first, length);
     });
     const ranges = box({ ...slice, index }, rows, columns).map(forwards);
-    const { doubts } = this;
+    const { epoch } = this;
     try {
-      this.add(await this.source.request<WindowData>("window", { ranges }), doubts);
+      this.add(await this.source.request<WindowData>("window", { ranges }), epoch);
     } catch (error) {
       if (error instanceof Changed) return; // the whole view is about to be replaced
       this.error = error as Error;
@@ -120,13 +120,13 @@ function forwards(range: Range): Range {
   return step > 0 ? range : [nth(range, count - 1), count, -step];
 }
 
-export function useCells({ data, source, doubts }: FreshArray): Cells {
+export function useCells({ data, source, epoch }: FreshArray): Cells {
   const [, setVersion] = useState(0);
   const cells = useMemo(() => {
     const made = new Cells(source, data.format, () => setVersion((n) => n + 1));
-    for (const window of [data.window, ...(data.more ?? [])]) if (window) made.add(window, doubts);
+    for (const window of [data.window, ...(data.more ?? [])]) if (window) made.add(window, epoch);
     return made;
   }, [data, source]);
-  if (!data.lazy) cells.doubts = doubts;
+  if (!data.lazy) cells.epoch = epoch;
   return cells;
 }

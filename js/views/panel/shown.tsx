@@ -113,7 +113,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
     );
   }
   if (!source) return <Pending answer={{}} />;
-  const doubtful = compares && (ran || lost);
+  const stale = compares && (ran || lost);
   return (
     <div class="stack">
       {compares && (
@@ -127,7 +127,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
         </dl>
       )}
       {failure && <Note tone="bad">{failure.message}</Note>}
-      {doubtful && (
+      {stale && (
         <Note>
           A cell has run since this verdict was reached.{" "}
           <button type="button" class="link" onClick={compare}>
@@ -135,7 +135,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
           </button>
         </Note>
       )}
-      <div class={doubtful ? "stack panel-doubtful" : "stack"}>
+      <div class={stale ? "stack panel-stale" : "stack"}>
         <Root source={source} />
       </div>
     </div>

@@ -5,14 +5,14 @@ from __future__ import annotations
 import struct
 import zipfile
 
-from tensorlens.files.base import FileError, Source, quoted, truncated
+from tensorlens.files.base import FileError, OpenFile, quoted, truncated
 
 MAGICS = (b"PK\3\4", b"PK\5\6")  # a first member, or the end of an archive without any
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 1
 
 
-def open_archive(source: Source) -> zipfile.ZipFile:
+def open_archive(source: OpenFile) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(source.stream)
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
@@ -28,7 +28,7 @@ def is_stored(member: zipfile.ZipInfo) -> bool:
     return member.compress_type == zipfile.ZIP_STORED
 
 
-def start_of(member: zipfile.ZipInfo, source: Source) -> int:
+def start_of(member: zipfile.ZipInfo, source: OpenFile) -> int:
     """Return where a stored member's bytes begin, having checked that they are all there."""
     at, name = member.header_offset, quoted(member.filename)
     header = source.data[max(at, 0) : at + _LOCAL_HEADER.size]

@@ -13,7 +13,7 @@ class FileError(Exception):
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenFile:
     stream: IO[bytes]
     data: mmap.mmap  # the same bytes, mapped read-only
     path: str | None  # None for a copy of what came through a pipe

@@ -14,7 +14,7 @@ from tensorlens.arrays import Description, Entries
 from tensorlens.arrays.host import region_of
 from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
 from tensorlens.core.dtypes import numpy_dtype
-from tensorlens.files.base import Contents, FileError, Source, quoted, truncated
+from tensorlens.files.base import Contents, FileError, OpenFile, quoted, truncated
 from tensorlens.files.mapping import array_at
 
 # Module checkpoints and `export` put these before the names that `save_parameters` uses.
@@ -109,7 +109,7 @@ class _Cursor:
         return array
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> Contents:
     cursor, arrays = _Cursor(source.data), []
     for i in range(cursor.count()):
         cursor.what = f"array {i}"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.files.base import Contents, FileError, Source, truncated
+from tensorlens.files.base import Contents, FileError, OpenFile, truncated
 from tensorlens.files.mapping import array_at
 
 MAGIC = b"\x93NUMPY"
@@ -22,7 +22,7 @@ _LONGEST_HEADER = 1 << 20
 _LONGEST_PREFIX = 12
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> Contents:
     data, end = source.data, 0
     arrays: list[NDArray[Any]] = []
     # Each np.save to one open file appends an array. Reading only the first could hide a change.

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from tensorlens.files import npy
 from tensorlens.files.archives import is_stored, start_of
-from tensorlens.files.base import Contents, FileError, Source, quoted, truncated
+from tensorlens.files.base import Contents, FileError, OpenFile, quoted, truncated
 from tensorlens.files.mapping import CHUNK, array_at, spooled
 
 _ALIGNMENT = 64
 
 
-def read(source: Source, archive: zipfile.ZipFile) -> Contents:
+def read(source: OpenFile, archive: zipfile.ZipFile) -> Contents:
     members = [
         member
         for member in archive.infolist()

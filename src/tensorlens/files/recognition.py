@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from tensorlens.files import archives, mxnet, npy, npz, safetensors, torch
-from tensorlens.files.base import Contents, FileError, Source
+from tensorlens.files.base import Contents, FileError, OpenFile
 from tensorlens.files.mapping import mapped
 
 SUFFIXES = {
@@ -50,7 +50,7 @@ def load(path: str, progress: Callable[[float], None] = lambda _: None) -> Conte
         raise FileError(f"cannot be read: {error.strerror or error}") from None
 
 
-def _open(path: str, progress: Callable[[float], None], stack: ExitStack) -> Source:
+def _open(path: str, progress: Callable[[float], None], stack: ExitStack) -> OpenFile:
     mode = os.stat(path).st_mode
     if stat.S_ISDIR(mode):
         raise FileError("it is a directory. Name a file in it")
@@ -65,10 +65,10 @@ def _open(path: str, progress: Callable[[float], None], stack: ExitStack) -> Sou
     file = copy or stream
     if not os.fstat(file.fileno()).st_size:
         raise FileError("the file is empty")
-    return Source(file, mapped(file), None if copy else path, progress)
+    return OpenFile(file, mapped(file), None if copy else path, progress)
 
 
-def _read(source: Source, suffix: str) -> Contents:
+def _read(source: OpenFile, suffix: str) -> Contents:
     contents = _by_content(source, suffix)
     # A .bin file may hold anything.
     if suffix == ".bin" or SUFFIXES.get(suffix, contents.format) == contents.format:
@@ -77,7 +77,7 @@ def _read(source: Source, suffix: str) -> Contents:
     return replace(contents, notes=(note, *contents.notes))
 
 
-def _by_content(source: Source, suffix: str) -> Contents:
+def _by_content(source: OpenFile, suffix: str) -> Contents:
     head = source.data[:_HEAD]
     if head.startswith(npy.MAGIC):
         return npy.read(source)

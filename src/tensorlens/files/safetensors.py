@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files import float4
-from tensorlens.files.base import Contents, FileError, Source, quoted, truncated
+from tensorlens.files.base import Contents, FileError, OpenFile, quoted, truncated
 from tensorlens.files.mapping import array_at
 
 _LENGTH_BYTES = 8
@@ -39,7 +39,7 @@ _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _TensorHeader:
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -53,7 +53,7 @@ def starts_like(head: bytes, by_name: bool) -> bool:
     return head[_LENGTH_BYTES:].lstrip().startswith(b"{") and (is_modest or by_name)
 
 
-def read(source: Source) -> Contents:
+def read(source: OpenFile) -> Contents:
     header, offset = _header(source.data)
     metadata = header.pop("__metadata__", None)
     metadata = {} if metadata is None else metadata
@@ -88,12 +88,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _entry(name: str, fields: object) -> _Entry:
+def _entry(name: str, fields: object) -> _TensorHeader:
     match fields:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [start, stop]} if all(
             type(n) is int and 0 <= n < 2**64 for n in (*shape, start, stop)
         ):
-            entry = _Entry(name, dtype, tuple(shape), start, stop)
+            entry = _TensorHeader(name, dtype, tuple(shape), start, stop)
         case _:
             raise FileError(f"damaged: {quoted(name)} lacks a valid dtype, shape or data_offsets")
     bits = _PACKED_BITS.get(dtype) or 8 * _dtype(entry).itemsize
@@ -105,7 +105,7 @@ def _entry(name: str, fields: object) -> _Entry:
     return entry
 
 
-def _dtype(entry: _Entry) -> np.dtype[Any]:
+def _dtype(entry: _TensorHeader) -> np.dtype[Any]:
     if entry.dtype not in _DTYPES:
         raise FileError(f"{quoted(entry.name)} has the unknown dtype {quoted(entry.dtype)}")
     if (dtype := numpy_dtype(_DTYPES[entry.dtype])) is None:
@@ -113,7 +113,7 @@ def _dtype(entry: _Entry) -> np.dtype[Any]:
     return dtype
 
 
-def _check_coverage(entries: list[_Entry], held: int) -> None:
+def _check_coverage(entries: list[_TensorHeader], held: int) -> None:
     end, last = 0, ""
     for entry in sorted(entries, key=lambda entry: (entry.start, entry.stop)):
         if entry.start < end:
@@ -128,7 +128,7 @@ def _check_coverage(entries: list[_Entry], held: int) -> None:
         raise FileError(f"damaged: {held - end:,} bytes at its end belong to no tensor")
 
 
-def _array(entry: _Entry, data: mmap.mmap, offset: int) -> NDArray[Any]:
+def _array(entry: _TensorHeader, data: mmap.mmap, offset: int) -> NDArray[Any]:
     start, stop, what = offset + entry.start, offset + entry.stop, quoted(entry.name)
     if entry.dtype not in _PACKED_BITS:
         return array_at(data, start, stop, entry.shape, _dtype(entry), what)

@@ -11,7 +11,7 @@ from typing import Any
 from tensorlens.arrays import is_array_like, named_leaves, type_name
 from tensorlens.files import float4, pickled_numpy, pickled_settings
 from tensorlens.files.archives import is_stored, start_of
-from tensorlens.files.base import Contents, FileError, Source
+from tensorlens.files.base import Contents, FileError, OpenFile
 from tensorlens.files.pickled_numpy import PickledArray
 
 # The older format begins with this number, pickled.
@@ -25,7 +25,7 @@ def is_archive(archive: zipfile.ZipFile) -> bool:
     return bool(_records(archive) & {"data.pkl", "constants.pkl"})
 
 
-def read(source: Source, archive: zipfile.ZipFile | None = None) -> Contents:
+def read(source: OpenFile, archive: zipfile.ZipFile | None = None) -> Contents:
     if archive and "constants.pkl" in _records(archive):
         raise FileError("it is a TorchScript archive, which holds code. Save its state_dict()")
     members = archive.infolist() if archive else []
@@ -43,7 +43,7 @@ def read(source: Source, archive: zipfile.ZipFile | None = None) -> Contents:
     return Contents("torch", _converted(value, torch))
 
 
-def _load(source: Source, torch: Any, *, mapped: bool) -> Any:
+def _load(source: OpenFile, torch: Any, *, mapped: bool) -> Any:
     source.stream.seek(0)
     try:
         with (

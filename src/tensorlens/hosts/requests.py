@@ -15,7 +15,7 @@ from tensorlens.results.base import Json
 SLICE = 0.15
 
 
-class _Changed(Exception):
+class _StaleRevision(Exception):
     pass
 
 
@@ -29,7 +29,7 @@ def respond(source: Source, message: Json) -> Json | None:
         # A view names the revision that it shows, so that old and new values never mix.
         shown = message.get("revision")
         if shown is not None and shown != result._answer_revision()["revision"]:
-            raise _Changed
+            raise _StaleRevision
         return result._answer(message["method"], message.get("params", {}))
 
     return serve(start, message)
@@ -56,7 +56,7 @@ def serve(start: Callable[[], Json | Work[Json]], message: Json) -> Json | None:
                 done = next(work)
         except StopIteration as finished:
             return reply | {"type": "answer", "value": finished.value}
-        except _Changed:
+        except _StaleRevision:
             return reply | {"type": "changed"}
         except Gone as gone:
             return reply | {"type": "gone", "message": str(gone)}

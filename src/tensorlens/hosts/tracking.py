@@ -22,11 +22,11 @@ from tensorlens.tracing.run import Watching, call_watched
 from tensorlens.tracing.sites import is_array_library
 from tensorlens.tracing.tracer import Tracer, current
 
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def track(fn: Callable[Arguments, Value], /) -> Callable[Arguments, Value]:
+def track(fn: Callable[P, R], /) -> Callable[P, R]:
     """Return `fn`, recording dtype history for `tl.lineage` while it runs. Also a decorator.
 
     An error about mixed dtypes or devices gets a note that says which operand is which.
@@ -75,7 +75,7 @@ def track(fn: Callable[Arguments, Value], /) -> Callable[Arguments, Value]:
         (inspect.iscoroutinefunction, coroutine),
         (inspect.isasyncgenfunction, async_generator),
     ]
-    wrapper: Callable[Arguments, Value] = next((x for is_kind, x in kinds if is_kind(fn)), call)
+    wrapper: Callable[P, R] = next((x for is_kind, x in kinds if is_kind(fn)), call)
     functools.update_wrapper(wrapper, fn, updated=())
     return wrapper
 

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from tensorlens.results.saving import Saved, Shelf
+    from tensorlens.results.saving import EmbeddedArrays, Saved
 
 SCHEMA = 1
 # Bytes of arrays that a page embeds whole. In base64 they still fit a 25 MB attachment.
 BUDGET = 16_000_000
 
 Json = dict[str, Any]
+Recipe = tuple[Callable[..., "Result"], tuple[object, ...]]
 
 
 class Result(ABC):
@@ -49,7 +50,7 @@ class Result(ABC):
         """Return a script-free HTML fragment, with all user text escaped."""
 
     @abstractmethod
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         """Return the view with all that it may ask for, for a page that has no kernel."""
 
     def to_html(self, path: str | os.PathLike[str] | None = None, *, budget: int = BUDGET) -> str:
@@ -94,7 +95,7 @@ class Result(ABC):
         """Return it for one display or one page, whose forms then share what a lazy array gives."""
         return self
 
-    def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]] | None:
+    def _recipe(self) -> Recipe | None:
         """Return a function and the arguments that make this result again, if that is harmless.
 
         A displayed view then holds those arguments by name, and need not keep the result alive.

@@ -20,7 +20,7 @@ class Saved:
     view: Json
     answers: list[Json] = field(default_factory=list)
     children: dict[str, Saved] = field(default_factory=dict)
-    values: int | None = None  # the place of its array on the shelf
+    values: int | None = None  # the place of its array among the embedded ones
 
     def answer(self, method: str, value: Json, **params: Any) -> None:
         """Give `value` for every request that has these parameters, whatever others it has."""
@@ -34,7 +34,7 @@ class Saved:
         return vars(self) | {"children": children}
 
 
-class Shelf:
+class EmbeddedArrays:
     """The arrays that a page holds whole, within a budget of bytes. Each is held once."""
 
     def __init__(self, budget: int) -> None:

@@ -155,7 +155,7 @@ def test_last_bit_differences_of_tiny_arrays_are_rounding():
 
 
 @pytest.mark.parametrize("name", [*FORMATS, "float32", "float64"])
-def test_a_step_either_way_is_no_printout_at_any_size(name):
+def test_an_ulp_either_way_is_no_printout_at_any_size(name):
     rng = np.random.default_rng(5)
     info = ml_dtypes.finfo(getattr(ml_dtypes, name, name))
     for power in range(-4, min(int(info.maxexp) - 3, 60)):

@@ -88,7 +88,7 @@ def test_gaps_that_round_alike_are_told_apart(library):
 
 
 @pytest.mark.parametrize("narrow", [*NARROW, "float32"])
-def test_steps_between_two_dtypes_are_those_of_the_narrower(library, narrow):
+def test_ulps_between_two_dtypes_are_those_of_the_narrower(library, narrow):
     dtype = dtype_of(narrow)
     low = np.abs(finite_patterns(narrow, 50, 2))
     low = low[low < ml_dtypes.finfo(dtype).max]
@@ -100,7 +100,7 @@ def test_steps_between_two_dtypes_are_those_of_the_narrower(library, narrow):
     assert result._found.difference.beyond[:2] == (1, 0)
 
 
-def test_steps_across_zero_count_both_sides_and_one_zero(library):
+def test_ulps_across_zero_count_both_sides_and_one_zero(library):
     tiny = np.float32(1e-45)
     assert tl.compare(library.array([tiny]), library.array([-tiny])).max_ulps == 2
     assert tl.compare(library.array([tiny]), library.array([np.float32(-0.0)])).max_ulps == 1

@@ -290,7 +290,7 @@ def test_a_wrong_column_of_small_values_is_not_ok():
     assert not tl.compare(a, changed(a, (..., 80), 1)).ok
 
 
-def test_one_value_near_zero_is_rounding_however_many_steps_it_is_off(library):
+def test_one_value_near_zero_is_rounding_however_many_ulps_it_is_off(library):
     a = changed(normal(1000), 17, 1e-12).numpy()
     result = tl.compare(library.array(a), library.array(np.where(a == a[17], -a, a)))
     assert result.verdict == "rounding"

@@ -17,8 +17,8 @@ import numpy as np
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.equality import matches, same
-from tensorlens.analysis.compare.operands import Operands, Pair
-from tensorlens.analysis.compare.passes import tally
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
+from tensorlens.analysis.compare.passes import count_where
 from tensorlens.analysis.compare.rounding import (
     FLOAT32,
     FLOAT64,
@@ -34,7 +34,7 @@ from tensorlens.arrays import Block, Description, namespace
 from tensorlens.core.dtypes import integer_range
 from tensorlens.core.formats import FloatFormat, float_format
 
-Kind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
+CastKind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
 
 # The relative error of scaling by a power of ten and back. Changes near this size prove nothing.
 PRINT_SLACK = 4 * FLOAT64.unit
@@ -46,7 +46,7 @@ _FIRST_TRIED = 32
 class Cast:
     """`result` names the side that is the other one converted."""
 
-    kind: Kind
+    kind: CastKind
     result: str = "b"
     to: str = ""  # the format
     mode: str = "nearest"  # or "toward zero", or "ties away"
@@ -62,17 +62,17 @@ class Cast:
 
 
 @dataclass(frozen=True)
-class _Guess:
+class _Hypothesis:
     """In each pair that these functions see, `a` is the source and `b` the result."""
 
     cast: Cast
-    test: Callable[[Pair], Block]
-    convincing: Callable[[Pair], bool] = lambda _: True
+    test: Callable[[BlockPair], Block]
+    convincing: Callable[[BlockPair], bool] = lambda _: True
     fmt: FloatFormat | None = None
     wide: bool = False  # the test needs float64
 
 
-def find_cast(operands: Operands, sample: Pair, difference: Difference) -> Cast | None:
+def find_cast(operands: Aligned, sample: BlockPair, difference: Difference) -> Cast | None:
     a, b = (side.info for side in operands.sides)
     wide = sample.map(lambda x: x if x.dtype == bool else x.astype(np.promote_types(x.dtype, "f8")))
     for family in (_own_dtype, _intermediates, _printouts):
@@ -85,46 +85,50 @@ def find_cast(operands: Operands, sample: Pair, difference: Difference) -> Cast 
 
 
 def _confirmed(
-    guess: _Guess, operands: Operands, result: str, difference: Difference
+    guess: _Hypothesis, operands: Aligned, result: str, difference: Difference
 ) -> Cast | None:
-    def oriented(test: Callable[[Pair], Block]) -> Callable[[Pair], Block]:
+    def oriented(test: Callable[[BlockPair], Block]) -> Callable[[BlockPair], Block]:
         return test if result == "b" else lambda pair: test(pair.swapped())
 
-    tallies = {}
+    counted = {}
     if guess.fmt:
         may_overflow = difference.unmatched or difference.peak > guess.fmt.largest
         is_measured = guess.cast.correctly_rounded and guess.fmt == operands.narrow
         if is_measured and difference.flushed is not None and not may_overflow:
             return replace(guess.cast, result=result, flushed=difference.flushed)
-        tallies["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
+        counted["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
         if may_overflow:
-            tallies["overflowed"] = oriented(partial(_overflowed, guess.fmt))
+            counted["overflowed"] = oriented(partial(_overflowed, guess.fmt))
     whole = operands.widened() if guess.wide else operands
-    counts: Any = tally(whole, oriented(guess.test), tallies)
+    counts: Any = count_where(whole, oriented(guess.test), counted)
     return None if counts is None else replace(guess.cast, result=result, **counts)
 
 
-def _own_dtype(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+def _own_dtype(
+    source: Description, target: Description, sample: BlockPair
+) -> Iterator[_Hypothesis]:
     """What `astype` would do. A dtype is there for all to see, so these need little evidence."""
     name, fmt = target.value_dtype, float_format(target.value_dtype)
     if source.kind == "complex" and not np.any(sample.b.imag):
         test = partial(_is_real_part, fmt)
-        yield _Guess(Cast("real part"), test, lambda s: target.kind != "complex" or _many(s))
+        yield _Hypothesis(Cast("real part"), test, lambda s: target.kind != "complex" or _many(s))
     if fmt and fmt != float_format(source.value_dtype):
         for mode in ("nearest", "toward zero"):
             cast = Cast("float", to=fmt.name, mode=mode, direct=True)
             enough = partial(_many, least=0 if mode == "nearest" else thresholds.CHANCE_BITS)
-            yield _Guess(cast, partial(_is_rounded, fmt, mode), enough, fmt)
+            yield _Hypothesis(cast, partial(_is_rounded, fmt, mode), enough, fmt)
     if target.kind in ("int", "uint") and source.kind == "float":
         for mode in ("toward zero", "nearest"):
             cast = Cast("integer", to=name, mode=mode, direct=True)
-            yield _Guess(cast, partial(_is_whole, mode), _mostly_moved)
+            yield _Hypothesis(cast, partial(_is_whole, mode), _mostly_moved)
     if {source.kind, target.kind} <= {"int", "uint"} and target.itemsize < source.itemsize:
         test = partial(_is_wrapped, *integer_range(name))
-        yield _Guess(Cast("wrapped", to=name, direct=True), test, wide=True)
+        yield _Hypothesis(Cast("wrapped", to=name, direct=True), test, wide=True)
 
 
-def _intermediates(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+def _intermediates(
+    source: Description, target: Description, sample: BlockPair
+) -> Iterator[_Hypothesis]:
     own = float_format(target.value_dtype)
     last = parts(sample.b)[0][-_FIRST_TRIED:]
     used = significant_bits(last[np.isfinite(last)]).max(initial=0)
@@ -135,12 +139,14 @@ def _intermediates(source: Description, target: Description, sample: Pair) -> It
             for mode in ("nearest", "ties away", "toward zero"):
                 convincing = partial(_beyond_chance, partial(ulp, fmt), significant_bits, own)
                 test = partial(_is_rounded, fmt, mode)
-                yield _Guess(Cast("float", to=fmt.name, mode=mode), test, convincing, fmt)
+                yield _Hypothesis(Cast("float", to=fmt.name, mode=mode), test, convincing, fmt)
     if own:
-        yield _Guess(Cast("flushed", to=own.name), partial(_is_flushed, own), _many, own)
+        yield _Hypothesis(Cast("flushed", to=own.name), partial(_is_flushed, own), _many, own)
 
 
-def _printouts(source: Description, target: Description, sample: Pair) -> Iterator[_Guess]:
+def _printouts(
+    source: Description, target: Description, sample: BlockPair
+) -> Iterator[_Hypothesis]:
     """The largest change tells the last place that was kept, to within a place or two."""
     own, origin = float_format(target.value_dtype), float_format(source.value_dtype)
     x, y = _real_values(finite(sample))
@@ -151,7 +157,10 @@ def _printouts(source: Description, target: Description, sample: Pair) -> Iterat
     change, last = np.abs(x - y), slice(-_FIRST_TRIED, None)
     leeway = ulp(own, y[last]) + 4 * PRINT_SLACK * np.abs(y[last])
     relative = change / 10 ** (np.floor(np.log10(np.abs(x))) + 1)
-    kinds: tuple[tuple[Kind, Any], ...] = (("decimals", change.max()), ("digits", relative.max()))
+    kinds: tuple[tuple[CastKind, Any], ...] = (
+        ("decimals", change.max()),
+        ("digits", relative.max()),
+    )
     for kind, largest in kinds:
         if not 0 < largest < 1:
             continue
@@ -166,18 +175,18 @@ def _printouts(source: Description, target: Description, sample: Pair) -> Iterat
             digits = partial(_decimal_digits, scale)
             convincing = partial(_beyond_chance, partial(_decimal_quantum, scale), digits, own)
             test = partial(_is_printed, scale, origin, own)
-            yield _Guess(Cast(kind, places=places), test, convincing, wide=True)
+            yield _Hypothesis(Cast(kind, places=places), test, convincing, wide=True)
 
 
-def _by_part(pair: Pair, test: Callable[[Block, Block], Block]) -> Block:
+def _by_part(pair: BlockPair, test: Callable[[Block, Block], Block]) -> Block:
     first, *others = map(test, parts(pair.a), parts(pair.b))
     holds = first & others[0] if others else first
     if pair.rests:
         holds = holds & (pair.rests[1] == 0)
-    return holds if pair.lonely is None else holds & ~pair.lonely
+    return holds if pair.lone_mask is None else holds & ~pair.lone_mask
 
 
-def _is_rounded(fmt: FloatFormat, mode: str, pair: Pair) -> Block:
+def _is_rounded(fmt: FloatFormat, mode: str, pair: BlockPair) -> Block:
     def test(x: Block, y: Block) -> Block:
         xp = namespace(x)
         rounded = round_to(fmt, x, mode)
@@ -201,36 +210,36 @@ def _is_rounded(fmt: FloatFormat, mode: str, pair: Pair) -> Block:
     return _by_part(pair, test)
 
 
-def _overflowed(fmt: FloatFormat, pair: Pair) -> Block:
+def _overflowed(fmt: FloatFormat, pair: BlockPair) -> Block:
     in_range = _by_part(pair, lambda x, _: ~(abs(round_to(fmt, x)) > fmt.largest))
     return ~in_range & ~matches(pair)
 
 
-def _is_real_part(fmt: FloatFormat | None, pair: Pair) -> Block:
+def _is_real_part(fmt: FloatFormat | None, pair: BlockPair) -> Block:
     real, (kept, imaginary) = parts(pair.a)[0], parts(pair.b)
     holds = same(real, kept) | same(round_to(fmt, real) if fmt else real, kept)
-    return holds & (imaginary == 0) & (True if pair.lonely is None else ~pair.lonely)
+    return holds & (imaginary == 0) & (True if pair.lone_mask is None else ~pair.lone_mask)
 
 
-def _is_whole(mode: str, pair: Pair) -> Block:
+def _is_whole(mode: str, pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     return _by_part(pair, lambda x, y: (xp.round if mode == "nearest" else xp.trunc)(x) == y)
 
 
-def _is_wrapped(low: int, high: int, pair: Pair) -> Block:
+def _is_wrapped(low: int, high: int, pair: BlockPair) -> Block:
     span = float(high - low + 1)
     rest = pair.rests[0] if pair.rests else 0
     return _by_part(pair, lambda x, y: (x % span + rest - y) % span == 0)
 
 
-def _is_flushed(fmt: FloatFormat, pair: Pair) -> Block:
+def _is_flushed(fmt: FloatFormat, pair: BlockPair) -> Block:
     def test(x: Block, y: Block) -> Block:
         return namespace(x).where(abs(x) < fmt.smallest_normal, y == 0, same(x, y))
 
     return _by_part(pair, test)
 
 
-def _decimal_scale(kind: Kind, places: int, x: Block) -> Block:
+def _decimal_scale(kind: CastKind, places: int, x: Block) -> Block:
     """Return the power of ten that makes the last printed place the units."""
     xp = namespace(x)
     if kind == "decimals":
@@ -244,7 +253,7 @@ def _decimal_quantum(scale: Callable[[Block], Block], x: Block) -> Block:
 
 
 def _is_printed(
-    scale_of: Callable[[Block], Block], origin: FloatFormat, own: FloatFormat, pair: Pair
+    scale_of: Callable[[Block], Block], origin: FloatFormat, own: FloatFormat, pair: BlockPair
 ) -> Block:
     def test(x: Block, y: Block) -> Block:
         xp = namespace(x)
@@ -259,15 +268,15 @@ def _is_printed(
     return _by_part(pair, test)
 
 
-def _real_values(sample: Pair) -> tuple[Any, Any]:
+def _real_values(sample: BlockPair) -> tuple[Any, Any]:
     return np.concatenate(parts(sample.a)), np.concatenate(parts(sample.b))
 
 
-def _many(sample: Pair, least: int = thresholds.MOVED_VALUES) -> bool:
+def _many(sample: BlockPair, least: int = thresholds.MOVED_VALUES) -> bool:
     return len(np.unique(sample.a[~matches(sample)])) >= least
 
 
-def _mostly_moved(sample: Pair) -> bool:
+def _mostly_moved(sample: BlockPair) -> bool:
     moved = np.abs(sample.a - sample.b) >= thresholds.LEAST_MOVE
     # A buffer of zeros is what truncating small values gives, and also what doing nothing gives.
     is_blank = not sample.b.any() and len(sample.b) >= thresholds.MOVED_VALUES
@@ -284,7 +293,7 @@ def _beyond_chance(
     quantum_of: Callable[[Any], Any],
     digits_of: Callable[[Any], Any],
     own: FloatFormat | None,
-    sample: Pair,
+    sample: BlockPair,
 ) -> bool:
     """Whether the values moved as rounding moves them, and are too round for a coincidence."""
     x, y = _real_values(sample)

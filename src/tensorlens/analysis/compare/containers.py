@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.findings import Findings, examine
-from tensorlens.analysis.compare.judge import Reason, Ruling
+from tensorlens.analysis.compare.judge import Diagnosis, Reason
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, adapt, find, is_array_like, named_leaves, type_name
 
@@ -16,14 +16,14 @@ PLAIN = (str, bytes, type(None))
 
 
 @dataclass(frozen=True)
-class Paired:
+class ItemFindings:
     items: dict[str, Findings]  # in a's order, and then what only b has
     arrays: dict[str, list[Array]]  # a, b and any reference, for each path that has them
     skipped: tuple[str, ...]  # neither arrays nor plain values
     unreferenced: tuple[str, ...]  # arrays that the reference lacks
 
 
-def examine_all(a: object, b: object, reference: object = None) -> Paired:
+def examine_all(a: object, b: object, reference: object = None) -> ItemFindings:
     left, right = named_leaves(a), named_leaves(b)
     truths = {} if reference is None else named_leaves(reference)
     items, arrays, skipped, unreferenced = {}, {}, [], []
@@ -49,10 +49,12 @@ def examine_all(a: object, b: object, reference: object = None) -> Paired:
         elif any(type(item) in PLAIN or is_array_like(item) for item in (x, y)):
             if type(x) is not type(y) or x != y:
                 detail = f"Here a has {_described(x)} and b has {_described(y)}."
-                items[path] = Findings(Ruling(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail))
+                items[path] = Findings(
+                    Diagnosis(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail)
+                )
         else:
             skipped.append(path)
-    return Paired(items, arrays, tuple(skipped), tuple(unreferenced))
+    return ItemFindings(items, arrays, tuple(skipped), tuple(unreferenced))
 
 
 def _size(x: object) -> int:
@@ -61,7 +63,7 @@ def _size(x: object) -> int:
 
 def _missing(x: object, y: object, side: str) -> Findings:
     a, b = (adapt(item).info if is_array_like(item) else None for item in (x, y))
-    return Findings(Ruling(Verdict.DIFFERENT, Reason.MISSING, detail=side), a, b)
+    return Findings(Diagnosis(Verdict.DIFFERENT, Reason.MISSING, detail=side), a, b)
 
 
 def _described(item: Any) -> str:

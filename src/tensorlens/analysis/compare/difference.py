@@ -16,8 +16,8 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.operands import Operands, Pair, Position
-from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
+from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
 from tensorlens.analysis.compare.rounding import (
     FLOAT32,
@@ -35,23 +35,24 @@ from tensorlens.analysis.compare.ulps import (
     ulps_between,
 )
 from tensorlens.arrays import Block, Index, namespace
-from tensorlens.arrays.blocks import point
+from tensorlens.arrays.blocks import extent, point
 from tensorlens.arrays.chunks import Values, cut_from, values_of
 from tensorlens.core.formats import float_format
+from tensorlens.core.positions import Position, unravel
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal
 
 
-class Nominee(NamedTuple):
+class Candidate(NamedTuple):
     score: tuple[Any, ...]
     position: Position
 
 
-def _best(count: int, *groups: tuple[Nominee, ...]) -> tuple[Nominee, ...]:
+def _best(count: int, *groups: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
     """Keep the highest scores, and among equal ones the first in row-major order."""
-    nominees = sorted(itertools.chain(*groups), key=lambda nominee: nominee.position)
-    return tuple(sorted(nominees, key=lambda nominee: nominee.score, reverse=True)[:count])
+    candidates = sorted(itertools.chain(*groups), key=lambda candidate: candidate.position)
+    return tuple(sorted(candidates, key=lambda candidate: candidate.score, reverse=True)[:count])
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,16 @@ class Difference:
     beyond: tuple[int, ...] = (0,) * len(EDGES)  # finite pairs further apart than each edge
     error: float = 0.0  # the largest among finite pairs
     peak: Any = 0.0  # the largest finite magnitude
-    largest: tuple[Nominee, ...] = ()  # by absolute difference, among finite pairs
-    farthest: tuple[Nominee, ...] = ()  # by ulps, among finite pairs
-    worst: tuple[Nominee, ...] = ()  # by error, which is infinite for an unmatched element
+    largest: tuple[Candidate, ...] = ()  # by absolute difference, among finite pairs
+    farthest: tuple[Candidate, ...] = ()  # by ulps, among finite pairs
+    worst: tuple[Candidate, ...] = ()  # by error, which is infinite for an unmatched element
     # If the narrower side is known to be the other correctly rounded: how many values became zero.
     flushed: int | None = 0
 
     @property
     def positions(self) -> list[Position]:
-        nominees = (*self.worst, *self.largest, *self.farthest)
-        return list(dict.fromkeys(nominee.position for nominee in nominees))
+        candidates = (*self.worst, *self.largest, *self.farthest)
+        return list(dict.fromkeys(candidate.position for candidate in candidates))
 
     def merge(self, other: Difference) -> Difference:
         return Difference(
@@ -93,7 +94,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class _Part:
-    """The measure of some chunks. It carries its nominees' values, which saves computing them."""
+    """The measure of some chunks. It carries its candidates' values, which saves computing them."""
 
     difference: Difference
     picture: Picture
@@ -105,7 +106,7 @@ class _Part:
         return _Part(difference, self.picture.merge(other.picture), kept)
 
 
-def measure(operands: Operands, floor: Any) -> tuple[Difference, Picture]:
+def measure(operands: Aligned, floor: Any) -> tuple[Difference, Picture]:
     """Measure every element. No error is taken relative to less than `floor`."""
     found = by_chunks(operands, partial(_measure, floor), _Part.merge)
     for position, pair in found.values.items():
@@ -115,17 +116,17 @@ def measure(operands: Operands, floor: Any) -> tuple[Difference, Picture]:
     return found.difference, found.picture
 
 
-def _measure(floor: Any, operands: Operands) -> _Part:
+def _measure(floor: Any, operands: Aligned) -> _Part:
     is_sparse = operands.coords is not None
     canvas = Canvas(lay_out(operands.shape, operands.shape if is_sparse else operands.scanned))
     layout = None if is_sparse else canvas.layout
     total = Difference()
 
-    def of_block(index: Index) -> Summary:
+    def of_block(index: Index) -> BlockSummary:
         # On the host each block sees the total so far, and can skip what cannot beat it.
         return summarise(operands, index, floor, layout, total)
 
-    def absorb(summary: Summary) -> bool:
+    def absorb(summary: BlockSummary) -> bool:
         nonlocal total
         if "cells" not in summary:
             total = total.merge(Difference(peak=summary["peak"]))
@@ -146,21 +147,21 @@ def _measure(floor: Any, operands: Operands) -> _Part:
 
 
 def summarise(
-    operands: Operands, index: Index, floor: Any, layout: Layout | None, so_far: Difference
-) -> Summary:
+    operands: Aligned, index: Index, floor: Any, layout: Layout | None, so_far: Difference
+) -> BlockSummary:
     """Summarise one block. Off the host, nothing here reads a value or waits for one."""
     pair, on_host = operands.read(index), operands.on_host
     xp = np if on_host else namespace(pair.a)
     gap = _gap(pair, xp)
     unmatched = None
-    if not (on_host and pair.lonely is None and np.isfinite(widest := gap.max())):
+    if not (on_host and pair.lone_mask is None and np.isfinite(widest := gap.max())):
         pair, unmatched = _without_specials(pair)
         gap = _gap(pair, xp)
         widest = gap.max()
         if on_host and np.isfinite(widest) and not unmatched.any():
             unmatched = None
     size = _larger(pair.a, pair.b)
-    summary: Summary = {"index": index, "peak": size.max()}
+    summary: BlockSummary = {"index": index, "peak": size.max()}
     if on_host and not widest and unmatched is None:
         return summary
 
@@ -185,7 +186,7 @@ def summarise(
     return summary
 
 
-def _gap(pair: Pair, xp: Any) -> Block:
+def _gap(pair: BlockPair, xp: Any) -> Block:
     gap = pair.a - pair.b
     if pair.rests:
         gap = gap + (pair.rests[0] - pair.rests[1])
@@ -199,7 +200,9 @@ def _larger(x: Block, y: Block) -> Block:
     return namespace(x).maximum(size, abs(y))
 
 
-def _flushed(pair: Pair, size: Block, ulps: Ulps, farthest: Any, operands: Operands) -> int | None:
+def _flushed(
+    pair: BlockPair, size: Block, ulps: Ulps, farthest: Any, operands: Aligned
+) -> int | None:
     """Within half an ulp of the narrower side, only ties and tiny values can be rounded wrongly."""
     fmt, half = operands.narrow, ulps.key_of(0.5)
     are_bits = ulps.keys.dtype.kind == "u" and operands.working.kind == "f"
@@ -216,12 +219,12 @@ def _flushed(pair: Pair, size: Block, ulps: Ulps, farthest: Any, operands: Opera
     return int(np.count_nonzero(result == 0))
 
 
-def _without_specials(pair: Pair) -> tuple[Pair, Block]:
+def _without_specials(pair: BlockPair) -> tuple[BlockPair, Block]:
     """Return the pair with zeros where a side is not finite, and where those do not match."""
     xp = namespace(pair.a)
     finite = xp.isfinite(pair.a) & xp.isfinite(pair.b)
-    if pair.lonely is not None:
-        finite = finite & ~pair.lonely
+    if pair.lone_mask is not None:
+        finite = finite & ~pair.lone_mask
     unmatched = ~finite & ~matches(pair)
     return pair.map(lambda x: xp.where(finite, x, xp.zeros_like(x))), unmatched
 
@@ -240,7 +243,7 @@ def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) 
     return xp.where(differs, at_least(errors, LEAST_ERROR), errors)
 
 
-def _ulps(pair: Pair, gap: Block, size: Block, operands: Operands) -> Ulps:
+def _ulps(pair: BlockPair, gap: Block, size: Block, operands: Aligned) -> Ulps:
     fmt = operands.narrow
     if fmt is None:
         return counted(gap)
@@ -256,7 +259,7 @@ def _ulps(pair: Pair, gap: Block, size: Block, operands: Operands) -> Ulps:
     return Ulps(xp.maximum(real.keys, imaginary.keys), real.key_of)
 
 
-def _count_ulps(ulps: Ulps, on_host: bool) -> Summary:
+def _count_ulps(ulps: Ulps, on_host: bool) -> BlockSummary:
     keys = ulps.keys
     at = keys.argmax().reshape(1)
     edges = [ulps.key_of(edge) for edge in EDGES]
@@ -267,7 +270,7 @@ def _count_ulps(ulps: Ulps, on_host: bool) -> Summary:
     return {"beyond": beyond, "farthest_at": at, "farthest": keys[at]}
 
 
-def _nominate_largest(pair: Pair, gap: Block, widest: Any, is_exact: bool) -> Summary:
+def _nominate_largest(pair: BlockPair, gap: Block, widest: Any, is_exact: bool) -> BlockSummary:
     """Rounded gaps can tie where exact ones do not, so ties go by what the rounding dropped."""
     if is_exact:
         return {"largest_at": [gap.argmax()], "largest": (widest, 0)}
@@ -285,7 +288,7 @@ def _nominate_largest(pair: Pair, gap: Block, widest: Any, is_exact: bool) -> Su
     }
 
 
-def _dropped(pair: Pair, gap: Block) -> Block:
+def _dropped(pair: BlockPair, gap: Block) -> Block:
     """Return the exact gap less the rounded one (Knuth's two-sum); half of it, if it overflowed."""
     xp = namespace(gap)
     a, b = pair.a, pair.b
@@ -299,7 +302,7 @@ def _dropped(pair: Pair, gap: Block) -> Block:
     return xp.where(xp.isfinite(error), error * xp.sign(total), xp.abs(a / 2 - b / 2))
 
 
-def _nominate_worst(errors: Block, to_beat: Any) -> Summary:
+def _nominate_worst(errors: Block, to_beat: Any) -> BlockSummary:
     places: list[Block] = []
     scores = []
     for _ in range(min(thresholds.WORST, len(errors))):
@@ -313,20 +316,18 @@ def _nominate_worst(errors: Block, to_beat: Any) -> Summary:
     return {"worst_at": xp.concat(places), "worst": xp.concat(scores)}
 
 
-def _difference(summary: Summary, repeats: int) -> Difference:
-    def nominee(at: Any, *score: Any) -> Nominee:
-        position, at = [], int(at)
-        for cut in reversed(summary["index"]):
-            at, along = divmod(at, cut.stop - cut.start)
-            position.append(cut.start + along)
-        return Nominee(score, tuple(reversed(position)))
+def _difference(summary: BlockSummary, repeats: int) -> Difference:
+    def candidate(at: Any, *score: Any) -> Candidate:
+        index = summary["index"]
+        within = zip(index, unravel(int(at), extent(index)), strict=True)
+        return Candidate(score, tuple(cut.start + i for cut, i in within))
 
     differing, unmatched = int(summary["differing"]), int(summary.get("unmatched", 0))
-    largest: tuple[Nominee, ...] = ()
-    farthest: tuple[Nominee, ...] = ()
+    largest: tuple[Candidate, ...] = ()
+    farthest: tuple[Candidate, ...] = ()
     if differing:
-        farthest = (nominee(summary["farthest_at"][0], summary["farthest"][0]),)
-        largest = tuple(nominee(at, *summary["largest"]) for at in summary.get("largest_at", ()))
+        farthest = (candidate(summary["farthest_at"][0], summary["farthest"][0]),)
+        largest = tuple(candidate(at, *summary["largest"]) for at in summary.get("largest_at", ()))
     worst = zip(summary.get("worst_at", ()), summary.get("worst", ()), strict=True)
     flushed = summary.get("flushed")
     return Difference(
@@ -337,6 +338,6 @@ def _difference(summary: Summary, repeats: int) -> Difference:
         peak=summary["peak"],
         largest=largest,
         farthest=farthest,
-        worst=tuple(nominee(at, score) for at, score in worst if score > 0),
+        worst=tuple(candidate(at, score) for at, score in worst if score > 0),
         flushed=flushed and flushed * repeats,
     )

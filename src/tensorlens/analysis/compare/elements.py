@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.analysis.compare.operands import Operands, Position
+from tensorlens.analysis.compare.operands import Aligned
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import point
 from tensorlens.core.dtypes import computable, kind_of
 from tensorlens.core.formats import FloatFormat
+from tensorlens.core.positions import Position
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float
 # One stored value as a 0-d array, or None where it is masked.
-Value = NDArray[Any] | None
+StoredValue = NDArray[Any] | None
 # The real and the imaginary part of a finite number, or None for anything else.
 Exact = tuple[Fraction, Fraction] | None
 
@@ -31,11 +32,11 @@ _ZERO = Fraction(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Element:
+class ElementPair:
     index: Position
-    a: Value
-    b: Value
-    reference: Value = None
+    a: StoredValue
+    b: StoredValue
+    reference: StoredValue = None
 
     @cached_property
     def _exact(self) -> tuple[Exact, Exact]:
@@ -54,17 +55,17 @@ class Element:
         return max((abs(fmt.ordinal(x) - fmt.ordinal(y)) for x, y in moved), default=_ZERO)
 
 
-def value_at(array: Array, position: Position) -> Value:
+def value_at(array: Array, position: Position) -> StoredValue:
     mask = array.mask(point(position))
     return None if mask is not None and mask.all() else array.element(position)
 
 
-def element_at(operands: Operands, position: Position) -> Element:
+def element_at(operands: Aligned, position: Position) -> ElementPair:
     a, b = (value_at(side, position) for side in operands.sides)
-    return Element(operands.locate(position), a, b)
+    return ElementPair(operands.locate(position), a, b)
 
 
-def exact(value: Value) -> Exact:
+def exact(value: StoredValue) -> Exact:
     if value is not None and value.dtype.type in (np.float32, np.float64):  # the usual, quickly
         return (Fraction(real), _ZERO) if math.isfinite(real := value.item()) else None
     if value is None or kind_of(value.dtype.name) == "other":

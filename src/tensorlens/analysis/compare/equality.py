@@ -8,8 +8,15 @@ from operator import attrgetter
 from typing import Any
 
 from tensorlens.analysis.compare import thresholds
-from tensorlens.analysis.compare.operands import Operands, Pair
-from tensorlens.analysis.compare.passes import Counts, Summary, added, gather, on_chunks, totals
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
+from tensorlens.analysis.compare.passes import (
+    BlockSummary,
+    Counts,
+    added,
+    gather,
+    on_chunks,
+    totals,
+)
 from tensorlens.analysis.compare.rounding import bits, has_bits, parts
 from tensorlens.analysis.compare.sample import lattice
 from tensorlens.arrays import Block, Index, namespace
@@ -25,7 +32,7 @@ class Equality:
     nan_bits: int = 0
 
 
-def equality(operands: Operands) -> tuple[Equality | None, Operands]:
+def equality(operands: Aligned) -> tuple[Equality | None, Aligned]:
     """Return None as soon as two values differ, and the operands with what was learnt of them.
 
     The pass over lazy arrays also collects all that measuring their difference needs beforehand.
@@ -42,7 +49,7 @@ def equality(operands: Operands) -> tuple[Equality | None, Operands]:
     return None if counts is None else Equality(**counts), operands
 
 
-def _other_bits(operands: Operands) -> Counts:
+def _other_bits(operands: Aligned) -> Counts:
     # Arrays that differ mostly do so from the start, and a whole block would be wasted on them.
     is_long = operands.on_host and math.prod(operands.scanned) > thresholds.SAMPLE
     if is_long and not _same_start(operands):
@@ -51,7 +58,7 @@ def _other_bits(operands: Operands) -> Counts:
     return dict.fromkeys(names, 0) if _same_bits(operands) else totals(_summarise, names, operands)
 
 
-def _same_start(operands: Operands) -> bool:
+def _same_start(operands: Aligned) -> bool:
     """Only floats are asked, since the dtype that holds two integers takes a pass to find."""
     return len(operands.formats) < 2 or bool(matches(operands.read(operands.first_few())).all())
 
@@ -64,26 +71,26 @@ def same(x: Block, y: Block) -> Block:
     return first & others[0] if others else first
 
 
-def matches(pair: Pair) -> Block:
+def matches(pair: BlockPair) -> Block:
     equal = same(pair.a, pair.b)
     if pair.rests:
         equal = equal & (pair.rests[0] == pair.rests[1])
-    return equal if pair.lonely is None else equal & ~pair.lonely
+    return equal if pair.lone_mask is None else equal & ~pair.lone_mask
 
 
-def _same_bits(operands: Operands) -> bool:
+def _same_bits(operands: Aligned) -> bool:
     a, b = (side.info for side in operands.sides)
     if a.value_dtype != b.value_dtype or a.masked or b.masked or a.itemsize > 8:
         return False
 
-    def summarise(index: Index) -> Summary:
+    def summarise(index: Index) -> BlockSummary:
         x, y = operands.stored(index)
         return {"holds": (bits(x) == bits(y)).all()}
 
     return gather(operands, operands.bit_indices(), summarise) is not None
 
 
-def _summarise(operands: Operands, index: Index) -> Summary:
+def _summarise(operands: Aligned, index: Index) -> BlockSummary:
     pair = operands.read(index)
     equal = matches(pair).all()
     if operands.on_host and not equal:

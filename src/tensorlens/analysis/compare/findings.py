@@ -11,10 +11,10 @@ import numpy as np
 
 from tensorlens.analysis.compare import opaque, progress
 from tensorlens.analysis.compare.difference import Difference, measure
-from tensorlens.analysis.compare.elements import Amount, Element, element_at, value_at
+from tensorlens.analysis.compare.elements import Amount, ElementPair, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality
-from tensorlens.analysis.compare.judge import Measured, Reason, Ruling, judge
-from tensorlens.analysis.compare.operands import Operands, Position, align
+from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
+from tensorlens.analysis.compare.operands import Aligned, align
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
@@ -24,6 +24,7 @@ from tensorlens.arrays.blocks import point
 from tensorlens.arrays.lazy import Unsteady
 from tensorlens.arrays.scanning import prefetch
 from tensorlens.core.formats import FloatFormat
+from tensorlens.core.positions import Position
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Findings:
-    ruling: Ruling
+    diagnosis: Diagnosis
     a: Description | None = None
     b: Description | None = None
     mismatched: int | None = None  # None where elements could not be paired
@@ -45,9 +46,9 @@ class Findings:
     narrow: FloatFormat | None = None  # the format whose ulps are counted
     floor: Any = None  # no error is relative to less than this
     integer_bits: int | None = None  # with the dtypes, they decide what errors are worked out in
-    largest: Element | None = None  # by absolute difference, among finite pairs
-    farthest: Element | None = None  # by ulps, among finite pairs
-    worst: tuple[Element, ...] = ()
+    largest: ElementPair | None = None  # by absolute difference, among finite pairs
+    farthest: ElementPair | None = None  # by ulps, among finite pairs
+    worst: tuple[ElementPair, ...] = ()
     picture: Picture | None = None
     reference: Description | None = None
     accuracy: tuple[Accuracy, Accuracy] | None = None
@@ -104,8 +105,8 @@ def _examine(a: Array, b: Array) -> Findings:
     is_numeric = "other" not in (a.info.kind, b.info.kind)
     if a.info.shape != b.info.shape:
         if is_numeric and a.info.size == b.info.size and (moved := between_shapes(a, b)):
-            return Findings(Ruling(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved))
-        return Findings(Ruling(Verdict.DIFFERENT, Reason.SHAPE))
+            return Findings(Diagnosis(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved))
+        return Findings(Diagnosis(Verdict.DIFFERENT, Reason.SHAPE))
     operands = align(a, b)
     if operands.endless:
         return _unreadable(
@@ -116,35 +117,35 @@ def _examine(a: Array, b: Array) -> Findings:
         return _examine_opaque(operands)
     equal, operands = equality(operands)
     if equal:
-        return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0, equality=equal)
+        return Findings(Diagnosis(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0, equality=equal)
     measured, picture = _measure(operands)
     return _findings(judge(measured), measured, picture)
 
 
 def _unreadable(why: str) -> Findings:
-    return Findings(Ruling(Verdict.UNDECIDED, Reason.UNREADABLE, detail=why))
+    return Findings(Diagnosis(Verdict.UNDECIDED, Reason.UNREADABLE, detail=why))
 
 
-def _examine_opaque(operands: Operands) -> Findings:
+def _examine_opaque(operands: Aligned) -> Findings:
     count, first = opaque.mismatches(operands)
     if not count:
-        return Findings(Ruling(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0)
+        return Findings(Diagnosis(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0)
     prefetch(operands.sides, list(map(point, first)))
     worst = tuple(element_at(operands, position) for position in first)
-    return Findings(Ruling(Verdict.DIFFERENT, Reason.INEXACT), mismatched=count, worst=worst)
+    return Findings(Diagnosis(Verdict.DIFFERENT, Reason.INEXACT), mismatched=count, worst=worst)
 
 
-def _measure(operands: Operands) -> tuple[Measured, Picture]:
+def _measure(operands: Aligned) -> tuple[Measurement, Picture]:
     sample = take_sample(operands)
     typical = typical_magnitude(operands, sample)
     # Below the normal range ulps are no longer relative, so errors must not be either.
     lowest = max((fmt.min_exponent for fmt in operands.formats), default=0)
     floor = max(typical, np.ldexp(type(typical)(1), lowest))
     difference, picture = measure(operands, floor)
-    return Measured(operands, difference, sample, typical, floor), picture
+    return Measurement(operands, difference, sample, typical, floor), picture
 
 
-def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
+def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> Findings:
     operands, difference = measured.operands, measured.difference
     elements = {at: element_at(operands, at) for at in difference.positions}
     finite = [element for element in elements.values() if element.gap != math.inf]
@@ -152,9 +153,11 @@ def _findings(ruling: Ruling, measured: Measured, picture: Picture) -> Findings:
     # Between two dtypes the pass may have rounded the ulps, so exact ones decide among all these.
     a, b = (side.info for side in operands.sides)
     is_exact = a.value_dtype == b.value_dtype and a.kind == "float" and a.itemsize <= 8
-    far = [elements[nominee.position] for nominee in difference.farthest] if is_exact else finite
+    far = (
+        [elements[candidate.position] for candidate in difference.farthest] if is_exact else finite
+    )
     return Findings(
-        ruling,
+        diagnosis,
         mismatched=difference.mismatched,
         difference=difference,
         narrow=operands.narrow,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.compare import progress
-from tensorlens.analysis.compare.operands import Operands, Pair
-from tensorlens.analysis.compare.passes import Summary, gather
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
+from tensorlens.analysis.compare.passes import BlockSummary, gather
 from tensorlens.analysis.compare.rounding import bits, has_bits, parts
 from tensorlens.arrays import Array, Block, Index, adapt, namespace
 from tensorlens.arrays.blocks import extent
@@ -23,18 +23,18 @@ from tensorlens.core.work import finish
 _MIXERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
 
 
-def same_values(operands: Operands) -> bool:
+def same_values(operands: Aligned) -> bool:
     """Compare sums of 64-bit hashes, which no order changes."""
     a, b = (_total(operands, side) % 2**64 for side in operands.sides)
     return a == b
 
 
-def _total(operands: Operands, side: Array) -> int:
+def _total(operands: Aligned, side: Array) -> int:
     if side.lazy:
         of_chunk = partial(_of_chunk, operands.working, operands.integer_bits)
         return int(finish(reduced(side, Reduction(of_chunk, operator.add))))
 
-    def summarise(index: Index) -> Summary:
+    def summarise(index: Index) -> BlockSummary:
         progress.advance(math.prod(extent(index)))
         return {"hash": _hashes(operands.alone(side, index)).sum()}
 
@@ -45,10 +45,10 @@ def _total(operands: Operands, side: Array) -> int:
 def _of_chunk(working: np.dtype[Any], integer_bits: int, box: Index, chunk: Array) -> int:
     # The other side's only part here is to decide the working dtype.
     shape, other = chunk.info.shape, adapt(np.zeros((), working))
-    return _total(Operands(chunk, other, shape, shape, known_bits=integer_bits, held=box), chunk)
+    return _total(Aligned(chunk, other, shape, shape, known_bits=integer_bits, held=box), chunk)
 
 
-def _hashes(pair: Pair) -> Block:
+def _hashes(pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     total: Block = 0
     for part in (*parts(pair.a), *(pair.rests or ())[:1]):

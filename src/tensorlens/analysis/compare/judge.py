@@ -8,11 +8,11 @@ from enum import StrEnum, auto
 from functools import cached_property, partial
 from typing import Any
 
-from tensorlens.analysis.compare import doubts, thresholds
+from tensorlens.analysis.compare import noise, thresholds
 from tensorlens.analysis.compare.casts import Cast, find_cast
 from tensorlens.analysis.compare.difference import Difference
-from tensorlens.analysis.compare.operands import Operands, Pair, Position
-from tensorlens.analysis.compare.passes import tally
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
+from tensorlens.analysis.compare.passes import count_where
 from tensorlens.analysis.compare.rearrangement import Rearrangement, within_shape
 from tensorlens.analysis.compare.sample import finite, joined
 from tensorlens.analysis.compare.trend import Trend, find_trend
@@ -21,6 +21,7 @@ from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Block, namespace
 from tensorlens.arrays.blocks import point
 from tensorlens.core.formats import FloatFormat
+from tensorlens.core.positions import Position
 
 
 class Reason(StrEnum):
@@ -53,7 +54,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Diagnosis:
     verdict: Verdict
     reason: Reason
     fmt: FloatFormat | None = None  # the format whose rounding was allowed for
@@ -65,116 +66,118 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
     """Two arrays that differ, and what the pass over them found."""
 
-    operands: Operands
+    operands: Aligned
     difference: Difference
-    sample: Pair
+    sample: BlockPair
     typical: Any
     floor: Any  # no error is relative to less than this
 
     @property
     def suspects(self) -> list[Position]:
-        return [nominee.position for nominee in self.difference.worst]
+        return [candidate.position for candidate in self.difference.worst]
 
     @cached_property
-    def known(self) -> Pair:
+    def known(self) -> BlockPair:
         """The sample and the worst elements: what any explanation must fit first."""
         worst = (self.operands.fetch(self.operands.read(point(at))) for at in self.suspects)
         return joined([self.sample, *worst])
 
 
-def judge(measured: Measured) -> Ruling:
+def judge(measured: Measurement) -> Diagnosis:
     operands, difference, known = measured.operands, measured.difference, measured.known
     if cast := find_cast(operands, known, difference):
-        return Ruling(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
+        return Diagnosis(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
 
     fmt, carried = _coarsest_format(measured)
-    ruling = partial(Ruling, fmt=fmt, carried=carried)
+    diagnosis = partial(Diagnosis, fmt=fmt, carried=carried)
     u = fmt.unit if fmt else 0.0
     if difference.unmatched or difference.error > thresholds.ordinary(u):
         suspects, count = measured.suspects, difference.mismatched
         if moved := within_shape(operands, known, suspects, count, measured.floor):
-            return ruling(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved)
+            return diagnosis(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved)
     if difference.unmatched:
         if _only_overflows(operands, difference, u):
-            return ruling(Verdict.UNSTABLE, Reason.OVERFLOW)
-        return ruling(Verdict.DIFFERENT, Reason.NOT_FINITE)
+            return diagnosis(Verdict.UNSTABLE, Reason.OVERFLOW)
+        return diagnosis(Verdict.DIFFERENT, Reason.NOT_FINITE)
 
     trend = find_trend(operands, measured.sample, measured.floor, u)
     if fmt is None:
-        return ruling(Verdict.DIFFERENT, Reason.TREND if trend else Reason.INEXACT, trend=trend)
+        return diagnosis(Verdict.DIFFERENT, Reason.TREND if trend else Reason.INEXACT, trend=trend)
     if trend and trend.everywhere:
         is_real = trend.size > thresholds.suspect(u)
-        return ruling(
+        return diagnosis(
             Verdict.DIFFERENT if is_real else Verdict.UNDECIDED, Reason.TREND, trend=trend
         )
     if difference.error > thresholds.ordinary(u):
-        doubt = _doubt_of_difference(measured, fmt)
-        return ruling(Verdict.UNDECIDED if doubt else Verdict.DIFFERENT, doubt or Reason.LARGE)
+        reason = _against_difference(measured, fmt)
+        return diagnosis(Verdict.UNDECIDED if reason else Verdict.DIFFERENT, reason or Reason.LARGE)
     if trend:
-        return ruling(Verdict.UNDECIDED, Reason.TREND, trend=trend)
-    if doubt := _doubt_of_rounding(measured, u):
-        return ruling(Verdict.UNDECIDED, doubt)
+        return diagnosis(Verdict.UNDECIDED, Reason.TREND, trend=trend)
+    if reason := _against_rounding(measured, u):
+        return diagnosis(Verdict.UNDECIDED, reason)
     if len(carried) == 1:
-        return ruling(Verdict.CAST, Reason.CARRIED)
-    return ruling(Verdict.ROUNDING, Reason.SMALL)
+        return diagnosis(Verdict.CAST, Reason.CARRIED)
+    return diagnosis(Verdict.ROUNDING, Reason.SMALL)
 
 
-def _coarsest_format(measured: Measured) -> tuple[FloatFormat | None, str]:
+def _coarsest_format(measured: Measurement) -> tuple[FloatFormat | None, str]:
     """Return the format to judge by and, if it is neither dtype, the sides that were kept in it."""
     own, error = measured.operands.narrow, measured.difference.error
     if own is None or error <= thresholds.systematic(own.unit):
         return own, ""
-    found = {side: doubts.carried_format(measured.operands, measured.known, side) for side in "ab"}
+    found = {side: noise.carried_format(measured.operands, measured.known, side) for side in "ab"}
     # An error far below a format's ulp does not come from it: that side is merely its input.
     formats = [fmt for fmt in found.values() if fmt and error >= thresholds.LEAST_MOVE * fmt.unit]
     fmt = min(formats, key=lambda fmt: fmt.precision, default=own)
     return fmt, "".join(side for side in found if found[side] == fmt)
 
 
-def _doubt_of_rounding(measured: Measured, u: float) -> Reason | None:
+def _against_rounding(measured: Measurement, u: float) -> Reason | None:
     difference, known = measured.difference, finite(measured.known)
     if not measured.typical and difference.beyond[EDGES.index(thresholds.SUBNORMAL_ULPS)]:
         return Reason.SUBNORMAL
-    if doubts.only_small_values_differ(known, measured.typical, u):
+    if noise.only_small_values_differ(known, measured.typical, u):
         return Reason.NOISE_BESIDE_PEAK
-    return Reason.WHOLE if doubts.are_whole_numbers(known, difference.peak, u) else None
+    return Reason.WHOLE if noise.are_whole_numbers(known, difference.peak, u) else None
 
 
-def _doubt_of_difference(measured: Measured, fmt: FloatFormat) -> Reason | None:
+def _against_difference(measured: Measurement, fmt: FloatFormat) -> Reason | None:
     difference, floor, u = measured.difference, measured.floor, fmt.unit
     sample, gap = finite(measured.sample), difference.largest[0].score[0]
     tests: dict[Reason, Callable[[], bool]] = {
-        Reason.RESIDUAL: lambda: doubts.is_residual(sample, gap, fmt),
+        Reason.RESIDUAL: lambda: noise.is_residual(sample, gap, fmt),
         Reason.BETWEEN: lambda: difference.error <= thresholds.ruined(u),
-        Reason.TAIL: lambda: doubts.is_tail(sample, difference, floor, thresholds.ordinary(u)),
-        Reason.EXPONENTIAL: lambda: doubts.is_exponential(sample, difference, u),
-        Reason.LOWER_PRECISION: lambda: doubts.is_lower_precision(sample, difference, floor, fmt),
-        Reason.NOISE_BESIDE_PEAK: lambda: doubts.is_noise_beside_peak(
+        Reason.TAIL: lambda: noise.is_tail(sample, difference, floor, thresholds.ordinary(u)),
+        Reason.EXPONENTIAL: lambda: noise.is_exponential(sample, difference, u),
+        Reason.LOWER_PRECISION: lambda: noise.is_lower_precision(sample, difference, floor, fmt),
+        Reason.NOISE_BESIDE_PEAK: lambda: noise.is_noise_beside_peak(
             sample, gap, difference.peak, u
         ),
-        Reason.NOISE_OF_ONES: lambda: doubts.is_noise_of_ones(
+        Reason.NOISE_OF_ONES: lambda: noise.is_noise_of_ones(
             sample, measured.typical, difference.peak, u
         ),
-        Reason.NEIGHBOURS: lambda: doubts.is_small_among_neighbours(
+        Reason.NEIGHBOURS: lambda: noise.is_small_among_neighbours(
             measured.operands, sample, measured.suspects, floor, u
         ),
     }
     return next((reason for reason, applies in tests.items() if applies()), None)
 
 
-def _only_overflows(operands: Operands, difference: Difference, u: float) -> bool:
+def _only_overflows(operands: Aligned, difference: Difference, u: float) -> bool:
     """Whether each unmatched element is an infinity opposite a value at the end of the range."""
     if not operands.formats or operands.working.kind == "c":
         return False
     edge = min(fmt.largest for fmt in operands.formats) * (1 - thresholds.ordinary(u))
 
-    def overflowed(pair: Pair) -> Block:
+    def overflowed(pair: BlockPair) -> Block:
         xp = namespace(pair.a)
         beyond = (xp.minimum(pair.a, pair.b) >= edge) | (xp.maximum(pair.a, pair.b) <= -edge)
         return beyond & (xp.isinf(pair.a) != xp.isinf(pair.b))
 
     is_close = difference.error <= thresholds.ruined(u)
-    return is_close and tally(operands, None, {"all": overflowed}) == {"all": difference.unmatched}
+    return is_close and count_where(operands, None, {"all": overflowed}) == {
+        "all": difference.unmatched
+    }

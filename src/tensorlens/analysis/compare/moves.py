@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-Shape = tuple[int, ...]
+Ints = tuple[int, ...]
 
 # Beyond this rank there are too many orders of axes to try them all, so only swaps are tried.
 FULL_RANK = 5
@@ -22,13 +22,13 @@ LARGEST_FACTOR = 32
 class Move:
     """Reshape to `split`, flip, roll, transpose, and reshape to the other side's shape."""
 
-    split: Shape
-    order: Shape
-    flips: Shape = ()
+    split: Ints
+    order: Ints
+    flips: Ints = ()
     rolls: tuple[tuple[int, int], ...] = ()  # axis and shift
 
     @property
-    def result(self) -> Shape:
+    def result(self) -> Ints:
         return tuple(self.split[axis] for axis in self.order)
 
     @property
@@ -49,24 +49,24 @@ class Move:
             found += along * math.prod(self.split[axis + 1 :])
         return found
 
-    def is_view(self, source: Shape, target: Shape) -> bool:
+    def is_view(self, source: Ints, target: Ints) -> bool:
         """Whether numpy does it without a copy, whatever the strides."""
         return (self.split, self.result) == (source, target) and not self.rolls
 
-    def applied(self, target: Shape, x: Any) -> Any:
+    def applied(self, target: Ints, x: Any) -> Any:
         """Do it to a numpy array, or to a lazy array that numpy's functions work on."""
         x = np.flip(_reshaped(x, self.split), self.flips)
         for axis, shift in self.rolls:
             x = np.roll(x, shift, axis)
         return _reshaped(x.transpose(self.order), target)
 
-    def undone(self, source: Shape, x: Any) -> Any:
+    def undone(self, source: Ints, x: Any) -> Any:
         x = _reshaped(x, self.result).transpose(tuple(np.argsort(self.order).tolist()))
         for axis, shift in self.rolls:
             x = np.roll(x, -shift, axis)
         return _reshaped(np.flip(x, self.flips), source)
 
-    def code(self, source: Shape, target: Shape) -> str:
+    def code(self, source: Ints, target: Ints) -> str:
         """Return the numpy expression that makes b from a."""
         text = "a" if self.split == source else f"a.reshape({_listed(self.split) or '()'})"
         if self.flips:
@@ -78,7 +78,7 @@ class Move:
             text += ".T" if len(self.order) == 2 else f".transpose({_listed(self.order)})"
         return text if self.result == target else f"{text}.reshape({_listed(target) or '()'})"
 
-    def name(self, source: Shape, target: Shape) -> str:
+    def name(self, source: Ints, target: Ints) -> str:
         done = {
             "flipped": self.flips,
             "rolled": self.rolls,
@@ -91,25 +91,25 @@ class Move:
         return " and ".join(words)
 
 
-def _reshaped(x: Any, shape: Shape) -> Any:
+def _reshaped(x: Any, shape: Ints) -> Any:
     # By way of one axis, since dask can only merge and split them.
     return x if x.shape == shape else x.reshape(-1).reshape(shape)
 
 
-def _listed(numbers: Shape) -> str:
+def _listed(numbers: Ints) -> str:
     return ", ".join(map(str, numbers))
 
 
-def _one_or_tuple(numbers: Shape) -> str:
+def _one_or_tuple(numbers: Ints) -> str:
     return str(numbers[0] if len(numbers) == 1 else numbers)
 
 
-def moves(source: Shape, target: Shape) -> list[Move]:
+def moves(source: Ints, target: Ints) -> list[Move]:
     """List the moves from one shape to another of its size, the simplest first."""
     return list(dict.fromkeys(_moves(source, target)))
 
 
-def _moves(source: Shape, target: Shape) -> Iterator[Move]:
+def _moves(source: Ints, target: Ints) -> Iterator[Move]:
     axes = tuple(range(len(source)))
     long_axes = [axis for axis in axes if source[axis] > 1]
     if source != target:
@@ -137,14 +137,14 @@ def _moves(source: Shape, target: Shape) -> Iterator[Move]:
                 yield Move(split, _swap(len(split), first, first + 1))
 
 
-def _orders(rank: int) -> list[Shape]:
+def _orders(rank: int) -> list[Ints]:
     if rank <= FULL_RANK:
         return list(itertools.permutations(range(rank)))[1:]
     swaps = [_swap(rank, *pair) for pair in itertools.combinations(range(rank), 2)]
     return [*swaps, tuple(range(rank))[::-1]]
 
 
-def _swap(rank: int, first: int, second: int) -> Shape:
+def _swap(rank: int, first: int, second: int) -> Ints:
     return tuple({first: second, second: first}.get(axis, axis) for axis in range(rank))
 
 

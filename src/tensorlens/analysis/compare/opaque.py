@@ -9,19 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.analysis.compare import thresholds
-from tensorlens.analysis.compare.operands import Operands, Position
+from tensorlens.analysis.compare.operands import Aligned
 from tensorlens.analysis.compare.passes import by_chunks
 from tensorlens.core.dtypes import computable, kind_of
+from tensorlens.core.positions import Position
 
 _Mismatches = tuple[int, list[Position]]
 
 
-def mismatches(operands: Operands) -> _Mismatches:
+def mismatches(operands: Aligned) -> _Mismatches:
     """Return how many elements differ, and the first few of them."""
     return by_chunks(replace(operands, known_bits=0), _mismatches, _merged)
 
 
-def _mismatches(operands: Operands) -> _Mismatches:
+def _mismatches(operands: Aligned) -> _Mismatches:
     total: _Mismatches = 0, []
     for index in operands.indices():
         differs = ~_equal(*operands.stored(index))

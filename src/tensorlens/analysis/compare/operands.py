@@ -28,9 +28,8 @@ from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import FloatFormat, float_format
+from tensorlens.core.positions import Position
 from tensorlens.core.work import finish
-
-Position = tuple[int, ...]
 
 # Elements in a block on the host. Its temporaries fit the last cache, and each numpy call on it
 # takes long enough for the Python around it, which only one thread can run, to matter little.
@@ -40,26 +39,26 @@ TEMPORARY_BYTES = 24 << 20
 
 
 @dataclass(frozen=True)
-class Pair:
+class BlockPair:
     """One block of each side, flattened in row-major order. Masked positions hold zero."""
 
     a: Block
     b: Block
     # What an integer beyond 2**53 has that its float has not: the value is `a + rests[0]`.
     rests: tuple[Block, Block] | None = None
-    lonely: Block | None = None  # masked on one side only
+    lone_mask: Block | None = None  # masked on one side only
 
-    def swapped(self) -> Pair:
-        return Pair(self.b, self.a, self.rests and self.rests[::-1], self.lonely)
+    def swapped(self) -> BlockPair:
+        return BlockPair(self.b, self.a, self.rests and self.rests[::-1], self.lone_mask)
 
-    def map(self, change: Callable[[Block], Block]) -> Pair:
+    def map(self, change: Callable[[Block], Block]) -> BlockPair:
         rests = self.rests and (change(self.rests[0]), change(self.rests[1]))
-        lonely = None if self.lonely is None else change(self.lonely)
-        return Pair(change(self.a), change(self.b), rests, lonely)
+        lone_mask = None if self.lone_mask is None else change(self.lone_mask)
+        return BlockPair(change(self.a), change(self.b), rests, lone_mask)
 
 
 @dataclass(frozen=True)
-class Operands:
+class Aligned:
     a: Array
     b: Array
     shape: tuple[int, ...]  # of the arrays as the user has them
@@ -143,10 +142,10 @@ class Operands:
         everything = whole(self.scanned if self.held is None else extent(self.held))
         return [side.block(everything) if side.is_plain else None for side in self.sides]
 
-    def widened(self) -> Operands:
+    def widened(self) -> Aligned:
         return replace(self.settled(), wide=True)
 
-    def settled(self) -> Operands:
+    def settled(self) -> Aligned:
         """Return operands whose working dtype no part of them will work out for itself."""
         return replace(self, known_bits=self.integer_bits)
 
@@ -197,27 +196,27 @@ class Operands:
             for side, piece in zip(self.sides, pieces, strict=True)
         ]
 
-    def read(self, index: Index) -> Pair:
+    def read(self, index: Index) -> BlockPair:
         pair = self.paired(*self.stored(index))
         if not (self.a.info.masked or self.b.info.masked):
             return pair
         a, b = (_mask(side, self.within_sides(index), len(pair.a)) for side in self.sides)
-        return replace(pair.map(lambda x: np.where(a | b, x.dtype.type(0), x)), lonely=a != b)
+        return replace(pair.map(lambda x: np.where(a | b, x.dtype.type(0), x)), lone_mask=a != b)
 
-    def alone(self, side: Array, index: Index) -> Pair:
+    def alone(self, side: Array, index: Index) -> BlockPair:
         """Return a block of any one array as the `a` of a pair, whatever the other side's shape."""
         piece = side.to_host(side.block(index)) if self.on_host else side.block(index)
         values = self._worked(piece)
         rest = _rest(side, piece, values) if self._has_rests else None
-        return Pair(values, values, None if rest is None else (rest, rest))
+        return BlockPair(values, values, None if rest is None else (rest, rest))
 
-    def paired(self, *pieces: Block) -> Pair:
+    def paired(self, *pieces: Block) -> BlockPair:
         """Bring a stored piece of each side to the working dtype."""
         a, b = (self._worked(piece) for piece in pieces)
         if not self._has_rests:
-            return Pair(a, b)
+            return BlockPair(a, b)
         rest_a, rest_b = map(_rest, self.sides, pieces, (a, b))
-        return Pair(a, b, (rest_a, rest_b))
+        return BlockPair(a, b, (rest_a, rest_b))
 
     def _worked(self, piece: Block) -> Block:
         if isinstance(piece, np.ndarray):
@@ -225,25 +224,25 @@ class Operands:
         xp = namespace(piece)
         return xp.reshape(xp.astype(piece, getattr(xp, self.working.name), copy=False), (-1,))
 
-    def fetch(self, pair: Pair) -> Pair:
+    def fetch(self, pair: BlockPair) -> BlockPair:
         return pair if self.on_host else pair.map(self.a.to_host)
 
 
-def align(a: Array, b: Array) -> Operands:
+def align(a: Array, b: Array) -> Aligned:
     """Pair two arrays of one shape. Of large ones, leave out what is repeated or not stored."""
     shape = a.info.shape
     if a.info.size <= thresholds.SMALL or a.info.masked or b.info.masked:
-        return Operands(a, b, shape, shape)
+        return Aligned(a, b, shape, shape)
     if isinstance(a, SparseArray) and isinstance(b, SparseArray):
         return _stored_entries(a, b)
     if a.info.strides is None or b.info.strides is None:
-        return Operands(a, b, shape, shape)
+        return Aligned(a, b, shape, shape)
     axes = zip(shape, a.info.strides, b.info.strides, strict=True)
     scanned = tuple(length if step or other else 1 for length, step, other in axes)
-    return Operands(a, b, shape, scanned, a.info.size // math.prod(scanned))
+    return Aligned(a, b, shape, scanned, a.info.size // math.prod(scanned))
 
 
-def _stored_entries(a: SparseArray, b: SparseArray) -> Operands:
+def _stored_entries(a: SparseArray, b: SparseArray) -> Aligned:
     """Pair the positions that either side stores. Everywhere else both are zero."""
     both = np.concatenate([a.summed.coords, b.summed.coords], axis=1)
     order = np.lexsort(both[::-1])
@@ -257,7 +256,7 @@ def _stored_entries(a: SparseArray, b: SparseArray) -> Operands:
         values = np.zeros(coords.shape[1], side.summed.values.dtype)
         values[own] = side.summed.values
         sides.append(adapt(values))
-    return Operands(sides[0], sides[1], a.info.shape, (coords.shape[1],), coords=coords)
+    return Aligned(sides[0], sides[1], a.info.shape, (coords.shape[1],), coords=coords)
 
 
 def corner(array: Array) -> Index:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.threads import share, thread_count
 from tensorlens.arrays import Array, Block, Index, namespace, whole
 from tensorlens.arrays.chunks import Reduction
@@ -20,8 +20,8 @@ from tensorlens.core.work import finish
 T = TypeVar("T")
 
 # What is kept of one block: a few small arrays, on the block's device until they are fetched.
-Summary = dict[str, Any]
-Test = Callable[[Pair], Block]
+BlockSummary = dict[str, Any]
+PairTest = Callable[[BlockPair], Block]
 Counts = dict[str, int] | None
 
 # Blocks that an accelerator is given before the host waits for their summaries.
@@ -29,10 +29,10 @@ QUEUED_BLOCKS = 64
 
 
 def sweep(
-    operands: Operands,
+    operands: Aligned,
     items: Iterable[T],
-    summarise: Callable[[T], Summary],
-    absorb: Callable[[Summary], bool],
+    summarise: Callable[[T], BlockSummary],
+    absorb: Callable[[BlockSummary], bool],
 ) -> bool:
     """Give `absorb` each block's summary, on the host and in any order, until it returns False."""
     items = iter(items)
@@ -45,19 +45,19 @@ def sweep(
 
 
 def gather(
-    operands: Operands, items: Iterable[T], summarise: Callable[[T], Summary]
-) -> list[Summary] | None:
+    operands: Aligned, items: Iterable[T], summarise: Callable[[T], BlockSummary]
+) -> list[BlockSummary] | None:
     """Return the summaries in any order, or None as soon as one's "holds" is false."""
-    summaries: list[Summary] = []
+    summaries: list[BlockSummary] = []
 
-    def absorb(summary: Summary) -> bool:
+    def absorb(summary: BlockSummary) -> bool:
         summaries.append(summary)
         return bool(summary.get("holds", True))
 
     return summaries if sweep(operands, items, summarise, absorb) else None
 
 
-def by_chunks(operands: Operands, work: Callable[[Operands], T], merge: Callable[[T, T], T]) -> T:
+def by_chunks(operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[T, T], T]) -> T:
     """Do work on the whole of arrays in memory, or on each chunk of lazy ones, where it lies."""
     if not operands.is_lazy:
         return work(operands)
@@ -66,7 +66,7 @@ def by_chunks(operands: Operands, work: Callable[[Operands], T], merge: Callable
 
 
 def on_chunks(
-    operands: Operands, work: Callable[[Operands], T], merge: Callable[[T, T], T]
+    operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[T, T], T]
 ) -> Reduction[T]:
     wanted = operands.box or whole(operands.shape)
     facts = {"wide": operands.wide, "known_bits": operands.known_bits}
@@ -74,7 +74,7 @@ def on_chunks(
 
 
 def _on_chunk(
-    work: Callable[[Operands], T],
+    work: Callable[[Aligned], T],
     shape: tuple[int, ...],
     wanted: Index,
     facts: dict[str, Any],
@@ -84,13 +84,15 @@ def _on_chunk(
 ) -> T:
     cuts = zip(wanted, held, strict=True)
     box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
-    return work(Operands(a, b, shape, shape, box=box, held=held, **facts))
+    return work(Aligned(a, b, shape, shape, box=box, held=held, **facts))
 
 
-def tally(operands: Operands, required: Test | None, counted: dict[str, Test]) -> Counts:
+def count_where(
+    operands: Aligned, required: PairTest | None, counted: dict[str, PairTest]
+) -> Counts:
     """Count the elements that pass each test; None as soon as one fails the required test."""
 
-    def summarise(part: Operands, index: Index) -> Summary:
+    def summarise(part: Aligned, index: Index) -> BlockSummary:
         pair = part.read(index)
         count = namespace(pair.a).count_nonzero
         counts = {name: count(test(pair)) for name, test in counted.items()}
@@ -99,12 +101,12 @@ def tally(operands: Operands, required: Test | None, counted: dict[str, Test]) -
     return by_chunks(operands, partial(totals, summarise, list(counted)), added)
 
 
-def everywhere(operands: Operands, test: Test) -> bool:
-    return tally(operands, test, {}) is not None
+def everywhere(operands: Aligned, test: PairTest) -> bool:
+    return count_where(operands, test, {}) is not None
 
 
 def totals(
-    summarise: Callable[[Operands, Index], Summary], names: list[str], operands: Operands
+    summarise: Callable[[Aligned, Index], BlockSummary], names: list[str], operands: Aligned
 ) -> Counts:
     """Add up the blocks' counts, over arrays in memory."""
     summaries = gather(operands, operands.indices(), partial(summarise, operands))
@@ -117,7 +119,7 @@ def added(a: Counts, b: Counts) -> Counts:
     return None if a is None or b is None else {name: a[name] + b[name] for name in a}
 
 
-def _queued(summaries: Iterator[Summary], owner: Array) -> Iterator[Summary]:
+def _queued(summaries: Iterator[BlockSummary], owner: Array) -> Iterator[BlockSummary]:
     """The first block comes alone, so that a caller who stops at a mismatch has wasted little."""
     count = 1
     while batch := list(itertools.islice(summaries, count)):
@@ -125,9 +127,9 @@ def _queued(summaries: Iterator[Summary], owner: Array) -> Iterator[Summary]:
         count = QUEUED_BLOCKS
 
 
-def _fetched(batch: list[Summary], owner: Array) -> list[Summary]:
+def _fetched(batch: list[BlockSummary], owner: Array) -> list[BlockSummary]:
     """Copy summaries to the host, in one transfer for each dtype."""
-    groups: dict[object, list[tuple[Summary, str]]] = {}
+    groups: dict[object, list[tuple[BlockSummary, str]]] = {}
     for summary in batch:
         for name, value in summary.items():
             if hasattr(value, "dtype"):

@@ -15,8 +15,8 @@ from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.hashes import same_values
 from tensorlens.analysis.compare.moves import Move, moves
-from tensorlens.analysis.compare.operands import Operands, Pair, Position, align, corner
-from tensorlens.analysis.compare.passes import Summary, Test, everywhere, gather
+from tensorlens.analysis.compare.operands import Aligned, BlockPair, align, corner
+from tensorlens.analysis.compare.passes import BlockSummary, PairTest, everywhere, gather
 from tensorlens.analysis.compare.rounding import (
     at_least,
     parts,
@@ -28,6 +28,7 @@ from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.positions import Position
 from tensorlens.core.work import finish
 
 # Elements of b that each move is tried on, and how many moves that pass are checked in full.
@@ -54,7 +55,7 @@ def between_shapes(a: Array, b: Array) -> Rearrangement | None:
     if a.info.size > 1 and everywhere(own, partial(_equals, own.read(corner(a)))):
         return None
     # The shapes differ, so this pairing serves only to bring pieces to one dtype and device.
-    operands = Operands(a, b, a.info.shape, a.info.shape)
+    operands = Aligned(a, b, a.info.shape, a.info.shape)
     varied = _is_varied(sample.a, operands)
     if found := _named(operands, (), floor, approximate=varied):
         return found
@@ -62,7 +63,7 @@ def between_shapes(a: Array, b: Array) -> Rearrangement | None:
 
 
 def within_shape(
-    operands: Operands, sample: Pair, suspects: Sequence[Position], mismatched: int, floor: Any
+    operands: Aligned, sample: BlockPair, suspects: Sequence[Position], mismatched: int, floor: Any
 ) -> Rearrangement | None:
     """For arrays of one shape that differ by more than rounding at `suspects`."""
     a, b = operands.sides
@@ -77,9 +78,9 @@ def within_shape(
     return Rearrangement() if telling and same_values(operands) else None
 
 
-def _equals(first: Pair, pair: Pair) -> Block:
+def _equals(first: BlockPair, pair: BlockPair) -> Block:
     rests = pair.rests and first.rests and (pair.rests[0], first.rests[0])
-    return matches(Pair(pair.a, first.a, rests))
+    return matches(BlockPair(pair.a, first.a, rests))
 
 
 def _are_telling(moved: Any) -> bool:
@@ -89,7 +90,7 @@ def _are_telling(moved: Any) -> bool:
     return len(values) >= thresholds.MOVED_VALUES or digits >= thresholds.CHANCE_BITS
 
 
-def _is_varied(values: Any, operands: Operands) -> bool:
+def _is_varied(values: Any, operands: Aligned) -> bool:
     """Whether values lie so far apart that a match within rounding means something."""
     if operands.narrow is None or len(np.unique(values)) < thresholds.PATTERN:
         return False
@@ -119,7 +120,7 @@ def _between_sparse(a: Array, b: Array) -> Rearrangement | None:
 
 
 def _named(
-    operands: Operands, suspects: Sequence[Any], floor: Any, approximate: bool
+    operands: Aligned, suspects: Sequence[Any], floor: Any, approximate: bool
 ) -> Rearrangement | None:
     shapes = [side.info.shape for side in operands.sides]
     candidates = moves(*shapes)
@@ -131,7 +132,7 @@ def _named(
     probes = np.concatenate([spread, np.array(suspects, np.int64)])
     sources = np.concatenate([move.sources(probes) for move in candidates])
     tried = _take(operands, sources, np.tile(probes, len(candidates)))
-    tests: list[tuple[bool, Test]] = [(True, matches)]
+    tests: list[tuple[bool, PairTest]] = [(True, matches)]
     if approximate and operands.narrow:
         tests.append((False, partial(_is_close, floor, thresholds.ordinary(operands.narrow.unit))))
     for exact, test in tests:
@@ -143,7 +144,7 @@ def _named(
     return None
 
 
-def _explains(operands: Operands, move: Move, test: Test) -> bool:
+def _explains(operands: Aligned, move: Move, test: PairTest) -> bool:
     """Whether every element of b passes the test against the one that the move takes there."""
     a, b = operands.sides
     source, target = a.info.shape, b.info.shape
@@ -158,7 +159,7 @@ def _explains(operands: Operands, move: Move, test: Test) -> bool:
     step = HOST_BLOCK if operands.on_host else DEVICE_BLOCK // 4
     blocks = [side.block(whole(side.info.shape)) for side in operands.sides]
 
-    def summarise(start: int) -> Summary:
+    def summarise(start: int) -> BlockSummary:
         places = np.arange(start, min(start + step, operands.size))
         pieces = map(
             partial(_pick, operands), operands.sides, blocks, (move.sources(places), places)
@@ -168,11 +169,11 @@ def _explains(operands: Operands, move: Move, test: Test) -> bool:
     return gather(operands, range(0, operands.size, step), summarise) is not None
 
 
-def _with_sides(operands: Operands, a: Array, b: Array) -> Operands:
+def _with_sides(operands: Aligned, a: Array, b: Array) -> Aligned:
     return replace(operands.settled(), a=a, b=b, shape=a.info.shape, scanned=a.info.shape)
 
 
-def _take(operands: Operands, *places: Any) -> Pair:
+def _take(operands: Aligned, *places: Any) -> BlockPair:
     """Pair the elements at some row-major positions of each side."""
     pieces = []
     for side, at in zip(operands.sides, places, strict=True):
@@ -186,7 +187,7 @@ def _take(operands: Operands, *places: Any) -> Pair:
     return operands.paired(*pieces)
 
 
-def _pick(operands: Operands, side: Array, block: Block, at: Any) -> Block:
+def _pick(operands: Aligned, side: Array, block: Block, at: Any) -> Block:
     block = block if block.ndim else block.reshape(1)
     piece = block[np.unravel_index(at, tuple(block.shape))]
     return side.to_host(piece) if operands.on_host else piece
@@ -200,7 +201,7 @@ def _points_in(coords: tuple[Any, ...], box: Index, chunk: Array) -> list[tuple[
     return [(np.flatnonzero(inside), block[tuple(at[inside] - cut.start for at, cut in axes)])]
 
 
-def _is_close(floor: Any, limit: float, pair: Pair) -> Block:
+def _is_close(floor: Any, limit: float, pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     size = at_least(xp.maximum(xp.abs(pair.a), xp.abs(pair.b)), float(floor))
     return (xp.isfinite(size) & (xp.abs(pair.a - pair.b) <= limit * size)) | matches(pair)

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.analysis.compare import thresholds
-from tensorlens.analysis.compare.operands import Operands, Pair
-from tensorlens.analysis.compare.passes import Summary, by_chunks, sweep
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
+from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
 from tensorlens.arrays import Block, Index, namespace
 
 # Two to the 64 over the golden ratio, as int64: its multiples spread evenly, and all differ.
 _SCATTER = 0x9E3779B97F4A7C15 - 2**64
-_NO_TICKET = 2**63 - 1
+_NO_PRIORITY = 2**63 - 1
 
-# Magnitudes, with the ticket that each one's position drew.
-_Draw = tuple[NDArray[np.int64], NDArray[Any]]
+# Magnitudes, with the priority that each one's position drew.
+_Reservoir = tuple[NDArray[np.int64], NDArray[Any]]
 
 
 def lattice(shape: tuple[int, ...]) -> Index:
@@ -36,23 +36,23 @@ def lattice(shape: tuple[int, ...]) -> Index:
     return tuple(slice(0, length, step) for length, step in zip(shape, steps, strict=True))
 
 
-def take_sample(operands: Operands) -> Pair:
+def take_sample(operands: Aligned) -> BlockPair:
     return operands.fetch(operands.read(lattice(operands.scanned)))
 
 
-def joined(pairs: Sequence[Pair]) -> Pair:
+def joined(pairs: Sequence[BlockPair]) -> BlockPair:
     def join(blocks: Sequence[Any]) -> Any:
         return np.concatenate(blocks)
 
     rests = [pair.rests for pair in pairs if pair.rests]
-    return Pair(
+    return BlockPair(
         join([pair.a for pair in pairs]),
         join([pair.b for pair in pairs]),
         (join([r[0] for r in rests]), join([r[1] for r in rests])) if rests else None,
     )
 
 
-def finite(sample: Pair) -> Pair:
+def finite(sample: BlockPair) -> BlockPair:
     keep = np.isfinite(sample.a) & np.isfinite(sample.b)
     return sample.map(lambda x: x[keep])
 
@@ -63,14 +63,14 @@ def median(values: NDArray[Any]) -> Any:
     return np.partition(values, middle)[middle] if len(values) else values.dtype.type(0)
 
 
-def sentinels(sample: Pair) -> NDArray[Any]:
+def sentinels(sample: BlockPair) -> NDArray[Any]:
     """Return the magnitudes of large values that fill much of both sides."""
     sizes = np.abs(sample.a[sample.a == sample.b])
     values, counts = np.unique(sizes[sizes >= thresholds.SENTINEL], return_counts=True)
     return values[counts > max(1, len(sample.a) // (2 * thresholds.PATTERN))]
 
 
-def typical_magnitude(operands: Operands, sample: Pair) -> Any:
+def typical_magnitude(operands: Aligned, sample: BlockPair) -> Any:
     """Return the median magnitude, leaving out zeros, subnormal values and sentinels."""
     floor = max((fmt.smallest_normal for fmt in operands.formats), default=0.0)
     sample = finite(sample)
@@ -84,31 +84,33 @@ def typical_magnitude(operands: Operands, sample: Pair) -> Any:
     if counted.sum() >= thresholds.PATTERN or math.prod(operands.scanned) <= thresholds.SAMPLE:
         return median(size[counted])
     # Nearly all left out, so the sample has missed the values: draw one from those that count.
-    return median(by_chunks(operands, partial(_draw, floor, fills), _lowest_tickets)[1])
+    return median(by_chunks(operands, partial(_draw, floor, fills), _lowest_priorities)[1])
 
 
-def _draw(floor: float, fills: NDArray[Any], operands: Operands) -> _Draw:
-    """Tickets go by position, so the same values are drawn however the arrays are cut."""
-    total: _Draw = np.empty(0, np.int64), np.empty(0, np.finfo(operands.working).dtype)
+def _draw(floor: float, fills: NDArray[Any], operands: Aligned) -> _Reservoir:
+    """Priorities go by position, so the same values are drawn however the arrays are cut."""
+    total: _Reservoir = np.empty(0, np.int64), np.empty(0, np.finfo(operands.working).dtype)
 
-    def absorb(summary: Summary) -> bool:
+    def absorb(summary: BlockSummary) -> bool:
         nonlocal total
-        total = _lowest_tickets(total, (summary["tickets"], summary["sizes"]))
+        total = _lowest_priorities(total, (summary["priorities"], summary["sizes"]))
         return True
 
     sweep(operands, operands.indices(), partial(_draw_from_block, operands, floor, fills), absorb)
     return total
 
 
-def _lowest_tickets(a: _Draw, b: _Draw) -> _Draw:
-    tickets, sizes = map(np.concatenate, zip(a, b, strict=True))
-    kept = np.argsort(tickets)[: min(thresholds.SAMPLE, np.count_nonzero(tickets != _NO_TICKET))]
-    return tickets[kept], sizes[kept]
+def _lowest_priorities(a: _Reservoir, b: _Reservoir) -> _Reservoir:
+    priorities, sizes = map(np.concatenate, zip(a, b, strict=True))
+    kept = np.argsort(priorities)[
+        : min(thresholds.SAMPLE, np.count_nonzero(priorities != _NO_PRIORITY))
+    ]
+    return priorities[kept], sizes[kept]
 
 
 def _draw_from_block(
-    operands: Operands, floor: float, fills: NDArray[Any], index: Index
-) -> Summary:
+    operands: Aligned, floor: float, fills: NDArray[Any], index: Index
+) -> BlockSummary:
     pair = operands.read(index)
     xp = namespace(pair.a)
     size = xp.maximum(xp.abs(pair.a), xp.abs(pair.b))
@@ -117,15 +119,15 @@ def _draw_from_block(
         counted = counted & (size != float(fill))
     if operands.on_host:
         within = np.flatnonzero(counted)
-        return {"tickets": _tickets(within, index, operands.scanned), "sizes": size[within]}
-    tickets = _tickets(xp.arange(len(size), device=size.device), index, operands.scanned)
-    tickets = xp.where(counted, tickets, xp.full_like(tickets, _NO_TICKET))
-    kept = xp.argsort(tickets)[: thresholds.SAMPLE]
-    return {"tickets": tickets[kept], "sizes": size[kept]}
+        return {"priorities": _priorities(within, index, operands.scanned), "sizes": size[within]}
+    priorities = _priorities(xp.arange(len(size), device=size.device), index, operands.scanned)
+    priorities = xp.where(counted, priorities, xp.full_like(priorities, _NO_PRIORITY))
+    kept = xp.argsort(priorities)[: thresholds.SAMPLE]
+    return {"priorities": priorities[kept], "sizes": size[kept]}
 
 
-def _tickets(within: Block, index: Index, shape: tuple[int, ...]) -> Block:
-    """Return the ticket of each row-major position within a block."""
+def _priorities(within: Block, index: Index, shape: tuple[int, ...]) -> Block:
+    """Return the priority of each row-major position within a block."""
     place, stride = within * 0, 1
     for cut, length in zip(reversed(index), reversed(shape), strict=True):
         side = cut.stop - cut.start

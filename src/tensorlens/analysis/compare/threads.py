@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorlens.core.cores import usable_cores
 
-Item = TypeVar("Item")
-Summary = TypeVar("Summary")
+T = TypeVar("T")
+S = TypeVar("S")
 
 # Each holds up to 26 MB of a block's temporaries, and a comparison keeps within 64 MB.
 MOST_THREADS = 2
@@ -24,9 +24,9 @@ def thread_count() -> int:
 
 
 def share(
-    items: Iterator[Item],
-    summarise: Callable[[Item], Summary],
-    absorb: Callable[[Summary], bool],
+    items: Iterator[T],
+    summarise: Callable[[T], S],
+    absorb: Callable[[S], bool],
     threads: int,
 ) -> bool:
     """Return whether `absorb` accepted every summary. It gets them one at a time, in any order."""

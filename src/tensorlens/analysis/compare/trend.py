@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.operands import Operands, Pair
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.rounding import at_least
 from tensorlens.analysis.compare.sample import finite, median
@@ -28,7 +28,7 @@ class Trend:
     everywhere: bool = True  # it explains each element, rather than the sample's average
 
 
-def find_trend(operands: Operands, sample: Pair, floor: Any, u: float) -> Trend | None:
+def find_trend(operands: Aligned, sample: BlockPair, floor: Any, u: float) -> Trend | None:
     """`u` is zero for integers, whose trend must be exact."""
     sample = finite(sample).map(lambda x: x.astype(np.promote_types(x.dtype, "f8")))
     a, b = sample.a, sample.b
@@ -73,7 +73,7 @@ def _fit(kind: Literal["factor", "offset"], x: Any, change: Any) -> tuple[float,
     return (float(left), trend) if np.isfinite(amount) else None
 
 
-def _explains(trend: Trend, floor: Any, slack: float, pair: Pair) -> Block:
+def _explains(trend: Trend, floor: Any, slack: float, pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     if trend.kind == "conjugate":
         expected = xp.conj(pair.a)

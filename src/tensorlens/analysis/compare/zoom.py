@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from tensorlens.analysis.compare.difference import measure
-from tensorlens.analysis.compare.elements import Element, element_at, value_at
+from tensorlens.analysis.compare.elements import ElementPair, element_at, value_at
 from tensorlens.analysis.compare.findings import Findings
-from tensorlens.analysis.compare.operands import Operands, align
+from tensorlens.analysis.compare.operands import Aligned, align
 from tensorlens.arrays import Array, Index, adapt
 
 
@@ -19,7 +19,7 @@ class Changed(Exception):
 
 def worst_within(
     found: Findings, box: Index, a: Array, b: Array, reference: Array | None = None
-) -> Element | None:
+) -> ElementPair | None:
     """Return None if the two are equal throughout the cell."""
     a, b = adapt(a.raw), adapt(b.raw)  # afresh, since either may have been resized
     if found.picture is None or (a.info, b.info) != (found.a, found.b):
@@ -37,7 +37,7 @@ def worst_within(
     return replace(element, reference=value_at(reference.again(), element.index))
 
 
-def _restricted(operands: Operands, box: Index) -> Operands:
+def _restricted(operands: Aligned, box: Index) -> Aligned:
     if operands.coords is None:
         cuts = zip(box, operands.scanned, strict=True)
         return replace(operands, box=tuple(slice(cut.start, min(cut.stop, n)) for cut, n in cuts))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tensorlens.analysis.inspection.values import Piece, count, fold, like, parts_of
+from tensorlens.analysis.inspection.values import WeightedBlock, count, fold, like, parts_of
 from tensorlens.arrays import Array, Block, Description, namespace
 from tensorlens.core.dtypes import integer_range, kind_of
 from tensorlens.core.formats import (
@@ -64,17 +64,17 @@ Fits = tuple[list[Fit], int]
 
 def fits(array: Array) -> Work[Fits]:
     """Return the effect of each cast, and how many values there are."""
-    return fold(array, _of_piece, _merged, ([Fit(name) for name in targets(array.info)], 0))
+    return fold(array, _of_weighted, _merged, ([Fit(name) for name in targets(array.info)], 0))
 
 
-def _of_piece(array: Array, piece: Piece) -> Fits:
+def _of_weighted(array: Array, block: WeightedBlock) -> Fits:
     found = []
     for dtype in targets(array.info):
         rule = _RULES[array.info.kind in ("int", "uint"), dtype in INTEGERS]
-        effects = [rule(part, dtype) for part in parts_of(array, piece.numbers)]
+        effects = [rule(part, dtype) for part in parts_of(array, block.numbers)]
         counts = (count(flags[0] | flags[-1]) for flags in zip(*effects, strict=True))
-        found.append(Fit(dtype, *(piece.weight * each for each in counts)))
-    return found, piece.weight * piece.numbers.shape[0]
+        found.append(Fit(dtype, *(block.weight * each for each in counts)))
+    return found, block.weight * block.numbers.shape[0]
 
 
 def _merged(a: Fits, b: Fits) -> Fits:

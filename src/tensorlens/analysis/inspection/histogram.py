@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.analysis.inspection.values import Piece, fold, magnitudes_of, scalar
+from tensorlens.analysis.inspection.values import WeightedBlock, fold, magnitudes_of, scalar
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.dtypes import computable, numpy_dtype
 from tensorlens.core.work import Work, part
@@ -52,8 +52,10 @@ def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
     return Histogram(starts, counts, dtype.type(high), magnitudes)
 
 
-def _range_of(magnitudes: bool, by_exponent: bool, array: Array, piece: Piece) -> _Range | None:
-    x = _finite(array, piece.numbers, magnitudes)
+def _range_of(
+    magnitudes: bool, by_exponent: bool, array: Array, block: WeightedBlock
+) -> _Range | None:
+    x = _finite(array, block.numbers, magnitudes)
     if not x.shape[0]:
         return None
     xp, positive = namespace(x), x[x > 0] if by_exponent else x[:0]
@@ -109,15 +111,15 @@ def _powers_of_two(low: Any, least: Any, high: Any, dtype: np.dtype[Any]) -> NDA
     )
 
 
-def _count(starts: NDArray[Any], magnitudes: bool, array: Array, piece: Piece) -> list[int]:
-    x = _finite(array, piece.numbers, magnitudes)
+def _count(starts: NDArray[Any], magnitudes: bool, array: Array, block: WeightedBlock) -> list[int]:
+    x = _finite(array, block.numbers, magnitudes)
     xp = namespace(x)
     edges = starts
     if not isinstance(x, np.ndarray):
         edges = xp.asarray(starts.tolist(), dtype=x.dtype, device=x.device)
     # Sorting compares the values themselves, where scaling them to a bin number would round.
     below = array.to_host(xp.searchsorted(xp.sort(x, stable=False), edges))
-    return [piece.weight * inside for inside in np.diff(below, append=x.shape[0]).tolist()]
+    return [block.weight * inside for inside in np.diff(below, append=x.shape[0]).tolist()]
 
 
 def _added(a: list[int], b: list[int]) -> list[int]:

@@ -34,14 +34,14 @@ class Overview:
 
 
 @dataclass(frozen=True)
-class _Patch:
+class _Cells:
     """The cells that some chunks fall into."""
 
     corner: tuple[int, ...]
     low: NDArray[Any]
     high: NDArray[Any]
 
-    def merge(self, other: _Patch) -> _Patch:
+    def merge(self, other: _Cells) -> _Cells:
         corners = np.array([self.corner, other.corner])
         ends = corners + np.array([self.low.shape, other.low.shape])
         corner = corners.min(axis=0)
@@ -51,7 +51,7 @@ class _Patch:
             with np.errstate(all="ignore"):
                 np.minimum(low[place], patch.low, out=low[place])
                 np.maximum(high[place], patch.high, out=high[place])
-        return _Patch(tuple(corner), low, high)
+        return _Cells(tuple(corner), low, high)
 
 
 def overview(
@@ -70,7 +70,7 @@ def overview(
     elif array.lazy:
         of_chunk = partial(_of_chunk, ranges, axes, cell, magnitudes)
         within = tuple(map(ascending, ranges))
-        patch = yield from reduced(array, Reduction(of_chunk, _Patch.merge, within))
+        patch = yield from reduced(array, Reduction(of_chunk, _Cells.merge, within))
         low, high = patch.low, patch.high
     else:
         low, high = yield from _of_blocks(array, ranges, axes, cell, magnitudes, [0, 0])
@@ -99,7 +99,7 @@ def _of_chunk(
     magnitudes: bool,
     box: Index,
     chunk: Array,
-) -> _Patch:
+) -> _Cells:
     places, inside = list(map(overlap, ranges, box)), list(map(inside_of, ranges, box))
     shown = [slice(0, 1) if axis is None else places[axis] for axis in axes]
     corner, leads = zip(*map(divmod, (place.start for place in shown), cell), strict=True)
@@ -107,7 +107,7 @@ def _of_chunk(
         -(-place.stop // n) - first for place, n, first in zip(shown, cell, corner, strict=True)
     ]
     low, high = finish(_of_blocks(chunk, inside, axes, cell, magnitudes, list(leads)))
-    return _Patch(corner, np.broadcast_to(low, shape), np.broadcast_to(high, shape))
+    return _Cells(corner, np.broadcast_to(low, shape), np.broadcast_to(high, shape))
 
 
 def _of_blocks(

@@ -17,14 +17,14 @@ from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable
+from tensorlens.core.positions import Position, unravel
 from tensorlens.core.work import Work, finish, part
 
-Position = tuple[int, ...]
-Test = Callable[[Block], Block]
+Predicate = Callable[[Block], Block]
 # What to look for, and the position after which to start.
-Search = tuple[Test, Position | None]
+Search = tuple[Predicate, Position | None]
 
-_SPECIALS: dict[str, Test] = {
+_SPECIALS: dict[str, Predicate] = {
     "nan": lambda x: namespace(x).isnan(x),
     "inf": lambda x: namespace(x).isinf(x),
 }
@@ -53,7 +53,7 @@ def locate(array: Array, what: str, after: Position | None = None) -> Work[Posit
 def extremes(array: Array, stats: Statistics) -> Work[dict[str, Position | None]]:
     """Find the first "min", "max", "nan" and "inf" of an array whose statistics are known."""
     ends = {"min": stats.min, "max": stats.max}
-    tests: dict[str, Test] = {
+    tests: dict[str, Predicate] = {
         what: partial(_equals, value) for what, value in ends.items() if value is not None
     }
     tests |= {what: test for what, test in _SPECIALS.items() if getattr(stats, what)}
@@ -91,7 +91,7 @@ def _earliest(a: list[Position | None], b: list[Position | None]) -> list[Positi
     return [min((at for at in pair if at is not None), default=None) for pair in pairs]
 
 
-def _first(array: Array, test: Test, after: Position | None) -> Work[Position | None]:
+def _first(array: Array, test: Predicate, after: Position | None) -> Work[Position | None]:
     if isinstance(array, SparseArray):
         return _first_entry(array, test, after)
     # The very first match always lies at the start of each broadcast axis.
@@ -99,7 +99,7 @@ def _first(array: Array, test: Test, after: Position | None) -> Work[Position | 
     return (yield from _first_within(array, test, _boxes_after(after, shape)))
 
 
-def _first_within(array: Array, test: Test, boxes: list[list[range]]) -> Work[Position | None]:
+def _first_within(array: Array, test: Predicate, boxes: list[list[range]]) -> Work[Position | None]:
     done, total = 0, sum(math.prod(map(len, box)) for box in boxes)
     for box in boxes:
         for inner in block_indices(tuple(map(len, box)), array.block_size):
@@ -111,7 +111,7 @@ def _first_within(array: Array, test: Test, boxes: list[list[range]]) -> Work[Po
             xp = namespace(matches)
             if bool(xp.any(matches)):
                 at = int(xp.argmax(ordered(xp.reshape(matches, (-1,)))))
-                within = _unflat(at, tuple(map(len, cuts)))
+                within = unravel(at, tuple(map(len, cuts)))
                 return tuple(cut[i] for cut, i in zip(cuts, within, strict=True))
             done += math.prod(map(len, cuts))
             yield done / total
@@ -132,23 +132,14 @@ def _boxes_after(after: Position | None, shape: tuple[int, ...]) -> list[list[ra
     ]
 
 
-def _first_entry(array: SparseArray, test: Test, after: Position | None) -> Position | None:
+def _first_entry(array: SparseArray, test: Predicate, after: Position | None) -> Position | None:
     coords, values = array.summed.coords, ordered(computable(array.summed.values))
     matches = (tuple(coords[:, i].tolist()) for i in np.flatnonzero(test(values)))
     found = next((position for position in matches if after is None or position > after), None)
     if len(values) < array.info.size and test(np.zeros(1, values.dtype))[0]:
         # Entries are in order, so the first gap is where one is not at its own rank's position.
-        expected = np.array(_unflat(np.arange(len(values)), array.info.shape), np.int64)
+        expected = np.array(unravel(np.arange(len(values)), array.info.shape), np.int64)
         gaps = np.flatnonzero((coords != expected.reshape(coords.shape)).any(axis=0))
-        gap = _unflat(int(gaps[0]) if gaps.size else len(values), array.info.shape)
+        gap = unravel(int(gaps[0]) if gaps.size else len(values), array.info.shape)
         return gap if found is None else min(found, gap)
     return found
-
-
-def _unflat(flat: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """Like `np.unravel_index`, which refuses a shape of more than 2**63 elements."""
-    position = []
-    for length in reversed(shape):
-        flat, i = divmod(flat, length)
-        position.append(i)
-    return tuple(reversed(position))

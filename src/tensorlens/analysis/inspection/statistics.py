@@ -13,7 +13,7 @@ import numpy as np
 from tensorlens.analysis.inspection.moments import Moments, moments, rounded, square_root
 from tensorlens.analysis.inspection.values import (
     AUTOMATIC_LIMIT,
-    Piece,
+    WeightedBlock,
     count,
     fold,
     has_numbers,
@@ -46,7 +46,7 @@ class Statistics:
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _Totals:
     """The summary of some values. Merging is associative, so blocks can come in any order."""
 
     nan: int = 0
@@ -56,10 +56,10 @@ class _Tally:
     extremes: tuple[Any, ...] = ()
     parts: tuple[Moments, ...] = ()  # real, then imaginary
 
-    def merge(self, other: _Tally, times: int = 1) -> _Tally:
+    def merge(self, other: _Totals, times: int = 1) -> _Totals:
         extremes = self.extremes + other.extremes
         parts = itertools.zip_longest(self.parts, other.parts, fillvalue=Moments())
-        return _Tally(
+        return _Totals(
             self.nan + times * other.nan,
             self.inf + times * other.inf,
             self.zero + times * other.zero,
@@ -79,33 +79,35 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
     # They can call for a second pass, though, which would compute a lazy array again.
     is_long = max(workload(info), among) > AUTOMATIC_LIMIT and not info.lazy
     plain = limits is not None and limits.precision <= 24 and is_long
-    tally = yield from _tally(array, exact=not plain)
-    if plain and not all(part.survives_plain_sums for part in tally.parts):
-        tally = yield from _tally(array, exact=True)
-    counts = (tally.nan, tally.inf, tally.zero, tally.subnormal)
-    if not tally.parts:
-        return Statistics(None, None, None, None, *counts, tally.nan + tally.inf)
+    totals = yield from _totals(array, exact=not plain)
+    if plain and not all(part.survives_plain_sums for part in totals.parts):
+        totals = yield from _totals(array, exact=True)
+    counts = (totals.nan, totals.inf, totals.zero, totals.subnormal)
+    if not totals.parts:
+        return Statistics(None, None, None, None, *counts, totals.nan + totals.inf)
     like = np.longdouble if limits and limits.precision > 53 else np.float64
-    mean, *imaginary = (rounded(part.mean, like) for part in tally.parts)
-    std = rounded(square_root(sum((part.variance for part in tally.parts), Fraction(0))), like)
-    low, high = tally.extremes
+    mean, *imaginary = (rounded(part.mean, like) for part in totals.parts)
+    std = rounded(square_root(sum((part.variance for part in totals.parts), Fraction(0))), like)
+    low, high = totals.extremes
     if imaginary:
         low, high, mean = None, None, mean + 1j * imaginary[0]
     elif info.kind == "bool":
         low, high = bool(low), bool(high)
-    return Statistics(low, high, mean, std, *counts, tally.parts[0].count + tally.nan + tally.inf)
+    return Statistics(
+        low, high, mean, std, *counts, totals.parts[0].count + totals.nan + totals.inf
+    )
 
 
-def _tally(array: Array, exact: bool) -> Work[_Tally]:
-    return fold(array, partial(_of_piece, exact), _Tally.merge, _Tally())
+def _totals(array: Array, exact: bool) -> Work[_Totals]:
+    return fold(array, partial(_of_weighted, exact), _Totals.merge, _Totals())
 
 
-def _of_piece(exact: bool, array: Array, piece: Piece) -> _Tally:
-    tally = _of_block(array, piece.numbers, exact)
-    return tally if piece.weight == 1 else _Tally().merge(tally, piece.weight)
+def _of_weighted(exact: bool, array: Array, block: WeightedBlock) -> _Totals:
+    totals = _of_block(array, block.numbers, exact)
+    return totals if block.weight == 1 else _Totals().merge(totals, block.weight)
 
 
-def _of_block(array: Array, x: Block, exact: bool) -> _Tally:
+def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
     xp, nan, inf = namespace(x), 0, 0
     parts, ranges = _parts(array, x)
     if array.info.kind in ("float", "complex") and not np.isfinite(ranges).all():
@@ -113,13 +115,13 @@ def _of_block(array: Array, x: Block, exact: bool) -> _Tally:
         finite = x[xp.isfinite(x)]
         inf, x = x.shape[0] - finite.shape[0] - nan, finite
         if not x.shape[0]:
-            return _Tally(nan, inf)
+            return _Totals(nan, inf)
         parts, ranges = _parts(array, x)
     summaries = tuple(
         moments(array, part, max(-low, high), exact)
         for part, (low, high) in zip(parts, ranges, strict=True)
     )
-    return _Tally(nan, inf, *_zero_and_subnormal(array, x, parts), ranges[0], summaries)
+    return _Totals(nan, inf, *_zero_and_subnormal(array, x, parts), ranges[0], summaries)
 
 
 def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Any, Any]]]:

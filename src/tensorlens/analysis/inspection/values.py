@@ -24,7 +24,7 @@ AUTOMATIC_LIMIT = 1 << 22
 
 
 @dataclass(frozen=True)
-class Piece:
+class WeightedBlock:
     numbers: Block  # flat, never empty, on the array's device
     weight: int  # how many times each value occurs in the array
     done: float  # the fraction of the array that has been read
@@ -58,24 +58,27 @@ def distinct_indices(array: Array) -> Iterator[Index]:
 
 
 def fold(
-    array: Array, summarise: Callable[[Array, Piece], T], merge: Callable[[T, T], T], nothing: T
+    array: Array,
+    summarise: Callable[[Array, WeightedBlock], T],
+    merge: Callable[[T, T], T],
+    nothing: T,
 ) -> Work[T]:
-    """Merge the summaries of all pieces. Those of a lazy array are made where its chunks are."""
+    """Merge the summaries of all blocks. Those of a lazy array are made where its chunks are."""
     if array.lazy:
         of_chunk = partial(_fold_chunk, summarise, merge, nothing)
         return (
             (yield from reduced(array, Reduction(of_chunk, merge))) if array.info.size else nothing
         )
     total = nothing
-    for piece in pieces(array):
+    for block in weighted_blocks(array):
         with np.errstate(all="ignore"):
-            total = merge(total, summarise(array, piece))
-        yield piece.done
+            total = merge(total, summarise(array, block))
+        yield block.done
     return total
 
 
 def _fold_chunk(
-    summarise: Callable[[Array, Piece], T],
+    summarise: Callable[[Array, WeightedBlock], T],
     merge: Callable[[T, T], T],
     nothing: T,
     _: Index,
@@ -84,10 +87,10 @@ def _fold_chunk(
     return finish(fold(chunk, summarise, merge, nothing))
 
 
-def pieces(array: Array) -> Iterator[Piece]:
+def weighted_blocks(array: Array) -> Iterator[WeightedBlock]:
     """Yield every value that is not masked, of an array that is not lazy. Booleans are 0 and 1."""
     if isinstance(array, SparseArray):
-        yield from _sparse_pieces(array)
+        yield from _sparse_blocks(array)
         return
     total, done = workload(array.info), 0
     for index in distinct_indices(array):
@@ -97,15 +100,15 @@ def pieces(array: Array) -> Iterator[Piece]:
             block = block[~mask]
         flat = block.ravel("K") if isinstance(block, np.ndarray) else block.reshape(-1)
         if flat.shape[0]:
-            yield Piece(ordered(flat), array.info.size // total, done / total)
+            yield WeightedBlock(ordered(flat), array.info.size // total, done / total)
 
 
-def _sparse_pieces(array: SparseArray) -> Iterator[Piece]:
+def _sparse_blocks(array: SparseArray) -> Iterator[WeightedBlock]:
     values = ordered(computable(array.summed.values))
     for start in range(0, len(values), array.block_size):
-        yield Piece(values[start : start + array.block_size], 1, start / len(values))
+        yield WeightedBlock(values[start : start + array.block_size], 1, start / len(values))
     if implicit := array.info.size - len(values):
-        yield Piece(np.zeros(1, values.dtype), implicit, 1.0)
+        yield WeightedBlock(np.zeros(1, values.dtype), implicit, 1.0)
 
 
 def ordered(block: Block) -> Block:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorlens.analysis.inspection.values import has_numbers, pieces
+from tensorlens.analysis.inspection.values import has_numbers, weighted_blocks
 from tensorlens.analysis.lineage.held import converter_of
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.formats import float_format
@@ -25,13 +25,15 @@ def narrower_fit(array: Array) -> str | None:
     names = [name for name, size in _NARROWEST_FIRST.items() if size < info.itemsize]
     with np.errstate(all="ignore"):
         # A few values settle it for most arrays.
-        head = next((piece.numbers[:16] for piece in pieces(array)), None) if names else None
+        head = (
+            next((piece.numbers[:16] for piece in weighted_blocks(array)), None) if names else None
+        )
         names = [name for name in names if head is not None and _fits(head, name)]
-        if not names or all(_all(_is_round(piece.numbers)) for piece in pieces(array)):
+        if not names or all(_all(_is_round(piece.numbers)) for piece in weighted_blocks(array)):
             return None
         for name in names:
-            fits = all(_fits(piece.numbers, name) for piece in pieces(array))
-            if fits and any(_is_telling(piece.numbers, name) for piece in pieces(array)):
+            fits = all(_fits(piece.numbers, name) for piece in weighted_blocks(array))
+            if fits and any(_is_telling(piece.numbers, name) for piece in weighted_blocks(array)):
                 return name
     return None
 

@@ -19,7 +19,7 @@ WASTED_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Buffer:
+class HeldBuffer:
     space: str
     address: int
     size: int
@@ -51,7 +51,7 @@ class Buffer:
         return needed
 
 
-def buffers_of(regions: Mapping[str, Iterable[Region]]) -> list[Buffer]:
+def buffers_of(regions: Mapping[str, Iterable[Region]]) -> list[HeldBuffer]:
     """Join allocations that overlap: two torch storages can lie over one numpy buffer."""
     named = [(name, r) for name, held in regions.items() for r in held if r.buffer_size]
     rank = {name: i for i, name in enumerate(regions)}
@@ -71,7 +71,7 @@ def buffers_of(regions: Mapping[str, Iterable[Region]]) -> list[Buffer]:
         if len(members) > 1:
             members.sort(key=lambda item: rank[item[0]])
         size = stop - first.buffer_address
-        buffers.append(Buffer(first.space, first.buffer_address, size, tuple(members)))
+        buffers.append(HeldBuffer(first.space, first.buffer_address, size, tuple(members)))
     return sorted(buffers, key=lambda buffer: rank[buffer.members[0][0]])
 
 
@@ -83,7 +83,7 @@ class Connections:
 
 
 def connections(
-    names: Iterable[str], buffers: Iterable[Buffer], deadline: float = math.inf
+    names: Iterable[str], buffers: Iterable[HeldBuffer], deadline: float = math.inf
 ) -> Connections:
     """Find the groups that share bytes.
 

@@ -17,7 +17,7 @@ from tensorlens.hosts.export.environment import environment
 from tensorlens.hosts.export.folders import FolderHider
 from tensorlens.results import markup
 from tensorlens.results.base import BUDGET, SCHEMA, Result
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -70,17 +70,17 @@ def export(path: str | os.PathLike[str], /, *results: Result, budget: int = BUDG
 
 
 def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: int) -> str:
-    shelf = Shelf(checked_budget(budget))
+    embedded = EmbeddedArrays(checked_budget(budget))
     with session.unchanging():
         results = [result._steady() for result in results]
-        saved = [result._save(shelf) for result in results]
+        saved = [result._save(embedded) for result in results]
         sections = "".join(map(_section, results, saved))
         title = results[0].summary.partition("\n")[0]
     folders = FolderHider()
     data = {
         "format": SCHEMA,
         "results": folders.hide_within([each.to_json() for each in saved]),
-        "arrays": shelf.arrays,
+        "arrays": embedded.arrays,
     }
     text = _PAGE.format(
         title=html.escape(folders.hide(title)[:100]),

@@ -8,7 +8,7 @@ import time
 
 from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.arrays import Array, Description, type_name
-from tensorlens.hosts.panel.variables import Entry, entries
+from tensorlens.hosts.panel.variables import ListedItem, entries
 from tensorlens.results.base import Json
 from tensorlens.results.wording import shortened
 
@@ -41,7 +41,7 @@ def _listing() -> Json:
     return {"rows": rows, "groups": [list(map(int, group)) for group in sharing.groups]}
 
 
-def _facts(entry: Entry) -> Json:
+def _facts(entry: ListedItem) -> Json:
     if entry.array is None:
         return {"type": shortened(type_name(entry.value), 80), "partial": entry.partial}
     return array_facts(entry.array.info)

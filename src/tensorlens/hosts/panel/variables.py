@@ -22,7 +22,7 @@ LEAST_REACH = 20  # for a container that comes after that is used up
 
 
 @dataclass(slots=True)
-class Entry:
+class ListedItem:
     """An array, or a container with arrays somewhere in it, which follow it one level deeper."""
 
     step: str
@@ -32,15 +32,15 @@ class Entry:
     partial: bool = False  # of a variable: there is more in it than was looked at
 
 
-def entries() -> list[Entry]:
-    found: list[Entry] = []
+def entries() -> list[ListedItem]:
+    found: list[ListedItem] = []
     left = TOTAL_REACH
     for name, value in session.variables().items():
         left -= _add_variable(found, name, value, min(max(left, LEAST_REACH), session.REACH))
     return found
 
 
-def _add_variable(found: list[Entry], name: str, value: object, reach: int) -> int:
+def _add_variable(found: list[ListedItem], name: str, value: object, reach: int) -> int:
     """Add a variable's entries, and return how many objects in it were looked at."""
     first, broken = len(found), []
     arrays: dict[int, Array] = {}
@@ -58,11 +58,11 @@ def _add_variable(found: list[Entry], name: str, value: object, reach: int) -> i
             return None
 
     nodes = list(islice(walk([(name, value)], members), reach + 2))
-    waiting: list[Entry] = []  # containers in which no array has turned up yet
+    waiting: list[ListedItem] = []  # containers in which no array has turned up yet
     for step, node in _steps(nodes[: reach + 1]):
         while waiting and waiting[-1].depth >= node.depth:
             waiting.pop()
-        waiting.append(Entry(step, node.depth, node.value, arrays.get(id(node.value))))
+        waiting.append(ListedItem(step, node.depth, node.value, arrays.get(id(node.value))))
         if waiting[-1].array:
             found += waiting
             waiting.clear()

@@ -45,22 +45,22 @@ class Output:
     correct_digits: float | None
 
 
-def step_of(tally: Step, cause: Cause | None = None) -> AuditStep:
+def step_of(step: Step, cause: Cause | None = None) -> AuditStep:
     return AuditStep(
-        tally.op,
-        tally.site.file,
-        tally.site.line,
-        source_of(tally.site),
-        tally.layer or None,
-        "backward" if tally.backward else "forward",
-        tally.count,
-        tally.operand_dtypes,
-        tally.dtype,
-        None if tally.unchecked else tally.error_added,
-        None if tally.unchecked else tally.error_so_far,
-        tally.worst,
+        step.op,
+        step.site.file,
+        step.site.line,
+        source_of(step.site),
+        step.layer or None,
+        "backward" if step.backward else "forward",
+        step.count,
+        step.operand_dtypes,
+        step.dtype,
+        None if step.unchecked else step.error_added,
+        None if step.unchecked else step.error_so_far,
+        step.worst,
         cause,
-        tally.unchecked or None,
+        step.unchecked or None,
     )
 
 

@@ -11,7 +11,7 @@ from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.results.audit import summary, view
 from tensorlens.results.audit.records import AuditStep, Output, as_json, step_of
 from tensorlens.results.base import Json, Judgement
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,8 +35,8 @@ class Audit(Judgement):
         self.correct_digits = overall.correct_digits
         culprit = lead and lead.ruling.culprit
         steps = {
-            tally: step_of(tally, culprit.cause if culprit and culprit.step is tally else None)
-            for tally in report.steps
+            step: step_of(step, culprit.cause if culprit and culprit.step is step else None)
+            for step in report.steps
         }
         self.steps: list[AuditStep] = list(steps.values())
         self.unchecked: list[AuditStep] = [step for step in self.steps if step.reason]
@@ -80,7 +80,7 @@ class Audit(Judgement):
     def _answer_whole(self) -> Json:
         return view.view(self._report, self._lead, self._paragraphs, whole=True)
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())
         saved.answer("whole", self._answer_whole())
         return saved

@@ -10,17 +10,17 @@ from fractions import Fraction
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from tensorlens.analysis.compare.containers import Paired
+from tensorlens.analysis.compare.containers import ItemFindings
 from tensorlens.analysis.compare.findings import Accuracy
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.verdict import Verdict, severity, worst
 from tensorlens.results import markup
-from tensorlens.results.base import Json, Result
+from tensorlens.results.base import Json, Recipe, Result
 from tensorlens.results.comparison.numbers import digits_text, gap_text
-from tensorlens.results.comparison.result import ArrayComparison, Comparison, Recipe
+from tensorlens.results.comparison.result import ArrayComparison, Comparison
 from tensorlens.results.comparison.words import against_reference
 from tensorlens.results.figures import canvas, literal
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import listing, plural, shortened
 
 if TYPE_CHECKING:
@@ -42,16 +42,16 @@ _ADVICE = "The result's .items[path] has the evidence for each."
 class ContainerComparison(Comparison):
     """`worst_index` lies in the item named by `worst_path`, which has the largest difference."""
 
-    def __init__(self, paired: Paired, made_by: Recipe | None = None) -> None:
-        self._paired = paired
+    def __init__(self, found: ItemFindings, made_by: Recipe | None = None) -> None:
+        self._findings = found
         self._made_by = made_by
         self._items = {
-            path: ArrayComparison(found, paired.arrays.get(path))
-            for path, found in paired.items.items()
+            path: ArrayComparison(each, found.arrays.get(path))
+            for path, each in found.items.items()
         }
         self.items = MappingProxyType(self._items)
         items = self._items.values()
-        nothing_compared = paired.skipped and not items
+        nothing_compared = found.skipped and not items
         self.verdict = Verdict.UNDECIDED if nothing_compared else worst(i.verdict for i in items)
         self.mismatched = sum(item.mismatched or 0 for item in items)
         gaps = {path: item._gap for path, item in self._items.items() if item._gap}
@@ -80,8 +80,8 @@ class ContainerComparison(Comparison):
         return sorted(self._items.items(), key=badness)
 
     def _lacking(self, side: str) -> list[str]:
-        rulings = ((path, found.ruling) for path, found in self._paired.items.items())
-        return [path for path, r in rulings if r.reason == Reason.MISSING and r.detail == side]
+        diagnoses = ((path, found.diagnosis) for path, found in self._findings.items.items())
+        return [path for path, r in diagnoses if r.reason == Reason.MISSING and r.detail == side]
 
     @property
     def _headline(self) -> str:
@@ -108,9 +108,9 @@ class ContainerComparison(Comparison):
                     )
         if self._accuracy:
             yield against_reference("", *self._accuracy)
-        if paths := self._paired.unreferenced:
+        if paths := self._findings.unreferenced:
             yield f"The reference lacks {listing(list(map(_short, paths)))}."
-        if paths := self._paired.skipped:
+        if paths := self._findings.skipped:
             yield f"Not compared, since they are not arrays: {listing(list(map(_short, paths)))}."
         yield from self._remarks
 
@@ -125,7 +125,7 @@ class ContainerComparison(Comparison):
         if len(differing) > most:
             lines.append(f"  and {len(differing) - most:,} more")
         lines += self._notes()
-        equal = (found.equality for found in self._paired.items.values())
+        equal = (found.equality for found in self._findings.items.values())
         if count := sum(equality.zero_signs + equality.nan_bits for equality in equal):
             lines.append(
                 f"The bits of {plural(count, 'equal value')} differ: signed zeros or NaNs."
@@ -140,7 +140,7 @@ class ContainerComparison(Comparison):
             "worst_path": self.worst_path,
             "only_in_a": self._lacking("b"),
             "only_in_b": self._lacking("a"),
-            "skipped": list(self._paired.skipped),
+            "skipped": list(self._findings.skipped),
             "items": {path: item.to_dict() for path, item in self._items.items()},
         }
 
@@ -190,12 +190,12 @@ class ContainerComparison(Comparison):
             "opened": first._view() if first is not None else None,
         }
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view() | self._answer_items() | {"opened": None})
         items = {shortened(path, LONGEST_KEY): item for path, item in self._ranked()}
         equal = {key for key, item in items.items() if item.verdict == Verdict.IDENTICAL}
         differing = [key for key in items if key not in equal]
-        shelf.open_all(saved, differing, lambda key: items[key]._save(shelf))
+        embedded.open_all(saved, differing, lambda key: items[key]._save(embedded))
         # The budget goes to the items that differ.
         saved.children |= {
             key: Saved(items[key]._view() | {"canOpen": False}) for key in sorted(equal)

@@ -8,7 +8,7 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-from tensorlens.analysis.compare.elements import Amount, Element, Value, as_number
+from tensorlens.analysis.compare.elements import Amount, ElementPair, StoredValue, as_number
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.core.digits import SHORTEST_POSITIONAL
 from tensorlens.core.dtypes import kind_of
@@ -56,17 +56,17 @@ def index_text(index: tuple[int, ...]) -> str:
     return f"[{', '.join(map(str, index)) or '()'}]"
 
 
-def value_text(value: Value, notation: str = "shortest") -> str:
+def value_text(value: StoredValue, notation: str = "shortest") -> str:
     return "--" if value is None else shortened(text(value, notation), LONGEST_VALUE * 10)
 
 
-def json_value(value: Value) -> Any:
+def json_value(value: StoredValue) -> Any:
     if value is None:
         return None
     return value_text(value) if kind_of(value.dtype.name) == "other" else json_number(value)
 
 
-def side_by_side(element: Element) -> tuple[str, str]:
+def side_by_side(element: ElementPair) -> tuple[str, str]:
     """Write two close floats to one number of places, so that their digits can be compared.
 
     Shortest texts would not do: 0.1 is that of two different numbers in float32 and float64.

@@ -9,20 +9,20 @@ from dataclasses import asdict
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorlens.analysis.compare.elements import Amount, Element, as_number
+from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.arrays import Array, Description
 from tensorlens.arrays.scanning import hold_whole
 from tensorlens.core.text import json_number
 from tensorlens.results import markup
-from tensorlens.results.base import Json, Judgement, Result
+from tensorlens.results.base import Json, Judgement, Recipe
 from tensorlens.results.comparison import view, words
 from tensorlens.results.comparison.numbers import digits_text, gap_text, json_value
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.readings import shape_data
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import shortened
 
 if TYPE_CHECKING:
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SIDES = ("a", "b", "reference")
-
-Recipe = tuple[Callable[..., Result], tuple[object, ...]]
 
 
 class Comparison(Judgement):
@@ -122,7 +120,7 @@ class ArrayComparison(Comparison):
         self._arrays = arrays or []
         self._found = found
         self._made_by = made_by
-        self.verdict = found.ruling.verdict
+        self.verdict = found.diagnosis.verdict
         self.mismatched = found.mismatched
         self.worst_index = found.worst_index
         self._gap, self._ulps, self._accuracy = found.max_abs_diff, found.max_ulps, found.accuracy
@@ -132,7 +130,7 @@ class ArrayComparison(Comparison):
     @property
     def ok(self) -> bool:
         """Whether nothing but rounding was found, a correctly rounded narrower dtype included."""
-        cast = self._found.ruling.cast
+        cast = self._found.diagnosis.cast
         return super().ok or bool(cast and cast.correctly_rounded)
 
     @property
@@ -144,23 +142,25 @@ class ArrayComparison(Comparison):
         return [*words.evidence(self._found), *self._remarks, *advice]
 
     def to_dict(self) -> Json:
-        found, ruling = self._found, self._found.ruling
-        trend = ruling.trend and asdict(ruling.trend) | {"amount": json_number(ruling.trend.amount)}
+        found, diagnosis = self._found, self._found.diagnosis
+        trend = diagnosis.trend and asdict(diagnosis.trend) | {
+            "amount": json_number(diagnosis.trend.amount)
+        }
         return super().to_dict() | {
-            "reason": ruling.reason.value,
+            "reason": diagnosis.reason.value,
             "a": _side(found.a),
             "b": _side(found.b),
             "reference": _side(found.reference),
             "ulps_of": found.narrow and found.narrow.name,
-            "cast": ruling.cast and asdict(ruling.cast),
-            "rearrangement": ruling.rearrangement and asdict(ruling.rearrangement),
+            "cast": diagnosis.cast and asdict(diagnosis.cast),
+            "rearrangement": diagnosis.rearrangement and asdict(diagnosis.rearrangement),
             "trend": trend,
             # Format 1 has these labels as keys, with its own word for an ulp.
             "histogram": {b.label: json_number(b.count) for b in view.histogram(found, "step")},
             "worst": [self._element(element) for element in found.worst],
         }
 
-    def _element(self, element: Element) -> Json:
+    def _element(self, element: ElementPair) -> Json:
         return {
             "index": list(element.index),
             "a": json_value(element.a),
@@ -216,19 +216,19 @@ class ArrayComparison(Comparison):
         sides = dict(zip(SIDES, self._arrays, strict=False))
         return Inspection(sides[key], key, lambda: sides)
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())
         arrays = [array.snapshot() for array in self._arrays]
         if not arrays:
             return saved
-        if not shelf.has_room(arrays):
-            saved.leave_out(f"{shelf.refusal(arrays)} It keeps the evidence shown here.")
+        if not embedded.has_room(arrays):
+            saved.leave_out(f"{embedded.refusal(arrays)} It keeps the evidence shown here.")
         # Values that do not give this evidence again must not be shown beside it.
         elif (again := self._again(arrays))._view() != saved.view:
             saved.leave_out("The values are not in this page: they changed after the comparison.")
         else:
             names = SIDES[: len(arrays)]
-            saved.children = {side: again._child(side)._save(shelf) for side in names}
+            saved.children = {side: again._child(side)._save(embedded) for side in names}
             saved.view["measure"] = view.measure(self._found)
         saved.view["canOpen"] = bool(saved.children)
         return saved

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.analysis.compare.elements import Element
+from tensorlens.analysis.compare.elements import ElementPair
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.ulps import EDGES
@@ -70,7 +70,7 @@ def _brief(edge: float) -> str:
     return "½" if edge == 0.5 else str(edge)
 
 
-def worst_row(found: Findings, element: Element) -> Json:
+def worst_row(found: Findings, element: ElementPair) -> Json:
     values = [element.a, element.b, *([element.reference] if found.reference else [])]
     is_finite = element.gap != math.inf
     return {

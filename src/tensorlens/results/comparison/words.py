@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from tensorlens.analysis.compare.casts import Cast
-from tensorlens.analysis.compare.elements import Element
+from tensorlens.analysis.compare.elements import ElementPair
 from tensorlens.analysis.compare.findings import Accuracy, Findings
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
@@ -36,7 +36,7 @@ _ADVICE = {
     Reason.LARGE: "If both should compute the same, tl.compare_runs(f, g, *args) shows whether the "
     "maths differs or one side loses precision.",
 }
-_DOUBTS = {
+_UNDECIDED = {
     Reason.BETWEEN: "The difference is more than {format} rounding usually leaves, and too small "
     "to rule it out.",
     Reason.SUBNORMAL: "All the values are subnormal in {format}, with too few digits to judge by.",
@@ -61,9 +61,9 @@ _DOUBTS = {
 
 def headline(found: Findings) -> str:
     """Return the one sentence that follows the verdict."""
-    reason = found.ruling.reason
-    if reason in _DOUBTS:
-        return _DOUBTS[reason].format(format=_format(found))
+    reason = found.diagnosis.reason
+    if reason in _UNDECIDED:
+        return _UNDECIDED[reason].format(format=_format(found))
     return _HEADLINES[reason](found)
 
 
@@ -84,18 +84,18 @@ def evidence(found: Findings) -> Iterator[str]:
 
 
 def advice(found: Findings) -> str | None:
-    ruling = found.ruling
-    if ruling.cast:
-        return _cast_advice(ruling.cast)
-    if ruling.verdict == Verdict.UNDECIDED and ruling.reason != Reason.UNREADABLE:
+    diagnosis = found.diagnosis
+    if diagnosis.cast:
+        return _cast_advice(diagnosis.cast)
+    if diagnosis.verdict == Verdict.UNDECIDED and diagnosis.reason != Reason.UNREADABLE:
         return _SETTLE
-    if ruling.reason == Reason.SHAPE:
+    if diagnosis.reason == Reason.SHAPE:
         return "Shapes are never broadcast: slice, reshape or broadcast one side yourself."
-    if ruling.reason == Reason.MOVED:
+    if diagnosis.reason == Reason.MOVED:
         return "Check the order of the axes: a reshape does not move values as a transpose does."
-    if ruling.trend:
-        return _TREND_ADVICE[ruling.trend.kind]
-    return _ADVICE.get(ruling.reason)
+    if diagnosis.trend:
+        return _TREND_ADVICE[diagnosis.trend.kind]
+    return _ADVICE.get(diagnosis.reason)
 
 
 def side_text(info: Description) -> str:
@@ -136,7 +136,7 @@ def against_reference(dtype: str, a: Accuracy, b: Accuracy) -> str:
 
 
 def _format(found: Findings) -> str:
-    return found.ruling.fmt.name if found.ruling.fmt else "integer"
+    return found.diagnosis.fmt.name if found.diagnosis.fmt else "integer"
 
 
 def _size(found: Findings) -> int:
@@ -150,7 +150,7 @@ def _count(found: Findings) -> str:
     return f"{found.mismatched:,} of {_size(found):,} values {verb}"
 
 
-def _at(element: Element) -> str:
+def _at(element: ElementPair) -> str:
     a, b = side_by_side(element)
     return f"{f'at {index_text(element.index)} ' if element.index else ''}a is {a} and b is {b}"
 
@@ -168,7 +168,7 @@ def _small(found: Findings) -> str:
 
 
 def _carried(found: Findings) -> str:
-    side, name = found.ruling.carried, _format(found)
+    side, name = found.diagnosis.carried, _format(found)
     return (
         f"{side} holds only {name} values, and its difference from {OTHER[side]} is consistent "
         f"with {name} rounding."
@@ -176,7 +176,7 @@ def _carried(found: Findings) -> str:
 
 
 def _cast(found: Findings) -> str:
-    cast = found.ruling.cast
+    cast = found.diagnosis.cast
     assert cast is not None
     result, source = cast.result, OTHER[cast.result]
     how = "truncated" if cast.mode == "toward zero" else "rounded"
@@ -204,7 +204,7 @@ def _cast_advice(cast: Cast) -> str | None:
 
 
 def _moved(found: Findings) -> str:
-    moved = found.ruling.rearrangement
+    moved = found.diagnosis.rearrangement
     assert moved is not None
     if moved.code is None:
         return "b holds exactly a's values, in other places."
@@ -232,7 +232,7 @@ def _shape_hint(a: tuple[int, ...], b: tuple[int, ...]) -> str | None:
 def _unmatched(found: Findings) -> str:
     masked = any(side and side.masked for side in (found.a, found.b))
     what = "a NaN, an infinity or a mask" if masked else "a NaN or an infinity"
-    if found.ruling.reason == Reason.OVERFLOW:
+    if found.diagnosis.reason == Reason.OVERFLOW:
         return f"{plural(found.unmatched, 'value')} overflowed on one side: {_at(found.worst[0])}."
     return (
         f"In {plural(found.unmatched, 'place')} one side has {what} that the other has not: "
@@ -257,7 +257,7 @@ _TREND_ADVICE = {
 
 
 def _trend(found: Findings) -> str:
-    trend = found.ruling.trend
+    trend = found.diagnosis.trend
     assert trend is not None
     if trend.kind == "conjugate":
         return "b is the complex conjugate of a."
@@ -268,7 +268,7 @@ def _trend(found: Findings) -> str:
         relation = f"a minus {amount[1:]}" if amount.startswith("-") else f"a plus {amount}"
     if not trend.everywhere:
         return f"The differences are small but one-sided: on average b is about {relation}."
-    if found.ruling.verdict == Verdict.DIFFERENT:
+    if found.diagnosis.verdict == Verdict.DIFFERENT:
         return f"b is {relation} throughout{', up to rounding' if found.narrow else ''}."
     return f"b is {relation} throughout, which is more than one rounded sum usually explains."
 
@@ -298,9 +298,9 @@ _HEADLINES: dict[Reason, Callable[[Findings], str]] = {
     Reason.LARGE: _large,
     Reason.INEXACT: _inexact,
     Reason.SHAPE: _shape,
-    Reason.MISSING: lambda found: f"Only {OTHER[found.ruling.detail]} has this key.",
-    Reason.NOT_ARRAYS: lambda found: found.ruling.detail,
-    Reason.UNREADABLE: lambda found: found.ruling.detail,
+    Reason.MISSING: lambda found: f"Only {OTHER[found.diagnosis.detail]} has this key.",
+    Reason.NOT_ARRAYS: lambda found: found.diagnosis.detail,
+    Reason.UNREADABLE: lambda found: found.diagnosis.detail,
 }
 
 
@@ -325,7 +325,7 @@ def _how_much(found: Findings) -> Iterator[str]:
         yield f"{_count(found)}."
         return
     amount = gap_text(found, largest.gap)
-    is_told = found.ruling.reason in (Reason.LARGE, Reason.INEXACT) and largest is found.worst[0]
+    is_told = found.diagnosis.reason in (Reason.LARGE, Reason.INEXACT) and largest is found.worst[0]
     place = "" if is_told else f": {_at(largest)}"
     by = "; the finite ones by up to" if found.unmatched else ", by up to"
     yield f"{_count(found)}{' by' if _size(found) == 1 else by} {amount}{place}."
@@ -338,23 +338,25 @@ def _how_much(found: Findings) -> Iterator[str]:
         where = "nearer to zero, where ulps are finer" if near_zero else "elsewhere"
         sentence += f"; the most is {ulps_text(most)}, {where}"
     # Digits are counted on the typical scale, which says nothing of a value that was flushed.
-    is_flushed = bool(found.ruling.cast and found.ruling.cast.flushed)
-    says_digits = found.ruling.reason == Reason.SMALL or found.unmatched or is_flushed
+    is_flushed = bool(found.diagnosis.cast and found.diagnosis.cast.flushed)
+    says_digits = found.diagnosis.reason == Reason.SMALL or found.unmatched or is_flushed
     agreement = f" The worst pair agrees to {digits_text(found.digits)} digits."
     yield f"{sentence}.{'' if says_digits else agreement}"
 
 
 def _details(found: Findings) -> Iterator[str]:
-    ruling = found.ruling
-    if ruling.cast and ruling.cast.overflowed:
-        yield f"{plural(ruling.cast.overflowed, 'value')} overflowed the range of {ruling.cast.to}."
-    if ruling.cast and ruling.cast.flushed:
-        yield f"{plural(ruling.cast.flushed, 'value')} underflowed to zero."
-    if ruling.carried and ruling.reason != Reason.CARRIED:
-        who = "Both sides hold" if ruling.carried == "ab" else f"{ruling.carried} holds"
+    diagnosis, cast = found.diagnosis, found.diagnosis.cast
+    if cast and cast.overflowed:
+        yield f"{plural(cast.overflowed, 'value')} overflowed the range of {cast.to}."
+    if cast and cast.flushed:
+        yield f"{plural(cast.flushed, 'value')} underflowed to zero."
+    if diagnosis.carried and diagnosis.reason != Reason.CARRIED:
+        who = "Both sides hold" if diagnosis.carried == "ab" else f"{diagnosis.carried} holds"
         yield f"{who} only {_format(found)} values, so that format's rounding was allowed for."
     if found.a and found.b and found.a.shape != found.b.shape:
-        if ruling.reason == Reason.MOVED:
+        if diagnosis.reason == Reason.MOVED:
             yield f"a has shape {found.a.shape} and b has {found.b.shape}."
-        elif ruling.reason == Reason.SHAPE and (hint := _shape_hint(found.a.shape, found.b.shape)):
+        elif diagnosis.reason == Reason.SHAPE and (
+            hint := _shape_hint(found.a.shape, found.b.shape)
+        ):
             yield hint

@@ -19,14 +19,14 @@ from tensorlens.arrays.scanning import hold_whole, prefetch
 from tensorlens.core.text import check_notation, json_number, text
 from tensorlens.core.work import Work, finish
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.base import SCHEMA, Json, Recipe, Result
 from tensorlens.results.inspection import answers, window
 from tensorlens.results.inspection.badges import badges_of
 from tensorlens.results.inspection.plot import plot_array
 from tensorlens.results.inspection.readings import shape_data, stats_dict, stats_line, stats_texts
 from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned, plural, shortened, size_text
 
 if TYPE_CHECKING:
@@ -233,12 +233,12 @@ class Inspection(Result):
         twin._adapted = self._adapted.snapshot()
         return twin
 
-    def _save(self, shelf: Shelf, small: bool = False) -> Saved:
+    def _save(self, embedded: EmbeddedArrays, small: bool = False) -> Saved:
         steady = self._snapshot()
         array = steady._now()
-        if array.lazy and shelf.has_room([array]):
+        if array.lazy and embedded.has_room([array]):
             hold_whole([array])
-        return save_array(array, steady._view(), steady._cheap_stats(array), shelf, small)
+        return save_array(array, steady._view(), steady._cheap_stats(array), embedded, small)
 
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:
         if method not in answers.ANSWERS:
@@ -248,20 +248,23 @@ class Inspection(Result):
     def _answer_revision(self) -> Json:
         return _revision(self._now())
 
-    def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]]:
+    def _recipe(self) -> Recipe:
         return partial(Inspection, name=self.name, neighbours=self._neighbours), (self._given,)
 
 
 def save_members(
-    parent: Saved, arrays: Mapping[str, Array], open_one: Callable[[str], Inspection], shelf: Shelf
+    parent: Saved,
+    arrays: Mapping[str, Array],
+    open_one: Callable[[str], Inspection],
+    embedded: EmbeddedArrays,
 ) -> None:
     """Save the arrays that a view lists. The smallest go first, so that most are held whole."""
     keys = sorted(arrays, key=lambda key: workload(arrays[key].info))
-    shelf.open_all(parent, keys, lambda key: open_one(key)._save(shelf, small=True))
+    embedded.open_all(parent, keys, lambda key: open_one(key)._save(embedded, small=True))
     if cut := sum("leftOut" in child.view for child in parent.children.values()):
         parent.leave_out(
             f"Of {plural(cut, 'array')}, this page keeps only the overview, the statistics and "
-            f"some values, to stay within its budget of {size_text(shelf.budget)}."
+            f"some values, to stay within its budget of {size_text(embedded.budget)}."
         )
 
 

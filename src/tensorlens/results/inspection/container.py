@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,11 +14,11 @@ from tensorlens.arrays import Array, adapt, named_leaves, type_name
 from tensorlens.core.text import json_number
 from tensorlens.core.work import Work, finish, part
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.base import SCHEMA, Json, Recipe, Result
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
 from tensorlens.results.inspection.readings import shape_data, stats_texts
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
 
 if TYPE_CHECKING:
@@ -152,10 +151,10 @@ class ContainerInspection(Result):
             "workload": sum(workload(array.info) for array in arrays.values()),
         }
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         arrays = self._now()
         saved = Saved(self._view() | self._answer_rows())
-        save_members(saved, arrays, self.items.__getitem__, shelf)
+        save_members(saved, arrays, self.items.__getitem__, embedded)
         saved.view["stats"] = [
             saved.children[path].view["stats"] or {}
             if path in saved.children
@@ -178,7 +177,7 @@ class ContainerInspection(Result):
     def _child(self, key: str) -> Result:
         return self.items[key]
 
-    def _recipe(self) -> tuple[Callable[..., Result], tuple[object, ...]]:
+    def _recipe(self) -> Recipe:
         again = partial(ContainerInspection, name=self.name, neighbours=self._neighbours)
         return again, (self._given,)
 

@@ -17,7 +17,7 @@ from tensorlens.core.formats import COMPLEX_PARTS
 from tensorlens.core.text import json_number, text
 from tensorlens.core.work import Work
 from tensorlens.results.base import Json
-from tensorlens.results.inspection.window import Axes
+from tensorlens.results.inspection.window import PlaneAxes
 from tensorlens.results.levels import Levels, levels
 
 DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
@@ -96,7 +96,7 @@ def _exponent(power: Any) -> int:
 
 
 def picture(
-    array: Array, ranges: list[range], axes: Axes, size: tuple[int, int], log: bool
+    array: Array, ranges: list[range], axes: PlaneAxes, size: tuple[int, int], log: bool
 ) -> Work[tuple[Levels, tuple[int, int], list[str] | None]]:
     """Return a heatmap's cells, how many rows and columns each covers, and its scale's ends."""
     info = array.info

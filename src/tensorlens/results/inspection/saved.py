@@ -6,19 +6,20 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
-from tensorlens.analysis.inspection.search import Position, extremes
+from tensorlens.analysis.inspection.search import extremes
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import ascending
 from tensorlens.arrays.scanning import prefetch, together
+from tensorlens.core.positions import Position
 from tensorlens.core.work import Work
 from tensorlens.results.base import Json
 from tensorlens.results.inspection import window
 from tensorlens.results.inspection.answers import ANSWERS
 from tensorlens.results.inspection.readings import stats_texts
 from tensorlens.results.inspection.snippets import spellings
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 
 # Cells of an overview, down and across. Beside the others of a container it is smaller.
 OVERVIEW = (160, 380)
@@ -28,32 +29,32 @@ AROUND = 6  # rows and columns kept on each side of an extreme
 
 
 @dataclass(frozen=True)
-class _Question:
+class _SavedRequest:
     method: str
     params: Json = field(default_factory=dict)  # by which the page finds the answer
     chosen: Json = field(default_factory=dict)  # what the page answers with, whatever is asked
 
 
 def save_array(
-    array: Array, view: Json, known: Statistics | None, shelf: Shelf, small: bool
+    array: Array, view: Json, known: Statistics | None, embedded: EmbeddedArrays, small: bool
 ) -> Saved:
-    """A lazy array is gone through twice, since all the questions share each pass."""
+    """A lazy array is gone through twice, since all the requests share each pass."""
     # No workload, since nothing in a page is slow enough to wait for a click.
     saved = Saved(view | {"workload": 0})
     if view["empty"]:
         return saved
-    saved.values = shelf.put(array)
+    saved.values = embedded.put(array)
     saved.view["spellings"] = spellings(array)
     found: dict[str, Position | None] = {}
     if has_numbers(array.info):
-        questions = list(_questions(array, view, saved.values is not None, small))
-        works = [_survey(array, known), *(_answer(array, each) for each in questions)]
+        requests = list(_requests(array, view, saved.values is not None, small))
+        works = [_survey(array, known), *(_answer(array, each) for each in requests)]
         (stats, found), *answers = together(array, works)
         saved.view["stats"] = stats_texts(stats, array.info)
         for what, position in found.items():
             saved.answer("locate", {"index": position and list(position)}, what=what)
-        for question, answer in zip(questions, answers, strict=True):
-            saved.answer(question.method, answer, **question.params)
+        for request, answer in zip(requests, answers, strict=True):
+            saved.answer(request.method, answer, **request.params)
     if saved.values is None:
         near = [_around(position, array.info.shape) for position in found.values() if position]
         prefetch([array], [tuple(map(ascending, ranges)) for ranges in near])
@@ -61,7 +62,7 @@ def save_array(
         kept = "the first values"
         if found and view["format"]:
             kept += ", those around the extremes, the statistics and the overview"
-        saved.leave_out(f"{shelf.refusal([array])} It keeps {kept}.")
+        saved.leave_out(f"{embedded.refusal([array])} It keeps {kept}.")
     return saved
 
 
@@ -72,21 +73,21 @@ def _survey(
     return stats, (yield from extremes(array, stats))
 
 
-def _questions(array: Array, view: Json, is_whole: bool, small: bool) -> Iterator[_Question]:
+def _requests(array: Array, view: Json, is_whole: bool, small: bool) -> Iterator[_SavedRequest]:
     if array.info.size > 1:
-        yield _Question("histogram", {"by_exponent": False})
+        yield _SavedRequest("histogram", {"by_exponent": False})
         if view["sparse"]:
-            yield _Question("sparsity")
+            yield _SavedRequest("sparsity")
     if is_whole:
-        yield _Question("histogram", {"by_exponent": True})
-        yield _Question("fit")
+        yield _SavedRequest("histogram", {"by_exponent": True})
+        yield _SavedRequest("fit")
     elif view["format"]:
         most = SMALL_OVERVIEW if small else OVERVIEW
         yield from _overviews(array.info.shape, most, bool(view["format"]["encoding"]))
 
 
-def _answer(array: Array, question: _Question) -> Work[Json]:
-    answer = ANSWERS[question.method](array, **question.params, **question.chosen)
+def _answer(array: Array, request: _SavedRequest) -> Work[Json]:
+    answer = ANSWERS[request.method](array, **request.params, **request.chosen)
     return (yield from answer) if isinstance(answer, Generator) else answer
 
 
@@ -102,7 +103,7 @@ def _around(position: tuple[int, ...], shape: tuple[int, ...]) -> list[range]:
 
 def _overviews(
     shape: tuple[int, ...], most: tuple[int, int], is_float: bool
-) -> Iterator[_Question]:
+) -> Iterator[_SavedRequest]:
     """Ask for the heatmaps that the view opens with: of the first plane, and of all at once."""
     axes = window.default_axes(shape)
     sides = [1 if axis is None else shape[axis] for axis in axes]
@@ -113,4 +114,4 @@ def _overviews(
     for ranges in [plane] if plane == everything else [plane, everything]:
         for log in (False, True) if is_float else (False,):
             asked: Json = {"ranges": ranges, "axes": list(axes), "log": log}
-            yield _Question("heatmap", asked, {"size": size})
+            yield _SavedRequest("heatmap", asked, {"size": size})

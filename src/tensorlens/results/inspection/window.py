@@ -28,7 +28,7 @@ MASKED = "--"
 # What js/formats/encoding.ts needs of a float format.
 _ENCODING = ("signed", "exponent_bits", "explicit_one", "fraction_bits", "bias", "specials")
 
-Axes = tuple[int | None, int | None]
+PlaneAxes = tuple[int | None, int | None]
 
 
 def parse_ranges(triples: list[list[int]], shape: tuple[int, ...]) -> list[range]:
@@ -43,7 +43,7 @@ def parse_ranges(triples: list[list[int]], shape: tuple[int, ...]) -> list[range
     return ranges
 
 
-def default_axes(shape: tuple[int, ...]) -> Axes:
+def default_axes(shape: tuple[int, ...]) -> PlaneAxes:
     """Return the axes for rows and columns: the last two, passing over any of length 1."""
     if len(shape) < 2:
         return None, 0 if shape else None

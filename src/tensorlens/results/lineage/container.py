@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.lineage.result import Lineage
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import plural
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Lineages(Result):
             items.pop()
         return {"kind": "lineage", "items": items, "more": len(self.items) - len(items)}
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         items = [each._item() for each in self.items.values()]
         return Saved(self._view() | {"items": items, "more": 0})
 

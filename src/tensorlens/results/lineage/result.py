@@ -15,7 +15,7 @@ from tensorlens.core.text import json_number
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Json, Result
 from tensorlens.results.lineage import words
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import shortened
 from tensorlens.tracing.sites import source_of
 
@@ -157,7 +157,7 @@ class Lineage(Result):
     def _view(self) -> Json:
         return {"kind": "lineage", "items": [self._item()], "more": 0}
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         return Saved(self._view())
 
     def _item(self) -> Json:

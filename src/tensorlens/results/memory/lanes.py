@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorlens.analysis.memory.buffers import Buffer
+from tensorlens.analysis.memory.buffers import HeldBuffer
 from tensorlens.analysis.memory.layout import runs_of, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap
 from tensorlens.arrays import Region
@@ -20,7 +20,7 @@ def lane_count(survey: Survey) -> int:
 def drawn(survey: Survey, most: int) -> list[Json]:
     """Describe up to `most` lanes: buffers with something to tell first, then by size."""
 
-    def rank(buffer: Buffer) -> tuple[bool, int]:
+    def rank(buffer: HeldBuffer) -> tuple[bool, int]:
         name, *others = buffer.names
         return not (others or buffer.needed is not None or name in survey.unsafe), -buffer.size
 
@@ -51,7 +51,7 @@ def _label(survey: Survey, name: str, part: str = "") -> Json:
     return {"key": name, "name": shortened(name, 80), "what": shortened(what, 80), "bytes": None}
 
 
-def _lane(survey: Survey, buffer: Buffer, name: str, region: Region) -> Json:
+def _lane(survey: Survey, buffer: HeldBuffer, name: str, region: Region) -> Json:
     runs, touched = runs_of(region, MAX_RUNS), touched_bytes(region)
     low, high = (end - buffer.address for end in region.span)
     partners = {

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from tensorlens.analysis.memory.buffers import Buffer
+from tensorlens.analysis.memory.buffers import HeldBuffer
 from tensorlens.analysis.memory.layout import touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing
 from tensorlens.arrays import Array
 from tensorlens.core.text import json_number
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.base import SCHEMA, Json, Recipe, Result
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, save_members
 from tensorlens.results.memory.lanes import drawn, lane_count
 from tensorlens.results.memory.survey import Survey
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned
 
 if TYPE_CHECKING:
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FIRST_LANES = 40  # in the first view, which is saved with the notebook
-
-Recipe = tuple[Callable[..., Result], tuple[object, ...]]
 
 
 class MemoryMap(Result):
@@ -112,10 +110,10 @@ class MemoryMap(Result):
         first = {"kind": "memory", "headline": headline, "findings": findings}
         return first | self._answer_lanes(FIRST_LANES) | self._answer_revision()
 
-    def _save(self, shelf: Shelf) -> Saved:
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())
         saved.answer("lanes", self._answer_lanes(lane_count(self._survey)))
-        save_members(saved, self._survey.arrays, self._child, shelf)
+        save_members(saved, self._survey.arrays, self._child, embedded)
         return saved
 
     def _answer_lanes(self, most: int) -> Json:
@@ -134,7 +132,7 @@ class MemoryMap(Result):
         return self._made_by
 
 
-def _buffer_dict(buffer: Buffer) -> Json:
+def _buffer_dict(buffer: HeldBuffer) -> Json:
     return {
         "device": buffer.device,
         "address": json_number(buffer.address or None),

@@ -12,7 +12,7 @@ from tensorlens.results.audit.records import as_json
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.base import Json, Judgement, Result
 from tensorlens.results.runs import summary, view
-from tensorlens.results.saving import Saved, Shelf
+from tensorlens.results.saving import EmbeddedArrays, Saved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,8 +80,10 @@ class RunComparison(Judgement):
     def _child(self, key: str) -> Result:
         return {"a": self.a, "b": self.b}[key]
 
-    def _save(self, shelf: Shelf) -> Saved:
-        saved = Saved(self._view(), children={"a": self.a._save(shelf), "b": self.b._save(shelf)})
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
+        saved = Saved(
+            self._view(), children={"a": self.a._save(embedded), "b": self.b._save(embedded)}
+        )
         saved.answer("whole", self._answer_whole())
         return saved
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference
-from tensorlens.analysis.compare.operands import Operands, Pair, Position
+from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.rounding import (
     BFLOAT16,
@@ -27,9 +27,10 @@ from tensorlens.arrays import Index
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.scanning import prefetch
 from tensorlens.core.formats import FloatFormat
+from tensorlens.core.positions import Position
 
 
-def carried_format(operands: Operands, sample: Pair, side: str) -> FloatFormat | None:
+def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatFormat | None:
     """Return a format, coarser than both dtypes, that one side's values were evidently kept in."""
     if operands.narrow is None or sample.rests or len(operands.formats) < 2:
         return None
@@ -46,7 +47,7 @@ def carried_format(operands: Operands, sample: Pair, side: str) -> FloatFormat |
     return None
 
 
-def _holds(fmt: FloatFormat, side: str, pair: Pair) -> Any:
+def _holds(fmt: FloatFormat, side: str, pair: BlockPair) -> Any:
     first, *others = (representable(fmt, part) for part in parts(getattr(pair, side)))
     return first & others[0] if others else first
 
@@ -64,12 +65,12 @@ def _fills(fmt: FloatFormat, values: Any, used: Any) -> bool:
     )
 
 
-def errors_of(sample: Pair, floor: Any) -> Any:
+def errors_of(sample: BlockPair, floor: Any) -> Any:
     size = np.maximum(_sizes(sample), floor)
     return np.where(np.isfinite(size), np.abs(sample.a / size - sample.b / size), 1)
 
 
-def is_residual(sample: Pair, largest_gap: Any, fmt: FloatFormat) -> bool:
+def is_residual(sample: BlockPair, largest_gap: Any, fmt: FloatFormat) -> bool:
     """Whether the values are what cancellation leaves: a few bits each, on a fine spacing.
 
     That spacing is the last place of the terms that cancelled, and their rounding is a few of it.
@@ -88,22 +89,22 @@ def is_residual(sample: Pair, largest_gap: Any, fmt: FloatFormat) -> bool:
     )
 
 
-def _sizes(sample: Pair) -> Any:
+def _sizes(sample: BlockPair) -> Any:
     return np.maximum(np.abs(sample.a), np.abs(sample.b))
 
 
-def _is_whole(sample: Pair) -> bool:
+def _is_whole(sample: BlockPair) -> bool:
     return all(np.array_equal(side, np.round(side)) for side in (sample.a, sample.b))
 
 
-def _is_noisy(sample: Pair, u: float) -> bool:
+def _is_noisy(sample: BlockPair, u: float) -> bool:
     """Whether values disagree at large, as noise does, rather than here and there."""
     count, total = np.count_nonzero(errors_of(sample, 0) > thresholds.ordinary(u)), len(sample.a)
     many = max(thresholds.PATTERN, thresholds.NOISY_SHARE * total)
     return bool(2 * count > total or count >= many)
 
 
-def is_noise_beside_peak(sample: Pair, largest_gap: Any, peak: Any, u: float) -> bool:
+def is_noise_beside_peak(sample: BlockPair, largest_gap: Any, peak: Any, u: float) -> bool:
     """Whether small values differ by no more than the largest ones' rounding, and look like noise:
     they disagree at large, or are tiny by any measure."""
     size, fills = _sizes(sample), sentinels(sample)
@@ -117,7 +118,7 @@ def is_noise_beside_peak(sample: Pair, largest_gap: Any, peak: Any, u: float) ->
     return bool(is_tiny) or _is_noisy(small, u)
 
 
-def is_noise_of_ones(sample: Pair, typical: Any, peak: Any, u: float) -> bool:
+def is_noise_of_ones(sample: BlockPair, typical: Any, peak: Any, u: float) -> bool:
     """Whether all values are as small as the rounding of numbers near 1, and disagree at large.
 
     Real 16-bit data is often that small, so this says nothing of it.
@@ -127,7 +128,7 @@ def is_noise_of_ones(sample: Pair, typical: Any, peak: Any, u: float) -> bool:
     return u <= FLOAT32.unit and bool(is_tiny) and _is_noisy(nonzero, u)
 
 
-def only_small_values_differ(known: Pair, typical: Any, u: float) -> bool:
+def only_small_values_differ(known: BlockPair, typical: Any, u: float) -> bool:
     """Whether many values far below the typical one are wholly wrong, and no other one differs."""
     differing = known.map(lambda x: x[known.a != known.b])
     return len(np.unique(differing.a)) >= thresholds.PATTERN and bool(
@@ -136,18 +137,20 @@ def only_small_values_differ(known: Pair, typical: Any, u: float) -> bool:
     )
 
 
-def are_whole_numbers(known: Pair, peak: Any, u: float) -> bool:
+def are_whole_numbers(known: BlockPair, peak: Any, u: float) -> bool:
     """Whether the values are whole numbers, on which this format's arithmetic is exact."""
     return _is_whole(known) and bool(2 * u * peak * thresholds.WHOLE_ULPS <= 1)
 
 
-def is_tail(sample: Pair, difference: Difference, floor: Any, limit: float) -> bool:
+def is_tail(sample: BlockPair, difference: Difference, floor: Any, limit: float) -> bool:
     """Whether the worst error is only the far end of errors that are, on the whole, in bounds."""
     spread = math.sqrt(np.mean(errors_of(sample, floor) ** 2)) if len(sample.a) else 0.0
     return spread <= limit and difference.error <= thresholds.TAIL * spread
 
 
-def is_lower_precision(sample: Pair, difference: Difference, floor: Any, fmt: FloatFormat) -> bool:
+def is_lower_precision(
+    sample: BlockPair, difference: Difference, floor: Any, fmt: FloatFormat
+) -> bool:
     """Whether errors fill the array as they would after an operation in the next coarser format."""
     coarser = [other for other in (FLOAT32, BFLOAT16) if 2 * other.precision <= fmt.precision]
     if not coarser or len(sample.a) < thresholds.PATTERN:
@@ -156,7 +159,7 @@ def is_lower_precision(sample: Pair, difference: Difference, floor: Any, fmt: Fl
     return is_dense and is_tail(sample, difference, floor, thresholds.systematic(coarser[0].unit))
 
 
-def is_exponential(sample: Pair, difference: Difference, u: float) -> bool:
+def is_exponential(sample: BlockPair, difference: Difference, u: float) -> bool:
     """Whether the values could be exponentials, which turn u · |x| in x into a relative error."""
     values = np.concatenate([sample.a, sample.b])
     if np.iscomplexobj(values) or (values < 0).any():
@@ -170,7 +173,7 @@ def is_exponential(sample: Pair, difference: Difference, u: float) -> bool:
 
 
 def is_small_among_neighbours(
-    operands: Operands, sample: Pair, suspects: Sequence[Position], floor: Any, u: float
+    operands: Aligned, sample: BlockPair, suspects: Sequence[Position], floor: Any, u: float
 ) -> bool:
     """Whether each suspect lies in a row or column so large that its error may be their noise."""
     fills = sentinels(sample)
@@ -183,7 +186,7 @@ def is_small_among_neighbours(
     return True
 
 
-def _lines_through(operands: Operands, position: Position) -> Iterator[Index]:
+def _lines_through(operands: Aligned, position: Position) -> Iterator[Index]:
     for axis, length in enumerate(operands.scanned):
         if length >= thresholds.PATTERN and operands.coords is None:
             index = list(point(position))
@@ -192,7 +195,7 @@ def _lines_through(operands: Operands, position: Position) -> Iterator[Index]:
             yield tuple(index)
 
 
-def _local_size(operands: Operands, index: Index, fills: Any) -> Any:
+def _local_size(operands: Aligned, index: Index, fills: Any) -> Any:
     line = finite(operands.fetch(operands.read(index)))
     sizes = np.minimum(np.abs(line.a), np.abs(line.b))
     return median(sizes[~np.isin(sizes, fills)])
