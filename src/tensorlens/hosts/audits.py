@@ -9,7 +9,7 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_call
 from tensorlens.analysis.runs.experiment import run_both
 from tensorlens.arrays import type_name
-from tensorlens.hosts.progress import progress
+from tensorlens.hosts.progress import showing_progress
 from tensorlens.hosts.tracking import beside_audits
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.runs.result import RunComparison
@@ -21,8 +21,8 @@ def audit(fn: Callable[..., Any], /, *args: Any, kwargs: Mapping[str, Any] | Non
     The call itself is untouched: `Audit.value` is what a plain call returns.
     """
     options = _checked("audit", {"fn": fn}, kwargs)
-    with progress() as on_step, beside_audits():
-        return Audit(audit_call(Auditor(on_step), fn, args, options))
+    with showing_progress(), beside_audits():
+        return Audit(audit_call(Auditor(), fn, args, options))
 
 
 def compare_runs(
@@ -37,8 +37,8 @@ def compare_runs(
     Each gets its own copy of the arguments, and starts from the same global random state.
     """
     options = _checked("compare_runs", {"f": f, "g": g}, kwargs)
-    with progress() as on_step, beside_audits():
-        return RunComparison(run_both(f, g, args, options, on_step))
+    with showing_progress(), beside_audits():
+        return RunComparison(run_both(f, g, args, options))
 
 
 def _checked(caller: str, functions: dict[str, Any], kwargs: Any) -> dict[str, Any]:

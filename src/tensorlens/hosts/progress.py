@@ -1,67 +1,84 @@
-"""Show that a long audit is alive, without adding to what the audited code prints."""
+"""The one line that shows how far long work is, apart from what the work itself prints."""
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
-from tensorlens.analysis.audit.history import Step
+from tensorlens.core.work import Progress, stage
 from tensorlens.hosts import session
-from tensorlens.results.wording import plural
+from tensorlens.results.wording import harmless, plural
 
-QUIET_SECONDS = 4.0
-_REFRESH_SECONDS = 0.5
-_LOG_SECONDS = 30.0  # between lines, where a line cannot be rewritten
+if TYPE_CHECKING:
+    from IPython.display import DisplayHandle
+
+QUIET_SECONDS = 4.0  # before the first line
+REFRESH_SECONDS = 0.25
+LOG_SECONDS = 10.0  # between lines, where a line cannot be rewritten
 
 
-class _Progress:
-    def __init__(self) -> None:
+class ProgressLine:
+    """Writes to a notebook's output, or else with `write` to a terminal or a log."""
+
+    def __init__(self, stream: TextIO | None, write: Callable[[str], None]) -> None:
+        self.terminal = stream if stream is not None and stream.isatty() else None
+        self.quiet = QUIET_SECONDS  # from the start until the next line
+        self._write = write
         self._started = time.monotonic()
-        self._due = self._started + QUIET_SECONDS
-        self._steps = 0
-        self._handle: Any = None
+        self._handle: DisplayHandle | None = None
         self._width = 0
 
-    def step(self, step: Step) -> None:
-        self._steps += 1
-        now = time.monotonic()
-        if now >= self._due:
-            place = f"layer {step.layer}" if step.layer else f"line {step.site.line}"
-            seconds = now - self._started
-            self._due = now + self._show(
-                f"tensorlens: {plural(self._steps, 'step')} in {seconds:.0f} s, now at {place}"
-            )
+    def update(self, progress: Progress) -> None:
+        if (seconds := time.monotonic() - self._started) < self.quiet:
+            return
+        status = f"{seconds:.0f} s"
+        if (fraction := progress.fraction) is not None:
+            status = f"{min(int(100 * fraction), 99)}%, {status}"
+        elif progress.done:
+            status = f"{plural(int(progress.done), 'step')} in {status}"
+        line = f"tensorlens: {status}, {harmless(progress.task[:200])}"
+        self.quiet = seconds + self._show(line.removesuffix(", "))
 
     def _show(self, line: str) -> float:
         """Show a line in place of the last, and return the time until the next."""
         if hasattr(session.shell(), "kernel"):
             from IPython.display import display
 
-            if self._handle is None:
-                self._handle = display({"text/plain": line}, raw=True, display_id=True)
+            self._handle = self._handle or display({"text/plain": line}, raw=True, display_id=True)
             self._handle.update({"text/plain": line}, raw=True)
-        elif (terminal := sys.__stderr__) is not None:
-            if not terminal.isatty():
-                print(line, file=terminal, flush=True)
-                return _LOG_SECONDS
-            print(line.ljust(self._width), end="\r", file=terminal, flush=True)
+        elif self.terminal is None:
+            self._write(f"{line}\n")
+            return LOG_SECONDS
+        else:
+            # A line that wraps cannot be rewritten, and only ASCII has a sure width.
+            columns = 80
+            with suppress(OSError):
+                columns = os.get_terminal_size(self.terminal.fileno()).columns or columns
+            line = line.encode("ascii", "replace").decode()[: columns - 1]
+            self._write(f"{line.ljust(self._width)}\r")
             self._width = len(line)
-        return _REFRESH_SECONDS
+        return REFRESH_SECONDS
 
     def clear(self) -> None:
-        if self._handle is not None:
-            self._handle.update({"text/plain": ""}, raw=True)
-        elif self._width:
+        if self._handle or self._width:
             self._show("")
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[Step], None]]:
-    shown = _Progress()
+def showing_progress() -> Iterator[None]:
+    """Show progress as it is reported, past any redirection of stderr by the user's code."""
+
+    def write(text: str) -> None:
+        if sys.__stderr__ is not None:
+            print(text, end="", file=sys.__stderr__, flush=True)
+
+    line = ProgressLine(sys.__stderr__, write)
     try:
-        yield shown.step
+        with stage(listener=line.update):
+            yield
     finally:
-        shown.clear()
+        line.clear()

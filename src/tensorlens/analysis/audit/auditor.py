@@ -33,6 +33,7 @@ from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
 from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
+from tensorlens.core.work import progress
 from tensorlens.operations.calls import Call, LayerCall, Role
 from tensorlens.operations.entry import Trait
 
@@ -49,7 +50,7 @@ class Gradient(NamedTuple):
 
 
 class Auditor:
-    def __init__(self, on_step: Callable[[Step], None] | None = None) -> None:
+    def __init__(self) -> None:
         self.store = TwinStore()
         self.steps: dict[tuple[object, ...], Step] = {}
         self.gradients: dict[int, Gradient] = {}
@@ -59,7 +60,7 @@ class Auditor:
         self.known_inputs: dict[Entry, bool] = {}  # and whether each is an argument
         self.opaque_results: dict[type, Step] = {}  # the last unseen step to return each type
         self.moved_to_host = False
-        self._on_step = on_step
+        self._progress = progress()  # kept, since a backward pass may run on another thread
 
     def close(self) -> None:
         self.store.close()
@@ -124,8 +125,8 @@ class Auditor:
                 operands = gather(self.store, step, call) if prepared is step else prepared
                 assert isinstance(operands, Operands)
                 _HANDLERS[call.role](self, call, operands, result)
-        if self._on_step is not None:
-            self._on_step(step)
+        place = f"now at layer {step.layer}" if step.layer else f"now at line {step.site.line}"
+        self._progress.report(self._progress.done + 1, place)
 
     def _step(self, call: Call) -> Step:
         key = (call.operator, call.site, call.layer, call.backward)

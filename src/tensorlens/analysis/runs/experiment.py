@@ -114,13 +114,12 @@ def run_both(
     g: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    on_step: Callable[[Step], None] | None,
 ) -> Experiment:
     restore = random_state()
     copies = [own_copy(args, kwargs) for _ in (f, g)]
-    a = Side(f, f, copies[0], Recorder(on_step))
+    a = Side(f, f, copies[0], Recorder())
     restore()
-    b = Side(g, f, copies[1], Recorder(on_step))
+    b = Side(g, f, copies[1], Recorder())
     with Quiet():
         return _judge(a, b)
 

@@ -63,8 +63,8 @@ class Layer:
 
 
 class Recorder(Auditor):
-    def __init__(self, on_step: Callable[[Step], None] | None = None) -> None:
-        super().__init__(on_step)
+    def __init__(self) -> None:
+        super().__init__()
         self.layers: list[Layer] = []
         self.draws: list[Draw] = []
         self.layers_cut_short = False
