@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from tensorlens.core.work import stage
 from tensorlens.files import FileError, load, release_pages
 
 GRID = np.random.default_rng(0).standard_normal((5, 7))
@@ -48,7 +49,8 @@ def test_an_npy_file_is_mapped_with_its_exact_bits(tmp_path, name):
 def test_npz_members_are_mapped_in_their_order(tmp_path, save):
     save(tmp_path / "x.npz", **ARRAYS)
     done = []
-    found = load(str(tmp_path / "x.npz"), done.append).value
+    with stage(listener=lambda progress: done.append(progress.fraction)):
+        found = load(str(tmp_path / "x.npz")).value
     assert list(found) == list(ARRAYS)
     for name, array in found.items():
         assert_exactly(array, ARRAYS[name])

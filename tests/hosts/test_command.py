@@ -13,9 +13,9 @@ import torch
 from safetensors.torch import save_file
 
 import tensorlens as tl
-from tensorlens.analysis.compare.progress import watched
+from tensorlens.core.work import stage
+from tensorlens.hosts import progress
 from tensorlens.hosts.command import diff as command_diff
-from tensorlens.hosts.command import progress as command_progress
 from tensorlens.hosts.command.main import main
 
 W = np.random.default_rng(0).standard_normal((20, 30)).astype("f4")
@@ -155,7 +155,8 @@ def test_slow_work_shows_progress_on_stderr_only(run, monkeypatch):
         time.sleep(0.3)
         return result
 
-    monkeypatch.setattr(command_progress, "LOG_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0.01)
     monkeypatch.setattr(command_diff, "compare", slow)
     _, out, err = run("diff", "two.npz", "two.npz", "--json")
     assert json.loads(out)["ok"] and "95%" in err and "comparing b" in err
@@ -163,7 +164,7 @@ def test_slow_work_shows_progress_on_stderr_only(run, monkeypatch):
 
 def test_progress_rises_within_one_large_array():
     done = []
-    with watched(lambda fraction, path: done.append(fraction)):
+    with stage(listener=lambda progress: done.append(progress.fraction)):
         tl.compare(np.ones(2**23, "u1"), np.ones(2**23, "u1"))
     assert done == [i / 8 for i in range(8)]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -17,7 +17,6 @@ class OpenFile:
     stream: IO[bytes]
     data: mmap.mmap  # the same bytes, mapped read-only
     path: str | None  # None for a copy of what came through a pipe
-    progress: Callable[[float], None]  # takes the fraction done
 
 
 @dataclass(frozen=True)

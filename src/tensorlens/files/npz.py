@@ -7,12 +7,13 @@ import mmap
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorlens.core.work import progress, stage
 from tensorlens.files import npy
 from tensorlens.files.archives import is_stored, start_of
 from tensorlens.files.base import Contents, FileError, OpenFile, quoted, truncated
@@ -33,21 +34,16 @@ def read(source: OpenFile, archive: zipfile.ZipFile) -> Contents:
         if count > 1:
             raise FileError(f"damaged: it has {count} members named {quoted(name)}")
 
-    total, done = max(sum(member.file_size for member in members), 1), 0
-
-    def advance(size: int) -> None:
-        nonlocal done
-        done += size
-        source.progress(done / total)
-
     places = {m: (source.data, start_of(m, source)) for m in members if is_stored(m)}
-    if packed := [member for member in members if member not in places]:
-        *starts, size = itertools.accumulate(map(_room, packed), initial=0)
-        scratch = spooled(_inflated(archive, packed, advance), size)
-        places |= {member: (scratch, start) for member, start in zip(packed, starts, strict=True)}
-    arrays = {_name(member): _array(member, *places[member]) for member in members}
-    for member in filter(is_stored, members):
-        _check(member, *places[member], advance)
+    with stage(total=sum(member.file_size for member in members)):
+        if packed := [member for member in members if member not in places]:
+            *starts, size = itertools.accumulate(map(_room, packed), initial=0)
+            scratch = spooled(_inflated(archive, packed), size)
+            places |= {m: (scratch, start) for m, start in zip(packed, starts, strict=True)}
+        arrays = {_name(member): _array(member, *places[member]) for member in members}
+        for member in filter(is_stored, members):
+            _check(member, *places[member])
+        progress().advance(0)
     return Contents("npz", arrays, npy.raw_bytes_notes(arrays.values()))
 
 
@@ -72,16 +68,14 @@ def _array(member: zipfile.ZipInfo, data: mmap.mmap, start: int) -> NDArray[Any]
     return array_at(data, start, stop, (member.file_size,), np.dtype("uint8"), what)
 
 
-def _inflated(
-    archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], advance: Callable[[int], None]
-) -> Iterator[bytes]:
+def _inflated(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo]) -> Iterator[bytes]:
     for member in members:
         size, what = 0, quoted(_name(member))
         try:
             with archive.open(member) as stream:
                 while chunk := stream.read(CHUNK):
                     size += len(chunk)
-                    advance(len(chunk))
+                    progress().advance(len(chunk))
                     yield chunk
         except Exception as error:  # each method of compression has its own
             raise FileError(f"damaged: {what} cannot be unpacked ({error})") from None
@@ -90,13 +84,11 @@ def _inflated(
         yield bytes(_room(member) - size)
 
 
-def _check(
-    member: zipfile.ZipInfo, data: mmap.mmap, start: int, advance: Callable[[int], None]
-) -> None:
+def _check(member: zipfile.ZipInfo, data: mmap.mmap, start: int) -> None:
     """Mapping goes around zipfile's check, and damage must not pass for a difference."""
     view, checksum = memoryview(data)[start : start + member.file_size], 0
     for at in range(0, len(view), CHUNK):
         checksum = zlib.crc32(chunk := view[at : at + CHUNK], checksum)
-        advance(len(chunk))
+        progress().advance(len(chunk))
     if checksum != member.CRC:
         raise FileError(f"damaged: the checksum of {quoted(_name(member))} is wrong")

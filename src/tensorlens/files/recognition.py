@@ -7,7 +7,6 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import PurePath
@@ -39,18 +38,18 @@ _OTHERS = {
 }
 
 
-def load(path: str, progress: Callable[[float], None] = lambda _: None) -> Contents:
+def load(path: str) -> Contents:
     """Read a file, or raise a `FileError` that says in one line why not."""
     try:
         with ExitStack() as stack:
-            return _read(_open(path, progress, stack), PurePath(path).suffix.lower())
+            return _read(_open(path, stack), PurePath(path).suffix.lower())
     except FileNotFoundError:
         raise FileError("no such file") from None
     except OSError as error:
         raise FileError(f"cannot be read: {error.strerror or error}") from None
 
 
-def _open(path: str, progress: Callable[[float], None], stack: ExitStack) -> OpenFile:
+def _open(path: str, stack: ExitStack) -> OpenFile:
     mode = os.stat(path).st_mode
     if stat.S_ISDIR(mode):
         raise FileError("it is a directory. Name a file in it")
@@ -65,7 +64,7 @@ def _open(path: str, progress: Callable[[float], None], stack: ExitStack) -> Ope
     file = copy or stream
     if not os.fstat(file.fileno()).st_size:
         raise FileError("the file is empty")
-    return OpenFile(file, mapped(file), None if copy else path, progress)
+    return OpenFile(file, mapped(file), None if copy else path)
 
 
 def _read(source: OpenFile, suffix: str) -> Contents:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.judge import Diagnosis, Reason
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, adapt, find, is_array_like, named_leaves, type_name
+from tensorlens.core.work import stage
 
 # Besides arrays, these are compared: a checkpoint's version or a config's name can differ too.
 PLAIN = (str, bytes, type(None))
@@ -34,15 +34,15 @@ def examine_all(a: object, b: object, reference: object = None) -> ItemFindings:
             items[path] = _missing(left.get(path), right.get(path), "a" if path in right else "b")
             continue
         x, y = left[path], right[path]
-        progress.begin_item(path, done / total, sizes[path] / total)
-        done += sizes[path]
+        start, done = done / total, done + sizes[path]
         if is_array_like(x) and is_array_like(y):
             truth = truths.get(path)
             if reference is not None and truth is None:
                 unreferenced.append(path)
             try:
                 arrays[path] = [adapt(item) for item in (x, y, truth) if item is not None]
-                items[path] = examine(*arrays[path])
+                with stage(f"comparing {path}", 1, start, sizes[path] / total):
+                    items[path] = examine(*arrays[path])
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"at {path!r}: {error}") from error

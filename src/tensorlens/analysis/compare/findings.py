@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.compare import opaque, progress
+from tensorlens.analysis.compare import opaque
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import Amount, ElementPair, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality
@@ -25,6 +25,7 @@ from tensorlens.arrays.lazy import Unsteady
 from tensorlens.arrays.scanning import prefetch
 from tensorlens.core.formats import FloatFormat
 from tensorlens.core.positions import Position
+from tensorlens.core.work import stage
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,9 @@ class Findings:
 def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:
     named = {"a": a, "b": b} | ({} if reference is None else {"reference": reference})
     conversions = tuple((name, side.converted) for name, side in named.items() if side.converted)
-    progress.expect(a.info.size * (1 if reference is None else 3))
+    values = a.info.size * (1 if reference is None else 3)  # an explanation may read more
     # Overflow and NaN are subjects here, not accidents.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), stage(total=values):
         try:
             findings = _examine(a, b)
             if reference is not None and findings.mismatched is not None:

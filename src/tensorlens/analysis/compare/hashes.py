@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.compare import progress
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, gather
 from tensorlens.analysis.compare.rounding import bits, has_bits, parts
@@ -17,7 +16,7 @@ from tensorlens.arrays import Array, Block, Index, adapt, namespace
 from tensorlens.arrays.blocks import extent
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
-from tensorlens.core.work import finish
+from tensorlens.core.work import finish, progress
 
 # Odd multipliers that spread every bit of a value over all 64 (from SplitMix64), as int64.
 _MIXERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
@@ -35,7 +34,7 @@ def _total(operands: Aligned, side: Array) -> int:
         return int(finish(reduced(side, Reduction(of_chunk, operator.add))))
 
     def summarise(index: Index) -> BlockSummary:
-        progress.advance(math.prod(extent(index)))
+        progress().advance(math.prod(extent(index)))
         return {"hash": _hashes(operands.alone(side, index)).sum()}
 
     summaries = gather(operands, side.indices(operands.block_size), summarise)

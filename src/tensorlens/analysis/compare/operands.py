@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.analysis.compare import progress, thresholds
+from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64
 from tensorlens.analysis.compare.tiles import flattened, tiles
 from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespace, whole
@@ -29,7 +29,7 @@ from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import FloatFormat, float_format
 from tensorlens.core.positions import Position
-from tensorlens.core.work import finish
+from tensorlens.core.work import finish, progress
 
 # Elements in a block on the host. Its temporaries fit the last cache, and each numpy call on it
 # takes long enough for the Python around it, which only one thread can run, to matter little.
@@ -166,7 +166,7 @@ class Aligned:
             _keep_freed_memory()
         strides = [side.info.strides for side in self.sides]
         for index in tiles(self._region, size or self.block_size, strides):
-            progress.advance(math.prod(extent(index)))
+            progress().advance(math.prod(extent(index)))
             yield index
 
     def bit_indices(self) -> Iterator[Index]:

@@ -6,12 +6,11 @@ import json
 import re
 from collections.abc import Iterator
 
-from tensorlens.analysis.compare.progress import watched
 from tensorlens.analysis.verdict import FINE
+from tensorlens.core.work import stage
 from tensorlens.files import Contents
-from tensorlens.hosts.command.files import Page, check_page, opened, titles, write_page
+from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
 from tensorlens.hosts.command.pairing import paired
-from tensorlens.hosts.command.progress import Progress
 from tensorlens.hosts.command.terminal import CommandError, say
 from tensorlens.results.base import Json
 from tensorlens.results.comparison.entry import compare
@@ -30,11 +29,11 @@ def diff(a: str, b: str, reference: str | None, page: Page | None, *, as_json: b
     if page is not None:
         check_page(page, list(paths.values()))
     names = dict(zip(paths, titles(list(paths.values())), strict=True))
-    with Progress() as progress:
-        files = {side: opened(path, progress) for side, path in paths.items()}
+    with working():
+        files = {side: opened(path) for side, path in paths.items()}
         (x, y, *truth), notes = paired({side: file.value for side, file in files.items()})
         try:
-            with watched(lambda done, path: progress.report(f"comparing {path}", done)):
+            with stage("comparing"):
                 result = compare(x, y, reference=truth[0] if truth else None)
         except (TypeError, ValueError) as error:
             raise CommandError(f"cannot compare the files: {error}") from None

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import os
-from collections.abc import Sequence
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from tensorlens.files import SUFFIXES, Contents, FileError, load
-from tensorlens.hosts.command.progress import Progress
-from tensorlens.hosts.command.terminal import CommandError
+from tensorlens.core.work import Progress, stage
+from tensorlens.files import SUFFIXES, Contents, FileError, load, release_pages
+from tensorlens.hosts.command.terminal import CommandError, complain
 from tensorlens.hosts.export.budget import checked_budget
+from tensorlens.hosts.progress import ProgressLine
 from tensorlens.results.base import BUDGET, Result
+
+_TERMINAL_QUIET_SECONDS = 0.5
+_TICK_SECONDS = 0.1
+# Blocks between two releases of mapped pages. A block is a few megabytes.
+_RESIDENT_BLOCKS = 8
 
 
 class Page(NamedTuple):
@@ -21,11 +32,39 @@ class Page(NamedTuple):
     budget: int = BUDGET
 
 
-def opened(path: str, progress: Progress) -> Contents:
-    task = f"reading {PurePath(path).name}"
-    progress.report(task)
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress on stderr, from a thread since `torch.load` never reports. Keep memory low."""
+    line, latest = ProgressLine(sys.stderr, complain), Progress()
+    blocks, ended = itertools.count(1), threading.Event()
+    if line.terminal:
+        line.quiet = _TERMINAL_QUIET_SECONDS
+
+    def listen(progress: Progress) -> None:
+        nonlocal latest
+        latest = copy.copy(progress)  # `advance` is about to count work that has yet to be done
+        if not next(blocks) % _RESIDENT_BLOCKS:
+            release_pages()
+
+    def tick() -> None:
+        while not ended.wait(_TICK_SECONDS):
+            line.update(latest)
+        line.clear()
+
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
     try:
-        return load(path, lambda fraction: progress.report(task, fraction))
+        with stage(listener=listen):
+            yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def opened(path: str) -> Contents:
+    try:
+        with stage(f"reading {PurePath(path).name}"):
+            return load(path)
     except FileError as error:
         raise CommandError(f"{path}: {error}") from None
 
@@ -73,8 +112,7 @@ def _obstacle(out: str, inputs: Sequence[str]) -> str | None:
 
 
 def write_page(result: Result, page: Page) -> None:
-    with Progress() as progress:
-        progress.report("writing the page")
+    with working(), stage("writing the page"):
         try:
             result.to_html(page.path, budget=page.budget)
         except OSError as error:

@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Sequence
 
 from tensorlens import __version__
-from tensorlens.hosts.command.terminal import CommandError, complain, harmless
+from tensorlens.hosts.command.terminal import CommandError, complain
+from tensorlens.results.wording import harmless
 
 OK, NOT_OK, ERROR, INTERRUPTED = 0, 1, 2, 130
 

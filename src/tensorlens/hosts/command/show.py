@@ -10,15 +10,15 @@ from tensorlens.analysis.inspection.values import has_numbers, workload
 from tensorlens.analysis.memory.layout import order_of
 from tensorlens.arrays import Array, adapt, is_array_like, type_name, whole
 from tensorlens.core.text import text
+from tensorlens.core.work import finish, stage
 from tensorlens.files import Contents
-from tensorlens.hosts.command.files import Page, check_page, opened, titles, write_page
-from tensorlens.hosts.command.progress import Progress
-from tensorlens.hosts.command.terminal import harmless, say
+from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
+from tensorlens.hosts.command.terminal import say
 from tensorlens.results.inspection import window
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
 from tensorlens.results.inspection.readings import stats_line, stats_texts
-from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
+from tensorlens.results.wording import aligned, harmless, listing, plural, shortened, size_text
 
 _COLUMNS = ("name", "dtype", "shape", "min", "max", "mean", "std", "nan", "inf", "value")
 _FEW_VALUES = 4  # up to this many are written out in the table
@@ -29,12 +29,12 @@ def show(path: str, page: Page | None, *, with_stats: bool) -> None:
     if page is not None:
         check_page(page, [path])
     [name] = titles([path])
-    with Progress() as progress:
-        file = opened(path, progress)
+    with working():
+        file = opened(path)
         is_table = isinstance(file.value, dict)
         items = file.value if is_table else {name: file.value}
         arrays = {key: adapt(item) for key, item in items.items() if is_array_like(item)}
-        stats = _statistics(arrays, progress) if with_stats else {}
+        stats = _statistics(arrays) if with_stats else {}
         result: ContainerInspection | Inspection
         if is_table:
             result = ContainerInspection(items, name)
@@ -47,16 +47,12 @@ def show(path: str, page: Page | None, *, with_stats: bool) -> None:
         write_page(result, page)
 
 
-def _statistics(arrays: dict[str, Array], progress: Progress) -> dict[str, Statistics]:
+def _statistics(arrays: dict[str, Array]) -> dict[str, Statistics]:
     loads = {key: workload(array.info) for key, array in arrays.items() if has_numbers(array.info)}
     found, done, total = {}, 0, max(sum(loads.values()), 1)
     for key, load in loads.items():
-        work = statistics(arrays[key], among=total)
-        try:
-            while True:
-                progress.report(f"measuring {key}", (done + load * next(work)) / total)
-        except StopIteration as finished:
-            found[key] = finished.value
+        with stage(f"measuring {key}", 1, done / total, load / total):
+            found[key] = finish(statistics(arrays[key], among=total))
         done += load
     return found
 

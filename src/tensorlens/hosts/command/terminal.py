@@ -8,18 +8,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TextIO
 
+from tensorlens.results.wording import harmless
+
 _PLAIN_SIGNS = {"≈": "~", "…": "..."}
 
 
 class CommandError(Exception):
     """Why the command cannot go on, in one line."""
-
-
-def harmless(text: str) -> str:
-    """Spell out what a terminal would act on or hide: escapes, line ends, direction marks."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(lines: Iterable[str]) -> None:
