@@ -105,6 +105,18 @@ def test_a_verdict_is_not_explained_by_later_values(shell):
     assert "changed since this verdict" in view()["message"]
 
 
+@pytest.mark.parametrize("sides", ["a, b", "{'x': a}, {'x': b}"])
+@pytest.mark.parametrize("change", ["b[1] += 1e-9", "b[70], b[71] = b[71], b[70]"])
+def test_a_change_that_the_summary_would_miss_is_noticed(shell, sides, change):
+    shell.run("a = np.ones(100); b = a.copy(); b[:20] = np.arange(2, 22); b[19] = 90; b[70] = 1.5")
+    shell.run("b[1] = 40")
+    view = shown(shell, f"%tensorlens {sides}")
+    shell.run(f"before = tl.compare({sides}).summary")
+    assert view()["type"] == "answer"
+    shell.run(f"{change}\nassert tl.compare({sides}).summary == before")
+    assert "changed since this verdict" in view()["message"]
+
+
 def test_the_cache_of_temporaries_is_bounded(shell, monkeypatch):
     monkeypatch.setattr(holding, "MAX_TEMPORARIES", 2)
     monkeypatch.setattr(holding, "MAX_TEMPORARY_BYTES", 1000)

@@ -19,7 +19,7 @@ from tensorlens.core.trees import Items, walk
 from tensorlens.hosts import session
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.paths import NoPath, follow, roots
-from tensorlens.results.base import Judgement, Result
+from tensorlens.results.base import Result
 
 # The cache's bounds. Bytes that a variable holds anyway are not counted, and the newest temporary
 # may exceed the bound until the next cell ends, or a large one could not be looked at at all.
@@ -49,13 +49,13 @@ def remade(
     """Return a source that calls `make` on the operands, each given with its expression if any."""
     KERNEL.watch(session.shell())
     holders = [_by_name(value, node) or _Temporary.keep(value) for value, node in operands]
-    judged = result.summary if isinstance(result, Judgement) else None
+    measured = result._digest()
 
     def source() -> Result:
         fresh: Result | None = KERNEL.scratch.get(key)
         if fresh is None:
             fresh = make(*(holder() for holder in holders))
-            if judged is not None and fresh.summary != judged:
+            if fresh._digest() != measured:
                 raise Gone("The values have changed since this verdict was reached.")
             if session.shell():  # without one, no cell would come to empty it
                 KERNEL.scratch[key] = fresh

@@ -87,6 +87,10 @@ class Result(ABC):
         """Return a number that changes with the data, and whether it is sure to (`complete`)."""
         return {"revision": 0, "complete": True}
 
+    def _digest(self) -> int:
+        """Return a checksum of the measurements that a result made again must have, if any."""
+        return 0
+
     def _child(self, key: str) -> Result:
         """Return the result that a view opens under `key`, such as one array of a container."""
         raise KeyError(key)

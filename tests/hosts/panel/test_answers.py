@@ -143,6 +143,16 @@ def test_a_verdict_is_never_mixed_with_later_values(shell):
     assert reply_to("view", subject)["type"] == "gone"
 
 
+def test_a_change_that_the_summary_would_miss_ends_a_verdict(shell):
+    shell.run("import numpy as np\na, b = np.ones(3), np.array([1.0, 2.0, 9.0])")
+    operands, (a, b) = [variable("a"), variable("b")], map(shell.user_ns.get, "ab")
+    subject = {"operands": operands, "stamp": opened(*operands)["stamp"]}
+    before = tl.compare(a, b).summary
+    shell.run("b[1] = 3")
+    assert tl.compare(a, b).summary == before
+    assert reply_to("view", subject)["type"] == "gone"
+
+
 def test_a_long_comparison_runs_only_when_asked_for(shell, monkeypatch):
     shell.run("import numpy as np\na = {'w': np.ones(3), 'v': np.ones(4)}\nb = dict(a)")
     monkeypatch.setattr(subjects, "UNASKED_VALUES", 6)

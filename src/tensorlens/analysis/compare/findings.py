@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
@@ -11,7 +12,13 @@ import numpy as np
 
 from tensorlens.analysis.compare import opaque
 from tensorlens.analysis.compare.difference import Difference, measure
-from tensorlens.analysis.compare.elements import Amount, ElementPair, element_at, value_at
+from tensorlens.analysis.compare.elements import (
+    Amount,
+    ElementPair,
+    StoredValue,
+    element_at,
+    value_at,
+)
 from tensorlens.analysis.compare.equality import Equality, equality
 from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
 from tensorlens.analysis.compare.operands import Aligned, align
@@ -25,6 +32,7 @@ from tensorlens.arrays.lazy import Unsteady
 from tensorlens.arrays.scanning import prefetch
 from tensorlens.core.formats import FloatFormat
 from tensorlens.core.positions import Position
+from tensorlens.core.text import text
 from tensorlens.core.work import stage
 
 
@@ -81,6 +89,25 @@ class Findings:
         if self.largest and not self.unmatched:
             return self.largest.index
         return self.worst[0].index if self.worst else None
+
+    def digest(self) -> int:
+        """Return a checksum of all that was measured, to tell whether it would be found again."""
+        sides = [
+            x and (x.library, x.dtype, x.shape, x.device) for x in (self.a, self.b, self.reference)
+        ]
+        counts = self.difference and (self.unmatched, self.difference.beyond, self.difference.error)
+        worst = [(e.index, *map(_bits, (e.a, e.b, e.reference))) for e in self.worst]
+        errors = [(hash(x.max_abs_error), x.correct_digits) for x in self.accuracy or ()]
+        facts = self.diagnosis, sides, self.mismatched, self.equality, counts, worst, errors
+        picture = self.picture.errors.tobytes() if self.picture else b""
+        return zlib.crc32(ascii(facts).encode() + picture)
+
+
+def _bits(value: StoredValue) -> bytes | str | None:
+    """A longdouble's bytes have padding, and an object's are only its address."""
+    if value is not None and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        return value.tobytes()
+    return None if value is None else text(value, "bits")
 
 
 def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zlib
 
 import tensorlens
 from tensorlens.arrays import find, is_container, type_name
@@ -59,11 +58,7 @@ def _made(subject: Json) -> tuple[Result, str]:
     key = _key(subject)
     if key not in KERNEL.scratch:
         result = _make(subject["operands"])
-        verdict = result.summary if isinstance(result, Judgement) else ""
-        KERNEL.scratch[key] = (
-            result,
-            f"{type(result).__name__} {zlib.crc32(ascii(verdict).encode())}",
-        )
+        KERNEL.scratch[key] = result, f"{type(result).__name__} {result._digest()}"
     made: tuple[Result, str] = KERNEL.scratch[key]
     return made
 

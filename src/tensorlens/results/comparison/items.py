@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
@@ -206,6 +207,11 @@ class ContainerComparison(Comparison):
 
     def _answer_items(self) -> Json:
         return {"items": self._rows()}
+
+    def _digest(self) -> int:
+        items = [(path, item._digest()) for path, item in self._items.items()]
+        left_out = self._findings.skipped, self._findings.unreferenced
+        return zlib.crc32(ascii((items, left_out)).encode())
 
     def _child(self, key: str) -> Result:
         return {shortened(path, LONGEST_KEY): item for path, item in self._items.items()}[key]

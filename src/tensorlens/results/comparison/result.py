@@ -212,6 +212,9 @@ class ArrayComparison(Comparison):
             return {"note": "All the values in this cell are equal."}
         return {"element": view.worst_row(self._found, element)}
 
+    def _digest(self) -> int:
+        return self._found.digest()
+
     def _child(self, key: str) -> Inspection:
         sides = dict(zip(SIDES, self._arrays, strict=False))
         return Inspection(sides[key], key, lambda: sides)
@@ -224,7 +227,7 @@ class ArrayComparison(Comparison):
         if not embedded.has_room(arrays):
             saved.leave_out(f"{embedded.refusal(arrays)} It keeps the evidence shown here.")
         # Values that do not give this evidence again must not be shown beside it.
-        elif (again := self._again(arrays))._view() != saved.view:
+        elif (again := self._again(arrays))._digest() != self._digest():
             saved.leave_out("The values are not in this page: they changed after the comparison.")
         else:
             names = SIDES[: len(arrays)]
