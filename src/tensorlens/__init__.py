@@ -6,55 +6,63 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
+from tensorlens.core.version import __version__ as __version__
+
 if _typing.TYPE_CHECKING:
-    from tensorlens import testing as testing
-    from tensorlens.hosts.audits import audit as audit
-    from tensorlens.hosts.audits import compare_runs as compare_runs
-    from tensorlens.hosts.entry import inspect as inspect
-    from tensorlens.hosts.entry import memory as memory
-    from tensorlens.hosts.entry import shares_memory as shares_memory
-    from tensorlens.hosts.export.page import export as export
-    from tensorlens.hosts.tracking import lineage as lineage
-    from tensorlens.hosts.tracking import track as track
-    from tensorlens.results.comparison.entry import compare as compare
+    from IPython.core.interactiveshell import InteractiveShell
 
-__version__ = "0.1.0"
+    from tensorlens import testing
+    from tensorlens.api import (
+        audit,
+        compare,
+        compare_runs,
+        export,
+        inspect,
+        lineage,
+        memory,
+        shares_memory,
+        track,
+    )
 
-# Each public name and its module, loaded on first use so that importing tensorlens is quick.
-# A name whose module is `tensorlens.<name>` is that module itself.
-_HOMES = {
-    "audit": "tensorlens.hosts.audits",
-    "compare": "tensorlens.results.comparison.entry",
-    "compare_runs": "tensorlens.hosts.audits",
-    "export": "tensorlens.hosts.export.page",
-    "testing": "tensorlens.testing",
-    "inspect": "tensorlens.hosts.entry",
-    "lineage": "tensorlens.hosts.tracking",
-    "track": "tensorlens.hosts.tracking",
-    "memory": "tensorlens.hosts.entry",
-    "shares_memory": "tensorlens.hosts.entry",
-}
-
-__all__ = sorted(_HOMES)
+__all__ = [
+    "audit",
+    "compare",
+    "compare_runs",
+    "export",
+    "inspect",
+    "lineage",
+    "memory",
+    "shares_memory",
+    "testing",
+    "track",
+]
 
 
-def __getattr__(name: str) -> _typing.Any:
-    if name not in _HOMES:
+def __getattr__(name: str) -> object:
+    """Load a public name on first use, so that importing tensorlens is quick."""
+    if name not in __all__:
         raise AttributeError(f"module 'tensorlens' has no attribute {name!r}")
-    module = _importlib.import_module(_HOMES[name])
-    globals()[name] = module if _HOMES[name] == f"{__name__}.{name}" else getattr(module, name)
-    return globals()[name]
+    if name == "testing":
+        return _importlib.import_module("tensorlens.testing")
+    return globals().setdefault(name, getattr(_importlib.import_module("tensorlens.api"), name))
 
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-def load_ipython_extension(shell: object) -> None:
+def load_ipython_extension(shell: InteractiveShell) -> None:
     """Register the magics; `%load_ext tensorlens` calls this."""
     from tensorlens.hosts.magics import register
 
     register(shell)
+
+
+def load_jupyterlab_panel() -> None:
+    """Let the side panel reach this kernel. The extension knows this package by this name."""
+    from tensorlens.hosts.panel.channel import attach
+
+    attach()
 
 
 if _sys.modules.get("IPython") and (_shell := _sys.modules["IPython"].get_ipython()):

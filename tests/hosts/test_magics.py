@@ -109,7 +109,7 @@ def test_importing_registers_the_magic():
 
 
 def test_the_bare_map_lists_arrays_without_a_buffer_and_admits_what_it_skipped(shell, monkeypatch):
-    monkeypatch.setattr("tensorlens.hosts.entry.MAP_REACH", 5)
+    monkeypatch.setattr("tensorlens.hosts.display.MAP_REACH", 5)
     shell.run("shapes_only = torch.empty(3, device='meta'); many = [a] * 10")
     shown = text(shell, "%tensorlens")
     assert "shapes_only" in shown and "Only a part of many could be looked through" in shown

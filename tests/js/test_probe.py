@@ -11,7 +11,7 @@ import pytest
 
 from tensorlens.arrays import adapt
 from tensorlens.core.text import NOTATIONS, text
-from tensorlens.results.inspection.window import format_of
+from tensorlens.results.window import format_of
 from tests.patterns import NARROW, patterns
 
 

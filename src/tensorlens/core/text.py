@@ -16,6 +16,8 @@ from tensorlens.core.formats import COMPLEX_PARTS, bit_width, bits_of, decodable
 Notation = Literal["shortest", "exact", "hex", "bits"]
 NOTATIONS: tuple[Notation, ...] = get_args(Notation)
 
+Json = dict[str, Any]
+
 # The largest whole number up to which a JSON number, read as a double, is always exact.
 JSON_INTEGERS = 2**53
 

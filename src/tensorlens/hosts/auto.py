@@ -6,9 +6,8 @@ from typing import Any
 
 from IPython.utils.dir2 import get_real_method
 
-import tensorlens
 from tensorlens.arrays import find
-from tensorlens.hosts.display import bundle
+from tensorlens.hosts.display import bundle, inspection
 
 
 def set_auto(shell: Any, on: bool) -> None:
@@ -22,6 +21,6 @@ def set_auto(shell: Any, on: bool) -> None:
 
 def _format(x: object) -> Any:
     if find(x) is not None:
-        return bundle(tensorlens.inspect(x))
+        return bundle(inspection(x))
     own = get_real_method(x, "_repr_mimebundle_")
     return own(include=None, exclude=None) if own else None

@@ -14,9 +14,8 @@ from tensorlens.analysis.audit.report import audit_cell
 from tensorlens.analysis.lineage.held import hold
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.arrays.containers import arrays_within
-from tensorlens.hosts.progress import showing_progress
 from tensorlens.hosts.session import REACH
-from tensorlens.hosts.tracking import beside_audits
+from tensorlens.hosts.tracking import auditing
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.lineage.container import Lineages
 from tensorlens.results.lineage.result import Lineage
@@ -36,7 +35,7 @@ def run_cell(shell: Any, body: str) -> tuple[Audit, Lineages, BaseException | No
             "before, or record lineage with %tensorlens --track on, where await works."
         )
     cell = Cell(tree, file, shell.user_ns, shell.compile.flags)
-    with showing_progress(), beside_audits(record=True):
+    with auditing(record=True):
         report = audit_cell(Auditor(), cell)
     if cell.last_value is not None and not body.rstrip().endswith(";"):
         display(cell.last_value)

@@ -1,13 +1,56 @@
-"""Displaying a result in a notebook or a terminal."""
+"""Results in a session: made with its variables at hand, and shown in a notebook or a page."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tensorlens.arrays import is_container
+from tensorlens.core.text import Json
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import Source, hold
-from tensorlens.results.base import Json, Result
+from tensorlens.results.base import Result
+from tensorlens.results.comparison.items import compare
+from tensorlens.results.inspection.array import Inspection
+from tensorlens.results.inspection.container import ContainerInspection
+from tensorlens.results.memory.map import MemoryMap
+from tensorlens.results.wording import listing
+
+if TYPE_CHECKING:
+    from ipywidgets import DOMWidget
+
+MAP_REACH = 50_000  # objects looked at within one variable, when the map is what was asked for
+
+
+def inspection(x: object, name: str | None = None) -> Inspection | ContainerInspection:
+    kind = ContainerInspection if is_container(x) else Inspection
+    return kind(x, name or session.name_of(x), session.arrays)
+
+
+def session_map() -> MemoryMap:
+    found, partial = session.survey(MAP_REACH)
+    notes = [f"Only a part of {listing(partial)} could be looked through."] if partial else []
+    return MemoryMap(found, notes, (session_map, ()))
+
+
+def result_for(names: Sequence[str], *values: object) -> Result:
+    """No value means the memory map, one is inspected, and two or three are compared."""
+    if len(values) == 1:
+        return inspection(values[0], names[0])
+    return compare(*values) if values else session_map()
+
+
+@session.unchanging()
+def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: int) -> str:
+    from tensorlens.hosts.export.page import standalone, write
+
+    text = standalone(results, budget, assets.read("views.js"))
+    if path is not None:
+        write(Path(path), text)
+    return text
 
 
 @session.unchanging()
@@ -40,3 +83,19 @@ def show(result: Result, source: Source | None = None) -> None:
     from IPython.display import display
 
     display(bundle(result, source), raw=True)
+
+
+class _SessionHost:
+    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: int) -> str:
+        return page([result], path, budget)
+
+    def widget(self, result: Result) -> DOMWidget:
+        from tensorlens.hosts.widget import ResultWidget
+
+        return ResultWidget(result, lambda: result)
+
+    def bundle(self, result: Result) -> Json:
+        return bundle(result)
+
+
+Result._host = _SessionHost()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.core.text import Json
+from tensorlens.results.base import SCHEMA, Result
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 # What js/lab/outputs.ts shows, also when the notebook is reopened with no kernel.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,6 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-import tensorlens
 from tensorlens.hosts.flags import parse_flags
 from tensorlens.hosts.kernel import KERNEL
 
@@ -62,6 +61,7 @@ class TensorlensMagics(Magics):
         """
         # Imported on first use, so that registering the magic costs nothing.
         from tensorlens.hosts.auto import set_auto
+        from tensorlens.hosts.display import result_for
         from tensorlens.hosts.holding import remade
         from tensorlens.hosts.paths import roots
 
@@ -82,7 +82,7 @@ class TensorlensMagics(Magics):
         values = [
             eval(compile(f"({text})", "<tensorlens>", "eval"), scope) for text, _ in expressions
         ]
-        make = _maker([text for text, _ in expressions])
+        make = partial(result_for, [text for text, _ in expressions])
         result = make(*values)
         nodes = [None if roots(node) & local.keys() else node for _, node in expressions]
         operands = list(zip(values, nodes, strict=True))
@@ -124,11 +124,3 @@ def _expressions(code: str) -> list[tuple[str, ast.expr]]:
             f"To inspect several together, write ({code})."
         )
     return [(ast.get_source_segment(call, node) or "", node) for node in tree.args]
-
-
-def _maker(names: list[str]) -> Callable[..., Any]:
-    if not names:
-        return tensorlens.memory
-    if len(names) == 1:
-        return partial(tensorlens.inspect, name=names[0])
-    return lambda a, b, reference=None: tensorlens.compare(a, b, reference=reference)

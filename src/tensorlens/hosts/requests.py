@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator
 
+from tensorlens.core.text import Json
 from tensorlens.core.work import Work
 from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
-from tensorlens.results.base import Json
 
 # Long work runs for this many seconds, then reports its progress and waits to be asked again.
 # So it can be stopped, and a cell never queues behind it for longer than this.

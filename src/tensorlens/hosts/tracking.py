@@ -1,22 +1,19 @@
-"""The public functions that record dtype history, and read it."""
+"""Recording dtype history while the user's code runs."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import types
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import AbstractContextManager
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 from tensorlens.analysis.lineage.tracker import TRACKER
-from tensorlens.arrays import adapt, is_container, type_name
+from tensorlens.arrays import type_name
 from tensorlens.arrays.registry import imported
-from tensorlens.hosts import session
-from tensorlens.results.inspection.container import open_container
-from tensorlens.results.lineage.container import Lineages
+from tensorlens.hosts.progress import showing_progress
 from tensorlens.results.lineage.notes import explain
-from tensorlens.results.lineage.result import Lineage
 from tensorlens.tracing.listeners import accompanied
 from tensorlens.tracing.run import Watching, call_watched
 from tensorlens.tracing.sites import is_array_library
@@ -26,11 +23,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def track(fn: Callable[P, R], /) -> Callable[P, R]:
-    """Return `fn`, recording dtype history for `tl.lineage` while it runs. Also a decorator.
-
-    An error about mixed dtypes or devices gets a note that says which operand is which.
-    """
+def tracked(fn: Callable[P, R]) -> Callable[P, R]:
     if not callable(fn):
         raise TypeError(
             f"track takes a function or a model, not {type_name(fn)}. "
@@ -80,18 +73,6 @@ def track(fn: Callable[P, R], /) -> Callable[P, R]:
     return wrapper
 
 
-def lineage(x: object, /) -> Lineage | Lineages:
-    """Return the dtypes that x's values went through, and what each change lost.
-
-    For an array made outside tracking, it tells only what the values reveal. A dict, a list of
-    arrays or a model gives one lineage for each array, in `items`.
-    """
-    if is_container(x):
-        arrays, _ = open_container(x)
-        return Lineages({path: Lineage(array, path) for path, array in arrays.items()})
-    return Lineage(adapt(x), session.name_of(x), x)
-
-
 def tracking() -> Watching:
     """Record meanwhile: in a run of its own, or in the one under way."""
     if (tracer := current.tracer) is None:
@@ -100,9 +81,11 @@ def tracking() -> Watching:
     return Watching(tracer, TRACKER, explain)
 
 
-def beside_audits(record: bool = False) -> AbstractContextManager[None]:
-    """Explain the errors of audits meanwhile. They are recorded if asked, or if tracking is on."""
-    return accompanied(TRACKER, record, explain)
+@contextmanager
+def auditing(record: bool = False) -> Iterator[None]:
+    """Show audits' progress and explain their errors. Record them if asked or if tracking."""
+    with showing_progress(), accompanied(TRACKER, record, explain):
+        yield
 
 
 def _is_being_compiled() -> bool:

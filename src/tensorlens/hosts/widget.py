@@ -10,12 +10,13 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from tensorlens.core.text import Json
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.requests import respond
-from tensorlens.results.base import Json, Result
+from tensorlens.results.base import Result
 
 
 class Shared(anywidget.AnyWidget):

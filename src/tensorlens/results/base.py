@@ -1,32 +1,41 @@
-"""What every result offers, and the one place where a result reaches down to a host."""
+"""What every result offers, and what it needs of a host."""
 
 from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.core.text import Json
 from tensorlens.core.work import Work
+from tensorlens.results.saving import EmbeddedArrays, Saved
 
 if TYPE_CHECKING:
     from ipywidgets import DOMWidget
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from tensorlens.results.saving import EmbeddedArrays, Saved
-
 SCHEMA = 1
 # Bytes of arrays that a page embeds whole. In base64 they still fit a 25 MB attachment.
 BUDGET = 16_000_000
 
-Json = dict[str, Any]
 Recipe = tuple[Callable[..., "Result"], tuple[object, ...]]
+
+
+class Host(Protocol):
+    """What shows results. hosts/display.py gives `Result` one."""
+
+    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: int) -> str: ...
+    def widget(self, result: Result) -> DOMWidget: ...
+    def bundle(self, result: Result) -> Json: ...
 
 
 class Result(ABC):
     """A measurement that can be read as text, as data, as a picture or in a widget."""
+
+    _host: ClassVar[Host]
 
     @property
     @abstractmethod
@@ -58,20 +67,18 @@ class Result(ABC):
 
         Arrays are embedded whole up to `budget` bytes in all.
         """
-        from tensorlens.hosts.export.page import page
-
-        return page([self], path, budget)
+        return self._host.page(self, path, budget)
 
     def widget(self) -> DOMWidget:
         """Return the view as an ipywidgets widget, whose `selection` trait can be observed."""
-        from tensorlens.hosts.widget import ResultWidget
-
-        return ResultWidget(self, lambda: self)
+        return self._host.widget(self)
 
     def _repr_mimebundle_(self, **_: object) -> Json:
-        from tensorlens.hosts.display import bundle
+        return self._host.bundle(self)
 
-        return bundle(self)
+    def __getstate__(self) -> dict[str, object]:
+        """Take the host along, for a process that has only unpickled a result."""
+        return vars(self) | {"_host": self._host}
 
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:
         """Answer a view's request with the method named `_answer_<method>`."""

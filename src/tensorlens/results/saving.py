@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from tensorlens.analysis.inspection.values import distinct_shape, workload
 from tensorlens.arrays import Array
-from tensorlens.results.base import Json
-from tensorlens.results.inspection.stored import stored, stored_size
-from tensorlens.results.wording import size_text
+from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.text import Json, text
+from tensorlens.results import window
+from tensorlens.results.wording import shortened, size_text
 
 # Items of containers that one page can open. Each takes up to 40 kB beside its values.
 MOST_OPENED = 500
+COORDINATE = np.dtype("<i8")
+MOST_IN_FULL = 1000  # texts that the grid cuts short, and that are stored in full as well
 
 
 @dataclass
@@ -47,21 +54,21 @@ class EmbeddedArrays:
 
     def has_room(self, arrays: Iterable[Array]) -> bool:
         new = {id(array.raw): array for array in arrays if id(array.raw) not in self._places}
-        return sum(map(stored_size, new.values())) <= self._room
+        return sum(map(_stored_size, new.values())) <= self._room
 
     def put(self, array: Array) -> int | None:
         """Return the array's place, or None if there is no room for it."""
         if id(array.raw) not in self._places:
             if not self.has_room([array]):
                 return None
-            self._room -= stored_size(array)
+            self._room -= _stored_size(array)
             self._places[id(array.raw)] = len(self.arrays), array
-            self.arrays.append(stored(array))
+            self.arrays.append(_stored(array))
         return self._places[id(array.raw)][0]
 
     def refusal(self, arrays: Iterable[Array]) -> str:
         """Say why arrays are not held whole."""
-        size = sum(map(stored_size, arrays))
+        size = sum(map(_stored_size, arrays))
         room = "its" if size > self.budget else "what is left of its"
         return (
             f"The values ({size_text(size)}) are not in this page, "
@@ -75,3 +82,33 @@ class EmbeddedArrays:
         parent.children |= {key: save(key) for key in kept}
         if len(kept) < len(keys):
             parent.leave_out(f"Only {len(kept):,} of these {len(keys):,} open in this page.")
+
+
+def _stored_size(array: Array) -> int:
+    """Return the bytes that an array takes of a page's budget."""
+    info = array.info
+    layout = window.format_of(info)
+    each = layout["size"] * layout["parts"] if layout else window.MAX_TEXT
+    each += info.masked + (COORDINATE.itemsize * len(info.shape) if info.sparse else 0)
+    return int(each * workload(info))
+
+
+def _stored(array: Array) -> Json:
+    """Encode a sparse array's entries, or a dense one's values without a broadcast's repeats."""
+    info = array.info
+    if isinstance(array, SparseArray):
+        coords = window.to_base64(array.summed.coords.T.astype(COORDINATE).tobytes())
+        entries = {"coords": coords, "count": len(array.summed.values)}
+        return entries | window.encoded(array.summed.values, None, info)
+    shape = distinct_shape(info)
+    values, mask = window.read(array, list(map(range, shape)))
+    found: Json = {"shape": list(shape), "count": math.prod(shape)} | window.encoded(
+        values, mask, info
+    )
+    if "texts" in found:
+        cut = [i for i, shown in enumerate(found["texts"]["shortest"]) if shown.endswith("…")]
+        flat = values.reshape(-1, 1)
+        found["inFull"] = {
+            str(i): shortened(text(flat[i]), window.MAX_FULL_TEXT) for i in cut[:MOST_IN_FULL]
+        }
+    return found

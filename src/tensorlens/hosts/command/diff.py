@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator
 
 from tensorlens.analysis.verdict import FINE
+from tensorlens.core.text import Json
 from tensorlens.core.work import stage
 from tensorlens.files import Contents
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
 from tensorlens.hosts.command.pairing import paired
 from tensorlens.hosts.command.terminal import CommandError, say
-from tensorlens.results.base import Json
-from tensorlens.results.comparison.entry import compare
-from tensorlens.results.comparison.items import ContainerComparison
+from tensorlens.results.comparison.items import ContainerComparison, compare
 from tensorlens.results.comparison.result import Comparison
 from tensorlens.results.wording import listing, shortened
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from tensorlens.core.work import Progress, stage
 from tensorlens.files import SUFFIXES, Contents, FileError, load, release_pages
+from tensorlens.hosts import display
 from tensorlens.hosts.command.terminal import CommandError, complain
-from tensorlens.hosts.export.budget import checked_budget
+from tensorlens.hosts.export.page import checked_budget
 from tensorlens.hosts.progress import ProgressLine
 from tensorlens.results.base import BUDGET, Result
 
@@ -114,6 +115,6 @@ def _obstacle(out: str, inputs: Sequence[str]) -> str | None:
 def write_page(result: Result, page: Page) -> None:
     with working(), stage("writing the page"):
         try:
-            result.to_html(page.path, budget=page.budget)
+            display.page([result], page.path, page.budget)
         except OSError as error:
             raise CommandError(f"cannot write the page to {page.path}: {error.strerror}") from None

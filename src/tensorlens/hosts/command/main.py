@@ -7,7 +7,7 @@ import os
 import traceback
 from collections.abc import Sequence
 
-from tensorlens import __version__
+from tensorlens.core.version import __version__
 from tensorlens.hosts.command.terminal import CommandError, complain
 from tensorlens.results.wording import harmless
 

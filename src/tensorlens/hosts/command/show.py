@@ -14,7 +14,7 @@ from tensorlens.core.work import finish, stage
 from tensorlens.files import Contents
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
 from tensorlens.hosts.command.terminal import say
-from tensorlens.results.inspection import window
+from tensorlens.results import window
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
 from tensorlens.results.inspection.readings import stats_line, stats_texts

@@ -6,13 +6,13 @@ import os
 import platform
 from pathlib import Path
 
-import tensorlens
 from tensorlens.arrays.registry import settings
+from tensorlens.core.version import __version__
 
 
 def environment() -> dict[str, str]:
     facts = {
-        "tensorlens": tensorlens.__version__,
+        "tensorlens": __version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "device cpu": f"{_processor()}, {os.cpu_count()} cores",
     }

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import html
 import json
-import os
+import numbers
 import shutil
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 from tensorlens.arrays import type_name
-from tensorlens.hosts import assets, session
-from tensorlens.hosts.export.budget import checked_budget
 from tensorlens.hosts.export.environment import environment
 from tensorlens.hosts.export.folders import FolderHider
 from tensorlens.results import markup
-from tensorlens.results.base import BUDGET, SCHEMA, Result
+from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.saving import EmbeddedArrays, Saved
+from tensorlens.results.wording import size_text
+
+# With base64, a larger one would pass the longest string that a browser can hold (512 MiB).
+MAX_BUDGET = 256_000_000
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -48,51 +50,37 @@ tensorlens.mountPage(document);
 """
 
 
-def export(path: str | os.PathLike[str], /, *results: Result, budget: int = BUDGET) -> None:
-    """Write results as one HTML file that opens with no kernel and no network.
-
-    Arrays are embedded whole up to `budget` bytes in all. Of the others, the page keeps the
-    overview, the statistics and the extremes. If writing fails, an existing file stays as it was.
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(
-            f'export takes the file first, not {type_name(path)}: tl.export("page.html", result).'
+def checked_budget(budget: object) -> int:
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
+        raise TypeError(f"budget is a number of bytes, not {type_name(budget)}.")
+    if not 0 <= float(budget) <= MAX_BUDGET:
+        raise ValueError(
+            f"budget must be from 0 to {MAX_BUDGET:,} bytes, not {budget}: "
+            f"a browser cannot open much more than {size_text(MAX_BUDGET)} of values."
         )
-    if not results:
-        raise TypeError('export needs at least one result: tl.export("page.html", tl.inspect(x)).')
-    for result in results:
-        if not isinstance(result, Result):
-            raise TypeError(
-                f"export takes results, not {type_name(result)}. "
-                "Pass each on its own, and an array as tl.inspect(x)."
-            )
-    page(results, path, budget)
+    return int(float(budget))
 
 
-def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: int) -> str:
+def standalone(results: Sequence[Result], budget: int, script: str) -> str:
     embedded = EmbeddedArrays(checked_budget(budget))
-    with session.unchanging():
-        results = [result._steady() for result in results]
-        saved = [result._save(embedded) for result in results]
-        sections = "".join(map(_section, results, saved))
-        title = results[0].summary.partition("\n")[0]
+    results = [result._steady() for result in results]
+    saved = [result._save(embedded) for result in results]
+    sections = "".join(map(_section, results, saved))
+    title = results[0].summary.partition("\n")[0]
     folders = FolderHider()
     data = {
         "format": SCHEMA,
         "results": folders.hide_within([each.to_json() for each in saved]),
         "arrays": embedded.arrays,
     }
-    text = _PAGE.format(
+    return _PAGE.format(
         title=html.escape(folders.hide(title)[:100]),
         sections=folders.hide(sections),
         environment=folders.hide(markup.facts(environment())),
         # With no "<" left, nothing in the user's text can end the script element.
         data=json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c"),
-        script=assets.read("views.js"),
+        script=script,
     )
-    if path is not None:
-        _write(Path(path), text)
-    return text
 
 
 def _section(result: Result, saved: Saved) -> str:
@@ -101,7 +89,7 @@ def _section(result: Result, saved: Saved) -> str:
     return f"<section>{result._static_html()}{markup.paragraph(note) if note else ''}</section>"
 
 
-def _write(path: Path, text: str) -> None:
+def write(path: Path, text: str) -> None:
     """Write beside the file and rename, so that a failure leaves an existing file as it was."""
     data = text.encode(errors="backslashreplace")
     given = path.expanduser()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
+from tensorlens.core.text import Json
 from tensorlens.core.work import Work
 from tensorlens.hosts import session
 from tensorlens.hosts.panel import pins
 from tensorlens.hosts.panel.listing import listing
 from tensorlens.hosts.requests import respond, serve
-from tensorlens.results.base import Json
 
 
 def respond_to_panel(message: Json) -> Json | None:

@@ -8,8 +8,8 @@ import time
 
 from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.arrays import Array, Description, type_name
+from tensorlens.core.text import Json
 from tensorlens.hosts.panel.variables import ListedItem, entries
-from tensorlens.results.base import Json
 from tensorlens.results.wording import shortened
 
 # Seconds for testing arrays in one buffer pair by pair. Those left over are marked "may share".

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorlens.arrays import Description, adapt, find, is_array_like, named_leaves
+from tensorlens.core.text import Json
 from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.panel.copies import copy_of
 from tensorlens.hosts.panel.listing import array_facts
 from tensorlens.hosts.panel.variables import look_up
-from tensorlens.results.base import Json
 from tensorlens.results.wording import plural, size_text
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.

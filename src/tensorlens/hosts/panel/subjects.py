@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 
-import tensorlens
 from tensorlens.arrays import find, is_container, type_name
 from tensorlens.arrays.containers import arrays_within, plain_members
+from tensorlens.core.text import Json
 from tensorlens.hosts import session
+from tensorlens.hosts.display import result_for
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.panel.pins import pinned
 from tensorlens.hosts.panel.variables import TOTAL_REACH, look_up
-from tensorlens.results.base import Json, Judgement, Result
+from tensorlens.results.base import Judgement, Result
 
 # A comparison cannot be run in slices, so cells wait for it. This many values take about a second.
 UNASKED_VALUES = 5 * 10**7
@@ -57,20 +58,11 @@ def _key(subject: Json) -> str:
 def _made(subject: Json) -> tuple[Result, str]:
     key = _key(subject)
     if key not in KERNEL.scratch:
-        result = _make(subject["operands"])
+        operands = subject["operands"]
+        result = result_for([each["name"] for each in operands], *map(_value, operands))
         KERNEL.scratch[key] = result, f"{type(result).__name__} {result._digest()}"
     made: tuple[Result, str] = KERNEL.scratch[key]
     return made
-
-
-def _make(operands: list[Json]) -> Result:
-    """No operand means the memory map, one is inspected, and two are compared."""
-    values = list(map(_value, operands))
-    if not values:
-        return tensorlens.memory()
-    if len(values) == 1:
-        return tensorlens.inspect(values[0], name=operands[0]["name"])
-    return tensorlens.compare(*values)
 
 
 def _value(operand: Json) -> object:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.core.text import Json
 from tensorlens.results.audit.records import AuditStep
 from tensorlens.results.audit.view import drawable
-from tensorlens.results.base import Json
 from tensorlens.results.figures import canvas, literal
 
 if TYPE_CHECKING:

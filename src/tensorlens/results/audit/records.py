@@ -8,8 +8,7 @@ from typing import Any
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Cause, Step
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.core.text import json_number
-from tensorlens.results.base import Json
+from tensorlens.core.text import Json, json_number
 from tensorlens.tracing.sites import source_of
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.verdict import Verdict, severity
+from tensorlens.core.text import Json
 from tensorlens.results.audit import summary, view
 from tensorlens.results.audit.records import AuditStep, Output, as_json, step_of
-from tensorlens.results.base import Json, Judgement
+from tensorlens.results.base import Judgement
 from tensorlens.results.saving import EmbeddedArrays, Saved
 
 if TYPE_CHECKING:

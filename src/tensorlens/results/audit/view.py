@@ -17,10 +17,9 @@ from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.audit.thresholds import reference_digits
 from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.core.formats import float_format
-from tensorlens.core.text import text
+from tensorlens.core.text import Json, text
 from tensorlens.results import markup
 from tensorlens.results.audit.causes import figure
-from tensorlens.results.base import Json
 from tensorlens.tracing.sites import Author, author_of, file_label
 
 # The first view is saved with the notebook, so it holds only so much. The rest comes on request.

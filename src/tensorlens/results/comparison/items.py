@@ -1,4 +1,4 @@
-"""The comparison of two containers: one for each path, and the worst of them first."""
+"""Comparing two arrays or containers. Containers get one comparison for each path, worst first."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from fractions import Fraction
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from tensorlens.analysis.compare.containers import ItemFindings
-from tensorlens.analysis.compare.findings import Accuracy
+from tensorlens.analysis.compare.containers import ItemFindings, examine_all
+from tensorlens.analysis.compare.findings import Accuracy, examine
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.verdict import Verdict, severity, worst
+from tensorlens.arrays import Array, adapt, is_container, type_name
+from tensorlens.core.text import Json
 from tensorlens.results import markup
-from tensorlens.results.base import Json, Recipe, Result
+from tensorlens.results.base import Recipe, Result
 from tensorlens.results.comparison.numbers import digits_text, gap_text
 from tensorlens.results.comparison.result import ArrayComparison, Comparison
 from tensorlens.results.comparison.words import against_reference
@@ -38,6 +40,30 @@ LONGEST_PATH = 100
 LONGEST_KEY = 1000
 
 _ADVICE = "The result's .items[path] has the evidence for each."
+
+
+def compare(a: object, b: object, reference: object = None) -> Comparison:
+    named = {"a": a, "b": b} | ({} if reference is None else {"the reference": reference})
+    containers = [name for name, x in named.items() if is_container(x)]
+    recipe = (compare, tuple(named.values()))
+    if len(containers) == len(named):
+        return ContainerComparison(examine_all(a, b, reference), recipe)
+    arrays = {name: _adapted(name, x) for name, x in named.items() if name not in containers}
+    if containers:
+        name, other = containers[0], next(iter(arrays))
+        raise TypeError(
+            f"cannot compare a container with an array: {name} is a {type_name(named[name])} of "
+            f"arrays and {other} is one array. Pick an item of {name}, or stack its items."
+        )
+    return ArrayComparison(examine(*arrays.values()), list(arrays.values()), recipe)
+
+
+def _adapted(name: str, x: object) -> Array:
+    try:
+        return adapt(x)
+    except TypeError as error:
+        hint = " To compare two functions, use tl.compare_runs." if callable(x) else ""
+        raise TypeError(f"cannot compare {name}: {error}{hint}") from error
 
 
 class ContainerComparison(Comparison):

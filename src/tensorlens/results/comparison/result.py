@@ -14,9 +14,9 @@ from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.arrays import Array, Description
 from tensorlens.arrays.scanning import hold_whole
-from tensorlens.core.text import json_number
+from tensorlens.core.text import Json, json_number
 from tensorlens.results import markup
-from tensorlens.results.base import Json, Judgement, Recipe
+from tensorlens.results.base import Judgement, Recipe
 from tensorlens.results.comparison import view, words
 from tensorlens.results.comparison.numbers import digits_text, gap_text, json_value
 from tensorlens.results.figures import canvas, literal

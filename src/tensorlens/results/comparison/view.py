@@ -14,7 +14,7 @@ from tensorlens.analysis.compare.elements import ElementPair
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.ulps import EDGES
-from tensorlens.results.base import Json
+from tensorlens.core.text import Json
 from tensorlens.results.comparison.numbers import (
     figure,
     gap_text,

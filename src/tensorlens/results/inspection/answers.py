@@ -13,12 +13,11 @@ from tensorlens.analysis.inspection.statistics import statistics
 from tensorlens.arrays import Array
 from tensorlens.arrays.registry import printouts
 from tensorlens.arrays.sparse import SparseArray
-from tensorlens.core.text import json_number, text
+from tensorlens.core.text import Json, json_number, text
 from tensorlens.core.work import Work
-from tensorlens.results.base import Json
 from tensorlens.results.inspection.readings import bars, picture, stats_texts
 from tensorlens.results.inspection.snippets import snippet
-from tensorlens.results.inspection.window import MAX_FULL_TEXT, parse_ranges, to_base64, window
+from tensorlens.results.window import MAX_FULL_TEXT, parse_ranges, to_base64, window
 from tensorlens.results.wording import shortened
 
 Triples = list[list[int]]

@@ -16,11 +16,11 @@ from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, 
 from tensorlens.arrays import Array, Badge, adapt
 from tensorlens.arrays.blocks import ascending
 from tensorlens.arrays.scanning import hold_whole, prefetch
-from tensorlens.core.text import check_notation, json_number, text
+from tensorlens.core.text import Json, check_notation, json_number, text
 from tensorlens.core.work import Work, finish
-from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Recipe, Result
-from tensorlens.results.inspection import answers, window
+from tensorlens.results import markup, window
+from tensorlens.results.base import SCHEMA, Recipe, Result
+from tensorlens.results.inspection import answers
 from tensorlens.results.inspection.badges import badges_of
 from tensorlens.results.inspection.plot import plot_array
 from tensorlens.results.inspection.readings import shape_data, stats_dict, stats_line, stats_texts

@@ -11,10 +11,10 @@ from tensorlens.analysis.inspection.statistics import statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.arrays import Array, adapt, named_leaves, type_name
-from tensorlens.core.text import json_number
+from tensorlens.core.text import Json, json_number
 from tensorlens.core.work import Work, finish, part
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Recipe, Result
+from tensorlens.results.base import SCHEMA, Recipe, Result
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
 from tensorlens.results.inspection.readings import shape_data, stats_texts

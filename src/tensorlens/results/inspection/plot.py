@@ -12,8 +12,8 @@ from tensorlens.arrays import Array
 from tensorlens.core.work import finish
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.readings import picture
-from tensorlens.results.inspection.window import corner, default_axes
 from tensorlens.results.levels import SPECIAL_COLOURS, TOP
+from tensorlens.results.window import corner, default_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

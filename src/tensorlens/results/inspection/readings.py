@@ -14,11 +14,10 @@ from tensorlens.analysis.inspection.overview import overview
 from tensorlens.analysis.inspection.statistics import Statistics
 from tensorlens.arrays import UNKNOWN, Array, Description
 from tensorlens.core.formats import COMPLEX_PARTS
-from tensorlens.core.text import json_number, text
+from tensorlens.core.text import Json, json_number, text
 from tensorlens.core.work import Work
-from tensorlens.results.base import Json
-from tensorlens.results.inspection.window import PlaneAxes
 from tensorlens.results.levels import Levels, levels
+from tensorlens.results.window import PlaneAxes
 
 DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
 COUNTS = ("nan", "inf", "zero", "subnormal")

@@ -13,9 +13,9 @@ from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import ascending
 from tensorlens.arrays.scanning import prefetch, together
 from tensorlens.core.positions import Position
+from tensorlens.core.text import Json
 from tensorlens.core.work import Work
-from tensorlens.results.base import Json
-from tensorlens.results.inspection import window
+from tensorlens.results import window
 from tensorlens.results.inspection.answers import ANSWERS
 from tensorlens.results.inspection.readings import stats_texts
 from tensorlens.results.inspection.snippets import spellings

@@ -12,7 +12,7 @@ from tensorlens.arrays import Array
 from tensorlens.core.dtypes import computable, kind_of
 from tensorlens.core.formats import COMPLEX_PARTS, float_format
 from tensorlens.core.text import text
-from tensorlens.results.inspection.window import read, stored_bytes
+from tensorlens.results.window import read, stored_bytes
 
 MAX_ELEMENTS = 10_000
 

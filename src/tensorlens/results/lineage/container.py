@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
+from tensorlens.core.text import Json
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import plural

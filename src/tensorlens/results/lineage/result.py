@@ -11,9 +11,9 @@ from tensorlens.analysis.lineage.inference import narrower_fit
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
 from tensorlens.arrays import Array, Badge
-from tensorlens.core.text import json_number
+from tensorlens.core.text import Json, json_number
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Result
+from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.lineage import words
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import shortened

@@ -6,7 +6,7 @@ from tensorlens.analysis.memory.buffers import HeldBuffer
 from tensorlens.analysis.memory.layout import runs_of, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap
 from tensorlens.arrays import Region
-from tensorlens.results.base import Json
+from tensorlens.core.text import Json
 from tensorlens.results.memory.survey import Survey
 from tensorlens.results.wording import listing, shortened, size_text
 

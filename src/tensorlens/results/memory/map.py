@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING
 from tensorlens.analysis.memory.buffers import HeldBuffer
 from tensorlens.analysis.memory.layout import touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing
-from tensorlens.arrays import Array
-from tensorlens.core.text import json_number
+from tensorlens.arrays import Array, is_container, type_name
+from tensorlens.core.text import Json, json_number
 from tensorlens.results import markup
-from tensorlens.results.base import SCHEMA, Json, Recipe, Result
+from tensorlens.results.base import SCHEMA, Recipe, Result
 from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, save_members
+from tensorlens.results.inspection.container import open_container
 from tensorlens.results.memory.lanes import drawn, lane_count
 from tensorlens.results.memory.survey import Survey
 from tensorlens.results.saving import EmbeddedArrays, Saved
-from tensorlens.results.wording import aligned
+from tensorlens.results.wording import aligned, listing, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -148,3 +149,18 @@ def _buffer_dict(buffer: HeldBuffer) -> Json:
             for name, region in buffer.members
         ],
     }
+
+
+def map_of(arrays: object) -> MemoryMap:
+    if not is_container(arrays):
+        raise TypeError(
+            f"memory takes a mapping of names to arrays, not {type_name(arrays)}. "
+            'For example: memory({"a": a, "b": b}).'
+        )
+    found, others = open_container(arrays)
+    if others and not found:
+        raise TypeError(f"memory takes arrays, and was given only {listing(others)}.")
+    notes = [f"Left out, since they are not arrays: {listing(others)}."] if others else []
+    if converted := [shortened(name, 60) for name, array in found.items() if array.converted]:
+        notes.append(f"Converted to numpy, which may have copied: {listing(converted)}.")
+    return MemoryMap(found, notes, (map_of, (arrays,)))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.core.text import Json
 from tensorlens.results.audit.records import as_json
 from tensorlens.results.audit.result import Audit
-from tensorlens.results.base import Json, Judgement, Result
+from tensorlens.results.base import Judgement, Result
 from tensorlens.results.runs import summary, view
 from tensorlens.results.saving import EmbeddedArrays, Saved
 

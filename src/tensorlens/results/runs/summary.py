@@ -10,7 +10,7 @@ from tensorlens.analysis.runs.experiment import Experiment, LayerGap, OutputGap
 from tensorlens.analysis.runs.gaps import Gap, Why
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.results.audit.causes import explain, figure, remedy, where
-from tensorlens.results.comparison.entry import compare
+from tensorlens.results.comparison.items import compare
 from tensorlens.results.wording import listing
 
 

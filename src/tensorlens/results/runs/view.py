@@ -7,9 +7,9 @@ import json
 from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.core.text import Json
 from tensorlens.results import markup
 from tensorlens.results.audit.view import drawable, element_row
-from tensorlens.results.base import Json
 
 # The first view is saved with the notebook, so it holds only the rows around the first divergence.
 _ROWS = 60

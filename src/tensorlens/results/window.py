@@ -15,8 +15,7 @@ from tensorlens.arrays.blocks import ascending
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable, kind_of, numpy_dtype
 from tensorlens.core.formats import COMPLEX_PARTS, bit_width, decodable_format
-from tensorlens.core.text import NOTATIONS, text
-from tensorlens.results.base import Json
+from tensorlens.core.text import NOTATIONS, Json, text
 from tensorlens.results.wording import shortened
 
 MAX_ELEMENTS = 1 << 16  # in one request
