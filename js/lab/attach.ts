@@ -4,21 +4,21 @@ import type { Kernel } from "@jupyterlab/services";
 import { version } from "../../package.json";
 import type { Status } from "../views/panel/data";
 
-// It must not raise, which would take the place of the user's last error in %debug. It looks before
-// it imports, since an unrelated package has the name tensorlens too.
+// It must not raise, which would take the place of the user's last error in %debug. It looks for
+// the hook before it imports, since an unrelated package has the name tensorlens too.
 const PYTHON = `
-import importlib, importlib.util, json, os
+import importlib.util, json
 
 def attach():
     importlib.invalidate_caches()
     spec = importlib.util.find_spec("tensorlens")
-    folders = spec and spec.submodule_search_locations or ()
-    if not any(os.path.isfile(os.path.join(f, "hosts", "magics.py")) for f in folders):
+    code = spec and hasattr(spec.loader, "get_code") and spec.loader.get_code("tensorlens")
+    if not code or "load_jupyterlab_panel" not in code.co_names:
         return {"is": "missing"}
     import tensorlens
     if tensorlens.__version__ != "${version}":
         return {"is": "mismatch", "kernel": tensorlens.__version__, "panel": "${version}"}
-    importlib.import_module("tensorlens.hosts.panel.channel").attach()
+    tensorlens.load_jupyterlab_panel()
     return {"is": "ready"}
 
 class Answer:
