@@ -1,4 +1,4 @@
-// What passes between a view, its host and the kernel. hosts/requests.py is the other end.
+// What passes between a view, its host and the kernel. hosts/messages.py is the other end.
 
 /** A result's `_view()`. Each view declares the rest of its own data. */
 export interface ViewData {

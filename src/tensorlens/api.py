@@ -210,7 +210,7 @@ def lineage(x: object, /) -> Lineage | Lineages:
     return Lineage(adapt(x), session.name_of(x), x)
 
 
-def export(path: str | os.PathLike[str], /, *results: Result, budget: int = BUDGET) -> None:
+def export(path: str | os.PathLike[str], /, *results: Result, budget: float = BUDGET) -> None:
     """Write results as one HTML file that opens with no kernel and no network.
 
     Args:

@@ -21,6 +21,9 @@ COMPLEX_PARTS = {
     np.dtype(np.clongdouble).name: np.dtype(np.longdouble).name,
 }
 
+# A Python number, or a numpy float: no Python number holds a longdouble.
+Real = float | np.floating
+
 # ieee: the top exponent holds infinities and NaNs. ones: only all-ones is NaN.
 # negative-zero: that one pattern is NaN. none: every pattern is a number.
 Specials = Literal["ieee", "ones", "negative-zero", "none"]

@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.core import digits
 from tensorlens.core.dtypes import computable, kind_of, native, numpy_dtype
@@ -17,6 +16,7 @@ Notation = Literal["shortest", "exact", "hex", "bits"]
 NOTATIONS: tuple[Notation, ...] = get_args(Notation)
 
 Json = dict[str, Any]
+JsonScalar = bool | int | float | str | None
 
 # The largest whole number up to which a JSON number, read as a double, is always exact.
 JSON_INTEGERS = 2**53
@@ -30,7 +30,7 @@ def check_notation(notation: str) -> None:
         raise ValueError(f"unknown notation {notation!r}. Use one of: {', '.join(NOTATIONS)}.")
 
 
-def text(value: Any, notation: str = "shortest", *, dtype: str | None = None) -> str:
+def text(value: object, notation: str = "shortest", *, dtype: str | None = None) -> str:
     """Write a Python number, a numpy scalar or a one-element numpy array.
 
     `dtype` names the format that the value belongs to, if it has since been widened.
@@ -64,7 +64,7 @@ def text(value: Any, notation: str = "shortest", *, dtype: str | None = None) ->
     return hex(whole) if notation == "hex" else str(whole)
 
 
-def _complex(element: NDArray[Any], name: str, notation: str) -> str:
+def _complex(element: np.ndarray, name: str, notation: str) -> str:
     element = computable(element)
     part = COMPLEX_PARTS[name]
     real, imag = (text(x, notation, dtype=part) for x in (element.real, element.imag))
@@ -73,7 +73,7 @@ def _complex(element: NDArray[Any], name: str, notation: str) -> str:
     return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
 
 
-def _other(element: NDArray[Any], notation: str) -> str:
+def _other(element: np.ndarray, notation: str) -> str:
     if element.dtype.names is not None:
         return (
             f"({', '.join(_nested(element[name][0:1], notation) for name in element.dtype.names)})"
@@ -85,7 +85,7 @@ def _other(element: NDArray[Any], notation: str) -> str:
     return str(element.tolist()[0] if element.dtype.kind in "SV" else element[0])
 
 
-def _nested(field: NDArray[Any], notation: str) -> str:
+def _nested(field: np.ndarray, notation: str) -> str:
     """Write the one element of a record's field, which may itself have a shape."""
     if field.ndim == 1:
         return text(field, notation)
@@ -103,7 +103,7 @@ def _object(item: object, notation: str) -> str:
     return item if type(item) is str else _OBJECTS.repr(item)
 
 
-def json_number(value: Any) -> bool | int | float | str | None:
+def json_number(value: object) -> JsonScalar:
     """Return a number as strict JSON holds it: itself where that is exact, else its text."""
     if value is None:
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO
 
 
 class FileError(Exception):
@@ -22,7 +22,7 @@ class OpenFile:
 @dataclass(frozen=True)
 class Contents:
     format: str
-    value: Any  # one array, or a flat dict of path -> array or plain value
+    value: object  # one array, or a flat dict of path -> array or plain value
     notes: tuple[str, ...] = ()  # sentences on how to read the values
     metadata: Mapping[str, str] = field(default_factory=dict)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +10,7 @@ from tensorlens.files.base import FileError
 from tensorlens.files.mapping import CHUNK, spooled
 
 
-def unpacked(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[Any]:
+def unpacked(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> np.ndarray:
     if (dtype := numpy_dtype("float4_e2m1fn")) is None:
         raise FileError("it holds float4, which needs ml_dtypes 0.5 or later")
     flat = packed.reshape(-1)

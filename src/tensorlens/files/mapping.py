@@ -9,10 +9,9 @@ import tempfile
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.files.base import FileError, quoted, truncated
 
@@ -53,10 +52,10 @@ def array_at(
     start: int,
     stop: int,
     shape: tuple[int, ...],
-    dtype: np.dtype[Any],
+    dtype: np.dtype,
     what: str,
     order: Literal["C", "F"] = "C",
-) -> NDArray[Any]:
+) -> np.ndarray:
     """View the array that begins at `start` and must end by `stop`."""
     if any(length < 0 for length in shape):
         raise FileError(f"damaged: {what} has the shape {quoted(shape)}")

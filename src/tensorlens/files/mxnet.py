@@ -5,10 +5,8 @@ from __future__ import annotations
 import mmap
 import struct
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.arrays import Description, Entries
 from tensorlens.arrays.host import region_of
@@ -35,8 +33,8 @@ _SMALLEST_ENTRY = 4  # bytes
 class _Sparse:
     storage: str
     shape: tuple[int, ...]
-    values: NDArray[Any]
-    indices: tuple[NDArray[Any], ...]  # the stored rows; or, for csr, row starts and columns
+    values: np.ndarray
+    indices: tuple[np.ndarray, ...]  # the stored rows; or, for csr, row starts and columns
 
 
 class SavedSparseArray(SparseArray):
@@ -98,12 +96,12 @@ class _Cursor:
     def shape(self) -> tuple[int, ...]:
         return self.lengths(self.number("i"))
 
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         if not 0 <= (flag := self.number("i")) < len(_DTYPES):
             raise FileError(f"{self.what} has the unknown dtype number {flag}")
         return np.dtype(numpy_dtype(_DTYPES[flag]))
 
-    def array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    def array(self, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         array = array_at(self.data, self.at, len(self.data), shape, dtype, self.what)
         self.at += array.nbytes
         return array
@@ -128,7 +126,7 @@ def read(source: OpenFile) -> Contents:
     return Contents("MXNet params", dict(zip(keys, arrays, strict=True)))
 
 
-def _array(cursor: _Cursor) -> NDArray[Any] | SavedSparseArray | None:
+def _array(cursor: _Cursor) -> np.ndarray | SavedSparseArray | None:
     """Read one array; None stands for one that was never given a shape."""
     first = cursor.number("I")
     version = _VERSIONS.get(first, 0)
@@ -175,5 +173,5 @@ def _is_sound(x: _Sparse) -> bool:
     )
 
 
-def _within(places: NDArray[Any], length: int) -> bool:
+def _within(places: np.ndarray, length: int) -> bool:
     return bool(places.min() >= 0 and places.max() < length)

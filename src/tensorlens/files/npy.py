@@ -7,10 +7,8 @@ import mmap
 import struct
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.files.base import Contents, FileError, OpenFile, truncated
 from tensorlens.files.mapping import array_at
@@ -24,7 +22,7 @@ _LONGEST_PREFIX = 12
 
 def read(source: OpenFile) -> Contents:
     data, end = source.data, 0
-    arrays: list[NDArray[Any]] = []
+    arrays: list[np.ndarray] = []
     # Each np.save to one open file appends an array. Reading only the first could hide a change.
     while data[end : end + len(MAGIC)] == MAGIC:
         array, end = array_within(data, end, len(data), "the array")
@@ -38,7 +36,7 @@ def read(source: OpenFile) -> Contents:
     return Contents("npy", numbered, notes + raw_bytes_notes(arrays))
 
 
-def array_within(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[NDArray[Any], int]:
+def array_within(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[np.ndarray, int]:
     """Return the array whose header is at `start`, and the offset of its end."""
     header, start = _header(data, start, stop, what)
     try:
@@ -56,7 +54,7 @@ def array_within(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[NDA
     return array, start + array.nbytes
 
 
-def raw_bytes_notes(arrays: Iterable[NDArray[Any]]) -> tuple[str, ...]:
+def raw_bytes_notes(arrays: Iterable[np.ndarray]) -> tuple[str, ...]:
     if any(array.dtype.kind == "V" and array.dtype.names is None for array in arrays):
         return (
             "Its V dtype is raw bytes, which can only be equal or not. numpy saves bfloat16 and "

@@ -8,10 +8,8 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.core.work import progress, stage
 from tensorlens.files import npy
@@ -55,7 +53,7 @@ def _room(member: zipfile.ZipInfo) -> int:
     return (member.file_size // _ALIGNMENT + 1) * _ALIGNMENT
 
 
-def _array(member: zipfile.ZipInfo, data: mmap.mmap, start: int) -> NDArray[Any]:
+def _array(member: zipfile.ZipInfo, data: mmap.mmap, start: int) -> np.ndarray:
     stop, what = start + member.file_size, quoted(_name(member))
     if data[start : min(start + len(npy.MAGIC), stop)] == npy.MAGIC:
         array, end = npy.array_within(data, start, stop, what)

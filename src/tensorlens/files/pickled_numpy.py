@@ -6,10 +6,9 @@ numpy's own can be made to build object arrays from raw pointers. These make onl
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.files.base import FileError, quoted
 
@@ -20,19 +19,19 @@ class _Dtype:
             raise FileError(f"it holds a pickled numpy array of dtype {quoted(code)}, not numbers")
         self.dtype = np.dtype(code)
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(self, state: tuple[int, Literal["<", ">", "|"]]) -> None:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
 class PickledArray:
-    values: NDArray[Any]
+    values: np.ndarray
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(self, state: tuple[int, tuple[int, ...], _Dtype, bool, bytes]) -> None:
         _, shape, dtype, is_fortran, data = state
         self.values = _values(dtype, data).reshape(shape, order="F" if is_fortran else "C")
 
 
-def _values(dtype: _Dtype, data: bytes) -> NDArray[Any]:
+def _values(dtype: _Dtype, data: bytes) -> np.ndarray:
     return np.frombuffer(data, dtype.dtype)
 
 
@@ -40,7 +39,7 @@ def _reconstruct(*_: object) -> PickledArray:
     return PickledArray()
 
 
-def _scalar(dtype: _Dtype, data: bytes) -> NDArray[Any]:
+def _scalar(dtype: _Dtype, data: bytes) -> np.ndarray:
     return _values(dtype, data).reshape(())
 
 

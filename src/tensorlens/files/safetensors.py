@@ -10,10 +10,8 @@ import math
 import mmap
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files import float4
@@ -68,7 +66,7 @@ def read(source: OpenFile) -> Contents:
     return Contents("safetensors", arrays, tuple(notes), metadata)
 
 
-def _header(data: mmap.mmap) -> tuple[dict[str, Any], int]:
+def _header(data: mmap.mmap) -> tuple[dict[str, object], int]:
     length = int.from_bytes(data[:_LENGTH_BYTES], "little")
     end = _LENGTH_BYTES + length
     if end > len(data):
@@ -81,7 +79,7 @@ def _header(data: mmap.mmap) -> tuple[dict[str, Any], int]:
         raise FileError(f"damaged: its header is not valid JSON ({error})") from None
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(found := dict(pairs)) < len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise FileError(f"damaged: its header has the duplicate key {quoted(name)}")
@@ -105,7 +103,7 @@ def _entry(name: str, fields: object) -> _TensorHeader:
     return entry
 
 
-def _dtype(entry: _TensorHeader) -> np.dtype[Any]:
+def _dtype(entry: _TensorHeader) -> np.dtype:
     if entry.dtype not in _DTYPES:
         raise FileError(f"{quoted(entry.name)} has the unknown dtype {quoted(entry.dtype)}")
     if (dtype := numpy_dtype(_DTYPES[entry.dtype])) is None:
@@ -128,7 +126,7 @@ def _check_coverage(entries: list[_TensorHeader], held: int) -> None:
         raise FileError(f"damaged: {held - end:,} bytes at its end belong to no tensor")
 
 
-def _array(entry: _TensorHeader, data: mmap.mmap, offset: int) -> NDArray[Any]:
+def _array(entry: _TensorHeader, data: mmap.mmap, offset: int) -> np.ndarray:
     start, stop, what = offset + entry.start, offset + entry.stop, quoted(entry.name)
     if entry.dtype not in _PACKED_BITS:
         return array_at(data, start, stop, entry.shape, _dtype(entry), what)

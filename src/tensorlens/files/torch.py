@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import pickle
 import re
 import warnings
 import zipfile
-from typing import Any
+from types import ModuleType
 
 from tensorlens.arrays import is_array_like, named_leaves, type_name
 from tensorlens.files import float4, pickled_numpy, pickled_settings
@@ -43,7 +44,7 @@ def read(source: OpenFile, archive: zipfile.ZipFile | None = None) -> Contents:
     return Contents("torch", _converted(value, torch))
 
 
-def _load(source: OpenFile, torch: Any, *, mapped: bool) -> Any:
+def _load(source: OpenFile, torch: ModuleType, *, mapped: bool) -> object:
     source.stream.seek(0)
     try:
         with (
@@ -62,7 +63,7 @@ def _load(source: OpenFile, torch: Any, *, mapped: bool) -> Any:
         raise FileError(_cause(error)) from None
 
 
-def _flattened(loaded: Any) -> Any:
+def _flattened(loaded: object) -> object:
     if isinstance(loaded, PickledArray) or (is_array_like(loaded) and not _is_empty_list(loaded)):
         return loaded
     if not isinstance(loaded, dict | list | tuple):
@@ -70,7 +71,7 @@ def _flattened(loaded: Any) -> Any:
     return named_leaves(loaded)
 
 
-def _storage_sizes(value: Any, torch: Any) -> list[int]:
+def _storage_sizes(value: object, torch: ModuleType) -> list[int]:
     storages = [
         x.untyped_storage()
         for x in (value.values() if isinstance(value, dict) else [value])
@@ -84,7 +85,7 @@ def _record_sizes(members: list[zipfile.ZipInfo]) -> list[int]:
     return sorted(record.file_size for record in records if record.file_size)
 
 
-def _converted(value: Any, torch: Any) -> Any:
+def _converted(value: object, torch: ModuleType) -> object:
     if isinstance(value, dict):
         return {path: _plain(x, torch) for path, x in value.items()}
     return _plain(value, torch)
@@ -98,9 +99,9 @@ def _is_empty_list(x: object) -> bool:
     return isinstance(x, list | tuple) and not x
 
 
-def _import_torch() -> Any:
+def _import_torch() -> ModuleType:
     try:
-        import torch
+        torch = importlib.import_module("torch")
     except ImportError as error:
         state = "is not installed" if error.name == "torch" else f"fails to import ({error})"
         raise FileError(f"reading it needs torch 2.6 or later, which {state}") from None
@@ -131,7 +132,7 @@ def _cause(error: Exception) -> str:
     return f"truncated or damaged: torch cannot load it ({reason})"
 
 
-def _plain(x: Any, torch: Any) -> Any:
+def _plain(x: object, torch: ModuleType) -> object:
     """Return a leaf in a form that a comparison does not skip."""
     if isinstance(x, PickledArray):
         return x.values

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import inspect
-from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
 from tensorlens.analysis.audit.auditor import Auditor
@@ -22,7 +22,7 @@ from tensorlens.results.lineage.result import Lineage
 from tensorlens.tracing.cells import Cell
 
 
-def run_cell(shell: Any, body: str) -> tuple[Audit, Lineages, BaseException | None]:
+def run_cell(shell: InteractiveShell, body: str) -> tuple[Audit, Lineages, BaseException | None]:
     """Run the cell in the user's namespace. Return its audit and lineages, and what it raised."""
     # The comment stands for the magic's own line, so that line numbers are the editor's.
     source = f"# %%tensorlens\n{shell.transform_cell(body)}"
@@ -43,7 +43,7 @@ def run_cell(shell: Any, body: str) -> tuple[Audit, Lineages, BaseException | No
     return audit, _lineages(cell.assigned()), cell.error
 
 
-def _lineages(assigned: dict[str, Any]) -> Lineages:
+def _lineages(assigned: dict[str, object]) -> Lineages:
     """Return the histories in which something happened."""
     items = {}
     for name, value in assigned.items():

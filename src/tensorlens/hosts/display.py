@@ -44,7 +44,7 @@ def result_for(names: Sequence[str], *values: object) -> Result:
 
 
 @session.unchanging()
-def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: int) -> str:
+def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: float) -> str:
     from tensorlens.hosts.export.page import standalone, write
 
     text = standalone(results, budget, assets.read("views.js"))
@@ -57,14 +57,15 @@ def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget:
 def bundle(result: Result, source: Source | None = None) -> Json:
     """Return the output's forms by MIME type. The view asks `source` for anything more."""
     shell = session.shell()
-    if shell is not None and "text/html" not in shell.display_formatter.active_types:
+    formatter = shell and shell.display_formatter
+    if formatter and "text/html" not in formatter.active_types:
         return {"text/plain": result.summary}
     shown = result._steady()
     if not assets.is_built() or _is_unattended(shell):
         return forms(shown)
     from tensorlens.hosts.widget import ResultWidget
 
-    return forms(shown, ResultWidget(shown, source or hold(result)))
+    return ResultWidget(shown, source or hold(result)).forms(shown)
 
 
 def _is_unattended(shell: object) -> bool:
@@ -86,7 +87,7 @@ def show(result: Result, source: Source | None = None) -> None:
 
 
 class _SessionHost:
-    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: int) -> str:
+    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: float) -> str:
         return page([result], path, budget)
 
     def widget(self, result: Result) -> DOMWidget:

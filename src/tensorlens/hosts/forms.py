@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from tensorlens.core.text import Json
 from tensorlens.results.base import SCHEMA, Result
@@ -12,13 +12,14 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 SAVED = f"application/vnd.tensorlens.v{SCHEMA}+json"
 
 
-def forms(result: Result, widget: Any = None, own_widget: bool = False) -> Json:
-    """`widget` is the result's `ResultWidget`, and `own_widget` says that the user holds it."""
+def forms(
+    result: Result, view: Json | None = None, ids: Sequence[str] = (), own: bool = False
+) -> Json:
+    """With a widget: its first view, its id and the script's, and whether the user holds it."""
     found: Json = {"text/plain": result.summary, "text/html": result._static_html()}
-    if widget is None:
+    if not ids:
         return found | {SAVED: {"view": result._view(), "widgets": None}}
-    ids = [widget.model_id, widget._shared.model_id]
     return found | {
-        SAVED: {"view": widget._first_view, "widgets": ids, "ownWidget": own_widget},
-        WIDGET: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id},
+        SAVED: {"view": view, "widgets": list(ids), "ownWidget": own},
+        WIDGET: {"version_major": 2, "version_minor": 0, "model_id": ids[0]},
     }

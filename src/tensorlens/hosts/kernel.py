@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
 
 
 class Kernel:
@@ -18,7 +21,7 @@ class Kernel:
         self.scratch: dict[object, Any] = {}  # for requests to share; emptied before each cell
         self.after_cell: list[Callable[[], None]] = []
 
-    def watch(self, shell: Any) -> None:
+    def watch(self, shell: InteractiveShell | None) -> None:
         """Follow a shell's cells from now on. Harmless to repeat, or without a shell."""
         if shell is not None and self._starting not in shell.events.callbacks["pre_run_cell"]:
             shell.events.register("pre_run_cell", self._starting)

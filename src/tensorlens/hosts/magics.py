@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import (
     Magics,
     cell_magic,
@@ -20,35 +21,44 @@ from IPython.core.magic import (
 from tensorlens.hosts.flags import parse_flags
 from tensorlens.hosts.kernel import KERNEL
 
+if TYPE_CHECKING:
+    from tensorlens.hosts.holding import Source
+    from tensorlens.results.base import Result
+
 RESULT_FLAGS = ("as", "html", "budget")
 
 
-def register(shell: Any) -> None:
+def register(shell: InteractiveShell) -> None:
     shell.register_magics(TensorlensMagics)
     KERNEL.watch(shell)
 
 
-def present(shell: Any, result: Any, flags: Mapping[str, str], source: Any = None) -> None:
+def present(
+    shell: InteractiveShell, result: Result, flags: Mapping[str, str], source: Source | None = None
+) -> None:
     """Show a result, and do with it what `--as` and `--html` ask."""
     from tensorlens.hosts.display import show
+    from tensorlens.results.base import BUDGET
 
     if "as" in flags:
         shell.user_ns[flags["as"]] = result
     show(result, source)
     if "html" in flags:
-        budget = {"budget": float(flags["budget"])} if "budget" in flags else {}
+        budget = float(flags.get("budget", BUDGET))
         try:
-            result.to_html(flags["html"], **budget)
+            result.to_html(flags["html"], budget=budget)
         except OSError as error:
             raise UsageError(f"cannot write {flags['html']}: {error.strerror}.") from None
 
 
 @magics_class
 class TensorlensMagics(Magics):
+    shell: InteractiveShell
+
     @no_var_expand
     @needs_local_scope
     @line_magic("tensorlens")  # type: ignore[arg-type]
-    def line(self, line: str, local_ns: dict[str, Any] | None = None) -> None:
+    def line(self, line: str, local_ns: dict[str, object] | None = None) -> None:
         """Look at arrays exactly.
 
         %tensorlens x[0].T           inspect any expression: an array, a dict, a list or a model
@@ -65,7 +75,7 @@ class TensorlensMagics(Magics):
         from tensorlens.hosts.holding import remade
         from tensorlens.hosts.paths import roots
 
-        shell: Any = self.shell
+        shell = self.shell
         flags, code = parse_flags(line, (*RESULT_FLAGS, "auto", "track"))
         expressions = _expressions(code)
         if "auto" in flags:

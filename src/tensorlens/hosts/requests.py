@@ -1,4 +1,4 @@
-"""Answering a view's requests, whatever carries them. js/protocol.ts declares the messages."""
+"""Answering a view's requests, whatever carries them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from tensorlens.core.text import Json
 from tensorlens.core.work import Work
 from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
+from tensorlens.hosts.messages import Question, Reply, RequestMessage
+from tensorlens.results.base import Result
 
 # Long work runs for this many seconds, then reports its progress and waits to be asked again.
 # So it can be stopped, and a cell never queues behind it for longer than this.
@@ -19,50 +21,48 @@ class _StaleRevision(Exception):
     pass
 
 
-def respond(source: Source, message: Json) -> Json | None:
+def answer_of(result: Result, request: RequestMessage) -> Json | Work[Json]:
+    for key in request.get("path", ()):
+        result = result._child(key)
+    # A view names the revision that it shows, so that old and new values never mix.
+    shown = request.get("revision")
+    if shown is not None and shown != result._answer_revision()["revision"]:
+        raise _StaleRevision
+    return result._answer(request["method"], request.get("params", {}))
+
+
+def respond(source: Source, message: Question) -> Reply | None:
     """Return a result's reply to one message, or None if it needs none."""
-
-    def start() -> Json | Work[Json]:
-        result = source()
-        for key in message.get("path", ()):
-            result = result._child(key)
-        # A view names the revision that it shows, so that old and new values never mix.
-        shown = message.get("revision")
-        if shown is not None and shown != result._answer_revision()["revision"]:
-            raise _StaleRevision
-        return result._answer(message["method"], message.get("params", {}))
-
-    return serve(start, message)
+    return serve(lambda request: answer_of(source(), request), message)
 
 
-def serve(start: Callable[[], Json | Work[Json]], message: Json) -> Json | None:
+def serve(start: Callable[[RequestMessage], Json | Work[Json]], message: Question) -> Reply | None:
     """Reply with what `start` gives, or with the next slice of the work that it gave before."""
-    job = ("job", message["id"])
+    key = message["id"]
     with KERNEL.lock:
-        work = KERNEL.scratch.pop(job, None)
+        work = KERNEL.scratch.pop(("job", key), None)
         if message["type"] == "cancel":
             return None
-        reply = {"id": message["id"]}
         if KERNEL.busy:
-            return reply | {"type": "busy"}
+            return {"id": key, "type": "busy"}
         try:
             if work is None:
-                work = start()
+                work = start(message)
             if not isinstance(work, Generator):
-                return reply | {"type": "answer", "value": work}
+                return {"id": key, "type": "answer", "value": work}
             deadline = time.monotonic() + SLICE
             done = next(work)
             while time.monotonic() < deadline:
                 done = next(work)
         except StopIteration as finished:
-            return reply | {"type": "answer", "value": finished.value}
+            return {"id": key, "type": "answer", "value": finished.value}
         except _StaleRevision:
-            return reply | {"type": "changed"}
+            return {"id": key, "type": "changed"}
         except Gone as gone:
-            return reply | {"type": "gone", "message": str(gone)}
+            return {"id": key, "type": "gone", "message": str(gone)}
         except KeyboardInterrupt:  # unanswered, the view would wait, or ask again
-            return reply | {"type": "error", "message": "The kernel was interrupted."}
+            return {"id": key, "type": "error", "message": "The kernel was interrupted."}
         except Exception as error:  # shown in the view; raising here would only reach a log
-            return reply | {"type": "error", "message": f"{type(error).__name__}: {error}"}
-        KERNEL.scratch[job] = work
-        return reply | {"type": "progress", "done": done}
+            return {"id": key, "type": "error", "message": f"{type(error).__name__}: {error}"}
+        KERNEL.scratch["job", key] = work
+        return {"id": key, "type": "progress", "done": done}

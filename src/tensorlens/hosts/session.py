@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tensorlens.arrays import Array
 from tensorlens.arrays.containers import arrays_within
 from tensorlens.core.faults import tolerate
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
 
 # How many objects are looked at within one variable: room for a large model, at some milliseconds.
 REACH = 4000
@@ -22,19 +25,19 @@ _frozen: ContextVar[Callable[[], tuple[dict[str, Array], list[str]]] | None] = C
 )
 
 
-def shell() -> Any:
+def shell() -> InteractiveShell | None:
     """Return the running IPython shell, or None. Never imports IPython."""
     ipython = sys.modules.get("IPython")
     return ipython.get_ipython() if ipython else None
 
 
-def namespace() -> dict[str, Any]:
+def namespace() -> dict[str, object]:
     running = shell()
-    names: dict[str, Any] = running.user_ns if running else vars(sys.modules["__main__"])
+    names: dict[str, object] = running.user_ns if running else vars(sys.modules["__main__"])
     return names
 
 
-def variables() -> dict[str, Any]:
+def variables() -> dict[str, object]:
     """Return the user's own variables, without IPython's history of outputs."""
     hidden = getattr(shell(), "user_ns_hidden", {})
     return {

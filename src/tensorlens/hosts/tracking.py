@@ -37,20 +37,20 @@ def tracked(fn: Callable[P, R]) -> Callable[P, R]:
 
     imported()  # a compiler could not trace the loading of a backend
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         __tracebackhide__ = True
         if _is_being_compiled() or (current.tracer is not None and current.tracer.paused):
             return fn(*args, **kwargs)
         with tracking() as tracer:
             return call_watched(tracer, fn, args, kwargs)
 
-    def generator(*args: Any, **kwargs: Any) -> Any:
+    def generator(*args: P.args, **kwargs: P.kwargs) -> Generator[object, object, object]:
         return (yield from _resumed(call(*args, **kwargs)))
 
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+    async def coroutine(*args: P.args, **kwargs: P.kwargs) -> object:
         return await _resumed(call(*args, **kwargs))
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+    async def async_generator(*args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[object, object]:
         inner = call(*args, **kwargs)
         step = inner.asend(None)
         while True:
@@ -63,7 +63,7 @@ def tracked(fn: Callable[P, R]) -> Callable[P, R]:
             except BaseException as error:
                 step = inner.athrow(error)
 
-    kinds: list[tuple[Callable[[Any], bool], Any]] = [
+    kinds: list[tuple[Callable[[object], bool], Any]] = [
         (inspect.isgeneratorfunction, generator),
         (inspect.iscoroutinefunction, coroutine),
         (inspect.isasyncgenfunction, async_generator),
@@ -93,7 +93,7 @@ def _is_being_compiled() -> bool:
 
 
 @types.coroutine
-def _resumed(inner: Any) -> Generator[Any, Any, Any]:
+def _resumed(inner: Any) -> Generator[object, object, object]:
     """Drive a generator or a coroutine, recording while it runs and not while it waits."""
     resume, sent = inner.send, None
     while True:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import gzip
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import anywidget
 import ipywidgets
@@ -15,6 +15,7 @@ from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
+from tensorlens.hosts.messages import Question
 from tensorlens.hosts.requests import respond
 from tensorlens.results.base import Result
 
@@ -58,13 +59,16 @@ class ResultWidget(anywidget.AnyWidget):
         super().__init__(_first_view=result._view(), _shared=Shared.get(), layout=layout)
         self.on_msg(self._receive)
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        try:
-            return forms(self._source(), self, own_widget=True), {}
-        except Gone:
-            return super()._repr_mimebundle_(**options)
+    def forms(self, result: Result, own: bool = False) -> Json:
+        return forms(result, self._first_view, [self.model_id, self._shared.model_id], own)
 
-    def _receive(self, _: object, message: Json, buffers: list[Any]) -> None:
+    def _repr_mimebundle_(self, **_: object) -> tuple[Json, Json] | None:
+        try:
+            return self.forms(self._source(), own=True), {}
+        except Gone:
+            return super()._repr_mimebundle_()
+
+    def _receive(self, _: object, message: Question, buffers: object) -> None:
         if reply := respond(self._source, message):
             self.send(reply)
 

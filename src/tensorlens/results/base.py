@@ -27,7 +27,7 @@ Recipe = tuple[Callable[..., "Result"], tuple[object, ...]]
 class Host(Protocol):
     """What shows results. hosts/display.py gives `Result` one."""
 
-    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: int) -> str: ...
+    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: float) -> str: ...
     def widget(self, result: Result) -> DOMWidget: ...
     def bundle(self, result: Result) -> Json: ...
 
@@ -62,7 +62,7 @@ class Result(ABC):
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         """Return the view with all that it may ask for, for a page that has no kernel."""
 
-    def to_html(self, path: str | os.PathLike[str] | None = None, *, budget: int = BUDGET) -> str:
+    def to_html(self, path: str | os.PathLike[str] | None = None, *, budget: float = BUDGET) -> str:
         """Return a page that needs no kernel and no network, and write it to `path` if given.
 
         Arrays are embedded whole up to `budget` bytes in all.

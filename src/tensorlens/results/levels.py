@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +21,11 @@ DIVERGING_SHARE = 0.05
 @dataclass(frozen=True)
 class Levels:
     cells: NDArray[np.uint8]
-    ends: tuple[Any, Any] | None  # the values at the two ends of the scale
+    ends: tuple[np.generic, np.generic] | None  # the values at the two ends of the scale
     diverging: bool = False
 
 
-def levels(low: NDArray[Any], high: NDArray[Any], log: bool = False) -> Levels:
+def levels(low: np.ndarray, high: np.ndarray, log: bool = False) -> Levels:
     """Colour each cell by whichever of its extremes lies farther from the typical value.
 
     The scale spans just the values at hand, so a difference in the last bit fills all of it.
@@ -48,7 +47,7 @@ def levels(low: NDArray[Any], high: NDArray[Any], log: bool = False) -> Levels:
     return Levels(cells, ends, diverging)
 
 
-def _linear(values: NDArray[Any]) -> tuple[NDArray[Any], tuple[Any, Any], bool]:
+def _linear(values: np.ndarray) -> tuple[np.ndarray, tuple[np.generic, np.generic], bool]:
     least, most = values.min(), values.max()
     if least == most:
         return np.full(values.shape, 0.5), (least, most), False
@@ -65,7 +64,7 @@ def _linear(values: NDArray[Any]) -> tuple[NDArray[Any], tuple[Any, Any], bool]:
     return above / above.max(), (least, most), False
 
 
-def _logarithmic(magnitudes: NDArray[Any]) -> tuple[NDArray[Any], tuple[Any, Any], bool]:
+def _logarithmic(magnitudes: np.ndarray) -> tuple[np.ndarray, tuple[np.generic, np.generic], bool]:
     positive = magnitudes[magnitudes > 0]
     if not positive.size or positive.max() / positive.min() < 2:
         return _linear(magnitudes)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Saved:
     children: dict[str, Saved] = field(default_factory=dict)
     values: int | None = None  # the place of its array among the embedded ones
 
-    def answer(self, method: str, value: Json, **params: Any) -> None:
+    def answer(self, method: str, value: Json, **params: object) -> None:
         """Give `value` for every request that has these parameters, whatever others it has."""
         self.answers.append({"method": method, "params": params, "value": value})
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import sys
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,15 +86,18 @@ def format_of(info: Description) -> Json | None:
     }
 
 
-def read(array: Array, ranges: list[range]) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+def read(array: Array, ranges: list[range]) -> tuple[np.ndarray, NDArray[np.bool_] | None]:
     """Return the values in the order of `ranges`, which may run backwards, and their mask."""
     index = tuple(map(ascending, ranges))
-    order: Any = (*(slice(None, None, 1 if along.step > 0 else -1) for along in ranges), ...)
+    order: tuple[slice | EllipsisType, ...] = (
+        *(slice(None, None, 1 if along.step > 0 else -1) for along in ranges),
+        ...,
+    )
     mask = array.mask(index)
     return array.read(index)[order], None if mask is None else mask[order]
 
 
-def stored_bytes(values: NDArray[Any], dtype: str) -> bytes:
+def stored_bytes(values: np.ndarray, dtype: str) -> bytes:
     if values.dtype.name != dtype and dtype in COMPLEX_PARTS:  # complex32, read as complex64
         wide = computable(values)
         values = np.stack([wide.real, wide.imag], -1).astype(numpy_dtype(COMPLEX_PARTS[dtype]))
@@ -111,7 +114,7 @@ def window(array: Array, ranges: list[range]) -> Json:
     return found | encoded(*read(array, ranges), array.info)
 
 
-def encoded(values: NDArray[Any], mask: NDArray[np.bool_] | None, info: Description) -> Json:
+def encoded(values: np.ndarray, mask: NDArray[np.bool_] | None, info: Description) -> Json:
     found: Json = {}
     if format_of(info):
         found["bytes"] = to_base64(stored_bytes(values, info.value_dtype))

@@ -32,7 +32,7 @@ from tensorlens.analysis.compare.rounding import (
 from tensorlens.analysis.compare.sample import finite, median
 from tensorlens.arrays import Block, Description, namespace
 from tensorlens.core.dtypes import integer_range
-from tensorlens.core.formats import FloatFormat, float_format
+from tensorlens.core.formats import FloatFormat, Real, float_format
 
 CastKind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
 
@@ -157,7 +157,7 @@ def _printouts(
     change, last = np.abs(x - y), slice(-_FIRST_TRIED, None)
     leeway = ulp(own, y[last]) + 4 * PRINT_SLACK * np.abs(y[last])
     relative = change / 10 ** (np.floor(np.log10(np.abs(x))) + 1)
-    kinds: tuple[tuple[CastKind, Any], ...] = (
+    kinds: tuple[tuple[CastKind, Real], ...] = (
         ("decimals", change.max()),
         ("digits", relative.max()),
     )
@@ -268,7 +268,7 @@ def _is_printed(
     return _by_part(pair, test)
 
 
-def _real_values(sample: BlockPair) -> tuple[Any, Any]:
+def _real_values(sample: BlockPair) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(parts(sample.a)), np.concatenate(parts(sample.b))
 
 
@@ -283,15 +283,15 @@ def _mostly_moved(sample: BlockPair) -> bool:
     return not is_blank and bool(moved.any() and 2 * moved.sum() >= np.count_nonzero(sample.a))
 
 
-def _decimal_digits(scale: Callable[[Block], Block], y: Any) -> Any:
+def _decimal_digits(scale: Callable[[Block], Block], y: np.ndarray) -> np.ndarray:
     """Return the bits that the printed digits are worth, without their trailing zeros."""
     printed = [f"{whole:.0f}".rstrip("0") for whole in np.abs(y * scale(y)).astype(float)]
     return np.array([math.log2(int(digits)) if digits.isdigit() else 0.0 for digits in printed])
 
 
 def _beyond_chance(
-    quantum_of: Callable[[Any], Any],
-    digits_of: Callable[[Any], Any],
+    quantum_of: Callable[[np.ndarray], np.ndarray],
+    digits_of: Callable[[np.ndarray], np.ndarray],
     own: FloatFormat | None,
     sample: BlockPair,
 ) -> bool:

@@ -10,7 +10,8 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +38,7 @@ from tensorlens.analysis.compare.ulps import (
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import extent, point
 from tensorlens.arrays.chunks import Values, cut_from, values_of
-from tensorlens.core.formats import float_format
+from tensorlens.core.formats import Real, float_format
 from tensorlens.core.positions import Position, unravel
 
 # Stands in for an error too small to compute, so that no difference counts as none.
@@ -45,7 +46,7 @@ LEAST_ERROR = FLOAT32.smallest_normal
 
 
 class Candidate(NamedTuple):
-    score: tuple[Any, ...]
+    score: tuple[Real, ...]
     position: Position
 
 
@@ -66,7 +67,7 @@ class Difference:
     unmatched: int = 0  # of those, with a NaN, an infinity or a mask that the other side lacks
     beyond: tuple[int, ...] = (0,) * len(EDGES)  # finite pairs further apart than each edge
     error: float = 0.0  # the largest among finite pairs
-    peak: Any = 0.0  # the largest finite magnitude
+    peak: Real = 0.0  # the largest finite magnitude
     largest: tuple[Candidate, ...] = ()  # by absolute difference, among finite pairs
     farthest: tuple[Candidate, ...] = ()  # by ulps, among finite pairs
     worst: tuple[Candidate, ...] = ()  # by error, which is infinite for an unmatched element
@@ -106,7 +107,7 @@ class _Part:
         return _Part(difference, self.picture.merge(other.picture), kept)
 
 
-def measure(operands: Aligned, floor: Any) -> tuple[Difference, Picture]:
+def measure(operands: Aligned, floor: Real) -> tuple[Difference, Picture]:
     """Measure every element. No error is taken relative to less than `floor`."""
     found = by_chunks(operands, partial(_measure, floor), _Part.merge)
     for position, pair in found.values.items():
@@ -116,7 +117,7 @@ def measure(operands: Aligned, floor: Any) -> tuple[Difference, Picture]:
     return found.difference, found.picture
 
 
-def _measure(floor: Any, operands: Aligned) -> _Part:
+def _measure(floor: Real, operands: Aligned) -> _Part:
     is_sparse = operands.coords is not None
     canvas = Canvas(lay_out(operands.shape, operands.shape if is_sparse else operands.scanned))
     layout = None if is_sparse else canvas.layout
@@ -147,7 +148,7 @@ def _measure(floor: Any, operands: Aligned) -> _Part:
 
 
 def summarise(
-    operands: Aligned, index: Index, floor: Any, layout: Layout | None, so_far: Difference
+    operands: Aligned, index: Index, floor: Real, layout: Layout | None, so_far: Difference
 ) -> BlockSummary:
     """Summarise one block. Off the host, nothing here reads a value or waits for one."""
     pair, on_host = operands.read(index), operands.on_host
@@ -186,7 +187,7 @@ def summarise(
     return summary
 
 
-def _gap(pair: BlockPair, xp: Any) -> Block:
+def _gap(pair: BlockPair, xp: ModuleType) -> Block:
     gap = pair.a - pair.b
     if pair.rests:
         gap = gap + (pair.rests[0] - pair.rests[1])
@@ -201,7 +202,7 @@ def _larger(x: Block, y: Block) -> Block:
 
 
 def _flushed(
-    pair: BlockPair, size: Block, ulps: Ulps, farthest: Any, operands: Aligned
+    pair: BlockPair, size: Block, ulps: Ulps, farthest: Real, operands: Aligned
 ) -> int | None:
     """Within half an ulp of the narrower side, only ties and tiny values can be rounded wrongly."""
     fmt, half = operands.narrow, ulps.key_of(0.5)
@@ -229,7 +230,7 @@ def _without_specials(pair: BlockPair) -> tuple[BlockPair, Block]:
     return pair.map(lambda x: xp.where(finite, x, xp.zeros_like(x))), unmatched
 
 
-def _errors(gap: Block, differs: Block, size: Block, floor: Any, careful: bool) -> Block:
+def _errors(gap: Block, differs: Block, size: Block, floor: Real, careful: bool) -> Block:
     """On the host, this takes over the memory of `size`."""
     xp = namespace(gap)
     if isinstance(gap, np.ndarray):
@@ -264,13 +265,13 @@ def _count_ulps(ulps: Ulps, on_host: bool) -> BlockSummary:
     at = keys.argmax().reshape(1)
     edges = [ulps.key_of(edge) for edge in EDGES]
     if on_host:
-        beyond: Any = count_beyond(keys, edges, keys[at[0]].item())
+        beyond: Block = count_beyond(keys, edges, keys[at[0]].item())
     else:
         beyond = namespace(keys).stack([(keys > edge).sum() for edge in edges])
     return {"beyond": beyond, "farthest_at": at, "farthest": keys[at]}
 
 
-def _nominate_largest(pair: BlockPair, gap: Block, widest: Any, is_exact: bool) -> BlockSummary:
+def _nominate_largest(pair: BlockPair, gap: Block, widest: Block, is_exact: bool) -> BlockSummary:
     """Rounded gaps can tie where exact ones do not, so ties go by what the rounding dropped."""
     if is_exact:
         return {"largest_at": [gap.argmax()], "largest": (widest, 0)}
@@ -302,7 +303,7 @@ def _dropped(pair: BlockPair, gap: Block) -> Block:
     return xp.where(xp.isfinite(error), error * xp.sign(total), xp.abs(a / 2 - b / 2))
 
 
-def _nominate_worst(errors: Block, to_beat: Any) -> BlockSummary:
+def _nominate_worst(errors: Block, to_beat: Real | None) -> BlockSummary:
     places: list[Block] = []
     scores = []
     for _ in range(min(thresholds.WORST, len(errors))):
@@ -317,7 +318,7 @@ def _nominate_worst(errors: Block, to_beat: Any) -> BlockSummary:
 
 
 def _difference(summary: BlockSummary, repeats: int) -> Difference:
-    def candidate(at: Any, *score: Any) -> Candidate:
+    def candidate(at: np.integer, *score: Real) -> Candidate:
         index = summary["index"]
         within = zip(index, unravel(int(at), extent(index)), strict=True)
         return Candidate(score, tuple(cut.start + i for cut, i in within))

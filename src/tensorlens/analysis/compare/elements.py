@@ -9,19 +9,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.analysis.compare.operands import Aligned
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import point
 from tensorlens.core.dtypes import computable, kind_of
-from tensorlens.core.formats import FloatFormat
+from tensorlens.core.formats import FloatFormat, Real
 from tensorlens.core.positions import Position
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float
 # One stored value as a 0-d array, or None where it is masked.
-StoredValue = NDArray[Any] | None
+StoredValue = np.ndarray | None
 # The real and the imaginary part of a finite number, or None for anything else.
 Exact = tuple[Fraction, Fraction] | None
 
@@ -92,7 +91,7 @@ def _distance(a: Exact, b: Exact) -> Amount:
     return Fraction(root, square.denominator << ROOT_BITS)
 
 
-def as_number(amount: Amount, whole: bool = False) -> Any:
+def as_number(amount: Amount, whole: bool = False) -> Real:
     """Return an int if `whole` allows it, else the nearest float; a longdouble beyond its range."""
     if isinstance(amount, float):
         return amount

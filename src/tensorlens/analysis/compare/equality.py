@@ -20,6 +20,7 @@ from tensorlens.analysis.compare.passes import (
 from tensorlens.analysis.compare.rounding import bits, has_bits, parts
 from tensorlens.analysis.compare.sample import lattice
 from tensorlens.arrays import Block, Index, namespace
+from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import scan
 from tensorlens.core.work import finish
 
@@ -38,7 +39,7 @@ def equality(operands: Aligned) -> tuple[Equality | None, Aligned]:
     The pass over lazy arrays also collects all that measuring their difference needs beforehand.
     """
     if operands.is_lazy:
-        reductions: list[Any] = [
+        reductions: list[Reduction[Any]] = [
             on_chunks(operands, _other_bits, added),
             on_chunks(operands, attrgetter("integer_bits"), max),
         ]

@@ -6,7 +6,6 @@ import math
 import zlib
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from tensorlens.arrays import Array, Description
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.lazy import Unsteady
 from tensorlens.arrays.scanning import prefetch
-from tensorlens.core.formats import FloatFormat
+from tensorlens.core.formats import FloatFormat, Real
 from tensorlens.core.positions import Position
 from tensorlens.core.text import text
 from tensorlens.core.work import stage
@@ -53,7 +52,7 @@ class Findings:
     equality: Equality = field(default_factory=Equality)
     difference: Difference | None = None
     narrow: FloatFormat | None = None  # the format whose ulps are counted
-    floor: Any = None  # no error is relative to less than this
+    floor: Real = 0.0  # no error is relative to less than this
     integer_bits: int | None = None  # with the dtypes, they decide what errors are worked out in
     largest: ElementPair | None = None  # by absolute difference, among finite pairs
     farthest: ElementPair | None = None  # by ulps, among finite pairs

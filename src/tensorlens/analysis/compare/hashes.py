@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def _total(operands: Aligned, side: Array) -> int:
     return sum(int(summary["hash"]) for summary in summaries or ())
 
 
-def _of_chunk(working: np.dtype[Any], integer_bits: int, box: Index, chunk: Array) -> int:
+def _of_chunk(working: np.dtype, integer_bits: int, box: Index, chunk: Array) -> int:
     # The other side's only part here is to decide the working dtype.
     shape, other = chunk.info.shape, adapt(np.zeros((), working))
     return _total(Aligned(chunk, other, shape, shape, known_bits=integer_bits, held=box), chunk)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import cached_property, partial
-from typing import Any
 
 from tensorlens.analysis.compare import noise, thresholds
 from tensorlens.analysis.compare.casts import Cast, find_cast
@@ -20,7 +19,7 @@ from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Block, namespace
 from tensorlens.arrays.blocks import point
-from tensorlens.core.formats import FloatFormat
+from tensorlens.core.formats import FloatFormat, Real
 from tensorlens.core.positions import Position
 
 
@@ -72,8 +71,8 @@ class Measurement:
     operands: Aligned
     difference: Difference
     sample: BlockPair
-    typical: Any
-    floor: Any  # no error is relative to less than this
+    typical: Real
+    floor: Real  # no error is relative to less than this
 
     @property
     def suspects(self) -> list[Position]:

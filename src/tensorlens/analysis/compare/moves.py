@@ -6,9 +6,10 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from tensorlens.arrays import Block
 
 Ints = tuple[int, ...]
 
@@ -35,7 +36,7 @@ class Move:
     def transposes(self) -> bool:
         return list(self.order) != sorted(self.order)
 
-    def sources(self, places: Any) -> Any:
+    def sources(self, places: np.ndarray) -> np.ndarray:
         """Return the row-major position in the source of each row-major position in the result."""
         found = np.zeros_like(places)
         shifts = dict(self.rolls)
@@ -53,14 +54,14 @@ class Move:
         """Whether numpy does it without a copy, whatever the strides."""
         return (self.split, self.result) == (source, target) and not self.rolls
 
-    def applied(self, target: Ints, x: Any) -> Any:
+    def applied(self, target: Ints, x: Block) -> Block:
         """Do it to a numpy array, or to a lazy array that numpy's functions work on."""
         x = np.flip(_reshaped(x, self.split), self.flips)
         for axis, shift in self.rolls:
             x = np.roll(x, shift, axis)
         return _reshaped(x.transpose(self.order), target)
 
-    def undone(self, source: Ints, x: Any) -> Any:
+    def undone(self, source: Ints, x: Block) -> Block:
         x = _reshaped(x, self.result).transpose(tuple(np.argsort(self.order).tolist()))
         for axis, shift in self.rolls:
             x = np.roll(x, -shift, axis)
@@ -91,7 +92,7 @@ class Move:
         return " and ".join(words)
 
 
-def _reshaped(x: Any, shape: Ints) -> Any:
+def _reshaped(x: Block, shape: Ints) -> Block:
     # By way of one axis, since dask can only merge and split them.
     return x if x.shape == shape else x.reshape(-1).reshape(shape)
 

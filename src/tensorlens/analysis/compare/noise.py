@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,10 +22,10 @@ from tensorlens.analysis.compare.rounding import (
     significant_bits,
 )
 from tensorlens.analysis.compare.sample import finite, median, sentinels
-from tensorlens.arrays import Index
+from tensorlens.arrays import Block, Index
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.scanning import prefetch
-from tensorlens.core.formats import FloatFormat
+from tensorlens.core.formats import FloatFormat, Real
 from tensorlens.core.positions import Position
 
 
@@ -47,12 +46,12 @@ def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatForm
     return None
 
 
-def _holds(fmt: FloatFormat, side: str, pair: BlockPair) -> Any:
+def _holds(fmt: FloatFormat, side: str, pair: BlockPair) -> Block:
     first, *others = (representable(fmt, part) for part in parts(getattr(pair, side)))
     return first & others[0] if others else first
 
 
-def _fills(fmt: FloatFormat, values: Any, used: Any) -> bool:
+def _fills(fmt: FloatFormat, values: np.ndarray, used: np.ndarray) -> bool:
     """Whether values use a format's last bit at several sizes, which fixed-point data does not."""
     if not representable(fmt, values).all():
         return False
@@ -65,12 +64,12 @@ def _fills(fmt: FloatFormat, values: Any, used: Any) -> bool:
     )
 
 
-def errors_of(sample: BlockPair, floor: Any) -> Any:
+def errors_of(sample: BlockPair, floor: Real) -> np.ndarray:
     size = np.maximum(_sizes(sample), floor)
     return np.where(np.isfinite(size), np.abs(sample.a / size - sample.b / size), 1)
 
 
-def is_residual(sample: BlockPair, largest_gap: Any, fmt: FloatFormat) -> bool:
+def is_residual(sample: BlockPair, largest_gap: Real, fmt: FloatFormat) -> bool:
     """Whether the values are what cancellation leaves: a few bits each, on a fine spacing.
 
     That spacing is the last place of the terms that cancelled, and their rounding is a few of it.
@@ -89,8 +88,8 @@ def is_residual(sample: BlockPair, largest_gap: Any, fmt: FloatFormat) -> bool:
     )
 
 
-def _sizes(sample: BlockPair) -> Any:
-    return np.maximum(np.abs(sample.a), np.abs(sample.b))
+def _sizes(sample: BlockPair) -> np.ndarray:
+    return np.asarray(np.maximum(np.abs(sample.a), np.abs(sample.b)))
 
 
 def _is_whole(sample: BlockPair) -> bool:
@@ -104,7 +103,7 @@ def _is_noisy(sample: BlockPair, u: float) -> bool:
     return bool(2 * count > total or count >= many)
 
 
-def is_noise_beside_peak(sample: BlockPair, largest_gap: Any, peak: Any, u: float) -> bool:
+def is_noise_beside_peak(sample: BlockPair, largest_gap: Real, peak: Real, u: float) -> bool:
     """Whether small values differ by no more than the largest ones' rounding, and look like noise:
     they disagree at large, or are tiny by any measure."""
     size, fills = _sizes(sample), sentinels(sample)
@@ -118,7 +117,7 @@ def is_noise_beside_peak(sample: BlockPair, largest_gap: Any, peak: Any, u: floa
     return bool(is_tiny) or _is_noisy(small, u)
 
 
-def is_noise_of_ones(sample: BlockPair, typical: Any, peak: Any, u: float) -> bool:
+def is_noise_of_ones(sample: BlockPair, typical: Real, peak: Real, u: float) -> bool:
     """Whether all values are as small as the rounding of numbers near 1, and disagree at large.
 
     Real 16-bit data is often that small, so this says nothing of it.
@@ -128,7 +127,7 @@ def is_noise_of_ones(sample: BlockPair, typical: Any, peak: Any, u: float) -> bo
     return u <= FLOAT32.unit and bool(is_tiny) and _is_noisy(nonzero, u)
 
 
-def only_small_values_differ(known: BlockPair, typical: Any, u: float) -> bool:
+def only_small_values_differ(known: BlockPair, typical: Real, u: float) -> bool:
     """Whether many values far below the typical one are wholly wrong, and no other one differs."""
     differing = known.map(lambda x: x[known.a != known.b])
     return len(np.unique(differing.a)) >= thresholds.PATTERN and bool(
@@ -137,26 +136,27 @@ def only_small_values_differ(known: BlockPair, typical: Any, u: float) -> bool:
     )
 
 
-def are_whole_numbers(known: BlockPair, peak: Any, u: float) -> bool:
+def are_whole_numbers(known: BlockPair, peak: Real, u: float) -> bool:
     """Whether the values are whole numbers, on which this format's arithmetic is exact."""
     return _is_whole(known) and bool(2 * u * peak * thresholds.WHOLE_ULPS <= 1)
 
 
-def is_tail(sample: BlockPair, difference: Difference, floor: Any, limit: float) -> bool:
+def is_tail(sample: BlockPair, difference: Difference, floor: Real, limit: float) -> bool:
     """Whether the worst error is only the far end of errors that are, on the whole, in bounds."""
     spread = math.sqrt(np.mean(errors_of(sample, floor) ** 2)) if len(sample.a) else 0.0
     return spread <= limit and difference.error <= thresholds.TAIL * spread
 
 
 def is_lower_precision(
-    sample: BlockPair, difference: Difference, floor: Any, fmt: FloatFormat
+    sample: BlockPair, difference: Difference, floor: Real, fmt: FloatFormat
 ) -> bool:
     """Whether errors fill the array as they would after an operation in the next coarser format."""
     coarser = [other for other in (FLOAT32, BFLOAT16) if 2 * other.precision <= fmt.precision]
     if not coarser or len(sample.a) < thresholds.PATTERN:
         return False
     is_dense = median(errors_of(sample, floor)) > thresholds.ordinary(fmt.unit) / thresholds.TAIL
-    return is_dense and is_tail(sample, difference, floor, thresholds.systematic(coarser[0].unit))
+    limit = thresholds.systematic(coarser[0].unit)
+    return bool(is_dense) and is_tail(sample, difference, floor, limit)
 
 
 def is_exponential(sample: BlockPair, difference: Difference, u: float) -> bool:
@@ -173,7 +173,7 @@ def is_exponential(sample: BlockPair, difference: Difference, u: float) -> bool:
 
 
 def is_small_among_neighbours(
-    operands: Aligned, sample: BlockPair, suspects: Sequence[Position], floor: Any, u: float
+    operands: Aligned, sample: BlockPair, suspects: Sequence[Position], floor: Real, u: float
 ) -> bool:
     """Whether each suspect lies in a row or column so large that its error may be their noise."""
     fills = sentinels(sample)
@@ -195,7 +195,7 @@ def _lines_through(operands: Aligned, position: Position) -> Iterator[Index]:
             yield tuple(index)
 
 
-def _local_size(operands: Aligned, index: Index, fills: Any) -> Any:
+def _local_size(operands: Aligned, index: Index, fills: np.ndarray) -> Real:
     line = finite(operands.fetch(operands.read(index)))
     sizes = np.minimum(np.abs(line.a), np.abs(line.b))
     return median(sizes[~np.isin(sizes, fills)])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +40,7 @@ def _merged(a: _Mismatches, b: _Mismatches) -> _Mismatches:
     return a[0] + b[0], sorted(a[1] + b[1])[: thresholds.WORST]
 
 
-def _equal(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
+def _equal(x: np.ndarray, y: np.ndarray) -> NDArray[np.bool_]:
     if x.dtype.names and x.dtype.names == y.dtype.names:
         equal = np.ones(x.shape, bool)
         for name in x.dtype.names:
@@ -56,18 +55,20 @@ def _equal(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
     return np.array([_same_object(p, q) for p, q in pairs], bool).reshape(x.shape)
 
 
-def _objects(x: NDArray[Any]) -> list[Any]:
+def _objects(x: np.ndarray) -> list[object]:
     if x.dtype.kind in "mM":
         return [str(item) for item in x.flat]  # tolist would turn nanoseconds into plain integers
     is_number = kind_of(x.dtype.name) != "other"
     return list((computable(x) if is_number else x).reshape(-1).tolist())
 
 
-def _same_object(p: Any, q: Any) -> bool:
+def _same_object(p: object, q: object) -> bool:
     if p is q:
         return True
-    if isinstance(p, np.ndarray) or isinstance(q, np.ndarray):
+    if isinstance(p, np.ndarray) and isinstance(q, np.ndarray):
         return type(p) is type(q) and p.shape == q.shape and bool(_equal(p, q).all())
+    if isinstance(p, np.ndarray) or isinstance(q, np.ndarray):
+        return False
     # As Python numbers, an integer and a float are compared exactly.
     p, q = (item.item() if isinstance(item, np.number) else item for item in (p, q))
     try:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,7 +115,7 @@ class Aligned:
         return self.integer_bits > FLOAT64.precision
 
     @cached_property
-    def working(self) -> np.dtype[Any]:
+    def working(self) -> np.dtype:
         """The narrowest dtype that computes at full speed and holds both sides."""
         needed = max([self.integer_bits, *(fmt.precision for fmt in self.formats)])
         real = np.dtype("float64" if self.wide or needed > FLOAT32.precision else "float32")

@@ -69,22 +69,22 @@ def on_chunks(
     operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[T, T], T]
 ) -> Reduction[T]:
     wanted = operands.box or whole(operands.shape)
-    facts = {"wide": operands.wide, "known_bits": operands.known_bits}
-    return Reduction(partial(_on_chunk, work, operands.shape, wanted, facts), merge, wanted)
+    like = partial(Aligned, wide=operands.wide, known_bits=operands.known_bits)
+    return Reduction(partial(_on_chunk, work, operands.shape, wanted, like), merge, wanted)
 
 
 def _on_chunk(
     work: Callable[[Aligned], T],
     shape: tuple[int, ...],
     wanted: Index,
-    facts: dict[str, Any],
+    aligned: Callable[..., Aligned],
     held: Index,
     a: Array,
     b: Array,
 ) -> T:
     cuts = zip(wanted, held, strict=True)
     box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
-    return work(Aligned(a, b, shape, shape, box=box, held=held, **facts))
+    return work(aligned(a, b, shape, shape, box=box, held=held))
 
 
 def count_where(

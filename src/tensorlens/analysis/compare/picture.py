@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,13 +110,13 @@ class Canvas:
         self.layout = layout
         self._cells = np.zeros(layout.counts)
 
-    def add_block(self, index: Index, errors: NDArray[Any]) -> None:
+    def add_block(self, index: Index, errors: np.ndarray) -> None:
         cuts = zip(index, self.layout.cell, strict=True)
-        place: Any = tuple(slice(cut.start // side, -(-cut.stop // side)) for cut, side in cuts)
-        cells = self._cells[(*place, ...)]
+        place: Index = tuple(slice(cut.start // side, -(-cut.stop // side)) for cut, side in cuts)
+        cells = self._cells[place] if place else self._cells
         np.maximum(cells, errors, out=cells, casting="same_kind")
 
-    def add_entries(self, coords: NDArray[np.int64], errors: NDArray[Any]) -> None:
+    def add_entries(self, coords: NDArray[np.int64], errors: np.ndarray) -> None:
         cells = coords // np.array(self.layout.cell)[:, None]
         np.maximum.at(self._cells, tuple(cells), errors.astype(float))
 

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
+from tensorlens.core.formats import Real
 from tensorlens.core.positions import Position
 from tensorlens.core.work import finish
 
@@ -63,7 +63,7 @@ def between_shapes(a: Array, b: Array) -> Rearrangement | None:
 
 
 def within_shape(
-    operands: Aligned, sample: BlockPair, suspects: Sequence[Position], mismatched: int, floor: Any
+    operands: Aligned, sample: BlockPair, suspects: Sequence[Position], mismatched: int, floor: Real
 ) -> Rearrangement | None:
     """For arrays of one shape that differ by more than rounding at `suspects`."""
     a, b = operands.sides
@@ -83,14 +83,14 @@ def _equals(first: BlockPair, pair: BlockPair) -> Block:
     return matches(BlockPair(pair.a, first.a, rests))
 
 
-def _are_telling(moved: Any) -> bool:
+def _are_telling(moved: np.ndarray) -> bool:
     """Whether these values could hardly turn up on both sides by chance."""
     values = np.unique(moved[np.isfinite(moved)])
     digits = sum(significant_bits(part).sum() for part in parts(values))
     return len(values) >= thresholds.MOVED_VALUES or digits >= thresholds.CHANCE_BITS
 
 
-def _is_varied(values: Any, operands: Aligned) -> bool:
+def _is_varied(values: np.ndarray, operands: Aligned) -> bool:
     """Whether values lie so far apart that a match within rounding means something."""
     if operands.narrow is None or len(np.unique(values)) < thresholds.PATTERN:
         return False
@@ -120,7 +120,7 @@ def _between_sparse(a: Array, b: Array) -> Rearrangement | None:
 
 
 def _named(
-    operands: Aligned, suspects: Sequence[Any], floor: Any, approximate: bool
+    operands: Aligned, suspects: Sequence[np.integer], floor: Real, approximate: bool
 ) -> Rearrangement | None:
     shapes = [side.info.shape for side in operands.sides]
     candidates = moves(*shapes)
@@ -173,7 +173,7 @@ def _with_sides(operands: Aligned, a: Array, b: Array) -> Aligned:
     return replace(operands.settled(), a=a, b=b, shape=a.info.shape, scanned=a.info.shape)
 
 
-def _take(operands: Aligned, *places: Any) -> BlockPair:
+def _take(operands: Aligned, *places: np.ndarray) -> BlockPair:
     """Pair the elements at some row-major positions of each side."""
     pieces = []
     for side, at in zip(operands.sides, places, strict=True):
@@ -187,13 +187,15 @@ def _take(operands: Aligned, *places: Any) -> BlockPair:
     return operands.paired(*pieces)
 
 
-def _pick(operands: Aligned, side: Array, block: Block, at: Any) -> Block:
+def _pick(operands: Aligned, side: Array, block: Block, at: np.ndarray) -> Block:
     block = block if block.ndim else block.reshape(1)
     piece = block[np.unravel_index(at, tuple(block.shape))]
     return side.to_host(piece) if operands.on_host else piece
 
 
-def _points_in(coords: tuple[Any, ...], box: Index, chunk: Array) -> list[tuple[Any, Any]]:
+def _points_in(
+    coords: tuple[np.ndarray, ...], box: Index, chunk: Array
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return which of some points lie in a chunk, and their values."""
     axes = list(zip(coords, box or (slice(0, 1),), strict=True))
     inside = np.all([(cut.start <= at) & (at < cut.stop) for at, cut in axes], axis=0)
@@ -201,7 +203,7 @@ def _points_in(coords: tuple[Any, ...], box: Index, chunk: Array) -> list[tuple[
     return [(np.flatnonzero(inside), block[tuple(at[inside] - cut.start for at, cut in axes)])]
 
 
-def _is_close(floor: Any, limit: float, pair: BlockPair) -> Block:
+def _is_close(floor: Real, limit: float, pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     size = at_least(xp.maximum(xp.abs(pair.a), xp.abs(pair.b)), float(floor))
     return (xp.isfinite(size) & (xp.abs(pair.a - pair.b) <= limit * size)) | matches(pair)

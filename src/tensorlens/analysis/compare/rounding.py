@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tensorlens.arrays import Block, namespace
@@ -87,7 +85,7 @@ def parts(x: Block) -> tuple[Block, ...]:
     return (x.real, x.imag) if is_complex else (x,)
 
 
-def significant_bits(x: Any) -> Any:
+def significant_bits(x: np.ndarray) -> np.ndarray:
     """Return how many bits lie from the first to the last one of each finite host value."""
     fraction = np.abs(np.frexp(x)[0])
     whole = np.ldexp(fraction, 64).astype(np.uint64)

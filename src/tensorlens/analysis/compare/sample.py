@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +13,14 @@ from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
 from tensorlens.arrays import Block, Index, namespace
+from tensorlens.core.formats import Real
 
 # Two to the 64 over the golden ratio, as int64: its multiples spread evenly, and all differ.
 _SCATTER = 0x9E3779B97F4A7C15 - 2**64
 _NO_PRIORITY = 2**63 - 1
 
 # Magnitudes, with the priority that each one's position drew.
-_Reservoir = tuple[NDArray[np.int64], NDArray[Any]]
+_Reservoir = tuple[NDArray[np.int64], np.ndarray]
 
 
 def lattice(shape: tuple[int, ...]) -> Index:
@@ -41,14 +41,13 @@ def take_sample(operands: Aligned) -> BlockPair:
 
 
 def joined(pairs: Sequence[BlockPair]) -> BlockPair:
-    def join(blocks: Sequence[Any]) -> Any:
-        return np.concatenate(blocks)
-
     rests = [pair.rests for pair in pairs if pair.rests]
     return BlockPair(
-        join([pair.a for pair in pairs]),
-        join([pair.b for pair in pairs]),
-        (join([r[0] for r in rests]), join([r[1] for r in rests])) if rests else None,
+        np.concatenate([pair.a for pair in pairs]),
+        np.concatenate([pair.b for pair in pairs]),
+        (np.concatenate([r[0] for r in rests]), np.concatenate([r[1] for r in rests]))
+        if rests
+        else None,
     )
 
 
@@ -57,20 +56,21 @@ def finite(sample: BlockPair) -> BlockPair:
     return sample.map(lambda x: x[keep])
 
 
-def median(values: NDArray[Any]) -> Any:
+def median(values: np.ndarray) -> Real:
     """Return the lower median, which one huge value beside one small one does not raise."""
     middle = (len(values) - 1) // 2
-    return np.partition(values, middle)[middle] if len(values) else values.dtype.type(0)
+    found: Real = np.partition(values, middle)[middle] if len(values) else values.dtype.type(0)
+    return found
 
 
-def sentinels(sample: BlockPair) -> NDArray[Any]:
+def sentinels(sample: BlockPair) -> np.ndarray:
     """Return the magnitudes of large values that fill much of both sides."""
     sizes = np.abs(sample.a[sample.a == sample.b])
     values, counts = np.unique(sizes[sizes >= thresholds.SENTINEL], return_counts=True)
     return values[counts > max(1, len(sample.a) // (2 * thresholds.PATTERN))]
 
 
-def typical_magnitude(operands: Aligned, sample: BlockPair) -> Any:
+def typical_magnitude(operands: Aligned, sample: BlockPair) -> Real:
     """Return the median magnitude, leaving out zeros, subnormal values and sentinels."""
     floor = max((fmt.smallest_normal for fmt in operands.formats), default=0.0)
     sample = finite(sample)
@@ -87,7 +87,7 @@ def typical_magnitude(operands: Aligned, sample: BlockPair) -> Any:
     return median(by_chunks(operands, partial(_draw, floor, fills), _lowest_priorities)[1])
 
 
-def _draw(floor: float, fills: NDArray[Any], operands: Aligned) -> _Reservoir:
+def _draw(floor: float, fills: np.ndarray, operands: Aligned) -> _Reservoir:
     """Priorities go by position, so the same values are drawn however the arrays are cut."""
     total: _Reservoir = np.empty(0, np.int64), np.empty(0, np.finfo(operands.working).dtype)
 
@@ -109,7 +109,7 @@ def _lowest_priorities(a: _Reservoir, b: _Reservoir) -> _Reservoir:
 
 
 def _draw_from_block(
-    operands: Aligned, floor: float, fills: NDArray[Any], index: Index
+    operands: Aligned, floor: float, fills: np.ndarray, index: Index
 ) -> BlockSummary:
     pair = operands.read(index)
     xp = namespace(pair.a)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +42,7 @@ def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -
     return itertools.product(*cuts)
 
 
-def flattened(piece: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def flattened(piece: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Return the same values in row-major order, as a dtype that holds them all."""
     if piece.size >= MANY:
         if not piece.flags.c_contiguous:
@@ -55,14 +54,14 @@ def flattened(piece: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(piece, dtype).reshape(-1)
 
 
-def _by_columns(piece: NDArray[Any]) -> NDArray[Any]:
+def _by_columns(piece: np.ndarray) -> np.ndarray:
     copy = np.empty(piece.shape, piece.dtype)
     for column in range(piece.shape[-1]):
         copy[..., column] = piece[..., column]
     return copy
 
 
-def _staged(piece: NDArray[Any]) -> NDArray[Any]:
+def _staged(piece: np.ndarray) -> np.ndarray:
     """Copy a transposed block in its own order, with room between its rows.
 
     Rows that lie a power of two apart compete for the same few places in the cache, which makes
@@ -79,13 +78,13 @@ def _staged(piece: NDArray[Any]) -> NDArray[Any]:
     return staged
 
 
-def _from_bfloat16(words: NDArray[np.int16]) -> NDArray[Any]:
+def _from_bfloat16(words: NDArray[np.int16]) -> np.ndarray:
     wide = words.astype(np.int32)
     wide <<= 16
     return wide.view(np.float32)
 
 
-def _from_float16(words: NDArray[np.int16]) -> NDArray[Any]:
+def _from_float16(words: NDArray[np.int16]) -> np.ndarray:
     """Move the fields into place and rescale, which is five times as fast as numpy's `astype`."""
     wide = words.astype(np.int32)
     wide <<= 13

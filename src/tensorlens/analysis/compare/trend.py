@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.rounding import at_least
 from tensorlens.analysis.compare.sample import finite, median
 from tensorlens.arrays import Block, namespace
+from tensorlens.core.formats import Real
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Trend:
     everywhere: bool = True  # it explains each element, rather than the sample's average
 
 
-def find_trend(operands: Aligned, sample: BlockPair, floor: Any, u: float) -> Trend | None:
+def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> Trend | None:
     """`u` is zero for integers, whose trend must be exact."""
     sample = finite(sample).map(lambda x: x.astype(np.promote_types(x.dtype, "f8")))
     a, b = sample.a, sample.b
@@ -57,7 +58,9 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Any, u: float) -> Tr
     return None
 
 
-def _fit(kind: Literal["factor", "offset"], x: Any, change: Any) -> tuple[float, Trend] | None:
+def _fit(
+    kind: Literal["factor", "offset"], x: np.ndarray, change: np.ndarray
+) -> tuple[float, Trend] | None:
     """Fit change = slope · x by least squares; return what is left of it, and the trend."""
     top = np.abs(x).max()
     if not 0 < top < np.inf:
@@ -73,7 +76,7 @@ def _fit(kind: Literal["factor", "offset"], x: Any, change: Any) -> tuple[float,
     return (float(left), trend) if np.isfinite(amount) else None
 
 
-def _explains(trend: Trend, floor: Any, slack: float, pair: BlockPair) -> Block:
+def _explains(trend: Trend, floor: Real, slack: float, pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     if trend.kind == "conjugate":
         expected = xp.conj(pair.a)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from tensorlens.analysis.compare.rounding import (
     own_format,
 )
 from tensorlens.arrays import Block, namespace
-from tensorlens.core.formats import FloatFormat
+from tensorlens.core.formats import FloatFormat, Real
 
 # The histogram's upper edges, each included in its bar. One more bar holds all beyond the last.
 EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 2**12, 2**16, 2**20)
@@ -28,7 +27,7 @@ RARE = 16
 @dataclass(frozen=True)
 class Ulps:
     keys: Block
-    key_of: Callable[[float], Any]  # the key that a number of ulps would have
+    key_of: Callable[[float], float]  # the key that a number of ulps would have
     are_close: bool = False  # all lie within a factor of two, so subtracting is exact (Sterbenz)
 
 
@@ -77,7 +76,7 @@ def _distances(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Block:
     return _ordinals(size, fmt) - near
 
 
-def count_beyond(keys: Block, edges: list[Any], farthest: Any) -> list[int]:
+def count_beyond(keys: Block, edges: list[float], farthest: Real) -> list[int]:
     """Count the keys above each edge, on the host."""
     edges = [edge for edge in edges if edge < farthest]
     counts = [0] * len(EDGES)

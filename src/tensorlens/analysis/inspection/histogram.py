@@ -5,14 +5,14 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.analysis.inspection.values import WeightedBlock, fold, magnitudes_of, scalar
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.dtypes import computable, numpy_dtype
+from tensorlens.core.formats import Real
 from tensorlens.core.work import Work, part
 
 BINS = 64
@@ -22,17 +22,17 @@ BINS = 64
 class Histogram:
     """Bin i holds starts[i] <= x < starts[i + 1]; the last one ends with `highest`, included."""
 
-    starts: NDArray[Any]
+    starts: np.ndarray
     counts: list[int]
-    highest: Any
+    highest: np.generic
     magnitudes: bool  # of |x| rather than of x
 
 
 class _Range(NamedTuple):
-    low: Any
-    high: Any
-    positive: tuple[Any, ...]  # the least positive value, if there is one and it is wanted
-    dtype: np.dtype[Any]
+    low: Real
+    high: Real
+    positive: tuple[Real, ...]  # the least positive value, if there is one and it is wanted
+    dtype: np.dtype
 
 
 def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
@@ -83,8 +83,9 @@ def _finite(array: Array, x: Block, magnitudes: bool) -> Block:
     return x if bool(xp.all(finite)) else x[finite]
 
 
-def _even_edges(low: Any, high: Any, dtype: np.dtype[Any], stored: str | None) -> NDArray[Any]:
+def _even_edges(low: Real, high: Real, dtype: np.dtype, stored: str | None) -> np.ndarray:
     if dtype.kind in "iu":
+        low, high = int(low), int(high)
         return np.array(range(low, high + 1, -(-(high - low + 1) // BINS)), dtype)
     wide = np.promote_types(dtype, "float64").type
     along = np.arange(BINS + 1, dtype=wide) / BINS
@@ -96,14 +97,13 @@ def _even_edges(low: Any, high: Any, dtype: np.dtype[Any], stored: str | None) -
     return distinct if len(distinct) <= BINS else distinct[:-1]
 
 
-def _powers_of_two(low: Any, least: Any, high: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _powers_of_two(low: Real, least: Real | None, high: Real, dtype: np.dtype) -> np.ndarray:
     zero = [0] if low == 0 else []
     if least is None:
         return np.array(zero, dtype)
     if dtype.kind in "iu":
-        return np.array(
-            zero + [2**e for e in range(least.bit_length() - 1, high.bit_length())], dtype
-        )
+        powers = range(int(least).bit_length() - 1, int(high).bit_length())
+        return np.array(zero + [2**e for e in powers], dtype)
     first, last = (int(np.frexp(value)[1]) - 1 for value in (least, high))
     exponents = np.arange(first, last + 1, -(-(last - first + 1) // (2 * BINS)))
     return np.concatenate(
@@ -111,7 +111,7 @@ def _powers_of_two(low: Any, least: Any, high: Any, dtype: np.dtype[Any]) -> NDA
     )
 
 
-def _count(starts: NDArray[Any], magnitudes: bool, array: Array, block: WeightedBlock) -> list[int]:
+def _count(starts: np.ndarray, magnitudes: bool, array: Array, block: WeightedBlock) -> list[int]:
     x = _finite(array, block.numbers, magnitudes)
     xp = namespace(x)
     edges = starts

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from tensorlens.analysis.inspection.values import scalar
 from tensorlens.arrays import Array, Block, namespace
+from tensorlens.core.formats import Real
 
 # A block's pairwise float64 sum is off by less than this times the sum of its magnitudes.
 PLAIN_SUM_ERROR = Fraction(32, 2**53)
@@ -45,7 +46,7 @@ class Moments:
         return PLAIN_SUM_ERROR**2 * self.count * self.squares <= (GOOD_ENOUGH * self.total) ** 2
 
 
-def moments(array: Array, block: Block, largest: Any, exact: bool) -> Moments:
+def moments(array: Array, block: Block, largest: Real, exact: bool) -> Moments:
     """Summarise finite real numbers, none above `largest` in magnitude."""
     if isinstance(largest, int) and largest > 2**52:
         return _of_large_integers(array, block)
@@ -88,7 +89,7 @@ def _of_large_integers(array: Array, block: Block) -> Moments:
     return _about_zero(size, Fraction(total), squares, Fraction(centre))
 
 
-def _exact_sum(array: Array, x: Block, like: Any) -> Fraction:
+def _exact_sum(array: Array, x: Block, like: type[np.floating]) -> Fraction:
     """Sum with no error, by taking off the leading bits of all values at a time.
 
     This is Rump, Ogita and Oishi's ExtractVector. It holds while nothing overflows.
@@ -109,15 +110,15 @@ def _exact_sum(array: Array, x: Block, like: Any) -> Fraction:
     return total
 
 
-def _power(like: Any, exponent: int) -> Any:
-    return np.ldexp(like(1), exponent).item()
+def _power(like: type[np.floating], exponent: int) -> Real:
+    return cast("Real", np.ldexp(like(1), exponent).item())
 
 
-def _fraction(value: Any) -> Fraction:
+def _fraction(value: Real) -> Fraction:
     return Fraction(*value.as_integer_ratio())
 
 
-def rounded(value: Fraction, like: Any) -> Any:
+def rounded(value: Fraction, like: type[np.floating]) -> Real:
     """Return the nearest Python float, or the nearest longdouble if `like` is that type."""
     if like is np.float64 or not value:
         try:
@@ -127,7 +128,7 @@ def rounded(value: Fraction, like: Any) -> Any:
     exponent = value.numerator.bit_length() - value.denominator.bit_length()
     scaled = value / Fraction(2) ** exponent
     high = float(scaled)
-    return np.ldexp(like(high) + like(float(scaled - Fraction(high))), exponent)
+    return like(np.ldexp(like(high) + like(float(scaled - Fraction(high))), exponent))
 
 
 def square_root(value: Fraction) -> Fraction:

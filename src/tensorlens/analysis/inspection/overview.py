@@ -6,10 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
 from tensorlens.arrays import Array, Block, Index, block_indices, namespace
@@ -28,8 +26,8 @@ BLOCK = 1 << 20
 class Overview:
     """The lowest and highest value under each cell. A NaN is both; low > high means no value."""
 
-    low: NDArray[Any]
-    high: NDArray[Any]
+    low: np.ndarray
+    high: np.ndarray
     cell: tuple[int, int]  # how many rows and columns one cell covers
 
 
@@ -38,8 +36,8 @@ class _Cells:
     """The cells that some chunks fall into."""
 
     corner: tuple[int, ...]
-    low: NDArray[Any]
-    high: NDArray[Any]
+    low: np.ndarray
+    high: np.ndarray
 
     def merge(self, other: _Cells) -> _Cells:
         corners = np.array([self.corner, other.corner])
@@ -81,13 +79,13 @@ def _prepared(array: Array, block: Block, magnitudes: bool) -> Block:
     return magnitudes_of(array, block) if magnitudes else ordered(block)
 
 
-def _bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+def _bounds(dtype: np.dtype) -> tuple[np.generic, np.generic]:
     if dtype.kind == "f":
         return dtype.type(-np.inf), dtype.type(np.inf)
     return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
 
 
-def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _blank(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     bottom, top = _bounds(dtype)
     return np.full(shape, top, dtype), np.full(shape, bottom, dtype)
 
@@ -117,7 +115,7 @@ def _of_blocks(
     cell: list[int],
     magnitudes: bool,
     leads: list[int],
-) -> Work[tuple[NDArray[Any], NDArray[Any]]]:
+) -> Work[tuple[np.ndarray, np.ndarray]]:
     """`leads` are the rows and the columns of the first cell that come before the ranges."""
     distinct = distinct_shape(array.info)
     ranges = [along if n > 1 else along[:1] for along, n in zip(ranges, distinct, strict=True)]
@@ -184,7 +182,7 @@ def _of_entries(
     cell: list[int],
     shape: tuple[int, ...],
     magnitudes: bool,
-) -> tuple[NDArray[Any], NDArray[Any]]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Only stored entries count, so that the pattern of a sparse array shows."""
     entries = array.within(tuple(map(ascending, ranges)))
     values = _prepared(array, computable(entries.values), magnitudes)

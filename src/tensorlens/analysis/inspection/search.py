@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable
+from tensorlens.core.formats import Real
 from tensorlens.core.positions import Position, unravel
 from tensorlens.core.work import Work, finish, part
 
@@ -61,7 +61,7 @@ def extremes(array: Array, stats: Statistics) -> Work[dict[str, Position | None]
     return dict.fromkeys([*ends, *_SPECIALS]) | dict(zip(tests, found, strict=True))
 
 
-def _equals(value: Any, x: Block) -> Block:
+def _equals(value: Real, x: Block) -> Block:
     return x == like(x, value)
 
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.arrays.sparse import SparseArray
 
@@ -42,7 +40,7 @@ def sparsity(array: SparseArray) -> Sparsity:
         )
 
 
-def _full_blocks(coords: NDArray[Any], shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def _full_blocks(coords: np.ndarray, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """Return the largest aligned blocks that are each either wholly stored or wholly absent."""
     rows, columns = coords
     by_column = np.lexsort((rows, columns))
@@ -51,7 +49,7 @@ def _full_blocks(coords: NDArray[Any], shape: tuple[int, ...]) -> tuple[int, ...
     return (height, width) if height * width > 1 else None
 
 
-def _run_length(lines: NDArray[Any], along: NDArray[Any], length: int) -> int:
+def _run_length(lines: np.ndarray, along: np.ndarray, length: int) -> int:
     """Every run of neighbouring entries must start and end on a multiple of the block's side."""
     breaks = np.flatnonzero((np.diff(lines) != 0) | (np.diff(along) != 1))
     starts, ends = along[np.append(0, breaks + 1)], along[np.append(breaks, -1)] + 1

@@ -6,7 +6,6 @@ import itertools
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from tensorlens.analysis.inspection.values import (
 )
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.dtypes import numpy_dtype
-from tensorlens.core.formats import COMPLEX_PARTS, float_format
+from tensorlens.core.formats import COMPLEX_PARTS, Real, float_format
 from tensorlens.core.work import Work
 
 
@@ -34,10 +33,10 @@ class Statistics:
     `std` divides by n. Complex values have no `min` or `max`. Masked positions count for nothing.
     """
 
-    min: Any = None
-    max: Any = None
-    mean: Any = None
-    std: Any = None
+    min: Real | None = None
+    max: Real | None = None
+    mean: complex | np.inexact | None = None
+    std: Real | None = None
     nan: int = 0
     inf: int = 0
     zero: int = 0
@@ -53,7 +52,7 @@ class _Totals:
     inf: int = 0
     zero: int = 0
     subnormal: int = 0
-    extremes: tuple[Any, ...] = ()
+    extremes: tuple[Real, ...] = ()
     parts: tuple[Moments, ...] = ()  # real, then imaginary
 
     def merge(self, other: _Totals, times: int = 1) -> _Totals:
@@ -89,13 +88,12 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
     mean, *imaginary = (rounded(part.mean, like) for part in totals.parts)
     std = rounded(square_root(sum((part.variance for part in totals.parts), Fraction(0))), like)
     low, high = totals.extremes
+    size = totals.parts[0].count + totals.nan + totals.inf
     if imaginary:
-        low, high, mean = None, None, mean + 1j * imaginary[0]
-    elif info.kind == "bool":
+        return Statistics(None, None, mean + 1j * imaginary[0], std, *counts, size)
+    if info.kind == "bool":
         low, high = bool(low), bool(high)
-    return Statistics(
-        low, high, mean, std, *counts, totals.parts[0].count + totals.nan + totals.inf
-    )
+    return Statistics(low, high, mean, std, *counts, size)
 
 
 def _totals(array: Array, exact: bool) -> Work[_Totals]:
@@ -110,7 +108,7 @@ def _of_weighted(exact: bool, array: Array, block: WeightedBlock) -> _Totals:
 def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
     xp, nan, inf = namespace(x), 0, 0
     parts, ranges = _parts(array, x)
-    if array.info.kind in ("float", "complex") and not np.isfinite(ranges).all():
+    if array.info.kind in ("float", "complex") and not np.isfinite(np.array(ranges)).all():
         nan = count(xp.isnan(x))
         finite = x[xp.isfinite(x)]
         inf, x = x.shape[0] - finite.shape[0] - nan, finite
@@ -124,7 +122,7 @@ def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
     return _Totals(nan, inf, *_zero_and_subnormal(array, x, parts), ranges[0], summaries)
 
 
-def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Any, Any]]]:
+def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Real, Real]]]:
     xp, parts = namespace(x), parts_of(array, x)
     return parts, [(scalar(array, xp.min(part)), scalar(array, xp.max(part))) for part in parts]
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable
+from tensorlens.core.formats import Real
 from tensorlens.core.work import Work, finish
 
 T = TypeVar("T")
@@ -139,11 +140,11 @@ def count(flags: Block) -> int:
     return int(namespace(flags).count_nonzero(flags))
 
 
-def like(x: Block, value: Any) -> Any:
+def like(x: Block, value: Real) -> Real:
     """Return a constant to combine with x. numpy 1 would join uint64 and `int` in float64."""
     return x.dtype.type(value) if isinstance(x, np.ndarray) else value
 
 
-def scalar(array: Array, value: Block) -> Any:
+def scalar(array: Array, value: Block) -> Real:
     """Fetch a reduction's result as a Python number, or as a longdouble, which none can hold."""
-    return array.to_host(value).item()
+    return cast("Real", array.to_host(value).item())

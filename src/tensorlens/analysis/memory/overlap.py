@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from enum import IntEnum
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +117,7 @@ def offsets(region: Region) -> NDArray[np.int64]:
     return np.sort(found)
 
 
-def _stand_in(region: Region, origin: int) -> NDArray[Any]:
+def _stand_in(region: Region, origin: int) -> np.ndarray:
     """Make an array that only has the region's geometry. It must never be read."""
     interface = {
         "version": 3,

@@ -30,7 +30,7 @@ class Page(NamedTuple):
     """What `--html` and `--budget` ask for."""
 
     path: str
-    budget: int = BUDGET
+    budget: float = BUDGET
 
 
 @contextmanager

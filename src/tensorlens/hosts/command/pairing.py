@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tensorlens.arrays import is_array_like
 from tensorlens.files import ROLE_PREFIXES
@@ -11,7 +10,7 @@ from tensorlens.hosts.command.terminal import CommandError
 from tensorlens.results.wording import listing, plural, shortened
 
 
-def paired(sides: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
+def paired(sides: Mapping[str, object]) -> tuple[list[object], list[str]]:
     """Return the values of "a", "b" and any "the reference", and a sentence on each change."""
     tables = {side: value for side, value in sides.items() if isinstance(value, dict)}
     changed, notes = dict(sides), []
@@ -35,7 +34,7 @@ def paired(sides: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
     return list(changed.values()), notes
 
 
-def _only_key(side: str, table: dict[str, Any], lone: str) -> str:
+def _only_key(side: str, table: dict[str, object], lone: str) -> str:
     if len(table) == 1 and is_array_like(*table.values()):
         return next(iter(table))
     names = f" ({listing([shortened(key, 60) for key in table])})" if table else ""
@@ -45,7 +44,7 @@ def _only_key(side: str, table: dict[str, Any], lone: str) -> str:
     )
 
 
-def _has_prefixes(table: dict[str, Any]) -> bool:
+def _has_prefixes(table: dict[str, object]) -> bool:
     return any(key.startswith(ROLE_PREFIXES) for key in table)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers, workload
@@ -31,14 +30,13 @@ def show(path: str, page: Page | None, *, with_stats: bool) -> None:
     [name] = titles([path])
     with working():
         file = opened(path)
-        is_table = isinstance(file.value, dict)
-        items = file.value if is_table else {name: file.value}
+        items = file.value if isinstance(file.value, dict) else {name: file.value}
         arrays = {key: adapt(item) for key, item in items.items() if is_array_like(item)}
         stats = _statistics(arrays) if with_stats else {}
         result: ContainerInspection | Inspection
-        if is_table:
+        if items is file.value:
             result = ContainerInspection(items, name)
-            lines = list(_table(name, file, arrays, stats, result.tied))
+            lines = list(_table(name, file, items, arrays, stats, result.tied))
         else:
             result = Inspection(file.value, name)
             lines = list(_one_array(name, file, arrays[name], stats.get(name)))
@@ -79,6 +77,7 @@ def _one_array(name: str, file: Contents, array: Array, stats: Statistics | None
 def _table(
     name: str,
     file: Contents,
+    items: dict[str, object],
     arrays: dict[str, Array],
     stats: dict[str, Statistics],
     tied: list[list[str]],
@@ -86,14 +85,14 @@ def _table(
     values = sum(array.info.size for array in arrays.values())
     size = sum(_stored(array) * array.info.itemsize for array in arrays.values())
     counted = plural(len(arrays), "array")
-    if others := len(file.value) - len(arrays):
+    if others := len(items) - len(arrays):
         counted += f" and {plural(others, 'other item')}"
     totals = f"{plural(values, 'value')} in {size_text(size)}"
     shared = ", with shared ones counted under each name" if tied else ""
     yield f"{name}: {file.format} file with {counted}: {totals}{shared}."
     rows = [
         {"name": key} | (_cells(arrays[key], stats.get(key)) if key in arrays else _other(item))
-        for key, item in file.value.items()
+        for key, item in items.items()
     ]
     if rows:
         header = [column for column in _COLUMNS if any(column in row for row in rows)]
@@ -127,7 +126,7 @@ def _cells(array: Array, stats: Statistics | None) -> dict[str, str]:
     return cells | (stats_texts(stats, info) if stats and info.shape else {})
 
 
-def _other(item: Any) -> dict[str, str]:
+def _other(item: object) -> dict[str, str]:
     is_plain = item is None or isinstance(item, str | bytes)
     value = shortened(repr(item), _LONGEST_TEXT) if is_plain else ""
     return {"dtype": "" if item is None else type_name(item), "value": value}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
 
 _NAME = r"[\w.@+~=%-]+"
 _PATH = re.compile(
@@ -23,7 +22,7 @@ class FolderHider:
     def hide(self, text: str) -> str:
         return _PATH.sub(self._short, text) if "/" in text or "\\" in text else text
 
-    def hide_within(self, data: Any) -> Any:
+    def hide_within(self, data: object) -> object:
         """Hide the paths in JSON data."""
         if isinstance(data, str):
             return self.hide(data)
@@ -33,8 +32,8 @@ class FolderHider:
             return {key: self._hide_member(key, member) for key, member in data.items()}
         return data
 
-    def _hide_member(self, key: str, member: Any) -> Any:
-        if key == "children":  # the only keys that are the user's
+    def _hide_member(self, key: str, member: object) -> object:
+        if key == "children" and isinstance(member, dict):  # the only keys that are the user's
             return {self.hide(name): self.hide_within(child) for name, child in member.items()}
         return member if key in _VALUES else self.hide_within(member)
 

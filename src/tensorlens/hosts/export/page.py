@@ -61,7 +61,7 @@ def checked_budget(budget: object) -> int:
     return int(float(budget))
 
 
-def standalone(results: Sequence[Result], budget: int, script: str) -> str:
+def standalone(results: Sequence[Result], budget: float, script: str) -> str:
     embedded = EmbeddedArrays(checked_budget(budget))
     results = [result._steady() for result in results]
     saved = [result._save(embedded) for result in results]

@@ -8,18 +8,19 @@ from collections.abc import Callable
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work
 from tensorlens.hosts import session
+from tensorlens.hosts.messages import RequestMessage, Subject
 from tensorlens.hosts.panel import pins
 from tensorlens.hosts.panel.listing import listing
-from tensorlens.hosts.requests import respond, serve
+from tensorlens.hosts.requests import answer_of
 
 
-def respond_to_panel(message: Json) -> Json | None:
-    if "subject" not in message:
-        return serve(lambda: _ANSWERS[message["method"]](**message["params"]), message)
+def answer_to(request: RequestMessage) -> Json | Work[Json]:
+    if "subject" not in request:
+        return _ANSWERS[request["method"]](**request["params"])
     # Imported late, since the list needs none of the analyses.
     from tensorlens.hosts.panel.subjects import result_of
 
-    return respond(lambda: result_of(message["subject"]), message)
+    return answer_of(result_of(request["subject"]), request)
 
 
 def _list() -> Json:
@@ -31,11 +32,12 @@ def _list() -> Json:
 def _track(on: bool) -> Json:
     from tensorlens.hosts.tracked_cells import set_tracking
 
-    set_tracking(session.shell(), on)
+    if shell := session.shell():
+        set_tracking(shell, on)
     return {}
 
 
-def _open(subject: Json, agreed: bool = False) -> Json:
+def _open(subject: Subject, agreed: bool = False) -> Json:
     from tensorlens.hosts.panel.subjects import first_view
 
     return first_view(subject, agreed)

@@ -6,14 +6,13 @@ Until the user has imported numpy, this does not either: they may yet set its nu
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from comm import get_comm_manager
+from comm.base_comm import BaseComm, MessageType
 from IPython.core.getipython import get_ipython
 
 from tensorlens.hosts.kernel import KERNEL
-
-Json = dict[str, Any]
+from tensorlens.hosts.messages import Question, Reply
 
 TARGET = "tensorlens.panel"
 
@@ -24,19 +23,20 @@ def attach() -> None:
     get_comm_manager().register_target(TARGET, _opened)
 
 
-def _opened(comm: Any, _: object) -> None:
-    def receive(message: Json) -> None:
+def _opened(comm: BaseComm, _: object) -> None:
+    def receive(message: MessageType) -> None:
         if reply := answer(message["content"]["data"]):
-            comm.send(reply)
+            comm.send(dict(reply))
 
     comm.on_msg(receive)
 
 
-def answer(message: Json) -> Json | None:
+def answer(message: Question) -> Reply | None:
     """Return the reply to one message, or None if it needs none."""
     if message.get("method") == "list" and "numpy" not in sys.modules:
         nothing = {"rows": [], "groups": [], "pins": [], "tracking": False}
         return {"id": message["id"], "type": "answer", "value": nothing}
-    from tensorlens.hosts.panel.answers import respond_to_panel
+    from tensorlens.hosts.panel.answers import answer_to
+    from tensorlens.hosts.requests import serve
 
-    return respond_to_panel(message)
+    return serve(answer_to, message)

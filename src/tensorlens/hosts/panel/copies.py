@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def copy_of(array: Array) -> Work[Array]:
 
 
 class _DenseCopy(NumpyArray):
-    def __init__(self, raw: Any, library: str) -> None:
+    def __init__(self, raw: np.ndarray, library: str) -> None:
         super().__init__(raw)
         self._library = library
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -61,7 +60,7 @@ def pin(path: list[str]) -> Work[Json]:
             f"{size_text(room)} left. Drop a pin, or copy it into a variable."
         )
     # Of the rest, a comparison looks at plain values, and at whether both sides have the path.
-    copies: dict[str, Any] = {
+    copies: dict[str, object] = {
         key: item if type(item) in (str, bytes, type(None)) else ...
         for key, item in members.items()
     }

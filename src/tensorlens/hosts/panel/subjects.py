@@ -11,6 +11,7 @@ from tensorlens.hosts import session
 from tensorlens.hosts.display import result_for
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL
+from tensorlens.hosts.messages import PanelOperand, Subject
 from tensorlens.hosts.panel.pins import pinned
 from tensorlens.hosts.panel.variables import TOTAL_REACH, look_up
 from tensorlens.results.base import Judgement, Result
@@ -19,7 +20,7 @@ from tensorlens.results.base import Judgement, Result
 UNASKED_VALUES = 5 * 10**7
 
 
-def first_view(subject: Json, agreed: bool) -> Json:
+def first_view(subject: Subject, agreed: bool) -> Json:
     """Return the view and the stamp that its later requests carry, or the size of a long job."""
     KERNEL.scratch.pop(_key(subject), None)  # a thread or a widget may have written meanwhile
     if not agreed and (values := _compared_values(subject)) > UNASKED_VALUES:
@@ -29,7 +30,7 @@ def first_view(subject: Json, agreed: bool) -> Json:
         return {"view": result._view(), "stamp": stamp}
 
 
-def result_of(subject: Json) -> Result:
+def result_of(subject: Subject) -> Result:
     if _key(subject) not in KERNEL.scratch and _compared_values(subject) > UNASKED_VALUES:
         raise Gone("To look further, compare them again.")
     result, stamp = _made(subject)
@@ -40,7 +41,7 @@ def result_of(subject: Json) -> Result:
     raise Gone(f"{subject['operands'][0]['name']} now names another kind of object.")
 
 
-def _compared_values(subject: Json) -> int:
+def _compared_values(subject: Subject) -> int:
     """Return how many values the larger side of a comparison has, from metadata alone."""
     if len(subject["operands"]) != 2:
         return 0
@@ -51,11 +52,11 @@ def _compared_values(subject: Json) -> int:
     )
 
 
-def _key(subject: Json) -> str:
+def _key(subject: Subject) -> str:
     return f"panel {json.dumps(subject['operands'])}"
 
 
-def _made(subject: Json) -> tuple[Result, str]:
+def _made(subject: Subject) -> tuple[Result, str]:
     key = _key(subject)
     if key not in KERNEL.scratch:
         operands = subject["operands"]
@@ -65,7 +66,7 @@ def _made(subject: Json) -> tuple[Result, str]:
     return made
 
 
-def _value(operand: Json) -> object:
+def _value(operand: PanelOperand) -> object:
     if "pin" in operand:
         return pinned(operand["pin"])
     x = look_up(operand["path"])

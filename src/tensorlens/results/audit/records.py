@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Cause, Step
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.core.text import Json, json_number
+from tensorlens.core.text import json_number
 from tensorlens.tracing.sites import source_of
 
 
@@ -63,7 +62,7 @@ def step_of(step: Step, cause: Cause | None = None) -> AuditStep:
     )
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: object) -> object:
     """Return a record, or anything in one, as strict JSON data."""
     if isinstance(value, Element):
         return {name: as_json(each) for name, each in value._asdict().items()}
@@ -71,7 +70,6 @@ def as_json(value: Any) -> Any:
         return [as_json(each) for each in value]
     if isinstance(value, str):
         return str(value)
-    if hasattr(value, "__dataclass_fields__"):
-        record: Json = {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
-        return record
+    if is_dataclass(value):
+        return {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
     return json_number(value)

@@ -6,13 +6,12 @@ import math
 import re
 from decimal import Context, Decimal
 from fractions import Fraction
-from typing import Any
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, StoredValue, as_number
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.core.digits import SHORTEST_POSITIONAL
 from tensorlens.core.dtypes import kind_of
-from tensorlens.core.text import json_number, text
+from tensorlens.core.text import JsonScalar, json_number, text
 from tensorlens.results.wording import shortened
 
 # Whole numbers are written in full up to here, which takes in every 64-bit difference.
@@ -60,7 +59,7 @@ def value_text(value: StoredValue, notation: str = "shortest") -> str:
     return "--" if value is None else shortened(text(value, notation), LONGEST_VALUE * 10)
 
 
-def json_value(value: StoredValue) -> Any:
+def json_value(value: StoredValue) -> JsonScalar:
     if value is None:
         return None
     return value_text(value) if kind_of(value.dtype.name) == "other" else json_number(value)

@@ -7,13 +7,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
 from tensorlens.analysis.compare.zoom import Changed, worst_within
 from tensorlens.arrays import Array, Description
 from tensorlens.arrays.scanning import hold_whole
+from tensorlens.core.formats import Real
 from tensorlens.core.text import Json, json_number
 from tensorlens.results import markup
 from tensorlens.results.base import Judgement, Recipe
@@ -51,12 +52,12 @@ class Comparison(Judgement):
     _remarks: tuple[str, ...] = ()  # a host's sentences on where the sides came from
 
     @property
-    def max_abs_diff(self) -> Any:
+    def max_abs_diff(self) -> Real | None:
         """The largest |a - b|: exact between integers, and otherwise the nearest float."""
         return None if self._gap is None else as_number(self._gap, self._is_whole)
 
     @property
-    def max_ulps(self) -> Any:
+    def max_ulps(self) -> Real | None:
         """The most ulps of the narrower dtype between two values; an int where it is whole."""
         return None if self._ulps is None else as_number(self._ulps, whole=True)
 
@@ -66,12 +67,12 @@ class Comparison(Judgement):
         return self._accuracy and words.closer(*self._accuracy)
 
     @property
-    def max_abs_errors(self) -> dict[str, Any] | None:
+    def max_abs_errors(self) -> dict[str, Real] | None:
         """The largest error of "a" and of "b" against the reference."""
         return self._by_side(lambda side: as_number(side.max_abs_error, self._is_whole))
 
     @property
-    def correct_digits(self) -> dict[str, float] | None:
+    def correct_digits(self) -> dict[str, Real] | None:
         """The decimal digits of "a" and of "b" that the reference confirms; infinite if exact."""
         return self._by_side(lambda side: side.correct_digits)
 
@@ -92,7 +93,7 @@ class Comparison(Judgement):
     def _lines(self) -> list[str]: ...
 
     def to_dict(self) -> Json:
-        def by_side(figures: dict[str, Any] | None) -> Json | None:
+        def by_side(figures: dict[str, Real] | None) -> Json | None:
             return figures and {side: json_number(value) for side, value in figures.items()}
 
         return {
@@ -106,7 +107,7 @@ class Comparison(Judgement):
             "correct_digits": by_side(self.correct_digits),
         }
 
-    def _by_side(self, figure: Callable[[Accuracy], Any]) -> dict[str, Any] | None:
+    def _by_side(self, figure: Callable[[Accuracy], Real]) -> dict[str, Real] | None:
         return self._accuracy and dict(zip("ab", map(figure, self._accuracy), strict=True))
 
     def _recipe(self) -> Recipe | None:

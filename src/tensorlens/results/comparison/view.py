@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.analysis.compare.elements import ElementPair
 from tensorlens.analysis.compare.findings import Findings
@@ -101,7 +101,7 @@ def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
     return header[:width], [row[:width] for row in cells]
 
 
-def _scale(errors: NDArray[Any]) -> tuple[float, float] | None:
+def _scale(errors: np.ndarray) -> tuple[float, float] | None:
     shown = errors[(errors > 0) & np.isfinite(errors)]
     if not shown.size:
         return None
@@ -148,7 +148,7 @@ def draw(picture: Picture, axes: Axes) -> None:
     if scale:
         axes.figure.colorbar(image, ax=axes, label="relative difference (blank: equal)")
     # Marked, since a single cell can be narrower than a pixel.
-    marks: dict[str, tuple[Any, Json]] = {
+    marks: dict[str, tuple[Iterable[np.ndarray], Json]] = {
         "not finite": (np.nonzero(np.isinf(errors)), {"marker": "x", "c": SPECIAL_COLOURS[NAN][1]}),
         "worst": (np.argwhere(errors == high)[:1].T, {"s": 150, "c": "none", "edgecolors": "r"}),
     }

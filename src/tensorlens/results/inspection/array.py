@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
 from tensorlens.analysis.inspection.fit import targets
@@ -112,7 +112,7 @@ class Inspection(Result):
             self._known = now, finish(statistics(array))
         return self._known[1]
 
-    def text(self, index: Any = (), *, notation: str = "shortest") -> str:
+    def text(self, index: object = (), *, notation: str = "shortest") -> str:
         """Return one element as text: its `shortest`, `exact`, `hex` or `bits` notation."""
         check_notation(notation)
         array = self._now()
@@ -273,7 +273,7 @@ def _revision(array: Array) -> Json:
     return {"revision": now.digest, "complete": now.complete}
 
 
-def _position(index: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _position(index: object, shape: tuple[int, ...]) -> tuple[int, ...]:
     parts = tuple(index) if isinstance(index, tuple | list) else (index,)
     try:
         position = tuple(map(operator.index, parts))

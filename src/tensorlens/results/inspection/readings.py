@@ -14,7 +14,7 @@ from tensorlens.analysis.inspection.overview import overview
 from tensorlens.analysis.inspection.statistics import Statistics
 from tensorlens.arrays import UNKNOWN, Array, Description
 from tensorlens.core.formats import COMPLEX_PARTS
-from tensorlens.core.text import Json, json_number, text
+from tensorlens.core.text import Json, JsonScalar, json_number, text
 from tensorlens.core.work import Work
 from tensorlens.results.levels import Levels, levels
 from tensorlens.results.window import PlaneAxes
@@ -23,7 +23,7 @@ DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the value
 COUNTS = ("nan", "inf", "zero", "subnormal")
 
 
-def shape_data(info: Description) -> list[Any]:
+def shape_data(info: Description) -> list[JsonScalar]:
     return [None if length is UNKNOWN else json_number(length) for length in info.shape]
 
 
@@ -90,7 +90,7 @@ def bars(found: Histogram, info: Description, by_exponent: bool) -> Json:
     }
 
 
-def _exponent(power: Any) -> int:
+def _exponent(power: np.integer | np.floating) -> int:
     return int(power).bit_length() - 1 if power.dtype.kind in "iu" else int(np.frexp(power)[1]) - 1
 
 

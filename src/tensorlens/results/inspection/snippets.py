@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.arrays import Array
 from tensorlens.core.dtypes import computable, kind_of
@@ -42,7 +40,7 @@ def spellings(array: Array) -> dict[str, str | None]:
     return {"literal": literal, "bytes": array.bytes_constructor("\0", dtype)}
 
 
-def _needs_bytes(values: NDArray[Any], dtype: str) -> bool:
+def _needs_bytes(values: np.ndarray, dtype: str) -> bool:
     """Whether no literal says it: a NaN's payload or sign, a record, a date, a wide complex."""
     kind, limits = kind_of(dtype), float_format(dtype)
     if kind == "other":
@@ -59,7 +57,7 @@ def _needs_bytes(values: NDArray[Any], dtype: str) -> bool:
     return any(text(nan, "bits") != plain for nan in nans)
 
 
-def _literal(values: NDArray[Any], dtype: str) -> str:
+def _literal(values: np.ndarray, dtype: str) -> str:
     if values.ndim:
         rows = (_literal(values[i, ...], dtype) for i in range(len(values)))
         return "[" + (", " if values.ndim == 1 else ",\n ").join(rows) + "]"

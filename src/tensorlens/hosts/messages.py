@@ -1,0 +1,55 @@
+"""What passes between a view and the kernel. js/protocol.ts is the other end."""
+
+from __future__ import annotations
+
+from typing import Literal, NotRequired, TypedDict
+
+
+class PanelOperand(TypedDict):
+    """A variable, by its `path`, or a `pin`."""
+
+    name: str
+    path: NotRequired[list[str]]
+    pin: NotRequired[str]
+
+
+class Subject(TypedDict):
+    operands: list[PanelOperand]
+    stamp: NotRequired[str]
+
+
+class RequestMessage(TypedDict):
+    type: Literal["request"]
+    id: str
+    method: str
+    params: dict[str, object]
+    path: list[str]
+    revision: NotRequired[int]
+    subject: NotRequired[Subject]  # from the panel
+
+
+class CancelMessage(TypedDict):
+    type: Literal["cancel"]
+    id: str
+
+
+class AnswerMessage(TypedDict):
+    type: Literal["answer"]
+    id: str
+    value: object
+
+
+class ProgressMessage(TypedDict):
+    type: Literal["progress"]
+    id: str
+    done: float
+
+
+class RefusalMessage(TypedDict):
+    type: Literal["busy", "changed", "gone", "error"]
+    id: str
+    message: NotRequired[str]  # for the last two
+
+
+Question = RequestMessage | CancelMessage
+Reply = AnswerMessage | ProgressMessage | RefusalMessage
