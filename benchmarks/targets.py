@@ -23,7 +23,7 @@ import torch
 from measuring import Work, best_times, extra_megabytes, run_python
 
 import tensorlens as tl
-from tensorlens.analysis.compare.threads import thread_count
+from tensorlens.analysis.compare.passes import thread_count
 
 SIZE = 5 * 10**7
 RUNS = 5

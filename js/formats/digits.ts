@@ -1,4 +1,4 @@
-// A float's digits. The twin of formats/digits.py, which has the reasons; tests compare the two.
+// A float's digits. The twin of core/digits.py, which has the reasons; tests compare the two.
 
 import { type Decoded, type Encoding, lowestExponent, power } from "./encoding";
 

@@ -1,4 +1,4 @@
-// From raw bits to exact numbers, in BigInt throughout. The twin of formats/encoding.py.
+// From raw bits to exact numbers, in BigInt throughout. The twin of core/formats.py.
 
 export interface Encoding {
   signed: boolean;

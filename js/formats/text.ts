@@ -1,4 +1,4 @@
-// An element's bytes as text. The twin of formats/text.py.
+// An element's bytes as text. The twin of core/text.py.
 
 import { exact, hexadecimal, shortest } from "./digits";
 import { decode, type Encoding } from "./encoding";

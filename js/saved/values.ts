@@ -1,4 +1,4 @@
-// A whole array as a page stores it. results/inspection/stored.py writes it.
+// A whole array as a page stores it. results/saving.py writes it.
 
 import { type Key, keys } from "../formats/numbers";
 import { type Format, type Notation, readBits } from "../formats/text";

@@ -18,8 +18,7 @@ from tensorlens.results.comparison import items
 from tensorlens.results.comparison.result import Comparison
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection, open_container
-from tensorlens.results.lineage.container import Lineages
-from tensorlens.results.lineage.result import Lineage
+from tensorlens.results.lineage.result import Lineage, Lineages
 from tensorlens.results.memory.map import MemoryMap, map_of
 
 if TYPE_CHECKING:

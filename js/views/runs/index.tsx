@@ -9,7 +9,7 @@ import { useWhole } from "../../components/whole";
 import { WorstElements, type WorstRow } from "../../components/worst";
 import type { ViewData, ViewProps } from "../../protocol";
 
-/** A pair of layers, or an output. results/runs/view.py sends these. */
+/** A pair of layers, or an output. results/runs/result.py sends these. */
 interface Row {
   index: number;
   a: string;

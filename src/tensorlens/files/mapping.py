@@ -12,7 +12,9 @@ from contextlib import suppress
 from typing import IO, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files.base import FileError, quoted, truncated
 
 CHUNK = 1 << 22  # bytes that are copied or checked at a time
@@ -66,3 +68,15 @@ def array_at(
         return np.ndarray(shape, dtype, data, start, order=order)
     except (ValueError, TypeError, OverflowError):
         raise FileError(f"damaged: no array can have the shape {quoted(shape)} of {what}") from None
+
+
+def unpacked_float4(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> np.ndarray:
+    """Files pack two to a byte, with the first value in the low half."""
+    if (dtype := numpy_dtype("float4_e2m1fn")) is None:
+        raise FileError("it holds float4, which needs ml_dtypes 0.5 or later")
+    flat = packed.reshape(-1)
+    pieces = (flat[at : at + CHUNK] for at in range(0, len(flat), CHUNK))
+    chunks = (np.stack([piece & 15, piece >> 4], axis=1).tobytes() for piece in pieces)
+    # Each mapping holds a file open, and a checkpoint may have thousands of small tensors.
+    data = spooled(chunks, 2 * len(flat)) if len(flat) > CHUNK else b"".join(chunks)
+    return np.ndarray(shape, dtype, data)

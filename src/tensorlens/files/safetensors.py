@@ -14,9 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorlens.core.dtypes import numpy_dtype
-from tensorlens.files import float4
 from tensorlens.files.base import Contents, FileError, OpenFile, quoted, truncated
-from tensorlens.files.mapping import array_at
+from tensorlens.files.mapping import array_at, unpacked_float4
 
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # the format's own limit
@@ -132,4 +131,4 @@ def _array(entry: _TensorHeader, data: mmap.mmap, offset: int) -> np.ndarray:
         return array_at(data, start, stop, entry.shape, _dtype(entry), what)
     packed = array_at(data, start, stop, (stop - start,), np.dtype("uint8"), what)
     # The format does not say in which order six-bit values are packed.
-    return float4.unpacked(packed, entry.shape) if entry.dtype == "F4" else packed
+    return unpacked_float4(packed, entry.shape) if entry.dtype == "F4" else packed

@@ -10,16 +10,15 @@ import zipfile
 from types import ModuleType
 
 from tensorlens.arrays import is_array_like, named_leaves, type_name
-from tensorlens.files import float4, pickled_numpy, pickled_settings
 from tensorlens.files.archives import is_stored, start_of
 from tensorlens.files.base import Contents, FileError, OpenFile
-from tensorlens.files.pickled_numpy import PickledArray
+from tensorlens.files.mapping import unpacked_float4
+from tensorlens.files.pickles import STAND_INS, PickledArray
 
 # The older format begins with this number, pickled.
 LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 # Before this, a crafted file could run code in spite of weights_only (CVE-2025-32434).
 _FIRST_SAFE = (2, 6)
-_STAND_INS = [*pickled_numpy.STAND_INS, *pickled_settings.STAND_INS]
 
 
 def is_archive(archive: zipfile.ZipFile) -> bool:
@@ -49,7 +48,7 @@ def _load(source: OpenFile, torch: ModuleType, *, mapped: bool) -> object:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            torch.serialization.safe_globals(_STAND_INS),
+            torch.serialization.safe_globals(STAND_INS),
             torch.sparse.check_sparse_tensor_invariants(),
         ):
             file = source.path if mapped else source.stream
@@ -144,7 +143,7 @@ def _plain(x: object, torch: ModuleType) -> object:
         return bytes(x)
     if isinstance(x, torch.Tensor) and str(x.dtype) == "torch.float4_e2m1fn_x2" and not x.is_meta:
         *outer, last = x.shape or (1,)
-        return float4.unpacked(x.detach().view(torch.uint8).numpy(), (*outer, 2 * last))
+        return unpacked_float4(x.detach().view(torch.uint8).numpy(), (*outer, 2 * last))
     return x
 
 

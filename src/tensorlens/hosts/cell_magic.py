@@ -17,8 +17,7 @@ from tensorlens.arrays.containers import arrays_within
 from tensorlens.hosts.session import REACH
 from tensorlens.hosts.tracking import auditing
 from tensorlens.results.audit.result import Audit
-from tensorlens.results.lineage.container import Lineages
-from tensorlens.results.lineage.result import Lineage
+from tensorlens.results.lineage.result import Lineage, Lineages
 from tensorlens.tracing.cells import Cell
 
 

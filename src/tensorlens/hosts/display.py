@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorlens.arrays import is_container
+from tensorlens.arrays import find, is_container
 from tensorlens.core.text import Json
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import Source, hold
-from tensorlens.results.base import Result
+from tensorlens.results.base import Host, Result
 from tensorlens.results.comparison.items import compare
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
@@ -20,6 +20,7 @@ from tensorlens.results.memory.map import MemoryMap
 from tensorlens.results.wording import listing
 
 if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
     from ipywidgets import DOMWidget
 
 MAP_REACH = 50_000  # objects looked at within one variable, when the map is what was asked for
@@ -86,17 +87,30 @@ def show(result: Result, source: Source | None = None) -> None:
     display(bundle(result, source), raw=True)
 
 
-class _SessionHost:
-    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: float) -> str:
-        return page([result], path, budget)
-
-    def widget(self, result: Result) -> DOMWidget:
-        from tensorlens.hosts.widget import ResultWidget
-
-        return ResultWidget(result, lambda: result)
-
-    def bundle(self, result: Result) -> Json:
-        return bundle(result)
+def set_auto(shell: InteractiveShell, on: bool) -> None:
+    """Show any array that ends a cell in the inspector, through IPython's formatters."""
+    # Registered for `object`, which every other formatter outranks, so no library need be named.
+    assert shell.display_formatter is not None
+    formatter = shell.display_formatter.mimebundle_formatter
+    if on:
+        formatter.for_type(object, _format)
+    elif formatter.type_printers.get(object) is _format:
+        formatter.pop(object)
 
 
-Result._host = _SessionHost()
+def _format(x: object) -> object:
+    from IPython.utils.dir2 import get_real_method
+
+    if find(x) is not None:
+        return bundle(inspection(x))
+    own = get_real_method(x, "_repr_mimebundle_")
+    return own(include=None, exclude=None) if own else None
+
+
+def _widget(result: Result) -> DOMWidget:
+    from tensorlens.hosts.widget import ResultWidget
+
+    return ResultWidget(result, lambda: result)
+
+
+Result._host = Host(page, _widget, bundle)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work
+from tensorlens.results import figures
 from tensorlens.results.saving import EmbeddedArrays, Saved
 
 if TYPE_CHECKING:
     from ipywidgets import DOMWidget
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 SCHEMA = 1
 # Bytes of arrays that a page embeds whole. In base64 they still fit a 25 MB attachment.
@@ -24,18 +23,19 @@ BUDGET = 16_000_000
 Recipe = tuple[Callable[..., "Result"], tuple[object, ...]]
 
 
-class Host(Protocol):
+class Host(NamedTuple):
     """What shows results. hosts/display.py gives `Result` one."""
 
-    def page(self, result: Result, path: str | os.PathLike[str] | None, budget: float) -> str: ...
-    def widget(self, result: Result) -> DOMWidget: ...
-    def bundle(self, result: Result) -> Json: ...
+    page: Callable[[Sequence[Result], str | os.PathLike[str] | None, float], str]
+    widget: Callable[[Result], DOMWidget]
+    bundle: Callable[[Result], Json]
 
 
 class Result(ABC):
     """A measurement that can be read as text, as data, as a picture or in a widget."""
 
     _host: ClassVar[Host]
+    _made_by: Recipe | None = None
 
     @property
     @abstractmethod
@@ -47,7 +47,7 @@ class Result(ABC):
         """Return strict JSON data. A value that a JSON number cannot hold exactly is a string."""
 
     @abstractmethod
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw the result on `ax`, or on a new figure, and return the figure."""
 
     @abstractmethod
@@ -58,16 +58,16 @@ class Result(ABC):
     def _static_html(self) -> str:
         """Return a script-free HTML fragment, with all user text escaped."""
 
-    @abstractmethod
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         """Return the view with all that it may ask for, for a page that has no kernel."""
+        return Saved(self._view())
 
     def to_html(self, path: str | os.PathLike[str] | None = None, *, budget: float = BUDGET) -> str:
         """Return a page that needs no kernel and no network, and write it to `path` if given.
 
         Arrays are embedded whole up to `budget` bytes in all.
         """
-        return self._host.page(self, path, budget)
+        return self._host.page([self], path, budget)
 
     def widget(self) -> DOMWidget:
         """Return the view as an ipywidgets widget, whose `selection` trait can be observed."""
@@ -111,7 +111,7 @@ class Result(ABC):
 
         A displayed view then holds those arguments by name, and need not keep the result alive.
         """
-        return None
+        return self._made_by
 
     def __str__(self) -> str:
         return self.summary

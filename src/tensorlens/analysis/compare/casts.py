@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from tensorlens.analysis.compare.rounding import (
     FLOAT32,
     FLOAT64,
     INTERMEDIATES,
+    in_all_parts,
     parts,
     representable,
     round_to,
@@ -100,8 +101,10 @@ def _confirmed(
         if may_overflow:
             counted["overflowed"] = oriented(partial(_overflowed, guess.fmt))
     whole = operands.widened() if guess.wide else operands
-    counts: Any = count_where(whole, oriented(guess.test), counted)
-    return None if counts is None else replace(guess.cast, result=result, **counts)
+    if (counts := count_where(whole, oriented(guess.test), counted)) is None:
+        return None
+    flushed, overflowed = counts.get("flushed", 0), counts.get("overflowed", 0)
+    return replace(guess.cast, result=result, flushed=flushed, overflowed=overflowed)
 
 
 def _own_dtype(
@@ -179,8 +182,7 @@ def _printouts(
 
 
 def _by_part(pair: BlockPair, test: Callable[[Block, Block], Block]) -> Block:
-    first, *others = map(test, parts(pair.a), parts(pair.b))
-    holds = first & others[0] if others else first
+    holds = in_all_parts(test, pair.a, pair.b)
     if pair.rests:
         holds = holds & (pair.rests[1] == 0)
     return holds if pair.lone_mask is None else holds & ~pair.lone_mask

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.judge import Diagnosis, Reason
@@ -66,7 +65,7 @@ def _missing(x: object, y: object, side: str) -> Findings:
     return Findings(Diagnosis(Verdict.DIFFERENT, Reason.MISSING, detail=side), a, b)
 
 
-def _described(item: Any) -> str:
+def _described(item: object) -> str:
     if type(item) in PLAIN:
-        return repr(item if item is None else item[:80])
+        return repr(item[:80] if isinstance(item, str | bytes) else item)
     return "an array" if is_array_like(item) else f"a {type_name(item)}"

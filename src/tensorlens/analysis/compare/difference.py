@@ -20,21 +20,8 @@ from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
-from tensorlens.analysis.compare.rounding import (
-    FLOAT32,
-    at_least,
-    parts,
-    round_to,
-    ulp,
-)
-from tensorlens.analysis.compare.ulps import (
-    EDGES,
-    Ulps,
-    count_beyond,
-    counted,
-    signed_ulps,
-    ulps_between,
-)
+from tensorlens.analysis.compare.rounding import FLOAT32, at_least, parts, round_to, ulp
+from tensorlens.analysis.compare.ulps import EDGES, Ulps, count_beyond, signed_ulps, ulps_between
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import extent, point
 from tensorlens.arrays.chunks import Values, cut_from, values_of
@@ -247,7 +234,7 @@ def _errors(gap: Block, differs: Block, size: Block, floor: Real, careful: bool)
 def _ulps(pair: BlockPair, gap: Block, size: Block, operands: Aligned) -> Ulps:
     fmt = operands.narrow
     if fmt is None:
-        return counted(gap)
+        return Ulps(gap)
     if operands.working.kind != "c" and not pair.rests:
         return ulps_between(pair.a, pair.b, size, fmt)
     xp = namespace(gap)
@@ -255,7 +242,7 @@ def _ulps(pair: BlockPair, gap: Block, size: Block, operands: Aligned) -> Ulps:
     if pair.rests:
         signed = [signed_ulps(x, y, fmt) for x, y in zip(xs, ys, strict=True)]
         signed[0] += pair.rests[0] / ulp(fmt, xs[0]) - pair.rests[1] / ulp(fmt, ys[0])
-        return counted(reduce(xp.maximum, map(xp.abs, signed)))
+        return Ulps(reduce(xp.maximum, map(xp.abs, signed)))
     real, imaginary = (ulps_between(x, y, _larger(x, y), fmt) for x, y in zip(xs, ys, strict=True))
     return Ulps(xp.maximum(real.keys, imaginary.keys), real.key_of)
 

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.compare.operands import Aligned
+from tensorlens.analysis.inspection.moments import square_root
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import point
 from tensorlens.core.dtypes import computable, kind_of
@@ -23,9 +23,6 @@ Amount = Fraction | float
 StoredValue = np.ndarray | None
 # The real and the imaginary part of a finite number, or None for anything else.
 Exact = tuple[Fraction, Fraction] | None
-
-# A complex difference is a square root, which is kept to this many bits.
-ROOT_BITS = 128
 
 _ZERO = Fraction(0)
 
@@ -69,7 +66,7 @@ def exact(value: StoredValue) -> Exact:
         return (Fraction(real), _ZERO) if math.isfinite(real := value.item()) else None
     if value is None or kind_of(value.dtype.name) == "other":
         return None
-    number: Any = computable(value)[()]
+    number = computable(value).flat[0]
     if number.dtype.kind in "biu":
         return Fraction(int(number)), _ZERO
     if not np.isfinite(number):
@@ -86,9 +83,7 @@ def _distance(a: Exact, b: Exact) -> Amount:
     real, imaginary = abs(a[0] - b[0]), abs(a[1] - b[1])
     if not real:
         return imaginary
-    square = real**2 + imaginary**2
-    root = math.isqrt(square.numerator * square.denominator << 2 * ROOT_BITS)
-    return Fraction(root, square.denominator << ROOT_BITS)
+    return square_root(real**2 + imaginary**2)
 
 
 def as_number(amount: Amount, whole: bool = False) -> Real:

@@ -9,7 +9,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from tensorlens.analysis.compare import opaque
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import (
     Amount,
@@ -18,14 +17,14 @@ from tensorlens.analysis.compare.elements import (
     element_at,
     value_at,
 )
-from tensorlens.analysis.compare.equality import Equality, equality
+from tensorlens.analysis.compare.equality import Equality, equality, opaque_mismatches
 from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
 from tensorlens.analysis.compare.operands import Aligned, align
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays import Array, Description
+from tensorlens.arrays import Array, Description, Index, adapt
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.lazy import Unsteady
 from tensorlens.arrays.scanning import prefetch
@@ -154,7 +153,7 @@ def _unreadable(why: str) -> Findings:
 
 
 def _examine_opaque(operands: Aligned) -> Findings:
-    count, first = opaque.mismatches(operands)
+    count, first = opaque_mismatches(operands)
     if not count:
         return Findings(Diagnosis(Verdict.IDENTICAL, Reason.EQUAL), mismatched=0)
     prefetch(operands.sides, list(map(point, first)))
@@ -239,3 +238,37 @@ def _digits(difference: Difference | None, narrow: FloatFormat | None) -> float:
         return 0.0
     least = narrow.unit if narrow else 0.0
     return max(-math.log10(max(difference.error, least)), 0.0)
+
+
+class Changed(Exception):
+    """The arrays no longer give the picture that was drawn from them."""
+
+
+def worst_within(
+    found: Findings, box: Index, a: Array, b: Array, reference: Array | None = None
+) -> ElementPair | None:
+    """Look up the worst element in one cell of the heatmap; None if all there are equal."""
+    a, b = adapt(a.raw), adapt(b.raw)  # afresh, since either may have been resized
+    if found.picture is None or (a.info, b.info) != (found.a, found.b):
+        raise Changed
+    operands = _restricted(replace(align(a, b), known_bits=found.integer_bits), box)
+    with np.errstate(all="ignore"):
+        difference, picture = measure(operands, found.floor)
+    if picture.error_at(box) != found.picture.error_at(box):
+        raise Changed
+    if not difference.worst:
+        return None
+    element = element_at(operands, difference.worst[0].position)
+    if reference is None:
+        return element
+    return replace(element, reference=value_at(reference.again(), element.index))
+
+
+def _restricted(operands: Aligned, box: Index) -> Aligned:
+    if operands.coords is None:
+        cuts = zip(box, operands.scanned, strict=True)
+        return replace(operands, box=tuple(slice(cut.start, min(cut.stop, n)) for cut, n in cuts))
+    along = zip(operands.coords, box, strict=True)
+    inside = np.all([(cut.start <= at) & (at < cut.stop) for at, cut in along], axis=0)
+    a, b = (adapt(side.raw[inside]) for side in operands.sides)
+    return replace(operands, a=a, b=b, scanned=a.info.shape, coords=operands.coords[:, inside])

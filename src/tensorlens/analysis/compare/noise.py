@@ -17,6 +17,7 @@ from tensorlens.analysis.compare.rounding import (
     FLOAT32,
     INTERMEDIATES,
     TF32,
+    in_all_parts,
     parts,
     representable,
     significant_bits,
@@ -47,8 +48,7 @@ def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatForm
 
 
 def _holds(fmt: FloatFormat, side: str, pair: BlockPair) -> Block:
-    first, *others = (representable(fmt, part) for part in parts(getattr(pair, side)))
-    return first & others[0] if others else first
+    return in_all_parts(partial(representable, fmt), getattr(pair, side))
 
 
 def _fills(fmt: FloatFormat, values: np.ndarray, used: np.ndarray) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,15 +13,9 @@ from numpy.typing import NDArray
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64
 from tensorlens.analysis.compare.tiles import flattened, tiles
+from tensorlens.analysis.inspection.values import distinct_shape
 from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespace, whole
-from tensorlens.arrays.blocks import (
-    DEVICE_BLOCK,
-    HOST_BLOCK,
-    block_shape,
-    extent,
-    point,
-    relative,
-)
+from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, block_shape, extent, point, relative
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
@@ -276,9 +269,7 @@ def _magnitude_bits(side: Array) -> int:
     if side.lazy:
         return finish(reduced(side, Reduction(lambda _, chunk: _magnitude_bits(chunk), max)))
     size = 16 * HOST_BLOCK if side.on_host else DEVICE_BLOCK
-    axes = zip(side.info.shape, side.info.strides or itertools.repeat(1), strict=False)
-    distinct = tuple(length if stride else min(length, 1) for length, stride in axes)
-    blocks = map(side.numbers, block_indices(distinct, size, side.info.strides))
+    blocks = map(side.numbers, block_indices(distinct_shape(side.info), size, side.info.strides))
     ends = [end for block in blocks for end in (block.min(), block.max())]
     return max((int(end).bit_length() for end in ends), default=0)
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
-from tensorlens.analysis.compare.threads import share, thread_count
 from tensorlens.arrays import Array, Block, Index, namespace, whole
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import scan
+from tensorlens.core.cores import usable_cores
 from tensorlens.core.work import finish
 
 T = TypeVar("T")
@@ -26,6 +29,9 @@ Counts = dict[str, int] | None
 
 # Blocks that an accelerator is given before the host waits for their summaries.
 QUEUED_BLOCKS = 64
+
+# Each holds up to 26 MB of a block's temporaries, and a comparison keeps within 64 MB.
+MOST_THREADS = 2
 
 
 def sweep(
@@ -40,8 +46,45 @@ def sweep(
         return all(map(absorb, _queued(map(summarise, items), operands.a)))
     threads = min(thread_count(), operands.most_threads)
     if threads > 1:
-        return share(items, summarise, absorb, threads)
+        return _in_threads(items, summarise, absorb, threads)
     return all(map(absorb, map(summarise, items)))
+
+
+def thread_count() -> int:
+    return usable_cores(MOST_THREADS)
+
+
+def _in_threads(
+    items: Iterator[T],
+    summarise: Callable[[T], BlockSummary],
+    absorb: Callable[[BlockSummary], bool],
+    threads: int,
+) -> bool:
+    """Return whether `absorb` accepted every summary. It gets them one at a time, in any order."""
+    lock, stopped = threading.Lock(), threading.Event()
+
+    def work() -> None:
+        try:
+            while not stopped.is_set():
+                with lock:
+                    item = next(items, None)
+                if item is None:
+                    return
+                with np.errstate(all="ignore"):  # before numpy 2, each thread has its own
+                    summary = summarise(item)
+                    with lock:
+                        if not absorb(summary):
+                            stopped.set()
+        except BaseException:
+            stopped.set()
+            raise
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        helpers = [pool.submit(copy_context().run, work) for _ in range(threads - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+    return not stopped.is_set()
 
 
 def gather(

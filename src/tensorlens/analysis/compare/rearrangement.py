@@ -12,28 +12,25 @@ import numpy as np
 
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
-from tensorlens.analysis.compare.hashes import same_values
 from tensorlens.analysis.compare.moves import Move, moves
 from tensorlens.analysis.compare.operands import Aligned, BlockPair, align, corner
 from tensorlens.analysis.compare.passes import BlockSummary, PairTest, everywhere, gather
-from tensorlens.analysis.compare.rounding import (
-    at_least,
-    parts,
-    significant_bits,
-)
+from tensorlens.analysis.compare.rounding import at_least, bits, has_bits, parts, significant_bits
 from tensorlens.analysis.compare.sample import finite, take_sample, typical_magnitude
 from tensorlens.arrays import Array, Block, Index, adapt, namespace, whole
-from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK
+from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, extent
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import Real
 from tensorlens.core.positions import Position
-from tensorlens.core.work import finish
+from tensorlens.core.work import finish, progress
 
 # Elements of b that each move is tried on, and how many moves that pass are checked in full.
 PROBES = 12
 FULL_CHECKS = 8
+# Odd multipliers that spread every bit of a value over all 64 (from SplitMix64), as int64.
+_MIXERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ def between_shapes(a: Array, b: Array) -> Rearrangement | None:
     varied = _is_varied(sample.a, operands)
     if found := _named(operands, (), floor, approximate=varied):
         return found
-    return Rearrangement() if _are_telling(sample.a) and same_values(operands) else None
+    return Rearrangement() if _are_telling(sample.a) and _same_values(operands) else None
 
 
 def within_shape(
@@ -75,7 +72,7 @@ def within_shape(
         places = [np.ravel_multi_index(position, operands.shape) for position in suspects]
         if found := _named(operands, places, floor, _is_varied(finite(sample).a, operands)):
             return found
-    return Rearrangement() if telling and same_values(operands) else None
+    return Rearrangement() if telling and _same_values(operands) else None
 
 
 def _equals(first: BlockPair, pair: BlockPair) -> Block:
@@ -116,7 +113,7 @@ def _between_sparse(a: Array, b: Array) -> Rearrangement | None:
         return None
     operands = align(adapt(x), adapt(y))
     telling = _are_telling(take_sample(operands).a)
-    return Rearrangement() if telling and same_values(operands) else None
+    return Rearrangement() if telling and _same_values(operands) else None
 
 
 def _named(
@@ -207,3 +204,51 @@ def _is_close(floor: Real, limit: float, pair: BlockPair) -> Block:
     xp = namespace(pair.a)
     size = at_least(xp.maximum(xp.abs(pair.a), xp.abs(pair.b)), float(floor))
     return (xp.isfinite(size) & (xp.abs(pair.a - pair.b) <= limit * size)) | matches(pair)
+
+
+def _same_values(operands: Aligned) -> bool:
+    """Compare sums of 64-bit hashes, which no order changes. That needs no sorted copy."""
+    a, b = (_total(operands, side) % 2**64 for side in operands.sides)
+    return a == b
+
+
+def _total(operands: Aligned, side: Array) -> int:
+    if side.lazy:
+        of_chunk = partial(_of_chunk, operands.working, operands.integer_bits)
+        return int(finish(reduced(side, Reduction(of_chunk, operator.add))))
+
+    def summarise(index: Index) -> BlockSummary:
+        progress().advance(math.prod(extent(index)))
+        return {"hash": _hashes(operands.alone(side, index)).sum()}
+
+    summaries = gather(operands, side.indices(operands.block_size), summarise)
+    return sum(int(summary["hash"]) for summary in summaries or ())
+
+
+def _of_chunk(working: np.dtype, integer_bits: int, box: Index, chunk: Array) -> int:
+    # The other side's only part here is to decide the working dtype.
+    shape, other = chunk.info.shape, adapt(np.zeros((), working))
+    return _total(Aligned(chunk, other, shape, shape, known_bits=integer_bits, held=box), chunk)
+
+
+def _hashes(pair: BlockPair) -> Block:
+    xp = namespace(pair.a)
+    total: Block = 0
+    for part in (*parts(pair.a), *(pair.rests or ())[:1]):
+        for word in _words(part):
+            # Adding zero makes the two zeros one, and all NaNs are made one.
+            word = xp.where(xp.isnan(word), xp.full_like(word, math.nan), word + 0.0)
+            total = total + xp.astype(bits(word), xp.int64)
+            for mixer in _MIXERS:
+                total = (total ^ ((total >> 31) & 2**33 - 1)) * mixer
+            total = total ^ ((total >> 31) & 2**33 - 1)
+    return total
+
+
+def _words(x: Block) -> list[Block]:
+    """Split a longdouble into float64 numbers that determine it."""
+    if has_bits(x):
+        return [x]
+    fraction, exponent = np.frexp(x)
+    high = fraction.astype(np.float64)
+    return [high, (fraction - high).astype(np.float64), exponent.astype(np.float64)]

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+from functools import reduce
+
 import numpy as np
 
 from tensorlens.arrays import Block, namespace
@@ -83,6 +87,11 @@ def parts(x: Block) -> tuple[Block, ...]:
     """Return a real block itself, or the two parts of a complex one."""
     is_complex = x.dtype.kind == "c" if isinstance(x, np.ndarray) else x.dtype.is_complex
     return (x.real, x.imag) if is_complex else (x,)
+
+
+def in_all_parts(test: Callable[..., Block], *blocks: Block) -> Block:
+    """Test real blocks, or both the real and the imaginary parts of complex ones."""
+    return reduce(operator.and_, map(test, *map(parts, blocks)))
 
 
 def significant_bits(x: np.ndarray) -> np.ndarray:

@@ -8,13 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorlens.analysis.compare.rounding import (
-    at_least,
-    binade,
-    bits,
-    has_bits,
-    own_format,
-)
+from tensorlens.analysis.compare.rounding import at_least, binade, bits, has_bits, own_format
 from tensorlens.arrays import Block, namespace
 from tensorlens.core.formats import FloatFormat, Real
 
@@ -27,18 +21,14 @@ RARE = 16
 @dataclass(frozen=True)
 class Ulps:
     keys: Block
-    key_of: Callable[[float], float]  # the key that a number of ulps would have
+    key_of: Callable[[float], float] = float  # the key that a number of ulps would have
     are_close: bool = False  # all lie within a factor of two, so subtracting is exact (Sterbenz)
-
-
-def counted(gap: Block) -> Ulps:
-    return Ulps(gap, float)
 
 
 def ulps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Ulps:
     """Count ulps between finite real blocks, whose larger magnitudes are `size`."""
     if not has_bits(x):
-        return counted(abs(signed_ulps(x, y, fmt)))
+        return Ulps(abs(signed_ulps(x, y, fmt)))
     width = 8 * x.dtype.itemsize
     scale = 2 ** (own_format(x).precision - fmt.precision)
     if isinstance(x, np.ndarray):

@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorlens.arrays import Description, adapt, find, is_array_like, named_leaves
+from tensorlens.arrays import (
+    HOST,
+    Array,
+    Badge,
+    Description,
+    Entries,
+    adapt,
+    find,
+    is_array_like,
+    named_leaves,
+)
+from tensorlens.arrays.host import NumpyArray
+from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
-from tensorlens.hosts.panel.copies import copy_of
 from tensorlens.hosts.panel.listing import array_facts
 from tensorlens.hosts.panel.variables import look_up
 from tensorlens.results.wording import plural, size_text
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.
 MAX_BYTES = 2 * 10**9
+_COPY = Badge("copy", "The panel keeps this copy on the host. Its place in memory is its own.")
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,7 @@ def pin(path: list[str]) -> Work[Json]:
         for key, item in members.items()
     }
     for at, (key, array) in enumerate(arrays.items()):
-        copies[key] = yield from part(copy_of(array), at / len(arrays), (at + 1) / len(arrays))
+        copies[key] = yield from part(_copy_of(array), at / len(arrays), (at + 1) / len(arrays))
     facts = array_facts(arrays[""].info) if is_array else {"type": plural(len(arrays), "array")}
     cell = getattr(session.shell(), "execution_count", 1) - 1
     key = uuid.uuid4().hex  # not a count, which would name another pin after a restart
@@ -88,3 +100,46 @@ def _cost(info: Description) -> int:
         info.itemsize if info.dtype == info.value_dtype else np.dtype(info.value_dtype).itemsize
     )
     return info.size * (itemsize + info.masked)
+
+
+def _copy_of(array: Array) -> Work[Array]:
+    """Copy the exact bits piece by piece, so that no second copy is ever made on a device."""
+    info = array.info
+    if info.sparse:
+        entries = array.entries()
+        kept = replace(entries, coords=entries.coords.copy(), values=entries.values.copy())
+        return _SparseCopy((info, kept))
+    nothing = tuple(slice(0, 0) for _ in info.shape)
+    values = np.empty(info.shape, array.read(nothing).dtype)
+    mask = np.zeros(info.shape if info.masked else (), bool)
+    done = 0
+    for index in array.indices() if info.size else ():
+        values[index] = piece = array.to_host(array.block(index))
+        if info.masked:
+            mask[index] = array.mask(index)
+        done += piece.size
+        yield done / info.size
+    return _DenseCopy(np.ma.MaskedArray(values, mask) if info.masked else values, info.library)
+
+
+class _DenseCopy(NumpyArray):
+    def __init__(self, raw: np.ndarray, library: str) -> None:
+        super().__init__(raw)
+        self._library = library
+
+    def again(self) -> Array:
+        return self  # nothing writes to it
+
+    def describe(self) -> Description:
+        info = super().describe()
+        return replace(info, library=self._library, badges=(_COPY, *info.badges))
+
+
+class _SparseCopy(SparseArray):
+    def describe(self) -> Description:
+        info: Description = self.raw[0]
+        return replace(info, device=HOST, regions=(), badges=(_COPY,))
+
+    def entries(self) -> Entries:
+        entries: Entries = self.raw[1]
+        return entries

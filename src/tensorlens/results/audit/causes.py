@@ -47,7 +47,7 @@ _CONDITION = "The problem is ill-conditioned: rescale or regularise it, or solve
 
 
 def figure(value: float | complex | str) -> str:
-    """Write a measured size briefly. Stored values go through `formats.text` instead."""
+    """Write a measured size briefly. Stored values go through `core.text` instead."""
     if isinstance(value, int | str):
         return str(value)
     return f"{value:.3g}".replace("e+", "e").replace("e-0", "e-").replace("e0", "e")

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.text import Json
+from tensorlens.results import figures
 from tensorlens.results.audit.records import AuditStep
 from tensorlens.results.audit.view import drawable
-from tensorlens.results.figures import canvas, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_LABELS = 24
 _BLUE, _ORANGE, _RED = "#0072b2", "#e69f00", "#d55e00"  # Okabe and Ito's
 
 
-def plot_steps(steps: Sequence[AuditStep], verdict: Verdict, ax: Axes | None) -> Figure:
-    figure, axes = canvas(ax)
+def plot_steps(
+    steps: Sequence[AuditStep], verdict: Verdict, ax: figures.Axes | None
+) -> figures.Figure:
+    figure, axes = figures.canvas(ax)
     series = {
         "error so far": [step.error_so_far for step in steps],
         "added by the step": [step.error_added for step in steps],
@@ -33,8 +30,8 @@ def plot_steps(steps: Sequence[AuditStep], verdict: Verdict, ax: Axes | None) ->
     return figure
 
 
-def plot_gaps(rows: Sequence[Json], verdict: Verdict, ax: Axes | None) -> Figure:
-    figure, axes = canvas(ax)
+def plot_gaps(rows: Sequence[Json], verdict: Verdict, ax: figures.Axes | None) -> figures.Figure:
+    figure, axes = figures.canvas(ax)
     series = {
         "as run": [row["gap"] for row in rows],
         "in high precision": [row["referenceGap"] for row in rows],
@@ -46,7 +43,7 @@ def plot_gaps(rows: Sequence[Json], verdict: Verdict, ax: Axes | None) -> Figure
 
 
 def _draw(
-    axes: Axes,
+    axes: figures.Axes,
     series: dict[str, list[float | None]],
     labels: list[str],
     marked: int | None,
@@ -63,5 +60,5 @@ def _draw(
     if marked is not None:
         axes.axvline(marked, color=_RED, linestyle="--", label=mark)
     ticks = range(0, len(labels), math.ceil(len(labels) / _MOST_LABELS) or 1)
-    axes.set_xticks(ticks, [literal(labels[at]) for at in ticks], rotation=60, ha="right")
+    axes.set_xticks(ticks, [figures.literal(labels[at]) for at in ticks], rotation=60, ha="right")
     axes.legend()

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.core.text import Json
+from tensorlens.results import figures
 from tensorlens.results.audit import summary, view
+from tensorlens.results.audit.plot import plot_steps
 from tensorlens.results.audit.records import AuditStep, Output, as_json, step_of
 from tensorlens.results.base import Judgement
 from tensorlens.results.saving import EmbeddedArrays, Saved
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 class Audit(Judgement):
@@ -69,10 +67,8 @@ class Audit(Judgement):
             "steps": as_json(self.steps),
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw the error of each step, and the error so far."""
-        from tensorlens.results.audit.plot import plot_steps
-
         return plot_steps(self.steps, self.verdict, ax)
 
     def _view(self) -> Json:

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.compare.containers import ItemFindings, examine_all
 from tensorlens.analysis.compare.findings import Accuracy, examine
@@ -17,18 +16,13 @@ from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.verdict import Verdict, severity, worst
 from tensorlens.arrays import Array, adapt, is_container, type_name
 from tensorlens.core.text import Json
-from tensorlens.results import markup
+from tensorlens.results import figures, markup
 from tensorlens.results.base import Recipe, Result
 from tensorlens.results.comparison.numbers import digits_text, gap_text
 from tensorlens.results.comparison.result import ArrayComparison, Comparison
 from tensorlens.results.comparison.words import against_reference
-from tensorlens.results.figures import canvas, literal
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import listing, plural, shortened
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # Items that the summary, the static HTML and the plot list.
 SUMMARY_ITEMS = 5
@@ -171,9 +165,9 @@ class ContainerComparison(Comparison):
             "items": {path: item.to_dict() for path, item in self._items.items()},
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw each item's largest relative difference, in the containers' own order."""
-        figure, axes = canvas(ax)
+        figure, axes = figures.canvas(ax)
         axes.set_title(f"{self.verdict.capitalize()}: {plural(len(self._items), 'item')}")
         items = list(self._items.values())
         for is_ok, marker, colour in ((True, "o", "#009e73"), (False, "X", "#d55e00")):
@@ -190,7 +184,7 @@ class ContainerComparison(Comparison):
         axes.set_ylabel("largest relative difference (1 if unpaired)")
         axes.set_xlim(-0.5, max(len(items), 1) - 0.5)
         if len(items) <= LISTED_ITEMS:
-            names = [literal(shortened(path, 30)) for path in self._items]
+            names = [figures.literal(shortened(path, 30)) for path in self._items]
             axes.set_xticks(range(len(items)), names, rotation=60, ha="right")
         else:
             axes.set_xlabel("item, in order")

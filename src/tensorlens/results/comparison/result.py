@@ -7,28 +7,21 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
-from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
-from tensorlens.analysis.compare.zoom import Changed, worst_within
+from tensorlens.analysis.compare.findings import Accuracy, Changed, Findings, examine, worst_within
 from tensorlens.arrays import Array, Description
 from tensorlens.arrays.scanning import hold_whole
 from tensorlens.core.formats import Real
 from tensorlens.core.text import Json, json_number
-from tensorlens.results import markup
+from tensorlens.results import figures, markup
 from tensorlens.results.base import Judgement, Recipe
 from tensorlens.results.comparison import view, words
 from tensorlens.results.comparison.numbers import digits_text, gap_text, json_value
-from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.readings import shape_data
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import shortened
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 SIDES = ("a", "b", "reference")
 
@@ -48,7 +41,6 @@ class Comparison(Judgement):
     _ulps: Amount | None
     _accuracy: tuple[Accuracy, Accuracy] | None
     _is_whole = False  # both sides hold integers
-    _made_by: Recipe | None = None
     _remarks: tuple[str, ...] = ()  # a host's sentences on where the sides came from
 
     @property
@@ -93,8 +85,8 @@ class Comparison(Judgement):
     def _lines(self) -> list[str]: ...
 
     def to_dict(self) -> Json:
-        def by_side(figures: dict[str, Real] | None) -> Json | None:
-            return figures and {side: json_number(value) for side, value in figures.items()}
+        def by_side(sides: dict[str, Real] | None) -> Json | None:
+            return sides and {side: json_number(value) for side, value in sides.items()}
 
         return {
             **self._opening("comparison"),
@@ -109,9 +101,6 @@ class Comparison(Judgement):
 
     def _by_side(self, figure: Callable[[Accuracy], Real]) -> dict[str, Real] | None:
         return self._accuracy and dict(zip("ab", map(figure, self._accuracy), strict=True))
-
-    def _recipe(self) -> Recipe | None:
-        return self._made_by
 
 
 class ArrayComparison(Comparison):
@@ -171,11 +160,11 @@ class ArrayComparison(Comparison):
             "ulps": json_number(as_number(element.ulps(self._found.narrow), whole=True)),
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw where the two differ: each cell has the largest relative difference within it."""
-        figure, axes = canvas(ax)
+        figure, axes = figures.canvas(ax)
         title = textwrap.fill(shortened(self.summary.partition("\n")[0], 200), 70)
-        axes.set_title(literal(title), fontsize="medium")
+        axes.set_title(figures.literal(title), fontsize="medium")
         if self._found.picture:
             view.draw(self._found.picture, axes)
         else:
@@ -227,21 +216,18 @@ class ArrayComparison(Comparison):
             return saved
         if not embedded.has_room(arrays):
             saved.leave_out(f"{embedded.refusal(arrays)} It keeps the evidence shown here.")
-        # Values that do not give this evidence again must not be shown beside it.
-        elif (again := self._again(arrays))._digest() != self._digest():
-            saved.leave_out("The values are not in this page: they changed after the comparison.")
         else:
-            names = SIDES[: len(arrays)]
-            saved.children = {side: again._child(side)._save(embedded) for side in names}
-            saved.view["measure"] = view.measure(self._found)
+            hold_whole(arrays)
+            # Values that do not give this evidence again must not be shown beside it.
+            if (again := ArrayComparison(examine(*arrays), arrays))._digest() == self._digest():
+                saved.children = {s: again._child(s)._save(embedded) for s in SIDES[: len(arrays)]}
+                saved.view["measure"] = view.measure(self._found)
+            else:
+                saved.leave_out(
+                    "The values are not in this page: they changed after the comparison."
+                )
         saved.view["canOpen"] = bool(saved.children)
         return saved
-
-    def _again(self, arrays: list[Array]) -> ArrayComparison:
-        hold_whole(arrays)
-        again = ArrayComparison(examine(*arrays), arrays)
-        again._remarks = self._remarks
-        return again
 
     def _static_html(self) -> str:
         table = [markup.table(*view.worst_table(self._found))] if self._found.worst else []

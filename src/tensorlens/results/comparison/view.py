@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.core.text import Json
+from tensorlens.results import figures
 from tensorlens.results.comparison.numbers import (
     figure,
     gap_text,
@@ -24,9 +23,7 @@ from tensorlens.results.comparison.numbers import (
     value_text,
 )
 from tensorlens.results.levels import EMPTY, NAN, SPECIAL_COLOURS, TOP
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from tensorlens.results.window import to_base64
 
 # The colour scale is logarithmic, over at most this ratio: further down nothing matters.
 WIDEST_SCALE = 1e9
@@ -120,7 +117,7 @@ def heatmap(picture: Picture) -> Json:
     return {
         "rows": errors.shape[0],
         "columns": errors.shape[1],
-        "levels": base64.b64encode(cells.tobytes()).decode(),
+        "levels": to_base64(cells.tobytes()),
         "scale": scale and list(scale),
         "ends": scale and [figure(end, 2) for end in scale],
         "shape": list(layout.shape),
@@ -128,7 +125,7 @@ def heatmap(picture: Picture) -> Json:
     }
 
 
-def draw(picture: Picture, axes: Axes) -> None:
+def draw(picture: Picture, axes: figures.Axes) -> None:
     from matplotlib.colors import LogNorm
 
     errors, layout = picture.errors, picture.layout

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.inspection.fingerprint import Fingerprint, fingerprint
 from tensorlens.analysis.inspection.fit import targets
@@ -18,20 +17,21 @@ from tensorlens.arrays.blocks import ascending
 from tensorlens.arrays.scanning import hold_whole, prefetch
 from tensorlens.core.text import Json, check_notation, json_number, text
 from tensorlens.core.work import Work, finish
-from tensorlens.results import markup, window
+from tensorlens.results import figures, markup, window
 from tensorlens.results.base import SCHEMA, Recipe, Result
 from tensorlens.results.inspection import answers
 from tensorlens.results.inspection.badges import badges_of
-from tensorlens.results.inspection.plot import plot_array
-from tensorlens.results.inspection.readings import shape_data, stats_dict, stats_line, stats_texts
+from tensorlens.results.inspection.readings import (
+    plot_array,
+    shape_data,
+    stats_dict,
+    stats_line,
+    stats_texts,
+)
 from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned, plural, shortened, size_text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Neighbours = Callable[[], Mapping[str, Array]]
 
@@ -174,7 +174,7 @@ class Inspection(Result):
             "badges": [asdict(badge) for badge in self.badges],
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         array = self._now()
         return plot_array(array, self._title(array), ax)
 

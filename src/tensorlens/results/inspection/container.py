@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.inspection.fingerprint import fingerprint
 from tensorlens.analysis.inspection.statistics import statistics
@@ -13,17 +12,12 @@ from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.arrays import Array, adapt, named_leaves, type_name
 from tensorlens.core.text import Json, json_number
 from tensorlens.core.work import Work, finish, part
-from tensorlens.results import markup
+from tensorlens.results import figures, markup
 from tensorlens.results.base import SCHEMA, Recipe, Result
-from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
 from tensorlens.results.inspection.readings import shape_data, stats_texts
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 FIRST_ROWS = 60  # in the first view, which is saved with the notebook
 OVERHEAD = 2000  # what one more array costs whole-array work, counted in values
@@ -123,13 +117,15 @@ class ContainerInspection(Result):
             "left_out": self._others,
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw the sizes of the largest arrays."""
         largest = sorted(self._now().items(), key=lambda item: -item[1].info.size)[:30]
-        figure, ax = canvas(ax, (6.4, 1.2 + 0.25 * len(largest)))
+        figure, ax = figures.canvas(ax, (6.4, 1.2 + 0.25 * len(largest)))
         ax.barh(range(len(largest)), [float(array.info.size) for _, array in largest])
-        ax.set_yticks(range(len(largest)), [literal(shortened(path, 40)) for path, _ in largest])
-        ax.set(xlabel="values", title=literal(self.name or type_name(self._given)))
+        ax.set_yticks(
+            range(len(largest)), [figures.literal(shortened(path, 40)) for path, _ in largest]
+        )
+        ax.set(xlabel="values", title=figures.literal(self.name or type_name(self._given)))
         ax.invert_yaxis()
         return figure
 

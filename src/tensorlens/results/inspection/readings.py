@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
@@ -12,15 +13,18 @@ import numpy as np
 from tensorlens.analysis.inspection.histogram import Histogram
 from tensorlens.analysis.inspection.overview import overview
 from tensorlens.analysis.inspection.statistics import Statistics
+from tensorlens.analysis.inspection.values import has_numbers
 from tensorlens.arrays import UNKNOWN, Array, Description
 from tensorlens.core.formats import COMPLEX_PARTS
 from tensorlens.core.text import Json, JsonScalar, json_number, text
-from tensorlens.core.work import Work
-from tensorlens.results.levels import Levels, levels
-from tensorlens.results.window import PlaneAxes
+from tensorlens.core.work import Work, finish
+from tensorlens.results import figures
+from tensorlens.results.levels import SPECIAL_COLOURS, TOP, Levels, levels
+from tensorlens.results.window import PlaneAxes, corner, default_axes
 
 DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
 COUNTS = ("nan", "inf", "zero", "subnormal")
+CELLS = (200, 300)  # few enough that each gets a pixel at matplotlib's default size
 
 
 def shape_data(info: Description) -> list[JsonScalar]:
@@ -104,3 +108,49 @@ def picture(
     # A complex value's magnitude was computed, so it is no value of the stored format.
     dtype = None if info.value_dtype in COMPLEX_PARTS else info.value_dtype
     return found, reduced.cell, found.ends and [text(end, dtype=dtype) for end in found.ends]
+
+
+def plot_array(array: Array, title: str, ax: figures.Axes | None) -> figures.Figure:
+    from matplotlib.patches import Patch
+    from matplotlib.ticker import MaxNLocator
+
+    info = array.info
+    figure, ax = figures.canvas(ax)
+    ax.set_title(figures.literal(title), fontsize="medium")
+    if not has_numbers(info):
+        reason = info.unreadable or "There are no numbers to draw."
+        ax.text(0.5, 0.5, textwrap.fill(reason, 60), ha="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return figure
+    axes, ranges = default_axes(info.shape), corner(info.shape, info.size, info.size)
+    found, cell, ends = finish(picture(array, ranges, axes, CELLS, log=False))
+    rows, columns = (n * each for n, each in zip(found.cells.shape, cell, strict=True))
+    extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+    image = ax.imshow(
+        np.ma.masked_greater(found.cells, TOP),
+        cmap="RdBu_r" if found.diverging else "viridis",
+        vmin=0,
+        vmax=TOP,
+        extent=extent,
+        aspect="auto",
+        interpolation="nearest",
+    )
+    if ends:
+        label = "magnitude" if info.kind == "complex" else ""
+        figure.colorbar(image, ax=ax, label=label).set_ticks([0, TOP], labels=ends)
+    legend = []
+    for level, (label, colour) in SPECIAL_COLOURS.items():
+        down, across = np.nonzero(found.cells == level)
+        if down.size:
+            x, y = (across + 0.5) * cell[1] - 0.5, (down + 0.5) * cell[0] - 0.5
+            ax.scatter(x, y, s=36 if down.size < 100 else 2, marker="s", color=colour)
+            legend.append(Patch(color=colour, label=label))
+    if legend:
+        ax.legend(handles=legend, loc="upper right", fontsize="small")
+    for side, axis in zip((ax.yaxis, ax.xaxis), axes, strict=True):
+        side.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        side.set_label_text("" if axis is None else f"axis {axis}")
+        side.set_visible(axis is not None)
+    if len(info.shape) > 2:
+        ax.set_title(figures.literal(f"{title}, other axes at 0"), fontsize="medium")
+    return figure

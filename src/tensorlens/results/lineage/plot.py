@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tensorlens.analysis.lineage.trails import Trail
 from tensorlens.core.dtypes import integer_range, kind_of
 from tensorlens.core.formats import float_format
-from tensorlens.results.figures import canvas, literal
+from tensorlens.results import figures
 from tensorlens.results.lineage import words
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _LOSSY = "#d55e00"
 
@@ -23,15 +17,19 @@ def _bits(dtype: str) -> int:
     return integer_range(dtype)[1].bit_length() if kind_of(dtype) in ("int", "uint") else 1
 
 
-def plot_trails(trails: dict[str, Trail], ax: Axes | None) -> Figure:
-    figure, axes = canvas(ax, (6.4, 3.2))
+def plot_trails(trails: dict[str, Trail], ax: figures.Axes | None) -> figures.Figure:
+    figure, axes = figures.canvas(ax, (6.4, 3.2))
     levels: dict[int, dict[str, None]] = {}
     for name, trail in trails.items():
         dtypes = [trail.origin.dtype, *(each.to_dtype for each in trail.changes)]
         for dtype in dtypes:
             levels.setdefault(_bits(dtype), {})[dtype] = None
         axes.step(
-            range(len(dtypes)), list(map(_bits, dtypes)), "o-", where="post", label=literal(name)
+            range(len(dtypes)),
+            list(map(_bits, dtypes)),
+            "o-",
+            where="post",
+            label=figures.literal(name),
         )
         for at, change in enumerate(trail.changes, 1):
             if change.loss:
@@ -48,8 +46,8 @@ def plot_trails(trails: dict[str, Trail], ax: Axes | None) -> Figure:
     if len(trails) == 1:
         [(name, trail)] = trails.items()
         steps = [f"{each.op}\nline {each.site.line}" for each in trail.changes]
-        axes.set_xticks(range(len(steps) + 1), ["start", *map(literal, steps)])
-        axes.set_title(literal(f"{name}: " if name else "") + words.label(trail))
+        axes.set_xticks(range(len(steps) + 1), ["start", *map(figures.literal, steps)])
+        axes.set_title(figures.literal(f"{name}: " if name else "") + words.label(trail))
     elif trails:
         axes.set_xlabel("change")
         axes.locator_params(axis="x", integer=True)

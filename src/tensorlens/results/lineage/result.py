@@ -1,9 +1,9 @@
-"""The result of `tl.lineage` on one array."""
+"""The result of `tl.lineage`: of one array, or of a container or a cell."""
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.inspection.values import is_cheap
 from tensorlens.analysis.lineage.held import hold
@@ -12,19 +12,19 @@ from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
 from tensorlens.arrays import Array, Badge
 from tensorlens.core.text import Json, json_number
-from tensorlens.results import markup
+from tensorlens.results import figures, markup
 from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.lineage import words
+from tensorlens.results.lineage.plot import plot_trails
 from tensorlens.results.saving import EmbeddedArrays, Saved
-from tensorlens.results.wording import shortened
+from tensorlens.results.wording import plural, shortened
 from tensorlens.tracing.sites import source_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _LONGEST_SOURCE = 160
 _HOW_TO_RECORD = "To record a history, use tl.track, %%tensorlens or %tensorlens --track on."
+
+_MOST_SHOWN = 12
+_VIEW_CHARACTERS = 30_000
 
 
 @dataclass(frozen=True)
@@ -148,17 +148,12 @@ class Lineage(Result):
             ],
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw the significant bits of each dtype on the way, with the lossy steps marked."""
-        from tensorlens.results.lineage.plot import plot_trails
-
         return plot_trails({self.name or "": self._trail}, ax)
 
     def _view(self) -> Json:
         return {"kind": "lineage", "items": [self._item()], "more": 0}
-
-    def _save(self, embedded: EmbeddedArrays) -> Saved:
-        return Saved(self._view())
 
     def _item(self) -> Json:
         badge = self._badge()
@@ -180,6 +175,50 @@ class Lineage(Result):
             keys = ["change", "count", "loss", "reason", "where", "source"]
             parts.append(markup.table(keys, ([str(row[key]) for key in keys] for row in rows)))
         return markup.fragment(*parts, *map(markup.paragraph, self._notes))
+
+
+class Lineages(Result):
+    """The lineage of each array in a container, by its path."""
+
+    def __init__(self, items: dict[str, Lineage]) -> None:
+        self.items = items
+
+    def _shown(self) -> list[Lineage]:
+        """Return those with most to tell, in their own order."""
+        ranked = sorted(self.items.values(), key=lambda x: (not x._trail.loss, not x._badge()))
+        return [each for each in self.items.values() if each in ranked[:_MOST_SHOWN]]
+
+    def _rest(self) -> list[str]:
+        if not self.items:
+            return ["There are no arrays in it."]
+        more = len(self.items) - _MOST_SHOWN
+        return [f"And {plural(more, 'more array')}: see .items."] if more > 0 else []
+
+    @property
+    def summary(self) -> str:
+        return "\n".join([*(each.summary for each in self._shown()), *self._rest()])
+
+    def to_dict(self) -> Json:
+        items = {path: each.to_dict() for path, each in self.items.items()}
+        return {"schema": SCHEMA, "kind": "lineages", "items": items}
+
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
+        """Draw the significant bits of each array's dtypes, with the lossy steps marked."""
+        return plot_trails({each.name or "": each._trail for each in self._shown()}, ax)
+
+    def _view(self) -> Json:
+        items = [each._item() for each in self._shown()]
+        while items[1:] and len(json.dumps(items)) > _VIEW_CHARACTERS:
+            items.pop()
+        return {"kind": "lineage", "items": items, "more": len(self.items) - len(items)}
+
+    def _save(self, embedded: EmbeddedArrays) -> Saved:
+        items = [each._item() for each in self.items.values()]
+        return Saved(self._view() | {"items": items, "more": 0})
+
+    def _static_html(self) -> str:
+        parts = [each._static_html() for each in self._shown()]
+        return markup.fragment(*parts, *map(markup.paragraph, self._rest()))
 
 
 def _step(change: Change) -> LineageStep:

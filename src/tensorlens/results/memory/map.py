@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.memory.buffers import HeldBuffer
 from tensorlens.analysis.memory.layout import touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing
 from tensorlens.arrays import Array, is_container, type_name
 from tensorlens.core.text import Json, json_number
-from tensorlens.results import markup
+from tensorlens.results import figures, markup
 from tensorlens.results.base import SCHEMA, Recipe, Result
-from tensorlens.results.figures import canvas, literal
 from tensorlens.results.inspection.array import Inspection, save_members
 from tensorlens.results.inspection.container import open_container
-from tensorlens.results.memory.lanes import drawn, lane_count
-from tensorlens.results.memory.survey import Survey
+from tensorlens.results.memory.survey import Survey, drawn, lane_count
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned, listing, shortened
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 FIRST_LANES = 40  # in the first view, which is saved with the notebook
 
@@ -79,10 +72,10 @@ class MemoryMap(Result):
             "findings": self._sentences,
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         buffers = drawn(self._survey, FIRST_LANES)
         lanes = [(b, lane) for b in buffers for lane in b["lanes"] if lane["bytes"]]
-        figure, ax = canvas(ax, (6.4, 1.2 + 0.3 * len(lanes)))
+        figure, ax = figures.canvas(ax, (6.4, 1.2 + 0.3 * len(lanes)))
         for row, (buffer, lane) in enumerate(lanes):
             placed, band = lane["bytes"], (row - 0.35, 0.7)
             ax.broken_barh([(0, 1)], band, color="0.9")
@@ -95,7 +88,7 @@ class MemoryMap(Result):
             if lane is buffer["lanes"][0]:
                 ax.axhline(row - 0.5, color="0.5", linewidth=0.6)
                 ax.text(1.01, row, buffer["title"], va="center", fontsize="small")
-        ax.set_yticks(range(len(lanes)), [literal(lane["name"]) for _, lane in lanes])
+        ax.set_yticks(range(len(lanes)), [figures.literal(lane["name"]) for _, lane in lanes])
         ax.set(xlim=(0, 1), ylim=(max(len(lanes), 1) - 0.5, -0.5))
         ax.set_xlabel("place in the buffer; arrays that share bytes are orange")
         ax.set_title(self._survey.headline, fontsize="medium")
@@ -128,9 +121,6 @@ class MemoryMap(Result):
     def _child(self, key: str) -> Inspection:
         arrays = self._survey.arrays
         return Inspection(arrays[key], key, lambda: arrays)
-
-    def _recipe(self) -> Recipe:
-        return self._made_by
 
 
 def _buffer_dict(buffer: HeldBuffer) -> Json:

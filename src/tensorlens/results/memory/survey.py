@@ -1,4 +1,4 @@
-"""What is known of many arrays' memory, and the sentences that tell it."""
+"""What is known of many arrays' memory, as sentences, and as a lane for each array."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import itertools
 from collections.abc import Mapping
 from functools import cached_property
 
-from tensorlens.analysis.memory.buffers import Connections, buffers_of, connections
-from tensorlens.analysis.memory.overlap import Sharing, self_overlap, sharing, strongest
-from tensorlens.arrays import Array
+from tensorlens.analysis.memory.buffers import Connections, HeldBuffer, buffers_of, connections
+from tensorlens.analysis.memory.layout import runs_of, touched_bytes
+from tensorlens.analysis.memory.overlap import Sharing, overlap, self_overlap, sharing, strongest
+from tensorlens.arrays import Array, Region
+from tensorlens.core.text import Json
 from tensorlens.results.wording import listing, plural, shortened, size_text
 
 MAX_FINDINGS = 6  # sentences of one kind
 MAX_NAMED = 8  # arrays in one sentence
+MAX_RUNS = 64  # stretches drawn for one array; more are merged and hatched
 
 
 class Survey:
@@ -103,3 +106,61 @@ def _at_most(sentences: list[str]) -> list[str]:
         return sentences
     kept = sentences[: MAX_FINDINGS - 1]
     return [*kept, f"There are {len(sentences) - len(kept):,} more like that."]
+
+
+def lane_count(survey: Survey) -> int:
+    return sum(len(buffer.members) for buffer in survey.buffers) + len(survey.unplaced)
+
+
+def drawn(survey: Survey, most: int) -> list[Json]:
+    """Describe up to `most` lanes: buffers with something to tell first, then by size."""
+
+    def rank(buffer: HeldBuffer) -> tuple[bool, int]:
+        name, *others = buffer.names
+        return not (others or buffer.needed is not None or name in survey.unsafe), -buffer.size
+
+    found: list[Json] = []
+    for buffer in sorted(survey.buffers, key=rank):
+        if most <= 0:
+            return found
+        lanes = [_lane(survey, buffer, *member) for member in buffer.members[:most]]
+        most -= len(lanes)
+        where = "mapped" if buffer.mapped else f"on {buffer.device}"
+        found.append(
+            {
+                "title": f"{size_text(buffer.size)} {where}",
+                "address": hex(buffer.address) if buffer.address else None,
+                "wasteful": buffer.needed is not None,
+                "lanes": lanes,
+            }
+        )
+    if lanes := [_label(survey, name) for name in survey.unplaced[:most]]:
+        found.append({"title": "no buffer", "address": None, "wasteful": False, "lanes": lanes})
+    return found
+
+
+def _label(survey: Survey, name: str, part: str = "") -> Json:
+    info = survey.arrays[name].info
+    what = " ".join(filter(None, (info.library, info.sparse, info.dtype, str(info.shape))))
+    what = f"{part} of {what}" if part else what
+    return {"key": name, "name": shortened(name, 80), "what": shortened(what, 80), "bytes": None}
+
+
+def _lane(survey: Survey, buffer: HeldBuffer, name: str, region: Region) -> Json:
+    runs, touched = runs_of(region, MAX_RUNS), touched_bytes(region)
+    low, high = (end - buffer.address for end in region.span)
+    partners = {
+        other: None
+        for other, theirs in (buffer.members if name in survey.group_of else ())
+        if other != name and overlap(region, theirs) is Sharing.YES
+    }
+    placement = {
+        "touched": f"up to {size_text(high - low)}" if touched is None else size_text(touched),
+        "span": f"bytes {low:,} to {high - 1:,}" if high > low else "no bytes",
+        "starts": [round((start - buffer.address) / buffer.size, 4) for start in runs.starts],
+        "length": round(runs.length / buffer.size, 4),
+        "solid": runs.solid,
+        "shares": shortened(listing(list(partners)), 120),
+        "unsafe": survey.unsafe.get(name) is Sharing.YES,
+    }
+    return _label(survey, name, region.part) | {"bytes": placement}

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.text import Json
+from tensorlens.results import figures, markup
+from tensorlens.results.audit.plot import plot_gaps
 from tensorlens.results.audit.records import as_json
 from tensorlens.results.audit.result import Audit
+from tensorlens.results.audit.view import drawable, element_row
 from tensorlens.results.base import Judgement, Result
-from tensorlens.results.runs import summary, view
+from tensorlens.results.runs import summary
 from tensorlens.results.saving import EmbeddedArrays, Saved
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+# The first view is saved with the notebook, so it holds only the rows around the first divergence.
+_ROWS = 60
+_AUDIT_BYTES = 16_000
+_STATIC_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -63,20 +67,25 @@ class RunComparison(Judgement):
             "b": self.b.to_dict(),
         }
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw the gap at each layer and output, as run and in high precision."""
-        from tensorlens.results.audit.plot import plot_gaps
+        return plot_gaps(_rows(self._experiment), self.verdict, ax)
 
-        return plot_gaps(view.rows(self._experiment), self.verdict, ax)
-
-    def _view(self) -> Json:
-        return view.view(self._experiment, self._paragraphs, self._audit_views())
+    def _view(self, whole: bool = False) -> Json:
+        audits = {"a": self.a._view(), "b": self.b._view()}
+        every = _rows(self._experiment)
+        return {
+            "kind": "runs",
+            "verdict": str(self.verdict),
+            "lines": self._paragraphs,
+            "rows": every if whole else _around_the_first_fault(every, _ROWS),
+            "audits": {side: x for side, x in audits.items() if len(json.dumps(x)) <= _AUDIT_BYTES},
+            "rowCount": len(every),
+            "firstFault": next((row["index"] for row in every if row["verdict"] not in FINE), None),
+        }
 
     def _answer_whole(self) -> Json:
-        return view.view(self._experiment, self._paragraphs, self._audit_views(), whole=True)
-
-    def _audit_views(self) -> dict[str, Json]:
-        return {"a": self.a._view(), "b": self.b._view()}
+        return self._view(whole=True)
 
     def _child(self, key: str) -> Result:
         return {"a": self.a, "b": self.b}[key]
@@ -89,7 +98,19 @@ class RunComparison(Judgement):
         return saved
 
     def _static_html(self) -> str:
-        return view.static_html(self._experiment, self._paragraphs)
+        def shown(gap: float | None) -> str:
+            return "" if gap is None else f"{gap:.2g}"
+
+        table = markup.table(
+            ["a", "b", "verdict", "relative gap", "in high precision"],
+            (
+                [row["a"], row["b"], row["verdict"], shown(row["gap"]), shown(row["referenceGap"])]
+                for row in _around_the_first_fault(_rows(self._experiment), _STATIC_ROWS)
+            ),
+        )
+        return markup.fragment(
+            *map(markup.paragraph, self._paragraphs), table if self.layers else ""
+        )
 
 
 def _absolute(gap: Gap | None) -> tuple[float | None, float | None]:
@@ -106,3 +127,37 @@ def _pairs(layer: LayerGap) -> list[LayerPair]:
     )
     fused = [LayerPair(x, None, layer.verdict) for x in a[1:]]
     return [first, *fused, *(LayerPair(None, x, layer.verdict) for x in b[1:])]
+
+
+def _rows(experiment: Experiment) -> list[Json]:
+    layers = [
+        _row(
+            " + ".join(each.names[0]), " + ".join(each.names[1]), each.kinds, each.verdict, each.gap
+        )
+        for each in experiment.layers
+    ]
+    outputs = [
+        _row(each.path, each.path, ("output", "output"), each.verdict, each.gap)
+        for each in experiment.outputs
+    ]
+    return [row | {"index": index} for index, row in enumerate(layers + outputs)]
+
+
+def _row(a: str, b: str, kinds: tuple[str, str], verdict: Verdict, gap: Gap | None) -> Json:
+    real = gap.real if gap else None
+    reference = gap.reference if gap and gap.has_two_references else None
+    return {
+        "a": a,
+        "b": b,
+        "kinds": list(kinds),
+        "verdict": str(verdict),
+        "gap": real and drawable(real.relative),
+        "referenceGap": reference and drawable(reference.relative),
+        "worst": [element_row(each, *gap.dtypes) for each in gap.worst] if gap else [],
+    }
+
+
+def _around_the_first_fault(every: list[Json], count: int) -> list[Json]:
+    first = next((row["index"] for row in every if row["verdict"] not in FINE), len(every))
+    start = max(0, min(first - count // 2, len(every) - count))
+    return every[start : start + count]

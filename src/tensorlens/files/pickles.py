@@ -1,12 +1,14 @@
-"""Stand-ins for numpy's unpickling functions, since checkpoints often hold a numpy score or seed.
+"""Stand-ins for what checkpoints pickle beside tensors: numpy scores and seeds, options and logs.
 
-numpy's own can be made to build object arrays from raw pointers. These make only plain data.
+They make only plain data, so no class that the file names is ever imported or called. numpy's own
+functions can be made to build object arrays from raw pointers.
 """
 
 from __future__ import annotations
 
 import re
-from typing import Literal
+from pathlib import PurePosixPath, PureWindowsPath
+from typing import Literal, NoReturn
 
 import numpy as np
 
@@ -47,10 +49,42 @@ def _no_bytes() -> bytes:
     return b""
 
 
+class _Namespace(dict[str, object]):
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.update(state)
+
+
+def _defaultdict(_: object = None) -> dict[object, object]:
+    return {}
+
+
+def _factory(*_: object) -> NoReturn:
+    """A defaultdict names its factory, which is never called."""
+    raise FileError("it holds a pickled call of a Python type, which is not run")
+
+
+def _posix_path(*parts: str) -> str:
+    return str(PurePosixPath(*parts))
+
+
+def _windows_path(*parts: str) -> str:
+    return str(PureWindowsPath(*parts))
+
+
 STAND_INS = [
     (_Dtype, "numpy.dtype"),
     (PickledArray, "numpy.ndarray"),
     (_no_bytes, "builtins.bytes"),  # how an empty array's data is pickled
     *((_reconstruct, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
     *((_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    (_Namespace, "argparse.Namespace"),
+    (_Namespace, "types.SimpleNamespace"),
+    (_defaultdict, "collections.defaultdict"),
+    *((_factory, f"builtins.{name}") for name in ("list", "dict", "int", "float")),
+    *(
+        (stand_in, f"{module}.{purity}{name}")
+        for stand_in, name in ((_posix_path, "PosixPath"), (_windows_path, "WindowsPath"))
+        for module in ("pathlib", "pathlib._local")  # the second is Python 3.13's
+        for purity in ("", "Pure")
+    ),
 ]
