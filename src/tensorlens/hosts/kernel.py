@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 
-class Kernel:
+class KernelState:
     def __init__(self) -> None:
         self.lock = threading.RLock()  # held while a request is being answered
         self.busy = False
@@ -39,4 +39,4 @@ class Kernel:
                 callback()
 
 
-KERNEL = Kernel()
+KERNEL = KernelState()
