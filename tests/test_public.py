@@ -64,7 +64,8 @@ def test_inspecting_loads_no_library_that_the_user_has_not():
     assert not loaded & {"torch", "scipy", "pandas", "keras", "matplotlib", "IPython"}
 
 
-def test_looking_at_arrays_loads_no_audit():
+def test_looking_at_arrays_loads_no_other_analysis():
+    assert "tensorlens.analysis.compare" not in loaded_by("tl.inspect([1.0]).summary")
     loaded = loaded_by("tl.inspect([1.0]).summary; tl.compare([1.0], [2.0]).summary")
     assert not loaded & {"tensorlens.analysis.audit.auditor", "tensorlens.tracing.rewrite"}
 

@@ -1,6 +1,6 @@
 """The public functions. Their examples assume `import numpy as np, tensorlens as tl`.
 
-Those that run the user's code import their machinery when called: looking at an array needs none.
+Machinery that looking at an array does not need is imported by the function that uses it.
 """
 
 from __future__ import annotations
@@ -14,8 +14,6 @@ from tensorlens.analysis.memory.overlap import Sharing, sharing
 from tensorlens.arrays import adapt, is_container, type_name
 from tensorlens.hosts import display, session
 from tensorlens.results.base import BUDGET, Result
-from tensorlens.results.comparison import items
-from tensorlens.results.comparison.result import Comparison
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection, open_container
 from tensorlens.results.lineage.result import Lineage, Lineages
@@ -23,6 +21,7 @@ from tensorlens.results.memory.map import MemoryMap, map_of
 
 if TYPE_CHECKING:
     from tensorlens.results.audit.result import Audit
+    from tensorlens.results.comparison.result import Comparison
     from tensorlens.results.runs.result import RunComparison
 
 P = ParamSpec("P")
@@ -65,6 +64,8 @@ def compare(a: object, b: object, /, *, reference: object = None) -> Comparison:
     >>> print(r.verdict, r.ok, r.max_ulps)
     rounding True 1
     """
+    from tensorlens.results.comparison import items
+
     return items.compare(a, b, reference)
 
 

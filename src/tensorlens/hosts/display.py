@@ -13,7 +13,6 @@ from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import Source, hold
 from tensorlens.results.base import Host, Result
-from tensorlens.results.comparison.items import compare
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
 from tensorlens.results.memory.map import MemoryMap
@@ -41,6 +40,8 @@ def result_for(names: Sequence[str], *values: object) -> Result:
     """No value means the memory map, one is inspected, and two or three are compared."""
     if len(values) == 1:
         return inspection(values[0], names[0])
+    from tensorlens.results.comparison.items import compare
+
     return compare(*values) if values else session_map()
 
 

@@ -169,7 +169,7 @@ def test_an_interrupted_request_is_answered(shell, monkeypatch):
         raise KeyboardInterrupt
 
     shell.user_ns.update(a=np.ones(1), b=np.ones(1))
-    monkeypatch.setattr("tensorlens.hosts.display.compare", interrupt)
+    monkeypatch.setattr("tensorlens.results.comparison.items.compare", interrupt)
     reply = reply_to("open", subject={"operands": [variable("a"), variable("b")]})
     assert "interrupted" in reply["message"]
 
