@@ -26,7 +26,8 @@ def wide(hi, to=np.asarray, seed=0):
 def values(x):
     """An object array of mpmath numbers."""
     join = np.frompyfunc(lambda hi, lo: mp.fadd(float(hi), float(lo), exact=True), 2, 1)
-    return np.asarray(join(np.asarray(x.hi), np.asarray(x.lo)), dtype=object)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(join(np.asarray(x.hi), np.asarray(x.lo)), dtype=object)
 
 
 def each(function, *arrays):
@@ -41,13 +42,19 @@ def assert_accurate(got, want, scale=None, bits=BITS):
     for i, (value, truth, size) in enumerate(
         zip(values(got).flat, want.flat, scale.flat, strict=True)
     ):
+        if not mp.isfinite(truth):
+            assert value == truth or (mp.isnan(value) and mp.isnan(truth)), f"element {i}: {value}"
+            continue
+        assert mp.isfinite(size), f"element {i} has a scale that would excuse any error"
         error = abs(value - truth)
         assert error <= abs(size) * mp.ldexp(1, -bits) + mp.ldexp(1, -1070), (
             f"element {i}, {float(truth)}: {float(mp.log(abs(size) / error, 2)):.1f} bits"
         )
     hi, lo = np.asarray(got.hi), np.asarray(got.lo)
     assert hi.dtype == lo.dtype == np.float64
-    assert (abs(lo) <= np.spacing(abs(hi)) / 2 + 5e-324).all()
+    with np.errstate(all="ignore"):
+        room = np.where(np.isfinite(hi), np.spacing(abs(hi)) / 2 + 5e-324, 0)
+    assert (abs(lo) <= room).all()
 
 
 def assert_like_float64(got, want, signed_zeros=True):
