@@ -33,6 +33,7 @@ aten = torch.ops.aten
 class Traffic:
     to_host: int = 0  # bytes
     transfers: int = 0  # each one would make a real device wait
+    largest: int = 0  # bytes in one transfer
 
 
 _meters: list[Traffic] = []
@@ -51,6 +52,7 @@ def _count(nbytes):
     for meter in _meters:
         meter.to_host += nbytes
         meter.transfers += 1
+        meter.largest = max(meter.largest, nbytes)
 
 
 class ToyTensor(torch.Tensor):
