@@ -8,9 +8,10 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
-from tests.examples import SHOWN, examples
+from tests.examples import examples
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+SAVED = json.loads((FORMAT_1 / "dictionaries.json").read_text())
 
 
 def lost(saved, now, path=""):
@@ -19,15 +20,15 @@ def lost(saved, now, path=""):
         for key, value in saved.items():
             yield from lost(value, now[key], f"{path}.{key}") if key in now else [f"{path}.{key}"]
     elif isinstance(saved, list) and isinstance(now, list):
-        for i, (old, new) in enumerate(zip(saved, now, strict=False)):
-            yield from lost(old, new, f"{path}[{i}]")
+        for i, value in enumerate(saved):
+            yield from lost(value, now[i], f"{path}[{i}]") if i < len(now) else [f"{path}[{i}]"]
     elif type(saved) is not type(now):
         yield path
 
 
-@pytest.mark.parametrize("kind", SHOWN)
+@pytest.mark.parametrize("kind", SAVED)
 def test_a_dictionary_keeps_every_member_that_it_had(kind):
-    saved = json.loads((FORMAT_1 / "dictionaries.json").read_text())[kind]
+    saved = SAVED[kind]
     now = json.loads(json.dumps(examples()[kind].to_dict(), allow_nan=False))
     assert list(lost(saved, now)) == []
     assert [now.get(key) for key in ("schema", "kind", "verdict")] == [
@@ -40,4 +41,5 @@ def test_a_notebook_run_by_nbconvert_shows_values_and_not_a_widget():
     notebook = NotebookClient(nbformat.v4.new_notebook(cells=[cell]), timeout=300).execute()
     converted, _ = HTMLExporter().from_notebook_node(notebook)
     assert "<td>0.33333334</td>" in converted
+    assert "application/vnd.jupyter.widget-view+json" not in nbformat.writes(notebook)
     assert len(nbformat.writes(notebook)) < 10_000

@@ -22,7 +22,6 @@ from tests.backends.torch_calls import (
     GRID,
     INDEX,
     ONE,
-    POSITIVE,
     QKV,
     A,
     B,
@@ -64,12 +63,18 @@ def assert_agrees(got, want):
             tolerance = 1e-11 if plain.dtype == F64 else 1e-6
             assert value.lo.shape == plain.shape
             torch.testing.assert_close(value.hi, plain.double(), rtol=tolerance, atol=1e-13)
-        elif value is not None:
+        elif plain is None:
+            assert value is None
+        else:
             torch.testing.assert_close(value, plain)
 
 
 class Checking(TorchDispatchMode):
     """Redoes each operator that touches floats, and holds it against the real result."""
+
+    def __init__(self):
+        super().__init__()
+        self.checked = set()
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -78,6 +83,7 @@ class Checking(TorchDispatchMode):
         if any(isinstance(x, DoubleWord) for x in leaves(operands)):
             with torch.no_grad():
                 assert_agrees(redo(func, operands, options), args[0] if result is None else result)
+            self.checked.add(func.overloadpacket.__name__)
         return result
 
 
@@ -157,7 +163,7 @@ def test_only_scalars_leave_another_device(name):
     func = overload_for(name, args, kwargs)
     with toy_device.traffic() as sent:
         got = redo(func, doubled(map_leaves(on_device, args)), kwargs)
-    assert sent.to_host <= 8 * sent.transfers
+    assert sent.largest <= 8
     assert all(getattr(x, "hi", x).device.type == "toy" for x in leaves(got))
     back = map_leaves(lambda x: x.cpu() if torch.is_tensor(x) else x.map(torch.Tensor.cpu), got)
     assert_agrees(back, func(*args, **kwargs))
@@ -165,11 +171,11 @@ def test_only_scalars_leave_another_device(name):
 
 @pytest.mark.parametrize("name", FOREACH_CALLS)
 def test_foreach_rules_agree_with_torch(name):
-    arity = {"lerp": 3, "addcmul": 3, "addcdiv": 3}.get(name, 2)
-    arity = 1 if name in ("neg", "abs", "sqrt", "reciprocal", "zero") else arity
-    operands = [[POSITIVE + i, POSITIVE[0] + i] for i in range(arity)]
-    with Checking():
-        getattr(torch, f"_foreach_{name}_")(*operands)
+    for plain in FOREACH_CALLS[name]:
+        args, kwargs = map_leaves(lambda x: x.clone() if torch.is_tensor(x) else x, plain)
+        with Checking() as mode:
+            getattr(torch, f"_foreach_{name}_")(*args, **kwargs)
+        assert f"_foreach_{name}_" in mode.checked
 
 
 def test_in_place_and_out_overloads_mutate_nothing():
@@ -182,6 +188,7 @@ def test_in_place_and_out_overloads_mutate_nothing():
     assert_accurate(redo(aten.index_put_.default, [x, [mask], y[mask]], {}), np.where(mask, q, p))
     assert_accurate(redo(aten.lt_.Tensor, [x, y], {}), (p < q) * 1)
     assert (values(x) == p).all()
+    assert (values(y) == q).all()
 
 
 def network():
@@ -196,16 +203,19 @@ def network():
 def test_a_training_step_is_redone(optimizer, foreach):
     model = network()
     stepper = optimizer(model.parameters(), lr=0.1, weight_decay=0.1, foreach=foreach)
-    with Checking():
+    with Checking() as mode:
         out = model(GRID)
         (functional.cross_entropy(out, INDEX[:2]) + functional.mse_loss(out, A[:2, :3])).backward()
         stepper.step()
+    assert {"addmm", "convolution_backward", f"{FLASH}_backward"} <= mode.checked
+    assert ("_foreach_add_" if foreach else "add_") in mode.checked
 
 
 def test_undecomposed_operators_of_inference_mode_are_redone():
     model = network()
-    with torch.inference_mode(), Checking():
+    with torch.inference_mode(), Checking() as mode:
         functional.cross_entropy(model(GRID), INDEX[:2])
+    assert {"linear", "layer_norm", "conv1d", "cross_entropy_loss"} <= mode.checked
 
 
 def test_layer_norm_and_its_gradient_hold_no_rounded_constant():

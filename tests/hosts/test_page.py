@@ -12,6 +12,14 @@ from tests.browser import new_page
 from tests.examples import SHOWN, examples
 from tests.zoo import HTML, UNSAFE_TO_READ, ZOO
 
+WITHOUT_CELLS = {
+    "numpy/empty": "no elements",
+    "torch/empty": "no elements",
+    "torch/fake": "no values",
+    "torch/meta": "no values",
+    "torch/uninitialized_parameter": "no shape or values",
+}
+
 
 def test_every_zoo_entry_shows_the_texts_that_python_gives(open_page):
     for name in sorted(set(ZOO) - UNSAFE_TO_READ):
@@ -20,7 +28,12 @@ def test_every_zoo_entry_shows_the_texts_that_python_gives(open_page):
         shown = page.locator("td[data-index]").evaluate_all(
             "cells => cells.map(cell => [cell.dataset.index, cell.textContent])"
         )
-        assert shown or page.get_by_role("status").inner_text() in result.summary, name
+        if name in WITHOUT_CELLS:
+            assert not shown, name
+            assert page.get_by_role("status").inner_text() in result.summary.splitlines(), name
+            expect(page.get_by_role("status")).to_contain_text(WITHOUT_CELLS[name])
+        else:
+            assert shown, name
         for index, text in shown:
             assert text == result.text([int(i) for i in index.split(",") if i]), name
 
