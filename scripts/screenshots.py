@@ -67,7 +67,7 @@ def audit(lab):
 def runs(lab):
     lab.run(
         "import tensorlens as tl\n"
-        "from tests.cases.questions import port_pads_differently\n"
+        "from tests.cases.ports import port_pads_differently\n"
         "case = port_pads_differently()\n"
         "original, port, (spectrogram,) = case.f, case.g, case.args"
     )

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from playwright.sync_api import expect
 
 import tensorlens as tl
-from tests.cases import questions
+from tests.cases import ports
 
 X = (1e4 + np.random.default_rng(0).random(500)).astype("float32")
 
@@ -21,7 +21,7 @@ def variance(x):
 
 @pytest.fixture(scope="module")
 def runs():
-    case = questions.port_pads_differently()
+    case = ports.port_pads_differently()
     return tl.compare_runs(case.f, case.g, *case.args)
 
 

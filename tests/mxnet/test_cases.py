@@ -9,7 +9,7 @@ import pytest
 import tensorlens as tl
 from tests.cases import builders, kinds
 
-CASES = builders("gluon", "gluon_more")
+CASES = builders(*kinds.KINDS, mxnet=True)
 
 
 def on_host(x):

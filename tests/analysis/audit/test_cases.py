@@ -1,6 +1,5 @@
 """Every audit case gets its verdict, its line and its reference, and its run is left as it was."""
 
-import inspect
 import json
 
 import numpy as np
@@ -8,17 +7,12 @@ import pytest
 import torch
 
 import tensorlens as tl
-from tests.cases import builders, families
+from tests.cases import builders, formulas, models
+from tests.cases.kinds import Function
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-CASES = {
-    name: build
-    for name, build in builders("questions", "functions", "sound", "unsound", "healthy").items()
-    if not any(
-        f"{kind}(" in inspect.getsource(build) for kind in ("Pair", "Runs", "Alias", "History")
-    )
-}
+CASES = builders(Function)
 
 
 def as_complex(x):
@@ -62,19 +56,19 @@ def test_case(name):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float16"])
-@pytest.mark.parametrize("name", families.FORMULAS)
+@pytest.mark.parametrize("name", formulas.FORMULAS)
 def test_sound_formulas_raise_no_alarm(name, dtype):
-    check(lambda: families.formula_case(name, dtype))
+    check(lambda: formulas.formula_case(name, dtype))
 
 
-@pytest.mark.parametrize("build", families.MODELS)
+@pytest.mark.parametrize("build", models.MODELS)
 @pytest.mark.parametrize(
     ("precision", "task"),
-    [(precision, task) for precision in families.PRECISIONS for task in ("predict", "gradients")]
+    [(precision, task) for precision in models.PRECISIONS for task in ("predict", "gradients")]
     + [(precision, task) for precision in ("float32", "autocast") for task in ("sgd", "adam")],
 )
 def test_sound_models_raise_no_alarm(build, precision, task, monkeypatch):
     if precision == "autocast" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         # On such a processor torch's own oneDNN LSTM raises under autocast, watched or not.
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    check(lambda: families.model_case(build, precision, task))
+    check(lambda: models.model_case(build, precision, task))

@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from torch.utils.checkpoint import checkpoint
 
 import tensorlens as tl
-from tests.cases import families
-from tests.cases.families import normal
+from tests.cases import models
+from tests.cases.common import normal
 
 MODULE_CALL = nn.Module.__call__
 
@@ -41,7 +41,7 @@ def test_random_streams_go_on_as_after_a_plain_call():
 
 def test_gradients_weights_and_buffers_are_those_of_a_plain_training_step():
     torch.manual_seed(0)
-    net, x = families.convolutions()
+    net, x = models.convolutions()
 
     def trained(run):
         model = copy.deepcopy(net)

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import tensorlens as tl
-from tests.cases.families import normal
+from tests.cases.common import normal
 
 
 def test_a_clipped_gradient_is_still_judged_as_a_whole():

@@ -17,7 +17,7 @@ import torch
 
 import tensorlens as tl
 from tensorlens.backends.numpy import engine as numpy_twin
-from tests.cases.families import normal
+from tests.cases.common import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,7 +1,5 @@
 """The verdict on the collected pairs, on sound computations and on real mistakes."""
 
-import inspect
-
 import numpy as np
 import pytest
 import torch
@@ -9,15 +7,11 @@ import torch.nn.functional as F
 
 import tensorlens as tl
 from tensorlens.arrays import adapt, whole
-from tests.cases import pairs, questions
+from tests.cases import builders
+from tests.cases.kinds import Pair
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
-CASES = [
-    build
-    for module in (pairs, questions)
-    for name, build in inspect.getmembers(module, inspect.isfunction)
-    if "Pair" in build.__code__.co_names
-]
+CASES = list(builders(Pair).values())
 
 
 def normal(*shape, seed=0, dtype=torch.float32):

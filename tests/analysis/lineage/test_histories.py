@@ -14,11 +14,7 @@ from tests import toy_device
 from tests.cases import builders
 from tests.cases.kinds import Failure, History
 
-CASES = builders("lineages", "histories") | {
-    name: build
-    for name, build in builders("questions").items()
-    if "History" in build.__code__.co_names
-}
+CASES = builders(History, Failure)
 VALUES = np.array([0.1, 1 / 3, 1234.56789, -7e-6])
 
 

@@ -1,7 +1,6 @@
 """Two implementations: the verdict, the closer side, and the layer where they part."""
 
 import copy
-import inspect
 import json
 from fractions import Fraction
 
@@ -14,16 +13,13 @@ from torch import nn
 
 import tensorlens as tl
 from tests.cases import builders
-from tests.cases.families import normal
+from tests.cases.common import normal
+from tests.cases.kinds import Runs
 from tests.toy_device import to_toy
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-CASES = {
-    name: build
-    for name, build in builders("questions", "pairs", "functions").items()
-    if "Runs(" in inspect.getsource(build)
-}
+CASES = builders(Runs)
 
 
 @pytest.mark.parametrize("name", CASES)

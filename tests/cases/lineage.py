@@ -1,24 +1,61 @@
-"""More dtypes that changed behind someone's back, and more errors about them."""
+"""Dtypes that changed behind someone's back."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.cases.kinds import Failure, History
+from tests.cases.kinds import History
 
 NARROWED = ["float64", "float32"]
+
+
+def _scale(factor):
+    ones = torch.ones(3)
+    return factor * ones
+
+
+def zero_dim_float64_loses_to_float32() -> History:
+    """pytorch/pytorch#89565"""
+    factor = torch.tensor(0.1, dtype=torch.float64)
+    return History(_scale, (factor,), ["float64", "float32"], "factor * ones")
+
+
+def _buffered(samples):
+    buffer = np.empty(samples.shape, "float16")
+    buffer[:] = samples
+    return torch.from_numpy(buffer)[1:].double() * 2
+
+
+def assigned_into_a_narrow_buffer() -> History:
+    dtypes = ["float64", "float16", "float64"]
+    return History(_buffered, (np.linspace(0.1, 0.9, 5),), dtypes, "buffer[:] = samples")
+
+
+def _project(x):
+    with torch.autocast("cpu", torch.bfloat16):
+        y = x @ x.t()
+    return y.float()
+
+
+def autocast() -> History:
+    x = torch.linspace(0.1, 0.9, 6).view(2, 3)
+    return History(_project, (x,), ["float32", "bfloat16", "float32"], "x @ x.t()")
+
+
+def narrowing_that_loses_nothing() -> History:
+    return History(lambda x: x.half(), (torch.tensor([0.5, 3.0]),), ["float32", "float16"])
 
 
 def _values():
     return np.linspace(0.1, 0.8, 4)
 
 
-def tensor_of_a_list():
+def tensor_of_a_list() -> History:
     return History(lambda x: torch.tensor(x), (_values().tolist(),), NARROWED, "torch.tensor(x)")
 
 
-def tensor_of_one_number_that_fits():
+def tensor_of_one_number_that_fits() -> History:
     return History(lambda: torch.tensor([0.5]), (), NARROWED)
 
 
@@ -28,7 +65,7 @@ def _accumulate(x):
     return total
 
 
-def added_into_a_narrow_total():
+def added_into_a_narrow_total() -> History:
     return History(_accumulate, (_values(),), NARROWED, "total += x")
 
 
@@ -39,7 +76,7 @@ def _scatter(x):
     return rows.float().sum()
 
 
-def assigned_into_a_part_of_a_tensor():
+def assigned_into_a_part_of_a_tensor() -> History:
     dtypes = ["float64", "bfloat16", "float32"]
     return History(_scatter, (torch.from_numpy(_values()),), dtypes, "rows[2:6] = x")
 
@@ -50,7 +87,7 @@ def _fancy(x):
     return counts / 2
 
 
-def truncated_by_an_integer_buffer():
+def truncated_by_an_integer_buffer() -> History:
     return History(_fancy, (_values(),), ["float64", "int32", "float64"], "counts[[3")
 
 
@@ -59,7 +96,7 @@ def _through_numpy(x):
     return torch.from_numpy(np.sqrt(view.astype("float16"))).T.clone().float()
 
 
-def there_and_back_between_libraries():
+def there_and_back_between_libraries() -> History:
     x = torch.tensor([[0.1, 0.2], [0.3, 0.4]])
     return History(_through_numpy, (x,), ["float32", "float16", "float32"], "astype")
 
@@ -70,13 +107,13 @@ class _Cheap(nn.Module):
         return torch.tensor(small, dtype=x.dtype)
 
 
-def inside_a_layers_own_forward():
+def inside_a_layers_own_forward() -> History:
     net = nn.Sequential(nn.ReLU(), _Cheap(), nn.Tanh())
     dtypes = ["float64", "float16", "float64"]
     return History(net, (torch.from_numpy(_values()),), dtypes, "np.float16")
 
 
-def module_half():
+def module_half() -> History:
     layer = nn.Linear(4, 4)
     return History(lambda net: net.half().weight, (layer,), ["float32", "float16"], "net.half()")
 
@@ -86,22 +123,22 @@ def _logged(x):
     return np.array(losses).mean()
 
 
-def through_python_floats():
+def through_python_floats() -> History:
     dtypes = ["float64", "float32", "float64"]
     return History(_logged, (torch.from_numpy(_values()),), dtypes, "x.float()")
 
 
-def timestamps_do_not_fit_float64():
+def timestamps_do_not_fit_float64() -> History:
     stamps = np.array([1_700_000_000_123_456_789])
     return History(lambda t: t / 1e9, (stamps,), ["int64", "float64"], "t / 1e9")
 
 
-def imaginary_part_dropped():
+def imaginary_part_dropped() -> History:
     z = torch.tensor([1 + 2j])
     return History(lambda z: z.float(), (z,), ["complex64", "float32"], "z.float()")
 
 
-def the_operand_that_lost_most_is_followed():
+def the_operand_that_lost_most_is_followed() -> History:
     def mix(x):
         fine = x.astype("float32")
         coarse = x.astype("float16").astype("float32")
@@ -110,15 +147,15 @@ def the_operand_that_lost_most_is_followed():
     return History(mix, (_values(),), ["float64", "float16", "float32"], "coarse")
 
 
-def a_mask_is_no_conversion():
+def a_mask_is_no_conversion() -> History:
     return History(lambda x: (x > 0.3) * x, (torch.from_numpy(_values()),), ["float64"])
 
 
-def an_index_hands_on_no_history():
+def an_index_hands_on_no_history() -> History:
     return History(lambda x: x[(x * 3).astype("int32")], (_values(),), ["float64"])
 
 
-def argmax_makes_new_values():
+def argmax_makes_new_values() -> History:
     return History(lambda x: x.half().argmax(), (torch.from_numpy(_values()),), ["int64"])
 
 
@@ -128,7 +165,7 @@ def _overwritten(x):
     return y
 
 
-def overwriting_ends_a_history():
+def overwriting_ends_a_history() -> History:
     return History(_overwritten, (_values(),), ["float32"])
 
 
@@ -138,7 +175,7 @@ def _unwatched_layers(x):
     return y.to(torch.float32).to(torch.float32)
 
 
-def autocast_under_inference_mode():
+def autocast_under_inference_mode() -> History:
     x = torch.linspace(0.1, 0.9, 6).view(2, 3)
     return History(_unwatched_layers, (x,), ["float32", "bfloat16", "float32"], "F.linear")
 
@@ -149,32 +186,27 @@ def _gradient(x):
     return weight.grad
 
 
-def a_gradient_comes_back_narrow():
+def a_gradient_comes_back_narrow() -> History:
     return History(_gradient, (torch.from_numpy(_values()),), NARROWED, "weight.double()")
 
 
-def _encode(lstm, sequence):
-    return lstm(sequence)
+# "Which dtype does this run in?"
 
 
-def refused_before_any_kernel():
-    args = (nn.LSTM(4, 2), torch.ones(1, 4, dtype=torch.float64))
-    return Failure(_encode, args, ("lstm.weight_ih_l0", "sequence = sequence.float()"))
+def _dot(weights, inputs):
+    return np.dot(weights.astype("float32"), inputs.astype("float32"))
 
 
-def _lookup(table, ids):
-    return table(ids)
+def dot_stays_in_float32() -> History:
+    rng = np.random.default_rng(4)
+    args = (rng.normal(size=(4, 3)), rng.normal(size=(3, 1)))
+    return History(_dot, args, ["float64", "float32"], "astype")
 
 
-def floats_as_indices():
-    return Failure(_lookup, (nn.Embedding(5, 2), torch.tensor([1.0])), ("ids = ids.long()",))
+def _add_bias(activations):
+    bias = np.zeros(3)
+    return activations + bias
 
 
-def _converted_late(net, raw):
-    batch = raw.half()
-    return net(batch)
-
-
-def the_note_says_where_the_dtype_came_from():
-    args = (nn.Conv1d(1, 1, 2), torch.ones(1, 1, 4))
-    return Failure(_converted_late, args, ("net.weight", "float32 → float16 (half, histories.py"))
+def default_zeros_promote_to_float64() -> History:
+    return History(_add_bias, (np.full(3, 0.1, "float32"),), ["float32", "float64"])
