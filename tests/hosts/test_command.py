@@ -119,6 +119,7 @@ def test_names_cannot_steer_the_terminal(run):
     save_file({name: torch.ones(2)}, "x.safetensors", {name: name})
     for arguments in (["show"], ["diff", "two.pt"], ["diff", "--json", "two.pt"]):
         lines = run(*arguments, "x.safetensors")[1].splitlines()
+        assert lines
         assert all(line.isprintable() and not line.startswith("Identical") for line in lines)
     assert r"\x1b[2J\nIdentical.\u202e" in run("show", "x.safetensors")[1]
 

@@ -38,6 +38,11 @@ def check(stats, values, tiny=0):
     assert stats.std == pytest.approx(std, rel=1e-14, abs=5e-324)
 
 
+def test_without_a_finite_value_there_is_no_minimum_or_mean(library):
+    values = [math.nan, math.inf, -math.inf]
+    check(stats_of(library.array(values, "float32")), values)
+
+
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "bfloat16", "float16", "float32", "float64"])
 def test_statistics_of_any_bit_patterns(library, dtype):
     values = patterns(dtype, limit=40)
