@@ -1,8 +1,4 @@
-import importlib
-import inspect
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,19 +7,11 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 
 import tensorlens as tl
+from tests.cases import builders
+from tests.cases.kinds import Alias
 
 
-def alias_cases():
-    sys.path.append(str(Path(__file__).parent.parent / "cases"))
-    return [
-        build
-        for module in map(importlib.import_module, ["aliases", "questions"])
-        for build in vars(module).values()
-        if inspect.isfunction(build) and "return Alias(" in inspect.getsource(build)
-    ]
-
-
-@pytest.mark.parametrize("build", alias_cases())
+@pytest.mark.parametrize("build", list(builders(Alias).values()))
 def test_views_and_copies_that_surprised_someone(build):
     case = build()
     assert tl.shares_memory(case.a, case.b) is case.shares
