@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -19,10 +19,6 @@ from tensorlens.arrays.memory import HOST, Region
 from tensorlens.core.dtypes import Category, computable, kind_of, numpy_dtype
 from tensorlens.core.faults import Unsupported
 from tensorlens.core.lookup import is_from_ml_dtypes
-
-if TYPE_CHECKING:
-    from tensorlens.arrays.lazy import LazyArray
-
 
 # A numpy array for anything in host memory; otherwise the library's own array, on its device.
 Block = Any
@@ -69,7 +65,7 @@ class Description:
     sparse: str | None = None  # the storage format, such as "csr"
     stored: int = 0  # how many entries a sparse array stores
     masked: bool = False  # some positions may hold no value: see Array.mask
-    lazy: bool = False  # reading computes or loads whole chunks: see Array.lazy
+    lazy: bool = False  # reading computes or loads whole chunks: go through them with scanning.py
     caveat: str | None = None  # a sentence on what it means beyond its values, which is not read
     unreadable: str | None = None  # the sentence that says why there are no values
     badges: tuple[Badge, ...] = ()  # facts that only this library has
@@ -133,9 +129,9 @@ class Array(ABC):
         return True
 
     @property
-    def lazy(self) -> LazyArray | None:
-        """What gives its chunks, where `info.lazy`. Go through those with `scanning.py`."""
-        return None
+    def backing(self) -> Array:
+        """The array that holds the values, where this one only labels them."""
+        return self
 
     @cached_property
     def is_plain(self) -> bool:
@@ -227,12 +223,7 @@ class Array(ABC):
         return self.read(point(position)).reshape(())
 
     def indices(self, size: int | None = None) -> Iterator[Index]:
-        """Cut the array into pieces of a size that suits its device, in the order of memory.
-
-        A lazy array is cut into its chunks: anything smaller would compute each many times.
-        """
-        if self.lazy:
-            return self.lazy.boxes()
+        """Cut the array into pieces of a size that suits its device, in the order of memory."""
         return block_indices(self.info.shape, size or self.block_size, self.info.strides)
 
 

@@ -75,10 +75,6 @@ class LazyArray(Array):
     def transformed(self, change: Callable[[Any], object]) -> Array | None:
         """Return what numpy code that moves elements makes of it, still lazy; None if it cannot."""
 
-    @property
-    def lazy(self) -> LazyArray:
-        return self
-
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         return native(np.empty(0, self.raw.dtype)).dtype
@@ -93,7 +89,8 @@ class LazyArray(Array):
         shape = shape_of(index, self.info.shape)
         return np.empty(shape, self.dtype), np.zeros(shape, bool) if self.info.masked else None
 
-    def boxes(self) -> Iterator[Index]:
+    def indices(self, size: int | None = None) -> Iterator[Index]:
+        """Cut it into its chunks: anything smaller would compute each many times."""
         cells = np.ndindex(*(len(along) - 1 for along in self.edges))
         return (box_of(self.edges, cell) for cell in cells)
 
@@ -129,6 +126,11 @@ class LazyArray(Array):
         return Description(
             library, shape, name, name, self.dtype.itemsize, lazy=True, badges=badges, **facts
         )
+
+
+def lazy_of(array: Array) -> LazyArray | None:
+    """Return what gives an array's chunks, where `info.lazy`."""
+    return array.backing if isinstance(array.backing, LazyArray) else None
 
 
 def _place_within(wanted: range, held: range) -> slice | None:

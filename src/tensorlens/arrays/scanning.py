@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.blocks import Index, ascending, inside_of, overlap, whole
 from tensorlens.arrays.chunks import Reduction, Values, cut_from, plan, values_of
+from tensorlens.arrays.lazy import lazy_of
 from tensorlens.core.work import Work, finish
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ def scan(
     The windows in `keep` are collected on the way, so that reading them later computes nothing.
     """
     shape = arrays[0].info.shape
-    lazy = [array.lazy for array in arrays if array.lazy]
+    lazy = list(filter(None, map(lazy_of, arrays)))
     unheld = [array for array in lazy if not array.is_held]
     leaders = [array for array in unheld if array.scheduled] or (unheld or lazy)[:1]
     cuts = zip(*(array.edges for array in leaders), strict=True)
@@ -46,13 +47,13 @@ def scan(
     found = yield from leaders[0].run(arrays, plan(edges, [*reductions, *windows]))
     for number, index in enumerate(keep, len(reductions)):
         for side, array in enumerate(arrays):
-            if array.lazy:
-                window = array.lazy.blank(index)
+            if chunked := lazy_of(array):
+                window = chunked.blank(index)
                 for place, sides in found[number][1] if number in found else ():
                     for target, values in zip(window, sides[side], strict=True):
                         if target is not None:
                             target[(*place, ...)] = values
-                array.lazy.keep(index, window)
+                chunked.keep(index, window)
     return [found[number][1] if number in found else None for number in range(len(reductions))]
 
 
@@ -65,7 +66,7 @@ def _patch(shape: tuple[int, ...], index: Index, box: Index, *pieces: Array) -> 
 
 def prefetch(arrays: Sequence[Array], indices: Sequence[Index]) -> None:
     """Get windows that are about to be read, computing each chunk once. Others need nothing."""
-    lazy = [a.lazy for a in arrays if a.lazy and a.info.size and not a.info.unreadable]
+    lazy = [x for x in map(lazy_of, arrays) if x and x.info.size and not x.info.unreadable]
     missing = [index for index in indices if not all(array.holds(index) for array in lazy)]
     if missing and (scheduled := [array for array in lazy if array.scheduled]):
         finish(scan(scheduled, [], missing))
@@ -78,9 +79,8 @@ def hold_whole(arrays: Sequence[Array]) -> None:
     """Compute small lazy arrays once, so that no later pass or window computes anything."""
     for shape in dict.fromkeys(array.info.shape for array in arrays):
         prefetch([array for array in arrays if array.info.shape == shape], [whole(shape)])
-    for array in arrays:
-        if array.lazy:
-            array.lazy.is_held = array.lazy.holds(whole(array.info.shape))
+    for array in filter(None, map(lazy_of, arrays)):
+        array.is_held = array.holds(whole(array.info.shape))
 
 
 def reduced(array: Array, reduction: Reduction[T]) -> Work[T]:

@@ -13,7 +13,7 @@ from tensorlens.precision.errors import NoRule, require
 from tensorlens.precision.matmul import matmul
 from tensorlens.precision.reductions import total
 
-Labelled: TypeAlias = tuple[DoubleWord, list[Hashable]]
+Term: TypeAlias = tuple[DoubleWord, list[Hashable]]
 
 REFINEMENTS = 12
 # Refinement stalls at the condition number times 2^-106. A solution is kept only if that leaves
@@ -74,7 +74,7 @@ def _labels(term: str, ndim: int) -> list[Hashable]:
     return [*before, *range(-unnamed, 0), *after]
 
 
-def _diagonals(x: DoubleWord, labels: list[Hashable]) -> Labelled:
+def _diagonals(x: DoubleWord, labels: list[Hashable]) -> Term:
     for i, label in enumerate(labels):
         if label in labels[i + 1 :]:
             j = labels.index(label, i + 1)
@@ -84,13 +84,13 @@ def _diagonals(x: DoubleWord, labels: list[Hashable]) -> Labelled:
     return x, labels
 
 
-def _summed(term: Labelled, kept: list[Hashable]) -> Labelled:
+def _summed(term: Term, kept: list[Hashable]) -> Term:
     x, labels = term
     axes = [i for i, label in enumerate(labels) if label not in kept]
     return total(x, axes) if axes else x, [label for label in labels if label in kept]
 
 
-def _contract(left: Labelled, right: Labelled, kept: list[Hashable]) -> Labelled:
+def _contract(left: Term, right: Term, kept: list[Hashable]) -> Term:
     a, a_labels = _summed(left, kept + right[1])
     b, b_labels = _summed(right, kept + left[1])
     sizes: dict[Hashable, int] = {}

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 from tensorlens.operations.calls import Site
-from tensorlens.operations.plans import Plan
+from tensorlens.operations.plans import Plan, Run
 from tensorlens.tracing.copies import rewritten_copy
 from tensorlens.tracing.planner import Planner
 from tensorlens.tracing.tracer import Tracer, current
-
-Step = Callable[[], Any]
 
 
 class Probe:
@@ -28,25 +25,25 @@ class Probe:
         self._detail = detail
         self._operator: Any = getattr(operator, f"__{detail}__", None)
 
-    def call(self, func: Any, /, *args: Any, **kwargs: Any) -> Step:
+    def call(self, func: Any, /, *args: Any, **kwargs: Any) -> Run:
         if not callable(func):
             raise TypeError(f"{type(func).__name__!r} object is not callable")
         if (tracer := _tracer()) is None:
             return partial(func, *args, **kwargs)
         return _start(tracer, PLANNER.call(tracer, self._site, func, args, kwargs))
 
-    def operate(self, *operands: Any) -> Step:
+    def operate(self, *operands: Any) -> Run:
         if (tracer := _tracer()) is None:
             return partial(self._operator, *operands)
         return _start(tracer, PLANNER.operator(tracer, self._site, self._detail, operands))
 
-    def store(self, value: Any, container: Any, index: Any) -> Step:
+    def store(self, value: Any, container: Any, index: Any) -> Run:
         if (tracer := _tracer()) is None:
             return partial(operator.setitem, container, index, value)
         operands = (container, index, value)
         return _start(tracer, PLANNER.operator(tracer, self._site, "setitem", operands))
 
-    def attribute(self, owner: Any) -> Step:
+    def attribute(self, owner: Any) -> Run:
         if (tracer := _tracer()) is None:
             return partial(getattr, owner, self._detail)
         return _start(tracer, PLANNER.attribute(tracer, self._site, owner, self._detail))
@@ -71,7 +68,7 @@ def _tracer() -> Tracer | None:
     return None if tracer is None or tracer.paused else tracer
 
 
-def _start(tracer: Tracer, plan: Plan) -> Step:
+def _start(tracer: Tracer, plan: Plan) -> Run:
     tracer.begin(plan)
     tracer.under_way[id(sys._getframe(2))] = plan
     return plan.run

@@ -1,9 +1,4 @@
-"""How far real values lie from their twin. Only scalars leave the device.
-
-The error of an element is |real - twin| / max(|twin|, typical), where *typical* is the median
-magnitude. Without that floor, a value that happens to lie near zero would cry wolf; with the
-largest magnitude as the floor, one huge entry would hide wrong small ones.
-"""
+"""How far real values lie from their twin. Only scalars leave the device."""
 
 from __future__ import annotations
 
@@ -14,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlens.analysis.audit.scales import axis_scales, gaps_and_sizes, typical_magnitude
+from tensorlens.analysis.error import relative_errors
 from tensorlens.arrays.blocks import DEVICE_BLOCK
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
@@ -160,7 +156,6 @@ class _Flat:
         self._space, self._number, self._shape = output.space, output.dtype, output.shape
         self._order = list(range(len(output.shape)))
         arrays = [output.real, twin.hi, twin.lo, scales]
-        self._floor: Any = None
         self.step = DEVICE_BLOCK
         if isinstance(output.real, np.ndarray):
             self.step = _HOST_BLOCK
@@ -196,14 +191,7 @@ class _Flat:
             size = xp.maximum(size, scales)
         if not error.typical:
             size = xp.where(size > 0, size, xp.where((gap > 0) & (gap < math.inf), gap, 1.0))
-        elif xp is np:
-            if self._floor is None:  # against an array, `maximum` is four times as fast
-                self._floor = np.full(min(self.step, math.prod(self._shape)), error.typical)
-            np.maximum(size, self._floor[: len(size)], out=size)
-        else:
-            size = xp.clip(size, error.typical, None)
-        gap /= size
-        return gap
+        return relative_errors(gap, size, error.typical)
 
     def _with_non_finite(self, real: Any, hi: Any, gap: Any, size: Any, error: Error) -> Any:
         xp = self._space.xp

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
+from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.core.dtypes import DType
-from tensorlens.core.formats import FloatFormat
+from tensorlens.core.dtypes import FLOAT64, DType
 from tensorlens.operations.entry import Kind, Trait
 
 
@@ -126,14 +125,8 @@ def _is_alarming(history: History, u: float) -> bool:
     return is_widespread and (has_piled_up or gain >= thresholds.LEAST_ALARMING_GAIN)
 
 
-def digits_of(error: float, limits: FloatFormat | None) -> float:
-    """Return how many of a format's leading decimal digits a relative error leaves."""
-    held = limits.digits if limits else -math.log10(thresholds.FLOAT64_UNIT)
-    return max(0.0, min(held, -math.log10(error))) if 0 < error < math.inf else held * (not error)
-
-
 def correct_digits(history: History, dtype: DType) -> float:
     """Noise has no digits of its own, so it is counted against the numbers that it is left from."""
     noise = history.noise
     error = history.absolute ** (1 / noise.order) / noise.scale if noise else history.error
-    return digits_of(error, dtype.format)
+    return digits_of(error, dtype.format or FLOAT64.format)

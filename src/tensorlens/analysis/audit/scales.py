@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.error import median
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
 
@@ -57,10 +58,6 @@ def sample(array: Any) -> Any:
     ]
 
 
-def _median(values: Any, xp: Any) -> float:
-    return float(xp.sort(values)[(len(values) - 1) // 2])
-
-
 def typical_magnitude(output: Value, twin: Twin, whole_range: bool) -> float:
     space, limits = output.space, output.dtype.format
     if limits is None:
@@ -77,14 +74,14 @@ def typical_magnitude(output: Value, twin: Twin, whole_range: bool) -> float:
         finer = twin_unit(limits.unit)
         magnitudes = abs(twin.hi)
         largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
-        noise = _median(gap[wrong], space.xp) / limits.unit
+        noise = float(median(gap[wrong])) / limits.unit
         floor = NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
         meaningful &= ~(wrong & (size <= floor))
     size = size[meaningful]
     if not len(size) and (floor or math.prod(output.shape) > _SAMPLE):
         size = abs(twin.hi).reshape(-1)
         size = sample(size[(size >= max(lowest, floor)) & (size < highest)])
-    return _median(size, space.xp) if len(size) else 0.0
+    return float(median(size)) if len(size) else 0.0
 
 
 def axis_scales(output: Value, twin: Twin) -> Any:

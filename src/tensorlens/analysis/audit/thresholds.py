@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorlens.analysis.grades import ordinary as ordinary
-from tensorlens.analysis.grades import ruined as ruined
-from tensorlens.analysis.grades import suspect as suspect
+from tensorlens.analysis.error import ordinary as ordinary
+from tensorlens.analysis.error import ruined as ruined
+from tensorlens.analysis.error import suspect as suspect
 from tensorlens.precision import BITS
 
 FLOAT64_UNIT = 2.0**-53

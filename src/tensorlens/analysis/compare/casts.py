@@ -30,7 +30,8 @@ from tensorlens.analysis.compare.rounding import (
     significant_bits,
     ulp,
 )
-from tensorlens.analysis.compare.sample import finite, median
+from tensorlens.analysis.compare.sample import finite
+from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Description, namespace
 from tensorlens.core.dtypes import integer_range
 from tensorlens.core.formats import FloatFormat, Real, float_format

@@ -22,9 +22,11 @@ from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
 from tensorlens.analysis.compare.rounding import FLOAT32, at_least, parts, round_to, ulp
 from tensorlens.analysis.compare.ulps import EDGES, Ulps, count_beyond, signed_ulps, ulps_between
+from tensorlens.analysis.error import relative_errors
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import extent, point
 from tensorlens.arrays.chunks import Values, cut_from, values_of
+from tensorlens.arrays.lazy import lazy_of
 from tensorlens.core.formats import Real, float_format
 from tensorlens.core.positions import Position, unravel
 
@@ -99,8 +101,8 @@ def measure(operands: Aligned, floor: Real) -> tuple[Difference, Picture]:
     found = by_chunks(operands, partial(_measure, floor), _Part.merge)
     for position, pair in found.values.items():
         for side, values in zip(operands.sides, pair, strict=True):
-            if side.lazy:
-                side.lazy.keep(point(position), values)
+            if lazy := lazy_of(side):
+                lazy.keep(point(position), values)
     return found.difference, found.picture
 
 
@@ -220,10 +222,7 @@ def _without_specials(pair: BlockPair) -> tuple[BlockPair, Block]:
 def _errors(gap: Block, differs: Block, size: Block, floor: Real, careful: bool) -> Block:
     """On the host, this takes over the memory of `size`."""
     xp = namespace(gap)
-    if isinstance(gap, np.ndarray):
-        errors = np.divide(gap, size.clip(floor, np.inf, out=size), out=size)
-    else:
-        errors = gap / at_least(size, float(floor))
+    errors = relative_errors(gap, size, floor)
     if careful:  # the gap, or a complex magnitude, may have overflowed
         errors = xp.where(errors <= 2, errors, xp.full_like(errors, 2))
     elif np.count_nonzero(errors >= LEAST_ERROR) == np.count_nonzero(differs):

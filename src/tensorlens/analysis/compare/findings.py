@@ -23,6 +23,7 @@ from tensorlens.analysis.compare.operands import Aligned, align
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
+from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, Description, Index, adapt
 from tensorlens.arrays.blocks import point
@@ -119,7 +120,7 @@ def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:
             if reference is not None and findings.mismatched is not None:
                 findings = _with_reference(findings, a, b, reference)
         except Unsteady as error:
-            name = next(name for name, side in named.items() if side.lazy is error.array)
+            name = next(name for name, side in named.items() if side.backing is error.array)
             findings = _unreadable(f"{name} is not the same each time. {error}")
     return replace(findings, a=a.info, b=b.info, conversions=conversions)
 
@@ -234,10 +235,7 @@ def _accuracy(side: Array, reference: Array) -> Accuracy:
 
 def _digits(difference: Difference | None, narrow: FloatFormat | None) -> float:
     """Return the decimal digits on which the worst pair agrees, at most those of the format."""
-    if difference is None or difference.unmatched:
-        return 0.0
-    least = narrow.unit if narrow else 0.0
-    return max(-math.log10(max(difference.error, least)), 0.0)
+    return digits_of(difference.error, narrow) if difference and not difference.unmatched else 0.0
 
 
 class Changed(Exception):

@@ -22,7 +22,8 @@ from tensorlens.analysis.compare.rounding import (
     representable,
     significant_bits,
 )
-from tensorlens.analysis.compare.sample import finite, median, sentinels
+from tensorlens.analysis.compare.sample import finite, sentinels
+from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Index
 from tensorlens.arrays.blocks import point
 from tensorlens.arrays.scanning import prefetch

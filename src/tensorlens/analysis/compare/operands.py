@@ -72,7 +72,7 @@ class Aligned:
 
     @property
     def is_lazy(self) -> bool:
-        return self.size > 0 and any(side.lazy for side in self.sides)
+        return self.size > 0 and any(side.info.lazy for side in self.sides)
 
     @property
     def most_threads(self) -> int:
@@ -266,7 +266,7 @@ def _magnitude_bits(side: Array) -> int:
     """Return the bits that an integer side needs; looked up only where its dtype has many."""
     if side.info.kind not in ("int", "uint") or side.info.itemsize <= 2 or not side.info.size:
         return 0
-    if side.lazy:
+    if side.info.lazy:
         return finish(reduced(side, Reduction(lambda _, chunk: _magnitude_bits(chunk), max)))
     size = 16 * HOST_BLOCK if side.on_host else DEVICE_BLOCK
     blocks = map(side.numbers, block_indices(distinct_shape(side.info), size, side.info.strides))

@@ -20,6 +20,7 @@ from tensorlens.analysis.compare.sample import finite, take_sample, typical_magn
 from tensorlens.arrays import Array, Block, Index, adapt, namespace, whole
 from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, extent
 from tensorlens.arrays.chunks import Reduction
+from tensorlens.arrays.lazy import lazy_of
 from tensorlens.arrays.scanning import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import Real
@@ -145,10 +146,11 @@ def _explains(operands: Aligned, move: Move, test: PairTest) -> bool:
     """Whether every element of b passes the test against the one that the move takes there."""
     a, b = operands.sides
     source, target = a.info.shape, b.info.shape
-    if a.lazy or b.lazy:
+    ours, theirs = lazy_of(a), lazy_of(b)
+    if ours or theirs:
         # Only a lazy side is moved, so that no copy of the other is made.
-        moved = a.lazy.transformed(partial(move.applied, target)) if a.lazy else a
-        back = b.lazy.transformed(partial(move.undone, source)) if b.lazy and not a.lazy else b
+        moved = ours.transformed(partial(move.applied, target)) if ours else a
+        back = theirs.transformed(partial(move.undone, source)) if theirs and not ours else b
         return bool(moved and back and everywhere(_with_sides(operands, moved, back), test))
     if a.is_plain and move.is_view(source, target):
         moved = adapt(move.applied(target, a.block(whole(source))))
@@ -174,7 +176,7 @@ def _take(operands: Aligned, *places: np.ndarray) -> BlockPair:
     """Pair the elements at some row-major positions of each side."""
     pieces = []
     for side, at in zip(operands.sides, places, strict=True):
-        if side.lazy:
+        if side.info.lazy:
             coords = np.unravel_index(at, side.info.shape or (1,))
             found = finish(reduced(side, Reduction(partial(_points_in, coords), operator.add)))
             order, values = map(np.concatenate, zip(*found, strict=True))
@@ -213,7 +215,7 @@ def _same_values(operands: Aligned) -> bool:
 
 
 def _total(operands: Aligned, side: Array) -> int:
-    if side.lazy:
+    if side.info.lazy:
         of_chunk = partial(_of_chunk, operands.working, operands.integer_bits)
         return int(finish(reduced(side, Reduction(of_chunk, operator.add))))
 

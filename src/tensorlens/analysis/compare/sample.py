@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
+from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.core.formats import Real
 
@@ -54,13 +55,6 @@ def joined(pairs: Sequence[BlockPair]) -> BlockPair:
 def finite(sample: BlockPair) -> BlockPair:
     keep = np.isfinite(sample.a) & np.isfinite(sample.b)
     return sample.map(lambda x: x[keep])
-
-
-def median(values: np.ndarray) -> Real:
-    """Return the lower median, which one huge value beside one small one does not raise."""
-    middle = (len(values) - 1) // 2
-    found: Real = np.partition(values, middle)[middle] if len(values) else values.dtype.type(0)
-    return found
 
 
 def sentinels(sample: BlockPair) -> np.ndarray:

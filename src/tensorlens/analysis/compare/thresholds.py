@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tensorlens.analysis.grades import ordinary as ordinary
-from tensorlens.analysis.grades import ruined as ruined
-from tensorlens.analysis.grades import suspect as suspect
+from tensorlens.analysis.error import ordinary as ordinary
+from tensorlens.analysis.error import ruined as ruined
+from tensorlens.analysis.error import suspect as suspect
 
 # Pairs of values on which explanations are tried, before one is checked against every element.
 SAMPLE = 2048

@@ -13,7 +13,8 @@ from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import everywhere
 from tensorlens.analysis.compare.rounding import at_least
-from tensorlens.analysis.compare.sample import finite, median
+from tensorlens.analysis.compare.sample import finite
+from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, namespace
 from tensorlens.core.formats import Real
 

@@ -65,7 +65,7 @@ def overview(
     shape = tuple(-(-length // each) for length, each in zip(lengths, cell, strict=True))
     if isinstance(array, SparseArray):
         low, high = _of_entries(array, ranges, axes, cell, shape, magnitudes)
-    elif array.lazy:
+    elif array.info.lazy:
         of_chunk = partial(_of_chunk, ranges, axes, cell, magnitudes)
         within = tuple(map(ascending, ranges))
         patch = yield from reduced(array, Reduction(of_chunk, _Cells.merge, within))

@@ -41,7 +41,7 @@ def locate(array: Array, what: str, after: Position | None = None) -> Work[Posit
             return None
         return (yield from part(_firsts(array, [(partial(_equals, target), None)]), 0.7, 1))[0]
     test = _SPECIALS[what]
-    if array.lazy:
+    if array.info.lazy:
         first, following = yield from _firsts(array, [(test, None), (test, after)])
         return first if following is None else following
     first = yield from _first(array, test, None)
@@ -66,7 +66,7 @@ def _equals(value: Real, x: Block) -> Block:
 
 
 def _firsts(array: Array, searches: list[Search]) -> Work[list[Position | None]]:
-    if array.lazy and searches and array.info.size:
+    if array.info.lazy and searches and array.info.size:
         reduction = Reduction(partial(_in_chunk, array.info.shape, searches), _earliest)
         return (yield from reduced(array, reduction))
     found = []

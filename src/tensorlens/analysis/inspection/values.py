@@ -65,7 +65,7 @@ def fold(
     nothing: T,
 ) -> Work[T]:
     """Merge the summaries of all blocks. Those of a lazy array are made where its chunks are."""
-    if array.lazy:
+    if array.info.lazy:
         of_chunk = partial(_fold_chunk, summarise, merge, nothing)
         return (
             (yield from reduced(array, Reduction(of_chunk, merge))) if array.info.size else nothing

@@ -53,7 +53,7 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Way:
+class Remedy:
     dtype: str | None
     device: str | None
     edits: tuple[Edit, ...]
@@ -65,7 +65,7 @@ class Way:
 class Mismatch:
     op: str
     suspects: list[Suspect]
-    ways: list[Way]
+    ways: list[Remedy]
     forward: Site | None
 
 
@@ -174,7 +174,7 @@ def _way(
     changed: list[Held],
     dtype: str | None,
     device: str | None,
-) -> Way:
+) -> Remedy:
     edits = []
     for held in changed:
         at, engine = operands.index(held), converter_of(held.source)
@@ -196,7 +196,7 @@ def _way(
     wanted = [each.dtype for each in operands if each.dtype.name == dtype and each.dtype.format]
     rounds = any(can_lose(each.dtype, wanted[0]) for each in changed) if wanted else False
     overflows = rounds and any(_overflows(each, wanted[0].name) for each in changed)
-    return Way(dtype, device, tuple(dict.fromkeys(edits)), rounds, overflows)
+    return Remedy(dtype, device, tuple(dict.fromkeys(edits)), rounds, overflows)
 
 
 def _overflows(held: Held, dtype: str) -> bool:

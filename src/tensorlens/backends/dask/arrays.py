@@ -82,9 +82,9 @@ class DaskArray(LazyArray):
         if self.is_held:
             return (yield from super().run(arrays, jobs))
         tasks = {
-            side: array.lazy
+            side: array.backing
             for side, array in enumerate(arrays)
-            if isinstance(array.lazy, DaskArray) and not array.lazy.is_held
+            if isinstance(array.backing, DaskArray) and not array.backing.is_held
         }
         local = {side: array for side, array in enumerate(arrays) if side not in tasks}
         scheduler, done = Scheduler(), 0

@@ -14,7 +14,7 @@ from tensorlens.arrays.backend import Engine, Intent, Rerun
 from tensorlens.arrays.memory import HOST
 from tensorlens.backends.mxnet import storage, substitutes
 from tensorlens.backends.mxnet.kernels import NativeOperator, parsed
-from tensorlens.backends.mxnet.operators import OPERATORS, moved
+from tensorlens.backends.mxnet.operators import OPERATORS, moved, redo_in_double_words
 from tensorlens.backends.mxnet.private import any_shape, copy_to_host, detached, from_host
 from tensorlens.backends.mxnet.watcher import MXNetWatcher
 from tensorlens.core.dtypes import host_dtype
@@ -22,8 +22,7 @@ from tensorlens.core.faults import Unsupported
 from tensorlens.core.trees import leaves, map_leaves
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind, Use
-from tensorlens.precision.double import DoubleWord, quiet
-from tensorlens.precision.errors import require
+from tensorlens.precision.double import DoubleWord
 
 _INTENTS = {Intent.CONVERT: "as_in_context|as_in_ctx|copyto"}
 
@@ -35,7 +34,6 @@ class MXNetEngine(Engine):
     intents = _INTENTS
     read = staticmethod(storage.read)
 
-    @quiet
     def redo(self, rerun: Rerun) -> Any:
         operator, args = rerun.call.operator, rerun.args
         if not rerun.in_double_words:
@@ -44,13 +42,8 @@ class MXNetEngine(Engine):
             words = [[getattr(x, word, x) for x in args] for word in ("hi", "lo")]
             highs, lows = (leaves(self._run(rerun, each)) for each in words)
             return list(map(DoubleWord, highs, lows))
-        require(operator.signature, f"MXNet's {operator.name}")
-        # is_int only tells how the scalar was written.
-        given = ((key, parsed(x)) for key, x in rerun.kwargs.items() if key != "is_int")
-        options = {key: x for key, x in given if x is not None}
-        require(options.pop("dtype", "float64") == "float64", "another dtype")
-        result = operator.redo(rerun.call.func, [DoubleWord.of(x) for x in args], options)
-        return DoubleWord.of(result).reshape(leaves(rerun.result)[0].shape)
+        options = {key: parsed(value) for key, value in rerun.kwargs.items()}
+        return redo_in_double_words(operator, args, options).reshape(leaves(rerun.result)[0].shape)
 
     def _run(self, rerun: Rerun, args: Sequence[object]) -> Any:
         call, like, options = rerun.call, leaves(rerun.result)[0], rerun.kwargs

@@ -7,16 +7,28 @@ its digits, or has a substitute: a reference that is wrong from the eighth is wo
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tensorlens.backends.numpy.references import spread
 from tensorlens.operations.entry import Rule
-from tensorlens.operations.operators import Operators, Reference, binary, unary
+from tensorlens.operations.operators import Operator, Operators, Reference, binary, unary
 from tensorlens.operations.table import OPERATIONS
-from tensorlens.precision.double import DoubleWord
+from tensorlens.precision.double import DoubleWord, quiet
 from tensorlens.precision.errors import require
 from tensorlens.precision.layers import transposed
 from tensorlens.precision.matmul import matmul
+
+
+@quiet
+def redo_in_double_words(
+    operator: Operator, args: Sequence[object], options: dict[str, object]
+) -> DoubleWord:
+    """The result's shape may be flat."""
+    # is_int only tells how the scalar was written.
+    options = {key: x for key, x in options.items() if x is not None and key != "is_int"}
+    require(options.pop("dtype", "float64") == "float64", "another dtype")
+    return DoubleWord.of(operator.redo(moved, [DoubleWord.of(x) for x in args], options))
 
 
 def moved(*_: object) -> None:

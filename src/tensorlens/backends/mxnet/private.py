@@ -59,7 +59,7 @@ class _Shape(Structure):
         return max(int(math.prod(lengths[: self.rank])), 0) if self.rank >= 0 else 0
 
 
-class _Variable(Structure):
+class _EngineVariable(Structure):
     _fields_ = (("_methods", c_void_p), ("writes", c_size_t))
 
 
@@ -75,7 +75,7 @@ class Chunk(Structure):
         ("indices", POINTER(Allocation)),
         ("_indices_end", c_void_p * 2),
         ("_onednn_memory", c_void_p * (2 if _HAS_ONEDNN else 0)),
-        ("variable", POINTER(_Variable)),
+        ("variable", POINTER(_EngineVariable)),
         ("is_borrowed", c_bool),
         ("_is_delayed", c_bool),
         ("_storage_type", c_int),

@@ -14,8 +14,7 @@ _ROWS: dict[str, Rule | None] = {
     floor ceil trunc fix=trunc rint isnan isinf isfinite signbit linalg.inv=inverse""": unary,
     """add subtract multiply divide true_divide=divide floor_divide remainder mod=remainder fmod
     divmod maximum minimum fmax fmin copysign hypot logaddexp less less_equal greater greater_equal
-    equal not_equal matmul linalg.matmul=matmul dot inner vdot outer linalg.outer=outer
-    polyval""": binary,
+    equal not_equal matmul linalg.matmul=matmul dot inner vdot outer polyval""": binary,
     "power pow,float_power=power": lambda reference, a, b, /: reference(a, b),
     """getitem copy array asarray,asanyarray,ascontiguousarray,asfortranarray=array item float=item
     tolist real conjugate conj=conjugate concatenate append full take take_along_axis,repeat=take
@@ -61,7 +60,8 @@ _ROWS: dict[str, Rule | None] = {
     ediff1d=diff kron left_shift cbrt logit expit=sigmoid nancumsum=cumsum nanvar=var nanstd=std
     nanprod=prod nancumprod=cumprod nanmax=max nanmin=min add.at=add_at trapezoid trapz=trapezoid
     bincount linalg.vector_norm,linalg.matrix_norm=norm linalg.trace=trace
-    vecdot,matvec,vecmat,linalg.vecdot,linalg.multi_dot=dot linalg.tensordot=tensordot
+    linalg.outer=outer vecdot,matvec,vecmat,linalg.vecdot,linalg.multi_dot=dot
+    linalg.tensordot=tensordot
     convolve,correlate=convolution heaviside arctanh lgamma isclose allclose=isclose
     linalg.svd=svd linalg.qr=qr linalg.eigh=eigh linalg.eig,linalg.eigvals=eig roots
     polyfit,linalg.*=linear_algebra argpartition=argsort nanargmax=argmax nanargmin=argmin nonzero

@@ -18,11 +18,11 @@ _FLASH = "scaled_dot_product_flash_attention_for_cpu"
 _ROWS: dict[str, Rule | None] = {
     """negative neg=negative positive absolute abs=absolute square reciprocal sqrt rsqrt exp exp2
     expm1 log log2 log10 log1p sigmoid sinh cosh tanh sin cos tan deg2rad rad2deg erf erfc floor
-    ceil trunc fix=trunc frac relu isnan isinf isfinite signbit trace linalg_inv=inverse""": unary,
+    ceil trunc frac relu isnan isinf isfinite signbit trace linalg_inv=inverse""": unary,
     """multiply mul=multiply floor_divide remainder fmod maximum minimum fmax fmin copysign hypot
     logaddexp less lt=less less_equal le=less_equal greater gt=greater greater_equal eq=equal
     ge=greater_equal not_equal ne=not_equal matmul mm,bmm,mv,dot,vdot=matmul outer""": binary,
-    """pow,float_power=power lerp where clip clamp,clamp_min=clip round nan_to_num tensordot
+    """pow=power lerp where clip clamp,clamp_min=clip round nan_to_num tensordot
     gelu gelu_backward=gelu_gradient native_layer_norm=layer_norm""": as_is,
     """alias,detach,contiguous,lift_fresh,lift_fresh_copy,t,transpose,permute,movedim=rearrange
     numpy_T,mT,expand,squeeze,unsqueeze,flatten,unflatten,select,slice,narrow,diagonal=rearrange

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table as decomposition_table
+from torch._decomp import decomposition_table
 from torch._ops import OpOverload as OpOverload
 from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
@@ -81,6 +82,13 @@ def arguments_of(func: object) -> list[Any]:
 
 def is_mutable(func: OpOverload) -> bool:
     return bool(func._schema.is_mutable)
+
+
+def decomposition_of(func: OpOverload) -> Callable[..., object]:
+    if func is torch.ops.aten.nll_loss.default:  # the table's has the signature of F.nll_loss
+        return partial(func._op_dk, torch.DispatchKey.CompositeImplicitAutograd)
+    found: Callable[..., object] = decomposition_table.get(func, func.decompose)
+    return found
 
 
 def running_node() -> Any:

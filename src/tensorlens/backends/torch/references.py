@@ -149,7 +149,7 @@ class _Redoing(private.TorchDispatchMode):  # type: ignore[misc]
 
 def _decompose(func: OpOverload, args: Positional, kwargs: Options) -> Any:
     overload = getattr(func, "default", func)  # in-place forms come as a packet
-    decomposition = private.decomposition_table.get(overload, overload.decompose)
+    decomposition = private.decomposition_of(overload)
     boxes = _boxed(args, True)
     options = {key: _boxed(value, True) for key, value in kwargs.items()}
     with _Redoing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Badge, Block, Description
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.host import NumpyArray
-from tensorlens.arrays.lazy import LazyArray, StoredArray
+from tensorlens.arrays.lazy import StoredArray
 from tensorlens.arrays.registry import find, is_a
 from tensorlens.backends.dask import transformed
 from tensorlens.core.trees import Items
@@ -42,8 +43,11 @@ class Labelled(Array):
         return replace(info, library="xarray", caveat=_CAVEAT, badges=(dims, *info.badges))
 
     @property
-    def lazy(self) -> LazyArray | None:
-        return self._inner.lazy
+    def backing(self) -> Array:
+        return self._inner.backing
+
+    def indices(self, size: int | None = None) -> Iterator[Index]:
+        return self._inner.indices(size)
 
     def mask(self, index: Index) -> NDArray[np.bool_] | None:
         return self._inner.mask(index)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.history import Finding, Noise
-from tensorlens.analysis.audit.judge import digits_of
 from tensorlens.analysis.audit.outputs import RESULT, Measured
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN, twin_unit
+from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text

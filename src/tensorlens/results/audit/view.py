@@ -11,11 +11,12 @@ import numpy as np
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Step
-from tensorlens.analysis.audit.judge import digits_of
 from tensorlens.analysis.audit.outputs import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.audit.thresholds import reference_digits
+from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import Verdict, severity
+from tensorlens.core.dtypes import FLOAT64
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import Json, text
 from tensorlens.results import markup
@@ -68,7 +69,10 @@ def drawable(error: float) -> float:
 def _digits(step: Step) -> float | None:
     if step.unchecked or step.is_tainted:
         return None
-    return math.floor(10 * digits_of(step.error_so_far, float_format(step.dtype))) / 10
+    return (
+        math.floor(10 * digits_of(step.error_so_far, float_format(step.dtype) or FLOAT64.format))
+        / 10
+    )
 
 
 def _step(index: int, step: Step) -> Json:
@@ -166,7 +170,9 @@ def _line(
         "text": linecache.getline(file, number).rstrip().expandtabs(4)[:_LONGEST_LINE],
         "step": indices[chosen] if chosen else None,
         "digits": forward and _digits(forward),
-        "held": round(digits_of(forward.coarsest_unit if forward else 0.0, limits), 1),
+        "held": round(
+            digits_of(forward.coarsest_unit if forward else 0.0, limits or FLOAT64.format), 1
+        ),
         "isExact": bool(forward and not forward.error_so_far),
         "gradientDigits": backward and _digits(backward),
         "isUnchecked": unchecked is not None,

@@ -218,7 +218,7 @@ class Inspection(Result):
     def _steady(self) -> Inspection:
         steady = self._snapshot()
         array = steady._now()
-        if array.lazy and array.info.size:
+        if array.info.lazy and array.info.size:
             first = [
                 window.first_ranges(array.info),
                 window.corner_shown(array.info, *STATIC_CORNER),
@@ -227,7 +227,7 @@ class Inspection(Result):
         return steady
 
     def _snapshot(self) -> Inspection:
-        if not self._adapted.lazy:
+        if not self._adapted.info.lazy:
             return self
         twin = copy.copy(self)
         twin._adapted = self._adapted.snapshot()
@@ -236,7 +236,7 @@ class Inspection(Result):
     def _save(self, embedded: EmbeddedArrays, small: bool = False) -> Saved:
         steady = self._snapshot()
         array = steady._now()
-        if array.lazy and embedded.has_room([array]):
+        if array.info.lazy and embedded.has_room([array]):
             hold_whole([array])
         return save_array(array, steady._view(), steady._cheap_stats(array), embedded, small)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorlens.analysis.lineage.mismatches import Edit, Mismatch, Suspect, Way, mismatch_of
+from tensorlens.analysis.lineage.mismatches import Edit, Mismatch, Remedy, Suspect, mismatch_of
 from tensorlens.results.lineage import words
 from tensorlens.results.wording import aligned, shortened
 from tensorlens.tracing.failures import Failure
@@ -56,7 +56,7 @@ def _history(suspect: Suspect) -> str:
     return f"{words.label(trail)} ({step})" if trail.has_changed else f"from {step}"
 
 
-def _aim(way: Way) -> str:
+def _aim(way: Remedy) -> str:
     if way.device:
         return f"run it on {way.device}"
     if way.dtype == "int64":
