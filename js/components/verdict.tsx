@@ -9,6 +9,7 @@ const VERDICTS = {
   cast: ["warn", "↓", "A conversion threw digits away."],
   undecided: ["quiet", "?", "The evidence is not enough to tell."],
   unstable: ["bad", "!", "The maths is right, and the dtype cannot carry it."],
+  undefined: ["bad", "∅", "The maths has no value here, in any precision."],
   rearranged: ["bad", "⇄", "The same values in other places."],
   different: ["bad", "≠", "Precision does not explain it."],
 } satisfies Record<string, [Tone, string, string]>;

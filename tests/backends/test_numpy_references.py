@@ -24,7 +24,11 @@ def redo(name, *args, **kwargs):
 
 
 def test_the_sweep_covers_every_rule():
-    assert CALLS.keys() == {name for name, each in OPERATORS.listed.items() if each.signature}
+    assert CALLS.keys() == {
+        name
+        for name, each in OPERATORS.listed.items()
+        if each.signature and each.operation.reference
+    }
 
 
 METHODS = {

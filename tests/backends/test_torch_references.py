@@ -38,7 +38,11 @@ def redo(func, args, kwargs):
 
 
 def test_the_sweep_covers_every_rule():
-    with_references = {name for name, each in OPERATORS.listed.items() if each.signature}
+    with_references = {
+        name
+        for name, each in OPERATORS.listed.items()
+        if each.signature and each.operation.reference
+    }
     assert {name.strip("_") for name in CALLS} == with_references
     assert FOREACH_CALLS.keys() == references.FOREACH
 

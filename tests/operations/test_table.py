@@ -68,7 +68,8 @@ def test_each_trait_and_use_is_given_by_the_table_and_read_outside_it():
 
 
 def test_an_operator_with_a_signature_has_a_reference_to_call():
-    assert [x.name for x in LISTED if x.signature and x.operation.reference is None] == []
+    lacking = [x for x in LISTED if not (x.operation.reference or x.operation.in_balls)]
+    assert [x.name for x in lacking if x.signature] == []
 
 
 def test_each_reference_is_reached_by_some_operator():

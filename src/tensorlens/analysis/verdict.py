@@ -14,6 +14,7 @@ class Verdict(StrEnum):
     CAST = "cast"
     UNDECIDED = "undecided"
     UNSTABLE = "unstable"
+    UNDEFINED = "undefined"
     REARRANGED = "rearranged"
     DIFFERENT = "different"
 

@@ -96,6 +96,8 @@ class Operation:
     traits: tuple[Trait, ...] = ()
     degree: float = 1.0  # scaling its operand by t scales the result by this power of t
     on_scalars: Callable[..., tuple[float, float]] | None = None  # the reference, on plain floats
+    in_balls: Rule | None = None  # the reference at any precision, with the same arguments
+    is_pointwise: bool = False
     # The result whose columns may have any sign, and the one whose rows must follow them.
     free_signs: tuple[int, int | None] | None = None
 

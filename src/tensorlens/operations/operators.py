@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorlens.operations.entry import UNKNOWN, Kind, Operation, Rule, Trait, Use, Way
+from tensorlens.precision.balls import Balls
 from tensorlens.precision.double import DoubleWord, lift
 from tensorlens.precision.errors import call_rule, require
 from tensorlens.precision.movement import move
@@ -72,7 +73,10 @@ class Reference:
         operator = self.operator
         rule = operator.operation.reference
         if rule is not Way.MOVED:
-            assert callable(rule), operator.name
+            if any(isinstance(each, Balls) for each in args):
+                rule = operator.operation.in_balls
+            require(rule, operator.name)
+            assert callable(rule)
             return call_rule(operator.name, rule, args, kwargs)
         values = [key for key, use in operator.uses.items() if use not in (Use.OPTION, Use.INDEX)]
         return move(self.func, values, args, kwargs)

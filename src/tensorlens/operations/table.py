@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorlens.operations.entry import Kind, Operation, Rule, Trait, Way
 from tensorlens.precision import (
+    ball_rules,
     contractions,
     double,
     elementwise,
@@ -34,7 +35,11 @@ def _entries(kind: Kind, operands: str = "x", *traits: Trait, **facts: Any) -> C
     def enter(**references: Rule | Way | None) -> None:
         for name, reference in references.items():
             assert name not in OPERATIONS, name
-            OPERATIONS[name] = Operation(name, kind, reference, operands, traits, **facts)
+            balls: dict[str, Any] = {
+                "in_balls": ball_rules.RULES.get(name),
+                "is_pointwise": name in ball_rules.POINTWISE,
+            }
+            OPERATIONS[name] = Operation(name, kind, reference, operands, traits, **facts | balls)
 
     return enter
 
@@ -131,7 +136,8 @@ step("x:branch")(sign=ordering.sign)
 step("a b", Trait.COMPARES)(indicator=None)  # a comparison that gives floats
 
 other = partial(_entries, Kind.OTHER)
-other()(sin=trigonometric.sin, cos=trigonometric.cos, inverse_trigonometric=None)
+other()(sin=trigonometric.sin, cos=trigonometric.cos)
+other()(arcsin=None, arccos=None, arctan=None, arctan2=None, arcsinh=None, arccosh=None)
 other()(deg2rad=elementwise.deg2rad, rad2deg=elementwise.rad2deg, hypot=exponential.hypot)
 other()(sinh=exponential.sinh, cosh=exponential.cosh, tanh=exponential.tanh)
 other()(expm1=exponential.expm1, logaddexp=exponential.logaddexp)

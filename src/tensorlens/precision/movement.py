@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.precision.balls import Balls, as_balls, joined
 from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import require
 
@@ -23,9 +24,9 @@ def move(
 ) -> Any:
     """`slots` has the positions and keywords that hold values. A constant there has no `lo`."""
 
-    def run(word: str) -> Any:
+    def run(word_of: Callable[[Any], Any]) -> Any:
         def pick(leaf: Any) -> Any:
-            value = getattr(DoubleWord.of(leaf), word)
+            value = word_of(leaf)
             return float(value) if isinstance(leaf, int | float) else value
 
         def argument(slot: int | str, value: Any) -> Any:
@@ -37,7 +38,12 @@ def move(
         named = {key: argument(key, value) for key, value in kwargs.items()}
         return attempt(func, *(argument(i, value) for i, value in enumerate(args)), **named)
 
-    return _joined(run("hi"), run("lo"))
+    values = leaves([x for slot, x in (*enumerate(args), *kwargs.items()) if slot in slots])
+    if any(isinstance(each, Balls) for each in values):
+        formula, indices = joined([as_balls(each) for each in values])
+        numbers = {id(each): index for each, index in zip(values, indices, strict=True)}
+        return map_leaves(lambda index: Balls(formula, index), run(lambda x: numbers[id(x)]))
+    return _joined(run(lambda x: DoubleWord.of(x).hi), run(lambda x: DoubleWord.of(x).lo))
 
 
 def _joined(hi: Any, lo: Any) -> Any:

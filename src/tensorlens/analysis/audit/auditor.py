@@ -22,6 +22,7 @@ from tensorlens.analysis.audit.operands import (
 from tensorlens.analysis.audit.store import Entry, TwinStore, input_history
 from tensorlens.analysis.audit.twins import Twins, twins_of
 from tensorlens.analysis.twin.conform import Misshapen
+from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays.registry import (
     HOST_LIBRARY,
@@ -52,6 +53,7 @@ class Gradient(NamedTuple):
 class Auditor:
     def __init__(self) -> None:
         self.store = TwinStore()
+        self.program = Program()
         self.steps: dict[tuple[object, ...], Step] = {}
         self.gradients: dict[int, Gradient] = {}
         self.decision: History | None = None  # of the first value that sent Python another way
@@ -64,6 +66,7 @@ class Auditor:
 
     def close(self) -> None:
         self.store.close()
+        self.program.forget()
         self.gradients.clear()
 
     def add_input(self, source: object, is_argument: bool) -> None:
@@ -120,7 +123,9 @@ class Auditor:
             engine(call.operator.library).link_view(call, result)
             return
         step = prepared if isinstance(prepared, Step) else prepared.step
-        if prepared is not step or not scalar_steps.record(self.store, step, call, result):
+        if prepared is not step or not scalar_steps.record(
+            self.store, self.program, step, call, result
+        ):
             with Quiet():
                 operands = gather(self.store, step, call) if prepared is step else prepared
                 assert isinstance(operands, Operands)
@@ -145,13 +150,20 @@ class Auditor:
             step.dtype = made[0].dtype.name if made else ""
             self.moved_to_host |= any(each.space.moved for each in made)
 
-    def _carry_over(self, operands: Operands, made: list[Value], unchecked: str = "") -> None:
+    def _carry_over(
+        self,
+        operands: Operands,
+        made: list[Value],
+        unchecked: str = "",
+        recipe: Recipe | None = None,
+    ) -> None:
         """Record results that have no twin of their own: exact ones, or unchecked ones."""
         step, earlier = operands.step, operands.histories
         for output in made:
             history = blame.inherit(step, earlier, output.dtype, output.is_array)
             history.first_nan = next((x.first_nan for x in earlier if x.first_nan), None)
             history.first_inf = next((x.first_inf for x in earlier if x.first_inf), None)
+            history.recipe = recipe
             if unchecked:
                 blame.mark_unchecked(history, unchecked)
             self.store.write(output, None, history)
@@ -207,7 +219,9 @@ class Auditor:
         elif call.backward and not any(each.is_float for each in made):
             self._carry_over(operands, made)  # a mask for a gradient: the real one counts
         elif not operands.has_twin and not operands.may_round(first):
-            self._carry_over(operands, made)
+            is_computed = any(each.recipe for each in operands.histories)
+            recipe = self._recipe(call, operands, made) if is_computed else None
+            self._carry_over(operands, made, recipe=recipe)
         else:
             try:
                 self._check(Redo(call, operands.values, result, outputs), operands, first)
@@ -232,17 +246,28 @@ class Auditor:
             evidence = Evidence(operands, redo, at, twin, local[at])
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
+            history.recipe = self._recipe(redo.call, operands, list(filter(None, redo.outputs)))
             if redo.no_rule:
                 history.from_arrays &= bool(operands.carried)  # a window function is a constant
                 blame.mark_unchecked(history, redo.no_rule)
             if operands.step.note_error(history, output.dtype.name):
                 operands.step.worst = evidence.worst_elements()
+                operands.step.operand_dtypes = tuple(x.dtype.name for x in operands.carried)
             results.append((output, twin if evidence.error.absolute else None, history))
         # Only now, since a twin that is stored may overwrite one that the others were read from.
         for output, twin, history in results:
             if twin is not None and isinstance(output.source, int | np.bool_):
                 self._note_decision(operands, history)
             self.store.write(output, twin, history, _is_fresh(twin, output, operands))
+
+    def _recipe(self, call: Call, operands: Operands, made: list[Value]) -> Recipe | None:
+        if len(made) != 1:
+            return None
+        pairs = zip(operands.carried, operands.histories, strict=True)
+        given = (Ingredient(x, each.recipe, each.doubt) for x, each in pairs)
+        shadow = self.store.shadow(made[0])
+        rest = shadow.note.history.recipe if shadow else None
+        return self.program.record(operands.step, call, given, made[0], rest)
 
     def _note_decision(self, operands: Operands, history: History) -> None:
         """A bool or an int that differs in the twin has reached Python, which may branch on it."""

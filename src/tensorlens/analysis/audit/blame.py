@@ -26,6 +26,7 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
             history.working_unit = each.working_unit
         history.underflow = history.underflow or each.underflow
         history.beyond_range = history.beyond_range or each.beyond_range
+        history.hidden = history.hidden or each.hidden
         history.branch = history.branch or each.branch
         history.upstream |= each.upstream
         history.has_converged |= each.has_converged
@@ -54,12 +55,15 @@ def advance(evidence: Evidence, home_unit: float) -> History:
         history.working_unit = max(history.working_unit, dtype.unit)
     marks.mark_non_finite(history, evidence)
     marks.mark_underflow(history, evidence)
+    marks.mark_hidden_overflow(history, evidence)
+    previous_operand = step.last_operand
+    step.last_operand = max((each.magnitude for each in evidence.histories), default=0.0)
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
     history.coarsest_unit = u = _coarsest(dtype, contributors)
     before = max(carrier.error if carrier else 0.0, u)
-    history.noise = noise_of(evidence, carrier, u)
+    history.noise = noise_of(evidence, carrier, u, previous_operand)
     if history.noise:
         history.error = history.rms = before
         history.has_converged |= history.noise.is_converged
@@ -177,13 +181,16 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
     is_flushed = size > bar and evidence.worst_is_flushed()
     if history.narrowing and history.narrowing.step is step and size < math.inf and not is_flushed:
         return history.narrowing
+    if size <= bar and step.kind is Kind.MOVE and evidence.constants():
+        return Finding(step, Cause.ABSORPTION, size, evidence.at_worst())
     if size <= bar or history.error <= bar:
         return Finding(step, Cause.ABSORPTION if evidence.absorbed_share else None, size)
     largest = evidence.largest_operand()
     if is_flushed or 0 < largest < math.sqrt(limits.smallest_normal):
         return Finding(step, Cause.UNDERFLOW, size)
     if own.magnitude > limits.largest:
-        return Finding(step, Cause.OVERFLOW, size, {"magnitude": own.magnitude})
+        facts: Facts = {"magnitude": own.magnitude, "is_mask": largest == limits.largest}
+        return Finding(step, Cause.OVERFLOW, size, facts)
     squares_overflow = largest > math.sqrt(limits.largest) and step.kind is Kind.OTHER
     if (own.inf and size == math.inf) or (size >= 1 / 2 and squares_overflow):
         return Finding(step, Cause.OVERFLOW, size, {"inside": True})
@@ -201,7 +208,9 @@ def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: flo
             history.origin = Finding(step, Cause.DISCONTINUITY, history.error, evidence.at_worst())
             history.magnifier = None
     elif gain >= NOTABLE_GAIN and not history.noise:
-        if history.magnifier is None or gain > history.magnifier.size:
+        # What follows a step that has left few digits only shows that.
+        was_ruined = carrier.error > thresholds.ruined(u)
+        if history.magnifier is None or (gain > history.magnifier.size and not was_ruined):
             facts = evidence.agreement() if history.error > ordinary(u) else {}
             history.magnifier = Finding(step, Cause.CANCELLATION, gain, facts)
             if step.kind in _CANNOT_MAGNIFY and history.last_sum:

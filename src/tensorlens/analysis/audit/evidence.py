@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Facts
@@ -146,10 +148,8 @@ class Evidence:
         """For a subtraction: how many leading digits its operands share at the worst element."""
         at, largest = self.error.worst, 0.0
         for each in self.operands if self.step.kind is Kind.ADD else ():
-            trailing = zip(at[len(at) - len(each.shape) :], each.shape, strict=False)
-            index = tuple(min(position, length - 1) for position, length in trailing)
-            if len(index) == len(each.shape):
-                largest = max(largest, abs(each.real[index].item()))
+            if len(each.shape) <= len(at):
+                largest = max(largest, abs(_at(each, at)))
         result = abs(self._twin.hi[at].item())
         if not 0 < result < largest < math.inf:
             return {}
@@ -217,6 +217,35 @@ class Evidence:
                 inf = inf or bool(each.space.xp.isinf(each.widened()).any())
         return nan, inf
 
+    def made_nan_at(self) -> tuple[int, ...] | None:
+        """For a pointwise step: the first place with a NaN that no operand has there."""
+        if not self.step.operator.operation.is_pointwise:
+            return None
+        space, made = self.output.space, self.output.space.xp.isnan(self.output.widened())
+        for each in self.operands:
+            made = made & ~space.xp.isnan(space.take(each.widened()))
+        return None if any(x != x for x in self._numbers()) else self._first(made)
+
+    def first_infinity(self) -> tuple[int, ...] | None:
+        return self._first(self.output.space.xp.isinf(self.output.widened()))
+
+    def _first(self, flags: Any) -> tuple[int, ...] | None:
+        if not flags.any():
+            return None
+        flat = int(self.output.space.cast(flags, "int64").argmax())
+        return tuple(map(int, np.unravel_index(flat, self.output.shape)))
+
+    def _numbers(self) -> list[float]:
+        return [each for each in leaves(self.constants()) if type(each) in (int, float)]
+
+    def operands_at(self, at: tuple[int, ...] | None) -> Facts:
+        """Return a position in a pointwise step's result, and what the step was given there."""
+        if at is None or not self.step.operator.operation.is_pointwise:
+            return {}
+        given = [self._redo.operands.get(id(each), each) for each in leaves(self.call.args)]
+        values = [_at(x, at) if isinstance(x, Value) else x for x in given]
+        return {"at": at, "operands": [x for x in values if isinstance(x, int | float | complex)]}
+
     def is_at_a_pole(self) -> bool:
         """Whether the true result is infinite or undefined, as against too large."""
         if self.step.operator.has(Trait.POLE) or self.step.kind in (Kind.LOG, Kind.ROOT):
@@ -249,6 +278,12 @@ class Evidence:
             ):
                 return lost / count
         return 0.0
+
+
+def _at(value: Value, at: tuple[int, ...]) -> Any:
+    """Return an operand's element that is broadcast to a position of the result."""
+    trailing = zip(at[len(at) - len(value.shape) :], value.shape, strict=False)
+    return value.real[tuple(min(position, length - 1) for position, length in trailing)].item()
 
 
 def _largest(value: Value) -> float:

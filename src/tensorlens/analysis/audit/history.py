@@ -11,6 +11,8 @@ from enum import StrEnum
 from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
+from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.twin.program import Recipe
 from tensorlens.operations.calls import Site
 from tensorlens.operations.entry import UNKNOWN, Kind
 from tensorlens.operations.operators import Operator
@@ -31,6 +33,8 @@ class Cause(StrEnum):
     UNDERFLOW = "underflow"
     WRAPAROUND = "wraparound"
     DISCONTINUITY = "discontinuity"
+    DOMAIN = "domain"
+    SINGULARITY = "singularity"
 
 
 # These are faults in themselves. The others are rounding, which takes a magnifier to do harm.
@@ -47,6 +51,7 @@ class Step:
     backward: bool
     bit: int = 0  # its place in `History.upstream`
     peak: float = 0.0  # the largest magnitude that it has made
+    last_operand: float = 0.0  # the largest in its latest call
     operand_dtypes: tuple[str, ...] = ()
     dtype: str = ""
     count: int = 0
@@ -56,7 +61,6 @@ class Step:
     total_added: float = 0.0
     absorptions: int = 0
     worst: tuple[Element, ...] = ()
-    worst_dtype: str = ""
     worst_error: float = 0.0  # when `worst` was taken
     unchecked: str = ""
     is_tainted: bool = False  # it took what an unchecked step made
@@ -92,7 +96,7 @@ class Step:
             self.error_so_far, self.coarsest_unit = error, history.coarsest_unit
         if not error > self.worst_error * _NEW_RECORD:
             return False
-        self.worst_error, self.worst_dtype = error, dtype
+        self.worst_error, self.dtype = error, dtype  # one line may run in several dtypes
         return True
 
 
@@ -134,6 +138,7 @@ class History:
     underflow: Finding | None = None  # harmless so far
     absorbed: Finding | None = None  # the last arithmetic was an update that mostly vanished
     beyond_range: Finding | None = None  # it left float64's range, so the twin cannot show it
+    hidden: Finding | None = None  # an overflow that a clamp has made finite, in the twin too
     branch: Finding | None = None  # its shape hangs on a comparison that flips
     noise: Noise | None = None
     first_nan: Finding | None = None
@@ -144,7 +149,14 @@ class History:
     has_converged: bool = False  # it comes from a loop whose residual has died away
     from_gradient: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
+    recipe: Recipe | None = None
     is_leafs_gradient: bool = False  # and so still a gradient after it was clipped or unscaled
+
+    @property
+    def doubt(self) -> float:
+        """How far the twin may be from the truth: it has lost as many digits as the real values."""
+        u = self.coarsest_unit or 1.0
+        return NOISE_SLACK * twin_unit(u) * self.absolute / u
 
     @property
     def is_gradient(self) -> bool:
@@ -164,6 +176,8 @@ def merge(old: History, new: History) -> History:
         underflow=main.underflow or other.underflow,
         absorbed=new.absorbed,
         beyond_range=old.beyond_range or new.beyond_range,
+        hidden=old.hidden or new.hidden,
+        recipe=new.recipe,
         branch=old.branch or new.branch,
         noise=main.noise if other.noise or not other.magnitude else None,
         first_nan=old.first_nan or new.first_nan,

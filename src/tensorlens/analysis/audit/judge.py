@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
@@ -32,6 +32,8 @@ def rule_on(
     """
     if history.beyond_range and is_broken:
         return Ruling(Verdict.UNSTABLE, history.beyond_range)
+    if history.hidden:
+        return Ruling(Verdict.UNSTABLE, history.hidden)
     if history.absolute and (fault := _fault(history, dtype, is_trained and not is_broken)):
         return fault
     if history.branch:
@@ -39,6 +41,22 @@ def rule_on(
     if history.unchecked or history.step is None:
         return Ruling(Verdict.UNDECIDED)
     return Ruling(Verdict.ROUNDING if history.absolute else Verdict.IDENTICAL)
+
+
+def undefined_by(history: History, has_nan: bool, has_inf: bool) -> Finding | None:
+    """Return the step at which the maths has no value, given what an output and its twin share.
+
+    Missing values are no fault, nor is an infinity outside a gradient.
+    """
+    first = history.first_nan if has_nan else None
+    if first is None or first.facts["given"]:
+        first = history.first_inf if has_inf and history.is_gradient else None
+    if first is None or first.facts["given"] or not first.facts["in_twin"] or history.beyond_range:
+        return None
+    # An infinite derivative is the cause, and not the product that turns it into NaN.
+    earlier: Finding | None = first.facts.get("after")
+    found = earlier if earlier and earlier.cause and not earlier.facts["given"] else first
+    return found if found.cause else replace(found, cause=Cause.SINGULARITY)
 
 
 def _fault(history: History, dtype: DType, outright_only: bool) -> Ruling | None:
@@ -68,9 +86,11 @@ def _fault(history: History, dtype: DType, outright_only: bool) -> Ruling | None
             Cause.CANCELLATION,
         ):
             return Ruling(Verdict.UNSTABLE, origin)
-        culprit = (
-            origin if origin.cause is Cause.ABSORPTION and origin.step.count == 1 else magnifier
-        )
+        culprit, step = magnifier, origin.step
+        if origin.cause is Cause.ABSORPTION and step.count == 1:
+            culprit = origin
+        elif step.absorptions > thresholds.ABSORBED_SHARE * step.count:
+            culprit = Finding(step, Cause.ABSORPTION, error, {"chain": 1.0})
         return Ruling(Verdict.UNSTABLE, culprit, origin, magnifier)
     leader = history.leader or origin.step
     absorbs = leader.absorptions > thresholds.ABSORBED_SHARE * leader.count / 2
@@ -112,7 +132,8 @@ def _is_alarming(history: History, u: float) -> bool:
     if history.is_gradient:
         # A gradient is used as a whole, and in a sound model its small entries are often poor.
         return history.absolute > thresholds.ruined(u) * history.magnitude
-    if history.rms > thresholds.ruined(u):
+    # Only in 16 bits can sound code leave single elements with under a third of their digits.
+    if (history.rms if u > thresholds.SHORT_FORMAT else history.error) > thresholds.ruined(u):
         return True
     magnifier, leader = history.magnifier, history.leader
     gain = min(magnifier.size, history.error / u) if magnifier else 0.0

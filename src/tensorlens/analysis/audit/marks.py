@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
@@ -76,26 +77,53 @@ def mark_underflow(history: History, evidence: Evidence) -> None:
             history.beyond_range = history.underflow
 
 
+def mark_hidden_overflow(history: History, evidence: Evidence) -> None:
+    """A clamp to the dtype's own limit cuts the twin down too, and then no error is left."""
+    held, error = evidence.dtype.format, evidence.error
+    if held is None or error.inf or error.nan or error.magnitude < held.largest / 2:
+        return
+    for each in evidence.histories:
+        origin = each.origin
+        # A mask at the limit is meant to saturate.
+        if origin and origin.cause is Cause.OVERFLOW and not origin.facts.get("is_mask"):
+            history.hidden = history.hidden or replace(
+                origin, facts=origin.facts | {"hidden": evidence.step}
+            )
+
+
+def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> Finding:
+    step, at = evidence.step, evidence.made_nan_at()
+    facts: Facts = {"given": is_given and at is None, "in_twin": evidence.error.twin_nan}
+    facts |= {"call": step.count} | evidence.operands_at(at)
+    if infinity and not facts["given"] and evidence.non_finite_operands()[1]:
+        facts["after"] = infinity
+    is_at_a_pole = step.backward and evidence.is_at_a_pole()
+    return Finding(step, Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN, facts=facts)
+
+
 def mark_non_finite(history: History, evidence: Evidence) -> None:
     error, step, earlier = evidence.error, evidence.step, evidence.histories
     if not (error.nan or error.inf):
         return
     history.first_inf = next((each.first_inf for each in earlier if each.first_inf), None)
     history.first_nan = next((each.first_nan for each in earlier if each.first_nan), None)
-    is_new_nan, is_new_inf = (
-        error.nan and not history.first_nan,
-        error.inf and not history.first_inf,
-    )
+    if (
+        history.first_nan
+        and history.first_nan.facts["given"]
+        and evidence.made_nan_at() is not None
+    ):
+        history.first_nan = None  # missing values do not excuse a NaN that is made beside them
+    is_new_nan = error.nan and not history.first_nan
+    is_new_inf = error.inf and not history.first_inf
     if not (is_new_nan or is_new_inf):
         return
     given_nan, given_inf = evidence.non_finite_operands()
     if is_new_nan:
-        facts: Facts = {"given": given_nan, "in_twin": error.twin_nan}
-        if history.first_inf and not given_nan:
-            facts["after"] = history.first_inf.step.site.line
-        history.first_nan = Finding(step, facts=facts)
+        history.first_nan = _first_nan(evidence, history.first_inf, given_nan)
     if is_new_inf:
-        history.first_inf = Finding(step, facts={"given": given_inf, "in_twin": error.twin_inf})
+        facts: Facts = {"given": given_inf, "in_twin": error.twin_inf, "call": step.count}
+        facts |= evidence.operands_at(evidence.first_infinity())
+        history.first_inf = Finding(step, Cause.SINGULARITY if step.backward else None, facts=facts)
     # A kernel's later results are its workspace, where an infinity may be meant.
     if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST) or evidence.at > 0:
         return

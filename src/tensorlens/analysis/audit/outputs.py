@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -13,11 +13,17 @@ import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
-from tensorlens.analysis.audit.history import History, Step, merge
+from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
-from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on
+from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on, undefined_by
 from tensorlens.analysis.audit.noise import noise_in_view
-from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE
+from tensorlens.analysis.audit.settling import Settled, Settler
+from tensorlens.analysis.audit.thresholds import (
+    ABSORBED_SHARE,
+    SHORT_FORMAT,
+    ruined,
+    suspect,
+)
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import adapt, is_array_like, whole
 from tensorlens.arrays.registry import (
@@ -27,6 +33,7 @@ from tensorlens.arrays.registry import (
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import BOOL, FLOAT64, DType
+from tensorlens.core.faults import tolerate
 from tensorlens.core.trees import (
     members_of,
     walk,
@@ -36,8 +43,6 @@ from tensorlens.tracing.sites import source_of
 RESULT = "result"
 # A longer list of floats is one series, such as the losses of a run, not that many results.
 _LONGEST_RECORD = 16
-# In so few bits, one weight whose updates vanish is a finding. In float32 the odd one always does.
-_SHORT_FORMAT = 2.0**-16
 # Views compute nothing and are not steps, yet a view of an input is an exact result.
 _VIEW = Step.unwatched("view")
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
@@ -91,6 +96,11 @@ class Collector:
         self._auditor, self._ledger = auditor, auditor.store
         self._stand_ins, self._keep = stand_ins, keep
         self._judged: set[Any] = set()
+        self._settler = Settler()
+        self._settled: dict[
+            int, tuple[object, Twin]
+        ] = {}  # by the id of the output, which it holds
+        self.settled_bits = 0  # the precision that it took to replace a twin
         self.outputs: dict[str, Measured] = {}
         self.passed_through: dict[str, Measured] = {}  # returned, but not made by the run
 
@@ -114,7 +124,8 @@ class Collector:
         if found is None:
             return source
         value, space = found[0], found[0].space
-        wide = value.twin.hi if value.twin else value.widened()
+        twin = self._settled[id(source)][1] if id(source) in self._settled else value.twin
+        wide = twin.hi if twin else value.widened()
         if space.dtype_name(wide) == "uint64" and (0 in value.shape or wide.max() < 2**63):
             wide = space.cast(wide, "int64")
         if (engine := engine_of(source)) is not None:
@@ -215,19 +226,31 @@ class Collector:
         shadow = self._ledger.shadow(value)
         if shadow is not None:
             self._judged.update((self._identity(value), shadow.note))
-        history, error, worst = with_measured_error(value, history)
+        told, settled = history, self._settle(value, history)
+        history, error, worst = with_measured_error(value, history, settled.is_nonzero)
         was_written = shadow is not None and shadow.note in self._ledger.written_inputs
         engine = engine_of(value.source)
         is_weight = was_written or bool(engine and engine.is_trained(value.source))
         is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
+        if settled.twin:  # which has no limit of range, and has seen what those steps did
+            history.beyond_range = history.beyond_range if error.twin_inf else None
+        ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
+        if culprit := undefined_by(
+            history, error.nan and error.twin_nan, error.inf and error.twin_inf
+        ):
+            ruling = Ruling(Verdict.UNDEFINED, culprit)
+        elif not is_trained and (
+            culprit := self._unseen_fault(value, told, history, error, settled)
+        ):
+            ruling = Ruling(Verdict.UNSTABLE, culprit)
         return Measured(
             path or RESULT,
             value.dtype,
             size,
             history,
-            rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained),
+            ruling,
             correct_digits(history, value.dtype),
             worst,
             error.nan,
@@ -242,6 +265,34 @@ class Collector:
             kept=value.copied() if self._keep else None,
             is_unread=value.real is _UNREAD,
         )
+
+    def _settle(self, value: Value, history: History) -> Settled:
+        """Give the value a better twin, if its own turns out to be wrong."""
+        try:
+            settled = self._settler.settle(value, history.recipe)
+        except Exception as error:  # the twin then stands
+            tolerate(error)
+            return Settled()
+        if settled.twin:
+            value.twin, self.settled_bits = settled.twin, max(self.settled_bits, settled.bits)
+            self._settled[id(value.source)] = value.source, settled.twin
+        return settled
+
+    def _unseen_fault(
+        self, value: Value, told: History, history: History, error: Error, settled: Settled
+    ) -> Finding | None:
+        """Find the culprit of an error that the twin shared, or that `told` took for noise."""
+        u = history.coarsest_unit or value.dtype.unit
+        if history.is_gradient:
+            is_wrong = history.absolute > ruined(u) * history.magnitude
+        else:
+            is_wrong = history.error > suspect(u)
+        is_news = (settled.twin or told.noise) and not history.noise and told.error <= suspect(u)
+        if not ((is_wrong and is_news) or (settled.vanishes and not told.beyond_range)):
+            return None
+        if told.noise and value.real[error.worst] and not settled.vanishes:
+            return Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True})
+        return self._settler.culprit(value, history.recipe, error.worst)
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1
@@ -271,7 +322,8 @@ class Collector:
         for dtype, updates in by_dtype.items():
             vanished = [each for each in updates if each.history.absorbed]
             share = sum(x.size for x in vanished) / (sum(x.size for x in updates) or 1)
-            if dtype.unit > _SHORT_FORMAT or share > ABSORBED_SHARE:
+            # In so few bits one such weight is a finding. In float32 the odd one always is.
+            if dtype.unit > SHORT_FORMAT or share > ABSORBED_SHARE:
                 for each in vanished:
                     if each.ruling.culprit is None:
                         ruling = Ruling(Verdict.UNSTABLE, each.history.absorbed)
@@ -282,17 +334,21 @@ def _from_history(path: str, dtype: DType, history: History) -> Measured:
     """Judge an array that is gone, by what was measured when it was made."""
     nan, inf = bool(history.first_nan), bool(history.first_inf)
     ruling = rule_on(history, dtype, is_broken=nan or inf)
+    if culprit := undefined_by(history, nan, inf):
+        ruling = Ruling(Verdict.UNDEFINED, culprit)
     digits = correct_digits(history, dtype)
     return Measured(path, dtype, 0, history, ruling, digits, (), nan, inf)
 
 
 def with_measured_error(
-    value: Value, history: History
+    value: Value, history: History, is_nonzero: Callable[[], bool] = bool
 ) -> tuple[History, Error, tuple[Element, ...]]:
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
     twin = value.twin or Twin(value.widened())
     error = measure(value, twin, whole_range=history.is_gradient)
     noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
+    if noise and not noise.is_converged and is_nonzero():
+        noise = None
     history = replace(history, absolute=error.absolute, magnitude=error.magnitude, noise=noise)
     if not error.absolute:
         return replace(history, error=0.0, rms=0.0, noise=None), error, ()

@@ -95,7 +95,7 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
     return Report(
         value,
         rebuilt(value, collector.reference),
-        _bits(steps),
+        max(_bits(steps), collector.settled_bits),
         outputs,
         collector.passed_through,
         steps,

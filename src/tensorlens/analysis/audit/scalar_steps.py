@@ -14,6 +14,7 @@ from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.store import TwinStore
+from tensorlens.analysis.twin.program import Program
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind
@@ -36,12 +37,12 @@ def applies_to(call: Call) -> bool:
     )
 
 
-def record(store: TwinStore, step: Step, call: Call, result: Any) -> bool:
+def record(store: TwinStore, program: Program, step: Step, call: Call, result: Any) -> bool:
     """Record the step and return True, or record nothing."""
     dtype = _NUMBERS.get(type(result))
     if dtype is None or dtype.format is None or not step.count:
         return False
-    reals, words, histories = [], [], []
+    reals, words, histories, ingredients = [], [], [], []
     for operand in call.args:
         if type(operand) is int and abs(operand) > _EXACT_INTEGERS:
             return False
@@ -58,6 +59,8 @@ def record(store: TwinStore, step: Step, call: Call, result: Any) -> bool:
             histories.append(history)
         reals.append(real)
         words += [real if hi is None else hi, lo]
+        recipe, doubt = (history.recipe, history.doubt) if history else (None, None)
+        ingredients.append((recipe, words[-2], lo, doubt))
     rule, real = call.operator.operation.on_scalars, float(result)
     assert rule is not None
     hi, lo = rule(*words)
@@ -77,6 +80,7 @@ def record(store: TwinStore, step: Step, call: Call, result: Any) -> bool:
     is_absorbed = step.kind is Kind.ADD and own > 0 and real in reals
     if gap and not blame.advance_quietly(history, histories, dtype, gap, own, is_absorbed):
         return False
+    history.recipe = program.record_scalars(step, call, ingredients, dtype)
     step.count += 1
     step.absorptions += is_absorbed
     step.note_added(added)

@@ -11,6 +11,8 @@ from tensorlens.precision import BITS
 
 FLOAT64_UNIT = 2.0**-53
 
+# A unit roundoff above this is that of a format of 16 bits or fewer.
+SHORT_FORMAT = 2.0**-16
 # Integers are exact, so they count as finer than any float.
 INTEGER_UNIT = 2.0**-64
 

@@ -105,8 +105,8 @@ _ROWS: dict[str, Rule | None] = {
     nansum norm trace moments=var LayerNorm=layer_norm BatchNorm,InstanceNorm,GroupNorm=batch_norm
     Convolution,Deconvolution=convolution batch_dot,linalg_gemm,linalg_gemm2=matmul einsum tensordot
     solve cholesky,linalg_*=linear_algebra fix=trunc round around=round rint hypot erf erfinv
-    mod,rmod=remainder arctanh arcsin,arccos,arctan,arcsinh,arccosh=inverse_trigonometric
-    arctan2,arctan2_scalar,rarctan2_scalar=inverse_trigonometric gamma=special_function
+    mod,rmod=remainder arctanh arcsin arccos arctan arcsinh arccosh
+    arctan2 arctan2_scalar,rarctan2_scalar=arctan2 gamma=special_function
     gammaln=lgamma degrees=rad2deg radians=deg2rad argmax argmin argsort nonzero unique
     arange arange_like=arange linspace empty bernoulli random_*_like=random_like
     softsign,smooth_l1,softmin,SoftmaxOutput,softmax_cross_entropy,Pooling,UpSampling,RNN=layer

@@ -11,9 +11,11 @@ from tensorlens.precision import exponential, ordering
 _ROWS: dict[str, Rule | None] = {
     """negative positive absolute abs,fabs=absolute sign square reciprocal sqrt exp exp2 expm1 log
     log2 log10 log1p sinh cosh tanh sin cos tan deg2rad radians=deg2rad rad2deg degrees=rad2deg
-    floor ceil trunc fix=trunc rint isnan isinf isfinite signbit linalg.inv=inverse""": unary,
+    floor ceil trunc fix=trunc rint isnan isinf isfinite signbit linalg.inv=inverse
+    arcsin arccos arctan arcsinh arccosh arctanh""": unary,
     """add subtract multiply divide true_divide=divide floor_divide remainder mod=remainder fmod
-    divmod maximum minimum fmax fmin copysign hypot logaddexp less less_equal greater greater_equal
+    divmod maximum minimum fmax fmin copysign hypot logaddexp arctan2
+    less less_equal greater greater_equal
     equal not_equal matmul linalg.matmul=matmul dot inner vdot outer polyval""": binary,
     "power pow,float_power=power": lambda reference, a, b, /: reference(a, b),
     """getitem copy array asarray,asanyarray,ascontiguousarray,asfortranarray=array item float=item
@@ -62,7 +64,7 @@ _ROWS: dict[str, Rule | None] = {
     bincount linalg.vector_norm,linalg.matrix_norm=norm linalg.trace=trace
     linalg.outer=outer vecdot,matvec,vecmat,linalg.vecdot,linalg.multi_dot=dot
     linalg.tensordot=tensordot
-    convolve,correlate=convolution heaviside arctanh lgamma isclose allclose=isclose
+    convolve,correlate=convolution heaviside lgamma isclose allclose=isclose
     linalg.svd=svd linalg.qr=qr linalg.eigh=eigh linalg.eig,linalg.eigvals=eig roots
     polyfit,linalg.*=linear_algebra argpartition=argsort nanargmax=argmax nanargmin=argmin nonzero
     flatnonzero,argwhere=nonzero unique packbits unpackbits=packbits piecewise fromiter

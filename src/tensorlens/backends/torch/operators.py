@@ -18,10 +18,12 @@ _FLASH = "scaled_dot_product_flash_attention_for_cpu"
 _ROWS: dict[str, Rule | None] = {
     """negative neg=negative positive absolute abs=absolute square reciprocal sqrt rsqrt exp exp2
     expm1 log log2 log10 log1p sigmoid sinh cosh tanh sin cos tan deg2rad rad2deg erf erfc floor
-    ceil trunc frac relu isnan isinf isfinite signbit trace linalg_inv=inverse""": unary,
+    ceil trunc frac relu isnan isinf isfinite signbit trace linalg_inv=inverse
+    asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh""": unary,
     """multiply mul=multiply floor_divide remainder fmod maximum minimum fmax fmin copysign hypot
     logaddexp less lt=less less_equal le=less_equal greater gt=greater greater_equal eq=equal
-    ge=greater_equal not_equal ne=not_equal matmul mm,bmm,mv,dot,vdot=matmul outer""": binary,
+    ge=greater_equal not_equal ne=not_equal matmul mm,bmm,mv,dot,vdot=matmul outer
+    atan2=arctan2""": binary,
     """pow=power lerp where clip clamp,clamp_min=clip round nan_to_num tensordot
     gelu gelu_backward=gelu_gradient native_layer_norm=layer_norm""": as_is,
     """alias,detach,contiguous,lift_fresh,lift_fresh_copy,t,transpose,permute,movedim=rearrange
@@ -95,7 +97,7 @@ _ROWS: dict[str, Rule | None] = {
     select_copy,slice_copy,view_copy,t_copy,transpose_copy,permute_copy,expand_copy=rearrange
     kthvalue=sort max_pool2d_with_indices=max_pool kron inner logit nansum nanmean bincount
     trapezoid trapz=trapezoid native_batch_norm,native_group_norm=batch_norm heaviside
-    arctanh atanh=arctanh lgamma digamma=lgamma erfinv special_ndtri=erfinv xlogy special_entr=xlogy
+    lgamma digamma=lgamma erfinv special_ndtri=erfinv xlogy special_entr=xlogy
     isclose allclose=isclose argsort nonzero argwhere=nonzero unique unique2=unique
     hardshrink_backward,softshrink_backward,hardsigmoid_backward=kink_gradient
     linalg_svd=svd linalg_qr=qr linalg_eigh=eigh linalg_eig,linalg_eigvals=eig linalg_lu*,lu_*=lu

@@ -6,7 +6,9 @@ import math
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
 from tensorlens.core.formats import float_format
+from tensorlens.core.text import text
 from tensorlens.operations.entry import ADDITIVE, Kind, Trait
+from tensorlens.results.wording import listing
 from tensorlens.tracing.sites import file_label, source_of
 
 _REMEDIES = {
@@ -21,6 +23,8 @@ _REMEDIES = {
     Cause.OVERFLOW: "Rescale before this step, or do it in {roomier}.",
     Cause.UNDERFLOW: "Rescale first, or keep these values, and any epsilon, in {roomier}.",
     Cause.WRAPAROUND: "Convert to a wider integer type, or to floats, before the arithmetic.",
+    Cause.DOMAIN: "No precision mends this. Keep such operands out of this step.",
+    Cause.SINGULARITY: "No precision mends this. Keep the values away from that point.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
 }
@@ -61,8 +65,8 @@ def where(step: Step) -> str:
     return f"the backward pass of {', '.join(parts)}" if step.backward else ", ".join(parts)
 
 
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
 
 
 def sentence(step: Step, predicate: str) -> str:
@@ -142,6 +146,8 @@ def _cancellation(finding: Finding) -> str:
             f"ought to give zero, but leaves the rounding noise of numbers near "
             f"{figure(facts['noise'])}, and that noise then goes into {facts['fed']}"
         )
+    if "whole" in facts:
+        return f"subtracts numbers that agree in all their digits, and {_holds(step.dtype)}"
     if "peak" in facts:
         peak = f"on the way the sum reaches {figure(facts['peak'])}"
         return f"adds terms that cancel: {peak}, and {_holds(step.dtype)} digits of that"
@@ -172,6 +178,13 @@ def _absorption(finding: Finding) -> str:
             f"adds terms too small for the running value in {step.dtype}: "
             f"{step.absorptions:,} of its {step.count:,} additions changed nothing"
         )
+    if "real" in facts:
+        real = text(facts["real"], dtype=step.dtype)
+        return (
+            f"has a constant that {step.dtype} cannot hold: {facts['reference']!r} becomes {real}"
+        )
+    if "needed_later" in facts and step.kind is not Kind.ADD:
+        return f"rounds its {step.op} to {step.dtype}, which drops digits that later steps need"
     return f"adds a term so small beside the other that {step.dtype} drops it"
 
 
@@ -193,7 +206,9 @@ def _overflow(finding: Finding) -> str:
         return f"overflows inside {step.op}, though the result itself would fit: {end}"
     if "magnitude" not in facts:
         return f"overflows, even in the reference: {end}"
-    return f"overflows: the true value reaches {figure(facts['magnitude'])}, and {end}"
+    clamp = facts.get("hidden")
+    hidden = f"; the {clamp.op} at line {clamp.site.line} then hides that" if clamp else ""
+    return f"overflows: the true value reaches {figure(facts['magnitude'])}, and {end}{hidden}"
 
 
 def _underflow(finding: Finding) -> str:
@@ -217,7 +232,30 @@ def _discontinuity(finding: Finding) -> str:
     return f"lets rounding decide the {what}: in high precision it flips{example}"
 
 
+def _occasion(finding: Finding) -> str:
+    """Say what a step was given, where, and in which of its calls."""
+    facts, step = finding.facts, finding.step
+    given = f" of {listing([f'{x:.9g}' for x in facts['operands']])}" if "at" in facts else ""
+    at = f" at [{', '.join(map(str, facts['at']))}]" if facts.get("at") else ""
+    when = f", in call {facts['call']:,} of {step.count:,}" if step.count > 1 else ""
+    return f"the {step.op}{given}{at}{when}"
+
+
+def _domain(finding: Finding) -> str:
+    earlier = finding.facts.get("after")
+    infinity = f". The infinity is from line {earlier.step.site.line}" if earlier else ""
+    return f"makes a NaN: no value exists for {_occasion(finding)}{infinity}"
+
+
+def _singularity(finding: Finding) -> str:
+    if not finding.step.backward:
+        return f"makes an infinity that reaches a gradient, in {_occasion(finding)}"
+    return f"has no finite derivative at these values: it comes to {_occasion(finding)}"
+
+
 _PREDICATES = {
+    Cause.DOMAIN: _domain,
+    Cause.SINGULARITY: _singularity,
     Cause.NARROWING: _narrowing,
     Cause.CANCELLATION: _cancellation,
     Cause.ABSORPTION: _absorption,

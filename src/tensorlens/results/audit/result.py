@@ -109,6 +109,11 @@ def _output(measured: Measured) -> Output:
     verdict, history = measured.ruling.verdict, measured.history
     if verdict is Verdict.UNDECIDED:
         return Output(verdict, None, None)
-    if measured.ruling.culprit and measured.ruling.culprit is history.beyond_range:
+    if verdict is Verdict.UNDEFINED:
+        return Output(verdict, None, 0.0)
+    if measured.ruling.culprit and measured.ruling.culprit in (
+        history.beyond_range,
+        history.hidden,
+    ):
         return Output(verdict, history.absolute or None, 0.0)
     return Output(verdict, history.absolute, measured.digits)

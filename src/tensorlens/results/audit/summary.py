@@ -14,6 +14,7 @@ from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.operations.calls import Remark
+from tensorlens.precision import BITS
 from tensorlens.results.audit.causes import (
     capitalised,
     explain,
@@ -166,6 +167,8 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
         damage = "The code took a path that rounding chose, and the reference had to follow it"
     elif "share" in culprit.facts:
         damage = f"Most of the update to {subject} was lost"
+    elif "hidden" in culprit.facts:
+        damage = f"{capitalised(subject)} comes from values that were cut off"
     elif worst.dtype.format is None:
         share = f" in {worst.wrong:,} of {worst.size:,} elements" * (worst.size > 1)
         damage = f"{capitalised(subject)} is wrong{share}"
@@ -193,13 +196,14 @@ def _has_rough_reference(output: Measured) -> bool:
 
 
 def _truth(report: Report, worst: Measured) -> str:
-    if not worst.worst or worst.history.beyond_range or worst.ruling.is_branch:
+    history, is_undefined = worst.history, worst.ruling.verdict is Verdict.UNDEFINED
+    if not worst.worst or history.beyond_range or worst.ruling.is_branch or is_undefined:
         return ""
     if worst.ruling.culprit and "share" in worst.ruling.culprit.facts:
         return ""
     if worst.history.unchecked:
         return "Unchecked steps feed it too, so the true value is not known."
-    if _has_rough_reference(worst):
+    if _has_rough_reference(worst) and report.reference_bits <= BITS:
         return f"That leaves even {_precision(report)} with few digits, so the reference is rough."
     element = worst.worst[0]
     real = text(element.real, dtype=worst.dtype.name)
@@ -235,7 +239,7 @@ def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
     if finding.facts["in_twin"] and not worst.history.beyond_range:
         line += " It is one in high precision too, so precision is not the cause."
     if earlier := finding.facts.get("after"):
-        line += f" It follows an infinity from line {earlier}."
+        line += f" It follows an infinity from line {earlier.step.site.line}."
     return [line]
 
 

@@ -88,7 +88,7 @@ def _step(index: int, step: Step) -> Json:
         "added": drawable(step.error_added),
         "soFar": drawable(step.error_so_far),
         "reason": step.unchecked,
-        "worst": [element_row(each, step.worst_dtype) for each in step.worst],
+        "worst": [element_row(each, step.dtype) for each in step.worst],
     }
 
 

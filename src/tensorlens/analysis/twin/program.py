@@ -1,0 +1,259 @@
+"""The recent steps of a run as a program, which can be replayed in ball arithmetic.
+
+Recording keeps the operators and a copy of what came from outside. A long run is dropped in
+windows: a value from before the window, or from a step that has no ball rule, enters as its twin.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorlens.arrays.backend import Rerun
+from tensorlens.arrays.registry import engine
+from tensorlens.arrays.values import Value
+from tensorlens.core.dtypes import DType
+from tensorlens.core.faults import Unsupported
+from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.operations.calls import Call
+from tensorlens.operations.entry import Kind, Use, Way
+from tensorlens.precision import balls
+from tensorlens.precision.balls import Balls, Data, Formula
+
+# A window ends at this many steps, or when its copies have this many elements.
+WINDOW_STEPS = 2000
+WINDOW_ELEMENTS = 1 << 23
+# An inexact array is copied only up to this size, which leaves out a large model's activations.
+LARGEST_TWIN = 1 << 16
+
+
+class Layout(NamedTuple):
+    """Where an array lies in its buffer, counted in elements."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    buffer: tuple[int, int]  # its address, and its length
+
+
+@dataclass(slots=True, eq=False)
+class Recipe:
+    """How a buffer, or a scalar, came by its values."""
+
+    step: object
+    call: Call | None  # with `_Operand`s for its floats; None once its window has ended
+    layout: Layout
+    rest: Recipe | None = None  # what the buffer held, if only a part was written
+
+
+@dataclass(slots=True)
+class _Operand:
+    source: Recipe | Data
+    layout: Layout
+
+
+class Ingredient(NamedTuple):
+    """What the audit knows of an operand."""
+
+    value: Value
+    recipe: Recipe | None
+    doubt: float  # how far its twin may be from the truth
+
+
+# A scalar's recipe, its twin's two words, and their doubt, which is None for a literal.
+ScalarIngredient = tuple[Recipe | None, float, float, float | None]
+
+
+class Program:
+    def __init__(self) -> None:
+        self._recipes: list[Recipe] = []
+        self._elements = 0
+
+    def forget(self) -> None:
+        for each in self._recipes:
+            each.call = each.rest = None
+        self._recipes, self._elements = [], 0
+
+    def record(
+        self,
+        step: object,
+        call: Call,
+        operands: Iterable[Ingredient],
+        output: Value,
+        rest: Recipe | None,
+    ) -> Recipe | None:
+        """Call this before the output's twin is stored. `rest` is its buffer's recipe so far."""
+        if len(self._recipes) >= WINDOW_STEPS or self._elements > WINDOW_ELEMENTS:
+            self.forget()
+        if not _can_replay(call) or (layout := layout_of(output)) is None:
+            return None
+        kept: dict[int, object] = {}
+        for known in operands:
+            if (operand := self._operand(known)) is None:
+                return None
+            kept[id(known.value.source)] = operand
+        if not any(isinstance(each, _Operand) for each in kept.values()):
+            return None
+
+        def stripped(leaf: object) -> object:
+            return kept.get(
+                id(leaf), None if hasattr(leaf, "shape") and not callable(leaf) else leaf
+            )
+
+        args, kwargs = map_leaves(stripped, (call.args, call.kwargs))
+        recipe = Recipe(step, Call(call.operator, call.func, args, kwargs, call.site), layout)
+        if output.location and not output.location.fills_buffer():
+            recipe.rest = rest if rest and rest.call and _is_view_of(layout, rest) else None
+        self._recipes.append(recipe)
+        return recipe
+
+    def record_scalars(
+        self, step: object, call: Call, operands: list[ScalarIngredient], dtype: DType
+    ) -> Recipe:
+        """The same for arithmetic on two scalars, which loops repeat by the million."""
+        if len(self._recipes) >= WINDOW_STEPS:
+            self.forget()
+        layout = Layout(dtype, (), (), 0, (0, 1))
+        args: list[object] = []
+        for recipe, hi, lo, doubt in operands:
+            if recipe and recipe.call:
+                args.append(_Operand(recipe, layout))
+            elif doubt is None:
+                args.append(hi)
+            else:
+                args.append(_Operand(Data(np.array(hi), np.array(lo), doubt), layout))
+        self._recipes.append(
+            Recipe(step, Call(call.operator, call.func, args, {}, call.site), layout)
+        )
+        return self._recipes[-1]
+
+    def _operand(self, known: Ingredient) -> object:
+        value, recipe, size = known.value, known.recipe, math.prod(known.value.shape)
+        layout = layout_of(value)
+        if layout and recipe and recipe.call and _is_view_of(layout, recipe):
+            return _Operand(recipe, layout)
+        if value.space.xp is not np or size > (
+            LARGEST_TWIN if value.twin else WINDOW_ELEMENTS // 2
+        ):
+            return None
+        self._elements += size
+        hi, lo = value.twin or (value.real, None)
+        if value.dtype.kind != "f" or hi.dtype.kind == "c":
+            return None if value.is_float else np.array(hi)
+        data = Data(np.array(hi, order="C"), None if lo is None else lo.copy(), known.doubt)
+        return _Operand(data, Layout(value.dtype, value.shape, (), 0, (0, size)))
+
+
+def _can_replay(call: Call) -> bool:
+    operator = call.operator
+    is_move = operator.operation.reference is Way.MOVED and not operator.has(Use.TARGET)
+    has_rule = operator.signature and (is_move or operator.operation.in_balls)
+    return bool(has_rule or _converted(call) is not None) and not call.writes_some
+
+
+def _converted(call: Call) -> object:
+    """Return the one array or scalar whose values a cast hands on."""
+    if call.operator.kind is not Kind.CAST:
+        return None
+    source = call.operand(Use.STORED if call.operator.has(Use.STORED) else Use.DATA)
+    return None if isinstance(source, list | tuple) else source
+
+
+def layout_of(value: Value) -> Layout | None:
+    at, size = value.location, value.dtype.itemsize
+    if value.dtype.kind != "f" or value.space.xp is not np or 0 in value.shape:
+        return None
+    if at is None:
+        return None if value.shape else Layout(value.dtype, (), (), 0, (0, 1))
+    if at.negated or at.shape != value.shape or any(x % size for x in (at.offset, *at.strides)):
+        return None
+    strides = tuple([stride // size for stride in at.strides])
+    return Layout(value.dtype, at.shape, strides, at.offset // size, (at.start, at.nbytes // size))
+
+
+def _is_view_of(layout: Layout, recipe: Recipe) -> bool:
+    return layout.buffer == recipe.layout.buffer and layout.dtype == recipe.layout.dtype
+
+
+class Replay:
+    """Turns recipes into formulas. A step that turns out to have no rule gives unknown values."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[Recipe, Balls] = {}
+        self.makers: dict[Formula, Recipe] = {}  # of the formulas that are a step's result
+
+    def of(self, value: Value, recipe: Recipe | None) -> Balls | None:
+        layout = layout_of(value)
+        if not (layout and recipe and recipe.call and _is_view_of(layout, recipe)):
+            return None
+        waiting = [recipe]
+        while waiting:  # not by recursion, since a window is longer than Python's stack
+            last = waiting[-1]
+            earlier = [x for x in _sources(last) if x not in self._buffers]
+            waiting += earlier
+            if not earlier and waiting.pop() not in self._buffers:
+                self._buffers[last] = self._buffer(last)
+        return self._buffers[recipe].map(lambda flat: _strided(flat, layout))
+
+    def _read(self, operand: object) -> object:
+        if not isinstance(operand, _Operand):
+            return operand
+        if isinstance(operand.source, Data):
+            return balls.numbered(operand.source, operand.layout.shape)
+        return self._buffers[operand.source].map(lambda flat: _strided(flat, operand.layout))
+
+    def _buffer(self, recipe: Recipe) -> Balls:
+        layout, unknown = recipe.layout, balls.numbered(Data(np.array(math.nan)), ())
+        try:
+            result = self._result(recipe)
+        except (Unsupported, TypeError, ValueError):  # an option that only double words take
+            result = unknown
+        rest = self._buffers[recipe.rest] if recipe.rest else unknown
+        formula, (new, old) = balls.joined([result, rest])
+        flat = np.array(np.broadcast_to(old, layout.buffer[1]))
+        _strided(flat, layout)[...] = new
+        return Balls(formula, flat)
+
+    def _result(self, recipe: Recipe) -> Balls:
+        call, shape = recipe.call, recipe.layout.shape
+        assert call is not None
+        if (source := _converted(call)) is not None:
+            found = self._read(source)
+        else:
+            args, kwargs = map_leaves(self._read, (call.args, call.kwargs))
+            if call.operator.operation.reference is not Way.MOVED:
+                args = [_stacked(each) for each in args]
+            like = np.broadcast_to(0.0, shape)
+            rerun = Rerun(replace(call, args=args), args, kwargs, like, True, True, True, True)
+            found = leaves(engine(call.operator.library).redo(rerun))[0]
+        if not isinstance(found, Balls):
+            raise Unsupported
+        index = found.index.reshape(shape) if found.index.size == math.prod(shape) else found.index
+        result = balls.pointwise(lambda x: x, Balls(found.formula, np.broadcast_to(index, shape)))
+        self.makers[result.formula] = recipe
+        return result
+
+
+def _sources(recipe: Recipe) -> list[Recipe]:
+    call = recipe.call
+    assert call is not None
+    given = [x.source for x in leaves((call.args, call.kwargs)) if isinstance(x, _Operand)]
+    return [each for each in (*given, recipe.rest) if isinstance(each, Recipe)]
+
+
+def _strided(flat: np.ndarray, layout: Layout) -> np.ndarray:
+    strides = [stride * flat.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, flat.dtype, flat, layout.offset * flat.itemsize, strides)
+
+
+def _stacked(argument: object) -> object:
+    """A list of scalars, as Python's `sum` and `max` take, is one array."""
+    if not isinstance(argument, list | tuple) or not any(isinstance(x, Balls) for x in argument):
+        return argument
+    formula, indices = balls.joined([balls.as_balls(each) for each in argument])
+    return Balls(formula, np.array(indices))
