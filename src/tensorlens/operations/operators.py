@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -88,6 +89,45 @@ def unary(reference: Reference, x: object, /) -> Any:
 
 def binary(reference: Reference, a: object, b: object, /) -> Any:
     return reference(*lift(a, b))
+
+
+def takes(parameters: str, then: Rule = as_is, **checks: Callable[[Any], object]) -> Rule:
+    """Return the signature that lists these parameters, as in `x dim|axis=-1 ~dtype * keepdims`.
+
+    The first is made a double word, and the others are passed on by keyword, to the reference or to
+    `then`. `a|b` has two names, and is passed as `b`. `~a` changes no value, and is dropped. Those
+    after `*` have no position. Without a default, None counts as not given. A given value first
+    goes through the one of `checks` that has its name, which may change it or refuse it.
+    """
+    words = [word.partition("=") for word in parameters.replace("~", "").split()]
+    order = [names.split("|")[-1] for names, _, _ in words]
+    positions = order[: order.index("*")] if "*" in order else order
+    keys = {name: names.split("|")[-1] for names, _, _ in words for name in names.split("|")}
+    defaults = {keys[names.split("|")[0]]: ast.literal_eval(x) for names, _, x in words if x}
+    dropped = {word[1:] for word in parameters.split() if word.startswith("~")}
+
+    def signature(reference: Reference, /, *args: object, **kwargs: object) -> Any:
+        call = f"this call of {reference.operator.name}"
+        require(len(args) <= len(positions), f"{call}: {len(args)} positional arguments")
+        require(kwargs.keys() <= keys.keys(), f"{call}: {', '.join(kwargs.keys() - keys.keys())}=")
+        given = dict(defaults)
+        for name, value in (*zip(positions, args, strict=False), *kwargs.items()):
+            if value is not None or keys[name] in defaults:
+                given[keys[name]] = checks[keys[name]](value) if keys[name] in checks else value
+        x = DoubleWord.of(given.pop(order[0], None))
+        return then(reference, x, **{key: given[key] for key in given.keys() - dropped})
+
+    return signature
+
+
+def arg_extreme(
+    reference: Rule, x: DoubleWord, axis: int | None = None, keepdims: bool = False
+) -> Any:
+    """Without an axis, the position counts through all the values."""
+    if axis is None or x.ndim == 0:
+        return reference(x.reshape([-1]), 0).reshape([1] * x.ndim if keepdims else [])
+    index = reference(x, axis)
+    return index if keepdims else index.squeeze(axis)
 
 
 class Operators:

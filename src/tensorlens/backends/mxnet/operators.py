@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensorlens.backends.numpy.references import spread
+from tensorlens.backends.numpy.references import takes
 from tensorlens.operations.entry import Rule
 from tensorlens.operations.operators import Operator, Operators, Reference, binary, unary
 from tensorlens.operations.table import OPERATIONS
@@ -35,13 +35,7 @@ def moved(*_: object) -> None:
     """Marks an operator that the engine runs on each word."""
 
 
-def _reduce(
-    reference: Reference,
-    x: DoubleWord,
-    axis: Any = None,
-    keepdims: object = False,
-    exclude: object = False,
-) -> Any:
+def _reduce(reference: Reference, x: DoubleWord, axis: Any = None, exclude: object = False) -> Any:
     require(axis != (), "an empty tuple of axes")
     if exclude and axis is not None:
         kept = {each % x.ndim for each in ([axis] if isinstance(axis, int) else axis)}
@@ -49,31 +43,16 @@ def _reduce(
     return reference(x, axis)
 
 
-def _dot(
-    reference: Reference,
-    a: DoubleWord,
-    b: DoubleWord,
-    transpose_a: object = False,
-    transpose_b: object = False,
-) -> Any:
+def _dot(reference: Reference, a: DoubleWord, b: DoubleWord, **flags: object) -> Any:
     require(a.ndim <= 2 and b.ndim <= 2 and a.ndim and b.ndim, "dot beyond matrices")
-    a = transposed(a) if transpose_a and a.ndim == 2 else a
-    return reference(a, transposed(b) if transpose_b and b.ndim == 2 else b)
+    a = transposed(a) if flags.get("transpose_a") and a.ndim == 2 else a
+    return reference(a, transposed(b) if flags.get("transpose_b") and b.ndim == 2 else b)
 
 
-def _fully_connected(
-    _: Reference,
-    x: DoubleWord,
-    weight: DoubleWord,
-    bias: DoubleWord | None = None,
-    *,
-    num_hidden: int,
-    no_bias: object = False,
-    flatten: object = True,
-) -> DoubleWord:
-    rows = x.reshape([x.shape[0], math.prod(x.shape[1:])]) if flatten else x
+def _fully_connected(_: Reference, x: DoubleWord, weight: DoubleWord, **options: Any) -> DoubleWord:
+    rows = x.reshape([x.shape[0], math.prod(x.shape[1:])]) if options["flatten"] else x
     product = matmul(rows, transposed(weight))
-    return product if bias is None or no_bias else product + bias
+    return product if options["no_bias"] or "bias" not in options else product + options["bias"]
 
 
 def _activation(reference: Reference, x: DoubleWord, act_type: str) -> Any:
@@ -89,11 +68,13 @@ _ROWS: dict[str, Rule | None] = {
     """transpose,SwapAxis,Reshape,reshape,Flatten,expand_dims,squeeze,slice,slice_axis=rearrange
     SliceChannel,split,split_v2,broadcast_to,broadcast_axis,tile,repeat,reverse,flip,roll=rearrange
     concatenate Concat,stack=concatenate""": moved,
-    "sum mean prod max min": _reduce,
-    "var std": spread,
-    "softmax log_softmax": lambda reference, x, /, axis=-1: reference(x, axis),
-    "dot=matmul": _dot,
-    "FullyConnected=linear": _fully_connected,
+    "sum mean prod max min": takes("x axis ~keepdims exclude", _reduce),
+    "var std": takes("x axis ~dtype ~out ddof|correction keepdims"),
+    "softmax log_softmax": takes("x axis=-1"),
+    "dot=matmul": takes("a b transpose_a transpose_b", _dot),
+    "FullyConnected=linear": takes(
+        "x weight bias * ~num_hidden no_bias=False flatten=True", _fully_connected
+    ),
     "Activation=layer": _activation,
     """astype copy Dropout,Pad,delete,diag,diagonal,im2col,moveaxis,rot90,tril,one_hot=rearrange
     slice_like,reshape_like,broadcast_like,depth_to_space,space_to_depth=rearrange

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tensorlens.backends.numpy import references
+from tensorlens.backends.numpy.references import scan, takes
 from tensorlens.operations.entry import Rule
-from tensorlens.operations.operators import Operators, as_is, binary, unary
+from tensorlens.operations.operators import Operators, arg_extreme, as_is, binary, unary
 from tensorlens.operations.table import OPERATIONS
 from tensorlens.precision import exponential, ordering
 
@@ -29,28 +30,30 @@ _ROWS: dict[str, Rule | None] = {
     "where": references.where,
     "astype": references.astype,
     "zeros ones,eye,identity=zeros zeros_like ones_like=zeros_like": references.constant,
-    "sum prod mean nansum nanmean": references.reduce,
+    "sum prod mean nansum nanmean": takes("a axis ~dtype ~out keepdims"),
     """add.reduce=sum multiply.reduce=prod maximum.reduce=max minimum.reduce=min
-    logaddexp.reduce=logsumexp""": references.along_first_axis(references.reduce),
-    "max amax=max min amin=min ptp": references.extreme,
-    "median": references.median,
-    "cumsum cumulative_sum=cumsum cumprod cumulative_prod=cumprod": references.scan,
-    "add.accumulate=cumsum multiply.accumulate=cumprod": references.along_first_axis(
-        references.scan
+    logaddexp.reduce=logsumexp""": takes("a axis=0 ~dtype ~out keepdims"),
+    "max amax=max min amin=min ptp": takes("a axis ~out keepdims"),
+    "median": takes("a axis * keepdims"),
+    "cumsum cumulative_sum=cumsum cumprod cumulative_prod=cumprod": takes(
+        "a axis ~dtype ~out", scan
     ),
+    "add.accumulate=cumsum multiply.accumulate=cumprod": takes("a axis=0 ~dtype ~out", scan),
     "maximum.accumulate=accumulate": references.running(ordering.maximum),
     "minimum.accumulate=accumulate": references.running(ordering.minimum),
     "logaddexp.accumulate=accumulate": references.running(exponential.logaddexp),
-    "var std": references.spread,
-    "average": references.average,
-    "argmax argmin": references.arg_extreme,
-    "argsort": references.argsort,
-    "sort": references.sort,
+    "var std": takes("a axis ~dtype ~out ddof|correction keepdims"),
+    "average": takes("a axis=None weights * keepdims=False", references.average),
+    "argmax argmin": takes("a axis ~out * keepdims", arg_extreme),
+    # Always stable, which is a right answer for every `kind`.
+    "argsort": takes("a axis=-1 ~kind * ~stable", scan),
+    "sort": takes("a axis=-1 ~kind * ~stable", references.sort),
     "linalg.norm=norm": references.norm,
-    "round around=round trace": references.with_options,
-    "nan_to_num": references.nan_to_num,
-    "clip": references.clip,
-    "diff": references.diff,
+    "round around=round": takes("a decimals"),
+    "trace": takes("a offset axis1 axis2"),
+    "nan_to_num": takes("x * nan posinf neginf"),
+    "clip": takes("a a_min|min|low a_max|max|high"),
+    "diff": takes("a n=1 axis=-1 prepend|before append|after"),
     "tensordot": references.tensordot,
     "einsum": references.einsum,
     "linalg.solve=solve": references.solve,

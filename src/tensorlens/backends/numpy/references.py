@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -12,11 +13,12 @@ from numpy.typing import DTypeLike
 
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.operations import operators
 from tensorlens.operations.entry import Rule, Trait, Way
 from tensorlens.operations.operators import Operator, Reference
 from tensorlens.precision import ordering, reductions
 from tensorlens.precision.double import DoubleWord, exact, lift, quiet
-from tensorlens.precision.errors import call_rule, require
+from tensorlens.precision.errors import require
 from tensorlens.precision.movement import holds_doubles, move
 from tensorlens.precision.reductions import Axes
 
@@ -39,7 +41,7 @@ def redo(operator: Operator, func: Rule, args: Sequence[object], kwargs: Mapping
     if is_move:
         return operator.redo(func, args, options)
     if not sets_dtype:
-        _check_output(options.pop("dtype", None))
+        _check_dtype(options.pop("dtype", None))
     return map_leaves(_as_numpy_gives, operator.redo(func, args, options))
 
 
@@ -56,9 +58,11 @@ def _as_numpy_gives(result: Any) -> object:
     return result[()] if isinstance(_hi(result), np.ndarray) else result
 
 
-def _check_output(dtype: DTypeLike | None = None, out: object = None) -> None:
+def _check_dtype(dtype: DTypeLike | None) -> None:
     require(dtype is None or np.dtype(dtype) == np.float64, f"dtype={dtype}")
-    require(out is None, "out=")
+
+
+takes = partial(operators.takes, dtype=_check_dtype, out=lambda _: require(False, "out="))
 
 
 def _strings(*values: object) -> set[str]:
@@ -110,7 +114,7 @@ def astype(
             return np.where(word < 0, word.astype(np.int64).astype(target), word.astype(target))
 
         return ordering.to_integer(value, cast)
-    _check_output(target)
+    _check_dtype(target)
     return value.map(np.array)
 
 
@@ -121,127 +125,30 @@ def constant(reference: Reference, /, *args: object, **kwargs: object) -> object
     return exact(result) if result.dtype == np.float64 else result
 
 
-def reduce(
-    reference: Reference,
-    a: object,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    out: object = None,
-    keepdims: bool = False,
-) -> Any:
-    _check_output(dtype, out)
-    return reference(DoubleWord.of(a), axis, keepdims)
-
-
-def extreme(
-    reference: Reference, a: object, axis: Axes = None, out: object = None, keepdims: bool = False
-) -> Any:
-    return reduce(reference, a, axis, None, out, keepdims)
-
-
-def median(reference: Reference, a: object, axis: Axes = None, *, keepdims: bool = False) -> Any:
-    return reference(DoubleWord.of(a), axis, keepdims)
-
-
-def scan(
-    reference: Rule,
-    a: object,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: object = None,
-) -> Any:
-    _check_output(dtype, out)
-    return reference(*_flat_unless(DoubleWord.of(a), axis))
-
-
-def along_first_axis(signature: Rule) -> Rule:
-    """A ufunc's `reduce` and `accumulate` have that default."""
-
-    def method(reference: Reference, a: object, axis: Axes = 0, *rest: object, **kw: object) -> Any:
-        return call_rule(reference.operator.name, signature, (reference, a, axis, *rest), kw)
-
-    return method
+def scan(reference: Reference, x: DoubleWord, axis: int | None = None) -> Any:
+    return reference(*_flat_unless(x, axis))
 
 
 def running(combine: reductions.Combine) -> Rule:
-    def accumulate(_: Reference, a: object, axis: int = 0) -> DoubleWord:
-        return reductions.accumulate(DoubleWord.of(a), axis, combine)
-
-    return accumulate
+    return takes("a axis=0", lambda _, x, axis: reductions.accumulate(x, axis, combine))
 
 
 def _flat_unless(x: DoubleWord, axis: int | None) -> tuple[DoubleWord, int]:
     return (x.reshape([-1]), 0) if axis is None or x.ndim == 0 else (x, axis)
 
 
-def spread(
-    reference: Reference,
-    a: object,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    out: object = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    correction: float | None = None,
-) -> Any:
-    _check_output(dtype, out)
-    lost = ddof if correction is None else correction
-    return reference(DoubleWord.of(a), axis, keepdims, correction=lost)
-
-
-def average(
-    reference: Reference,
-    a: object,
-    axis: Axes = None,
-    weights: object = None,
-    *,
-    keepdims: bool = False,
-) -> Any:
-    x = DoubleWord.of(a)
+def average(reference: Reference, x: DoubleWord, weights: object = None, **over: Any) -> Any:
     if weights is None:
-        return reductions.mean(x, axis, keepdims)
-    w = DoubleWord.of(weights)
+        return reductions.mean(x, **over)
+    w, axis = DoubleWord.of(weights), over["axis"]
     if w.shape != x.shape:
         require(w.ndim == 1 and isinstance(axis, int), "weights over several axes")
         w = w.reshape([-1 if i in reductions.axes_of(x, axis) else 1 for i in range(x.ndim)])
-    return reference(x, w, axis, keepdims)
+    return reference(x, w, **over)
 
 
-def arg_extreme(
-    reference: Reference,
-    a: object,
-    axis: int | None = None,
-    out: object = None,
-    *,
-    keepdims: bool = False,
-) -> Any:
-    x = DoubleWord.of(a)
-    index = scan(reference, x, axis, None, out).reshape(reductions.kept_shape(x, axis))
-    return index if keepdims else index.squeeze(axis)
-
-
-def argsort(
-    reference: Reference,
-    a: object,
-    axis: int | None = -1,
-    kind: object = None,
-    *,
-    stable: object = None,
-) -> Any:
-    """Always stable, which is a right answer for every `kind`."""
-    return scan(reference, a, axis)
-
-
-def sort(
-    reference: Reference,
-    a: object,
-    axis: int | None = -1,
-    kind: object = None,
-    *,
-    stable: object = None,
-) -> DoubleWord:
-    x, axis = _flat_unless(DoubleWord.of(a), axis)
+def sort(reference: Reference, x: DoubleWord, axis: int | None) -> DoubleWord:
+    x, axis = _flat_unless(x, axis)
     return ordering.take_along(x, reference(x, axis), axis)
 
 
@@ -254,38 +161,6 @@ def norm(
     require(len(reductions.axes_of(x, axis)) == 1, f"the matrix norm of order {ord}")
     require(not isinstance(ord, DoubleWord), "an order that is a numpy float")
     return reference(x, axis, keepdims, order=ord)
-
-
-def with_options(reference: Reference, a: object, /, *args: object, **kwargs: object) -> Any:
-    """For a reference whose options are numpy's own."""
-    return reference(DoubleWord.of(a), *args, **kwargs)
-
-
-def nan_to_num(reference: Reference, x: object, **replacements: object) -> Any:
-    return reference(DoubleWord.of(x), **replacements)
-
-
-def clip(
-    reference: Reference,
-    a: object,
-    a_min: object = None,
-    a_max: object = None,
-    *,
-    min: object = None,
-    max: object = None,
-) -> Any:
-    return reference(a, min if a_min is None else a_min, max if a_max is None else a_max)
-
-
-def diff(
-    reference: Reference,
-    a: object,
-    n: int = 1,
-    axis: int = -1,
-    prepend: object = None,
-    append: object = None,
-) -> Any:
-    return reference(DoubleWord.of(a), n, axis, prepend, append)
 
 
 def tensordot(reference: Reference, a: object, b: object, axes: Any = 2) -> Any:

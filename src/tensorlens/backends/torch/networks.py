@@ -31,61 +31,28 @@ def mse_loss_backward(
     return (x - target) * grad * 2.0 / (x.hi.numel() if reduction == 1 else 1)
 
 
-def attention(
-    _: Reference,
-    q: DoubleWord,
-    k: DoubleWord,
-    v: DoubleWord,
-    attn_mask: object = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-) -> DoubleWord:
-    return matmul(layers.safe_softmax(_scores(q, k, dropout_p, is_causal, attn_mask, scale), -1), v)
+def attention(_: Reference, q: DoubleWord, k: DoubleWord, v: DoubleWord, **options: Any) -> Any:
+    return matmul(layers.safe_softmax(_scores(q, k, **options), -1), v)
 
 
-def _scores(
-    q: DoubleWord, k: DoubleWord, dropout: float, causal: bool, mask: object, scale: float | None
-) -> DoubleWord:
-    require(dropout == 0, "attention with dropout")
+def _scores(q: DoubleWord, k: DoubleWord, dropout_p: float = 0.0, **options: Any) -> DoubleWord:
+    require(dropout_p == 0, "attention with dropout")
     require(q.shape[:-2] == k.shape[:-2], "attention that shares keys between heads")
-    return layers.attention_scores(q, k, mask, causal, scale)
+    return layers.attention_scores(q, k, **options)
 
 
 def flash_attention(
-    _: Reference,
-    q: DoubleWord,
-    k: DoubleWord,
-    v: DoubleWord,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: object = None,
-    scale: float | None = None,
+    _: Reference, q: DoubleWord, k: DoubleWord, v: DoubleWord, **options: Any
 ) -> tuple[DoubleWord, DoubleWord]:
-    scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
+    scores = _scores(q, k, **options)
     log_sum = reductions.logsumexp(scores, -1)
     return matmul(layers.safe_softmax(scores, -1), v), where(log_sum.hi == -math.inf, 0.0, log_sum)
 
 
 def flash_attention_backward(
-    _: Reference,
-    grad: DoubleWord,
-    q: DoubleWord,
-    k: DoubleWord,
-    v: DoubleWord,
-    out: DoubleWord,
-    logsumexp: DoubleWord,
-    dropout_p: float,
-    is_causal: bool,
-    *,
-    attn_mask: object = None,
-    scale: float | None = None,
+    _: Reference, grad: DoubleWord, q: DoubleWord, k: DoubleWord, v: DoubleWord, **options: Any
 ) -> tuple[DoubleWord, DoubleWord, DoubleWord]:
-    """`out` and `logsumexp` only save the kernel work: both follow from the other operands."""
-    scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
-    return layers.attention_backward(grad, q, k, v, scores, scale)
+    return layers.attention_backward(grad, q, k, v, _scores(q, k, **options), options["scale"])
 
 
 def _patches(word: Tensor, kernel: Sequence[int], geometry: Sequence[Any], fill: int = 0) -> Tensor:
@@ -123,14 +90,9 @@ def convolution(
 
 
 def convolution_backward(
-    _: Reference,
-    grad: DoubleWord,
-    x: DoubleWord,
-    weight: DoubleWord,
-    bias_shape: object,
-    *rest: Any,
+    _: Reference, grad: DoubleWord, x: DoubleWord, weight: DoubleWord, *rest: Any
 ) -> Any:
-    *geometry, wanted = rest
+    _bias_shape, *geometry, wanted = rest
     patches, filters, _extent = _unfolded(x, weight, geometry)
     grad = grad.reshape([x.shape[0], *filters.shape[:2], -1])
 

@@ -7,13 +7,16 @@ import operator
 import torch
 
 from tensorlens.backends.torch import networks, signatures
+from tensorlens.backends.torch.signatures import takes
 from tensorlens.operations.entry import Rule
-from tensorlens.operations.operators import Operator, Operators, as_is, binary, unary
+from tensorlens.operations.operators import Operator, Operators, arg_extreme, as_is, binary, unary
 from tensorlens.operations.table import OPERATIONS
 from tensorlens.precision import exponential, ordering
 from tensorlens.precision.double import DoubleWord, exact, lift
 
 _FLASH = "scaled_dot_product_flash_attention_for_cpu"
+_OVER = "dim|axis keepdim|keepdims"
+_FLASH_OPTIONS = "dropout_p is_causal|causal=False * attn_mask|mask=None scale=None"
 
 _ROWS: dict[str, Rule | None] = {
     """negative neg=negative positive absolute abs=absolute square reciprocal sqrt rsqrt exp exp2
@@ -53,28 +56,29 @@ _ROWS: dict[str, Rule | None] = {
     "addcmul": signatures.plus_scaled(operator.mul),
     "addcdiv=addcmul": signatures.plus_scaled(operator.truediv),
     "sign sgn=sign": lambda _, x: exact(torch.sign(DoubleWord.of(x).hi)),  # 0 for NaN, unlike numpy
-    "clamp_max=clip": lambda reference, x, max: reference(x, None, max),
-    "hardtanh=clip": lambda reference, x, min_val=-1, max_val=1: reference(x, min_val, max_val),
+    "clamp_max=clip": takes("x max|high"),
+    "hardtanh=clip": takes("x min_val|low=-1 max_val|high=1"),
     "silu=layer": lambda _, x: x * exponential.sigmoid(x),
     "dropout=layer": signatures.dropout,
-    "sum prod mean amax=max amin=min logsumexp": signatures.reduce,
-    "var std var_mean=var std_mean=std": signatures.spread,
-    "norm linalg_vector_norm=norm": signatures.vector_norm,
+    "sum prod mean amax=max amin=min logsumexp": takes(f"x {_OVER}"),
+    "var std var_mean=var std_mean=std": takes(
+        "x dim|axis unbiased|correction keepdim|keepdims=False", signatures.spread
+    ),
+    "norm linalg_vector_norm=norm": takes(f"x ord|order {_OVER}"),
     "max": signatures.extreme(ordering.maximum, ordering.argmax),
     "min": signatures.extreme(ordering.minimum, ordering.argmin),
-    "argmax argmin": signatures.arg_extreme,
-    "sort": signatures.sort,
-    "topk=sort": signatures.topk,
-    "cumsum cumprod softmax log_softmax safe_softmax": signatures.along,
-    "diff": lambda rule, x, n=1, dim=-1, prepend=None, append=None: rule(
-        x, n, dim, prepend, append
-    ),
+    "argmax argmin": takes(f"x {_OVER}", arg_extreme),
+    "sort": takes("x dim|axis=-1 descending=False * ~stable", signatures.sort),
+    "topk=sort": takes("x k dim|axis=-1 largest|descending=True sorted", signatures.topk),
+    # In `_softmax`, the third is a flag that widens the result.
+    "cumsum cumprod softmax log_softmax safe_softmax": takes("x dim|axis ~dtype"),
+    "diff": takes("x n=1 dim|axis=-1 prepend|before append|after"),
     "addmm,addmv,baddbmm=matmul": signatures.plus_product,
     "einsum": lambda reference, equation, tensors, *, path=None: reference(
         equation, lift(*tensors)
     ),
     "linalg_solve=solve": signatures.solve,
-    "linalg_solve_ex=solve": signatures.solve_ex,
+    "linalg_solve_ex=solve": takes("a b * left ~check_errors", signatures.solve_ex),
     "linalg_inv_ex=inverse": signatures.inverse_ex,
     "index_put index_put_impl=index_put": signatures.index_put,
     "scatter": lambda reference, x, dim, index, source: reference(x, dim, index, source),
@@ -83,9 +87,15 @@ _ROWS: dict[str, Rule | None] = {
     "embedding_dense_backward=layer": signatures.embedding_backward,
     "mse_loss": networks.mse_loss,
     "mse_loss_backward=layer": networks.mse_loss_backward,
-    "scaled_dot_product_attention=attention": networks.attention,
-    f"{_FLASH}=attention": networks.flash_attention,
-    f"{_FLASH}_backward=layer": networks.flash_attention_backward,
+    "scaled_dot_product_attention=attention": takes(
+        "q k v attn_mask|mask=None dropout_p is_causal|causal=False * scale=None",
+        networks.attention,
+    ),
+    f"{_FLASH}=attention": takes(f"q k v {_FLASH_OPTIONS}", networks.flash_attention),
+    # `out` and `logsumexp` only save the kernel work: both follow from the other operands.
+    f"{_FLASH}_backward=layer": takes(
+        f"grad q k v ~out ~logsumexp {_FLASH_OPTIONS}", networks.flash_attention_backward
+    ),
     "convolution": networks.convolution,
     "convolution_backward=layer": networks.convolution_backward,
     """item tolist real imag conj=conjugate take take_along_dim,repeat_interleave=take meshgrid

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tensorlens.core.trees import map_leaves
+from tensorlens.operations import operators
 from tensorlens.operations.entry import Rule, Use
-from tensorlens.operations.operators import Reference
+from tensorlens.operations.operators import Reference, arg_extreme
 from tensorlens.precision import layers, ordering, reductions
 from tensorlens.precision.double import DoubleWord, exact, lift, where
 from tensorlens.precision.errors import require
@@ -31,19 +33,19 @@ def check_dtype(dtype: torch.dtype | None) -> None:
     require(dtype in (None, torch.float64), f"dtype={dtype}")
 
 
+def _all_if_empty(dim: Axes) -> Axes:
+    return None if isinstance(dim, Sequence) and not dim else dim
+
+
+takes = partial(operators.takes, axis=_all_if_empty, dtype=lambda x: check_dtype(x or None))
+
+
 def decomposed(_: Reference, /, *args: object, **kwargs: object) -> None:
     """Marks an operator whose decomposition holds no rounded constant."""
 
 
-def cross_entropy(
-    _: Reference,
-    x: object,
-    target: object,
-    weight: object = None,
-    reduction: int = 1,
-    ignore_index: int = -100,
-) -> None:
-    """The same without `label_smoothing`, which torch divides by the number of classes."""
+# The same without `label_smoothing`, which torch divides by the number of classes.
+cross_entropy = takes("x target weight reduction ignore_index", decomposed)
 
 
 DECOMPOSING = (decomposed, cross_entropy)
@@ -68,18 +70,11 @@ def _cast(x: Any, dtype: torch.dtype | None, device: object = None) -> Any:
 
 
 def to_copy(
-    _: Reference,
-    x: Any,
-    *,
-    dtype: torch.dtype | None = None,
-    device: object = None,
-    layout: object = None,
-    pin_memory: object = None,
-    non_blocking: object = None,
-    memory_format: object = None,
+    _: Reference, x: Any, /, *, dtype: torch.dtype | None = None, **placement: object
 ) -> Any:
-    require(layout in (None, torch.strided), f"layout={layout}")
-    return _cast(x, dtype, device)
+    """Pinning and the order in memory change no value."""
+    require((layout := placement.get("layout")) in (None, torch.strided), f"layout={layout}")
+    return _cast(x, dtype, placement.get("device"))
 
 
 def copy(_: Reference, target: Any, source: Any, non_blocking: bool = False) -> Any:
@@ -152,48 +147,12 @@ def plus_product(
     return value if beta == 0 else value + _scaled(bias, beta)  # beta = 0 ignores even NaN
 
 
-def _all_if_empty(dim: Axes) -> Axes:
-    return None if isinstance(dim, Sequence) and not dim else dim
-
-
-def reduce(reference: Reference, x: object, dim: Axes = None, keepdim: bool = False) -> Any:
-    return reference(DoubleWord.of(x), _all_if_empty(dim), keepdim)
-
-
-def spread(
-    reference: Reference,
-    x: DoubleWord,
-    dim: Axes = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Any:
-    if isinstance(dim, bool):  # the overload without `dim`
-        unbiased, dim = bool(dim), None
-    dim, lost = _all_if_empty(dim), int(unbiased) if correction is None else correction
-    value = reference(x, dim, keepdim, correction=lost)
+def spread(reference: Reference, x: DoubleWord, axis: Axes = None, **options: Any) -> Any:
+    if isinstance(axis, bool):  # the overload without `dim`
+        options["correction"], axis = axis, None
+    value = reference(x, axis, **{"correction": 1} | options)
     with_mean = reference.operator.name.endswith("_mean")
-    return (value, reductions.mean(x, dim, keepdim)) if with_mean else value
-
-
-def vector_norm(
-    reference: Reference,
-    x: DoubleWord,
-    ord: float | None = 2,
-    dim: Axes = None,
-    keepdim: bool = False,
-) -> Any:
-    return reference(x, _all_if_empty(dim), keepdim, order=2 if ord is None else ord)
-
-
-def arg_extreme(
-    reference: Rule, x: DoubleWord, dim: int | None = None, keepdim: bool = False
-) -> Tensor:
-    if dim is None or x.ndim == 0:
-        return reference(x.reshape([-1]), 0).reshape([1] * x.ndim if keepdim else [])
-    index = reference(x, dim)
-    return index if keepdim else index.squeeze(dim)
+    return (value, reductions.mean(x, axis, options["keepdims"])) if with_mean else value
 
 
 def extreme(of_two: Rule, position: Rule) -> Rule:
@@ -208,35 +167,17 @@ def extreme(of_two: Rule, position: Rule) -> Rule:
     return signature
 
 
-def sort(
-    reference: Reference,
-    x: DoubleWord,
-    dim: int = -1,
-    descending: bool = False,
-    *,
-    stable: object = None,
-) -> tuple[DoubleWord, Tensor]:
+def sort(reference: Reference, x: DoubleWord, axis: int, descending: bool, k: int = -1) -> Any:
+    """With `k`, only the first so many."""
     require(x.ndim, "sorting a scalar")
-    index = reference(x, dim, descending)
-    return ordering.take_along(x, index, dim), index
+    index = reference(x, axis, descending)
+    index = index if k < 0 else index.narrow(axis, 0, k)
+    return ordering.take_along(x, index, axis), index
 
 
-def topk(
-    reference: Reference,
-    x: DoubleWord,
-    k: int,
-    dim: int = -1,
-    largest: bool = True,
-    sorted: bool = True,
-) -> tuple[DoubleWord, Tensor]:
+def topk(reference: Reference, x: DoubleWord, sorted: bool = True, **options: Any) -> Any:
     require(sorted, "topk in no particular order")
-    index = sort(reference, x, dim, largest)[1].narrow(dim, 0, k)
-    return ordering.take_along(x, index, dim), index
-
-
-def along(reference: Reference, x: object, dim: int, dtype_or_widen: Any = None, /) -> Any:
-    check_dtype(dtype_or_widen or None)
-    return reference(DoubleWord.of(x), dim)
+    return sort(reference, x, **options)
 
 
 def positions(x: DoubleWord) -> Tensor:
@@ -259,13 +200,7 @@ def index_put(
 
 
 def index_add(
-    reference: Reference,
-    x: DoubleWord,
-    dim: int,
-    index: Tensor,
-    source: DoubleWord,
-    *,
-    alpha: object = 1,
+    reference: Reference, x: DoubleWord, dim: int, index: Tensor, source: object, alpha: object = 1
 ) -> Any:
     return reference(x, positions(x).index_select(dim, index), _scaled(source, alpha))
 
@@ -278,14 +213,9 @@ def scatter_add(
 
 
 def embedding_backward(
-    _: Reference,
-    grad: DoubleWord,
-    indices: Tensor,
-    rows: int,
-    padding_idx: int,
-    scale_grad_by_freq: bool,
+    _: Reference, grad: DoubleWord, indices: Tensor, rows: int, padding_idx: int, by_freq: bool
 ) -> DoubleWord:
-    require(not scale_grad_by_freq, "scale_grad_by_freq")
+    require(not by_freq, "scale_grad_by_freq")
     zeros = exact(grad.hi.new_zeros(rows, grad.shape[-1]))
     kept = where((indices != padding_idx)[..., None], grad, 0.0)
     return layers.add_at(zeros, positions(zeros)[indices], kept)
@@ -302,14 +232,7 @@ def solve(reference: Reference, a: DoubleWord, b: DoubleWord, *, left: bool = Tr
     return reference(a, b[..., None])[..., 0] if is_batch_of_vectors else reference(a, b)
 
 
-def solve_ex(
-    reference: Reference,
-    a: DoubleWord,
-    b: DoubleWord,
-    *,
-    left: bool = True,
-    check_errors: bool = False,
-) -> object:
+def solve_ex(reference: Reference, a: DoubleWord, b: DoubleWord, left: bool = True) -> object:
     """The LU factors are float64's own: they are scratch space that torch keeps for backward."""
     x = solve(reference, a, b, left=left)
     factors, pivots, info = reference.func(a.hi, b.hi)[1:]
