@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from flint import arb
@@ -20,6 +21,7 @@ from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import NoRule
 
 _created = itertools.count()
+_countings: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
 
 @dataclass(eq=False)
@@ -157,7 +159,15 @@ class Balls(DoubleWord):
 
 
 def numbered(formula: Formula, shape: tuple[int, ...]) -> Balls:
-    return Balls(formula, np.arange(math.prod(shape), dtype=float).reshape(shape))
+    return Balls(formula, counting(math.prod(shape)).reshape(shape))
+
+
+def counting(size: int) -> np.ndarray:
+    """All arrays of a size share one numbering, so a long chain of steps takes no more memory."""
+    found = _countings.get(size)
+    if found is None:
+        found = _countings[size] = np.arange(size, dtype=float)
+    return found
 
 
 def as_balls(x: object) -> Balls:

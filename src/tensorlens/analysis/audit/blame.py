@@ -27,6 +27,8 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
         history.underflow = history.underflow or each.underflow
         history.beyond_range = history.beyond_range or each.beyond_range
         history.hidden = history.hidden or each.hidden
+        if each.lost and each.is_in_doubt:
+            history.lost = each.lost
         history.branch = history.branch or each.branch
         history.upstream |= each.upstream
         history.has_converged |= each.has_converged
@@ -58,6 +60,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     marks.mark_hidden_overflow(history, evidence)
     previous_operand = step.last_operand
     step.last_operand = max((each.magnitude for each in evidence.histories), default=0.0)
+    marks.mark_total_cancellation(history, evidence)
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
@@ -164,7 +167,7 @@ def _hand_on(history: History, carrier: History) -> None:
         # A running sum that has come down from a peak keeps the rounding errors of that peak.
         shrunk = step.peak / history.magnitude
         gain = min(shrunk, history.error / u)
-        if gain >= max(thresholds.alarming_gain(u), magnifier.size if magnifier else 0.0):
+        if gain >= max(1 / thresholds.ruined(u), magnifier.size if magnifier else 0.0):
             history.magnifier = Finding(step, Cause.CANCELLATION, gain, {"peak": step.peak})
 
 

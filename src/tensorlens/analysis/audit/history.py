@@ -6,12 +6,13 @@ would, in constant memory.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, GOOD_ENOUGH, NOISE_SLACK, twin_unit
 from tensorlens.analysis.twin.program import Recipe
 from tensorlens.operations.calls import Site
 from tensorlens.operations.entry import UNKNOWN, Kind
@@ -139,6 +140,7 @@ class History:
     absorbed: Finding | None = None  # the last arithmetic was an update that mostly vanished
     beyond_range: Finding | None = None  # it left float64's range, so the twin cannot show it
     hidden: Finding | None = None  # an overflow that a clamp has made finite, in the twin too
+    lost: Finding | None = None  # all cancelled, in the twin too, which may hide `size`
     branch: Finding | None = None  # its shape hangs on a comparison that flips
     noise: Noise | None = None
     first_nan: Finding | None = None
@@ -153,10 +155,20 @@ class History:
     is_leafs_gradient: bool = False  # and so still a gradient after it was clipped or unscaled
 
     @property
+    def unit(self) -> float:
+        return self.coarsest_unit or FLOAT64_UNIT
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.lost is not None and self.lost.size > GOOD_ENOUGH * self.magnitude
+
+    @property
     def doubt(self) -> float:
         """How far the twin may be from the truth: it has lost as many digits as the real values."""
+        if self.unchecked or self.is_in_doubt:
+            return math.inf
         u = self.coarsest_unit or 1.0
-        return NOISE_SLACK * twin_unit(u) * self.absolute / u
+        return NOISE_SLACK * twin_unit(u) * max(self.absolute / u, self.magnitude)
 
     @property
     def is_gradient(self) -> bool:
@@ -177,6 +189,7 @@ def merge(old: History, new: History) -> History:
         absorbed=new.absorbed,
         beyond_range=old.beyond_range or new.beyond_range,
         hidden=old.hidden or new.hidden,
+        lost=old.lost or new.lost,
         recipe=new.recipe,
         branch=old.branch or new.branch,
         noise=main.noise if other.noise or not other.magnitude else None,

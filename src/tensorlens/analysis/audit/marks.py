@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
-from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
+from tensorlens.analysis.audit.thresholds import INTEGER_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.core.formats import float_format
 from tensorlens.operations.entry import Kind
 
@@ -75,6 +75,19 @@ def mark_underflow(history: History, evidence: Evidence) -> None:
         history.underflow = Finding(step, Cause.UNDERFLOW)
         if not evidence.error.magnitude:
             history.beyond_range = history.underflow
+
+
+def mark_total_cancellation(history: History, evidence: Evidence) -> None:
+    """Where nothing is left in either run, their agreement says nothing of what was there."""
+    step, error = evidence.step, evidence.error
+    if step.kind not in (Kind.ADD, Kind.SUM) or step.backward or not evidence.output.is_float:
+        return
+    if error.absolute == error.magnitude and not (error.nan or error.inf):
+        # Subtracting two exact numbers is exact, if they are close.
+        scale = step.last_operand if step.kind is Kind.ADD else evidence.largest_operand()
+        doubt = NOISE_SLACK * twin_unit(evidence.dtype.unit) * scale
+        if error.magnitude < doubt:
+            history.lost = Finding(step, Cause.CANCELLATION, doubt)
 
 
 def mark_hidden_overflow(history: History, evidence: Evidence) -> None:

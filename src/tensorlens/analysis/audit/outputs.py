@@ -15,13 +15,18 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
-from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on, undefined_by
+from tensorlens.analysis.audit.judge import (
+    Ruling,
+    correct_digits,
+    is_too_wrong,
+    rule_on,
+    undefined_by,
+)
 from tensorlens.analysis.audit.noise import noise_in_view
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.thresholds import (
     ABSORBED_SHARE,
     SHORT_FORMAT,
-    ruined,
     suspect,
 )
 from tensorlens.analysis.verdict import Verdict
@@ -47,6 +52,7 @@ _LONGEST_RECORD = 16
 _VIEW = Step.unwatched("view")
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
 _UNREAD = np.empty(0)
+_CANCELS_TOO = "it cancels in the reference too, and could not be replayed at a higher precision"
 
 
 @dataclass(frozen=True)
@@ -234,6 +240,10 @@ class Collector:
         is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
+        is_open = not (settled.is_certain or history.noise or history.unchecked)
+        if history.lost and history.is_in_doubt and is_open:
+            history.lost.step.unchecked = _CANCELS_TOO
+            history.unchecked |= {history.lost.step}
         if settled.twin:  # which has no limit of range, and has seen what those steps did
             history.beyond_range = history.beyond_range if error.twin_inf else None
         ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
@@ -282,12 +292,8 @@ class Collector:
         self, value: Value, told: History, history: History, error: Error, settled: Settled
     ) -> Finding | None:
         """Find the culprit of an error that the twin shared, or that `told` took for noise."""
-        u = history.coarsest_unit or value.dtype.unit
-        if history.is_gradient:
-            is_wrong = history.absolute > ruined(u) * history.magnitude
-        else:
-            is_wrong = history.error > suspect(u)
-        is_news = (settled.twin or told.noise) and not history.noise and told.error <= suspect(u)
+        is_news = (settled.twin or told.noise) and told.error <= suspect(history.unit)
+        is_wrong = history.absolute and not history.noise and is_too_wrong(history, value.dtype)
         if not ((is_wrong and is_news) or (settled.vanishes and not told.beyond_range)):
             return None
         if told.noise and value.real[error.worst] and not settled.vanishes:
@@ -350,6 +356,7 @@ def with_measured_error(
     if noise and not noise.is_converged and is_nonzero():
         noise = None
     history = replace(history, absolute=error.absolute, magnitude=error.magnitude, noise=noise)
+    history.coarsest_unit = history.coarsest_unit or (value.dtype.unit if error.absolute else 0.0)
     if not error.absolute:
         return replace(history, error=0.0, rms=0.0, noise=None), error, ()
     worst = worst_elements(value, twin, error)

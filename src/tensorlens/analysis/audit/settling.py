@@ -15,6 +15,7 @@ import numpy as np
 from flint import arb, ctx
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
+from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
@@ -28,8 +29,6 @@ SETTLED_BITS = 110
 # In terms worked out, at about two microseconds each: for a first look at one output, for all of an
 # output whose twin was seen to be wrong, and for the first looks of one audit.
 FIRST_LOOK, WHOLE, ALL_OUTPUTS = 40_000, 4_000_000, 400_000
-# A twin is good enough within this much of the truth, or a quarter of the output's roundoff.
-_GOOD_ENOUGH = 2.0**-26
 _LONGEST_DENOMINATOR = 10**6
 
 
@@ -38,6 +37,7 @@ class Settled:
     twin: Twin | None = None  # where the one that the run gave was wrong
     bits: int = 0
     is_nonzero: Callable[[], bool] = bool  # whether some true value is, however literals are read
+    is_certain: bool = False  # no doubt about a twin reaches the elements that were worked out
     vanishes: bool = False  # every true value is too small for float64
 
 
@@ -106,7 +106,7 @@ class _Plan:
         for formula, elements in self.schedule:
             values = formula.values(elements, known)
             if rounded and formula in rounded:
-                dtype = numpy_dtype(rounded[formula].layout.dtype.name)
+                dtype = numpy_dtype(rounded[formula].placement.dtype.name)
                 held = np.array([float(x.mid()) for x in values]).astype(dtype).astype(float)
                 values = list(map(arb, held.tolist()))
             known.add(formula, elements, values)
@@ -145,11 +145,13 @@ def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
     is_known = np.isfinite(radius) & ~np.isnan(hi)
     old_hi, old_lo = (np.zeros(len(hi)) if x is None else x.flat[plan.chosen] for x in twin)
     sizes = abs(hi[is_known & ~is_zero & np.isfinite(hi)])
-    allowed = min(value.dtype.unit / 4, _GOOD_ENOUGH) * np.where(is_zero, median(sizes), abs(hi))
+    real, scale = value.widened().flat[plan.chosen], np.where(is_zero, median(sizes), abs(hi))
+    allowed = np.fmax(value.dtype.unit / 4 * scale, abs(real - hi) * GOOD_ENOUGH)
+    allowed = np.minimum(allowed, GOOD_ENOUGH * scale)
     gap = np.where(old_hi == hi, abs(old_lo - np.nan_to_num(lo)), abs(old_hi - hi + old_lo - lo))
     is_wrong = is_known & ~(gap <= np.where(np.isinf(hi), 0, allowed) + 2 * radius)
     if not len(sizes):  # noise is judged by itself, unless the real run has none
-        is_wrong &= ~is_zero | (value.widened().flat[plan.chosen] == 0)
+        is_wrong &= ~is_zero | (real == 0)
     better = None
     if is_wrong.any():
         words = twin.hi.copy(), np.zeros(value.shape) if twin.lo is None else twin.lo.copy()
@@ -160,6 +162,10 @@ def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
         better,
         bits,
         is_nonzero=lambda: bool(len(sizes)) and _is_nonzero_as_meant(plan, bits),
+        is_certain=all(
+            x < 2.0 ** (-bits // 2) or x < GOOD_ENOUGH * y
+            for x, y in zip(radius, abs(hi), strict=True)
+        ),
         vanishes=bool(len(sizes)) and not sizes.any(),
     )
 
@@ -185,7 +191,7 @@ def _inside_a_sum(recipes: list[Recipe]) -> Finding | None:
 
 
 def _rounding_fault(recipe: Recipe, truths: list[arb]) -> Finding:
-    step, held = recipe.step, recipe.layout.dtype.format
+    step, held = recipe.step, recipe.placement.dtype.format
     assert isinstance(step, Step) and held is not None
     sizes = [abs(x.mid()) for x in truths if not x.contains(0)]
     if any(size > held.largest for size in sizes):

@@ -20,18 +20,14 @@ INTEGER_UNIT = 2.0**-64
 COMPARABLE = 8.0
 # A step that multiplies the error by this much is worth remembering, and worth a careful measure.
 NOTABLE_GAIN = 8.0
-# Sound 16-bit code has steps that multiply the error by ten or twenty.
-LEAST_ALARMING_GAIN = 32.0
 # The twin's roundoff is the real run's, scaled by their precisions, give or take this factor.
 NOISE_SLACK = 64.0
+# A twin is good enough within this share of the truth, and of the output's error or roundoff.
+GOOD_ENOUGH = 2.0**-26
 # A step is the origin of an error when it made at least this share of it by itself.
 OWN_SHARE = 0.5
 # An addition has absorbed its operand when more than this share of its changes were lost.
 ABSORBED_SHARE = 0.5
-
-
-def alarming_gain(u: float) -> float:
-    return max(LEAST_ALARMING_GAIN, 1 / ruined(u))
 
 
 def reference_digits(error: float, u: float) -> int:

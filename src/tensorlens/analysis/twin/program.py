@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlens.arrays.backend import Rerun
-from tensorlens.arrays.registry import engine
+from tensorlens.arrays.registry import HOST_LIBRARY, engine
 from tensorlens.arrays.values import Value
 from tensorlens.core.dtypes import DType
 from tensorlens.core.faults import Unsupported
@@ -31,7 +31,7 @@ WINDOW_ELEMENTS = 1 << 23
 LARGEST_TWIN = 1 << 16
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """Where an array lies in its buffer, counted in elements."""
 
     dtype: DType
@@ -47,14 +47,14 @@ class Recipe:
 
     step: object
     call: Call | None  # with `_Operand`s for its floats; None once its window has ended
-    layout: Layout
+    placement: Placement
     rest: Recipe | None = None  # what the buffer held, if only a part was written
 
 
 @dataclass(slots=True)
 class _Operand:
     source: Recipe | Data
-    layout: Layout
+    placement: Placement
 
 
 class Ingredient(NamedTuple):
@@ -90,7 +90,7 @@ class Program:
         """Call this before the output's twin is stored. `rest` is its buffer's recipe so far."""
         if len(self._recipes) >= WINDOW_STEPS or self._elements > WINDOW_ELEMENTS:
             self.forget()
-        if not _can_replay(call) or (layout := layout_of(output)) is None:
+        if not _can_replay(call) or (placement := placement_of(output)) is None:
             return None
         kept: dict[int, object] = {}
         for known in operands:
@@ -106,9 +106,9 @@ class Program:
             )
 
         args, kwargs = map_leaves(stripped, (call.args, call.kwargs))
-        recipe = Recipe(step, Call(call.operator, call.func, args, kwargs, call.site), layout)
+        recipe = Recipe(step, Call(call.operator, call.func, args, kwargs, call.site), placement)
         if output.location and not output.location.fills_buffer():
-            recipe.rest = rest if rest and rest.call and _is_view_of(layout, rest) else None
+            recipe.rest = rest if rest and rest.call and _is_view_of(placement, rest) else None
         self._recipes.append(recipe)
         return recipe
 
@@ -118,25 +118,25 @@ class Program:
         """The same for arithmetic on two scalars, which loops repeat by the million."""
         if len(self._recipes) >= WINDOW_STEPS:
             self.forget()
-        layout = Layout(dtype, (), (), 0, (0, 1))
+        placement = Placement(dtype, (), (), 0, (0, 1))
         args: list[object] = []
         for recipe, hi, lo, doubt in operands:
             if recipe and recipe.call:
-                args.append(_Operand(recipe, layout))
+                args.append(_Operand(recipe, placement))
             elif doubt is None:
                 args.append(hi)
             else:
-                args.append(_Operand(Data(np.array(hi), np.array(lo), doubt), layout))
+                args.append(_Operand(Data(np.array(hi), np.array(lo), doubt), placement))
         self._recipes.append(
-            Recipe(step, Call(call.operator, call.func, args, {}, call.site), layout)
+            Recipe(step, Call(call.operator, call.func, args, {}, call.site), placement)
         )
         return self._recipes[-1]
 
     def _operand(self, known: Ingredient) -> object:
         value, recipe, size = known.value, known.recipe, math.prod(known.value.shape)
-        layout = layout_of(value)
-        if layout and recipe and recipe.call and _is_view_of(layout, recipe):
-            return _Operand(recipe, layout)
+        placement = placement_of(value)
+        if placement and recipe and recipe.call and _is_view_of(placement, recipe):
+            return _Operand(recipe, placement)
         if value.space.xp is not np or size > (
             LARGEST_TWIN if value.twin else WINDOW_ELEMENTS // 2
         ):
@@ -146,7 +146,7 @@ class Program:
         if value.dtype.kind != "f" or hi.dtype.kind == "c":
             return None if value.is_float else np.array(hi)
         data = Data(np.array(hi, order="C"), None if lo is None else lo.copy(), known.doubt)
-        return _Operand(data, Layout(value.dtype, value.shape, (), 0, (0, size)))
+        return _Operand(data, Placement(value.dtype, value.shape, (), 0, (0, size)))
 
 
 def _can_replay(call: Call) -> bool:
@@ -164,20 +164,22 @@ def _converted(call: Call) -> object:
     return None if isinstance(source, list | tuple) else source
 
 
-def layout_of(value: Value) -> Layout | None:
+def placement_of(value: Value) -> Placement | None:
     at, size = value.location, value.dtype.itemsize
     if value.dtype.kind != "f" or value.space.xp is not np or 0 in value.shape:
         return None
     if at is None:
-        return None if value.shape else Layout(value.dtype, (), (), 0, (0, 1))
+        return None if value.shape else Placement(value.dtype, (), (), 0, (0, 1))
     if at.negated or at.shape != value.shape or any(x % size for x in (at.offset, *at.strides)):
         return None
     strides = tuple([stride // size for stride in at.strides])
-    return Layout(value.dtype, at.shape, strides, at.offset // size, (at.start, at.nbytes // size))
+    return Placement(
+        value.dtype, at.shape, strides, at.offset // size, (at.start, at.nbytes // size)
+    )
 
 
-def _is_view_of(layout: Layout, recipe: Recipe) -> bool:
-    return layout.buffer == recipe.layout.buffer and layout.dtype == recipe.layout.dtype
+def _is_view_of(placement: Placement, recipe: Recipe) -> bool:
+    return placement.buffer == recipe.placement.buffer and placement.dtype == recipe.placement.dtype
 
 
 class Replay:
@@ -185,11 +187,12 @@ class Replay:
 
     def __init__(self) -> None:
         self._buffers: dict[Recipe, Balls] = {}
+        self._elements = 0  # of the buffers that needed a numbering of their own
         self.makers: dict[Formula, Recipe] = {}  # of the formulas that are a step's result
 
     def of(self, value: Value, recipe: Recipe | None) -> Balls | None:
-        layout = layout_of(value)
-        if not (layout and recipe and recipe.call and _is_view_of(layout, recipe)):
+        placement = placement_of(value)
+        if not (placement and recipe and recipe.call and _is_view_of(placement, recipe)):
             return None
         waiting = [recipe]
         while waiting:  # not by recursion, since a window is longer than Python's stack
@@ -198,35 +201,42 @@ class Replay:
             waiting += earlier
             if not earlier and waiting.pop() not in self._buffers:
                 self._buffers[last] = self._buffer(last)
-        return self._buffers[recipe].map(lambda flat: _strided(flat, layout))
+        return self._buffers[recipe].map(lambda flat: _strided(flat, placement))
 
     def _read(self, operand: object) -> object:
         if not isinstance(operand, _Operand):
             return operand
         if isinstance(operand.source, Data):
-            return balls.numbered(operand.source, operand.layout.shape)
-        return self._buffers[operand.source].map(lambda flat: _strided(flat, operand.layout))
+            return balls.numbered(operand.source, operand.placement.shape)
+        return self._buffers[operand.source].map(lambda flat: _strided(flat, operand.placement))
 
     def _buffer(self, recipe: Recipe) -> Balls:
-        layout, unknown = recipe.layout, balls.numbered(Data(np.array(math.nan)), ())
+        placement, unknown = recipe.placement, balls.numbered(Data(np.array(math.nan)), ())
+        size = placement.buffer[1]
         try:
             result = self._result(recipe)
         except (Unsupported, TypeError, ValueError):  # an option that only double words take
             result = unknown
+        if result.index.size == size and _strided(result.index, placement).flags.c_contiguous:
+            return result.map(np.ravel)
+        self._elements += size
+        if self._elements > WINDOW_ELEMENTS:
+            return unknown.map(lambda _: np.zeros(size))  # pages that are never touched
         rest = self._buffers[recipe.rest] if recipe.rest else unknown
         formula, (new, old) = balls.joined([result, rest])
-        flat = np.array(np.broadcast_to(old, layout.buffer[1]))
-        _strided(flat, layout)[...] = new
+        flat = np.array(np.broadcast_to(old, size))
+        _strided(flat, placement)[...] = new
         return Balls(formula, flat)
 
     def _result(self, recipe: Recipe) -> Balls:
-        call, shape = recipe.call, recipe.layout.shape
+        call, shape = recipe.call, recipe.placement.shape
         assert call is not None
+        is_host = call.operator.library == HOST_LIBRARY
         if (source := _converted(call)) is not None:
             found = self._read(source)
         else:
             args, kwargs = map_leaves(self._read, (call.args, call.kwargs))
-            if call.operator.operation.reference is not Way.MOVED:
+            if call.operator.operation.reference is not Way.MOVED and is_host:
                 args = [_stacked(each) for each in args]
             like = np.broadcast_to(0.0, shape)
             rerun = Rerun(replace(call, args=args), args, kwargs, like, True, True, True, True)
@@ -246,9 +256,9 @@ def _sources(recipe: Recipe) -> list[Recipe]:
     return [each for each in (*given, recipe.rest) if isinstance(each, Recipe)]
 
 
-def _strided(flat: np.ndarray, layout: Layout) -> np.ndarray:
-    strides = [stride * flat.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, flat.dtype, flat, layout.offset * flat.itemsize, strides)
+def _strided(flat: np.ndarray, placement: Placement) -> np.ndarray:
+    strides = [stride * flat.itemsize for stride in placement.strides]
+    return np.ndarray(placement.shape, flat.dtype, flat, placement.offset * flat.itemsize, strides)
 
 
 def _stacked(argument: object) -> object:
