@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit import thresholds
-from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
+from tensorlens.analysis.audit.errors import Element, Error, measure, measure_number, worst_elements
 from tensorlens.analysis.audit.history import Facts
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import FLOAT64, DType
+from tensorlens.core.text import text
 from tensorlens.core.trees import (
     leaves,
 )
@@ -113,6 +114,21 @@ class Evidence:
     def at_worst(self) -> Facts:
         at = self.error.worst
         return {"real": self.output.real[at].item(), "reference": self._twin.hi[at].item()}
+
+    def shown_at(self, at: tuple[int, ...] | None) -> tuple[Element, ...]:
+        if at is None:
+            return ()
+        real, reference = self.output.real[at].item(), self._twin.hi[at].item()
+        error = measure_number(real, reference, 0.0, self.dtype).relative
+        return (Element(at, real, reference, error),)
+
+    def first_flushed(self) -> tuple[int, ...] | None:
+        """Prefer a value that vanished to one that only lost digits."""
+        assert self.dtype.format is not None
+        real, size = self.output.widened(), abs(self._twin.hi)
+        is_tiny = (size < self.dtype.format.smallest_normal) & (real != self._twin.hi)
+        vanished = self._first(is_tiny & (real == 0))
+        return self._first(is_tiny) if vanished is None else vanished
 
     def worst_is_flushed(self) -> bool:
         limits = self.dtype.format
@@ -243,8 +259,12 @@ class Evidence:
         if at is None or not self.step.operator.operation.is_pointwise:
             return {}
         given = [self._redo.operands.get(id(each), each) for each in leaves(self.call.args)]
-        values = [_at(x, at) if isinstance(x, Value) else x for x in given]
-        return {"at": at, "operands": [x for x in values if isinstance(x, int | float | complex)]}
+        values = [
+            text(_at(x, at), dtype=x.dtype.name) if isinstance(x, Value) else repr(x)
+            for x in given
+            if isinstance(x, Value | int | float | complex)
+        ]
+        return {"at": at, "operands": values}
 
     def is_at_a_pole(self) -> bool:
         """Whether the true result is infinite or undefined, as against too large."""

@@ -109,6 +109,7 @@ class Finding:
     cause: Cause | None = None
     size: float = 0.0  # the error that it added, or the factor by which it magnified one
     facts: Facts = field(default_factory=dict)
+    shown: tuple[Element, ...] = ()  # elements that show it, where the step's worst may not
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,7 +70,8 @@ def mark_absorption(history: History, evidence: Evidence) -> None:
 def mark_underflow(history: History, evidence: Evidence) -> None:
     step = evidence.step
     if evidence.own.flushed:
-        history.underflow = Finding(step, Cause.UNDERFLOW, evidence.own.relative)
+        shown = evidence.shown_at(evidence.first_flushed())
+        history.underflow = Finding(step, Cause.UNDERFLOW, evidence.own.relative, shown=shown)
     elif step.kind in (Kind.EXP, Kind.PRODUCT) and evidence.twin_underflows():
         history.underflow = Finding(step, Cause.UNDERFLOW)
         if not evidence.error.magnitude:
@@ -111,7 +112,8 @@ def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> 
     if infinity and not facts["given"] and evidence.non_finite_operands()[1]:
         facts["after"] = infinity
     is_at_a_pole = step.backward and evidence.is_at_a_pole()
-    return Finding(step, Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN, facts=facts)
+    cause = Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN
+    return Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
 
 
 def mark_non_finite(history: History, evidence: Evidence) -> None:
@@ -135,8 +137,9 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
         history.first_nan = _first_nan(evidence, history.first_inf, given_nan)
     if is_new_inf:
         facts: Facts = {"given": given_inf, "in_twin": error.twin_inf, "call": step.count}
-        facts |= evidence.operands_at(evidence.first_infinity())
-        history.first_inf = Finding(step, Cause.SINGULARITY if step.backward else None, facts=facts)
+        at, cause = evidence.first_infinity(), Cause.SINGULARITY if step.backward else None
+        facts |= evidence.operands_at(at)
+        history.first_inf = Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
     # A kernel's later results are its workspace, where an infinity may be meant.
     if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST) or evidence.at > 0:
         return

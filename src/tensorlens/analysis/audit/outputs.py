@@ -29,7 +29,7 @@ from tensorlens.analysis.audit.thresholds import (
     SHORT_FORMAT,
     suspect,
 )
-from tensorlens.analysis.verdict import Verdict
+from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.arrays import adapt, is_array_like, whole
 from tensorlens.arrays.registry import (
     engine_of,
@@ -43,6 +43,7 @@ from tensorlens.core.trees import (
     members_of,
     walk,
 )
+from tensorlens.operations.entry import Kind
 from tensorlens.tracing.sites import source_of
 
 RESULT = "result"
@@ -73,6 +74,7 @@ class Measured:
     was_written: bool = False  # it was there before the run
     was_returned: bool = False
     is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
+    is_temporary: bool = False  # a cell's variable, from which only sound results were made
     kept: Value | None = None  # a copy, if one was asked for
     is_unread: bool = False  # that copy is empty, whatever the array holds
 
@@ -102,10 +104,9 @@ class Collector:
         self._auditor, self._ledger = auditor, auditor.store
         self._stand_ins, self._keep = stand_ins, keep
         self._judged: set[Any] = set()
+        self._variables: list[str] = []  # the outputs that a cell assigned
         self._settler = Settler()
-        self._settled: dict[
-            int, tuple[object, Twin]
-        ] = {}  # by the id of the output, which it holds
+        self._settled: dict[int, tuple[object, Twin]] = {}  # holds each output, by its id
         self.settled_bits = 0  # the precision that it took to replace a twin
         self.outputs: dict[str, Measured] = {}
         self.passed_through: dict[str, Measured] = {}  # returned, but not made by the run
@@ -162,6 +163,8 @@ class Collector:
                 if is_argument is not None:
                     history = replace(history, step=_VIEW)
             self._add(self._measured(path, value, history))
+        if given is None:
+            self._variables = list(self.outputs)
 
     def _pass_through(self, path: str, value: Value, history: History) -> None:
         if self._keep:
@@ -255,6 +258,9 @@ class Collector:
             culprit := self._unseen_fault(value, told, history, error, settled)
         ):
             ruling = Ruling(Verdict.UNSTABLE, culprit)
+        elif _blames_a_pole(ruling):
+            culprit = self._settler.culprit(value, history.recipe, error.worst) or ruling.culprit
+            ruling = replace(ruling, culprit=culprit, origin=culprit)
         return Measured(
             path or RESULT,
             value.dtype,
@@ -317,7 +323,18 @@ class Collector:
             for path, output in self.outputs.items():
                 if output.ruling.culprit is None:
                     self.outputs[path] = replace(output, ruling=replace(ruling, is_branch=True))
+        for path in self._variables:
+            output = self.outputs[path]
+            self.outputs[path] = replace(output, is_temporary=self._is_harmless(output))
         return self.outputs
+
+    def _is_harmless(self, variable: Measured) -> bool:
+        """Whether a variable is not ok, and yet every result that was made from it is."""
+        if variable.ruling.verdict in FINE or variable.was_written:
+            return False
+        made = [each for each in self.outputs.values() if _is_made_from(each, variable)]
+        results = [x for x in made if not any(_is_made_from(later, x) for later in made)]
+        return bool(results) and all(each.ruling.verdict in FINE for each in results)
 
     def _rule_on_updates(self) -> None:
         """An update that vanishes leaves a weight right to the last digit, and untrained."""
@@ -334,6 +351,18 @@ class Collector:
                     if each.ruling.culprit is None:
                         ruling = Ruling(Verdict.UNSTABLE, each.history.absorbed)
                         self.outputs[each.path] = replace(each, ruling=ruling)
+
+
+def _is_made_from(later: Measured, earlier: Measured) -> bool:
+    ours, theirs = later.history.upstream, earlier.history.upstream
+    return ours != theirs and theirs > 0 and ours & theirs == theirs
+
+
+def _blames_a_pole(ruling: Ruling) -> bool:
+    """A logarithm of zero, or a division by it, only shows what an earlier step has lost."""
+    found = ruling.magnifier
+    is_unbounded = found is not None and found is ruling.culprit and found.size == math.inf
+    return bool(is_unbounded and found and found.step.kind in (Kind.LOG, Kind.DIVIDE))
 
 
 def _from_history(path: str, dtype: DType, history: History) -> Measured:

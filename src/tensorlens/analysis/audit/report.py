@@ -89,6 +89,9 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
     outputs = collector.finish()
     reached = {step for each in outputs.values() for step in each.history.unchecked}
     steps = [step for step in auditor.steps.values() if step.count or step.unchecked]
+    for output in reversed(outputs.values()):
+        if (culprit := output.ruling.culprit) and culprit.shown:
+            culprit.step.worst = culprit.shown
     for step in steps:
         if step.only_constants and step not in reached:
             step.unchecked = ""

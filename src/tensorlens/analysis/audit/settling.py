@@ -10,16 +10,18 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from flint import arb, ctx
 
+from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Cause, Finding, Step
 from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.core.dtypes import numpy_dtype
+from tensorlens.core.dtypes import DType, numpy_dtype
 from tensorlens.operations.entry import Kind
 from tensorlens.precision.balls import Balls, Formula, Known, Schedule, schedule
 
@@ -81,8 +83,8 @@ class Settler:
             count = bisect_left(range(1, len(made) + 1), True, key=is_ruined)
             if count == len(made):
                 return _inside_a_sum([makers[each] for each in made])
-            lost = exact.at(made[count], dict(plan.schedule)[made[count]])
-            return _rounding_fault(makers[made[count]], lost)
+            elements = dict(plan.schedule)[made[count]]
+            return _rounding_fault(makers[made[count]], elements, exact.at(made[count], elements))
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,7 @@ class _Plan:
         for formula, elements in self.schedule:
             values = formula.values(elements, known)
             if rounded and formula in rounded:
-                dtype = numpy_dtype(rounded[formula].placement.dtype.name)
-                held = np.array([float(x.mid()) for x in values]).astype(dtype).astype(float)
-                values = list(map(arb, held.tolist()))
+                values = _rounded(values, rounded[formula].placement.dtype)
             known.add(formula, elements, values)
         return known
 
@@ -129,17 +129,26 @@ def _doubtful_first(value: Value, twin: Twin) -> np.ndarray:
     return np.array(list(dict.fromkeys(np.array(draws).T.ravel().tolist())))
 
 
-def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
+def _truths(plan: _Plan, floor: float) -> tuple[list[arb], np.ndarray, np.ndarray, int]:
+    """Raise the precision until each value is known to all its digits, or to within `floor`."""
     radii: list[arb] = []
     for bits in PRECISIONS:
         with ctx.workprec(bits):
             truths = plan.results(plan.run())
             hi = np.array([float(x.mid()) for x in truths])
             lo = np.array([float(x.mid() - y) for x, y in zip(truths, hi.tolist(), strict=True)])
-        before, radii = radii, [x.rad() for x in truths if x.rel_accuracy_bits() < SETTLED_BITS]
+        vague = (x for x in truths if x.rel_accuracy_bits() < SETTLED_BITS)
+        before, radii = radii, [x.rad() for x in vague if x.is_nan() or not x.rad() < floor]
         # A radius that comes from a twin stays, whatever the precision.
         if not radii or (before and max(radii) > max(before) / 2 and max(radii).is_finite()):
             break
+    return truths, hi, lo, bits
+
+
+def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
+    assert value.dtype.format is not None
+    floor = value.dtype.format.smallest_normal * value.dtype.unit * 2
+    truths, hi, lo, bits = _truths(plan, floor)
     radius = np.array([math.inf if x.is_nan() else float(x.rad()) for x in truths])
     is_zero = np.array([x.contains(0) and not x.is_nan() for x in truths])
     is_known = np.isfinite(radius) & ~np.isnan(hi)
@@ -162,10 +171,7 @@ def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
         better,
         bits,
         is_nonzero=lambda: bool(len(sizes)) and _is_nonzero_as_meant(plan, bits),
-        is_certain=all(
-            x < 2.0 ** (-bits // 2) or x < GOOD_ENOUGH * y
-            for x, y in zip(radius, abs(hi), strict=True)
-        ),
+        is_certain=bool((radius <= np.fmax(floor, GOOD_ENOUGH * abs(hi))).all()),
         vanishes=bool(len(sizes)) and not sizes.any(),
     )
 
@@ -190,14 +196,26 @@ def _inside_a_sum(recipes: list[Recipe]) -> Finding | None:
     return Finding((sums or steps)[-1], Cause.CANCELLATION, math.inf, {"inside": True})
 
 
-def _rounding_fault(recipe: Recipe, truths: list[arb]) -> Finding:
-    step, held = recipe.step, recipe.placement.dtype.format
-    assert isinstance(step, Step) and held is not None
-    sizes = [abs(x.mid()) for x in truths if not x.contains(0)]
-    if any(size > held.largest for size in sizes):
-        return Finding(
-            step, Cause.OVERFLOW, math.inf, {"magnitude": max(sizes).str(3, radius=False)}
-        )
-    if any(size < held.smallest_normal for size in sizes):
-        return Finding(step, Cause.UNDERFLOW, 1.0)
-    return Finding(step, Cause.ABSORPTION, held.unit, {"needed_later": True})
+def _rounding_fault(recipe: Recipe, elements: np.ndarray, truths: list[arb]) -> Finding:
+    """Say what a step lost, and show the element that rounding moved the most."""
+    step, (dtype, shape, *_) = recipe.step, recipe.placement
+    assert isinstance(step, Step) and dtype.format is not None
+    reals = _rounded(truths, dtype)
+    pairs = zip(reals, truths, strict=True)
+    errors = [abs(x / y - 1).mid() if not y.contains(0) else arb(0) for x, y in pairs]
+    at = max(range(len(errors)), key=errors.__getitem__)
+    size, real, truth = abs(truths[at].mid()), float(reals[at]), float(truths[at].mid())
+    position = tuple(map(int, np.unravel_index(elements[at], shape)))
+    found = partial(Finding, step, shown=(Element(position, real, truth, float(errors[at])),))
+    if size > dtype.format.largest:
+        return found(Cause.OVERFLOW, math.inf, {"magnitude": size.str(3, radius=False)})
+    if size < dtype.format.smallest_normal:
+        return found(Cause.UNDERFLOW, 1.0)
+    if step.kind is Kind.MOVE:  # it can only have rounded a constant
+        return found(Cause.ABSORPTION, dtype.unit, {"real": real, "reference": truth})
+    return found(Cause.ABSORPTION, dtype.unit, {"needed_later": True})
+
+
+def _rounded(values: list[arb], dtype: DType) -> list[arb]:
+    held = np.array([float(x.mid()) for x in values]).astype(numpy_dtype(dtype.name))
+    return list(map(arb, held.astype(float).tolist()))

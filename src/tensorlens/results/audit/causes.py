@@ -23,8 +23,10 @@ _REMEDIES = {
     Cause.OVERFLOW: "Rescale before this step, or do it in {roomier}.",
     Cause.UNDERFLOW: "Rescale first, or keep these values, and any epsilon, in {roomier}.",
     Cause.WRAPAROUND: "Convert to a wider integer type, or to floats, before the arithmetic.",
-    Cause.DOMAIN: "No precision mends this. Keep such operands out of this step.",
-    Cause.SINGULARITY: "No precision mends this. Keep the values away from that point.",
+    Cause.DOMAIN: "It is a NaN in high precision too, so a wider dtype will not help. "
+    "Keep such operands out of this step.",
+    Cause.SINGULARITY: "That is so in high precision too, so a wider dtype will not help. "
+    "Keep the values away from that point.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
 }
@@ -46,6 +48,11 @@ _KEEP_INTEGERS = "Keep integers in one integer dtype: mixing uint64 with int64 g
 _OFFSET = (
     "The data lie so far from zero that {dtype} keeps few digits of their differences. "
     "Subtract a round offset first, which is exact, or work in {wider}."
+)
+_CONSTANT = "Choose a constant that {dtype} can hold, or do this step and the next in {wider}."
+_OTHER_FORM = (
+    "Use a form that works out the small difference directly (logsigmoid, expm1, log1p, or "
+    "2 sin²(x/2) for 1 - cos x)."
 )
 _CONDITION = "The problem is ill-conditioned: rescale or regularise it, or solve it in {wider}."
 
@@ -93,6 +100,10 @@ def remedy(finding: Finding) -> str:
         advice = _SENSITIVE
     elif "share" in facts:
         advice = _MASTER_WEIGHTS
+    elif finding.cause is Cause.ABSORPTION and "real" in facts:
+        advice = _CONSTANT
+    elif "needed_later" in facts and step.kind is not Kind.ADD:
+        advice = _OTHER_FORM
     elif facts.get("is_centring"):
         advice = _OFFSET
     elif finding.cause is Cause.CANCELLATION and step.kind is Kind.SOLVE:
@@ -235,7 +246,7 @@ def _discontinuity(finding: Finding) -> str:
 def _occasion(finding: Finding) -> str:
     """Say what a step was given, where, and in which of its calls."""
     facts, step = finding.facts, finding.step
-    given = f" of {listing([f'{x:.9g}' for x in facts['operands']])}" if "at" in facts else ""
+    given = f" of {listing(facts['operands'])}" if "at" in facts else ""
     at = f" at [{', '.join(map(str, facts['at']))}]" if facts.get("at") else ""
     when = f", in call {facts['call']:,} of {step.count:,}" if step.count > 1 else ""
     return f"the {step.op}{given}{at}{when}"

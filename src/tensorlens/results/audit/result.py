@@ -22,8 +22,9 @@ class Audit(Judgement):
 
     def __init__(self, report: Report, interruption: str = "") -> None:
         self._report, self._interruption = report, interruption
-        worst = max(report.outputs.values(), key=_badness, default=None)
-        self._lead = lead = max(report.outputs.values(), key=_urgency, default=None)
+        results = [each for each in report.outputs.values() if not each.is_temporary]
+        worst = max(results, key=_badness, default=None)
+        self._lead = lead = max(results, key=_urgency, default=None)
         self.value: Any = report.value
         self.reference: Any = report.reference
         self.reference_bits: int = report.reference_bits

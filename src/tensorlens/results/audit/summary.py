@@ -91,7 +91,7 @@ def _precision(report: Report) -> str:
 
 
 def _identical(report: Report, worst: Measured) -> Iterator[str]:
-    count = len(report.outputs)
+    count = sum(not each.is_temporary for each in report.outputs.values())
     what = f"All {count} outputs are" if count > 1 else "The result is"
     yield f"Identical. {what} exactly what high precision gives."
     yield _ARITHMETIC_ONLY
@@ -137,6 +137,7 @@ def _apart_from(report: Report) -> str:
     zeros = sum(each.history.noise is not None for each in outputs)
     parts = [f"{zeros:,} that ought to be zero"] * bool(zeros)
     parts += ["what the optimizer wrote"] * any(each.is_trained for each in outputs)
+    parts += ["temporaries"] * any(each.is_temporary for each in outputs)
     return f", leaving aside {listing(parts)}" if parts else ""
 
 
@@ -199,7 +200,7 @@ def _truth(report: Report, worst: Measured) -> str:
     history, is_undefined = worst.history, worst.ruling.verdict is Verdict.UNDEFINED
     if not worst.worst or history.beyond_range or worst.ruling.is_branch or is_undefined:
         return ""
-    if worst.ruling.culprit and "share" in worst.ruling.culprit.facts:
+    if worst.ruling.culprit and worst.ruling.culprit.facts.keys() & {"share", "hidden"}:
         return ""
     if worst.history.unchecked:
         return "Unchecked steps feed it too, so the true value is not known."
@@ -231,12 +232,12 @@ def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
         return []
     finding, what = found
     step, culprit = finding.step, worst.ruling.culprit
-    if culprit and culprit.step is step:
+    if culprit and (culprit.step is step or worst.ruling.verdict is Verdict.UNDEFINED):
         return []
     if finding.facts["given"]:
         return [f"The first {what} was in the data given to the {step.op} at {where(step)}."]
     line = f"The first {what} comes from the {step.op} at {where(step)}."
-    if finding.facts["in_twin"] and not worst.history.beyond_range:
+    if finding.facts["in_twin"] and not culprit and not worst.history.unchecked:
         line += " It is one in high precision too, so precision is not the cause."
     if earlier := finding.facts.get("after"):
         line += f" It follows an infinity from line {earlier.step.site.line}."
@@ -255,10 +256,19 @@ def _other_causes(others: list[Measured], worst: Measured | None) -> Iterator[st
 
 
 def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
-    if worst and worst.size > 2 and worst.typical and worst.is_judged_by_digits:
+    is_undefined = worst is not None and worst.ruling.verdict is Verdict.UNDEFINED
+    if (
+        worst
+        and worst.size > 2
+        and worst.typical
+        and worst.is_judged_by_digits
+        and not is_undefined
+    ):
         yield f"Values below the typical size, {figure(worst.typical)}, are judged on its scale."
     others = [x for x in report.outputs.values() if x is not worst and x.ruling.verdict not in FINE]
-    if others:
+    if temporaries := [f"`{each.path}`" for each in others if each.is_temporary]:
+        yield f"Not ok on the way: {listing(temporaries)}. That does no harm to the results."
+    if others := [each for each in others if not each.is_temporary]:
         yield f"Also not ok: {listing([f'`{x.path}` ({x.ruling.verdict})' for x in others])}."
         yield from _other_causes(others, worst)
     unchecked = [step for step in report.steps if step.unchecked]
