@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 
 import tensorlens as tl
-from tensorlens.tracing.copies import rewritten_copy
+from tensorlens.tracing.copies import rewritten
 from tensorlens.tracing.probe import Probe
 
 
@@ -202,7 +202,7 @@ PROGRAMS = [
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_rewritten_program_gives_what_the_original_gives(program):
-    assert rewritten_copy(program, Probe).__code__.co_code != program.__code__.co_code
+    assert rewritten(program.__code__, __file__, Probe).co_code != program.__code__.co_code
     assert tl.audit(program).value == program()
 
 

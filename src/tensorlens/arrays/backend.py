@@ -132,6 +132,10 @@ class Engine:
         """Whether this is a model's parameter."""
         return False
 
+    def is_made_under_hook(self, array: Any) -> bool:
+        """Whether a watcher would have heard of it, had this thread made the array's memory."""
+        return True
+
     def gradient_of(self, leaf: Any) -> object:
         return leaf.grad
 

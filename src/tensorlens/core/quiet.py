@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-_IGNORE_ALL: Any = ("ignore", None, Warning, None, 0)
+from tensorlens.core.undo import Undoing
 
 
-class Quiet:
-    """`warnings.catch_warnings` would not do: it makes Python repeat what it shows only once."""
+class Quiet(Undoing):
+    """`warnings.catch_warnings` would silence every thread, and repeat what is shown only once."""
 
-    __slots__ = ("_errors", "_filters")
+    def __init__(self) -> None:
+        self._thread, self._errors = threading.get_ident(), np.geterr()
+        self._filters: Any = warnings.filters
 
     def __enter__(self) -> None:
-        self._errors = np.errstate(all="ignore")
-        self._errors.__enter__()
-        self._filters = cast(list[Any], warnings.filters)
-        self._filters.insert(0, _IGNORE_ALL)
+        super().__enter__()
+        np.seterr(all="ignore")
+        self._filters.insert(0, ("ignore", self, Warning, None, 0))
 
-    def __exit__(self, *exception: Any) -> None:
-        self._filters.remove(_IGNORE_ALL)
-        self._errors.__exit__(*exception)
+    def match(self, message: str) -> bool:
+        """Stand for the filter's pattern, which matches on this thread only."""
+        return threading.get_ident() == self._thread
+
+    def undo(self) -> None:
+        self._thread = 0  # another thread may have copied the filters meanwhile
+        if (entry := ("ignore", self, Warning, None, 0)) in self._filters:
+            self._filters.remove(entry)
+        np.seterr(**self._errors)

@@ -12,6 +12,7 @@ from typing import Any
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.interactiveshell import InteractiveShell
 
+from tensorlens.core.undo import Shelter
 from tensorlens.hosts.tracking import tracking
 from tensorlens.tracing.cells import drop_temporaries
 from tensorlens.tracing.probe import Probe
@@ -51,7 +52,7 @@ class _Runner:
         nodes, binding = rewriter.block(nodelist), _Binding(compiler, rewriter)
         span = tracking()
         try:
-            with span, self._explaining(span):
+            with Shelter(), span, self._explaining(span):
                 return await self._run(nodes, cell_name, compiler=binding, **options)
         finally:
             if span.is_outermost:  # an outer cell may still need its own

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from tensorlens.analysis.lineage.tracker import TRACKER
 from tensorlens.arrays import type_name
 from tensorlens.arrays.registry import imported
+from tensorlens.core.undo import Shelter
 from tensorlens.hosts.progress import showing_progress
 from tensorlens.results.lineage.notes import explain
 from tensorlens.tracing.listeners import accompanied
@@ -41,8 +42,8 @@ def tracked(fn: Callable[P, R]) -> Callable[P, R]:
         __tracebackhide__ = True
         if _is_being_compiled() or (current.tracer is not None and current.tracer.paused):
             return fn(*args, **kwargs)
-        with tracking() as tracer:
-            return call_watched(tracer, fn, args, kwargs)
+        with Shelter(), (span := tracking()):
+            return call_watched(span.tracer, fn, args, kwargs)
 
     def generator(*args: P.args, **kwargs: P.kwargs) -> Generator[object, object, object]:
         return (yield from _resumed(call(*args, **kwargs)))
@@ -98,7 +99,7 @@ def _resumed(inner: Any) -> Generator[object, object, object]:
     resume, sent = inner.send, None
     while True:
         try:
-            with tracking():
+            with Shelter(), tracking():
                 # Not through a variable, which would keep the item alive while it waits.
                 items = [resume(sent)]
         except StopIteration as done:

@@ -29,6 +29,7 @@ class Role(Enum):
     SOURCE = auto()  # as RANDOM, for files, literals and uninitialised memory
     OPAQUE = auto()  # runs once, and computes in a way that cannot be seen
     ESCAPE = auto()  # hands its operands to unseen code, whose results may turn up at any time
+    CHOICE = auto()  # Python chooses by its operands; `func`, if any, gives the choice
 
 
 class Remark(str):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -34,9 +33,8 @@ class Plan:
 class Watcher:
     """One library's part in one run. The defaults suit a library with a hook of its own."""
 
-    def attached(self) -> AbstractContextManager[None]:
-        """Install the hook for a while."""
-        return nullcontext()
+    def attach(self) -> None:
+        """Install the hook, and list its removal among the tracer's undos."""
 
     def hears(self, value: object) -> bool:
         """Whether this is an array whose operations the hook hears, whatever code runs them."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+from types import FunctionType
 from typing import Any
 
-from tensorlens.operations.calls import Listener
+from tensorlens.core.undo import Shelter
 from tensorlens.tracing.probe import Probe
 from tensorlens.tracing.rewrite import TEMPORARY, Rewriter
-from tensorlens.tracing.run import Watching
+from tensorlens.tracing.run import Watching, admit
 from tensorlens.tracing.tracer import Tracer
 
 _LAST_VALUE = f"{TEMPORARY} last value"
@@ -29,9 +30,10 @@ class Cell:
         tree.body = rewriter.block(tree.body)
         self._code = rewriter.bind(compile(tree, file, "exec", flags, dont_inherit=True))
 
-    def run(self, listener: Listener) -> None:
+    def run(self, tracer: Tracer) -> None:
         try:
-            with Watching(Tracer(listener)):
+            with Shelter(), Watching(tracer):
+                admit(tracer, [FunctionType(self._code, self._namespace)])
                 exec(self._code, self._namespace)
         except BaseException as error:
             self.error = error

@@ -1,4 +1,4 @@
-"""Rewritten copies of the user's functions. The originals are never touched."""
+"""Rewritten copies of the user's functions."""
 
 from __future__ import annotations
 import __future__
@@ -7,12 +7,12 @@ import ast
 import copy
 import linecache
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
+from tensorlens.core.quiet import Quiet
 from tensorlens.operations.calls import Site
 from tensorlens.tracing.rewrite import Rewriter, is_placeholder
 
@@ -22,12 +22,7 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _PYTEST_MARK = "@pytest_ar"
 
 
-def rewritten_copy(function: FunctionType, make_probe: ProbeMaker) -> FunctionType | None:
-    """Return a watched copy, or None without source that compiles to the function's bytecode."""
-    original = function.__code__
-    code = _rewritten(original, original.co_filename, make_probe)
-    if code is None:
-        return None
+def with_code(function: FunctionType, code: CodeType) -> FunctionType:
     twin = FunctionType(
         code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
     )
@@ -38,9 +33,9 @@ def rewritten_copy(function: FunctionType, make_probe: ProbeMaker) -> FunctionTy
 
 # Equal code can come from two files, so the file is part of the key.
 @lru_cache(maxsize=4096)
-def _rewritten(original: CodeType, file: str, make_probe: ProbeMaker) -> CodeType | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the user has seen the compiler's warnings already
+def rewritten(original: CodeType, file: str, make_probe: ProbeMaker) -> CodeType | None:
+    """Return watched code, or None without source that compiles to the original."""
+    with Quiet():  # the user has seen the compiler's warnings already
         for _ in range(2):
             for module in _contexts(original, "".join(linecache.getlines(file))):
                 if original in _nested(_compile(module, original)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, LayerCall, Listener
 from tensorlens.tracing.tracer import Tracer, current
 
@@ -36,16 +37,11 @@ class Both:
         self.second.layer_ends(call, output)
 
 
-@contextmanager
-def joined(tracer: Tracer, guest: Listener) -> Iterator[None]:
+def join(tracer: Tracer, guest: Listener) -> None:
     """Let `guest` hear a run that is under way, unless it does already."""
     host = tracer.listener
     if host is not guest and not (isinstance(host, Both) and host.second is guest):
         tracer.listener = Both(host, guest)
-    try:
-        yield
-    finally:
-        tracer.listener = host
 
 
 @contextmanager
@@ -57,14 +53,15 @@ def accompanied(
     A run that the guest was hearing alone steps aside, and the guest follows into the new ones.
     """
     outer, before = current.tracer, (current.guest, current.on_failure)
-    if outer is not None and outer.listener is guest:
-        was_paused, outer.paused, current.tracer, invited = outer.paused, True, None, True
-    else:
-        was_paused = outer is not None and outer.paused
-    current.guest, current.on_failure = guest if invited else None, on_failure
-    try:
-        yield
-    finally:
+    was_paused = outer is not None and outer.paused
+
+    def restore() -> None:
         current.tracer, (current.guest, current.on_failure) = outer, before
         if outer is not None:
             outer.paused = was_paused
+
+    with Undoing(restore):
+        if outer is not None and outer.listener is guest:
+            outer.paused, current.tracer, invited = True, None, True
+        current.guest, current.on_failure = guest if invited else None, on_failure
+        yield

@@ -6,9 +6,8 @@ That holds for the whole process. A thread that is not watched is passed on to t
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import wraps
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 from tensorlens.tracing.tracer import Tracer, current
@@ -27,27 +26,23 @@ class Patches:
         self._originals: dict[Point, Original] = {}
         self._lock = threading.Lock()
 
-    @contextmanager
-    def sent_to(self, tracer: Tracer, handlers: Handlers) -> Iterator[None]:
-        """Send this tracer's calls to `handlers` for a while; with none, to the originals."""
-        previous = self._set(tracer, handlers)
-        try:
-            yield
-        finally:
-            self._set(tracer, previous)
+    def install(self, tracer: Tracer, handlers: Handlers) -> None:
+        tracer.undos.append(partial(self.send, tracer, {}))
+        self.send(tracer, handlers)
 
-    def _set(self, tracer: Tracer, handlers: Handlers) -> Handlers:
+    def send(self, tracer: Tracer, handlers: Handlers) -> None:
+        """Send this tracer's calls to `handlers`; with none, to the originals."""
         with self._lock:
-            previous = self._handlers.pop(tracer, {})
+            self._handlers.pop(tracer, None)
             if handlers:
                 self._handlers[tracer] = handlers
             for point in handlers.keys() - self._originals.keys():
                 self._originals[point] = getattr(*point)
                 setattr(*point, self._stand_in(point, self._originals[point]))
-            while self._originals and not self._handlers:
-                point, original = self._originals.popitem()
-                setattr(*point, original)
-        return previous
+            if not self._handlers:
+                for point, original in self._originals.items():
+                    setattr(*point, original)
+                self._originals.clear()
 
     def _stand_in(self, point: Point, original: Original) -> Original:
         is_bypassed, handlers = self._is_bypassed, self._handlers

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from types import FunctionType, MethodType
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from tensorlens.arrays.registry import has_engine, is_a
 from tensorlens.operations.calls import Site
 from tensorlens.operations.plans import Plan
-from tensorlens.tracing import python_calls, unknown_calls
-from tensorlens.tracing.sites import Author, author_of, installed_package
-from tensorlens.tracing.tracer import Tracer
+from tensorlens.tracing import choices, copies, methods, unknown_calls
+from tensorlens.tracing.python_calls import PythonCall
+from tensorlens.tracing.sites import Author, author_of, author_of_class, is_array_library
+from tensorlens.tracing.tracer import Tracer, active
+from tensorlens.tracing.unknown_calls import is_number, package_of
 
-_OPERATOR_FUNCTIONS = {
-    name: getattr(operator, name) for name in dir(operator) if hasattr(operator, name.strip("_"))
-} | {"__and__": operator.and_, "__or__": operator.or_}
-_NO_FLOATS = frozenset({int, bool, str, bytes, list, tuple, dict, set, range, slice, type(None)})
-_CONTAINERS = (list, tuple, dict, str)
-_HOST_TYPES = (np.ndarray, np.generic)
+OPERATOR_FUNCTIONS = {
+    name.strip("_"): getattr(operator, name) for name in dir(operator) if name.startswith("__")
+}
+_WHOLE = frozenset({int, bool})
+_CONTAINERS = (list, tuple, dict, set, frozenset, deque, str, bytes, bytearray, range)
+# Modules whose objects hold values, and compute none.
+_ONLY_HOLD = frozenset({"builtins", "collections", "typing", "types", "enum", "pathlib"})
+_COMPARISONS = frozenset("eq ne lt le gt ge".split())
 _SCALAR_PARTS = frozenset({"real", "imag"})
+_ARRAY_ITERATORS = (type(iter(np.empty(0))), reversed)
+_HELD_AS_DATA = (float, np.generic, np.ndarray, list, tuple, dict)
 
 
 class Planner:
-    def __init__(self, watched_copy: Callable[[FunctionType], FunctionType | None]) -> None:
-        self._watched_copy = watched_copy
+    def __init__(self, make_probe: copies.ProbeMaker) -> None:
+        self._make_probe = make_probe
 
     def call(
         self, tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
@@ -37,139 +44,201 @@ class Planner:
             merged = {**func.keywords, **kwargs}
             return self.call(tracer, site, func.func, (*func.args, *args), merged)
         tracer.attach_imported()
-        for watcher in tracer.watchers:
+        for each in (func, *args):
+            self.meet(tracer, each if is_a(each, type) else type(each))
+        # Asking any other callable object for an attribute could run its code.
+        may_be_asked = type(class_member(func, "__call__")) is not FunctionType or any(
+            is_array_library(str(each.__module__)) for each in type(func).__mro__
+        )
+        for watcher in tracer.watchers if may_be_asked else ():
             if plan := watcher.plan_call(site, func, args, kwargs):
+                choices.counted(tracer, site, [x for x in args if is_a(x, np.integer)])
                 return plan
-        if plan := self.users_call(tracer, site, func, args, kwargs):
-            return plan
-        if plan := tracer.host.plan_call(site, func, args, kwargs):
-            return plan
-        if plan := python_calls.plan_call(self, tracer, site, func, args, kwargs):
-            return plan
-        return unknown_calls.plan(tracer, site, func, args, kwargs)
+        return (
+            self._users_call(tracer, site, func, args, kwargs)
+            or (may_be_asked and PythonCall(self, tracer, site, func, [*args], kwargs).plan())
+            or (may_be_asked and tracer.host.plan_call(site, func, args, kwargs))
+            or unknown_calls.plan(tracer, site, func, args, kwargs)
+        )
 
-    def users_call(
+    def _users_call(
         self, tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Plan | None:
         """Plan a call of the user's own function, method, class or callable object."""
         if type(func) is MethodType:
-            return self.users_call(tracer, site, func.__func__, (func.__self__, *args), kwargs)
-        if isinstance(func, type):
-            return self._construction(tracer, site, func, args, kwargs)
+            return self._users_call(tracer, site, func.__func__, (func.__self__, *args), kwargs)
+        run = partial(func, *args, **kwargs)
+        if is_a(func, type):
+            bases = [each for each in func.__mro__ if not tracer.is_users(each)]
+            is_plain = all(package_of(x) in ("builtins", "typing", "abc", "enum") for x in bases)
+            is_own = is_plain or tracer.is_users(func.__init__)
+            return Plan(run) if is_own and tracer.is_users(func) else None
         if type(func) is not FunctionType:
-            method = type(func).__call__
-            if type(method) is FunctionType:
-                return self.users_call(tracer, site, method, (func, *args), kwargs)
+            if tracer.is_users(class_member(func, "__call__")):
+                return Plan(run)
+            if package_of(func) == "functools" and self._swap(tracer, unknown_calls.wrapped(func)):
+                return Plan(run)  # a cache
             return None
-        if (
-            "__wrapped__" in vars(func)
-            and author_of(func.__code__.co_filename) is Author.TENSORLENS
-        ):
-            return Plan(partial(func, *args, **kwargs))  # a tracked function plans its own call
-        if not is_users(tracer, func):
+        if "__wrapped__" in vars(func):
+            if author_of(func.__code__.co_filename) is Author.TENSORLENS:
+                return Plan(run)  # a tracked function plans its own call
+            if func.__globals__.get("__name__") == "contextlib":
+                return Plan(run) if self._swap(tracer, vars(func)["__wrapped__"]) else None
+        if not tracer.is_users(func):
             return None
-        if watched := self._watched_copy(func):
-            return Plan(partial(watched, *args, **kwargs))
-        return unknown_calls.plan_without_source(tracer, site, func, args, kwargs)
-
-    def _construction(
-        self, tracer: Tracer, site: Site, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Plan | None:
-        plain = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
-        if not plain or not is_users(tracer, cls.__init__) or inspect.isabstract(cls):
-            return None
-        instance = object.__new__(cls)
-        plan = self.users_call(tracer, site, cls.__init__, (instance, *args), kwargs)
-        if plan is not None:
-            plan.handed_back = lambda _: instance
+        if code := self._rewritten(tracer, func):
+            return Plan(partial(copies.with_code(func, code), *args, **kwargs))
+        remark = (
+            f"the source of {func.__name__} is not available or has changed since it was loaded, "
+            "so only its torch operations can be watched"
+        )
+        plan = unknown_calls.plan(tracer, site, func, args, kwargs, remark=remark)
+        plan.handed_back = tracer.recognise
         return plan
 
+    def _rewritten(self, tracer: Tracer, function: FunctionType) -> CodeType | None:
+        original = methods.own_code(function)
+        code = copies.rewritten(original, original.co_filename, self._make_probe)
+        tracer.admit_code(function, original, code)
+        return code
+
+    def meet(self, tracer: Tracer, cls: Any) -> None:
+        """Watch what Python calls by itself of a class of the user's."""
+        if id(cls) in tracer.classes:
+            return
+        tracer.classes[id(cls)] = cls
+        # A metaclass that makes the instances may compile the methods, as numba's does.
+        make = class_member(cls, "__call__")
+        if type(make) is FunctionType and author_of_class(make.__module__) is Author.THIRD_PARTY:
+            return
+        for base in filter(tracer.is_users, cls.__mro__):
+            for member in methods.called_by_python(base):
+                if not self._swap(tracer, member) and is_a(member, type):
+                    self.meet(tracer, member)
+
+    def _swap(self, tracer: Tracer, function: Any) -> bool:
+        if type(function) is not FunctionType or not tracer.is_users(function):
+            return False
+        if (inner := vars(function).get("__wrapped__")) and not tracer.is_users(function.__code__):
+            return self._swap(tracer, inner)
+        if code := self._rewritten(tracer, function):
+            methods.swap(function, code, tracer)
+        return code is not None
+
     def operator(self, tracer: Tracer, site: Site, name: str, operands: Sequence[Any]) -> Plan:
-        func = _OPERATOR_FUNCTIONS[f"__{name}__"]
+        func = OPERATOR_FUNCTIONS[name]
         run = partial(func, *operands)
-        first = operands[0]
+        first, last = operands[0], operands[-1]
         indexing = name in ("getitem", "setitem")
-        if type(first) in _NO_FLOATS and (
-            indexing or (type(operands[-1]) in _NO_FLOATS and name not in ("truediv", "itruediv"))
-        ):
+        if type(first) in _WHOLE and type(last) in _WHOLE:
+            if "truediv" not in name and ("pow" not in name or last >= 0):
+                return Plan(run)
+        elif self._is_pythons(tracer, site, name, operands):
             return Plan(run)
+        elif indexing:
+            parts = operands[1] if type(operands[1]) is tuple else operands[1:2]
+            is_numpys = is_a(first, np.ndarray)
+            kinds = slice if is_numpys else (slice, np.integer)
+            choices.counted(tracer, site, [x for x in parts if is_a(x, kinds)])
         if plan := tracer.host.plan_operator(run, site, name, operands):
             return plan
         watcher = tracer.watcher_of(operands[:1] if indexing else operands)
         if watcher and (plan := watcher.plan_operator(run, site, name, operands)):
             return plan
-        if plan := self._users_operator(tracer, site, name, operands):
-            return plan
-        if isinstance(first, _CONTAINERS) and type(first) not in tracer.opaque_types:
-            return Plan(run)
         return unknown_calls.plan(tracer, site, func, operands, {})
 
-    def _users_operator(
-        self, tracer: Tracer, site: Site, name: str, operands: Sequence[Any]
-    ) -> Plan | None:
-        """Plan an overloaded operator where Python's choice of method is plain."""
+    def _is_pythons(self, tracer: Tracer, site: Site, name: str, operands: Sequence[Any]) -> bool:
+        """Whether a method of the user's or one of Python's containers carries out an operator."""
         first, last = operands[0], operands[-1]
-        method = getattr(type(first), f"__{name}__", None)
-        if type(first) in (int, float) and len(operands) == 2:
-            method, operands = getattr(type(last), f"__r{name}__", None), (last, first)
-        elif type(last) is not type(first) and isinstance(last, type(first)):
-            return None
-        if type(method) is not FunctionType or not is_users(tracer, method):
-            return None
-        plan = self.users_call(tracer, site, method, operands, {})
-        if plan is not None and name not in ("getitem", "setitem"):
-            natively = partial(_OPERATOR_FUNCTIONS[f"__{name}__"], first, last)
-            plan.handed_back = lambda result: natively() if result is NotImplemented else result
-        return plan
+        indexing = name in ("getitem", "setitem")
+        if has_engine(first) or type(first) is type(last) is float:
+            return False
+        for each in operands[:1] if indexing else operands:
+            self.meet(tracer, type(each))
+            if tracer.is_users(type(each)) and not has_engine(each):
+                stem = name.removeprefix("i") if name[1:] in OPERATOR_FUNCTIONS else name
+                found = [class_member(each, f"__{x}__") for x in (name, stem, f"r{stem}")]
+                if any(map(tracer.is_users, found)):
+                    return True
+        if indexing and is_a(first, _CONTAINERS):
+            choices.compared(tracer, site, "index", operands[1])
+            choices.counted(tracer, site, operands[1:2] if type(operands[1]) is slice else ())
+        elif is_a(first, (str, bytes)) and "mod" in name:
+            tracer.note_writing([last])
+        elif is_a(first, _CONTAINERS) and is_a(last, _CONTAINERS):
+            if name in _COMPARISONS and not is_a(first, str):
+                choices.compared(tracer, site, "comparison", operands)
+        elif is_a(first, _CONTAINERS) and is_a(last, np.integer):
+            choices.counted(tracer, site, [last])
+            return False
+        else:
+            kinds = operands[:1] if indexing else operands
+            return all(package_of(x) in _ONLY_HOLD or is_a(x, type) for x in kinds) and not any(
+                is_number(x) for x in kinds
+            )
+        return True
 
     def attribute(self, tracer: Tracer, site: Site, owner: Any, name: str) -> Plan:
         run = partial(getattr, owner, name)
-        if isinstance(owner, _HOST_TYPES) or type(owner) is complex:
-            if name in _SCALAR_PARTS and not isinstance(owner, np.ndarray):
-                return tracer.host.plan_call(site, getattr(np, name), (owner,), {}) or Plan(run)
+        if is_a(owner, (np.generic, complex)) and name in _SCALAR_PARTS:
+            return tracer.host.plan_call(site, getattr(np, name), (owner,), {}) or Plan(run)
+        if is_number(owner):
             return Plan(run)
-        member = class_member(owner, name)
-        if type(member) is property and is_users(tracer, member.fget):
-            return self.call(tracer, site, member.fget, (owner,), {})
-        if type(member) is cached_property and name not in getattr(owner, "__dict__", [name]):
-            plan = self.call(tracer, site, member.func, (owner,), {})
-            plan.handed_back = lambda value: vars(owner).setdefault(name, value)
-            return plan
-        if type(owner) in tracer.opaque_types:
-            return unknown_calls.plan(tracer, site, getattr, (owner, name), {})
-        return Plan(run)
+        self.meet(tracer, type(owner))
+        if is_a(owner, (ModuleType, type)):
+            module = vars(owner).get("__name__") if is_a(owner, ModuleType) else owner.__module__
+            is_constant = author_of_class(module) is not Author.USER
+            return Plan(run, handed_back=tracer.admitted_number if is_constant else None)
+        author = author_of_class(type(owner).__module__)
+        if author is not Author.THIRD_PARTY and not is_array_library(package_of(owner)):
+            return Plan(run)
+
+        def report(value: Any) -> Any:
+            if is_a(value, _HELD_AS_DATA):
+                is_stored = not is_a(class_member(owner, name), property)
+                unknown_calls.report_read(tracer, site, owner, name, value, is_stored)
+            return value
+
+        return Plan(run, handed_back=report)
 
     def items(self, tracer: Tracer, site: Site, iterable: Any) -> Any:
-        """Return what to iterate over, so that scalars taken out of an array are seen."""
-        if isinstance(iterable, np.flatiter) and iterable.index == 0:
-            return self._elements(tracer, site, iterable.base, np.ndindex(iterable.base.shape))
-        if isinstance(iterable, np.ndarray) and iterable.ndim == 1:
-            return self._elements(tracer, site, iterable, range(len(iterable)))
-        if type(iterable) in tracer.opaque_types:
-            return unknown_calls.items(tracer, site, iterable)
-        method = getattr(type(iterable), "__iter__", None)
-        if is_users(tracer, method) and inspect.isgeneratorfunction(method):
-            return tracer.execute(self.call(tracer, site, method, (iterable,), {}))
+        """Return what gives the same items, so that scalars taken out of an array are seen."""
+        kind = type(iterable)
+        if kind in (np.ndarray, np.memmap) and iterable.ndim == 1:
+            return self.items(tracer, site, iter(iterable))
+        if kind is np.flatiter or kind is np.ndenumerate:
+            return map(partial(self._element, site, iterable), iterable)
+        if kind in _ARRAY_ITERATORS:
+            array: Any = next(iter(iterable.__reduce__()[1]), None)
+            is_array = type(array) in (np.ndarray, np.memmap) and array.ndim == 1
+            return map(partial(self._element, site, iterable), iterable) if is_array else iterable
+        self.meet(tracer, kind)
+        if unknown_calls.is_table(tracer, iterable):
+            return map(partial(_item_of_table, site, iterable), iterable)
         return iterable
 
-    def _elements(self, tracer: Tracer, site: Site, array: Any, indices: Any) -> Iterator[Any]:
-        for index in indices:
-            yield tracer.execute(self.operator(tracer, site, "getitem", (array, index)))
+    def _element(self, site: Site, iterator: Any, item: Any) -> Any:
+        """Report the item that an array's own iterator has just given."""
+        if (tracer := active()) is None:
+            return item
+        flat = getattr(iterator, "iter", iterator)
+        if type(flat) is np.flatiter:
+            array = flat.base
+            index: Any = tuple(map(int, np.unravel_index(flat.index - 1, array.shape)))
+        else:
+            _, (array,), following = iterator.__reduce__()
+            index = following + (1 if type(iterator) is reversed else -1)
+        if call := self.operator(tracer, site, "getitem", (array, index)).call:
+            tracer.report(call, item if flat is iterator else item[1])
+        return item
+
+
+def _item_of_table(site: Site, table: object, item: object) -> object:
+    if tracer := active():
+        unknown_calls.report_read(tracer, site, table, "iterate", item, True)
+    return item
 
 
 def class_member(instance: Any, name: str) -> Any:
     """Look a name up on the class without running its descriptor, which may expect an instance."""
     return next((vars(cls)[name] for cls in type(instance).__mro__ if name in vars(cls)), None)
-
-
-def is_users(tracer: Tracer, func: Any) -> bool:
-    """Whether this is a Python function of the user's, or a decorator's wrapper around one."""
-    for _ in range(8):
-        func = func.__func__ if type(func) is MethodType else func
-        if type(func) is not FunctionType:
-            return False
-        file = func.__code__.co_filename
-        if author_of(file) is Author.USER or installed_package(file) in tracer.own_packages:
-            return True
-        func = func.__dict__.get("__wrapped__")
-    return False

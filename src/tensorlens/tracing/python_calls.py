@@ -1,44 +1,79 @@
-"""Plans for Python's own functions: builtins, math, operator, itertools, copy and random."""
+"""Plans for Python's own functions.
+
+Python's function does the work. Where it is known to iterate over an argument or to call one, it
+gets one that hands on the very same items and results, and reports them.
+"""
 
 from __future__ import annotations
 
-import builtins
+import collections
 import copy
 import functools
-import itertools
+import heapq
+import itertools as it
 import math
 import operator
 import random
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, Protocol
 
 import numpy as np
 
+from tensorlens.arrays.registry import has_engine, is_a, locate
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.operations.plans import Plan, Run
-from tensorlens.tracing.tracer import Tracer, host_operator
-from tensorlens.tracing.unknown_calls import is_plain
+from tensorlens.operations.plans import Plan
+from tensorlens.tracing import choices
+from tensorlens.tracing.reach import peek
+from tensorlens.tracing.tracer import Tracer, active, host_operator
+from tensorlens.tracing.unknown_calls import is_number, is_plain, owner_of, package_of
 
-_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+def whole_part(x: Any) -> Any:
+    return np.asarray(x).reshape(()).astype(np.int64)
+
+
+_SCALARS = (int, float, complex, np.number, np.bool_)
 _CONVERSIONS: dict[Any, Callable[..., Any]] = {
     float: lambda x: np.asarray(x).reshape(()),
-    int: lambda x: np.asarray(x).reshape(()).astype(np.int64),
+    int: whole_part,
     complex: complex,
     round: round,
     divmod: divmod,
 }
-_ITERATING = frozenset(
-    {list, tuple, set, zip, enumerate, iter, sorted, map, filter, functools.reduce}
-    | {each for each in vars(itertools).values() if isinstance(each, type)}
-)
-_CALLS_ITS_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
-# These compute no floats, and many of them look at their caller's frame.
+# The positions of the arguments that are iterated over, and of the one that is called.
+_FIRST, _SECOND = slice(0, 1), slice(1, 2)
+_TAKES: dict[Any, tuple[slice, int | None]] = {
+    **dict.fromkeys((list, tuple, enumerate, collections.deque, it.islice), (_FIRST, None)),
+    **dict.fromkeys((it.cycle, it.tee, it.pairwise, it.combinations), (_FIRST, None)),
+    **dict.fromkeys((it.permutations, it.combinations_with_replacement), (_FIRST, None)),
+    **dict.fromkeys((zip, it.chain, it.product, it.zip_longest, it.compress), (slice(None), None)),
+    **dict.fromkeys((filter, it.filterfalse, it.takewhile, it.dropwhile), (_SECOND, 0)),
+    **dict.fromkeys((functools.reduce, it.starmap), (_SECOND, 0)),
+    map: (slice(1, None), 0),
+    it.accumulate: (_FIRST, 1),
+}
+# Functions of all the numbers that an iterable gives: their names, and numpy's equivalents.
+_TOTALS: dict[Any, tuple[str, Callable[..., Any]]] = {
+    math.fsum: ("math.fsum", math.fsum),
+    math.prod: ("math.prod", math.prod),
+    statistics.fmean: ("mean", np.mean),
+    statistics.mean: ("mean", np.mean),
+    min: ("min", np.min),
+    max: ("max", np.max),
+}
+_HASHING = (set, frozenset, collections.Counter, it.groupby, hash)
+_WRITING = (str, repr, ascii, format, print, bytes, bytearray, memoryview)
+_COUNTING = (range, slice, chr, operator.index, it.islice, it.repeat, it.count)
+_LOOKUPS = frozenset("add get pop insert setdefault discard remove index count fromkeys".split())
+# These compute no floats, so any that come out of them unannounced are unchecked.
 _HARMLESS_MODULES = frozenset(
-    "builtins logging warnings inspect sys typing collections _collections time os posix io "
-    "_io pathlib re _warnings contextlib dataclasses weakref _weakref gc IPython".split()
+    "builtins logging warnings inspect sys typing collections _collections itertools io _io "
+    "functools re _warnings contextlib dataclasses weakref _weakref gc IPython types".split()
 )
 _MAGICS = ("run_line_magic", "run_cell_magic")
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul neg abs getitem iadd isub imul lt gt"
@@ -58,142 +93,285 @@ class Planning(Protocol):
     def items(self, tracer: Tracer, site: Site, iterable: Any) -> Any: ...
 
 
-def plan_call(
-    planner: Planning,
-    tracer: Tracer,
-    site: Site,
-    func: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-) -> Plan | None:
-    owner = getattr(func, "__self__", None)
-    is_method = owner is not None and not isinstance(owner, ModuleType | type)
-    module = str(getattr(type(owner) if is_method else func, "__module__", "")).partition(".")[0]
-    run = partial(func, *args, **kwargs)
-    if func is eval or func is exec or (is_method and getattr(func, "__name__", "") in _MAGICS):
-        remark = "it runs code from a string, of which only torch's operations can be watched"
-        return Plan(
-            run, Call(host_operator(func.__name__), None, (), {}, site, Role.ESCAPE, remark=remark)
-        )
-    if isinstance(owner, random.Random):
-        name = f"random.{func.__name__}"
-        return Plan(run, Call(host_operator(name), func, args, kwargs, site, Role.RANDOM))
-    if is_method and module == "builtins" and func.__name__ == "extend":
-        return Plan(partial(func, *(planner.items(tracer, site, each) for each in args)))
-    if is_method or module not in (
-        "builtins",
-        "math",
-        "_operator",
-        "itertools",
-        "_functools",
-        "copy",
-    ):
-        return Plan(run) if module in _HARMLESS_MODULES else None
-    if func is setattr and isinstance(args[0], np.ndarray) and args[1] in ("real", "imag", "flat"):
-        plan = planner.operator(tracer, site, "setitem", (getattr(args[0], args[1]), ..., args[2]))
-        plan.run = run
-        return plan
-    if func in _AS_OPERATOR and not kwargs and 0 < len(args) < 3:
-        return planner.operator(tracer, site, _AS_OPERATOR[func], args)
-    if func in _ITERATING:
-        args = [planner.items(tracer, site, each) for each in args]
-        if func in _CALLS_ITS_FIRST and args and callable(args[0]):
-            args[0] = partial(_call_back, planner, tracer, site, args[0])
-        return Plan(partial(func, *args, **kwargs))
-    if func is reversed and len(args) == 1 and isinstance(args[0], np.ndarray) and args[0].ndim:
-        return Plan(partial(iter, planner.items(tracer, site, args[0][::-1])))
-    if func is sum and args:
-        return Plan(partial(_sum, planner, tracer, site, *args, **kwargs))
-    if func in (min, max):
-        return _plan_extreme(planner, tracer, site, func, args, kwargs)
-    if func is next and args and type(args[0]) in tracer.opaque_types:
-        return None
-    if func in (copy.copy, copy.deepcopy):
-        return _plan_copy(tracer, run, site, func, args)
-    if module == "math" or func in _CONVERSIONS:
-        return _plan_arithmetic(tracer, run, site, func, args, kwargs)
-    return Plan(run) if module == "builtins" else None
+@dataclass(slots=True)
+class PythonCall:
+    planner: Planning
+    tracer: Tracer
+    site: Site
+    func: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    def plan(self) -> Plan | None:
+        func, owner = self.func, owner_of(self.func)
+        if type(func) in (type, BuiltinFunctionType, FunctionType) and func in _PLANS:
+            return _PLANS[func](self)
+        if is_a(owner, random.Random):
+            return self._draw()
+        module = package_of(owner)
+        if module == "math":
+            return self._arithmetic()
+        if module in ("_heapq", "_bisect"):
+            choices.compared(self.tracer, self.site, func.__name__, self.args)
+            return self._as_it_is()
+        if module not in _HARMLESS_MODULES or is_number(owner):
+            return None
+        name = getattr(func, "__name__", "")
+        if name in _MAGICS:
+            return self._from_text()
+        if is_a(owner, (str, bytes)) or module in ("logging", "_io"):
+            return self._writing()
+        if name == "sort" and is_a(owner, list):
+            return self._ordering(list.copy(owner))
+        if name in ("extend", "from_iterable") and self.args:
+            rows = self._items(self.args[0])
+            self.args[0] = map(self._items, rows) if owner is it.chain else rows
+        elif name in _LOOKUPS:
+            choices.compared(self.tracer, self.site, name, self.args[:1])
+        return self._as_it_is()
+
+    def _as_it_is(self, call: Call | None = None, **rest: Any) -> Plan:
+        return Plan(partial(self.func, *self.args, **self.kwargs), call, **rest)
+
+    def _call(self, name: str, func: Any, args: Any, role: Role = Role.PURE) -> Call:
+        return Call(host_operator(name), func, args, {}, self.site, role)
+
+    def _items(self, iterable: Any) -> Any:
+        tracer = active()
+        return self.planner.items(tracer, self.site, iterable) if tracer else iterable
+
+    def _watched(self, func: Any) -> Any:
+        return partial(_call_back, self.planner, self.site, func) if callable(func) else func
+
+    def _tap(self, hear: Callable[[Any], object]) -> None:
+        """Hear each item of the first argument, as Python takes it."""
+        if self.args and any("__iter__" in vars(x) for x in type(self.args[0]).__mro__):
+            self.args[0] = map(partial(_passed_on, hear), self._items(self.args[0]))
+
+    def _iterating(self) -> Plan:
+        (iterated, called), args = _TAKES[self.func], self.args
+        choices.counted(self.tracer, self.site, args[1:] if self.func is it.islice else ())
+        if self.func is it.accumulate and len(args) == 1:
+            self.kwargs = {
+                **self.kwargs,
+                "func": self._watched(self.kwargs.get("func") or operator.add),
+            }
+        args[iterated] = map(self._items, args[iterated])
+        if called is not None and called < len(args):
+            args[called] = self._watched(args[called])
+        return self._as_it_is()
+
+    def _next(self) -> Plan:
+        if self.args and (watched := self._items(self.args[0])) is not self.args[0]:
+            self.args[0] = watched if hasattr(self.args[0], "__next__") else self.args[0]
+        return self._as_it_is()
+
+    def _sum(self) -> Plan:
+        start = [*self.args[1:], *map(self.kwargs.get, self.kwargs.keys() & {"start"})]
+        if len(self.args) + len(self.kwargs) != 1 + len(start) or len(start) > 1:
+            return self._as_it_is()
+        if not all(is_a(each, int) or is_number(each) for each in start):
+            return self._as_it_is()
+        return Plan(partial(self._add_up, self.args[0], *start))
+
+    def _add_up(self, iterable: Any, start: Any = 0) -> Any:
+        """Add one item at a time. Plain numbers go to `sum`, which compensates from 3.12 on."""
+        items, numbers, rest = iter(self._items(iterable)), [], []
+        for item in items:
+            if type(item) not in (int, float, bool) or type(start) not in (int, float):
+                rest.append(item)
+                break
+            numbers.append(item)
+        total = sum(numbers, start)
+        if numbers and type(total) is float:
+            self.tracer.report(self._call("sum", np.sum, ([start, *numbers],)), total)
+        for item in it.chain(rest, items):
+            total = _call_back(self.planner, self.site, operator.add, total, item)
+        return total
+
+    def _total(self) -> Plan | None:
+        func, tracer = self.func, self.tracer
+        if func in (min, max) and self.kwargs.get("key") is not None:
+            return self._ordering([])
+        if func not in (min, max) and len(self.args) != 1 + bool(self.kwargs.keys() - {"start"}):
+            return None
+        seen = [*self.args] if len(self.args) > 1 else []
+        seen += [self.kwargs["start"]] if "start" in self.kwargs else []
+        if len(self.args) == 1:
+            self._tap(lambda item: seen.append(None if has_engine(item) else item))
+
+        def finish(result: Any) -> Any:
+            if not all(is_a(each, _SCALARS) for each in seen):
+                choices.ordered(tracer, self.site, func, seen * (func in (min, max)), False)
+            elif is_a(result, _SCALARS) and any(map(is_number, [result, *seen])) and seen:
+                # Twins go by identity, and the twin may pick another item.
+                own = _equal_copy(result) if any(result is each for each in seen) else result
+                tracer.report(self._call(*_TOTALS[func], (seen,)), own)
+                return own if tracer.ledger and tracer.ledger.differ(own, result) else result
+            return result
+
+        return self._as_it_is(handed_back=finish)
+
+    def _collecting(self) -> Plan | None:
+        """`np.fromiter` of an iterator."""
+        if not self.args or not hasattr(type(self.args[0]), "__next__"):
+            return None
+        seen: list[Any] = []
+        self._tap(seen.append)
+
+        def finish(result: Any) -> Any:
+            if all(map(is_plain, leaves(seen))):
+                self.tracer.report(self._call("array", np.array, (seen, result.dtype)), result)
+            return result
+
+        return self._as_it_is(handed_back=finish)
+
+    def _ordering(self, keys: list[Any] | None = None) -> Plan:
+        func, seen = self.func, keys or []
+        if func in (heapq.nlargest, heapq.nsmallest):
+            self.args[1:2] = map(self._items, self.args[1:2])
+        elif len(self.args) == 1:
+            self.args[0] = self._items(self.args[0])
+        if callable(key := self.kwargs.get("key")):
+            seen, watched = [], self._watched(key)
+            self.kwargs = {**self.kwargs, "key": lambda x: _passed_on(seen.append, watched(x))}
+        elif func is sorted:
+            self._tap(seen.append)
+        reverse = func is heapq.nlargest or self.kwargs.get("reverse") is True
+
+        def finish(_: object) -> None:
+            choices.ordered(self.tracer, self.site, func, seen, reverse)
+
+        return self._as_it_is(handed_back=partial(_passed_on, finish))
+
+    def _hashing(self) -> Plan:
+        if self.func is hash:
+            choices.compared(self.tracer, self.site, "hash", self.args)
+        elif self.args and any(map(is_number, peek(self.args[0]))) | _is_lazy(self.args[0]):
+            self._tap(partial(_choosing, choices.compared, self.site, self.func.__name__))
+        return self._as_it_is()
+
+    def _testing(self) -> Plan:
+        if self.func is bool:
+            for each in self.args:
+                choices.tested(self.tracer, self.site, each)
+        else:
+            self._tap(partial(_choosing, choices.tested, self.site))
+        return self._as_it_is()
+
+    def _counting(self) -> Plan:
+        choices.counted(self.tracer, self.site, self.args[self.func is it.repeat :])
+        return self._as_it_is()
+
+    def _writing(self) -> Plan:
+        self.tracer.note_writing([*self.args, *self.kwargs.values()])
+        return self._as_it_is()
+
+    def _from_text(self) -> Plan:
+        call = self._call(self.func.__name__, None, (), Role.ESCAPE)
+        call.remark = "it runs code from a string, of which only torch's operations can be watched"
+        self.tracer.has_written = True
+        return self._as_it_is(call)
+
+    def _draw(self) -> Plan:
+        name = self.func.__name__
+        if name in ("choice", "choices", "sample", "shuffle") and self.args:
+            population = self.args[0]
+            if is_a(population, (list, tuple, collections.deque)):  # whose items keep their twins
+                call = self._call(f"random.{name}", None, (), Role.RANDOM)
+                return self._as_it_is(call, result=lambda _: None)
+        return self._as_it_is(self._call(f"random.{name}", None, peek(self.args), Role.RANDOM))
+
+    def _operator(self) -> Plan | None:
+        if self.kwargs or len(self.args) != (1 if _AS_OPERATOR[self.func] in ("neg", "abs") else 2):
+            return None
+        return self.planner.operator(self.tracer, self.site, _AS_OPERATOR[self.func], self.args)
+
+    def _copy(self) -> Plan | None:
+        """It runs unwatched, since a library may copy the bytes without their dtype."""
+        if len(self.args) != 1 or self.kwargs:
+            return None
+        original, tracer = self.args[0], self.tracer
+        if self.func is copy.copy:
+            is_copied = is_a(original, (np.ndarray, np.generic)) and is_plain(original)
+            return self._as_it_is(self._call("copy", np.asarray, self.args) if is_copied else None)
+        memo: dict[int, Any] = {}
+
+        def report(_: object) -> None:
+            buffers = set()
+            for each in filter(is_number, memo.get(id(memo), ())):
+                call, made = self._call("copy", np.asarray, (each,)), memo[id(each)]
+                if at := locate(made):  # the copies of views may share a buffer again
+                    call.overwrites = [made] * (id(at.owner) in buffers)
+                    buffers.add(id(at.owner))
+                tracer.report(call, made)
+
+        run = partial(tracer.tell, copy.deepcopy, original, memo)
+        return Plan(run, handed_back=partial(_passed_on, report))
+
+    def _arithmetic(self) -> Plan | None:
+        func, args, tracer = self.func, self.args, self.tracer
+        if func in _CONVERSIONS and (watcher := tracer.watcher_of(args)):
+            return watcher.plan_hooked(self._as_it_is().run, args)
+        if func in (int, round, divmod) and not any(map(is_number, args)):
+            is_text = any(is_a(each, (str, bytes)) for each in args)
+            return self._as_it_is() if is_text or not args or is_a(args[0], int) else None
+        operands = leaves(args)
+        if func in _CONVERSIONS and operands and all(map(tracer.is_users, operands)):
+            return self._as_it_is()
+        if any(
+            is_a(x, (str, bytes)) or not (is_plain(x) or tracer.watcher_of([x])) for x in operands
+        ):
+            return None
+        if func in _CONVERSIONS:
+            name, func = func.__name__, _CONVERSIONS[func]
+        else:
+            is_based = func is math.log and len(args) == 2
+            name = "log with a base" if is_based else f"math.{func.__name__}"
+        if not args:
+            return None
+        return self._as_it_is(Call(host_operator(name), func, args, self.kwargs, self.site))
 
 
-def _call_back(planner: Planning, tracer: Tracer, site: Site, func: Any, *args: Any) -> Any:
-    return tracer.execute(planner.call(tracer, site, func, args, {}))
+_PLANS: dict[Any, Callable[[PythonCall], Plan | None]] = {
+    **dict.fromkeys(_COUNTING, PythonCall._counting),
+    **dict.fromkeys(_TAKES, PythonCall._iterating),
+    **dict.fromkeys(_TOTALS, PythonCall._total),
+    **dict.fromkeys(_HASHING, PythonCall._hashing),
+    **dict.fromkeys(_WRITING, PythonCall._writing),
+    **dict.fromkeys(_AS_OPERATOR, PythonCall._operator),
+    **dict.fromkeys(_CONVERSIONS, PythonCall._arithmetic),
+    **dict.fromkeys((sorted, heapq.nlargest, heapq.nsmallest), PythonCall._ordering),
+    **dict.fromkeys((bool, any, all), PythonCall._testing),
+    **dict.fromkeys((eval, exec), PythonCall._from_text),
+    **dict.fromkeys((copy.copy, copy.deepcopy), PythonCall._copy),
+    next: PythonCall._next,
+    sum: PythonCall._sum,
+    np.fromiter: PythonCall._collecting,
+}
 
 
-def _sum(planner: Planning, tracer: Tracer, site: Site, iterable: Any, /, start: Any = 0) -> Any:
-    """Do what `sum` does, one addition at a time."""
-    items = iter(planner.items(tracer, site, iterable))
-    # A run of plain numbers goes to `sum` itself, which compensates from Python 3.12 on.
-    numbers: list[Any] = []
-    rest: list[Any] = []
-    for item in items:
-        if type(item) not in (int, float, bool) or type(start) not in (int, float):
-            rest.append(item)
-            break
-        numbers.append(item)
-    total = builtins.sum(numbers, start)
-    if numbers and isinstance(total, float):
-        total = _own_float(total)
-        tracer.report(Call(host_operator("sum"), np.sum, ([start, *numbers],), {}, site), total)
-    for item in itertools.chain(rest, items):
-        total = tracer.execute(planner.operator(tracer, site, "add", (total, item)))
-    return total
+def _call_back(planner: Planning, site: Site, func: Any, *args: Any) -> Any:
+    """A lazy iterator may outlive the run, or move to another thread."""
+    tracer = active()
+    return tracer.execute(planner.call(tracer, site, func, args, {})) if tracer else func(*args)
 
 
-def _own_float(result: Any) -> Any:
-    """Return an equal float that is no other variable's object, since twins go by identity."""
-    if type(result) is float:
-        return result * 1.0
-    return result.copy() if isinstance(result, np.floating) else result
+def _choosing(report: Callable[..., None], *args: Any) -> None:
+    if tracer := active():
+        report(tracer, *args)
 
 
-def _plan_extreme(
-    planner: Planning,
-    tracer: Tracer,
-    site: Site,
-    func: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-) -> Plan:
-    items = list(planner.items(tracer, site, args[0])) if len(args) == 1 else list(args)
-    run = partial(func, items, **kwargs) if len(args) == 1 else partial(func, *args, **kwargs)
-    numbers = all(isinstance(each, _NUMBERS) for each in items)
-    if kwargs or not numbers or all(isinstance(each, int) for each in items):
-        return Plan(run)
-    call = Call(host_operator(func.__name__), getattr(np, func.__name__), (items,), {}, site)
-    return Plan(run, call, handed_back=_own_float)
+def _passed_on(hear: Callable[[Any], object], item: Any) -> Any:
+    hear(item)
+    return item
 
 
-def _plan_copy(tracer: Tracer, run: Run, site: Site, func: Any, args: Any) -> Plan | None:
-    original = args[0] if args else None
-    if (isinstance(original, np.ndarray) and is_plain(original)) or (
-        func is copy.deepcopy and tracer.watcher_of([original])
-    ):
-        # Unwatched, since a library may copy the bytes without their dtype.
-        call = Call(host_operator("copy"), np.asarray, (original,), {}, site)
-        return Plan(partial(tracer.tell, run), call)
-    if func is copy.copy:
-        return Plan(run)
-    if all(is_plain(each) or tracer.watcher_of([each]) for each in leaves(original)):
-        call = Call(host_operator("copy"), copy.copy, (original,), {}, site)
-        return Plan(partial(tracer.tell, run), call)
-    return None
+def _is_lazy(iterable: object) -> bool:
+    return hasattr(type(iterable), "__next__")
 
 
-def _plan_arithmetic(
-    tracer: Tracer, run: Run, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
-) -> Plan | None:
-    operands = leaves(args)
-    if not all(is_plain(each) or tracer.watcher_of([each]) for each in operands):
-        return None
-    if func in _CONVERSIONS:
-        if watcher := tracer.watcher_of(args):
-            return watcher.plan_hooked(run, args)
-        if len(args) != 1 and func in (int, float):
-            return Plan(run)
-        if not any(isinstance(each, float | np.ndarray | np.number) for each in args):
-            return Plan(run)
-        return Plan(run, Call(host_operator(func.__name__), _CONVERSIONS[func], args, kwargs, site))
-    name = f"math.{func.__name__}"
-    if func is math.log and len(args) == 2:
-        name = "log with a base"
-    return Plan(run, Call(host_operator(name), func, args, kwargs, site))
+def _equal_copy(number: Any) -> Any:
+    if type(number) is float and number == number:  # a NaN is found in a list by its identity
+        return number * 1.0
+    return number.copy() if is_a(number, np.number) and number == number else number

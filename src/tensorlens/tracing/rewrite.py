@@ -18,6 +18,11 @@ TEMPORARY = ".tensorlens"  # no identifier starts with a dot
 _PLACEHOLDER = "\0tensorlens probe "
 # Assigning to these attributes of an array writes its elements.
 _WRITABLE_PARTS = ("real", "imag", "flat")
+# Where a node has the values that Python hashes or compares.
+_HASHED: dict[type[ast.AST], str] = {
+    ast.Set: "elts", ast.SetComp: "elt", ast.Dict: "keys", ast.DictComp: "key",
+    ast.Match: "subject",
+}  # fmt: skip
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv",
@@ -55,7 +60,14 @@ class Rewriter(ast.NodeTransformer):
     def _keep(self, node: ast.AST) -> ast.AST:
         return node
 
-    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _keep
+    def visit_Lambda(self, node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
+        given = node.args
+        given.defaults = list(map(self.visit, given.defaults))
+        given.kw_defaults = [each and self.visit(each) for each in given.kw_defaults]
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda
+    visit_ClassDef = _keep
     # Patterns and type expressions allow no calls.
     visit_MatchValue = visit_MatchClass = visit_MatchMapping = visit_TypeAlias = _keep
 
@@ -80,8 +92,9 @@ class Rewriter(ast.NodeTransformer):
         finish = ast.Call(ast.Attribute(probe, "finish", ast.Load()), [run], [])
         return ast.fix_missing_locations(ast.copy_location(finish, at))
 
-    def _passed(self, value: ast.expr, method: str) -> ast.expr:
-        call = ast.Call(ast.Attribute(self._probe(value), method, ast.Load()), [value], [])
+    def _passed(self, value: ast.expr, method: str, *facts: Any) -> ast.expr:
+        args = [value, *map(ast.Constant, facts)]
+        call = ast.Call(ast.Attribute(self._probe(value), method, ast.Load()), args, [])
         return ast.fix_missing_locations(ast.copy_location(call, value))
 
     def _temporary(self) -> str:
@@ -97,6 +110,10 @@ class Rewriter(ast.NodeTransformer):
         return self._watched(node, "call", args, keywords=list(map(self.visit, node.keywords)))
 
     def _operator(self, node: ast.expr, op: ast.AST, *operands: ast.expr) -> ast.expr:
+        if isinstance(op, ast.In | ast.NotIn):
+            found = self._watched(node, "contains", list(operands))
+            negated = ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
+            return found if isinstance(op, ast.In) else negated
         if type(op) not in _OPERATORS or all(map(_is_literal, operands)):
             return node
         return self._watched(node, "operate", list(operands), _OPERATORS[type(op)])
@@ -107,13 +124,62 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
+        if isinstance(node.op, ast.Not):
+            node.operand = self._tested(node.operand)
         return self._operator(node, node.op, node.operand)
+
+    def _tested(self, node: ast.expr) -> ast.expr:
+        """Only the innermost parts pass a probe, so that none has its truth tested twice."""
+        if isinstance(node, ast.BoolOp):
+            node.values[-1] = self._tested(node.values[-1])
+        elif isinstance(node, ast.IfExp):
+            node.body, node.orelse = self._tested(node.body), self._tested(node.orelse)
+        elif not isinstance(node, ast.Constant | ast.UnaryOp | ast.Compare):
+            return self._passed(node, "tested")
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        self.generic_visit(node)
+        node.values[:-1] = map(self._tested, node.values[:-1])
+        return node
+
+    def visit_If(self, node: ast.If | ast.While | ast.IfExp | ast.Assert) -> ast.AST:
+        self.generic_visit(node)
+        node.test = self._tested(node.test)
+        return node
+
+    visit_While = visit_IfExp = visit_Assert = visit_If
+
+    def _compared(self, node: Any) -> Any:
+        is_plain = node is None or isinstance(node, ast.Constant | ast.Starred)
+        return node if is_plain else self._passed(node, "compared")
+
+    def _visit_keys(self, node: ast.AST) -> ast.AST:
+        self.generic_visit(node)
+        field = _HASHED[type(node)]
+        keys = getattr(node, field)
+        is_many = isinstance(keys, list)
+        setattr(node, field, list(map(self._compared, keys)) if is_many else self._compared(keys))
+        return node
+
+    visit_Set = visit_SetComp = visit_Dict = visit_DictComp = visit_Match = _visit_keys
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        self.generic_visit(node)
+        node.value = self._passed(node.value, "formatted")
+        return node
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        names = [each.asname or each.name for each in node.names if each.name != "*"]
+        loads = [ast.copy_location(_load(x), node) for x in names if node.module != "__future__"]
+        return _placed([node, *(_discard(self._passed(x, "imported")) for x in loads)], node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         operands = [node.left, *node.comparators]
         # A chain can be split only where evaluating its middle twice does nothing.
         if not all(isinstance(middle, ast.Name | ast.Constant) for middle in operands[1:-1]):
+            node.left, *node.comparators = map(self._compared, operands)
             return node
         links = [
             self._operator(ast.copy_location(ast.Compare(a, [op], [b]), node), op, a, b)
@@ -143,8 +209,11 @@ class Rewriter(ast.NodeTransformer):
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
         self.generic_visit(node)
         if not getattr(node, "is_async", False):
-            unpacks = isinstance(node.target, ast.Tuple | ast.List)
-            node.iter = self._passed(node.iter, "iterate_rows" if unpacks else "iterate")
+            shape = _shape(node.target)
+            rows = self._passed(node.iter, "iterate_rows", shape) if shape else None
+            node.iter = rows or self._passed(node.iter, "iterate")
+        if isinstance(node, ast.comprehension):
+            node.ifs = list(map(self._tested, node.ifs))
         return node
 
     visit_comprehension = visit_For
@@ -172,14 +241,8 @@ class Rewriter(ast.NodeTransformer):
             operands = [value, self.visit(target.value), self.visit(target.slice)]
             return [_discard(self._watched(at, "store", operands))]
         if isinstance(target, ast.Attribute) and target.attr in _WRITABLE_PARTS:
-            placeholder = f"{_PLACEHOLDER}setattr"
-            self._probes[placeholder] = setattr
-            owner, attribute = self.visit(target.value), ast.Constant(target.attr)
-            return [
-                _discard(
-                    self._watched(at, "call", [ast.Constant(placeholder), owner, attribute, value])
-                )
-            ]
+            operands = [value, self.visit(target.value)]
+            return [_discard(self._watched(at, "store_part", operands, target.attr))]
         if not isinstance(target, ast.Tuple | ast.List) or not target.elts:
             return [ast.Assign([self.visit(target)], value)]
         names = [self._temporary() for _ in target.elts]
@@ -219,6 +282,10 @@ def _line_of(node: Any) -> int:
     """A method call spread over lines belongs to the line of the method's name."""
     is_method = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
     return int(node.func.end_lineno if is_method else node.lineno)
+
+
+def _shape(target: ast.expr) -> tuple[Any, ...]:
+    return tuple(map(_shape, target.elts)) if isinstance(target, ast.Tuple | ast.List) else ()
 
 
 def is_placeholder(constant: object) -> bool:

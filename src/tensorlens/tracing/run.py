@@ -4,45 +4,54 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from types import TracebackType
 from typing import Any
 
 from tensorlens.arrays import registry
 from tensorlens.core.faults import tolerate
 from tensorlens.core.trees import members_of, walk
+from tensorlens.core.undo import Shelter, Undoing
 from tensorlens.operations.calls import Listener
 from tensorlens.tracing.failures import Failure, failure_of
-from tensorlens.tracing.listeners import joined
+from tensorlens.tracing.listeners import join
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, current
 
 
 def run_watched(
-    listener: Listener, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    tracer: Tracer, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Any, dict[int, Any]]:
     """Call `fn` once. Return its value, and by id the floats in it that go by another object."""
-    tracer = Tracer(listener)
-    with Watching(tracer):
-        value = call_watched(tracer, fn, args, kwargs)
+    with Shelter(), Watching(tracer):
+        value = call_watched(tracer, fn, args, kwargs, is_first=True)
     floats = [x.value for x in walk([("", value)], members_of) if type(x.value) is float]
     return value, {id(each): tracer.recognise(each) for each in floats}
 
 
-def call_watched(tracer: Tracer, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_watched(
+    tracer: Tracer, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], is_first: bool = False
+) -> Any:
     """Call `fn` within a run. It is rewritten even if it comes from an installed package."""
     file = getattr(getattr(fn, "__code__", None), "co_filename", "")
     if author_of(file) is Author.THIRD_PARTY:
         tracer.own_packages.add(installed_package(file) or "")
+    if is_first:
+        admit(tracer, [fn, args, kwargs])
     site = site_of(user_frame(sys._getframe()))
     return tracer.execute(PLANNER.call(tracer, site, fn, args, kwargs))
 
 
-class Watching:
+def admit(tracer: Tracer, roots: Sequence[object]) -> None:
+    """Before anything runs, all that is in reach is input."""
+    for cls in tracer.tell(tracer.admit, roots):
+        PLANNER.meet(tracer, cls)
+
+
+class Watching(Undoing):
     """The span of a run, or of a guest's visit to the run under way.
 
-    It is a class, since `contextmanager` would put the whole traceback back.
+    It needs a `Shelter` around it. As a `contextmanager` it would put the whole traceback back.
     """
 
     def __init__(
@@ -52,26 +61,35 @@ class Watching:
         on_failure: Callable[[Failure], None] | None = None,
     ) -> None:
         self.is_outermost = tracer is not current.tracer
-        self._tracer = tracer
+        self.tracer = tracer
         self._guest = guest or current.guest
         self._on_failure = on_failure or current.on_failure
-        self._stack = ExitStack()
+        self._listener = tracer.listener
 
-    def __enter__(self) -> Tracer:
+    def __enter__(self) -> None:
+        if self.is_outermost and current.tracer is not None:
+            raise RuntimeError("tensorlens is already watching this code; audits cannot be nested.")
+        super().__enter__()
         if self.is_outermost:
-            self._stack.enter_context(self._tracer.watching())
+            self.tracer.attach()
         if self._guest is not None:
-            self._stack.enter_context(joined(self._tracer, self._guest))
-        return self._tracer
+            join(self.tracer, self._guest)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._stack:
-            if error is not None:
-                self.raised(error)
+    def __exit__(self, *exception: Any) -> None:
+        try:
+            if exception[1] is not None:
+                self.raised(exception[1])
+        finally:
+            super().__exit__()
+
+    def undo(self) -> None:
+        self.tracer.listener = self._listener
+        if self.is_outermost:
+            self.tracer.detach()
 
     def raised(self, error: BaseException) -> None:
         """Report where the run raised, and take tensorlens out of the traceback."""
-        tracer = self._tracer
+        tracer = self.tracer
         if self._on_failure is not None and isinstance(error, Exception):
             try:
                 if failure := tracer.tell(failure_of, tracer, error):

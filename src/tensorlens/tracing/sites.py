@@ -6,7 +6,7 @@ import linecache
 import sys
 import sysconfig
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
 
@@ -51,6 +51,16 @@ def author_of(file: str) -> Author:
     return Author.USER
 
 
+def author_of_class(module: object) -> Author:
+    """Return the author of a class or a module, given the module's name."""
+    name = module if type(module) is str else ""
+    for each in (name, name.partition(".")[0]):
+        if type(file := getattr(sys.modules.get(each), "__dict__", {}).get("__file__")) is str:
+            return author_of(file)
+    is_built_in = name in sys.builtin_module_names or name.startswith("_cython")
+    return Author.LIBRARY if is_built_in else Author.USER
+
+
 @cache
 def _can_be_blamed(file: str) -> bool:
     return author_of(file) in (Author.USER, Author.THIRD_PARTY)
@@ -76,10 +86,12 @@ def site_of(frame: FrameType | None) -> Site:
     return Site(frame.f_code.co_filename, frame.f_lineno or 0) if frame else NOWHERE
 
 
+@lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> set[str]:
-    """Return the global names and attributes that the code uses, inner functions included."""
+    """Return the global names and attributes that the code uses, or names in a string."""
     inner = (names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)
+    quoted = (each for each in code.co_consts if type(each) is str and each.isidentifier())
+    return set(code.co_names).union(quoted, *inner)
 
 
 def file_label(file: str) -> str:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType, MethodType
+from typing import Any, Protocol
 
 from tensorlens.arrays import registry
+from tensorlens.core.undo import Undo, pending, unwind
 from tensorlens.operations.calls import Call, LayerCall, Listener
 from tensorlens.operations.operators import Operator
 from tensorlens.operations.plans import Plan, Watcher
+from tensorlens.tracing import methods
+from tensorlens.tracing.reach import peek, within
+from tensorlens.tracing.sites import Author, author_of, author_of_class, installed_package
+
+MOST_OBJECTS = 200_000
 
 
 def host_operator(name: str, shown_as: str = "") -> Operator:
@@ -29,36 +36,53 @@ class _Thread(threading.local):
 current = _Thread()
 
 
+def active() -> Tracer | None:
+    tracer = current.tracer
+    return None if tracer is None or tracer.paused else tracer
+
+
+class Ledger(Protocol):
+    """Where an audit keeps the values that it knows."""
+
+    def admit(self, number: object) -> None:
+        """Take a float or an array for an input, unless it is known."""
+
+    def differ(self, a: object, b: object) -> bool:
+        """Whether two equal scalars have different twins."""
+
+
 class Tracer:
     """The state of one watched run, on one thread."""
 
-    def __init__(self, listener: Listener) -> None:
-        self.listener = listener
+    def __init__(self, listener: Listener, ledger: Ledger | None = None) -> None:
+        self.listener, self.ledger = listener, ledger
         self.host = registry.engine(registry.HOST_LIBRARY).watcher(self)
         self.watchers: list[Watcher] = []  # of the libraries with a hook of their own
         self.layers: list[LayerCall] = []
         # By the id of the frame that runs it: a frame has one step under way at most.
         self.under_way: dict[int, Plan] = {}
-        # Types that unseen code has made from floats. Whatever comes out of them is unseen too.
-        self.opaque_types: set[type] = set()
+        self.classes: dict[int, type] = {}  # those that have been met, by id
+        self.tainted: set[object] = set()  # families of objects that unseen code has computed with
+        self.has_written = False  # numbers may have gone into text, bytes or a file
+        self.texts: dict[int, object] = {}  # literal or there before, by id
+        self.started = time.time()
+        self._codes: dict[int, CodeType] = {}  # whose literals and globals have been admitted
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
         self.paused = False
         self.needs_kernels = True  # False if a call may run unwatched to keep its exact result
         self._waiting = [name for name in registry.LIBRARIES if name != registry.HOST_LIBRARY]
-        self._hooks = ExitStack()
+        self.undos: list[Undo] = []  # of what lasts as long as the run
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        if current.tracer is not None:
-            raise RuntimeError("tensorlens is already watching this code; audits cannot be nested.")
+    def attach(self) -> None:
         current.tracer = self
-        try:
-            with self._hooks:
-                self.attach_imported()
-                yield
-        finally:
+        self.undos.append(self.forget_classes)
+        self.attach_imported()
+
+    def detach(self) -> None:
+        unwind(self.undos)
+        if current.tracer is self:
             current.tracer = None
-            self.under_way.clear()
+        self.under_way.clear()
 
     def attach_imported(self) -> None:
         """Attach each library's hook once the user has imported it."""
@@ -66,7 +90,57 @@ class Tracer:
             self._waiting.remove(library)
             if registry.backend(library).array_type:
                 self.watchers.append(watcher := registry.engine(library).watcher(self))
-                self._hooks.enter_context(watcher.attached())
+                watcher.attach()
+
+    def forget_classes(self) -> None:
+        methods.swap_back(self)
+        self.classes.clear()
+
+    def is_users(self, item: Any) -> bool:
+        """Whether this is the user's function, a wrapper of one, their class or its instance."""
+        for _ in range(8):
+            item = item.__func__ if type(item) is MethodType else item
+            if type(item) not in (FunctionType, CodeType):
+                module = str((item if registry.is_a(item, type) else type(item)).__module__)
+                is_own = module.partition(".")[0] in self.own_packages
+                return is_own or author_of_class(module) is Author.USER
+            file = (item if type(item) is CodeType else item.__code__).co_filename
+            if author_of(file) is Author.USER or installed_package(file) in self.own_packages:
+                return True
+            item = getattr(item, "__dict__", {}).get("__wrapped__")
+        return False
+
+    def admit(self, roots: Sequence[object], is_text_too: bool = True) -> list[type]:
+        """Take all that is in reach of these objects for input. Return the classes among it."""
+        classes = []
+        for item in within(roots, self.is_users, MOST_OBJECTS) if self.ledger else ():
+            if type(item) is CodeType:
+                self._codes[id(item)] = item
+            elif type(item) in (str, bytes):
+                self.texts |= {id(item): item} if is_text_too else {}
+            elif registry.is_a(item, type):
+                classes.append(item)
+            elif type(item) is not int:
+                self.admitted_number(item)
+        return classes
+
+    def admit_code(self, function: FunctionType, own: CodeType, watched: CodeType | None) -> None:
+        """Admit a function's literals, and its globals if it was out of reach at the start."""
+        if self.ledger and id(watched or own) not in self._codes:
+            self.admit([watched, own if id(own) in self._codes else function])
+
+    def admitted(self, data: Any) -> Any:
+        self.admit([data], is_text_too=False)
+        return data
+
+    def admitted_number(self, item: Any) -> Any:
+        if self.ledger is not None:
+            self.tell(self.ledger.admit, item)
+        return item
+
+    def note_writing(self, values: Sequence[object]) -> None:
+        if not self.has_written:
+            self.has_written = any(type(x) not in (str, int, bool) for x in peek(values))
 
     def watcher_of(self, values: Sequence[object]) -> Watcher | None:
         for watcher in self.watchers:
@@ -93,9 +167,13 @@ class Tracer:
 
     def tell(self, hear: Callable[..., Any], *news: object) -> Any:
         """Call the listener, whose own array work is not part of the stream."""
-        was_paused, self.paused = self.paused, True
+        was_paused, depth = self.paused, len(pending.undos)
         try:
+            self.paused = True
             return hear(*news)
+        except BaseException:  # the user's code may catch an interrupt, and go on
+            unwind(pending.undos, depth)
+            raise
         finally:
             self.paused = was_paused
 

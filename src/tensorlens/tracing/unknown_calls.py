@@ -1,117 +1,183 @@
-"""Plans for code that cannot be seen into. It runs once, and the listener is told what it took."""
+"""Plans for code that cannot be seen into. It runs once, and the listener is told what it took.
+
+What it returns is data only if nothing that it took can hold a float of the run's making.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import array
+import io
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays import registry
-from tensorlens.core.trees import leaves
+from tensorlens.arrays.registry import has_engine, is_a
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
-from tensorlens.tracing.sites import Author, author_of, names_in
+from tensorlens.tracing.reach import peek, within
+from tensorlens.tracing.sites import Author, author_of_class, is_array_library
 from tensorlens.tracing.tracer import Tracer, host_operator
 
-_INERT = (int, float, complex, str, type, type(None), ModuleType, np.ndarray, np.generic, np.dtype)
-# Ways to take data out of a table or the like, without computing anything.
-_READERS = frozenset(["to_numpy", "__array__", "asarray", "array", "getitem", "tolist", "to_list"])
-_PAST_THE_HOOKS = frozenset({"np", "tolist", "math"})
-_PLAIN = (
-    int, float, complex, str, bytes, slice, range, type, type(None), type(...),
-    np.generic, np.dtype,
-)  # fmt: skip
+FLOATS = (float, complex, np.generic)
+_NO_FLOATS = (int, slice, range, type, type(None), type(...), np.dtype, ModuleType)
+_ROUTINES = (FunctionType, BuiltinFunctionType, np.ufunc)
+_PLAIN = (*FLOATS, str, bytes, *_NO_FLOATS[:-1])
+# What holds numbers only as text, bytes or exact values: by type, and by module.
+_TEXT = (str, bytes, bytearray, PurePath, io.IOBase)
+_EXACT_MODULES = frozenset(
+    "fractions decimal datetime argparse configparser tempfile mmap json csv _csv _struct".split()
+)
+# Ways to take data out of a table, a file or a distribution, without computing anything.
+_READERS = frozenset(
+    "to_numpy __array__ asarray array getitem tolist to_list values T iloc loc iat at item items "
+    "iterate itertuples iterrows read load get get_tensor rvs frombuffer".split()
+)
+_THREADS = frozenset("threading _thread concurrent multiprocessing queue _queue joblib".split())
+_MOST_IN_REACH = 256
+# The clock that dates files can lag by a tick.
+_CLOCK_SECONDS = 0.02
 
 
-def is_plain(value: object) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether numpy treats this as data, with none of the user's code or another library's."""
-    if isinstance(value, np.ndarray):
+    if is_a(value, np.ndarray):
         return type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject
-    return isinstance(value, _PLAIN)
+    return is_a(value, _PLAIN)
+
+
+def is_number(value: object) -> bool:
+    return is_a(value, FLOATS) or has_engine(value)
+
+
+def owner_of(func: Any) -> Any:
+    """Return what a method is bound to, or else the callable itself."""
+    owner = func.__self__ if is_a(func, (MethodType, BuiltinFunctionType)) else None
+    return func if owner is None or is_a(owner, ModuleType) else owner
+
+
+def package_of(value: Any) -> str:
+    home = value if is_a(value, (*_ROUTINES[:2], type)) else type(value)
+    return str(home.__module__).partition(".")[0]
 
 
 def plan(
-    tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    tracer: Tracer,
+    site: Site,
+    func: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    name: str = "",
+    remark: str = "",
 ) -> Plan:
-    name = args[1] if func is getattr else str(getattr(func, "__name__", type(func).__name__))
-    owner = func.__self__ if hasattr(func, "__self__") else func
-    operands = [owner, *args]
-    taken = [*leaves((operands, kwargs)), getattr(func, "__wrapped__", None)]
-    computes = any(_may_hold_floats(tracer, each, name in _READERS) for each in taken)
-    remark = f"{name} is not an operation that tensorlens can redo"
-    if strange := [type(x) for x in taken if _is_array_like(x) and _is_foreign_array(tracer, x)]:
-        remark = f"tensorlens cannot redo operations on a {strange[0].__name__}"
-    role = Role.OPAQUE if computes else Role.SOURCE
-    call = Call(host_operator(name), None, operands, kwargs, site, role, remark=remark)
+    is_named = is_a(func, (*_ROUTINES, MethodType, type)) or is_array_library(package_of(func))
+    name = name or str(getattr(func if is_named else type(func), "__name__", type(func).__name__))
+    owner = owner_of(func)
+    taken = peek([owner, *args, *kwargs.values()])
+    if inner := wrapped(owner):
+        taken.append(inner)
+        name = name if is_named else inner.__name__
+    numbers = list(filter(is_number, taken))
+    users = [x for x in taken if not is_number(x) and tracer.is_users(x)]
+    texts = [x for x in taken if is_a(x, _TEXT) or _is_exact(x)]
+    others = [
+        x
+        for x in taken
+        if not (is_number(x) or is_a(x, (*_NO_FLOATS, *_TEXT, *_ROUTINES)) or _is_exact(x))
+        and not (name in _READERS and _holds_data(tracer, x))
+    ]
+    call = Call(host_operator(name), None, numbers, {}, site, Role.OPAQUE)
+    call.remark = f"{name} is not an operation that tensorlens can redo"
+    if tables := [x for x in taken if is_table(tracer, x)]:
+        call.remark = f"tensorlens cannot redo operations on a {type(tables[0]).__name__}"
+    if package_of(owner) in _THREADS:
+        users.append(owner)
+        call.lends_memory = True
+        call.remark = "it works with another thread or process, where nothing is watched"
+    call.remark = remark or call.remark
+    if users:
+        found = within(users, tracer.is_users, _MOST_IN_REACH, sampled=True)
+        call.role, call.args = Role.ESCAPE, [*numbers, *filter(is_number, found)]
+    elif not numbers and not others:
+        if not tracer.has_written or not _may_be_written(tracer, texts):
+            call.role = Role.SOURCE
+            return Plan(partial(func, *args, **kwargs), call, result=tracer.admitted)
+        call.remark = "it reads numbers back from text or bytes that the run may have written"
+    tracer.has_written |= bool(users or numbers or tables)
+    tracer.tainted.update(map(_family, taken))
 
-    def note_types(result: Any) -> Any:
-        # A library with its own hook was watched inside the call, whatever wraps its results.
-        if computes and not tracer.watcher_of(taken):
-            for each in [result, *leaves(result)]:
-                if _is_foreign(tracer, each):
-                    tracer.opaque_types.add(type(each))
+    def taint(result: Any) -> Any:
+        tracer.tainted.update(map(_family, [result, *peek(result)]))
         return result
 
-    return Plan(partial(func, *args, **kwargs), call, result=note_types)
+    return Plan(partial(func, *args, **kwargs), call, result=taint)
 
 
-def items(tracer: Tracer, site: Site, iterable: Any) -> Iterator[Any]:
-    """Iterate over an object that unseen code made."""
-    remark = f"the items of a {type(iterable).__name__} are made where tensorlens cannot see"
-    for item in iterable:
-        call = Call(host_operator("iterate"), None, (), {}, site, Role.OPAQUE, remark=remark)
-        tracer.report(call, item)
-        yield item
+def report_read(
+    tracer: Tracer, site: Site, owner: object, name: str, value: object, is_stored: bool
+) -> None:
+    """Report an attribute or an item of a library's object. A property may compute."""
+    if not any(map(is_number, peek(value))):
+        return
+    if (is_stored or name in _READERS) and _holds_data(tracer, owner):
+        for each in peek(value):
+            tracer.admitted_number(each)
+        return
+    call = Call(host_operator(name), None, (), {}, site, Role.OPAQUE)
+    call.remark = f"it comes out of a {type(owner).__name__}, whose work tensorlens cannot see"
+    tracer.report(call, peek(value))
 
 
-def plan_without_source(
-    tracer: Tracer, site: Site, func: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
-) -> Plan:
-    """Plan a call of a user's function that cannot be rewritten."""
-    found = plan(tracer, site, func, args, kwargs)
-    assert found.call is not None
-    found.call.role = Role.ESCAPE if _may_compute_unseen(tracer, func) else Role.OPAQUE
-    found.call.remark = (
-        f"the source of {func.__name__} is not available or has changed since it was loaded, "
-        "so only its torch operations can be watched"
-    )
-    found.result, found.handed_back = None, tracer.recognise
-    return found
+def is_table(tracer: Tracer, value: object) -> bool:
+    """Whether this is an array of a library that cannot be watched."""
+    return type(value) is array.array or (_is_array_like(value) and not _is_watched(tracer, value))
 
 
-def _may_compute_unseen(tracer: Tracer, func: FunctionType) -> bool:
-    names = names_in(func.__code__)
-    used = [func.__globals__.get(name) for name in names]
-    libraries = {name for name, each in registry.imported().items() if each.computes_in_numpy}
-    return not names.isdisjoint(_PAST_THE_HOOKS | libraries) or any(
-        each is np or any(watcher.is_compiled(each) for watcher in tracer.watchers) for each in used
-    )
+def _holds_data(tracer: Tracer, value: object) -> bool:
+    """Whether this is a library's object, of a family that has been given nothing to compute."""
+    author = author_of_class(type(value).__module__)
+    is_foreign = author is Author.THIRD_PARTY or is_array_library(package_of(value))
+    return (is_foreign or type(value) is array.array) and _family(value) not in tracer.tainted
 
 
-def _is_foreign(tracer: Tracer, value: object) -> bool:
-    if isinstance(value, _INERT) or type(value) in (list, tuple, dict):
-        return False
-    return not tracer.watcher_of([value])
+def _family(value: object) -> object:
+    """A library's objects hand values to each other. The array libraries have too many for that."""
+    package = package_of(value)
+    return type(value) if is_array_library(package) else package
 
 
-def _may_hold_floats(tracer: Tracer, value: object, only_read: bool) -> bool:
-    if isinstance(value, float | complex | np.ndarray | np.generic):
-        return True
-    if type(value) in tracer.opaque_types or tracer.watcher_of([value]):
-        return True
-    if isinstance(value, FunctionType | MethodType):
-        code = getattr(value, "__code__", None)
-        return code is not None and author_of(code.co_filename) is Author.USER
-    return _is_array_like(value) and not only_read
+def wrapped(func: object) -> FunctionType | None:
+    with suppress(AttributeError):
+        found = object.__getattribute__(func, "__dict__").get("__wrapped__")
+        return found if type(found) is FunctionType else None
+    return None
+
+
+def _is_exact(value: object) -> bool:
+    return package_of(value) in _EXACT_MODULES and not is_a(value, (*_ROUTINES, type))
+
+
+def _may_be_written(tracer: Tracer, texts: list[Any]) -> bool:
+    """Whether the run can have put numbers into this text, or into the file that it names."""
+    dates = []
+    for text in texts:
+        with suppress(OSError, ValueError, TypeError):
+            file = text.fileno() if type(text).__module__ == "_io" else text
+            dates.append(os.stat(file).st_mtime)
+    if dates:
+        return max(dates) > tracer.started - _CLOCK_SECONDS
+    return any(id(text) not in tracer.texts for text in texts)
 
 
 def _is_array_like(value: object) -> bool:
-    return any(hasattr(type(value), name) for name in ("__array__", "toarray"))
+    return any("__array__" in vars(x) or "toarray" in vars(x) for x in type(value).__mro__)
 
 
-def _is_foreign_array(tracer: Tracer, value: object) -> bool:
-    is_numpys = type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic)
-    return not is_numpys and not tracer.watcher_of([value])
+def _is_watched(tracer: Tracer, value: object) -> bool:
+    is_numpys = type(value) in (np.ndarray, np.memmap) or is_a(value, np.generic)
+    return is_numpys or bool(tracer.watcher_of([value]))

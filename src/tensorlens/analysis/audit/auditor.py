@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlens.analysis.audit import blame, scalar_steps, thresholds
+from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import (
@@ -19,7 +20,7 @@ from tensorlens.analysis.audit.operands import (
     keep_what_is_overwritten,
     outputs_of,
 )
-from tensorlens.analysis.audit.store import Entry, TwinStore, input_history
+from tensorlens.analysis.audit.store import Entry, TwinStore, input_history, is_ruined
 from tensorlens.analysis.audit.twins import Twins, twins_of
 from tensorlens.analysis.twin.conform import Misshapen
 from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
@@ -36,10 +37,11 @@ from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.work import progress
 from tensorlens.operations.calls import Call, LayerCall, Role
-from tensorlens.operations.entry import Trait
+from tensorlens.operations.entry import Kind, Trait
+from tensorlens.tracing.reach import peek, within
 
-# A comparison that has been made this often, of a difference that has died away, ends a loop.
-_LOOP_TESTS = 3
+_MOST_IN_REACH = 512
+_LIBRARYS_FLOAT = "a library has worked out its factor from a float that is wrong or unchecked"
 
 Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
 
@@ -56,8 +58,7 @@ class Auditor:
         self.program = Program()
         self.steps: dict[tuple[object, ...], Step] = {}
         self.gradients: dict[int, Gradient] = {}
-        self.decision: History | None = None  # of the first value that sent Python another way
-        self.loop_exits: list[Step] = []
+        self.choices = Choices()
         self.home_unit = 0.0  # the unit roundoff that the code is meant to work in
         self.known_inputs: dict[Entry, bool] = {}  # and whether each is an argument
         self.opaque_results: dict[type, Step] = {}  # the last unseen step to return each type
@@ -74,7 +75,7 @@ class Auditor:
         if value is not None and value.location is None:
             self.store.write(value, None, input_history(value.dtype))
         elif value is not None:
-            self.store.read(value)
+            self.store.admit(source)
             if shadow := self.store.shadow(value):
                 self.known_inputs.setdefault(shadow.note, is_argument)
 
@@ -88,18 +89,24 @@ class Auditor:
         if value := value_of(gradient):
             key = id(leaf)
             reference: Callable[[], Any] = (
-                weakref.ref(leaf, lambda _: self.gradients.pop(key, None))
+                weakref.ref(leaf, partial(self.gradients.pop, key))
                 if type(leaf).__weakrefoffset__
                 else lambda: leaf
             )
             self.gradients[key] = Gradient(reference, self.store.read(value), value.dtype)
 
     def before(self, call: Call) -> Prepared:
+        if call.written is not None:  # a step of the user's own code
+            self.store.is_loading = call.role is Role.SOURCE and call.func is None
         if call.role is Role.RESIZE and (value := value_of(call.args[0])):
             self.store.release(value, self._step(call))
         if call.role in (Role.VIEW, Role.RESIZE):
             return None
         step = self._step(call)
+        if call.role is Role.CHOICE:
+            with Quiet():
+                self.choices.judge(call, gather(self.store, step, call))
+            return None
         if scalar_steps.applies_to(call):
             return step
         try:
@@ -108,10 +115,17 @@ class Auditor:
             return Operands(step, obstacle=_failure(error))
 
     def _prepare(self, step: Step, call: Call) -> Operands:
+        if call.is_literal and call.role is Role.SOURCE:
+            self.store.admit(call.args[0])
         operands = gather(self.store, step, call)
         if call.role is Role.ESCAPE:
             self.store.escape = step
+        if operands.has_foreign_float and self.store.has_doubtful_scalars:
+            found = within([call.written], lambda _: False, _MOST_IN_REACH, sampled=True)
+            operands.obstacle = _LIBRARYS_FLOAT * any(map(self.store.is_doubtful, found))
         if call.role in (Role.OPAQUE, Role.ESCAPE):
+            if call.role is Role.ESCAPE or call.operator.library == HOST_LIBRARY:
+                self.store.unseen, self.store.is_loading = step, False
             for value in _exposed(call, operands):
                 self.store.seal(value, step)
         elif call.overwrites:
@@ -120,7 +134,8 @@ class Auditor:
 
     def after(self, call: Call, prepared: Prepared, result: object) -> None:
         if prepared is None:
-            engine(call.operator.library).link_view(call, result)
+            if call.role is Role.VIEW:
+                engine(call.operator.library).link_view(call, result)
             return
         step = prepared if isinstance(prepared, Step) else prepared.step
         if prepared is not step or not scalar_steps.record(
@@ -166,7 +181,14 @@ class Auditor:
             history.recipe = recipe
             if unchecked:
                 blame.mark_unchecked(history, unchecked)
-            self.store.write(output, None, history)
+            self._write(output, None, history)
+
+    def _write(
+        self, output: Value, twin: Twin | None, history: History, fresh: bool = False
+    ) -> None:
+        if history.unchecked and isinstance(output.source, int | np.bool_):
+            self.choices.note_unchecked(history)
+        self.store.write(output, twin, history, fresh)
 
     def _after_source(self, call: Call, operands: Operands, result: object) -> None:
         step = operands.step
@@ -174,9 +196,11 @@ class Auditor:
         made = [x for x in outputs if x and not isinstance(x.source, int)]
         is_made_here = call.is_literal or call.operator.has(Trait.UNINITIALISED)
         if call.role is Role.SOURCE and not is_made_here:
+            self.store.is_loading &= call.func is not None
             for output in made:  # data from a file is as much an input as an argument is
-                if output.location:
-                    self.store.write(output, None, input_history(output.dtype))
+                self.store.admit(output.source)
+            for value in operands.values.values():
+                self.store.accept_change(value)
             return
         self._count(operands, made)
         if call.role is Role.RANDOM and _draws_depend_on_error(call, operands, made):
@@ -188,11 +212,21 @@ class Auditor:
     def _after_opaque(self, call: Call, operands: Operands, result: object) -> None:
         step, was_unchecked = operands.step, operands.step.unchecked
         self.opaque_results[type(result)] = step
+        self.store.unseen_calls += 1
         for value in _exposed(call, operands):
             self.store.check_seal(value, keep=call.lends_memory)
         outputs = outputs_of(self.store, call, [result, *call.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int | np.bool_)]
         made = [x for x in made if x.location or not self.store.knows(x)]
+        is_ruinous = any(map(is_ruined, operands.histories))
+        if not made and any(
+            isinstance(x, int | float | np.number | np.bool_) for x in peek(result)
+        ):
+            # It has counted, compared or picked, and no result can carry the doubt.
+            self.choices.note_unchecked(*operands.histories)
+            is_users = call.role is Role.ESCAPE and isinstance(result, int)
+            if is_ruinous or (is_users and any(x.is_float for x in operands.carried)):
+                self.choices.note_unseen(step)
         operands.histories.append(History(from_arrays=True))  # even its floats are no constants
         self._carry_over(operands, made, call.remark)
         if made or step.unchecked != was_unchecked:
@@ -212,6 +246,8 @@ class Auditor:
             return
         self._count(operands, made)
         first = made[0]
+        if first.location and any(x.unchecked for x in operands.histories) and _sets_shape(call):
+            self.choices.note_unchecked(*operands.histories[call.operator.kind is Kind.MOVE :])
         if operands.obstacle:
             self._carry_over(operands, made, operands.obstacle)
         elif 0 < first.dtype.unit < thresholds.FLOAT64_UNIT:
@@ -256,9 +292,9 @@ class Auditor:
             results.append((output, twin if evidence.error.absolute else None, history))
         # Only now, since a twin that is stored may overwrite one that the others were read from.
         for output, twin, history in results:
-            if twin is not None and isinstance(output.source, int | np.bool_):
-                self._note_decision(operands, history)
-            self.store.write(output, twin, history, _is_fresh(twin, output, operands))
+            if branch or (twin is not None and isinstance(output.source, int | np.bool_)):
+                self.choices.note_flip(operands, history)
+            self._write(output, twin, history, _is_fresh(twin, output, operands))
 
     def _recipe(self, call: Call, operands: Operands, made: list[Value]) -> Recipe | None:
         if len(made) != 1:
@@ -269,15 +305,13 @@ class Auditor:
         rest = shadow.note.history.recipe if shadow else None
         return self.program.record(operands.step, call, given, made[0], rest)
 
-    def _note_decision(self, operands: Operands, history: History) -> None:
-        """A bool or an int that differs in the twin has reached Python, which may branch on it."""
-        step = operands.step
-        has_died_away = history.magnifier or any(x.noise or x.magnifier for x in operands.histories)
-        if has_died_away and step.count >= _LOOP_TESTS:
-            if step not in self.loop_exits:
-                self.loop_exits.append(step)
-        elif self.decision is None:
-            self.decision = replace(history, error=max(history.error, 1.0), rms=1.0)
+
+def _sets_shape(call: Call) -> bool:
+    """Whether the size of the result, which Python can ask for, hangs on values."""
+    if call.operator.kind is not Kind.MOVE:
+        return call.operator.has(Trait.SHAPED_BY_VALUES)
+    indices = () if call.overwrites or len(call.args) != 2 else peek(call.args[1])
+    return any((value := value_of(x)) and value.dtype.kind == "b" for x in indices)
 
 
 def _exposed(call: Call, operands: Operands) -> list[Value]:

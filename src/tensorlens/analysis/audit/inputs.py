@@ -26,10 +26,10 @@ from tensorlens.core.trees import (
     walk,
 )
 from tensorlens.tracing.sites import Author, author_of, names_in
+from tensorlens.tracing.tracer import MOST_OBJECTS
 
 Roots = list[tuple[str, Any]]
 
-MOST_OBJECTS = 200_000
 _DEEPEST = 24
 _NOT_DATA = (str, bytes, int, type, ModuleType, type(None))
 

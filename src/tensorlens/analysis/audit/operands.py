@@ -10,6 +10,7 @@ import numpy as np
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.store import TwinStore, input_history
 from tensorlens.arrays.registry import (
+    HOST_LIBRARY,
     has_engine,
     value_of,
 )
@@ -17,7 +18,7 @@ from tensorlens.arrays.values import Value
 from tensorlens.core.trees import (
     leaves,
 )
-from tensorlens.operations.calls import Call
+from tensorlens.operations.calls import Call, Role
 from tensorlens.operations.entry import Kind, Use
 
 UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
@@ -31,6 +32,7 @@ class Operands:
     carried: list[Value] = field(default_factory=list)  # those that the result depends on
     histories: list[History] = field(default_factory=list)  # theirs
     has_literal: bool = False  # a Python float that no step made
+    has_foreign_float: bool = False  # one that a library's own Python code has worked out
     has_twin: bool = False
     is_narrowed: bool = False  # the library changes a scalar before it computes
     obstacle: str = ""  # why the step cannot be redone
@@ -57,9 +59,12 @@ def gather(store: TwinStore, step: Step, call: Call) -> Operands:
     for leaf in given:
         if type(leaf) in _NO_NUMBERS or id(leaf) in found.values:
             continue
-        if type(leaf) is float and not store.knows_scalar(leaf):
-            found.has_literal = True
-            continue
+        if type(leaf) is float and not store.scalar(leaf):
+            is_constant = store.constant(leaf) or call.role not in (Role.PURE, Role.CHOICE)
+            if is_constant or not _is_from_the_user(call, leaf):
+                found.has_literal = True
+                found.has_foreign_float |= not is_constant
+                continue
         value = value_of(leaf)
         if value is None:
             if has_engine(leaf) and not isinstance(leaf, np.ndarray):
@@ -73,6 +78,13 @@ def gather(store: TwinStore, step: Step, call: Call) -> Operands:
             found.histories.append(history)
             found.has_twin |= value.twin is not None
     return found
+
+
+def _is_from_the_user(call: Call, number: float) -> bool:
+    if call.operator.library == HOST_LIBRARY:
+        return True
+    given = [*call.written.args, *call.written.keywords.values()] if call.written else ()
+    return any(number is each for each in given)
 
 
 def _destinations(call: Call, given: list[Any]) -> list[int]:

@@ -44,7 +44,7 @@ from tensorlens.core.trees import (
     walk,
 )
 from tensorlens.operations.entry import Kind
-from tensorlens.tracing.sites import source_of
+from tensorlens.tracing.sites import Author, author_of_class, source_of
 
 RESULT = "result"
 # A longer list of floats is one series, such as the losses of a run, not that many results.
@@ -116,6 +116,11 @@ class Collector:
             return self._read_series(source)
         value = value_of(self._stand_ins.get(id(source), source))
         return None if value is None else (value, self._ledger.read(value))
+
+    def _read_known(self, source: Any) -> tuple[Value, History] | None:
+        """A library's objects are full of arrays of its own making, which are no results."""
+        value = value_of(source)
+        return (value, self._ledger.read(value)) if value and self._ledger.knows(value) else None
 
     def _read_series(self, series: list[Any]) -> tuple[Value, History] | None:
         parts = [found for each in series if (found := self._read(each))]
@@ -190,8 +195,9 @@ class Collector:
         """Judge the computed arrays that some other object holds, such as a model or a record."""
         if callable(holder) and not hasattr(holder, "forward"):
             return
+        is_users = author_of_class(type(holder).__module__) is Author.USER
         for name, member in reachable([(path, holder)]):
-            found = self._read(member)
+            found = self._read(member) if is_users else self._read_known(member)
             if found and found[1].step and (found[1].absolute or found[1].unchecked):
                 self._add(replace(self._measured(name, *found), was_returned=False))
 
@@ -209,7 +215,7 @@ class Collector:
             else:  # it has been cleared since
                 self._add(_from_history(path, gradient.dtype, gradient.history))
         for name, item in named:
-            found = self._read(item)
+            found = self._read_known(item)
             if found and (shadow := self._ledger.shadow(found[0])) and shadow.note in written:
                 self._add_effect(name, *found)
         for entry, dtype in written.items():
@@ -315,7 +321,7 @@ class Collector:
 
     def finish(self) -> dict[str, Measured]:
         self._rule_on_updates()
-        if (decision := self._auditor.decision) is not None:
+        if (decision := self._auditor.choices.flipped) is not None:
             # Any output may hang on the way that Python went.
             ruling = rule_on(decision, BOOL)
             if not self.outputs:
@@ -323,6 +329,12 @@ class Collector:
             for path, output in self.outputs.items():
                 if output.ruling.culprit is None:
                     self.outputs[path] = replace(output, ruling=replace(ruling, is_branch=True))
+        if doubts := self._auditor.choices.unchecked:
+            for path, output in self.outputs.items():
+                if output.ruling.verdict in FINE:
+                    history = replace(output.history, unchecked=doubts)
+                    ruling = Ruling(Verdict.UNDECIDED)
+                    self.outputs[path] = replace(output, history=history, ruling=ruling)
         for path in self._variables:
             output = self.outputs[path]
             self.outputs[path] = replace(output, is_temporary=self._is_harmless(output))

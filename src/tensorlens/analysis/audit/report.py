@@ -14,9 +14,11 @@ from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import (
     rebuilt,
 )
+from tensorlens.core.undo import Shelter
 from tensorlens.precision import BITS
 from tensorlens.tracing.cells import Cell
 from tensorlens.tracing.run import run_watched
+from tensorlens.tracing.tracer import Tracer
 
 FLOAT64_BITS = 53
 
@@ -40,12 +42,12 @@ def audit_call(
     roots = roots_of(fn, args, kwargs)
     try:
         given = _register(auditor, arguments=roots[:-1], captured=roots[-1:])
-        value, stand_ins = run_watched(auditor, fn, args, kwargs)
+        value, stand_ins = run_watched(Tracer(auditor, auditor.store), fn, args, kwargs)
         constants = getattr(getattr(fn, "__code__", None), "co_consts", ())
         literals = {x for x in (*args, *kwargs.values(), *constants) if type(x) is float}
         given.update(id(x) for _, x in paths(value) if type(x) is float and x in literals)
-        with Quiet():
-            collector = Collector(auditor, stand_ins, keep)
+        with Shelter(), Quiet():
+            collector = _collector(auditor, stand_ins, keep)
             collector.add_returned(value, given)
             return _conclude(auditor, collector, value, roots)
     finally:
@@ -56,14 +58,20 @@ def audit_cell(auditor: Auditor, cell: Cell) -> Report:
     """Run a cell. What it raises is left in `cell.error`, and the report is of the run so far."""
     try:
         _register(auditor, arguments=[], captured=cell.variables())
-        cell.run(auditor)
-        with Quiet():
-            collector = Collector(auditor, {})
+        cell.run(Tracer(auditor, auditor.store))
+        with Shelter(), Quiet():
+            collector = _collector(auditor, {})
             assigned = cell.assigned()
             collector.add_returned(assigned, None)
             return _conclude(auditor, collector, assigned, cell.variables())
     finally:
         auditor.close()
+
+
+def _collector(auditor: Auditor, stand_ins: dict[int, Any], keep: bool = False) -> Collector:
+    auditor.store.is_loading = False
+    auditor.store.unseen_calls += 1  # so that every seal is checked once more
+    return Collector(auditor, stand_ins, keep)
 
 
 def _register(auditor: Auditor, arguments: Roots, captured: Roots) -> set[int]:
@@ -102,6 +110,6 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
         outputs,
         collector.passed_through,
         steps,
-        auditor.loop_exits,
+        auditor.choices.loop_exits,
         auditor.moved_to_host,
     )

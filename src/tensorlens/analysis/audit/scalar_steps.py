@@ -48,7 +48,7 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
             return False
         real = float(operand)
         entry = store.scalar(operand)
-        if entry is None and isinstance(operand, np.generic):
+        if entry is None and type(operand) is not int and not store.constant(operand):
             return False
         _, hi, lo, history = entry or (None, None, 0.0, None)
         if history is not None:

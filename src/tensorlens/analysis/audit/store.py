@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import zlib
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,12 +11,20 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.history import History, Step, merge
+from tensorlens.analysis.error import suspect
 from tensorlens.analysis.twin.shadows import Buffers, Reinterpreted, Scalars, Shadow
 from tensorlens.arrays.registry import (
     engine_of,
+    is_a,
+    value_of,
 )
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
+
+# Every read compares this many stretches of a buffer, and so all of a small one.
+_STRETCHES, _STRETCH_BYTES = 8, 512
+_STRANGER = "it takes a value that no watched step made, and that was not there before the call"
+_CHANGED = "it takes an array that was changed where tensorlens could not see"
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +32,8 @@ class Entry:
     history: History
     is_input: bool  # the buffer was there before the run
     sealed_by: Step | None = None
+    checked_at: int = 0  # how many unseen calls there had been when its seal was last checked
+    glimpse: tuple[int, int] | None = None  # the buffer's size, and a checksum of a part of it
 
 
 @cache
@@ -33,47 +44,87 @@ def input_history(dtype: DType) -> History:
 CONSTANT = History()
 
 
+def is_ruined(history: History) -> bool:
+    return not history.noise and history.error > suspect(history.unit)
+
+
 class TwinStore:
     def __init__(self) -> None:
         self._buffers: Buffers[Entry] = Buffers()
         self._scalars: Scalars[History] = Scalars()
+        self._constants: Scalars[None] = Scalars()  # literals, and other floats that are inputs
         self.written_inputs: dict[Entry, DType] = {}
-        # Once values have escaped to unseen code, any stranger may be that code's work.
+        # A stranger is put down to the latest step that ran unseen code, the user's own first.
         self.escape: Step | None = None
+        self.unseen: Step | None = None
+        self.unseen_calls = 0
+        self.is_loading = False  # a call that can only return data is under way
+        self.has_doubtful_scalars = False
         self.scalar, self.write_scalar = self._scalars.find, self._scalars.add
+        self.constant = self._constants.find
 
     def close(self) -> None:
         self._buffers.clear()
         self._scalars.clear()
+        self._constants.clear()
+
+    def admit(self, number: Any) -> None:
+        """Take a float or an array for an input, unless it is known."""
+        if is_a(number, (float, complex)) and not is_a(number, np.generic):
+            if not self.scalar(number):
+                self._constants.add(number, None, 0.0, None)
+        elif engine_of(number) or is_a(number, np.number):
+            if (value := value_of(number)) is None or self.knows(value):
+                return
+            if value.location is None:
+                self._scalars.add(number, None, 0.0, input_history(value.dtype))
+            else:
+                self._add(value, Entry(input_history(value.dtype), is_input=True))
+
+    def differ(self, a: object, b: object) -> bool:
+        found = [self.scalar(each) or (each, None, 0.0, CONSTANT) for each in (a, b)]
+        first, second = ((hi, lo, history.unchecked) for _, hi, lo, history in found)
+        return first != second
+
+    def is_doubtful(self, scalar: object) -> bool:
+        entry = self.scalar(scalar)
+        return entry is not None and _is_doubtful(entry[3])
 
     def shadow(self, value: Value) -> Shadow[Entry] | None:
         return self._buffers.find(value.location) if value.location else None
 
     def knows(self, value: Value) -> bool:
-        return self.shadow(value) is not None if value.location else self.knows_scalar(value.source)
-
-    def knows_scalar(self, scalar: Any) -> bool:
-        return self.scalar(scalar) is not None
+        if value.location:
+            return self.shadow(value) is not None
+        return bool(self.scalar(value.source) or self.constant(value.source))
 
     def release(self, value: Value, step: Step) -> None:
         """Let go of a buffer, since a weak reference would keep it from being resized."""
         if self.read(value).absolute:
             step.remark = "the array was resized in place, which its twin cannot follow"
-            self.escape = step
+            self.escape = self.unseen = step
+        else:
+            self.is_loading = True
         if value.location is not None:
             self._buffers.release(id(value.location.owner))
 
     def read(self, value: Value, step: Step | None = None) -> History:
-        """Give the value its twin, and return its history. A stranger is taken for an input."""
+        """Give the value its twin, and return its history. A stranger is unchecked."""
         if value.location is None:
-            return self._read_scalar(value)
+            return self._read_scalar(value, step)
         shadow = self._buffers.find(value.location)
         if shadow is None:
-            history = self._strangers_history(value)
-            self._buffers.add(value.location, Entry(history, is_input=not history.unchecked))
+            history = self._strangers_history(value, step)
+            self._add(value, Entry(history, is_input=not history.unchecked))
             return history
-        if shadow.seal is not None:
+        entry = shadow.note
+        if shadow.seal is not None and entry.checked_at != self.unseen_calls:
+            entry.checked_at = self.unseen_calls
             self.check_seal(value)
+        if entry.glimpse != (glimpse := _glimpse(shadow)):
+            if entry.glimpse and glimpse and entry.glimpse[0] == glimpse[0]:
+                self._lose_unseen(shadow, value, self._suspect(step, _CHANGED))
+            entry.glimpse = glimpse
         history = shadow.note.history
         try:
             value.twin = shadow.read(value, value.location)
@@ -84,26 +135,40 @@ class TwinStore:
             return History(step, from_arrays=True, unchecked=history.unchecked | {step})
         return history
 
-    def _read_scalar(self, value: Value) -> History:
+    def _add(self, value: Value, entry: Entry) -> Shadow[Entry]:
+        assert value.location is not None
+        shadow = self._buffers.add(value.location, entry)
+        entry.glimpse = _glimpse(shadow)
+        return shadow
+
+    def accept_change(self, value: Value) -> None:
+        if shadow := self.shadow(value):
+            shadow.note.glimpse, shadow.seal = _glimpse(shadow), None
+
+    def _read_scalar(self, value: Value, step: Step | None) -> History:
         entry = self._scalars.find(value.source)
         if entry is None:
-            is_pythons = not isinstance(value.source, np.generic)
-            return CONSTANT if is_pythons else self._strangers_history(value)
+            is_known = isinstance(value.source, int) or self.constant(value.source)
+            return CONSTANT if is_known else self._strangers_history(value, step)
         _, hi, lo, history = entry
         if hi is not None:
             value.twin = Twin(np.asarray(hi), np.asarray(lo) if lo else None)
         return history
 
-    def _strangers_history(self, value: Value) -> History:
+    def _strangers_history(self, value: Value, reader: Step | None) -> History:
         history, engine = input_history(value.dtype), engine_of(value.source)
-        if (
-            self.escape is None
-            or not value.is_float
-            or (engine and engine.is_trained(value.source))
-        ):
+        # A hook hears of each array that its library makes, except where unseen code runs.
+        was_there = engine and not self.unseen and engine.is_made_under_hook(value.source)
+        if was_there or self.is_loading or not (value.is_float or (self.escape and engine)):
             return history
-        self.escape.unchecked = self.escape.remark
-        return replace(history, step=self.escape, unchecked=frozenset({self.escape}))
+        step = self._suspect(reader, _STRANGER)
+        return replace(history, step=step, unchecked=frozenset({step}))
+
+    def _suspect(self, reader: Step | None, reason: str) -> Step:
+        unseen = self.escape or self.unseen
+        step = unseen or reader or Step.unwatched("code")
+        step.unchecked = step.remark if unseen else reason
+        return step
 
     def write(self, value: Value, twin: Twin | None, history: History, fresh: bool = False) -> None:
         """Record what a step put into a value. `fresh` says that no one else holds the twin."""
@@ -114,6 +179,7 @@ class TwinStore:
             hi = None if twin is None else twin.hi.item()
             lo = 0.0 if twin is None or twin.lo is None else twin.lo.item()
             self._scalars.add(value.source, hi, lo, history)
+            self.has_doubtful_scalars |= _is_doubtful(history)
             return
         shadow = self._buffers.find(location) or self._buffers.add(location, Entry(history, False))
         if 0 in location.shape:
@@ -122,7 +188,7 @@ class TwinStore:
         entry.history = (
             history if fills or entry.history is history else merge(entry.history, history)
         )
-        shadow.seal = None
+        shadow.seal, entry.glimpse = None, _glimpse(shadow)
         if entry.is_input:
             self.written_inputs[entry] = value.dtype
         if twin is None and (fills or shadow.hi is None):
@@ -144,14 +210,15 @@ class TwinStore:
         if (shadow := self.shadow(value)) is None:
             return
         if shadow.seal is not None and shadow.seal != (checksum := _checksum(shadow, value)):
-            step = shadow.note.sealed_by
-            assert step is not None
-            self._lose(shadow, step, step.remark)
-            shadow.seal = checksum
-            if shadow.note.is_input:
-                self.written_inputs[shadow.note] = value.dtype
+            self._lose_unseen(shadow, value, shadow.note.sealed_by)
+            shadow.seal, shadow.note.glimpse = checksum, _glimpse(shadow)
         if not keep:
             shadow.seal = None
+
+    def _lose_unseen(self, shadow: Shadow[Entry], value: Value, step: Step | None) -> None:
+        self._lose(shadow, step, step.unchecked or step.remark if step else "")
+        if shadow.note.is_input:
+            self.written_inputs[shadow.note] = value.dtype
 
     def _lose(self, shadow: Shadow[Entry], step: Step | None, reason: str) -> None:
         assert step is not None
@@ -161,6 +228,22 @@ class TwinStore:
         shadow.note.history = History(
             step, working_unit=old.working_unit, from_arrays=True, unchecked=old.unchecked | {step}
         )
+
+
+def _is_doubtful(history: History) -> bool:
+    return is_ruined(history) or bool(history.unchecked and history.from_arrays)
+
+
+def _glimpse(shadow: Shadow[Entry]) -> tuple[int, int] | None:
+    start, size = shadow.start, shadow.nbytes
+    if not start:
+        return None
+    if size <= _STRETCHES * _STRETCH_BYTES:
+        return size, zlib.crc32(ctypes.string_at(start, size))
+    offsets = (at * (size - _STRETCH_BYTES) // (_STRETCHES - 1) for at in range(_STRETCHES))
+    return size, zlib.crc32(
+        b"".join([ctypes.string_at(start + x, _STRETCH_BYTES) for x in offsets])
+    )
 
 
 def _checksum(shadow: Shadow[Entry], value: Value) -> int:

@@ -7,7 +7,6 @@ import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tensorlens.arrays.base import Block
@@ -113,10 +112,11 @@ class Buffers(Generic[Note]):
         self._by_owner: dict[int, tuple[weakref.ref[Any], Shadow[Note], int, int]] = {}
         self._starts: list[int] = []
         self._by_address: list[Shadow[Note]] = []
-        # An owner can die in the middle of a search, so its shadow is unlisted later.
-        self._dead: list[Shadow[Note]] = []
+        # A callback written in Python would swallow an interrupt, so deaths are only noted.
+        self._dead: list[Any] = []
 
     def find(self, location: Location) -> Shadow[Note] | None:
+        self._release_dead()
         entry = self._by_owner.get(id(location.owner))
         if entry is not None:
             if entry[2] == location.start and entry[3] == location.nbytes:
@@ -124,7 +124,6 @@ class Buffers(Generic[Note]):
             self.release(id(location.owner))  # it was resized
         if not location.start or not location.nbytes:
             return None
-        self._unlist_dead()
         first = max(bisect_right(self._starts, location.start) - 1, 0)
         last = bisect_left(self._starts, location.start + location.nbytes)
         met = [
@@ -151,23 +150,21 @@ class Buffers(Generic[Note]):
             self._list(shadow)
         return shadow
 
-    def release(self, owner_id: int, _reference: object = None) -> None:
+    def release(self, owner_id: int) -> None:
         if entry := self._by_owner.pop(owner_id, None):
             shadow = entry[1]
             shadow.owners.discard(owner_id)
             if not shadow.owners:
                 shadow.forget()
-                if shadow.start:
-                    self._dead.append(shadow)
+                self._unlist(shadow)
 
     def clear(self) -> None:
         for owner_id in list(self._by_owner):
             self.release(owner_id)
-        self._unlist_dead()
 
     def _own(self, shadow: Shadow[Note], location: Location) -> None:
         key = id(location.owner)
-        reference = weakref.ref(location.owner, partial(self.release, key))
+        reference = weakref.KeyedRef(location.owner, self._dead.append, key)
         self._by_owner[key] = (reference, shadow, location.start, location.nbytes)
         shadow.owners.add(key)
 
@@ -186,9 +183,9 @@ class Buffers(Generic[Note]):
                 del self._starts[index], self._by_address[index]
                 return
 
-    def _unlist_dead(self) -> None:
+    def _release_dead(self) -> None:
         while self._dead:
-            self._unlist(self._dead.pop())
+            self.release(self._dead.pop().key)
 
     def _merge(self, parts: list[Shadow[Note]], location: Location) -> Shadow[Note]:
         """Join shadows whose buffers turn out to be pieces of a larger one."""

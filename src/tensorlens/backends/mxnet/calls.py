@@ -137,7 +137,7 @@ class Calls:
         result = run()
         kept = copy_to_host(result) != 0
         self._tracer.report(step("Dropout", None, (), role=Role.RANDOM), kept)
-        operands = (x, kept, 1 / (1 - share) if share < 1 else 0.0)
+        operands = (x, kept, self._tracer.admitted_number(1 / (1 - share) if share < 1 else 0.0))
         self._tracer.report(step(host_operator("dropout"), _scale_kept, operands), result)
         return result
 

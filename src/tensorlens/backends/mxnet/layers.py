@@ -20,9 +20,9 @@ from tensorlens.backends.mxnet.kernels import kernel_named
 from tensorlens.backends.mxnet.private import copy_to_host
 from tensorlens.core.faults import attempt, tolerate
 from tensorlens.core.trees import leaves
+from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import LayerCall, Role
 from tensorlens.tracing.patching import Handlers, Original
-from tensorlens.tracing.planner import is_users
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, host_operator
@@ -77,15 +77,15 @@ class Blocks:
     def _is_built_in_activation(self, block: gluon.Block) -> bool:
         """`Dense(activation=...)` is one layer to its user."""
         caller: Any = self._callers[-1] if self._callers else None
-        return getattr(caller, "act", None) is block and not is_users(
-            self._tracer, getattr(type(caller), "hybrid_forward", type(caller).forward)
+        return getattr(caller, "act", None) is block and not self._tracer.is_users(
+            getattr(type(caller), "hybrid_forward", type(caller).forward)
         )
 
     @contextmanager
     def _watched(self, block: gluon.Block, name: str) -> Iterator[None]:
         """Gluon looks the method up on the instance, so a stand-in sits there meanwhile."""
         tracer, attributes = self._tracer, vars(block)
-        if name in attributes or not is_users(tracer, getattr(type(block), name, None)):
+        if name in attributes or not tracer.is_users(getattr(type(block), name, None)):
             yield
             return
         method, site = getattr(block, name), site_of(user_frame(sys._getframe()))
@@ -95,12 +95,9 @@ class Blocks:
                 return method(*args, **kwargs)
             return tracer.execute(PLANNER.call(tracer, site, method, args, kwargs))
 
-        attributes[name] = stand_in
-        try:
+        with Undoing(lambda: attributes.get(name) is stand_in and attributes.pop(name)):
+            attributes[name] = stand_in
             yield
-        finally:
-            if attributes.get(name) is stand_in:
-                del attributes[name]
 
     def _call_graph(self, original: Original, block: gluon.Block, *args: Any) -> Any:
         """The graph gives the result. If the block gives the same bits step by step, watch that."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -26,8 +25,8 @@ class MXNetWatcher(Watcher):
         self._calls = Calls(tracer)
         self._blocks = Blocks(tracer, self._calls)
 
-    def attached(self) -> AbstractContextManager[None]:
-        return _PATCHES.sent_to(self._tracer, self._calls.handlers() | self._blocks.handlers())
+    def attach(self) -> None:
+        _PATCHES.install(self._tracer, self._calls.handlers() | self._blocks.handlers())
 
     def hears(self, value: object) -> bool:
         return isinstance(value, mx.nd.NDArray)

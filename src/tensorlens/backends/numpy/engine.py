@@ -63,6 +63,9 @@ class NumpyEngine(Engine):
         twin.flags.writeable = array.flags.writeable
         return twin
 
+    def is_made_under_hook(self, array: np.ndarray) -> bool:
+        return False
+
     def random_state(self) -> list[Callable[[], object]]:
         return [partial(np.random.set_state, np.random.get_state())]
 

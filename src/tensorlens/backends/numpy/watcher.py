@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.arrays.registry import has_engine, is_a
 from tensorlens.backends.numpy.operators import OPERATORS
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.operations.entry import Use
+from tensorlens.operations.entry import Kind, Use
 from tensorlens.operations.plans import Plan, Run, Watcher
 from tensorlens.tracing import unknown_calls
+from tensorlens.tracing.reach import peek
 from tensorlens.tracing.tracer import Tracer
 from tensorlens.tracing.unknown_calls import is_plain
 
@@ -30,16 +32,20 @@ _UFUNCS: dict[str, np.ufunc] = {
 }  # fmt: skip
 _PURE_MODULES = ("numpy.core", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft")
 # Of the public modules above, what reads or writes something other than its arguments.
-_SOURCES = frozenset(
-    "empty empty_like ndarray load loadtxt genfromtxt fromfile fromregex fromstring memmap "
-    "open_memmap".split()
+_UNINITIALISED = frozenset(["empty", "empty_like", "ndarray"])
+_READING = frozenset(
+    "load loadtxt genfromtxt fromfile fromregex fromstring memmap open_memmap".split()
 )
-_NO_VALUES = frozenset(
-    "save savez savez_compressed savetxt tofile dump set_printoptions printoptions seterr "
-    "seterrcall setbufsize info show_config show_runtime setflags flush shape ndim size "
-    "isscalar iterable shares_memory may_share_memory array2string array_repr array_str "
-    "result_type format_float_positional format_float_scientific dtype finfo iinfo errstate".split()
+_WRITING = frozenset(
+    "save savez savez_compressed savetxt tofile dump array2string array_repr array_str "
+    "format_float_positional format_float_scientific".split()
 )
+_NO_VALUES = _WRITING | frozenset(
+    "set_printoptions printoptions seterr seterrcall setbufsize info show_config show_runtime "
+    "setflags flush shape ndim size isscalar iterable shares_memory may_share_memory "
+    "result_type dtype finfo iinfo errstate".split()
+)
+_CLASSES = _UNINITIALISED | _READING | _NO_VALUES
 # What depends on the bits or the precision of its operands, and so means something else in float64.
 _BIT_LEVEL = frozenset(
     ["tobytes", "dumps", "byteswap", "nextafter", "spacing", "getfield", "setfield"]
@@ -74,11 +80,11 @@ class NumpyWatcher(Watcher):
 
 def _plan_operator(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan | None:
     first, last = operands[0], operands[-1]
-    if isinstance(first, np.flatiter) and name in ("getitem", "setitem"):
+    if type(first) is np.flatiter and name in ("getitem", "setitem"):
         return _plan_through_flat(run, site, name, first.base, *operands[1:])
-    scalars = isinstance(first, _SCALARS) and isinstance(last, _SCALARS)
+    scalars = is_a(first, _SCALARS) and is_a(last, _SCALARS)
     if not scalars and not (
-        any(isinstance(each, np.ndarray | np.generic) for each in operands)
+        any(is_a(each, (np.ndarray, np.generic)) for each in operands)
         and all(map(is_plain, leaves(operands)))
     ):
         return None
@@ -150,6 +156,7 @@ def _plan_call(
     name, unbound, operands = described
     run = partial(func, *args, **kwargs)
     if name in _NO_VALUES:
+        tracer.has_written |= name in _WRITING
         return Plan(run)
     call = Call(OPERATORS.get(name), unbound, operands, dict(kwargs), site)
     if name.startswith("random."):
@@ -160,13 +167,20 @@ def _plan_call(
         # numpy refuses while anything else refers to the array, so no plan may hold it.
         tracer.report(Call(OPERATORS.get(name), None, operands, {}, site, Role.RESIZE), None)
         return Plan(run)
-    if args and type(args[0]) in tracer.opaque_types and name in ("frombuffer", "fromstring"):
-        return unknown_calls.plan(tracer, site, func, args, kwargs)
-    if name in _SOURCES or name in _VIEWS:
-        call.role = Role.SOURCE if name in _SOURCES else Role.VIEW
+    is_of_array = bool(operands) and has_engine(operands[0])
+    if name in _UNINITIALISED or (name in _VIEWS and is_of_array):
+        call.role = Role.VIEW if name in _VIEWS else Role.SOURCE
         return Plan(run, call)
+    if name in _READING or name in _VIEWS:
+        return unknown_calls.plan(tracer, site, func, args, kwargs)
     data = leaves((operands, kwargs))
     if name in _BIT_LEVEL or not all(is_plain(x) or tracer.watcher_of([x]) for x in data):
+        return unknown_calls.plan(tracer, site, func, args, kwargs)
+    if (
+        call.operator.kind is Kind.CAST
+        and tracer.has_written
+        and any(map(_is_text, peek(operands[:1])))
+    ):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
     _separate_destinations(call, is_method=unbound is not func)
 
@@ -174,9 +188,14 @@ def _plan_call(
         """Outside ufuncs, an `out` given by position shows only by coming back."""
         if isinstance(result, np.ndarray) and any(result is each for each in call.args[1:]):
             call.mutates = call.overwrites = [result]
+        tracer.has_written |= _is_text(result) and not all(map(_is_text, data[:1]))
         return result
 
     return Plan(run, call, result=note_destination)
+
+
+def _is_text(value: Any) -> bool:
+    return is_a(value, (str, bytes)) or (is_a(value, np.ndarray) and value.dtype.kind in "SUT")
 
 
 def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
@@ -195,7 +214,7 @@ def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
     if isinstance(func, type):
         if issubclass(func, np.generic):
             return ("astype", _method("astype"), (args[0], func)) if len(args) == 1 else None
-        return (name, func, args) if name in _SOURCES | _NO_VALUES and _is_numpys(func) else None
+        return (name, func, args) if name in _CLASSES and _is_numpys(func) else None
     module = str(getattr(func if owner is None else type(owner), "__module__", ""))
     if module.startswith("numpy.random") or str(getattr(func, "__module__", "")).startswith(
         "numpy.random"

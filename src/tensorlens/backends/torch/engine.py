@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tensorlens.arrays.backend import Engine, Intent
-from tensorlens.backends.torch import private, rerun, spaces
+from tensorlens.backends.torch import private, rerun, schemas, spaces
 from tensorlens.backends.torch.operators import OPERATORS
 from tensorlens.backends.torch.watcher import TorchWatcher
 from tensorlens.core.faults import attempt
@@ -69,6 +69,9 @@ class TorchEngine(Engine):
 
     def is_trained(self, array: Tensor) -> bool:
         return isinstance(array, torch.nn.Parameter)
+
+    def is_made_under_hook(self, array: Tensor) -> bool:
+        return schemas.owns_memory(array)
 
     def random_state(self) -> list[Callable[[], object]]:
         calls: list[Callable[[], object]] = [partial(torch.set_rng_state, torch.get_rng_state())]

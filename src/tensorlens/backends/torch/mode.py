@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import math
 import sys
 from collections import deque
 from types import FrameType
@@ -15,6 +17,8 @@ from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.faults import attempt
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
+from tensorlens.tracing import choices
+from tensorlens.tracing.python_calls import whole_part
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, host_operator
 
@@ -23,6 +27,8 @@ REMEMBERED_NODES = 200_000
 _REMEMBERED_ITEMS = 16
 COMPILED = "it ran in a torch.compile region, whose operations cannot be seen"
 _ACCUMULATE = "torch::autograd::AccumulateGrad"
+
+_PLUMBING = (*private.PLUMBING, __name__, Tracer.__module__)
 
 
 class Mode(private.TorchDispatchMode):  # type: ignore[misc]
@@ -72,6 +78,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
                 tracer.after(part, prepared[index], result if whole else [result[index]])
         if type(result) is float:
             self._remember_item(result)
+            self._follow_item(result, call.site, caller)
         elif node is not None and node.name() == _ACCUMULATE and isinstance(result, torch.Tensor):
             tracer.tell(tracer.listener.gradient, node.variable, result)
         return result
@@ -117,8 +124,30 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             call.operator, call.role, call.lends_memory = operator_named("numpy"), Role.ESCAPE, True
             call.remark = f"{code.co_name} hands a tensor to numpy, and is not watched"
 
+    def _follow_item(self, number: float, site: Site, frame: Any) -> None:
+        """Report what Python or torch does with a float that it has taken out of a tensor."""
+        tracer = self._tracer
+        while frame.f_globals.get("__name__") in _PLUMBING:
+            frame = frame.f_back
+        plan = tracer.under_way.get(id(frame))
+        reader = plan.run.func if plan else None
+        if plan is not None:
+            plan.scalars = [*plan.scalars[-_REMEMBERED_ITEMS:], number]
+        if reader is int and math.isfinite(number):
+            whole = Call(host_operator("int"), whole_part, (number,), {}, site)
+            tracer.report(whole, int(number))
+        elif reader in (bool, any, all) or (plan is None and _is_testing(frame)):
+            choices.tested(tracer, site, number)
+        elif plan is None and frame.f_code.co_name != "__format__":
+            choices.compared(tracer, site, "item", number)
+
     def _remember_item(self, number: float) -> None:
         self.items.pop(number, None)
         self.items[number] = number
         if len(self.items) > _REMEMBERED_ITEMS:
             del self.items[next(iter(self.items))]
+
+
+def _is_testing(frame: FrameType) -> bool:
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return any(word in instruction for word in ("JUMP", "NOT", "BOOL"))

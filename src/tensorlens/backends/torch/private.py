@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -21,6 +21,7 @@ from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
 from tensorlens.core.faults import Unsupported
+from tensorlens.core.undo import Undo, Undoing
 
 # Modules that run only to get into a dispatch mode, or out of it.
 PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
@@ -109,9 +110,40 @@ def as_outside_the_dispatcher() -> AbstractContextManager[None]:
     return guard
 
 
-def without_mode(mode: TorchDispatchMode) -> AbstractContextManager[object]:
-    is_on_top = _python_dispatch._get_current_dispatch_mode() is mode
-    return _python_dispatch._pop_mode_temporarily() if is_on_top else nullcontext()
+@contextmanager
+def without_mode(mode: TorchDispatchMode) -> Iterator[None]:
+    if _python_dispatch._get_current_dispatch_mode() is not mode:
+        yield
+        return
+    modes = _python_dispatch._get_current_dispatch_mode_stack
+    with Undoing(lambda: mode in modes() or _python_dispatch._push_mode(mode)):
+        _python_dispatch._pop_mode()
+        yield
+
+
+def way_out_of(mode: TorchDispatchMode) -> Undo:
+    """Return what leaves a mode that is about to be entered, however far that has got."""
+    state = vars(_python_dispatch)
+    flags = {name: value for name, value in state.items() if name.startswith("_is_in_")}
+
+    def leave() -> None:
+        state.update(flags)
+        others: list[object] = []
+        while mode in _python_dispatch._get_current_dispatch_mode_stack():
+            if (popped := _python_dispatch._pop_mode()) is not mode:
+                others.insert(0, popped)
+        for each in others:
+            _python_dispatch._push_mode(each)
+
+    return leave
+
+
+@contextmanager
+def without_gradients() -> Iterator[None]:
+    """As `torch.no_grad`, which an interrupt can leave in force."""
+    with Undoing(partial(torch._C._set_grad_enabled, torch.is_grad_enabled())):
+        torch._C._set_grad_enabled(False)
+        yield
 
 
 def is_compiled(func: object) -> bool:

@@ -26,7 +26,7 @@ def redo(rerun: Rerun) -> Any:
     if rerun.gives_floats and not rerun.takes_floats:
         args, kwargs = _without_default_dtype(call.func, args, kwargs, rerun.in_double_words)
     # TF32 and the like apply to float32 only, and autocast leaves float64 alone.
-    with torch.no_grad():
+    with private.without_gradients():
         if rerun.in_double_words:
             result = references.redo(call.func, args, kwargs)
         else:

@@ -101,7 +101,7 @@ def describe(
         call.role = Role.PURE
     elif schema.role is Role.OPAQUE:
         call.remark = f"{name} is not one of torch's own operators, so it is not run twice"
-    elif call.is_literal and _owns_memory(args[0]):
+    elif call.is_literal and owns_memory(args[0]):
         call.role = Role.SOURCE
     elif name in _CASTS:
         call.autocast = node is not None or _autocast_is_on()
@@ -117,9 +117,12 @@ def describe(
 def split(schema: Schema, call: Call) -> list[Call]:
     """Return one operation for each tensor of a `_foreach_` call: they do not affect each other."""
     if schema.name == _UNSCALE:
-        gradients, _, factor = call.args
+        gradients, found, factor = call.args
         multiply = replace(call, operator=operator_named("mul_"), func=torch.ops.aten.mul_.Tensor)
-        return [replace(multiply, args=(x, factor), mutates=[x], overwrites=[x]) for x in gradients]
+        parts = [
+            replace(multiply, args=(x, factor), mutates=[x], overwrites=[x]) for x in gradients
+        ]
+        return [*parts, replace(call, role=Role.SOURCE, args=(found,), mutates=(), overwrites=())]
     if not schema.name.startswith("_foreach_") or call.role is not Role.PURE:
         return [call]
     parts = []
@@ -141,7 +144,7 @@ def _draws(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return all(schema.value(each, args, kwargs) not in (0, False) for each in switches)
 
 
-def _owns_memory(tensor: torch.Tensor) -> bool:
+def owns_memory(tensor: torch.Tensor) -> bool:
     try:
         return bool(tensor.untyped_storage().resizable())
     except (RuntimeError, NotImplementedError):
@@ -150,8 +153,11 @@ def _owns_memory(tensor: torch.Tensor) -> bool:
 
 def _autocast_is_on() -> bool:
     # `is_autocast_enabled` is false inside the dispatcher, and the depth has no plain getter.
-    torch.autocast_increment_nesting()
-    return bool(torch.autocast_decrement_nesting())
+    try:
+        torch.autocast_increment_nesting()
+    finally:
+        depth = torch.autocast_decrement_nesting()
+    return bool(depth)
 
 
 def _reduced_precision(name: str, operand: torch.Tensor) -> str:

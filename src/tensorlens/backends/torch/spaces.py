@@ -99,7 +99,7 @@ def read(source: Tensor) -> Value | None:
 
 def packed(nested: Tensor) -> Tensor:
     """Return the flat buffer that a nested tensor's rows lie in."""
-    with torch.no_grad(), private.without_dispatch():
+    with private.without_gradients(), private.without_dispatch():
         return nested.values()
 
 

@@ -19,7 +19,7 @@ from tensorlens.core.dtypes import DType, named_dtype
 @contextmanager
 def plainly() -> Iterator[None]:
     """Keep subclasses and autograd from seeing, or answering, what we ask."""
-    with private.without_torch_function(), torch.no_grad():
+    with private.without_torch_function(), private.without_gradients():
         yield
 
 

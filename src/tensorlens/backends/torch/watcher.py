@@ -6,23 +6,29 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 
+from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private
 from tensorlens.backends.torch.layers import LayerNames
 from tensorlens.backends.torch.mode import COMPILED, Mode
 from tensorlens.backends.torch.operators import operator_named
+from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan, Run, Watcher
 from tensorlens.tracing.patching import Handlers, Original, Patches
-from tensorlens.tracing.planner import class_member, is_users
+from tensorlens.tracing.planner import class_member
 from tensorlens.tracing.probe import PLANNER
+from tensorlens.tracing.reach import within
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer
 
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
+_FILES = frozenset({"save", "load", "frombuffer"})
+_MOST_IN_REACH = 512
 # Under any dispatch mode these may pick another algorithm, with other last bits.
 _CHANGED_BY_WATCHING = frozenset(
     ["norm", "linalg_norm", "linalg_matrix_norm", "linalg_cond", "linalg_matrix_rank"]
@@ -39,14 +45,16 @@ class TorchWatcher(Watcher):
         self._mode = Mode(tracer)
         self._names = LayerNames()
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        handlers: Handlers = {(torch.nn.Module, "__call__"): self._call_layer}
-        with _PATCHES.sent_to(self._tracer, handlers), self._mode:
-            yield
+    def attach(self) -> None:
+        _PATCHES.install(self._tracer, self._handlers())
+        self._tracer.undos.append(private.way_out_of(self._mode))
+        self._mode.__enter__()
+
+    def _handlers(self) -> Handlers:
+        return {(torch.nn.Module, "__call__"): self._call_layer}
 
     def hears(self, value: object) -> bool:
-        return isinstance(value, torch.Tensor)
+        return is_a(value, torch.Tensor)
 
     def recognise(self, number: object) -> object:
         return self._mode.items.pop(number, number) if type(number) is float else number
@@ -63,7 +71,7 @@ class TorchWatcher(Watcher):
             return Plan(partial(func, *args, **kwargs))
         if isinstance(owner, torch.nn.Module):
             self._names.learn(owner)
-        if is_users(self._tracer, getattr(func, "__func__", func)) or not _is_torchs(func, owner):
+        if self._tracer.is_users(getattr(func, "__func__", func)) or not _is_torchs(func, owner):
             return None
         run = partial(func, *args, **kwargs)
         name = getattr(func, "__name__", "")
@@ -73,11 +81,24 @@ class TorchWatcher(Watcher):
             given = (owner, *args) if isinstance(owner, torch.Tensor) else args
             call = Call(operator_named(name.removeprefix("linalg_")), None, given, kwargs, site)
             return Plan(partial(self._unwatched, run), call)
-        if name == "apply" and isinstance(owner, type):
-            return None  # a custom autograd function may hold anything
+        if (name == "apply" and isinstance(owner, type)) or (name in _FILES and owner is None):
+            return None  # a custom autograd function may hold anything, and so may a file
         operands = [*args, *kwargs.values()]
         builds = name in _CONSTRUCTORS or (isinstance(func, type) and name.endswith("Tensor"))
-        return self.plan_hooked(run, operands, operands[0] if builds and operands else None)
+        plan = self.plan_hooked(run, operands, operands[0] if builds and operands else None)
+        is_pythons = isinstance(func, type | FunctionType | MethodType)
+        if is_pythons and self._tracer.ledger and not any(map(self.hears, [owner, *operands])):
+            keeps = name == "__init__" or not isinstance(owner, torch.nn.Module)
+            plan.handed_back = partial(self._admit_floats, owner if keeps else None)
+        return plan
+
+    def _admit_floats(self, owner: object, result: object) -> object:
+        """What torch's own Python code works out, such as a learning rate, is an input."""
+        result, tracer = self.recognise(result), self._tracer
+        for each in within([result, owner], lambda _: False, _MOST_IN_REACH, sampled=True):
+            if type(each) is float:
+                tracer.admitted_number(each)
+        return result
 
     def _plan_compiled(
         self, site: Site, run: Run, args: Sequence[Any], kwargs: dict[str, Any]
@@ -88,8 +109,12 @@ class TorchWatcher(Watcher):
 
     def _unwatched(self, run: Run) -> Any:
         """Run with no trace of the watcher, so that the compiler does what it would have done."""
-        with _PATCHES.sent_to(self._tracer, {}), private.without_mode(self._mode):
-            return self._tracer.tell(run)
+        tracer = self._tracer
+        with Undoing(partial(_PATCHES.send, tracer, self._handlers())):
+            _PATCHES.send(tracer, {})
+            tracer.forget_classes()
+            with private.without_mode(self._mode):
+                return tracer.tell(run)
 
     def _call_layer(
         self, original: Original, layer: torch.nn.Module, /, *args: object, **kwargs: object
@@ -111,7 +136,7 @@ class TorchWatcher(Watcher):
     def _watched_forward(self, layer: torch.nn.Module, site: Site) -> Iterator[None]:
         """torch looks `forward` up on the instance, so a stand-in sits there until it has."""
         tracer, attributes = self._tracer, vars(layer)
-        if "forward" in attributes or not is_users(tracer, class_member(layer, "forward")):
+        if "forward" in attributes or not tracer.is_users(class_member(layer, "forward")):
             yield
             return
 
@@ -119,12 +144,9 @@ class TorchWatcher(Watcher):
             attributes.pop("forward", None)
             return tracer.execute(PLANNER.call(tracer, site, layer.forward, args, kwargs))
 
-        attributes["forward"] = stand_in
-        try:
+        with Undoing(lambda: attributes.get("forward") is stand_in and attributes.pop("forward")):
+            attributes["forward"] = stand_in
             yield
-        finally:
-            if attributes.get("forward") is stand_in:
-                del attributes["forward"]
 
 
 def _is_torchs(func: Any, owner: Any) -> bool:
