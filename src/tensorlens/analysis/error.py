@@ -37,7 +37,7 @@ def relative_errors(gaps: Block, magnitudes: Block, floor: Real) -> Block:
 def digits_of(error: float, held: FloatFormat | None) -> float:
     """Return how many leading decimal digits an error leaves, at most those of a format."""
     least = held.unit if held else 0.0
-    return max(-math.log10(max(error, least)), 0.0) if error or least else math.inf
+    return max(0.0, -math.log10(max(error, least))) if error or least else math.inf
 
 
 def ordinary(u: float) -> float:

@@ -58,6 +58,7 @@ class Call:
     overwrites: Sequence[Any] = ()  # every array whose memory the real step changes
     layer: str = ""
     backward: bool = False
+    derivative_of: str = ""  # the forward operation that a backward step belongs to, if known
     autocast: bool = False  # a cast that the library chose, not the user
     remark: str = ""  # why it is opaque, or how being watched or a setting changes it
     written: partial[object] | None = None  # the user's own call that it is part of, if known

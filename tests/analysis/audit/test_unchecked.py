@@ -83,7 +83,7 @@ HIDDEN = {
     "bits": lambda x: ((x / 3).view("int32") + 1).view("float32"),
     "float64 without a rule": lambda x: np.linalg.eigvalsh(x.astype(float)),
     "longdouble": lambda x: x.astype(np.longdouble) / 3,
-    "a twin that overflows": lambda x: 1 / (1 + np.exp(x * 1000)),
+    "a twin that overflows, with no replay": lambda x: np.cbrt(1 / (1 + np.exp(x * 1000))),
     "a shuffle": lambda x: np.random.default_rng(0).permutation(x / 3),
     "a residual of unknown code": lambda x: x @ scipy.linalg.solve(x, x[0]) - x[0],
 }
@@ -152,7 +152,7 @@ def test_the_first_nan_is_traced_also_when_high_precision_has_it_too(array):
     audit = tl.audit(work, array(np.array([1, 3], "float32")))
     assert audit.first_non_finite.source == "root = shifted**0.5"
     assert "high precision too" in audit.summary
-    assert audit.culprit is None
+    assert (audit.verdict, audit.culprit.source) == ("undefined", "root = shifted**0.5")
     assert "was in the data" in tl.audit(work, array(np.array([np.nan, 3], "float32"))).summary
 
 

@@ -43,7 +43,7 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
 def mark_unchecked(history: History, reason: str) -> None:
     step = history.step
     assert step is not None
-    step.unchecked, step.only_constants = reason, not history.from_arrays
+    step.unchecked, step.only_if_reached = reason, not history.from_arrays
     history.unchecked |= {step}
 
 
@@ -60,7 +60,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     marks.mark_hidden_overflow(history, evidence)
     previous_operand = step.last_operand
     step.last_operand = max((each.magnitude for each in evidence.histories), default=0.0)
-    marks.mark_total_cancellation(history, evidence)
+    marks.mark_deep_cancellation(history, evidence)
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)

@@ -145,6 +145,12 @@ class Evidence:
         filled = [each for each in self.operands[:among_first] if 0 not in each.shape]
         return max((_largest(each) for each in filled), default=0.0)
 
+    def largest_operand_at(self) -> int:
+        """Return the flat position in the result at which its operands are largest."""
+        space, shape = self.output.space, self.output.shape
+        sizes = [_magnitudes(x) for x in self.operands if x.shape == shape and x.space is space]
+        return int(sum(sizes[1:], sizes[0]).argmax()) if sizes and 0 not in shape else 0
+
     def terms_cancel(self) -> bool:
         """Whether a sum or a contraction comes out well below the size of its terms."""
         filled = [each for each in self.operands if each.is_float and 0 not in each.shape]
@@ -223,6 +229,12 @@ class Evidence:
             return not self._has_zero_operand()
         return not self.non_finite_operands()[1]
 
+    def twin_breaks(self) -> bool:
+        """Whether the twin has a NaN or an infinity, and the operands' twins have none."""
+        given = ((x.space.xp, x.twin.hi if x.twin else x.widened()) for x in self.operands)
+        has_one = self.error.twin_nan or self.error.twin_inf
+        return has_one and all(bool(xp.isfinite(words).all()) for xp, words in given)
+
     def non_finite_operands(self) -> tuple[bool, bool]:
         """Return whether the operands hold a NaN, and whether they hold an infinity."""
         constants = [each for each in leaves(self.constants()) if isinstance(each, float)]
@@ -242,6 +254,9 @@ class Evidence:
             made = made & ~space.xp.isnan(space.take(each.widened()))
         return None if any(x != x for x in self._numbers()) else self._first(made)
 
+    def first_nan(self) -> tuple[int, ...] | None:
+        return self._first(self.output.space.xp.isnan(self.output.widened()))
+
     def first_infinity(self) -> tuple[int, ...] | None:
         return self._first(self.output.space.xp.isinf(self.output.widened()))
 
@@ -255,9 +270,13 @@ class Evidence:
         return [each for each in leaves(self.constants()) if type(each) in (int, float)]
 
     def operands_at(self, at: tuple[int, ...] | None) -> Facts:
-        """Return a position in a pointwise step's result, and what the step was given there."""
-        if at is None or not self.step.operator.operation.is_pointwise:
+        """Return a position in the step's result, and what the step was given there."""
+        if at is None:
             return {}
+        if not self.step.operator.operation.is_pointwise:
+            if any(0 in each.shape for each in self.operands):
+                return {"at": at, "operands": ["no values"]}
+            return {"at": at, "operands": ["infinite values"] * self.non_finite_operands()[1]}
         given = [self._redo.operands.get(id(each), each) for each in leaves(self.call.args)]
         values = [
             text(_at(x, at), dtype=x.dtype.name) if isinstance(x, Value) else repr(x)

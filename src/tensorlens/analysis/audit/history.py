@@ -66,7 +66,7 @@ class Step:
     unchecked: str = ""
     is_tainted: bool = False  # it took what an unchecked step made
     remark: str = ""
-    only_constants: bool = False  # unchecked, but worth listing only if an output depends on it
+    only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64
     in_double_words: bool = False
 
@@ -111,6 +111,9 @@ class Finding:
     facts: Facts = field(default_factory=dict)
     shown: tuple[Element, ...] = ()  # elements that show it, where the step's worst may not
 
+    def noting(self, **facts: object) -> Finding:
+        return replace(self, facts=self.facts | facts)
+
 
 @dataclass(frozen=True, slots=True)
 class Noise:
@@ -141,7 +144,7 @@ class History:
     absorbed: Finding | None = None  # the last arithmetic was an update that mostly vanished
     beyond_range: Finding | None = None  # it left float64's range, so the twin cannot show it
     hidden: Finding | None = None  # an overflow that a clamp has made finite, in the twin too
-    lost: Finding | None = None  # all cancelled, in the twin too, which may hide `size`
+    lost: Finding | None = None  # a cancellation that may have cost the twin up to `size`
     branch: Finding | None = None  # its shape hangs on a comparison that flips
     noise: Noise | None = None
     first_nan: Finding | None = None

@@ -95,7 +95,7 @@ def _is_harmful_cast(history: History, dtype: DType, is_discrete: bool) -> bool:
     return is_discrete or working == thresholds.INTEGER_UNIT or history.error > ordinary(working)
 
 
-def undefined_by(history: History, has_nan: bool, has_inf: bool) -> Finding | None:
+def undefined_by(history: History, ruling: Ruling, has_nan: bool, has_inf: bool) -> Finding | None:
     """Return the step at which the maths has no value, given what an output and its twin share.
 
     Missing values are no fault, nor is an infinity outside a gradient.
@@ -103,8 +103,10 @@ def undefined_by(history: History, has_nan: bool, has_inf: bool) -> Finding | No
     first = history.first_nan if has_nan else None
     if first is None or first.facts["given"]:
         first = history.first_inf if has_inf and history.is_gradient else None
-    if first is None or first.facts["given"] or not first.facts["in_twin"] or history.beyond_range:
+    if first is None or first.facts["given"]:
         return None
+    if ruling.culprit and (history.beyond_range or not first.facts["in_twin"]):
+        return None  # precision broke it first
     # An infinite derivative is the cause, and not the product that turns it into NaN.
     earlier: Finding | None = first.facts.get("after")
     found = earlier if earlier and earlier.cause and not earlier.facts["given"] else first

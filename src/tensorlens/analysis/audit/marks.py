@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
+from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
-from tensorlens.analysis.audit.thresholds import INTEGER_UNIT, NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History
+from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH, INTEGER_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.core.formats import float_format
 from tensorlens.operations.entry import Kind
 
@@ -78,17 +78,19 @@ def mark_underflow(history: History, evidence: Evidence) -> None:
             history.beyond_range = history.underflow
 
 
-def mark_total_cancellation(history: History, evidence: Evidence) -> None:
-    """Where nothing is left in either run, their agreement says nothing of what was there."""
+def mark_deep_cancellation(history: History, evidence: Evidence) -> None:
+    """Where so little is left, the twin's own roundoff may be most of it."""
     step, error = evidence.step, evidence.error
     if step.kind not in (Kind.ADD, Kind.SUM) or step.backward or not evidence.output.is_float:
         return
-    if error.absolute == error.magnitude and not (error.nan or error.inf):
-        # Subtracting two exact numbers is exact, if they are close.
-        scale = step.last_operand if step.kind is Kind.ADD else evidence.largest_operand()
-        doubt = NOISE_SLACK * twin_unit(evidence.dtype.unit) * scale
-        if error.magnitude < doubt:
-            history.lost = Finding(step, Cause.CANCELLATION, doubt)
+    # Subtracting two exact numbers is exact, if they are close. An input has no `magnitude`.
+    scale = step.last_operand
+    if step.kind is Kind.SUM and error.absolute == error.magnitude:
+        scale = evidence.largest_operand()
+    doubt = NOISE_SLACK * twin_unit(evidence.dtype.unit) * scale
+    if doubt > GOOD_ENOUGH * error.magnitude and not (error.nan or error.inf):
+        facts: Facts = {"shape": evidence.output.shape, "at": evidence.largest_operand_at()}
+        history.lost = Finding(step, Cause.CANCELLATION, doubt, facts)
 
 
 def mark_hidden_overflow(history: History, evidence: Evidence) -> None:
@@ -97,18 +99,17 @@ def mark_hidden_overflow(history: History, evidence: Evidence) -> None:
     if held is None or error.inf or error.nan or error.magnitude < held.largest / 2:
         return
     for each in evidence.histories:
-        origin = each.origin
+        origin = each.beyond_range or each.origin
         # A mask at the limit is meant to saturate.
         if origin and origin.cause is Cause.OVERFLOW and not origin.facts.get("is_mask"):
-            history.hidden = history.hidden or replace(
-                origin, facts=origin.facts | {"hidden": evidence.step}
-            )
+            history.hidden = history.hidden or origin.noting(hidden=evidence.step)
 
 
 def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> Finding:
     step, at = evidence.step, evidence.made_nan_at()
     facts: Facts = {"given": is_given and at is None, "in_twin": evidence.error.twin_nan}
-    facts |= {"call": step.count} | evidence.operands_at(at)
+    at = evidence.first_nan() if at is None else at
+    facts |= {"call": step.count, "of": evidence.call.derivative_of} | evidence.operands_at(at)
     if infinity and not facts["given"] and evidence.non_finite_operands()[1]:
         facts["after"] = infinity
     is_at_a_pole = step.backward and evidence.is_at_a_pole()
@@ -120,6 +121,12 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
     error, step, earlier = evidence.error, evidence.step, evidence.histories
     if not (error.nan or error.inf):
         return
+    broken = next((each for each in earlier if each.error == math.inf), None)
+    if broken and not history.beyond_range and evidence.twin_breaks():
+        # A diverging loop takes the twin along a few turns later, and then the two agree.
+        origin = broken.origin
+        found = origin if origin and origin.cause in OUTRIGHT else culprit_of(broken)[0]
+        history.beyond_range = found.noting(twin_follows=True)
     history.first_inf = next((each.first_inf for each in earlier if each.first_inf), None)
     history.first_nan = next((each.first_nan for each in earlier if each.first_nan), None)
     if (
@@ -138,7 +145,7 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
     if is_new_inf:
         facts: Facts = {"given": given_inf, "in_twin": error.twin_inf, "call": step.count}
         at, cause = evidence.first_infinity(), Cause.SINGULARITY if step.backward else None
-        facts |= evidence.operands_at(at)
+        facts |= {"of": evidence.call.derivative_of} | evidence.operands_at(at)
         history.first_inf = Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
     # A kernel's later results are its workspace, where an infinity may be meant.
     if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST) or evidence.at > 0:
@@ -147,6 +154,6 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
         if (error.twin_inf or error.twin_nan) and step.kind is not Kind.ROOT:
             history.beyond_range = history.beyond_range or history.underflow
     elif error.twin_inf:
-        step.unchecked = "it overflows in the reference too"
+        step.unchecked, step.only_if_reached = "it overflows in the reference too", True
         history.unchecked |= {step}
         history.beyond_range = history.beyond_range or Finding(step, Cause.OVERFLOW, math.inf)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
+from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
@@ -243,16 +244,19 @@ class Collector:
         is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
-        is_open = not (settled.is_certain or history.noise or history.unchecked)
+        history.unchecked = frozenset(x for x in history.unchecked if x not in settled.steps)
+        # Noise was seen to shrink with the precision. Of a real value of zero, that is not known.
+        noise = history.noise
+        has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
+        is_open = not (settled.is_certain or has_shrunk or history.unchecked)
         if history.lost and history.is_in_doubt and is_open:
             history.lost.step.unchecked = _CANCELS_TOO
             history.unchecked |= {history.lost.step}
         if settled.twin:  # which has no limit of range, and has seen what those steps did
             history.beyond_range = history.beyond_range if error.twin_inf else None
         ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
-        if culprit := undefined_by(
-            history, error.nan and error.twin_nan, error.inf and error.twin_inf
-        ):
+        shared = error.nan and error.twin_nan, error.inf and error.twin_inf
+        if culprit := undefined_by(history, ruling, *shared):
             ruling = Ruling(Verdict.UNDEFINED, culprit)
         elif not is_trained and (
             culprit := self._unseen_fault(value, told, history, error, settled)
@@ -285,7 +289,7 @@ class Collector:
     def _settle(self, value: Value, history: History) -> Settled:
         """Give the value a better twin, if its own turns out to be wrong."""
         try:
-            settled = self._settler.settle(value, history.recipe)
+            settled = self._settler.settle(value, history)
         except Exception as error:  # the twin then stands
             tolerate(error)
             return Settled()
@@ -304,7 +308,9 @@ class Collector:
             return None
         if told.noise and value.real[error.worst] and not settled.vanishes:
             return Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True})
-        return self._settler.culprit(value, history.recipe, error.worst)
+        found = self._settler.culprit(value, history.recipe, error.worst)
+        found = found or culprit_of(history)[0]
+        return found.noting(beyond_twin=True) if settled.twin and not told.noise else found
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1
@@ -369,7 +375,7 @@ def _from_history(path: str, dtype: DType, history: History) -> Measured:
     """Judge an array that is gone, by what was measured when it was made."""
     nan, inf = bool(history.first_nan), bool(history.first_inf)
     ruling = rule_on(history, dtype, is_broken=nan or inf)
-    if culprit := undefined_by(history, nan, inf):
+    if culprit := undefined_by(history, ruling, nan, inf):
         ruling = Ruling(Verdict.UNDEFINED, culprit)
     digits = correct_digits(history, dtype)
     return Measured(path, dtype, 0, history, ruling, digits, (), nan, inf)

@@ -93,7 +93,7 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
         if (culprit := output.ruling.culprit) and culprit.shown:
             culprit.step.worst = culprit.shown
     for step in steps:
-        if step.only_constants and step not in reached:
+        if step.only_if_reached and step not in reached:
             step.unchecked = ""
     return Report(
         value,

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 
@@ -16,7 +16,7 @@ import numpy as np
 from flint import arb, ctx
 
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import Cause, Finding, Step
+from tensorlens.analysis.audit.history import Cause, Finding, History, Step
 from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
@@ -40,6 +40,7 @@ class Settled:
     bits: int = 0
     is_nonzero: Callable[[], bool] = bool  # whether some true value is, however literals are read
     is_certain: bool = False  # no doubt about a twin reaches the elements that were worked out
+    steps: Set[object] = frozenset()  # those that were replayed for every element
     vanishes: bool = False  # every true value is too small for float64
 
 
@@ -47,21 +48,28 @@ class Settler:
     def __init__(self) -> None:
         self._replay, self._left = Replay(), ALL_OUTPUTS
 
-    def settle(self, value: Value, recipe: Recipe | None) -> Settled:
-        if self._left <= 0 or (array := self._replay.of(value, recipe)) is None:
-            return Settled()
+    def settle(self, value: Value, history: History) -> Settled:
         twin = value.twin or Twin(value.widened())
-        if twin.hi.dtype.kind == "c":
+        is_suspect = history.is_in_doubt or bool(history.beyond_range)
+        if (self._left <= 0 and not is_suspect) or value.dtype.kind != "f":
             return Settled()
-        chosen = _doubtful_first(value, twin)
-        while (plan := _Plan.of(array, chosen, FIRST_LOOK)) is None:
-            if not len(chosen := chosen[: len(chosen) // 8]):
-                return Settled()
-        self._left -= plan.cost
-        found = _compared(plan, value, twin)
-        if found.twin and len(chosen) < array.index.size:
-            whole = _Plan.of(array, np.arange(array.index.size), WHOLE)
-            found = _compared(whole, value, twin) if whole else found
+        if (array := self._replay.of(value, history.recipe)) is None or twin.hi.dtype.kind == "c":
+            return Settled()
+        chosen, lost = _doubtful_first(value, twin), history.lost
+        if is_located := lost and lost.facts["shape"] == value.shape:
+            chosen = np.r_[lost.facts["at"], chosen[chosen != lost.facts["at"]]]
+        while (plan := _Plan.of(array, chosen, FIRST_LOOK)) is None and len(chosen) > 1:
+            chosen = chosen[: len(chosen) // 8 or 1]
+        self._left -= plan.cost if plan else 0
+        found = _compared(plan, value, twin) if plan else Settled()
+        is_whole = plan is not None and len(chosen) == array.index.size
+        if not is_whole and (found.twin or (is_suspect and not (plan and is_located))):
+            plan = _Plan.of(array, np.arange(array.index.size), WHOLE)
+            found = _compared(plan, value, twin) if plan else replace(found, is_certain=False)
+            is_whole = plan is not None
+        if plan and is_whole and found.is_certain:
+            makers = self._replay.makers
+            return replace(found, steps={makers[x].step for x, _ in plan.schedule if x in makers})
         return found
 
     def culprit(self, value: Value, recipe: Recipe | None, at: tuple[int, ...]) -> Finding | None:
@@ -208,7 +216,9 @@ def _rounding_fault(recipe: Recipe, elements: np.ndarray, truths: list[arb]) -> 
     position = tuple(map(int, np.unravel_index(elements[at], shape)))
     found = partial(Finding, step, shown=(Element(position, real, truth, float(errors[at])),))
     if size > dtype.format.largest:
-        return found(Cause.OVERFLOW, math.inf, {"magnitude": size.str(3, radius=False)})
+        return found(
+            Cause.OVERFLOW, math.inf, {"magnitude": size.str(3, radius=False).replace("+", "")}
+        )
     if size < dtype.format.smallest_normal:
         return found(Cause.UNDERFLOW, 1.0)
     if step.kind is Kind.MOVE:  # it can only have rounded a constant

@@ -97,7 +97,8 @@ class Program:
             if (operand := self._operand(known)) is None:
                 return None
             kept[id(known.value.source)] = operand
-        if not any(isinstance(each, _Operand) for each in kept.values()):
+        has_floats = any(isinstance(each, _Operand) for each in kept.values())
+        if not (has_floats or any(type(each) is float for each in call.args[:2])):
             return None
 
         def stripped(leaf: object) -> object:
@@ -238,6 +239,8 @@ class Replay:
             args, kwargs = map_leaves(self._read, (call.args, call.kwargs))
             if call.operator.operation.reference is not Way.MOVED and is_host:
                 args = [_stacked(each) for each in args]
+                if not any(isinstance(each, Balls) for each in args):  # Python's floats alone
+                    args[0] = balls.as_balls(args[0])
             like = np.broadcast_to(0.0, shape)
             rerun = Rerun(replace(call, args=args), args, kwargs, like, True, True, True, True)
             found = leaves(engine(call.operator.library).redo(rerun))[0]

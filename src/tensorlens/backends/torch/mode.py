@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import deque
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -79,7 +81,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
     def _place(self, call: Call, node: Any) -> None:
         """Give a backward step the line and layer of the forward step that it undoes."""
         if node is not None:
-            call.backward = True
+            call.backward, call.derivative_of = True, _forward_name(node.name())
             origin = self._forward.get(private.node_number(node))
             if origin is not None:
                 call.site, call.layer = origin
@@ -122,3 +124,10 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         self.items[number] = number
         if len(self.items) > _REMEMBERED_ITEMS:
             del self.items[next(iter(self.items))]
+
+
+@cache
+def _forward_name(node_name: str) -> str:
+    """Turn `LogSoftmaxBackward0` into `log_softmax`."""
+    name, found = re.subn(r"Backward\d*$", "", node_name)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() if found else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
 from tensorlens.core.formats import float_format
@@ -54,6 +55,10 @@ _OTHER_FORM = (
     "Use a form that works out the small difference directly (logsigmoid, expm1, log1p, or "
     "2 sin²(x/2) for 1 - cos x)."
 )
+_DIVERGES = (
+    "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
+    "values grow: in training, try a lower learning rate."
+)
 _CONDITION = "The problem is ill-conditioned: rescale or regularise it, or solve it in {wider}."
 
 
@@ -89,7 +94,9 @@ def remedy(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
     assert finding.cause is not None
     advice = _REMEDIES[finding.cause]
-    if finding.cause is Cause.UNDERFLOW and step.backward and step.dtype == "float16":
+    if finding.cause is Cause.OVERFLOW and "twin_follows" in facts and step.count > 1:
+        advice = _DIVERGES
+    elif finding.cause is Cause.UNDERFLOW and step.backward and step.dtype == "float16":
         advice = _SCALE_THE_LOSS
     elif finding.cause in (Cause.UNDERFLOW, Cause.OVERFLOW) and step.kind in (
         Kind.EXP,
@@ -116,6 +123,8 @@ def remedy(finding: Finding) -> str:
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
+    if "beyond_twin" in facts and (wide := re.search(r", or [^,]*{wider}", advice)):
+        advice = advice.replace(wide[0], "") + " Twice the digits would not be enough."
     limits = float_format(step.dtype)
     precision = limits.precision if limits else 0
     wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
@@ -215,10 +224,10 @@ def _overflow(finding: Finding) -> str:
     end = f"{step.dtype} ends at {figure(limits.largest)}" if limits else step.dtype
     if facts.get("inside"):
         return f"overflows inside {step.op}, though the result itself would fit: {end}"
-    if "magnitude" not in facts:
-        return f"overflows, even in the reference: {end}"
     clamp = facts.get("hidden")
     hidden = f"; the {clamp.op} at line {clamp.site.line} then hides that" if clamp else ""
+    if "magnitude" not in facts:
+        return f"overflows, even in the reference: {end}{hidden}"
     return f"overflows: the true value reaches {figure(facts['magnitude'])}, and {end}{hidden}"
 
 
@@ -246,10 +255,14 @@ def _discontinuity(finding: Finding) -> str:
 def _occasion(finding: Finding) -> str:
     """Say what a step was given, where, and in which of its calls."""
     facts, step = finding.facts, finding.step
-    given = f" of {listing(facts['operands'])}" if "at" in facts else ""
+    given = f" of {listing(facts['operands'])}" if facts.get("operands") else ""
     at = f" at [{', '.join(map(str, facts['at']))}]" if facts.get("at") else ""
-    when = f", in call {facts['call']:,} of {step.count:,}" if step.count > 1 else ""
-    return f"the {step.op}{given}{at}{when}"
+    return f"the {step.op}{given}{at}{turn(finding)}"
+
+
+def turn(finding: Finding) -> str:
+    count = finding.step.count
+    return f", in call {finding.facts['call']:,} of {count:,}" if count > 1 else ""
 
 
 def _domain(finding: Finding) -> str:
@@ -261,7 +274,8 @@ def _domain(finding: Finding) -> str:
 def _singularity(finding: Finding) -> str:
     if not finding.step.backward:
         return f"makes an infinity that reaches a gradient, in {_occasion(finding)}"
-    return f"has no finite derivative at these values: it comes to {_occasion(finding)}"
+    of = f" of {finding.facts['of']}" if finding.facts["of"] else ""
+    return f"takes the derivative{of} where it is infinite: it comes to {_occasion(finding)}"
 
 
 _PREDICATES = {

@@ -22,6 +22,7 @@ from tensorlens.results.audit.causes import (
     partner,
     remedy,
     sentence,
+    turn,
     where,
 )
 from tensorlens.results.wording import listing, plural
@@ -236,7 +237,7 @@ def first_non_finite_lines(report: Report, worst: Measured) -> list[str]:
         return []
     if finding.facts["given"]:
         return [f"The first {what} was in the data given to the {step.op} at {where(step)}."]
-    line = f"The first {what} comes from the {step.op} at {where(step)}."
+    line = f"The first {what} comes from the {step.op} at {where(step)}{turn(finding)}."
     if finding.facts["in_twin"] and not culprit and not worst.history.unchecked:
         line += " It is one in high precision too, so precision is not the cause."
     if earlier := finding.facts.get("after"):
