@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from flint import arb
 
+from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import NoRule
 
@@ -96,22 +97,45 @@ class Known:
         return values[np.searchsorted(elements, index)].tolist()
 
 
-Schedule = list[tuple[Formula, np.ndarray]]
+@dataclass(frozen=True)
+class Evaluation:
+    """How to work out some elements of an array, which `chosen` gives by flat position."""
 
+    array: Balls
+    chosen: np.ndarray
+    needed: dict[Formula, np.ndarray]  # operands first
+    cost: int  # in terms
 
-def schedule(formula: Formula, elements: np.ndarray, budget: int) -> tuple[Schedule, int] | None:
-    """List all that some elements depend on, and count its terms. None if they pass the budget."""
-    wanted, found, cost = {formula: [elements]}, [], 0
-    while wanted:
-        last = max(wanted, key=operator.attrgetter("order"))
-        needed = np.unique(np.concatenate(wanted.pop(last)))
-        cost += len(needed) * max(sum(index.shape[-1] for _, index in last.operands), 1)
-        if cost > budget:
-            return None
-        for each, index in last.terms(needed):
-            wanted.setdefault(each, []).append(index.ravel())
-        found.append((last, needed))
-    return found[::-1], cost
+    @staticmethod
+    def of(array: Balls, chosen: np.ndarray, budget: int) -> Evaluation | None:
+        wanted, found, cost = {array.formula: [array.index.flat[chosen].astype(np.int64)]}, [], 0
+        while wanted:
+            last = max(wanted, key=operator.attrgetter("order"))
+            needed = np.unique(np.concatenate(wanted.pop(last)))
+            cost += len(needed) * max(sum(index.shape[-1] for _, index in last.operands), 1)
+            if cost > budget:
+                return None
+            for each, index in last.terms(needed):
+                wanted.setdefault(each, []).append(index.ravel())
+            found.append((last, needed))
+        return Evaluation(array, chosen, dict(reversed(found)), cost)
+
+    def run(
+        self, known: Known | None = None, rounded: Mapping[Formula, str] | None = None
+    ) -> Known:
+        """The values of the formulas in `rounded` are rounded to the dtype that it gives."""
+        known = known or Known()
+        for formula, elements in self.needed.items():
+            values = formula.values(elements, known)
+            if rounded and formula in rounded:
+                held = np.array([float(x.mid()) for x in values], numpy_dtype(rounded[formula]))
+                values = list(map(arb, held.astype(float).tolist()))
+            known.add(formula, elements, values)
+        return known
+
+    def results(self, known: Known) -> list[arb]:
+        found: list[arb] = known.at(self.array.formula, self.array.index.flat[self.chosen])
+        return found
 
 
 class Balls(DoubleWord):

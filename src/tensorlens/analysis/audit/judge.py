@@ -17,7 +17,6 @@ from tensorlens.operations.entry import Trait
 class Ruling:
     verdict: Verdict
     culprit: Finding | None = None
-    # Where one step made a small error and another magnified it: both, one being the culprit.
     origin: Finding | None = None
     magnifier: Finding | None = None
     is_branch: bool = False  # the output is accurate for the path taken, and the path is in doubt
@@ -37,9 +36,9 @@ def rule_on(
         if outright := _outright(history, dtype):
             return outright
         if (is_broken or not is_trained) and is_too_wrong(history, dtype):
-            culprit, origin, magnifier = culprit_of(history)
-            verdict = Verdict.CAST if culprit.cause is Cause.NARROWING else Verdict.UNSTABLE
-            return Ruling(verdict, culprit, origin, magnifier)
+            blame = culprit_of(history)
+            is_cast = blame.culprit.cause is Cause.NARROWING
+            return Ruling(Verdict.CAST if is_cast else Verdict.UNSTABLE, *blame)
     if history.branch:
         return Ruling(Verdict.UNSTABLE, history.branch, is_branch=True)
     if history.unchecked or history.step is None:

@@ -125,7 +125,7 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
     if broken and not history.beyond_range and evidence.twin_breaks():
         # A diverging loop takes the twin along a few turns later, and then the two agree.
         origin = broken.origin
-        found = origin if origin and origin.cause in OUTRIGHT else culprit_of(broken)[0]
+        found = origin if origin and origin.cause in OUTRIGHT else culprit_of(broken).culprit
         history.beyond_range = found.noting(twin_follows=True)
     history.first_inf = next((each.first_inf for each in earlier if each.first_inf), None)
     history.first_nan = next((each.first_nan for each in earlier if each.first_nan), None)

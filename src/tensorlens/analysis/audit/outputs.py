@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
-from tensorlens.analysis.audit.culprit import culprit_of
+from tensorlens.analysis.audit.culprit import Blame, culprit_of
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
@@ -249,7 +249,12 @@ class Collector:
         noise = history.noise
         has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
         is_open = not (settled.is_certain or has_shrunk or history.unchecked)
-        if history.lost and history.is_in_doubt and is_open:
+        if (
+            history.lost
+            and history.is_in_doubt
+            and is_open
+            and not history.error > suspect(history.unit)
+        ):
             history.lost.step.unchecked = _CANCELS_TOO
             history.unchecked |= {history.lost.step}
         if settled.twin:  # which has no limit of range, and has seen what those steps did
@@ -258,13 +263,13 @@ class Collector:
         shared = error.nan and error.twin_nan, error.inf and error.twin_inf
         if culprit := undefined_by(history, ruling, *shared):
             ruling = Ruling(Verdict.UNDEFINED, culprit)
-        elif not is_trained and (
-            culprit := self._unseen_fault(value, told, history, error, settled)
+        elif (
+            not is_trained and (blame := self._unseen_fault(value, told, history, error, settled))
+        ) or (
+            _blames_a_pole(ruling)
+            and (blame := self._settler.culprit(value, history.recipe, error.worst))
         ):
-            ruling = Ruling(Verdict.UNSTABLE, culprit)
-        elif _blames_a_pole(ruling):
-            culprit = self._settler.culprit(value, history.recipe, error.worst) or ruling.culprit
-            ruling = replace(ruling, culprit=culprit, origin=culprit)
+            ruling = Ruling(Verdict.UNSTABLE, *blame)
         return Measured(
             path or RESULT,
             value.dtype,
@@ -300,17 +305,18 @@ class Collector:
 
     def _unseen_fault(
         self, value: Value, told: History, history: History, error: Error, settled: Settled
-    ) -> Finding | None:
+    ) -> Blame | None:
         """Find the culprit of an error that the twin shared, or that `told` took for noise."""
         is_news = (settled.twin or told.noise) and told.error <= suspect(history.unit)
         is_wrong = history.absolute and not history.noise and is_too_wrong(history, value.dtype)
         if not ((is_wrong and is_news) or (settled.vanishes and not told.beyond_range)):
             return None
         if told.noise and value.real[error.worst] and not settled.vanishes:
-            return Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True})
-        found = self._settler.culprit(value, history.recipe, error.worst)
-        found = found or culprit_of(history)[0]
-        return found.noting(beyond_twin=True) if settled.twin and not told.noise else found
+            return Blame(Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True}))
+        blame = self._settler.culprit(value, history.recipe, error.worst) or culprit_of(history)
+        if settled.twin and not told.noise:
+            return blame._replace(culprit=blame.culprit.noting(beyond_twin=True))
+        return blame
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1

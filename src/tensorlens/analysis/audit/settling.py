@@ -6,24 +6,20 @@ A twin can lose a term or leave its range just as the real run does, and then th
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 from flint import arb, ctx
 
-from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import Cause, Finding, History, Step
+from tensorlens.analysis.audit.culprit import Blame, culprit_by_replay
+from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.core.dtypes import DType, numpy_dtype
-from tensorlens.operations.entry import Kind
-from tensorlens.precision.balls import Balls, Formula, Known, Schedule, schedule
+from tensorlens.precision.balls import Evaluation, Known
 
 # The last holds any sum of float64 numbers exactly.
 PRECISIONS = (192, 768, 3072)
@@ -58,71 +54,27 @@ class Settler:
         chosen, lost = _doubtful_first(value, twin), history.lost
         if is_located := lost and lost.facts["shape"] == value.shape:
             chosen = np.r_[lost.facts["at"], chosen[chosen != lost.facts["at"]]]
-        while (plan := _Plan.of(array, chosen, FIRST_LOOK)) is None and len(chosen) > 1:
+        while (plan := Evaluation.of(array, chosen, FIRST_LOOK)) is None and len(chosen) > 1:
             chosen = chosen[: len(chosen) // 8 or 1]
         self._left -= plan.cost if plan else 0
         found = _compared(plan, value, twin) if plan else Settled()
         is_whole = plan is not None and len(chosen) == array.index.size
         if not is_whole and (found.twin or (is_suspect and not (plan and is_located))):
-            plan = _Plan.of(array, np.arange(array.index.size), WHOLE)
+            plan = Evaluation.of(array, np.arange(array.index.size), WHOLE)
             found = _compared(plan, value, twin) if plan else replace(found, is_certain=False)
             is_whole = plan is not None
         if plan and is_whole and found.is_certain:
             makers = self._replay.makers
-            return replace(found, steps={makers[x].step for x, _ in plan.schedule if x in makers})
+            return replace(found, steps={makers[x].step for x in plan.needed if x in makers})
         return found
 
-    def culprit(self, value: Value, recipe: Recipe | None, at: tuple[int, ...]) -> Finding | None:
-        """Find the first step whose rounding, with that of the earlier ones, ruins an element."""
+    def culprit(self, value: Value, recipe: Recipe | None, at: tuple[int, ...]) -> Blame | None:
         array = self._replay.of(value, recipe)
         flat = np.array([np.ravel_multi_index(at, value.shape) if at else 0])
-        if array is None or (plan := _Plan.of(array, flat, WHOLE)) is None:
+        if array is None or (plan := Evaluation.of(array, flat, WHOLE)) is None:
             return None
-        makers = self._replay.makers
-        made = [formula for formula, _ in plan.schedule if formula in makers]
         with ctx.workprec(PRECISIONS[-1]):
-            exact = plan.run()
-            [truth] = plan.results(exact)
-
-            def is_ruined(count: int) -> bool:
-                [got] = plan.results(plan.run(rounded={x: makers[x] for x in made[:count]}))
-                return not abs(got - truth).mid() <= abs(truth).mid() * suspect(value.dtype.unit)
-
-            count = bisect_left(range(1, len(made) + 1), True, key=is_ruined)
-            if count == len(made):
-                return _inside_a_sum([makers[each] for each in made])
-            elements = dict(plan.schedule)[made[count]]
-            return _rounding_fault(makers[made[count]], elements, exact.at(made[count], elements))
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """How to work out some elements of an array, which `chosen` gives by flat position."""
-
-    array: Balls
-    chosen: np.ndarray
-    schedule: Schedule
-    cost: int
-
-    @staticmethod
-    def of(array: Balls, chosen: np.ndarray, budget: int) -> _Plan | None:
-        found = schedule(array.formula, array.index.flat[chosen].astype(np.int64), budget)
-        return found and _Plan(array, chosen, *found)
-
-    def run(
-        self, known: Known | None = None, rounded: dict[Formula, Recipe] | None = None
-    ) -> Known:
-        known = known or Known()
-        for formula, elements in self.schedule:
-            values = formula.values(elements, known)
-            if rounded and formula in rounded:
-                values = _rounded(values, rounded[formula].placement.dtype)
-            known.add(formula, elements, values)
-        return known
-
-    def results(self, known: Known) -> list[arb]:
-        found: list[arb] = known.at(self.array.formula, self.array.index.flat[self.chosen])
-        return found
+            return culprit_by_replay(plan, self._replay.makers, suspect(value.dtype.unit))
 
 
 def _doubtful_first(value: Value, twin: Twin) -> np.ndarray:
@@ -137,7 +89,7 @@ def _doubtful_first(value: Value, twin: Twin) -> np.ndarray:
     return np.array(list(dict.fromkeys(np.array(draws).T.ravel().tolist())))
 
 
-def _truths(plan: _Plan, floor: float) -> tuple[list[arb], np.ndarray, np.ndarray, int]:
+def _truths(plan: Evaluation, floor: float) -> tuple[list[arb], np.ndarray, np.ndarray, int]:
     """Raise the precision until each value is known to all its digits, or to within `floor`."""
     radii: list[arb] = []
     for bits in PRECISIONS:
@@ -153,7 +105,7 @@ def _truths(plan: _Plan, floor: float) -> tuple[list[arb], np.ndarray, np.ndarra
     return truths, hi, lo, bits
 
 
-def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
+def _compared(plan: Evaluation, value: Value, twin: Twin) -> Settled:
     assert value.dtype.format is not None
     floor = value.dtype.format.smallest_normal * value.dtype.unit * 2
     truths, hi, lo, bits = _truths(plan, floor)
@@ -184,7 +136,7 @@ def _compared(plan: _Plan, value: Value, twin: Twin) -> Settled:
     )
 
 
-def _is_nonzero_as_meant(plan: _Plan, bits: int) -> bool:
+def _is_nonzero_as_meant(plan: Evaluation, bits: int) -> bool:
     """`x * 0.1 * 10 - x` is not zero with the float that Python holds for 0.1."""
 
     def as_meant(literal: arb) -> arb:
@@ -196,36 +148,3 @@ def _is_nonzero_as_meant(plan: _Plan, bits: int) -> bool:
 
     with ctx.workprec(bits):
         return not all(x.contains(0) for x in plan.results(plan.run(Known(as_meant))))
-
-
-def _inside_a_sum(recipes: list[Recipe]) -> Finding | None:
-    steps = [x.step for x in recipes if isinstance(x.step, Step)]
-    sums = [each for each in steps if each.kind in (Kind.SUM, Kind.CONTRACTION)]
-    return Finding((sums or steps)[-1], Cause.CANCELLATION, math.inf, {"inside": True})
-
-
-def _rounding_fault(recipe: Recipe, elements: np.ndarray, truths: list[arb]) -> Finding:
-    """Say what a step lost, and show the element that rounding moved the most."""
-    step, (dtype, shape, *_) = recipe.step, recipe.placement
-    assert isinstance(step, Step) and dtype.format is not None
-    reals = _rounded(truths, dtype)
-    pairs = zip(reals, truths, strict=True)
-    errors = [abs(x / y - 1).mid() if not y.contains(0) else arb(0) for x, y in pairs]
-    at = max(range(len(errors)), key=errors.__getitem__)
-    size, real, truth = abs(truths[at].mid()), float(reals[at]), float(truths[at].mid())
-    position = tuple(map(int, np.unravel_index(elements[at], shape)))
-    found = partial(Finding, step, shown=(Element(position, real, truth, float(errors[at])),))
-    if size > dtype.format.largest:
-        return found(
-            Cause.OVERFLOW, math.inf, {"magnitude": size.str(3, radius=False).replace("+", "")}
-        )
-    if size < dtype.format.smallest_normal:
-        return found(Cause.UNDERFLOW, 1.0)
-    if step.kind is Kind.MOVE:  # it can only have rounded a constant
-        return found(Cause.ABSORPTION, dtype.unit, {"real": real, "reference": truth})
-    return found(Cause.ABSORPTION, dtype.unit, {"needed_later": True})
-
-
-def _rounded(values: list[arb], dtype: DType) -> list[arb]:
-    held = np.array([float(x.mid()) for x in values]).astype(numpy_dtype(dtype.name))
-    return list(map(arb, held.astype(float).tolist()))

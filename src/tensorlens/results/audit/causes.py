@@ -51,10 +51,6 @@ _OFFSET = (
     "Subtract a round offset first, which is exact, or work in {wider}."
 )
 _CONSTANT = "Choose a constant that {dtype} can hold, or do this step and the next in {wider}."
-_OTHER_FORM = (
-    "Use a form that works out the small difference directly (logsigmoid, expm1, log1p, or "
-    "2 sin²(x/2) for 1 - cos x)."
-)
 _DIVERGES = (
     "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
     "values grow: in training, try a lower learning rate."
@@ -103,14 +99,16 @@ def remedy(finding: Finding) -> str:
         Kind.PRODUCT,
     ):
         advice = _IN_LOGARITHMS
-    elif finding.cause is Cause.CANCELLATION and not facts and step.kind not in ADDITIVE:
+    elif (
+        finding.cause is Cause.CANCELLATION
+        and facts.keys() <= {"beyond_twin"}
+        and step.kind not in ADDITIVE
+    ):
         advice = _SENSITIVE
     elif "share" in facts:
         advice = _MASTER_WEIGHTS
     elif finding.cause is Cause.ABSORPTION and "real" in facts:
         advice = _CONSTANT
-    elif "needed_later" in facts and step.kind is not Kind.ADD:
-        advice = _OTHER_FORM
     elif facts.get("is_centring"):
         advice = _OFFSET
     elif finding.cause is Cause.CANCELLATION and step.kind is Kind.SOLVE:
@@ -181,6 +179,8 @@ def _cancellation(finding: Finding) -> str:
         return (
             f"loses its digits inside {step.op}, where large terms cancel, and {_holds(step.dtype)}"
         )
+    if step.kind is Kind.ADD:
+        return f"subtracts nearly equal numbers, which magnifies their error {_times(finding.size)}"
     return f"takes the {step.op} of values at which it magnifies their error {_times(finding.size)}"
 
 
@@ -203,8 +203,6 @@ def _absorption(finding: Finding) -> str:
         return (
             f"has a constant that {step.dtype} cannot hold: {facts['reference']!r} becomes {real}"
         )
-    if "needed_later" in facts and step.kind is not Kind.ADD:
-        return f"rounds its {step.op} to {step.dtype}, which drops digits that later steps need"
     return f"adds a term so small beside the other that {step.dtype} drops it"
 
 
