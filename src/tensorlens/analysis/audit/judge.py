@@ -17,7 +17,6 @@ from tensorlens.operations.entry import Trait
 class Ruling:
     verdict: Verdict
     culprit: Finding | None = None
-    # Where one step made a small error and another magnified it: both, one being the culprit.
     origin: Finding | None = None
     magnifier: Finding | None = None
     is_branch: bool = False  # the output is accurate for the path taken, and the path is in doubt
@@ -37,9 +36,9 @@ def rule_on(
         if outright := _outright(history, dtype):
             return outright
         if (is_broken or not is_trained) and is_too_wrong(history, dtype):
-            culprit, origin, magnifier = culprit_of(history)
-            verdict = Verdict.CAST if culprit.cause is Cause.NARROWING else Verdict.UNSTABLE
-            return Ruling(verdict, culprit, origin, magnifier)
+            blame = culprit_of(history)
+            is_cast = blame.culprit.cause is Cause.NARROWING
+            return Ruling(Verdict.CAST if is_cast else Verdict.UNSTABLE, *blame)
     if history.branch:
         return Ruling(Verdict.UNSTABLE, history.branch, is_branch=True)
     if history.unchecked or history.step is None:
@@ -95,7 +94,7 @@ def _is_harmful_cast(history: History, dtype: DType, is_discrete: bool) -> bool:
     return is_discrete or working == thresholds.INTEGER_UNIT or history.error > ordinary(working)
 
 
-def undefined_by(history: History, has_nan: bool, has_inf: bool) -> Finding | None:
+def undefined_by(history: History, ruling: Ruling, has_nan: bool, has_inf: bool) -> Finding | None:
     """Return the step at which the maths has no value, given what an output and its twin share.
 
     Missing values are no fault, nor is an infinity outside a gradient.
@@ -103,8 +102,10 @@ def undefined_by(history: History, has_nan: bool, has_inf: bool) -> Finding | No
     first = history.first_nan if has_nan else None
     if first is None or first.facts["given"]:
         first = history.first_inf if has_inf and history.is_gradient else None
-    if first is None or first.facts["given"] or not first.facts["in_twin"] or history.beyond_range:
+    if first is None or first.facts["given"]:
         return None
+    if ruling.culprit and (history.beyond_range or not first.facts["in_twin"]):
+        return None  # precision broke it first
     # An infinite derivative is the cause, and not the product that turns it into NaN.
     earlier: Finding | None = first.facts.get("after")
     found = earlier if earlier and earlier.cause and not earlier.facts["given"] else first

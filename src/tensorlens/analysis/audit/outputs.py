@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
+from tensorlens.analysis.audit.culprit import Blame, culprit_of
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
@@ -249,24 +250,32 @@ class Collector:
         is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
-        is_open = not (settled.is_certain or history.noise or history.unchecked)
-        if history.lost and history.is_in_doubt and is_open:
+        history.unchecked = frozenset(x for x in history.unchecked if x not in settled.steps)
+        # Noise was seen to shrink with the precision. Of a real value of zero, that is not known.
+        noise = history.noise
+        has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
+        is_open = not (settled.is_certain or has_shrunk or history.unchecked)
+        if (
+            history.lost
+            and history.is_in_doubt
+            and is_open
+            and not history.error > suspect(history.unit)
+        ):
             history.lost.step.unchecked = _CANCELS_TOO
             history.unchecked |= {history.lost.step}
         if settled.twin:  # which has no limit of range, and has seen what those steps did
             history.beyond_range = history.beyond_range if error.twin_inf else None
         ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
-        if culprit := undefined_by(
-            history, error.nan and error.twin_nan, error.inf and error.twin_inf
-        ):
+        shared = error.nan and error.twin_nan, error.inf and error.twin_inf
+        if culprit := undefined_by(history, ruling, *shared):
             ruling = Ruling(Verdict.UNDEFINED, culprit)
-        elif not is_trained and (
-            culprit := self._unseen_fault(value, told, history, error, settled)
+        elif (
+            not is_trained and (blame := self._unseen_fault(value, told, history, error, settled))
+        ) or (
+            _blames_a_pole(ruling)
+            and (blame := self._settler.culprit(value, history.recipe, error.worst))
         ):
-            ruling = Ruling(Verdict.UNSTABLE, culprit)
-        elif _blames_a_pole(ruling):
-            culprit = self._settler.culprit(value, history.recipe, error.worst) or ruling.culprit
-            ruling = replace(ruling, culprit=culprit, origin=culprit)
+            ruling = Ruling(Verdict.UNSTABLE, *blame)
         return Measured(
             path or RESULT,
             value.dtype,
@@ -291,7 +300,7 @@ class Collector:
     def _settle(self, value: Value, history: History) -> Settled:
         """Give the value a better twin, if its own turns out to be wrong."""
         try:
-            settled = self._settler.settle(value, history.recipe)
+            settled = self._settler.settle(value, history)
         except Exception as error:  # the twin then stands
             tolerate(error)
             return Settled()
@@ -302,15 +311,18 @@ class Collector:
 
     def _unseen_fault(
         self, value: Value, told: History, history: History, error: Error, settled: Settled
-    ) -> Finding | None:
+    ) -> Blame | None:
         """Find the culprit of an error that the twin shared, or that `told` took for noise."""
         is_news = (settled.twin or told.noise) and told.error <= suspect(history.unit)
         is_wrong = history.absolute and not history.noise and is_too_wrong(history, value.dtype)
         if not ((is_wrong and is_news) or (settled.vanishes and not told.beyond_range)):
             return None
         if told.noise and value.real[error.worst] and not settled.vanishes:
-            return Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True})
-        return self._settler.culprit(value, history.recipe, error.worst)
+            return Blame(Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True}))
+        blame = self._settler.culprit(value, history.recipe, error.worst) or culprit_of(history)
+        if settled.twin and not told.noise:
+            return blame._replace(culprit=blame.culprit.noting(beyond_twin=True))
+        return blame
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1
@@ -381,7 +393,7 @@ def _from_history(path: str, dtype: DType, history: History) -> Measured:
     """Judge an array that is gone, by what was measured when it was made."""
     nan, inf = bool(history.first_nan), bool(history.first_inf)
     ruling = rule_on(history, dtype, is_broken=nan or inf)
-    if culprit := undefined_by(history, nan, inf):
+    if culprit := undefined_by(history, ruling, nan, inf):
         ruling = Ruling(Verdict.UNDEFINED, culprit)
     digits = correct_digits(history, dtype)
     return Measured(path, dtype, 0, history, ruling, digits, (), nan, inf)

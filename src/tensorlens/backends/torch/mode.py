@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dis
 import math
+import re
 import sys
 from collections import deque
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -86,7 +88,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
     def _place(self, call: Call, node: Any) -> None:
         """Give a backward step the line and layer of the forward step that it undoes."""
         if node is not None:
-            call.backward = True
+            call.backward, call.derivative_of = True, _forward_name(node.name())
             origin = self._forward.get(private.node_number(node))
             if origin is not None:
                 call.site, call.layer = origin
@@ -151,3 +153,10 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
 def _is_testing(frame: FrameType) -> bool:
     instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
     return any(word in instruction for word in ("JUMP", "NOT", "BOOL"))
+
+
+@cache
+def _forward_name(node_name: str) -> str:
+    """Turn `LogSoftmaxBackward0` into `log_softmax`."""
+    name, found = re.subn(r"Backward\d*$", "", node_name)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() if found else ""
