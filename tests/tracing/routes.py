@@ -274,7 +274,7 @@ def _thread(x, big):
 
 
 def _thread_in_place(x, big):
-    value = torch.tensor([float(x)])
+    value = torch.tensor(_row(x))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: value.add_(big).sub_(big)).result()
     return value
@@ -378,7 +378,7 @@ FOLLOWED = {
     "__call__": lambda x, big: Lazy(x, big)(),
     "__enter__": _entered,
     "__next__": lambda x, big: next(Lazy(x, big)),
-    "__next__ in a list": lambda x, big: [*Lazy(x, big)][0],
+    "__next__ in a list": lambda x, big: [*Lazy(x, big)].pop(),
     "__getitem__": lambda x, big: Lazy(x, big)[0],
     "__getattr__": lambda x, big: Lazy(x, big).missing,
     "__add__": lambda x, big: Lazy(x, big) + 1,
@@ -413,7 +413,7 @@ FOLLOWED = {
     "starmap": lambda x, big: next(itertools.starmap(lose, [(x, big)])),
     "zip": lambda x, big: next(a * b for a, b in zip(_row(lose(x, big)), np.ones(1), strict=True)),
     "iter": lambda x, big: next(iter(_row(lose(x, big)))),
-    "reversed": lambda x, big: [*reversed(_row(1, lose(x, big)))][0],
+    "reversed": lambda x, big: [*reversed(_row(lose(x, big), 1))].pop(),
     "flat": lambda x, big: next(_row(lose(x, big)).flat),
     "ndenumerate": lambda x, big: dict(list(np.ndenumerate(_row(lose(x, big)))))[0,],
     "a nested target": _nested_target,
@@ -428,7 +428,7 @@ FOLLOWED = {
     "deepcopy": lambda x, big: copy.deepcopy({"a": [lose(x, big)]})["a"][0],
     "deepcopy an object": lambda x, big: copy.deepcopy(Made(x, big)).value,
     "deepcopy views": lambda x, big: copy.deepcopy([*torch.tensor(_row(1, lose(x, big)))])[1],
-    "a tensor's option": lambda x, big: torch.full((1,), torch.as_tensor(lose(x, big))),
+    "a tensor's option": lambda x, big: torch.full((1,), torch.tensor(_row(lose(x, big)))[0], dtype=torch.float64),
     "if": _branch,
     "while": _loop,
     "not": lambda x, big: x * (1 + (not lose(x, big))),
@@ -508,15 +508,15 @@ OTHERS = {
 ROUTES = FOLLOWED | OTHERS
 
 
-def verdicts(route, make):
+def verdicts(route, make, huge=HUGE):
     """Return the verdicts on a ruined value and on a sound one, each used after its journey."""
 
     def used(x, big):
         return route(x, big) * 3
 
     x = make(3.3)
-    truth, sound, ruined = (float(np.ravel(used(x, big))[0]) for big in (0.0, SMALL, HUGE))
+    truth, sound, ruined = (float(np.ravel(used(x, big))[0]) for big in (0.0, SMALL, huge))
     assert math.isclose(sound, truth, rel_tol=1e-5) and not math.isclose(ruined, truth, rel_tol=0.1)
-    audits = [tl.audit(used, x, big) for big in (HUGE, SMALL)]
+    audits = [tl.audit(used, x, big) for big in (huge, SMALL)]
     assert [float(np.ravel(each.value)[0]) for each in audits] == [ruined, sound]
     return audits

@@ -105,7 +105,7 @@ class Auditor:
         step = self._step(call)
         if call.role is Role.CHOICE:
             with Quiet():
-                self.choices.judge(call, gather(self.store, step, call))
+                self.choices.judge(call, self._settled(call, gather(self.store, step, call)))
             return None
         if scalar_steps.applies_to(call):
             return step
@@ -147,6 +147,10 @@ class Auditor:
                 _HANDLERS[call.role](self, call, operands, result)
         place = f"now at layer {step.layer}" if step.layer else f"now at line {step.site.line}"
         self._progress.report(self._progress.done + 1, place)
+
+    def _settled(self, call: Call, operands: Operands) -> Operands:
+        self.choices.settle(call, operands, self.store, self.steps.values())
+        return operands
 
     def _step(self, call: Call) -> Step:
         key = (call.operator, call.site, call.layer, call.backward)
@@ -218,12 +222,12 @@ class Auditor:
         outputs = outputs_of(self.store, call, [result, *call.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int | np.bool_)]
         made = [x for x in made if x.location or not self.store.knows(x)]
-        is_ruinous = any(map(is_ruined, operands.histories))
         if not made and any(
             isinstance(x, int | float | np.number | np.bool_) for x in peek(result)
         ):
             # It has counted, compared or picked, and no result can carry the doubt.
-            self.choices.note_unchecked(*operands.histories)
+            self.choices.note_unchecked(*self._settled(call, operands).histories)
+            is_ruinous = any(map(is_ruined, operands.histories))
             is_users = call.role is Role.ESCAPE and isinstance(result, int)
             if is_ruinous or (is_users and any(x.is_float for x in operands.carried)):
                 self.choices.note_unseen(step)
@@ -246,6 +250,8 @@ class Auditor:
             return
         self._count(operands, made)
         first = made[0]
+        if not call.backward and (not first.is_float or call.operator.has(Trait.SHAPED_BY_VALUES)):
+            self._settled(call, operands)
         if first.location and any(x.unchecked for x in operands.histories) and _sets_shape(call):
             self.choices.note_unchecked(*operands.histories[call.operator.kind is Kind.MOVE :])
         if operands.obstacle:

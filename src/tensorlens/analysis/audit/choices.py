@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.audit.store import is_ruined
+from tensorlens.analysis.audit.errors import measure
+from tensorlens.analysis.audit.settling import Settled, Settler
+from tensorlens.analysis.audit.store import TwinStore, is_ruined
+from tensorlens.arrays.registry import is_a
+from tensorlens.arrays.values import Value
+from tensorlens.operations.entry import Trait
 from tensorlens.core.faults import attempt, tolerate
 from tensorlens.core.trees import map_leaves
 from tensorlens.operations.calls import Call
 
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
+# A loop may meet a tie in every turn, and each replay takes up to a tenth of a second.
+_MOST_REPLAYS = 32
+_CANCELS_TOO = "it cancels in the reference too, and Python makes a choice from what is left"
 
 
 class Choices:
     def __init__(self) -> None:
+        self._replays = 0
         self.flipped: History | None = None  # of the first value that sent Python another way
         self.loop_exits: list[Step] = []
         self.unchecked: frozenset[Step] = frozenset()  # a choice hangs on these steps
@@ -41,6 +55,32 @@ class Choices:
         step.unchecked = step.remark
         self.unchecked |= {step}
 
+    def settle(self, call: Call, operands: Operands, store: TwinStore, steps: Iterable[Step]) -> None:
+        """Mend the twins that have cancelled too. No replay gets past a bool or an int."""
+        for at, (value, history) in enumerate(zip(operands.carried, operands.histories, strict=True)):
+            if not (history.lost and history.is_in_doubt and value.is_float):
+                continue
+            behind = [each for each in steps if each.bit & history.upstream and each.error_added]
+            if not behind or _is_clear(call, operands, history.lost.size):
+                continue
+            self._replays += 1
+            is_tried = self._replays <= _MOST_REPLAYS
+            settled = _settled(value, history) if is_tried else Settled()
+            if settled.twin:
+                value.twin, operands.has_twin = settled.twin, True
+                error = measure(value, settled.twin)
+                origin = replace(history.lost, size=math.inf, facts={"whole": True})
+                history = replace(history, origin=origin, magnifier=origin, noise=None, lost=None)
+                history.error = history.rms = error.relative
+                history.absolute, history.magnitude = error.absolute, error.magnitude
+                history.coarsest_unit = history.coarsest_unit or value.dtype.unit
+                operands.histories[at] = history
+                store.write(value, settled.twin, history)
+            elif not settled.is_certain and (is_tried or any(x.absorptions for x in behind)):
+                history.lost.step.unchecked = _CANCELS_TOO
+                operands.histories[at] = replace(history, from_arrays=True)
+                operands.histories[at].unchecked |= {history.lost.step}
+
     def judge(self, call: Call, operands: Operands) -> None:
         """Make a choice again from the twins. Between sound floats either way is right."""
         self.note_unchecked(*operands.histories)
@@ -56,15 +96,35 @@ class Choices:
             self.note_unseen(operands.step)
 
 
-def _flips(call: Call, operands: Operands) -> bool | None:
-    def number(leaf: Any, is_twin: bool) -> Any:
-        value = operands.values.get(id(leaf))
-        if value is None:
-            return leaf
-        return (value.twin.hi if is_twin and value.twin else value.widened()).item()
+def _settled(value: Value, history: History) -> Settled:
+    try:
+        return Settler().settle(value, history)
+    except Exception as error:  # the twin then stands
+        tolerate(error)
+        return Settled()
 
+
+def _is_clear(call: Call, operands: Operands, doubt: float) -> bool:
+    """Whether a comparison, as with a tolerance, holds whatever the doubt."""
+    if not call.operator.has(Trait.COMPARES) or len(call.args) != 2:
+        return False
+    values = [operands.values.get(id(each), each) for each in call.args]
+    sides = [(x.twin.hi if x.twin else x.widened()) if type(x) is Value else x for x in values]
+    if not all(is_a(each, (int, float, np.ndarray)) for each in sides):
+        return False
+    return bool((np.abs(np.subtract(*sides)) > 2 * doubt).all())
+
+
+def _number(operands: Operands, leaf: Any, is_twin: bool) -> Any:
+    value = operands.values.get(id(leaf))
+    if value is None:
+        return leaf
+    return (value.twin.hi if is_twin and value.twin else value.widened()).item()
+
+
+def _flips(call: Call, operands: Operands) -> bool | None:
     def choice(is_twin: bool) -> object:
-        return attempt(call.func, *map_leaves(lambda leaf: number(leaf, is_twin), call.args))
+        return attempt(call.func, *map_leaves(partial(_number, operands, is_twin=is_twin), call.args))
 
     try:
         return choice(False) != choice(True)

@@ -83,7 +83,7 @@ class TwinStore:
 
     def differ(self, a: object, b: object) -> bool:
         found = [self.scalar(each) or (each, None, 0.0, CONSTANT) for each in (a, b)]
-        first, second = ((hi, lo, history.unchecked) for _, hi, lo, history in found)
+        first, second = ((hi, lo, history.unchecked, history.lost) for _, hi, lo, history in found)
         return first != second
 
     def is_doubtful(self, scalar: object) -> bool:
@@ -231,7 +231,7 @@ class TwinStore:
 
 
 def _is_doubtful(history: History) -> bool:
-    return is_ruined(history) or bool(history.unchecked and history.from_arrays)
+    return is_ruined(history) or history.is_in_doubt or bool(history.unchecked and history.from_arrays)
 
 
 def _glimpse(shadow: Shadow[Entry]) -> tuple[int, int] | None:
