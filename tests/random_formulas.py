@@ -28,7 +28,10 @@ class _Exactly:
                 1e4 if name in GROWING else 1e400
             ):
                 raise OverflowError
-            return abs(x) if name == "abs" else getattr(mp, name.replace("arc", "a"))(x)
+            value = abs(x) if name == "abs" else getattr(mp, name.replace("arc", "a"))(x)
+            if isinstance(value, mp.mpc):
+                raise ValueError
+            return value
 
         return function
 
@@ -112,6 +115,8 @@ def fault_of(audit, formula, truth):
     digits = float(min(max(-mp.log10(error), 0), held))
     if audit.verdict == "undecided":
         return None
+    if audit.verdict == "undefined":
+        return "undefined, though it has a value"
     if audit.ok and digits < held / 3:
         return f"{audit.verdict} with {digits:.1f} digits"
     if not audit.ok and digits > 2 * held / 3:

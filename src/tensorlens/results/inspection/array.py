@@ -227,7 +227,7 @@ class Inspection(Result):
         return steady
 
     def _snapshot(self) -> Inspection:
-        if not self._adapted.info.lazy:
+        if not self._now().info.lazy:
             return self
         twin = copy.copy(self)
         twin._adapted = self._adapted.snapshot()
