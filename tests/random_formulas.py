@@ -108,11 +108,27 @@ def formulas(seed, count):
             yield formula, truth
 
 
+def ruined_formulas(seed, count):
+    """Yield those that numpy works out with under a third of their digits right."""
+
+    def is_ruined(pair):
+        formula, truth = pair
+        with np.errstate(all="ignore"):
+            value = formula.function(np)(*formula.arguments(np))
+        return _digits(value, formula, truth) < DIGITS[formula.dtype] / 3
+
+    return itertools.islice(filter(is_ruined, formulas(seed, -1)), count)
+
+
+def _digits(values, formula, truth):
+    value = float(values[0])
+    error = abs(mp.mpf(value) / truth - 1) if math.isfinite(value) else mp.inf
+    return float(min(max(-mp.log10(error), 0), DIGITS[formula.dtype]))
+
+
 def fault_of(audit, formula, truth):
     """Say how an audit of a formula is wrong, or return None."""
-    value, held = float(audit.value[0]), DIGITS[formula.dtype]
-    error = abs(mp.mpf(value) / truth - 1) if math.isfinite(value) else mp.inf
-    digits = float(min(max(-mp.log10(error), 0), held))
+    digits, held = _digits(audit.value, formula, truth), DIGITS[formula.dtype]
     if audit.verdict == "undecided":
         return None
     if audit.verdict == "undefined":

@@ -119,3 +119,13 @@ def mean_against_numpy() -> Runs:
     sides = (lambda x: x.mean(0), lambda x: x.numpy().mean(0))
     a, b = (np.abs(np.asarray(side(x)) - x.double().mean(0).numpy()).max() for side in sides)
     return Runs(*sides, (x,), FINE, closer="a" if a < b else "b" if b < a else "tie")
+
+
+def ticks_that_are_lost_before_the_subtraction() -> Function:
+    def clock(t):
+        for _ in range(1000):
+            t = t + np.float32(1e-3)
+        return t - np.float32(1e5)
+
+    truth = 1000 * float(np.float32(1e-3))
+    return Function(clock, (np.float32(1e5),), "unstable", truth, ("t + np.f",), "absorption")

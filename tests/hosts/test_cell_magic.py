@@ -74,3 +74,11 @@ def test_other_magics_and_dollar_signs_work_inside(shell):
 def test_code_on_the_magics_line_is_refused(shell):
     with pytest.raises(UsageError, match="takes only flags"):
         shell.run("%%tensorlens x\ny = 1")
+
+
+def test_a_temporary_does_no_harm_if_all_that_is_made_from_it_is_sound(shell):
+    audit, _ = audited(shell, f"{VARIANCE}\nsize = mean_sq + variance")
+    assert (audit.ok, audit.culprit, audit.outputs["variance"].verdict) == (True, None, "unstable")
+    assert "`variance`" in audit.summary
+    assert not audited(shell, f"{VARIANCE}\nsize = mean_sq + variance\nhalf = variance / 2")[0].ok
+    assert not audited(shell, f"{VARIANCE}\nsize = mean_sq + variance\nvariance")[0].ok

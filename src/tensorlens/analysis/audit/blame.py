@@ -167,7 +167,9 @@ def _hand_on(history: History, carrier: History) -> None:
         # A running sum that has come down from a peak keeps the rounding errors of that peak.
         shrunk = step.peak / history.magnitude
         gain = min(shrunk, history.error / u)
-        if gain >= max(1 / thresholds.ruined(u), magnifier.size if magnifier else 0.0):
+        if gain >= max(
+            thresholds.ALARMING_GAIN, 1 / thresholds.ruined(u), magnifier.size if magnifier else 0.0
+        ):
             history.magnifier = Finding(step, Cause.CANCELLATION, gain, {"peak": step.peak})
 
 

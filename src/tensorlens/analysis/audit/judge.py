@@ -10,7 +10,7 @@ from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
 from tensorlens.analysis.error import digits_of, ordinary, ruined, suspect
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.core.dtypes import FLOAT64, DType
-from tensorlens.operations.entry import Trait
+from tensorlens.operations.entry import Kind, Trait
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,19 @@ def is_too_wrong(history: History, dtype: DType) -> bool:
     if history.is_gradient:  # it is used as a whole, and its small entries are often poor
         whole = history.absolute / history.magnitude if history.magnitude else worst
         return min(whole, rms) > ruined(u) or min(whole, worst) > ruined(u) ** 0.5
-    if u > thresholds.SHORT_FORMAT:  # single elements have no digit right in a sound model
-        return rms > suspect(u)
-    return rms > suspect(u) or worst > ruined(u)
+    if u <= thresholds.SHORT_FORMAT:
+        return rms > suspect(u) or worst > ruined(u)
+    # A sound model in 16 bits loses half of its digits, but little by little.
+    return rms > ruined(u) or _lost_at_one_step(history) > suspect(u)
+
+
+def _lost_at_one_step(history: History) -> float:
+    """An exponential does not count: it multiplies an error however the code is written."""
+    jump, leader = history.magnifier, history.leader
+    gain = min(jump.size, history.error / history.unit) if jump else 0.0
+    if jump and jump.step.kind is not Kind.EXP and gain >= thresholds.ALARMING_GAIN:
+        return history.error
+    return history.rms if leader and leader.total_added >= history.error else 0.0
 
 
 def _outright(history: History, dtype: DType) -> Ruling | None:

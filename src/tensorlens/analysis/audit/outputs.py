@@ -164,8 +164,6 @@ class Collector:
                 if is_argument is not None:
                     history = replace(history, step=_VIEW)
             self._add(self._measured(path, value, history))
-        if given is None:
-            self._variables = list(self.outputs)
 
     def _pass_through(self, path: str, value: Value, history: History) -> None:
         if self._keep:
@@ -195,6 +193,13 @@ class Collector:
             found = self._read(member)
             if found and found[1].step and (found[1].absolute or found[1].unchecked):
                 self._add(replace(self._measured(name, *found), was_returned=False))
+
+    def add_variables(self, assigned: dict[str, Any], shown: object) -> None:
+        """Judge what a cell assigned. The value that it ends in is never a mere temporary."""
+        self.add_returned(assigned, None)
+        ids = {id(leaf) for _, leaf in paths(shown)}
+        kept = {path for path, leaf in paths(assigned) if id(leaf) in ids}
+        self._variables = [path for path in self.outputs if path not in kept]
 
     def add_side_effects(self, roots: Roots) -> None:
         """Judge the gradients, and the arrays that were there before and have been written."""

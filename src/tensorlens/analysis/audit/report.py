@@ -60,7 +60,7 @@ def audit_cell(auditor: Auditor, cell: Cell) -> Report:
         with Quiet():
             collector = Collector(auditor, {})
             assigned = cell.assigned()
-            collector.add_returned(assigned, None)
+            collector.add_variables(assigned, cell.last_value)
             return _conclude(auditor, collector, assigned, cell.variables())
     finally:
         auditor.close()

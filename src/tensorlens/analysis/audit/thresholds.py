@@ -20,6 +20,8 @@ INTEGER_UNIT = 2.0**-64
 COMPARABLE = 8.0
 # A step that multiplies the error by this much is worth remembering, and worth a careful measure.
 NOTABLE_GAIN = 8.0
+# Sound 16-bit code has steps that multiply the error by ten or twenty.
+ALARMING_GAIN = 32.0
 # The twin's roundoff is the real run's, scaled by their precisions, give or take this factor.
 NOISE_SLACK = 64.0
 # A twin is good enough within this share of the truth, and of the output's error or roundoff.

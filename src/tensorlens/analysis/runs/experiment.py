@@ -189,7 +189,9 @@ def _judge_output(
     gap = gap_between(_snapshot(a), _snapshot(b), share_constants)
     if draws_differ and gap.real is not None and gap.verdict not in FINE:
         return OutputGap(path, Verdict.UNDECIDED, gap)
-    if gap.verdict is Verdict.ROUNDING and (blamed := _blamed_side(a, b)):
+    # That two sides agree on a NaN is no comfort.
+    is_undefined = Verdict.UNDEFINED in (a.ruling.verdict, b.ruling.verdict) and gap.verdict in FINE
+    if (gap.verdict is Verdict.ROUNDING or is_undefined) and (blamed := _blamed_side(a, b)):
         return OutputGap(path, blamed[1].ruling.verdict, gap, blamed)
     return OutputGap(path, gap.verdict, gap)
 

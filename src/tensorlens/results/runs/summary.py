@@ -64,7 +64,7 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
             ".eval(), or draw the numbers once and pass them to both sides."
         )
     elif gap.why is Why.SAME:
-        yield f"Identical. {subject} hold the same values."
+        yield f"{verdict}. {subject} hold the same values."
     else:
         yield f"{verdict}. {subject} {apart}. {_reason(experiment, worst, gap)}"
         yield _closer(experiment, gap)
@@ -175,7 +175,7 @@ def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
             lasting = figure(gap.reference.absolute)
             yield f"In high precision they differ by {lasting}, which their dtype cannot show."
         faulty = [x for x in experiment.a.outputs.values() if x.ruling.culprit]
-        if faulty:
+        if faulty and not worst.blamed:
             yield f"Both are {faulty[0].ruling.verdict} in the same way: see r.a for the audit."
     if any(experiment.unwatched) and (
         not gap or gap.why not in (Why.ONE_UNWATCHED, Why.BOTH_UNWATCHED)

@@ -1,0 +1,113 @@
+"""Code that the twin gets wrong as well, so that the two agree."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from tests.cases.common import fine
+from tests.cases.kinds import FINE, Function
+
+
+def _versine_ratio(x):
+    drop = 1 - np.cos(x)
+    return drop / x**2
+
+
+def the_twin_cancels() -> Function:
+    x = np.float32([1e-7])
+    return Function(_versine_ratio, (x,), "unstable", [0.5], ("1 - np.cos(x)",), "cancellation")
+
+
+def the_twin_of_float64_cancels() -> Function:
+    x = np.array([1e-18])
+    return Function(_versine_ratio, (x,), "unstable", [0.5], ("1 - np.cos(x)",), "cancellation")
+
+
+def the_twin_of_a_python_float_cancels() -> Function:
+    def ratio(x):
+        drop = 1 - math.cos(x)
+        return drop / x**2
+
+    return Function(ratio, (1e-20,), "unstable", 0.5, ("1 - math.cos(x)",), "cancellation")
+
+
+def _there_and_back(big, small):
+    total = big + small
+    return total - big + 5
+
+
+def absorbed_in_a_large_array() -> Function:
+    args = np.full(5000, 1e20, "float32"), np.ones(5000, "float32")
+    return Function(_there_and_back, args, "unstable", [6] * 5000, ("big + small",), "absorption")
+
+
+def absorbed_in_one_element_of_many() -> Function:
+    big, small = np.ones((2, 20_000), "float32")
+    big[12_345] = 1e20
+    truth = small + 5
+    return Function(_there_and_back, (big, small), "unstable", truth, ("big + s",), "absorption")
+
+
+def absorbed_inside_a_sum() -> Function:
+    x = np.float32([1e16, 1, -1e16])
+    return Function(lambda x: x.sum(), (x,), "unstable", 1, ("x.sum()",), "cancellation")
+
+
+def absorbed_inside_a_linear_layer() -> Function:
+    args = torch.tensor([[1e17, 1, -1e17]]), torch.ones(2, 3), torch.ones(2) / 4
+    truth = [[1.25, 1.25]]
+    return Function(lambda *a: F.linear(*a), args, "unstable", truth, ("linear",), "cancellation")
+
+
+def the_twin_saturates() -> Function:
+    def loss(logits):
+        rest = 1 - torch.sigmoid(logits)
+        return -torch.log(rest)
+
+    truth = [math.log1p(math.exp(40)), math.log1p(math.e)]
+    args = (torch.tensor([40.0, 1.0]),)
+    return Function(loss, args, "unstable", truth, ("torch.sigmoid(",), "cancellation")
+
+
+def the_twin_underflows() -> Function:
+    def length(x):
+        squares = x * x
+        return np.sqrt(squares.sum())
+
+    x = np.array([3e-200, 4e-200])
+    return Function(length, (x,), "unstable", 5e-200, ("x * x",), "underflow")
+
+
+def the_twin_overflows() -> Function:
+    def softmax(x):
+        weights = np.exp(x)
+        return weights / weights.sum()
+
+    truth = [1 / (1 + math.e), math.e / (1 + math.e)]
+    return Function(softmax, (np.array([800.0, 801]),), "unstable", truth, ("np.exp",), "overflow")
+
+
+def the_twin_overflows_without_harm() -> Function:
+    x = np.float32([-1000, 0.3, 1000])
+    truth = [0, 1 / (1 + math.exp(-float(x[1]))), 1]
+    return Function(lambda x: 1 / (1 + np.exp(-x)), (x,), FINE, truth)
+
+
+def a_polynomial_is_no_converged_loop() -> Function:
+    def seventh(x):
+        return x**7 - 7 * x**6 + 21 * x**5 - 35 * x**4 + 35 * x**3 - 21 * x**2 + 7 * x - 1
+
+    x = np.linspace(1.05, 1.1, 50, dtype="float32")
+    truth = [float((Fraction(each) - 1) ** 7) for each in x.tolist()]
+    return Function(seventh, (x,), "unstable", truth, ("x**7",), "cancellation")
+
+
+def a_true_zero() -> Function:
+    return fine(lambda x: np.sqrt(x) ** 2 - x, np.float32([0.3, 0.7, 1.9]))
+
+
+def a_zero_as_its_literals_were_meant() -> Function:
+    return fine(lambda x: x * 0.1 * 10 - x, np.linspace(1, 2, 9, dtype="float32"))
