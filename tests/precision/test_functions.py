@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from tensorlens.precision import DoubleWord, NoRule, elementwise, exponential, gaussian, ordering
+from tensorlens.operations.table import OPERATIONS
+from tensorlens.precision import DoubleWord, NoRule, exponential, gaussian, ordering
+from tensorlens.precision.double import lift
 from tests.precision.oracle import (
     SPECIALS,
     assert_accurate,
@@ -25,12 +27,13 @@ POSITIVE = np.concatenate([abs(LARGE), 1 + SMALL, 10.0 ** RNG.uniform(-320, 308,
 ANGLES = np.concatenate([LARGE, np.arange(40) * math.pi / 2, RNG.uniform(-3e13, 3e13, 40)])
 TAILS = np.concatenate([MODEST, RNG.uniform(-27, 27, 60), np.arange(40) / 4 + 0.125])
 
+UNARY = """negative positive absolute sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2
+    log10 log1p sinh cosh tanh sigmoid sin cos tan deg2rad rad2deg erf erfc floor ceil trunc isnan
+    isinf isfinite signbit""".split()
+BINARY = """add subtract multiply divide floor_divide remainder fmod maximum minimum fmax fmin
+    copysign hypot logaddexp power""".split()
 FUNCTIONS = {
-    **elementwise.UNARY,
-    "rsqrt": exponential.rsqrt,
-    "sigmoid": exponential.sigmoid,
-    "erf": gaussian.erf,
-    "erfc": gaussian.erfc,
+    **{name: each.reference for name, each in OPERATIONS.items()},
     "normal_cdf": gaussian.normal_cdf,
     "normal_pdf": gaussian.normal_pdf,
 }
@@ -70,7 +73,7 @@ def test_functions_are_accurate(to, name):
 
 
 @on_both
-@pytest.mark.parametrize("name", [*elementwise.UNARY, "rsqrt", "sigmoid", "erf", "erfc"])
+@pytest.mark.parametrize("name", UNARY)
 def test_special_values_behave_as_in_float64(to, name):
     x = np.array(SPECIALS)
     x = x[~np.isfinite(x) | (abs(x) < 1e9)] if name in ("sin", "cos", "tan") else x
@@ -87,7 +90,7 @@ def test_special_values_behave_as_in_float64(to, name):
 
 
 @on_both
-@pytest.mark.parametrize("name", [*elementwise.BINARY, "power"])
+@pytest.mark.parametrize("name", BINARY)
 def test_special_pairs_behave_as_in_float64(to, name):
     a, b = np.meshgrid(SPECIALS, SPECIALS)
     with np.errstate(all="ignore"):
@@ -95,7 +98,7 @@ def test_special_pairs_behave_as_in_float64(to, name):
             refused = np.isfinite(a) & (b != 0) & (abs(a / b) > 2**52)
             a, b = a[~refused], b[~refused]
         want = getattr(np, name)(a, b)
-    got = elementwise.RULES[name](to(a), to(b))
+    got = FUNCTIONS[name](*lift(to(a), to(b)))
     assert_like_float64(got, want, signed_zeros="max" not in name and "min" not in name)
 
 
@@ -181,5 +184,5 @@ def test_order_heeds_the_low_word(to):
     assert ordering.argsort(x, 0).tolist() == [2, 3, 0, 1]
     assert ordering.argsort(x, 0, descending=True).tolist() == [1, 0, 3, 2]
     assert ordering.argmax(x, 0).tolist() == [1]
-    for name, compare in elementwise.COMPARISONS.items():
-        assert compare(x, 1.0).tolist() == getattr(np, name)(values(x), 1).tolist()
+    for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
+        assert FUNCTIONS[name](x, 1.0).tolist() == getattr(np, name)(values(x), 1).tolist()
