@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tensorlens.arrays import find
-from tensorlens.backends.torch.ordinary import describe_ordinary
+from tensorlens.backends.torch.strided import describe_ordinary
 
 
 def freed(size):

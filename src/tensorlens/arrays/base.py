@@ -7,21 +7,18 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, Index, block_indices, point
 from tensorlens.arrays.memory import HOST, Region
-from tensorlens.core.dtypes import Category, computable, kind_of, numpy_dtype
+from tensorlens.core.dtypes import Block as Block
+from tensorlens.core.dtypes import Category, computable, dtype_name, kind_of, namespace, numpy_dtype
 from tensorlens.core.faults import Unsupported
-from tensorlens.core.lookup import is_from_ml_dtypes
-
-# A numpy array for anything in host memory; otherwise the library's own array, on its device.
-Block = Any
+from tensorlens.core.formats import home_of
 
 
 class Unreadable(ValueError, Unsupported):
@@ -65,10 +62,16 @@ class Description:
     sparse: str | None = None  # the storage format, such as "csr"
     stored: int = 0  # how many entries a sparse array stores
     masked: bool = False  # some positions may hold no value: see Array.mask
-    lazy: bool = False  # reading computes or loads whole chunks: go through them with scanning.py
+    lazy: bool = False  # reading computes or loads whole chunks: go through them with lazy.py
     caveat: str | None = None  # a sentence on what it means beyond its values, which is not read
     unreadable: str | None = None  # the sentence that says why there are no values
     badges: tuple[Badge, ...] = ()  # facts that only this library has
+
+    @classmethod
+    def of(cls, library: str, shape: tuple[int, ...], dtype: np.dtype, **facts: Any) -> Description:
+        """Describe an array whose values are read in the dtype that they are stored in."""
+        name = dtype_name(dtype)
+        return cls(library, shape, name, name, dtype.itemsize, **facts)
 
     @property
     def size(self) -> int:
@@ -84,7 +87,7 @@ class Entries:
     """What a sparse array stores, in stored order, duplicates and explicit zeros included."""
 
     coords: NDArray[np.int64]  # one row an axis
-    values: NDArray[Any]
+    values: np.ndarray
     block_shape: tuple[int, ...] | None = None
 
 
@@ -96,7 +99,7 @@ class Array(ABC):
 
     _is_snapshot = False
 
-    def __init__(self, raw: Any, converted: str | None = None) -> None:
+    def __init__(self, raw: Block, converted: str | None = None) -> None:
         self.raw = raw
         self.converted = converted  # a sentence, if `raw` was made from what the user passed
 
@@ -108,7 +111,7 @@ class Array(ABC):
     def _slice(self, index: Index) -> Block:
         """Cut a piece on the array's own device, as a view where possible."""
 
-    def to_host(self, block: Block) -> NDArray[Any]:
+    def to_host(self, block: Block) -> np.ndarray:
         """Return a block, or anything computed from blocks, as numpy with the same bits."""
         return np.asarray(block)
 
@@ -214,11 +217,11 @@ class Array(ABC):
         is_complex = xp.isdtype(block.dtype, "complex floating")
         return xp.astype(block, xp.complex128 if is_complex else xp.float64)
 
-    def read(self, index: Index) -> NDArray[Any]:
+    def read(self, index: Index) -> np.ndarray:
         """Return a host copy of a piece with its exact bits. Only that piece leaves the device."""
         return np.array(self.to_host(self.block(index)), order="C")
 
-    def element(self, position: tuple[int, ...]) -> NDArray[Any]:
+    def element(self, position: tuple[int, ...]) -> np.ndarray:
         """Return one element as a 0-d host array."""
         return self.read(point(position)).reshape(())
 
@@ -231,15 +234,4 @@ def _spelling(dtype: str) -> str:
     if kind_of(dtype) == "other":
         return dtype if dtype.startswith(("[", "{")) else repr(dtype)
     known = numpy_dtype(dtype)
-    return f"ml_dtypes.{dtype}" if known is not None and is_from_ml_dtypes(known) else f'"{dtype}"'
-
-
-def namespace(block: Block) -> Any:
-    """Return the array API namespace that computes on a block."""
-    return _host_namespace() if type(block) is np.ndarray else array_namespace(block)
-
-
-@cache
-def _host_namespace() -> Any:
-    """Finding it takes longer than most work on a small block."""
-    return array_namespace(np.empty(0))
+    return f"ml_dtypes.{dtype}" if known is not None and home_of(known) is not np else f'"{dtype}"'

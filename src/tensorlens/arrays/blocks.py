@@ -1,8 +1,11 @@
-"""Cutting a shape into blocks, so that whole-array work needs bounded memory."""
+"""Positions and boxes in a shape, and cutting it into blocks so that work needs bounded memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
 
 Index = tuple[slice, ...]
 
@@ -10,6 +13,8 @@ Index = tuple[slice, ...]
 # accelerator each block costs kernel launches and a wait, so they are large.
 HOST_BLOCK = 1 << 16
 DEVICE_BLOCK = 1 << 22
+Position = tuple[int, ...]
+N = TypeVar("N", int, np.ndarray)
 
 
 def whole(shape: tuple[int, ...]) -> Index:
@@ -89,10 +94,19 @@ def relative(index: Index, box: Index) -> Index:
     )
 
 
-def point(position: tuple[int, ...]) -> Index:
+def point(position: Position) -> Index:
     return tuple(slice(i, i + 1) for i in position)
 
 
 def extent(box: Index) -> tuple[int, ...]:
     """Return the shape of a box: an index whose slices have both ends, and no step."""
     return tuple(cut.stop - cut.start for cut in box)
+
+
+def unravel(flat: N, shape: Sequence[int]) -> tuple[N, ...]:
+    """Like `np.unravel_index`, which refuses a shape of more than 2**63 elements."""
+    position = []
+    for length in reversed(shape):
+        flat, i = divmod(flat, length)
+        position.append(i)
+    return tuple(reversed(position))

@@ -20,7 +20,7 @@ T = TypeVar("T")
 # For each axis, where its chunks begin, and then its length.
 Edges = tuple[tuple[int, ...], ...]
 # A box of values on the host, and which of them are masked.
-Values = tuple[NDArray[Any], NDArray[np.bool_] | None]
+Values = tuple[np.ndarray, NDArray[np.bool_] | None]
 # Each reduction's summary of some chunks, by its number, with the function that merges two.
 Summaries = dict[int, tuple[Callable[[Any, Any], Any], Any]]
 
@@ -44,7 +44,7 @@ class Piece(NumpyArray):
         super().__init__(values[0])
         self._flags = values[1]
 
-    def _mask(self) -> NDArray[Any] | None:
+    def _mask(self) -> np.ndarray | None:
         return self._flags
 
 

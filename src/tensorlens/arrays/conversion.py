@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from tensorlens.arrays.base import Array
+from tensorlens.arrays.base import Array, Block
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.registry import ask, find, is_a, type_name
 from tensorlens.core.dtypes import kind_of
@@ -42,7 +39,7 @@ def is_array_like(x: object) -> bool:
 
 
 def exports_array(x: object) -> bool:
-    return _has(x, "__array__") or _has(x, "__dlpack__")
+    return hasattr(type(x), "__array__") or hasattr(type(x), "__dlpack__")
 
 
 def is_numbers(x: object, depth: int = 0) -> bool:
@@ -61,11 +58,7 @@ def _what(x: object) -> str:
     return type_name(x) if odd is x else f"{type_name(x)} holding {type_name(odd)}"
 
 
-def _has(x: object, method: str) -> bool:
-    return hasattr(type(x), method)
-
-
-def _from_numbers(x: Any) -> NDArray[Any]:
+def _from_numbers(x: object) -> np.ndarray:
     shape = list_shape(x)
     if shape is None:
         raise ValueError(
@@ -81,7 +74,7 @@ def _from_numbers(x: Any) -> NDArray[Any]:
     return values
 
 
-def list_shape(x: Any) -> tuple[int, ...] | None:
+def list_shape(x: object) -> tuple[int, ...] | None:
     """Return the shape of nested lists, or None if they are ragged."""
     if not isinstance(x, list | tuple):
         return ()
@@ -89,10 +82,10 @@ def list_shape(x: Any) -> tuple[int, ...] | None:
     return None if others or inner is None else (len(x), *inner)
 
 
-def _from_protocol(x: Any) -> NDArray[Any]:
+def _from_protocol(x: Block) -> np.ndarray:
     failure: Exception | None = None
     for method, convert in (("__array__", np.asanyarray), ("__dlpack__", np.from_dlpack)):
-        if _has(x, method):
+        if hasattr(type(x), method):
             try:
                 return convert(x)
             except Exception as error:

@@ -12,36 +12,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.arrays.base import Array, Badge, Description
+from tensorlens.arrays.base import Array, Badge, Block, Description
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.memory import HOST, Location, Region, reach
 from tensorlens.arrays.registry import is_a, locate
-from tensorlens.core.dtypes import dtype_name, host_dtype, native
+from tensorlens.core.dtypes import host_dtype, native
 
 # numpy's own getters: a subclass may have put properties in their place.
 _FLAGS, _BASE = (vars(np.ndarray)[name].__get__ for name in ("flags", "base"))
+_SCALAR = Badge("scalar", "A numpy scalar: one immutable value, with no buffer to share.")
+MASKED = Badge("masked", "Masked positions are shown as -- and left out of statistics.")
 
 
 class NumpyArray(Array):
     def describe(self) -> Description:
         values = np.asarray(self.raw)
-        dtype = values.dtype
-        name = dtype_name(dtype)
         if is_a(self.raw, np.generic):
-            scalar = Badge(
-                "scalar", "A numpy scalar: one immutable value, with no buffer to share."
-            )
-            return Description("numpy", (), name, name, dtype.itemsize, badges=(scalar,))
-        region = region_of(values)
-        mask = self._mask()
-        flags = _FLAGS(self.raw)
-        is_plain = type(self.raw) is np.ndarray and dtype.isnative and not region.mapped
-        return Description(
-            library="numpy",
-            shape=values.shape,
-            dtype=name,
-            value_dtype=name,
-            itemsize=dtype.itemsize,
+            return Description.of("numpy", (), values.dtype, badges=(_SCALAR,))
+        region, mask, flags = region_of(values), self._mask(), _FLAGS(self.raw)
+        is_plain = type(self.raw) is np.ndarray and values.dtype.isnative and not region.mapped
+        return Description.of(
+            "numpy",
+            values.shape,
+            values.dtype,
             strides=values.strides,
             data_ptr=region.address,
             offset=region.address - region.buffer_address if values.size else None,
@@ -53,7 +46,7 @@ class NumpyArray(Array):
             badges=() if is_plain and flags.aligned else tuple(self._badges(values, region)),
         )
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         piece = native(piece_of(np.asarray(self.raw), index))
         piece.flags.writeable = False
         return piece
@@ -62,17 +55,17 @@ class NumpyArray(Array):
         mask = self._mask()
         return None if mask is None else _all_fields(piece_of(mask, index))
 
-    def _mask(self) -> NDArray[Any] | None:
+    def _mask(self) -> np.ndarray | None:
         if type(self.raw) is np.ndarray:
             return None
         mask: Any = inspect.getattr_static(self.raw, "_mask", None)
         return mask if is_a(mask, np.ndarray) and mask.shape == np.asarray(self.raw).shape else None
 
-    def _badges(self, values: NDArray[Any], region: Region) -> Iterator[Badge]:
+    def _badges(self, values: np.ndarray, region: Region) -> Iterator[Badge]:
         if region.mapped:
             yield Badge("memory-mapped", "The bytes are mapped in, and loaded only when read.")
         if self._mask() is not None:
-            yield Badge("masked", "Masked positions are shown as -- and left out of statistics.")
+            yield MASKED
         elif type(self.raw) not in (np.ndarray, np.memmap):
             name = type(self.raw).__name__
             yield Badge(name, f"{name} is a subclass of ndarray; these are the stored values.")
@@ -84,12 +77,12 @@ class NumpyArray(Array):
             yield Badge("unaligned", "Addresses are not multiples of the dtype's alignment.")
 
 
-def piece_of(values: Any, index: Index) -> NDArray[Any]:
-    piece: NDArray[Any] = values[(*index, ...)]  # without the ellipsis, 0-d would give a scalar
+def piece_of(values: Block, index: Index) -> np.ndarray:
+    piece: np.ndarray = values[(*index, ...)]  # without the ellipsis, 0-d would give a scalar
     return piece
 
 
-def _all_fields(mask: NDArray[Any]) -> NDArray[np.bool_]:
+def _all_fields(mask: np.ndarray) -> NDArray[np.bool_]:
     """A record is masked when all its fields are."""
     if mask.dtype.names is None:
         return mask
@@ -118,23 +111,9 @@ def _located(values: np.ndarray) -> tuple[Location, object]:
         else:
             lender = owner
     start, stop = (foreign.start, foreign.start + foreign.nbytes) if foreign else _span(root)
-    owner, dtype, offset = (
-        foreign.owner if foreign else root,
-        values.dtype,
-        _address(values) - start,
-    )
-    location = Location(
-        owner,
-        host_dtype(dtype),
-        HOST,
-        values.shape,
-        values.strides,
-        offset,
-        stop - start,
-        start,
-        start,
-    )
-    return location, lender
+    owner, dtype = foreign.owner if foreign else root, host_dtype(values.dtype)
+    layout = values.shape, values.strides, _address(values) - start
+    return Location(owner, dtype, HOST, *layout, stop - start, start, start), lender
 
 
 def region_of(values: np.ndarray, part: str = "") -> Region:
@@ -147,11 +126,11 @@ def region_of(values: np.ndarray, part: str = "") -> Region:
     return region
 
 
-def _address(values: NDArray[Any]) -> int:
+def _address(values: np.ndarray) -> int:
     return int(values.__array_interface__["data"][0])
 
 
-def _span(values: NDArray[Any]) -> tuple[int, int]:
+def _span(values: np.ndarray) -> tuple[int, int]:
     values = np.asarray(values)
     low, high = reach(values.shape, values.strides, values.itemsize)
     address = _address(values)

@@ -1,35 +1,52 @@
-"""Arrays whose values exist only once they are computed or loaded, a chunk at a time."""
+"""Arrays that are computed or loaded a chunk at a time, and passes in which work shares a chunk."""
 
 from __future__ import annotations
 
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.arrays.base import Array, Badge, Description
-from tensorlens.arrays.blocks import Index, block_shape, shape_of
+from tensorlens.arrays.base import Array, Badge, Block, Description
+from tensorlens.arrays.blocks import (
+    Index,
+    ascending,
+    block_shape,
+    inside_of,
+    overlap,
+    shape_of,
+    whole,
+)
 from tensorlens.arrays.chunks import (
     Edges,
     Job,
+    Reduction,
     Summaries,
     Values,
     box_of,
     cut_from,
     merged,
+    plan,
     values_of,
 )
-from tensorlens.core.dtypes import dtype_name, native
-from tensorlens.core.work import Work
+from tensorlens.core.dtypes import native
+from tensorlens.core.work import Work, finish
 
 # Values that are read from a file at a time, unless one chunk has more.
 READ_SIZE = 1 << 21
 
 _Ranges = tuple[range, ...]
+T = TypeVar("T")
+
+# Where a box belongs in a window, and its values on each side.
+_Patch = tuple[Index, list[Values]]
 
 
 class Unsteady(ValueError):
@@ -48,7 +65,7 @@ class LazyArray(Array):
 
     scheduled = False  # its chunks are tasks, which `run` gives to a scheduler
 
-    def __init__(self, raw: Any, converted: str | None = None) -> None:
+    def __init__(self, raw: Block, converted: str | None = None) -> None:
         super().__init__(raw, converted)
         self.is_held = False  # one kept window is all of it, and passes go over that
         self._kept: list[tuple[_Ranges, Values]] = []
@@ -72,11 +89,11 @@ class LazyArray(Array):
         return total
 
     @abstractmethod
-    def transformed(self, change: Callable[[Any], object]) -> Array | None:
+    def transformed(self, change: Callable[[Block], Block]) -> Array | None:
         """Return what numpy code that moves elements makes of it, still lazy; None if it cannot."""
 
     @cached_property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         return native(np.empty(0, self.raw.dtype)).dtype
 
     def holds(self, index: Index) -> bool:
@@ -97,7 +114,7 @@ class LazyArray(Array):
     def mask(self, index: Index) -> NDArray[np.bool_] | None:
         return self._window(index)[1] if self.info.masked else None
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         return self._window(index)[0]
 
     def _window(self, index: Index) -> Values:
@@ -118,14 +135,6 @@ class LazyArray(Array):
             if len(cuts) == len(wanted):
                 return cut_from(values, tuple(cuts))
         return None
-
-    def _described(
-        self, library: str, shape: tuple[int, ...], *badges: Badge, **facts: Any
-    ) -> Description:
-        name = dtype_name(self.dtype)
-        return Description(
-            library, shape, name, name, self.dtype.itemsize, lazy=True, badges=badges, **facts
-        )
 
 
 def lazy_of(array: Array) -> LazyArray | None:
@@ -149,7 +158,7 @@ class StoredArray(LazyArray):
         """What the store reads at a time, if it has chunks."""
 
     @abstractmethod
-    def _load(self, index: Index) -> Any: ...
+    def _load(self, index: Index) -> Block: ...
 
     @cached_property
     def edges(self) -> Edges:
@@ -167,7 +176,106 @@ class StoredArray(LazyArray):
             raise ValueError(f"the store gave {values.dtype}, where its metadata says {dtype}")
         return values, None
 
-    def _badges(self) -> Iterator[Badge]:
-        yield Badge("lazy", "Its values stay in their store, and only what is shown is read.")
+    def _described(self, library: str) -> Description:
+        badges = [Badge("lazy", "Its values stay in their store, and only what is shown is read.")]
         if self.chunk_shape:
-            yield Badge(f"chunks {self.chunk_shape}", "The store reads this much at a time.")
+            badges += [Badge(f"chunks {self.chunk_shape}", "The store reads this much at a time.")]
+        shape = tuple(map(int, self.raw.shape))
+        return Description.of(library, shape, self.dtype, lazy=True, badges=tuple(badges))
+
+
+@dataclass
+class _Request:
+    reduction: Reduction[Any]
+    answer: Any = None
+
+
+_waiting: ContextVar[list[_Request] | None] = ContextVar("waiting", default=None)
+
+
+def scan(
+    arrays: Sequence[Array], reductions: Sequence[Reduction[Any]], keep: Sequence[Index] = ()
+) -> Work[list[Any]]:
+    """Return each reduction's result over arrays of one shape, of which one at least is lazy.
+
+    The windows in `keep` are collected on the way, so that reading them later computes nothing.
+    """
+    shape = arrays[0].info.shape
+    lazy = list(filter(None, map(lazy_of, arrays)))
+    unheld = [array for array in lazy if not array.is_held]
+    leaders = [array for array in unheld if array.scheduled] or (unheld or lazy)[:1]
+    cuts = zip(*(array.edges for array in leaders), strict=True)
+    edges = tuple(tuple(sorted(set().union(*along))) for along in cuts)
+    windows = [Reduction(partial(_patch, shape, index), operator.add, index) for index in keep]
+    found = yield from leaders[0].run(arrays, plan(edges, [*reductions, *windows]))
+    for number, index in enumerate(keep, len(reductions)):
+        for side, array in enumerate(arrays):
+            if chunked := lazy_of(array):
+                window = chunked.blank(index)
+                for place, sides in found[number][1] if number in found else ():
+                    for target, values in zip(window, sides[side], strict=True):
+                        if target is not None:
+                            target[(*place, ...)] = values
+                chunked.keep(index, window)
+    return [found[number][1] if number in found else None for number in range(len(reductions))]
+
+
+def _patch(shape: tuple[int, ...], index: Index, box: Index, *pieces: Array) -> list[_Patch]:
+    ranges = [range(length)[cut] for length, cut in zip(shape, index, strict=True)]
+    place = tuple(map(overlap, ranges, box))
+    inside = tuple(map(ascending, map(inside_of, ranges, box)))
+    return [(place, [cut_from(values_of(piece, inside), (), copy=True) for piece in pieces])]
+
+
+def prefetch(arrays: Sequence[Array], indices: Sequence[Index]) -> None:
+    """Get windows that are about to be read, computing each chunk once. Others need nothing."""
+    lazy = [x for x in map(lazy_of, arrays) if x and x.info.size and not x.info.unreadable]
+    missing = [index for index in indices if not all(array.holds(index) for array in lazy)]
+    if missing and (scheduled := [array for array in lazy if array.scheduled]):
+        finish(scan(scheduled, [], missing))
+    for array in lazy:
+        for index in missing if not array.scheduled else ():
+            array.keep(index)
+
+
+def hold_whole(arrays: Sequence[Array]) -> None:
+    """Compute small lazy arrays once, so that no later pass or window computes anything."""
+    for shape in dict.fromkeys(array.info.shape for array in arrays):
+        prefetch([array for array in arrays if array.info.shape == shape], [whole(shape)])
+    for array in filter(None, map(lazy_of, arrays)):
+        array.is_held = array.holds(whole(array.info.shape))
+
+
+def reduced(array: Array, reduction: Reduction[T]) -> Work[T]:
+    """Return one reduction's result over a lazy array that is not empty."""
+    request = _Request(reduction)
+    if (waiting := _waiting.get()) is None:
+        [request.answer] = yield from scan([array], [reduction])
+    else:
+        waiting.append(request)
+        yield 0.0
+    answer: T = request.answer
+    return answer
+
+
+def together(array: Array, works: Sequence[Work[Any]]) -> list[Any]:
+    """Finish several works on one array. If it is lazy, they share each pass over its chunks."""
+    answers: dict[int, Any] = {}
+    waiting: list[_Request] = []
+    token = _waiting.set(waiting)
+    try:
+        while len(answers) < len(works):
+            for number, work in enumerate(works):
+                asked = len(waiting)
+                try:
+                    while number not in answers and len(waiting) == asked:
+                        next(work)
+                except StopIteration as done:
+                    answers[number] = done.value
+            found = finish(scan([array], [each.reduction for each in waiting])) if waiting else []
+            for request, answer in zip(waiting, found, strict=True):
+                request.answer = answer
+            waiting.clear()
+    finally:
+        _waiting.reset(token)
+    return [answers[number] for number in range(len(works))]

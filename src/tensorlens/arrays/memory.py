@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -77,18 +78,8 @@ class Location:
     negated: bool = False
 
     def region(self, space: str, mapped: bool = False, part: str = "") -> Region:
-        first, itemsize = self.address + self.offset, self.dtype.itemsize
-        return Region(
-            space,
-            first,
-            self.shape,
-            self.strides,
-            itemsize,
-            self.address,
-            self.nbytes,
-            mapped,
-            part,
-        )
+        first, layout = self.address + self.offset, (self.shape, self.strides, self.dtype.itemsize)
+        return Region(space, first, *layout, self.address, self.nbytes, mapped, part)
 
     def fits_buffer(self) -> bool:
         """False once a storage has been freed or shrunk, when reading it would crash."""
@@ -108,14 +99,9 @@ class Location:
         return self.owner is other.owner or bool(self.start and other.start and overlap)
 
 
-class _Lent:
-    def __init__(self, interface: dict[str, object], keeper: object) -> None:
-        self.__array_interface__, self.keeper = interface, keeper
-
-
 def host_view(
     address: int,
-    dtype: np.dtype[Any],
+    dtype: np.dtype,
     shape: tuple[int, ...],
     strides: tuple[int, ...] | None = None,
     keeper: object = None,
@@ -126,8 +112,8 @@ def host_view(
     """
     data, raw = (address, keeper is not None), f"|V{dtype.itemsize}"
     interface = {"version": 3, "data": data, "typestr": raw, "shape": shape, "strides": strides}
-    return np.asarray(_Lent(interface, keeper)).view(dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, keeper=keeper)).view(dtype)
 
 
-def flat_memory(dtype: np.dtype[Any], start: int, nbytes: int) -> np.ndarray:
+def flat_memory(dtype: np.dtype, start: int, nbytes: int) -> np.ndarray:
     return host_view(start, dtype, (nbytes // dtype.itemsize,))

@@ -12,7 +12,7 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -53,10 +53,9 @@ def ask(question: Callable[[Backend], Answer | None]) -> Answer | None:
     return None
 
 
-def find(x: Any) -> Array | None:
+def find(x: object) -> Array | None:
     """Return x's adapter if a library knows x as an array. Runs none of x's own code."""
-    found: Array | None = x if is_a(x, Array) else ask(lambda each: each.adapt(x))
-    return found
+    return cast(Array, x) if is_a(x, Array) else ask(lambda each: each.adapt(x))
 
 
 def model_members(x: object) -> Items | None:
@@ -132,6 +131,5 @@ def is_a(x: object, types: type | tuple[type, ...]) -> bool:
 def type_name(x: object) -> str:
     kind = type(x)
     library = str(kind.__module__).partition(".")[0]
-    return (
-        kind.__qualname__ if library in ("builtins", "__main__") else f"{library}.{kind.__name__}"
-    )
+    is_bare = library in ("builtins", "__main__")
+    return kind.__qualname__ if is_bare else f"{library}.{kind.__name__}"

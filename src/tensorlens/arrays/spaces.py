@@ -57,10 +57,8 @@ class HostSpace:
             return array.astype(dtype, copy=copy)
         result = np.empty_like(array, dtype)
         axis = int(np.argmax(np.where(np.array(array.shape) > 1, result.strides, 0)))
-        pieces = (np.array_split(each, WORKERS, axis) for each in (result, array))
-        shared_map(
-            lambda pair: np.copyto(pair[0], pair[1], "unsafe"), list(zip(*pieces, strict=True))
-        )
+        targets, sources = (np.array_split(each, WORKERS, axis) for each in (result, array))
+        shared_map(lambda at: np.copyto(targets[at], sources[at], "unsafe"), range(WORKERS))
         return result
 
     def copy(self, array: Block) -> Block:
@@ -75,9 +73,8 @@ class HostSpace:
     def strided(self, store: Block, dtype: str, location: Location, offset: int) -> Block:
         size, real_size = np.dtype(dtype).itemsize, location.dtype.itemsize
         strides = [stride * size // real_size for stride in location.strides]
-        return np.ndarray(
-            location.shape, dtype, store.ravel("K"), offset * size // real_size, strides
-        )
+        start = offset * size // real_size
+        return np.ndarray(location.shape, dtype, store.ravel("K"), start, strides)
 
     def laid_out_like(self, array: Block, location: Location) -> bool:
         return array.flags.writeable and same_layout(array.strides, array.itemsize, location)

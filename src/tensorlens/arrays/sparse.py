@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.arrays.base import Array, Entries
+from tensorlens.arrays.base import Array, Block, Entries
 from tensorlens.arrays.blocks import Index, shape_of
 
 
@@ -53,18 +52,18 @@ class SparseArray(Array):
         entries = self.within(index)
         return ~self._scatter(index, entries.coords, np.ones(len(entries.values), bool))
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         entries = self.within(index)
         return self._scatter(index, entries.coords, entries.values)
 
-    def _scatter(self, index: Index, coords: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+    def _scatter(self, index: Index, coords: np.ndarray, values: np.ndarray) -> np.ndarray:
         piece = np.zeros(shape_of(index, self.info.shape), values.dtype)
         if values.size:
             piece[tuple(coords)] = values if index else values[0]
         return piece
 
 
-def _is_ordered(coords: NDArray[Any]) -> bool:
+def _is_ordered(coords: np.ndarray) -> bool:
     """Whether coordinates are in row-major order already, which is far cheaper than a sort."""
     settled = np.zeros(coords.shape[1] - 1, bool)
     for along in coords:
@@ -90,7 +89,7 @@ def sum_duplicates(entries: Entries) -> Entries:
     return Entries(coords[:, first], sums, entries.block_shape)
 
 
-def spread(corners: NDArray[Any], values: NDArray[Any], axes: list[int], rank: int) -> Entries:
+def spread(corners: np.ndarray, values: np.ndarray, axes: list[int], rank: int) -> Entries:
     """Turn entries whose values are dense blocks into entries of single values.
 
     `corners` has a row for each leading axis. Axis i + 1 of `values` runs along `axes[i]`.
@@ -102,7 +101,7 @@ def spread(corners: NDArray[Any], values: NDArray[Any], axes: list[int], rank: i
     return Entries(coords.reshape(rank, values.size), values.reshape(-1))
 
 
-def compressed_rows(rows: range, starts: Any, columns: Any, values: Any) -> Entries:
+def compressed_rows(rows: range, starts: Block, columns: Block, values: Block) -> Entries:
     """Return the entries of a stretch of a CSR matrix's rows, from its three arrays."""
     bounds = starts[rows.start : max(rows.stop, rows.start) + 1]
     held = slice(bounds[0], bounds[-1])

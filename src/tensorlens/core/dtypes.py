@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from array_api_compat import array_namespace
 
-from tensorlens.core.formats import COMPLEX_PARTS, FloatFormat, float_format
-from tensorlens.core.lookup import dtype_named, integer_info
+from tensorlens.core.formats import COMPLEX_PARTS, FloatFormat, bit_width, dtype_named, float_format
 
 Category = Literal["bool", "int", "uint", "float", "complex", "other"]
+# A numpy array for anything in host memory; otherwise the library's own array, on its device.
+Block: TypeAlias = Any
+_NAMESPACES: dict[type, Any] = {}
+
+
+def namespace(x: Block) -> Any:
+    """Return the array API namespace of a block. Finding it takes longer than most small work."""
+    kind = type(x)
+    if kind not in _NAMESPACES:
+        _NAMESPACES[kind] = array_namespace(np.empty(0) if kind is float else x)
+    return _NAMESPACES[kind]
 
 
 @cache
-def numpy_dtype(name: str) -> np.dtype[Any] | None:
+def numpy_dtype(name: str) -> np.dtype | None:
     """Return the numpy dtype with the same bits as `name`, or None where numpy has none."""
     if not name.isidentifier():
         return None
@@ -40,19 +50,17 @@ def kind_of(name: str) -> Category:
 @cache
 def integer_range(name: str) -> tuple[int, int]:
     """Return the smallest and the largest value of an integer dtype."""
-    info = integer_info(name)
-    return int(info.min), int(info.max)
+    count = 1 << bit_width(name)
+    return (0, count - 1) if name.startswith("u") else (-count // 2, count // 2 - 1)
 
 
-def native(values: NDArray[Any]) -> NDArray[Any]:
+def native(values: np.ndarray) -> np.ndarray:
     """Return the same bits in this machine's byte order, without a copy where they already are."""
-    if values.dtype.isnative:
-        return values
-    return values.astype(values.dtype.newbyteorder("="))
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
 @cache
-def _computing_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _computing_dtype(dtype: np.dtype) -> np.dtype:
     kind = kind_of(dtype.name)
     if kind == "float" and dtype.itemsize < 4:
         return np.dtype("float32")
@@ -63,17 +71,17 @@ def _computing_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype
 
 
-def computable(values: NDArray[Any]) -> NDArray[Any]:
+def computable(values: np.ndarray) -> np.ndarray:
     """Return the same values in a dtype that numpy computes with at full speed. Never rounds."""
     with np.errstate(invalid="ignore"):  # widening a signalling NaN raises this flag
         return values.astype(_computing_dtype(values.dtype), copy=False)
 
 
-def dtype_name(dtype: np.dtype[Any]) -> str:
+def dtype_name(dtype: np.dtype) -> str:
     return _name_of_builtin(dtype) if dtype.isbuiltin else _name(dtype)
 
 
-def _name(dtype: np.dtype[Any]) -> str:
+def _name(dtype: np.dtype) -> str:
     dtype = np.dtype((np.void, dtype)) if dtype.names else dtype
     return dtype.name if kind_of(dtype.name) != "other" else str(dtype)
 
@@ -120,7 +128,7 @@ def named_dtype(name: str, itemsize: int) -> DType:
 
 
 @cache
-def host_dtype(dtype: np.dtype[Any]) -> DType:
+def host_dtype(dtype: np.dtype) -> DType:
     return named_dtype(dtype.name, dtype.itemsize)
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import sys
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property
+from types import ModuleType
 from typing import Literal
 
 import numpy as np
-
-from tensorlens.core.lookup import float_info, integer_info
 
 COMPLEX_PARTS = {
     "bcomplex32": "bfloat16",
@@ -27,6 +27,18 @@ Real = float | np.floating
 # ieee: the top exponent holds infinities and NaNs. ones: only all-ones is NaN.
 # negative-zero: that one pattern is NaN. none: every pattern is a number.
 Specials = Literal["ieee", "ones", "negative-zero", "none"]
+
+
+def dtype_named(name: str) -> np.dtype:
+    """Look in numpy first, since ml_dtypes can take a second to import."""
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    return np.dtype(getattr(importlib.import_module("ml_dtypes"), name, name))
+
+
+def home_of(dtype: np.dtype) -> ModuleType:
+    """Return the module whose `finfo` and `iinfo` know a dtype."""
+    return sys.modules["ml_dtypes"] if dtype.type.__module__.startswith("ml_dtypes") else np
 
 
 @dataclass(frozen=True)
@@ -122,7 +134,7 @@ def float_format(dtype: str) -> FloatFormat | None:
     if not name.startswith(("float", "bfloat")):
         return None
     try:
-        info = float_info(name)
+        info = home_of(found := dtype_named(name)).finfo(found)
     except (TypeError, ValueError):
         return None
     specials: Specials = "ieee"
@@ -147,7 +159,7 @@ def bit_width(name: str) -> int:
     """Return how many bits of a bool, integer or real float carry its value."""
     if found := decodable_format(name):
         return found.signed + found.exponent_bits + found.explicit_one + found.fraction_bits
-    return 8 if name == "bool" else int(integer_info(name).bits)
+    return 8 if name == "bool" else int(home_of(dtype := dtype_named(name)).iinfo(dtype).bits)
 
 
 def bits_of(value: np.ndarray) -> int:

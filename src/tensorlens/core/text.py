@@ -75,9 +75,8 @@ def _complex(element: np.ndarray, name: str, notation: str) -> str:
 
 def _other(element: np.ndarray, notation: str) -> str:
     if element.dtype.names is not None:
-        return (
-            f"({', '.join(_nested(element[name][0:1], notation) for name in element.dtype.names)})"
-        )
+        fields = (_nested(element[name][0:1], notation) for name in element.dtype.names)
+        return f"({', '.join(fields)})"
     if element.dtype.kind == "O":
         return _object(element[0], notation)
     if element.dtype.kind in "mM" and notation in ("hex", "bits"):

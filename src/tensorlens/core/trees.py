@@ -82,9 +82,8 @@ def walk(roots: Items, members: Members, *, nearest_first: bool = False) -> Iter
             if id(item) in entered:
                 continue
             inner = members(item)
-            yield (
-                node := Node(item, key, parent, parent.depth + 1 if parent else 0, inner is None)
-            )
+            node = Node(item, key, parent, parent.depth + 1 if parent else 0, inner is None)
+            yield node
             if nearest_first or inner is not None:
                 entered[id(item)] = item
             if inner is not None:

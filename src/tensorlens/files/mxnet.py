@@ -39,17 +39,10 @@ class _Sparse:
 
 class SavedSparseArray(SparseArray):
     def describe(self) -> Description:
-        x, dtype = self.raw, self.raw.values.dtype
-        return Description(
-            library="mxnet",
-            shape=x.shape,
-            dtype=dtype.name,
-            value_dtype=dtype.name,
-            itemsize=dtype.itemsize,
-            regions=(region_of(x.values, "data"), *(region_of(i, "indices") for i in x.indices)),
-            sparse=x.storage,
-            stored=x.values.size,
-        )
+        x = self.raw
+        regions = (region_of(x.values, "data"), *(region_of(i, "indices") for i in x.indices))
+        facts = {"regions": regions, "sparse": x.storage, "stored": x.values.size}
+        return Description.of("mxnet", x.shape, x.values.dtype, **facts)
 
     def entries(self) -> Entries:
         return self._of_rows(range(self.raw.shape[0]))
@@ -113,10 +106,8 @@ def read(source: OpenFile) -> Contents:
         cursor.what = f"array {i}"
         arrays.append(_array(cursor))
     cursor.what = "the list of names"
-    names = [
-        cursor.take(cursor.number("Q")).decode(errors="surrogateescape")
-        for _ in range(cursor.count())
-    ]
+    encoded = (cursor.take(cursor.number("Q")) for _ in range(cursor.count()))
+    names = [name.decode(errors="surrogateescape") for name in encoded]
     if cursor.left:
         raise FileError(f"damaged: {cursor.left:,} bytes follow its list of names")
     if names and not len(arrays) == len(names) == len(set(names)):
@@ -160,8 +151,10 @@ def _is_sound(x: _Sparse) -> bool:
     if any(index.ndim != 1 or index.dtype.kind != "i" for index in x.indices):
         return False
     places = x.indices[-1]
+    length = x.shape[0 if x.storage == "row_sparse" else -1]
+    is_within = bool(places.size and places.min() >= 0 and places.max() < length)
     if x.storage == "row_sparse":
-        return x.values.shape == (len(places), *x.shape[1:]) and _within(places, x.shape[0])
+        return x.values.shape == (len(places), *x.shape[1:]) and is_within
     starts = x.indices[0]
     return bool(
         len(x.shape) == 2
@@ -169,9 +162,5 @@ def _is_sound(x: _Sparse) -> bool:
         and len(starts) == x.shape[0] + 1
         and (starts[0], starts[-1]) == (0, len(places))
         and (starts[1:] >= starts[:-1]).all()
-        and _within(places, x.shape[1])
+        and is_within
     )
-
-
-def _within(places: np.ndarray, length: int) -> bool:
-    return bool(places.min() >= 0 and places.max() < length)

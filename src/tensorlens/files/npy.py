@@ -18,6 +18,9 @@ MAGIC = b"\x93NUMPY"
 _VERSIONS = {b"\1\0": ("<H", "latin1"), b"\2\0": ("<I", "latin1"), b"\3\0": ("<I", "utf8")}
 _LONGEST_HEADER = 1 << 20
 _LONGEST_PREFIX = 12
+# numpy limits a header from 1.23.5 on, by default to less than a wide record needs.
+_IS_LIMITED = np.lib.NumpyVersion(np.__version__) >= "1.23.5"
+_LIMIT = {"max_header_size": _LONGEST_HEADER} if _IS_LIMITED else {}
 
 
 def read(source: OpenFile) -> Contents:
@@ -44,7 +47,7 @@ def array_within(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[np.
         ascii_header = header.encode("ascii", "backslashreplace")
         stream = io.BytesIO(struct.pack("<I", len(ascii_header)) + ascii_header)
         with warnings.catch_warnings(action="ignore"):  # that Python 2 wrote the file
-            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream, **_limit())
+            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream, **_LIMIT)
     except Exception as error:
         reason = str(error).partition("\n")[0][:100]
         raise FileError(f"damaged: numpy cannot parse the header of {what} ({reason})") from None
@@ -61,12 +64,6 @@ def raw_bytes_notes(arrays: Iterable[np.ndarray]) -> tuple[str, ...]:
             "float8 like that; safetensors keeps their dtype.",
         )
     return ()
-
-
-def _limit() -> dict[str, int]:
-    """numpy limits a header from 1.23.5 on, by default to less than a wide record needs."""
-    is_limited = np.lib.NumpyVersion(np.__version__) >= "1.23.5"
-    return {"max_header_size": _LONGEST_HEADER} if is_limited else {}
 
 
 def _header(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[str, int]:

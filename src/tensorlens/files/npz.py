@@ -21,11 +21,8 @@ _ALIGNMENT = 64
 
 
 def read(source: OpenFile, archive: zipfile.ZipFile) -> Contents:
-    members = [
-        member
-        for member in archive.infolist()
-        if not (member.filename.endswith("/") or member.filename.startswith("__MACOSX/"))
-    ]
+    files = (member for member in archive.infolist() if not member.filename.endswith("/"))
+    members = [member for member in files if not member.filename.startswith("__MACOSX/")]
     if members and not any(member.filename.endswith(".npy") for member in members):
         raise FileError("unknown format: a zip archive, but neither an npz nor a torch file")
     for name, count in Counter(map(_name, members)).most_common(1):

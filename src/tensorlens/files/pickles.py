@@ -7,6 +7,7 @@ functions can be made to build object arrays from raw pointers.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Literal, NoReturn
 
@@ -30,23 +31,8 @@ class PickledArray:
 
     def __setstate__(self, state: tuple[int, tuple[int, ...], _Dtype, bool, bytes]) -> None:
         _, shape, dtype, is_fortran, data = state
-        self.values = _values(dtype, data).reshape(shape, order="F" if is_fortran else "C")
-
-
-def _values(dtype: _Dtype, data: bytes) -> np.ndarray:
-    return np.frombuffer(data, dtype.dtype)
-
-
-def _reconstruct(*_: object) -> PickledArray:
-    return PickledArray()
-
-
-def _scalar(dtype: _Dtype, data: bytes) -> np.ndarray:
-    return _values(dtype, data).reshape(())
-
-
-def _no_bytes() -> bytes:
-    return b""
+        order: Literal["C", "F"] = "F" if is_fortran else "C"
+        self.values = np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
 class _Namespace(dict[str, object]):
@@ -54,37 +40,27 @@ class _Namespace(dict[str, object]):
         self.update(state)
 
 
-def _defaultdict(_: object = None) -> dict[object, object]:
-    return {}
-
-
 def _factory(*_: object) -> NoReturn:
     """A defaultdict names its factory, which is never called."""
     raise FileError("it holds a pickled call of a Python type, which is not run")
 
 
-def _posix_path(*parts: str) -> str:
-    return str(PurePosixPath(*parts))
+def _under(stand_in: Callable[..., object], modules: str, names: str) -> list[tuple[object, str]]:
+    return [(stand_in, f"{module}.{name}") for module in modules.split() for name in names.split()]
 
 
-def _windows_path(*parts: str) -> str:
-    return str(PureWindowsPath(*parts))
-
-
+_MULTIARRAY = "numpy.core.multiarray numpy._core.multiarray"
+_PATHLIB = "pathlib pathlib._local"  # the second is Python 3.13's
 STAND_INS = [
     (_Dtype, "numpy.dtype"),
     (PickledArray, "numpy.ndarray"),
-    (_no_bytes, "builtins.bytes"),  # how an empty array's data is pickled
-    *((_reconstruct, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
-    *((_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    (lambda: b"", "builtins.bytes"),  # how an empty array's data is pickled
     (_Namespace, "argparse.Namespace"),
     (_Namespace, "types.SimpleNamespace"),
-    (_defaultdict, "collections.defaultdict"),
-    *((_factory, f"builtins.{name}") for name in ("list", "dict", "int", "float")),
-    *(
-        (stand_in, f"{module}.{purity}{name}")
-        for stand_in, name in ((_posix_path, "PosixPath"), (_windows_path, "WindowsPath"))
-        for module in ("pathlib", "pathlib._local")  # the second is Python 3.13's
-        for purity in ("", "Pure")
-    ),
+    (lambda _=None: {}, "collections.defaultdict"),
+    *_under(_factory, "builtins", "list dict int float"),
+    *_under(lambda *_: PickledArray(), _MULTIARRAY, "_reconstruct"),
+    *_under(lambda of, data: np.frombuffer(data, of.dtype).reshape(()), _MULTIARRAY, "scalar"),
+    *_under(lambda *parts: str(PurePosixPath(*parts)), _PATHLIB, "PosixPath PurePosixPath"),
+    *_under(lambda *parts: str(PureWindowsPath(*parts)), _PATHLIB, "WindowsPath PureWindowsPath"),
 ]

@@ -34,13 +34,14 @@ def read(source: OpenFile, archive: zipfile.ZipFile | None = None) -> Contents:
     torch = _import_torch()
     # torch would map a compressed record as if it were stored, and it trusts this one suffix.
     is_mappable = bool(members) and all(map(is_stored, members))
-    if is_mappable and source.path and not source.path.endswith(".safetensors"):
-        value = _flattened(_load(source, torch, mapped=True))
-        # Nor does it check a mapped record's size: a short one would run into its neighbour.
-        if _storage_sizes(value, torch) == _record_sizes(members):
-            return Contents("torch", _converted(value, torch))
-    value = _flattened(_load(source, torch, mapped=False))
-    return Contents("torch", _converted(value, torch))
+    mapped = is_mappable and bool(source.path and not source.path.endswith(".safetensors"))
+    value = _flattened(_load(source, torch, mapped=mapped))
+    # Nor does it check a mapped record's size: a short one would run into its neighbour.
+    if mapped and _storage_sizes(value, torch) != _record_sizes(members):
+        value = _flattened(_load(source, torch, mapped=False))
+    if isinstance(value, dict):
+        return Contents("torch", {path: _plain(x, torch) for path, x in value.items()})
+    return Contents("torch", _plain(value, torch))
 
 
 def _load(source: OpenFile, torch: ModuleType, *, mapped: bool) -> object:
@@ -63,7 +64,8 @@ def _load(source: OpenFile, torch: ModuleType, *, mapped: bool) -> object:
 
 
 def _flattened(loaded: object) -> object:
-    if isinstance(loaded, PickledArray) or (is_array_like(loaded) and not _is_empty_list(loaded)):
+    is_empty = isinstance(loaded, list | tuple) and not loaded
+    if isinstance(loaded, PickledArray) or (is_array_like(loaded) and not is_empty):
         return loaded
     if not isinstance(loaded, dict | list | tuple):
         raise FileError(f"it holds one {type_name(loaded)} and no arrays")
@@ -84,18 +86,8 @@ def _record_sizes(members: list[zipfile.ZipInfo]) -> list[int]:
     return sorted(record.file_size for record in records if record.file_size)
 
 
-def _converted(value: object, torch: ModuleType) -> object:
-    if isinstance(value, dict):
-        return {path: _plain(x, torch) for path, x in value.items()}
-    return _plain(value, torch)
-
-
 def _records(archive: zipfile.ZipFile) -> set[str]:
     return {name.partition("/")[2] for name in archive.namelist()}
-
-
-def _is_empty_list(x: object) -> bool:
-    return isinstance(x, list | tuple) and not x
 
 
 def _import_torch() -> ModuleType:

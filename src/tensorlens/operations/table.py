@@ -19,7 +19,6 @@ from tensorlens.precision import (
     ordering,
     reductions,
     scalars,
-    sequences,
     trigonometric,
 )
 from tensorlens.precision.matmul import matmul
@@ -158,8 +157,8 @@ other("x", Trait.BITWISE, Trait.PACKS)(packbits=None)
 other("x", Trait.GIVES_INDICES)(argmax=ordering.argmax, argmin=ordering.argmin)
 other("x", Trait.GIVES_INDICES)(argsort=ordering.argsort)
 other("x", Trait.GIVES_INDICES, Trait.SHAPED_BY_VALUES)(nonzero=None)
-other("x", Trait.SHAPED_BY_VALUES)(unique=None, arange=sequences.arange)
-other()(linspace=sequences.linspace, polyval=sequences.polyval)
+other("x", Trait.SHAPED_BY_VALUES)(unique=None, arange=elementwise.arange)
+other()(linspace=elementwise.linspace, polyval=elementwise.polyval)
 other()(median=reductions.median, ptp=reductions.span)
 other()(logsumexp=reductions.logsumexp, log_softmax=reductions.log_softmax, accumulate=COMPOSED)
 other("p", Trait.FREE_ORDER)(roots=None)

@@ -6,32 +6,20 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-import array_api_compat
 import numpy as np
 
+from tensorlens.core.dtypes import Block, namespace
 from tensorlens.precision import words
-from tensorlens.precision.errors import NoRule, require
+from tensorlens.precision.errors import require
 from tensorlens.precision.words import SMALLEST_NORMAL, TINY, Pair
-
-__all__ = ["BITS", "Array", "DoubleWord", "NoRule"]
 
 # The precision of every rule. Two words hold 106 bits; the rest is the margin for their rounding.
 BITS = 100
 
-Array: TypeAlias = Any
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_NAMESPACES: dict[type, Any] = {}
-
-
-def namespace(x: Array) -> Any:
-    kind = type(x)
-    if kind not in _NAMESPACES:
-        _NAMESPACES[kind] = array_api_compat.array_namespace(np.empty(0) if kind is float else x)
-    return _NAMESPACES[kind]
 
 
 def quiet(function: Callable[P, R]) -> Callable[P, R]:
@@ -52,13 +40,13 @@ class DoubleWord:
     `lo` is zero where `hi` is not finite. The words may be shared, so they are never written to.
     """
 
-    hi: Array
-    lo: Array
+    hi: Block
+    lo: Block
 
-    __array_ufunc__ = None  # makes `ndarray + Double` come to `__radd__`
+    __array_ufunc__ = None  # makes `ndarray + DoubleWord` come to `__radd__`
 
     @staticmethod
-    def of(x: Any, like: DoubleWord | None = None) -> DoubleWord:
+    def of(x: object, like: DoubleWord | None = None) -> DoubleWord:
         """Convert a real array or number exactly. A number goes to the device of `like`."""
         if isinstance(x, DoubleWord):
             value = DoubleWord(np.float64(x.hi), np.float64(x.lo)) if type(x.hi) is float else x
@@ -86,12 +74,12 @@ class DoubleWord:
     def ndim(self) -> int:
         return len(self.hi.shape)
 
-    def array(self, values: Any) -> Array:
+    def array(self, values: object) -> Block:
         """Return Python floats as a float64 array of this library, on this device."""
         device = getattr(self.hi, "device", None)
         return self.xp.asarray(values, dtype=self.xp.float64, device=device)
 
-    def map(self, move: Callable[[Array], Array]) -> DoubleWord:
+    def map(self, move: Callable[[Block], Block]) -> DoubleWord:
         """Apply to both words a function that only moves data, or that scales it exactly."""
         return DoubleWord(move(self.hi), move(self.lo))
 
@@ -104,50 +92,50 @@ class DoubleWord:
     def broadcast_to(self, shape: Sequence[int]) -> DoubleWord:
         return self.map(lambda word: self.xp.broadcast_to(word, tuple(shape)))
 
-    def __getitem__(self, key: Any) -> DoubleWord:
+    def __getitem__(self, key: object) -> DoubleWord:
         return DoubleWord(self.hi[key], self.lo[key])
 
     def __neg__(self) -> DoubleWord:
         return DoubleWord(-self.hi, -self.lo)
 
-    def __add__(self, other: Any) -> DoubleWord:
+    def __add__(self, other: object) -> DoubleWord:
         return _add(*lift(self, other))
 
-    def __sub__(self, other: Any) -> DoubleWord:
+    def __sub__(self, other: object) -> DoubleWord:
         a, b = lift(self, other)
         return _add(a, -b)
 
-    def __rsub__(self, other: Any) -> DoubleWord:
+    def __rsub__(self, other: object) -> DoubleWord:
         b, a = lift(self, other)
         return _add(a, -b)
 
-    def __mul__(self, other: Any) -> DoubleWord:
+    def __mul__(self, other: object) -> DoubleWord:
         return _multiply(*lift(self, other))
 
-    def __truediv__(self, other: Any) -> DoubleWord:
+    def __truediv__(self, other: object) -> DoubleWord:
         return _divide(*lift(self, other))
 
-    def __rtruediv__(self, other: Any) -> DoubleWord:
+    def __rtruediv__(self, other: object) -> DoubleWord:
         return _divide(*lift(other, self))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
 
-def lift(*operands: Any) -> list[DoubleWord]:
-    """Convert operands to Doubles of one library: numbers follow the arrays."""
+def lift(*operands: object) -> list[DoubleWord]:
+    """Convert operands to double words of one library: numbers follow the arrays."""
     values = [DoubleWord.of(x) for x in operands]
     like = next((x for x in values if not isinstance(x.hi, np.generic | np.ndarray)), None)
     return values if like is None else [DoubleWord.of(x, like) for x in values]
 
 
-def exact(hi: Array) -> DoubleWord:
+def exact(hi: Block) -> DoubleWord:
     """Wrap a float64 array."""
     return DoubleWord(hi, namespace(hi).zeros_like(hi))
 
 
 @quiet
-def _of_array(x: Array) -> DoubleWord:
+def _of_array(x: Block) -> DoubleWord:
     if isinstance(x, list | tuple | range):
         parts = [DoubleWord.of(item) for item in x]  # one by one: numpy would round a large integer
         return DoubleWord(np.array([p.hi for p in parts]), np.array([p.lo for p in parts]))
@@ -169,7 +157,7 @@ def _of_array(x: Array) -> DoubleWord:
     return exact(hi)
 
 
-def where(condition: Array, a: Any, b: Any) -> DoubleWord:
+def where(condition: Block, a: object, b: object) -> DoubleWord:
     a, b = lift(a, b)
     xp = namespace(condition) if hasattr(condition, "dtype") else a.xp
     if xp is not a.xp:
@@ -185,7 +173,7 @@ def concatenate(parts: Sequence[DoubleWord], axis: int = 0) -> DoubleWord:
     )
 
 
-def patch(valid: Array, value: DoubleWord, plain: Array) -> DoubleWord:
+def patch(valid: Block, value: DoubleWord, plain: Block) -> DoubleWord:
     """Keep `value` where it is valid, and elsewhere take what float64 itself gives."""
     xp = value.xp
     if bool(valid.all()):
@@ -193,14 +181,14 @@ def patch(valid: Array, value: DoubleWord, plain: Array) -> DoubleWord:
     return DoubleWord(xp.where(valid, value.hi, plain), xp.where(valid, value.lo, 0.0))
 
 
-def power_of_two(exponent: Array) -> Array:
+def power_of_two(exponent: Block) -> Block:
     """Return 2^exponent for integers from -1022 to 1023. Made of bits, as `pow` may round."""
     xp = namespace(exponent)
     return ((xp.astype(exponent, xp.int64, copy=False) + 1023) << 52).view(xp.float64)
 
 
 @quiet
-def ldexp(x: DoubleWord, exponent: Array) -> DoubleWord:
+def ldexp(x: DoubleWord, exponent: Block) -> DoubleWord:
     """Multiply by 2^exponent, which is exact unless the result leaves the normal range."""
     xp = x.xp
     last = exponent.clip(-1022, 1023)
@@ -212,13 +200,13 @@ def ldexp(x: DoubleWord, exponent: Array) -> DoubleWord:
     return patch(xp.isfinite(hi), DoubleWord(hi, x.lo * factor), hi)
 
 
-def exponent_of(word: Array) -> Array:
+def exponent_of(word: Block) -> Block:
     """Return the least e with |word| < 2^e, and 0 for zeros, infinities and NaN."""
     xp = namespace(word)
     return xp.astype(xp.frexp(xp.where(xp.isfinite(word), word, 0.0))[1], xp.int64)
 
 
-def frexp(x: DoubleWord) -> tuple[DoubleWord, Array]:
+def frexp(x: DoubleWord) -> tuple[DoubleWord, Block]:
     """Split into a significand in [1/2, 1) and an exponent."""
     exponent = exponent_of(x.hi)
     return ldexp(x, -exponent), exponent
@@ -251,7 +239,7 @@ def _divide(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 
 
 def _scaling(
-    core: Callable[..., Pair], a: DoubleWord, b: DoubleWord, plain: Array, sign: int
+    core: Callable[..., Pair], a: DoubleWord, b: DoubleWord, plain: Block, sign: int
 ) -> DoubleWord:
     """Multiply or divide. Near the ends of the range, work on significands and add exponents."""
     xp = a.xp

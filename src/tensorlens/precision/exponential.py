@@ -6,18 +6,16 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from math import factorial
-from typing import Any
 
+from tensorlens.core.dtypes import Block, namespace
 from tensorlens.precision import words
 from tensorlens.precision.constants import LN2, LN10, ln, pairs, split
 from tensorlens.precision.double import (
-    Array,
     DoubleWord,
     exact,
     exponent_of,
     ldexp,
     lift,
-    namespace,
     patch,
     quiet,
     sqrt,
@@ -35,7 +33,7 @@ NEGLIGIBLE = 2.0**-110  # below this, x² is lost beside x
 SATURATED = 50.0  # beyond this, exp(-2x) is lost beside 1
 
 
-def _reduced_exp(terms: Sequence[Array]) -> tuple[DoubleWord, Array]:
+def _reduced_exp(terms: Sequence[Block]) -> tuple[DoubleWord, Block]:
     """Return m and k with exp(sum of terms) = (1 + m) 2^k. The first term is the rounded sum.
 
     The argument comes as terms because exp turns its absolute error into a relative one: near 700,
@@ -54,7 +52,7 @@ def _reduced_exp(terms: Sequence[Array]) -> tuple[DoubleWord, Array]:
 
 
 @quiet
-def exp_of_terms(terms: Sequence[Array]) -> DoubleWord:
+def exp_of_terms(terms: Sequence[Block]) -> DoubleWord:
     """Return exp of an unevaluated sum, whose other terms are small beside the first."""
     m, k = _reduced_exp(terms)
     return patch(~m.xp.isnan(terms[0]), ldexp(m + 1.0, k), terms[0])
@@ -89,7 +87,7 @@ def _log_table() -> list[list[float]]:
     return [split(ln(max(j, 1) / LOG_STEPS), 3) for j in range(3 * LOG_STEPS // 2 + 1)]
 
 
-def _log_words(x: DoubleWord) -> list[Array]:
+def _log_words(x: DoubleWord) -> list[Block]:
     """Return log x in three words, good to about 118 bits, which powers need. For finite x > 0.
 
     With x = m 2^e and c the table's point nearest to m (Tang's method),
@@ -166,7 +164,7 @@ _SHORT_POWERS: dict[float, Callable[[DoubleWord], DoubleWord]] = {
 
 
 @quiet
-def power(base: Any, exponent: Any) -> DoubleWord:
+def power(base: object, exponent: object) -> DoubleWord:
     """exp(y log |x|), with the product kept in three words, and C's rules for the special cases."""
     x, y = lift(base, exponent)
     if isinstance(exponent, int | float) and exponent in _SHORT_POWERS:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
+from tensorlens.core.dtypes import Block
 from tensorlens.precision import reductions
 from tensorlens.precision.constants import PI, root
-from tensorlens.precision.double import Array, DoubleWord, concatenate, where
+from tensorlens.precision.double import DoubleWord, concatenate, where
 from tensorlens.precision.exponential import rsqrt, sigmoid
 from tensorlens.precision.gaussian import normal_cdf, normal_pdf
 from tensorlens.precision.matmul import matmul
@@ -64,9 +64,9 @@ def _attention_scale(q: DoubleWord, scale: float | None) -> Fraction | float:
 
 
 def attention_scores(
-    q: DoubleWord, k: DoubleWord, mask: Any, causal: bool, scale: float | None
+    q: DoubleWord, k: DoubleWord, mask: Block, causal: bool, scale: float | None
 ) -> DoubleWord:
-    """`mask` is None, an array that is true where attention is allowed, or a Double to add."""
+    """`mask` is None, an array that is true where attention is allowed, or values to add."""
     scores = matmul(q, transposed(k)) * _attention_scale(q, scale)
     if causal:
         rows, columns = (q.array(list(range(n))) for n in scores.shape[-2:])
@@ -91,7 +91,7 @@ def attention_backward(
     return matmul(to_scores, k), matmul(transposed(to_scores), q), matmul(transposed(weights), grad)
 
 
-def add_at(x: DoubleWord, positions: Array, values: DoubleWord) -> DoubleWord:
+def add_at(x: DoubleWord, positions: Block, values: DoubleWord) -> DoubleWord:
     """Add values at flat positions of x, which may repeat: a sort, then a segmented scan."""
     xp = x.xp
     values = values.broadcast_to(positions.shape).reshape([-1])

@@ -13,10 +13,10 @@ import math
 
 import numpy as np
 
+from tensorlens.core.dtypes import Block
 from tensorlens.precision import words
 from tensorlens.precision.double import (
     BITS,
-    Array,
     DoubleWord,
     exponent_of,
     ldexp,
@@ -93,7 +93,7 @@ def _finite_matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return result
 
 
-def _below_one(x: DoubleWord, axis: int) -> tuple[Array, Array | None, Array]:
+def _below_one(x: DoubleWord, axis: int) -> tuple[Block, Block | None, Block]:
     """Return the scaled words, with None for a `lo` of zeros, and the exponent taken out."""
     xp = x.xp
     exponent = exponent_of(xp.max(abs(x.hi), axis=axis, keepdims=True)).clip(-1022, 1024)
@@ -102,7 +102,7 @@ def _below_one(x: DoubleWord, axis: int) -> tuple[Array, Array | None, Array]:
     return x.hi * factor, x.lo * factor if bool(x.lo.any()) else None, exponent
 
 
-def _cut(hi: Array, lo: Array | None, bits: int, count: int) -> tuple[list[Array], list[Array]]:
+def _cut(hi: Block, lo: Block | None, bits: int, count: int) -> tuple[list[Block], list[Block]]:
     """Return the slices, and what is left after none, one, ... and all of them."""
     slices, rests = [], [hi]
     for level in range(1, count + 1):
@@ -119,7 +119,7 @@ def _cut(hi: Array, lo: Array | None, bits: int, count: int) -> tuple[list[Array
 
 
 def _sliced_product(
-    a: tuple[list[Array], list[Array]], b: tuple[list[Array], list[Array]]
+    a: tuple[list[Block], list[Block]], b: tuple[list[Block], list[Block]]
 ) -> DoubleWord:
     (a_slices, a_rests), (b_slices, b_rests) = a, b
     count = len(a_slices)
@@ -140,7 +140,7 @@ def _sliced_product(
 
 
 def _sum_term_by_term(
-    a: DoubleWord, b: DoubleWord, entries: tuple[Array, ...], result: DoubleWord
+    a: DoubleWord, b: DoubleWord, entries: tuple[Block, ...], result: DoubleWord
 ) -> None:
     batch, inner = result.shape[:-2], a.shape[-1]
     rows = a.broadcast_to(batch + a.shape[-2:])

@@ -12,7 +12,7 @@ from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import require
 
 
-def holds_doubles(*trees: Any) -> bool:
+def holds_doubles(*trees: object) -> bool:
     return any(isinstance(leaf, DoubleWord) for leaf in leaves(trees))
 
 

@@ -3,39 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
+from tensorlens.core.dtypes import Block
 from tensorlens.precision import words
-from tensorlens.precision.double import Array, DoubleWord, exact, lift, patch, quiet, where
+from tensorlens.precision.double import DoubleWord, exact, lift, patch, quiet, where
 from tensorlens.precision.errors import require
 
 # Up to here a quotient is known to within one, and its product with a word is exact in two.
 LARGEST_QUOTIENT = 2.0**52
 
 
-def less(a: Any, b: Any) -> Array:
+def less(a: object, b: object) -> Block:
     a, b = lift(a, b)
     return (a.hi < b.hi) | ((a.hi == b.hi) & (a.lo < b.lo))
 
 
-def equal(a: Any, b: Any) -> Array:
+def equal(a: object, b: object) -> Block:
     a, b = lift(a, b)
     return (a.hi == b.hi) & (a.lo == b.lo)
 
 
-def less_equal(a: Any, b: Any) -> Array:
+def less_equal(a: object, b: object) -> Block:
     return less(a, b) | equal(a, b)
 
 
-def greater(a: Any, b: Any) -> Array:
+def greater(a: object, b: object) -> Block:
     return less(b, a)
 
 
-def greater_equal(a: Any, b: Any) -> Array:
+def greater_equal(a: object, b: object) -> Block:
     return less_equal(b, a)
 
 
-def not_equal(a: Any, b: Any) -> Array:
+def not_equal(a: object, b: object) -> Block:
     return ~equal(a, b)
 
 
@@ -73,18 +73,18 @@ def clip(x: object, low: object = None, high: object = None) -> DoubleWord:
     return value if high is None else minimum(*lift(value, high))
 
 
-def argmax(x: DoubleWord, axis: int) -> Array:
+def argmax(x: DoubleWord, axis: int) -> Block:
     """Return the first position of the largest value, or of a NaN, keeping the axis."""
     xp = x.xp
     top = (x.hi == xp.max(x.hi, axis=axis, keepdims=True)) | xp.isnan(x.hi)
     return xp.argmax(xp.where(top, x.lo, -xp.inf), axis=axis, keepdims=True)
 
 
-def argmin(x: DoubleWord, axis: int) -> Array:
+def argmin(x: DoubleWord, axis: int) -> Block:
     return argmax(-x, axis)
 
 
-def argsort(x: DoubleWord, axis: int, descending: bool = False) -> Array:
+def argsort(x: DoubleWord, axis: int, descending: bool = False) -> Block:
     """A stable sort by the minor key, then by the major one."""
     xp = x.xp
     minor = xp.argsort(x.lo, axis=axis, descending=descending, stable=True)
@@ -93,7 +93,7 @@ def argsort(x: DoubleWord, axis: int, descending: bool = False) -> Array:
     return xp.take_along_axis(minor, major, axis=axis)
 
 
-def take_along(x: DoubleWord, indices: Array, axis: int) -> DoubleWord:
+def take_along(x: DoubleWord, indices: Block, axis: int) -> DoubleWord:
     return x.map(lambda word: x.xp.take_along_axis(word, indices, axis=axis))
 
 
@@ -113,7 +113,7 @@ def trunc(x: DoubleWord) -> DoubleWord:
     return copysign(floor(absolute(x)), x)
 
 
-def is_odd(x: DoubleWord) -> Array:
+def is_odd(x: DoubleWord) -> Block:
     """For whole numbers."""
     return (x.hi % 2 == 1) ^ (x.lo % 2 == 1)
 
@@ -137,7 +137,7 @@ def round_to(x: DoubleWord, decimals: int = 0) -> DoubleWord:
 
 
 @quiet
-def to_integer(x: DoubleWord, cast: Callable[[Array], Array]) -> Array:
+def to_integer(x: DoubleWord, cast: Callable[[Block], Block]) -> Block:
     """Truncate, given the library's own cast of a float64 array to an integer type."""
     whole = trunc(x)
     if not bool((whole.lo != 0).any()):
@@ -158,7 +158,7 @@ def _truncated_divmod(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, DoubleW
     require(not bool(too_large.any()), "a remainder whose quotient is above 2^52")
     count = floor(ratio).hi
 
-    def left(count: Array) -> DoubleWord:
+    def left(count: Block) -> DoubleWord:
         first, second = exact(count) * bottom.hi, exact(count) * bottom.lo
         terms = [top.hi, -first.hi, top.lo, -first.lo, -second.hi, -second.lo]
         return DoubleWord(*words.total(terms, passes=3))
@@ -167,9 +167,8 @@ def _truncated_divmod(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, DoubleW
     count = xp.where(rest.hi < 0, count - 1, xp.where(less(rest, bottom), count, count + 1))
     rest = patch(regular, copysign(left(count), a), xp.fmod(a.hi, b.hi))
     quotient = patch(regular, exact(count), ratio.hi)
-    return where(xp.signbit(a.hi) ^ xp.signbit(b.hi), -quotient, quotient), where(
-        xp.isinf(b.hi) & xp.isfinite(a.hi), a, rest
-    )
+    quotient = where(xp.signbit(a.hi) ^ xp.signbit(b.hi), -quotient, quotient)
+    return quotient, where(xp.isinf(b.hi) & xp.isfinite(a.hi), a, rest)
 
 
 def fmod(a: DoubleWord, b: DoubleWord) -> DoubleWord:

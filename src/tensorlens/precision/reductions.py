@@ -9,11 +9,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from tensorlens.core.dtypes import Block
 from tensorlens.precision import ordering, words
 from tensorlens.precision.double import (
-    Array,
     DoubleWord,
     concatenate,
     exact,
@@ -50,7 +50,7 @@ def reduction(over_first_axis: Callable[..., DoubleWord]) -> Callable[..., Doubl
     @functools.wraps(over_first_axis)
     @quiet
     def reduce(
-        x: DoubleWord, axis: Axes = None, keepdims: bool = False, **options: Any
+        x: DoubleWord, axis: Axes = None, keepdims: bool = False, **options: object
     ) -> DoubleWord:
         axes = axes_of(x, axis)
         kept = [a for a in range(x.ndim) if a not in axes]
@@ -114,7 +114,7 @@ def trace(x: DoubleWord, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Dou
     return total(x.map(lambda word: word.diagonal(offset, axis1, axis2)), -1)
 
 
-def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array, Array]:
+def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Block, Block]:
     """Multiply significands. Return the new one, its exponent, and its relative rounding error.
 
     The errors of n factors add up, so long products keep them and put them back at the end
@@ -128,7 +128,7 @@ def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array, A
     return *frexp(value), a.xp.where(a.xp.isfinite(drift), drift, 0.0)
 
 
-def _restored(x: DoubleWord, exponent: Array, drift: Array) -> DoubleWord:
+def _restored(x: DoubleWord, exponent: Block, drift: Block) -> DoubleWord:
     regular = x.xp.isfinite(x.hi) & (x.hi != 0)
     return ldexp(where(regular, x + DoubleWord.of(x.hi * drift), x), exponent)
 
@@ -177,7 +177,7 @@ def centred(x: DoubleWord, axis: Axes) -> DoubleWord:
     return near - mean(near, axis, True)
 
 
-def _scaled(x: DoubleWord) -> tuple[DoubleWord, Array]:
+def _scaled(x: DoubleWord) -> tuple[DoubleWord, Block]:
     """Bring the largest of each column near 1, so that powers of it stay in range."""
     xp = x.xp
     exponent = exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
@@ -259,7 +259,7 @@ def cumulative_product(x: DoubleWord, axis: int) -> DoubleWord:
 
 
 def difference(
-    x: DoubleWord, n: int, axis: int, before: Any = None, after: Any = None
+    x: DoubleWord, n: int, axis: int, before: object = None, after: object = None
 ) -> DoubleWord:
     if n == 0:
         return x

@@ -1,7 +1,7 @@
 """Double-word arithmetic on Python floats, for scalar loops. Nothing here raises.
 
 Ordinary values go straight through the core. Zeros, infinities, NaN and the ends of the range take
-the guarded path of `Double`.
+the guarded path of `DoubleWord`.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.words import TINY
 
 INF = math.inf
+_Floats = tuple[float, float]
 
 
-def add(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float, float]:
+def add(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> _Floats:
     result = words.add(a_hi, a_lo, b_hi, b_lo)
     if 0.0 < abs(result[0]) < INF:
         return result
@@ -28,11 +29,11 @@ def add(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float, floa
     return _floats(_boxed(a_hi, a_lo) + _boxed(b_hi, b_lo))
 
 
-def subtract(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float, float]:
+def subtract(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> _Floats:
     return add(a_hi, a_lo, -b_hi, -b_lo)
 
 
-def multiply(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float, float]:
+def multiply(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> _Floats:
     result = words.multiply(a_hi, a_lo, b_hi, b_lo)
     if TINY < abs(result[0]) < INF:
         return result
@@ -42,7 +43,7 @@ def multiply(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float,
     return _floats(_boxed(a_hi, a_lo) * _boxed(b_hi, b_lo))
 
 
-def divide(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float, float]:
+def divide(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> _Floats:
     if b_hi != 0.0:
         result = words.divide(a_hi, a_lo, b_hi, b_lo)
         if TINY < abs(result[0]) < INF and abs(a_hi) > TINY:
@@ -52,7 +53,7 @@ def divide(a_hi: float, a_lo: float, b_hi: float, b_lo: float) -> tuple[float, f
     return _floats(_boxed(a_hi, a_lo) / _boxed(b_hi, b_lo))
 
 
-def sqrt(hi: float, lo: float) -> tuple[float, float]:
+def sqrt(hi: float, lo: float) -> _Floats:
     if TINY < hi < 1 / TINY:
         return words.sqrt(hi, lo, math.sqrt(hi))
     return _floats(double.sqrt(_boxed(hi, lo)))
@@ -62,5 +63,5 @@ def _boxed(hi: float, lo: float) -> DoubleWord:
     return DoubleWord(np.float64(hi), np.float64(lo))
 
 
-def _floats(x: DoubleWord) -> tuple[float, float]:
+def _floats(x: DoubleWord) -> _Floats:
     return float(x.hi), float(x.lo)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from fractions import Fraction
 from math import factorial
 
+from tensorlens.core.dtypes import Block
 from tensorlens.precision import words
 from tensorlens.precision.constants import PI, pairs, split
-from tensorlens.precision.double import Array, DoubleWord, patch, quiet, where
+from tensorlens.precision.double import DoubleWord, patch, quiet, where
 from tensorlens.precision.errors import require
 
 # Up to here one float64 division finds the nearest multiple of π/2 well enough for the series.
@@ -19,7 +20,7 @@ COSINE_SERIES = pairs(Fraction((-1) ** n, factorial(2 * n)) for n in range(15))
 
 
 @quiet
-def _quadrant(x: DoubleWord) -> tuple[Array, DoubleWord, DoubleWord]:
+def _quadrant(x: DoubleWord) -> tuple[Block, DoubleWord, DoubleWord]:
     """Return k, sin r and cos r, where x = k π/2 + r."""
     xp = x.xp
     finite = xp.isfinite(x.hi)
@@ -35,7 +36,7 @@ def _quadrant(x: DoubleWord) -> tuple[Array, DoubleWord, DoubleWord]:
     return k, patch(finite, sine, x.hi * 0), patch(finite, cosine, x.hi * 0)
 
 
-def _turned(k: Array, sine: DoubleWord, cosine: DoubleWord) -> DoubleWord:
+def _turned(k: Block, sine: DoubleWord, cosine: DoubleWord) -> DoubleWord:
     value = where(k % 2 == 0, sine, cosine)
     return where(k % 4 < 2, value, -value)
 

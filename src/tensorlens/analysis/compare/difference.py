@@ -24,11 +24,10 @@ from tensorlens.analysis.compare.rounding import FLOAT32, at_least, parts, round
 from tensorlens.analysis.compare.ulps import EDGES, Ulps, count_beyond, signed_ulps, ulps_between
 from tensorlens.analysis.error import relative_errors
 from tensorlens.arrays import Block, Index, namespace
-from tensorlens.arrays.blocks import extent, point
+from tensorlens.arrays.blocks import Position, extent, point, unravel
 from tensorlens.arrays.chunks import Values, cut_from, values_of
 from tensorlens.arrays.lazy import lazy_of
 from tensorlens.core.formats import Real, float_format
-from tensorlens.core.positions import Position, unravel
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal

@@ -12,10 +12,9 @@ import numpy as np
 from tensorlens.analysis.compare.operands import Aligned
 from tensorlens.analysis.inspection.moments import square_root
 from tensorlens.arrays import Array
-from tensorlens.arrays.blocks import point
+from tensorlens.arrays.blocks import Position, point
 from tensorlens.core.dtypes import computable, kind_of
 from tensorlens.core.formats import FloatFormat, Real
-from tensorlens.core.positions import Position
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float

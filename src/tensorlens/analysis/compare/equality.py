@@ -24,10 +24,10 @@ from tensorlens.analysis.compare.passes import (
 from tensorlens.analysis.compare.rounding import bits, has_bits, in_all_parts, parts
 from tensorlens.analysis.compare.sample import lattice
 from tensorlens.arrays import Block, Index, namespace
+from tensorlens.arrays.blocks import Position
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import scan
+from tensorlens.arrays.lazy import scan
 from tensorlens.core.dtypes import computable, kind_of
-from tensorlens.core.positions import Position
 from tensorlens.core.work import finish
 
 _Mismatches = tuple[int, list[Position]]

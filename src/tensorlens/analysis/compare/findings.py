@@ -26,11 +26,9 @@ from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
 from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, Description, Index, adapt
-from tensorlens.arrays.blocks import point
-from tensorlens.arrays.lazy import Unsteady
-from tensorlens.arrays.scanning import prefetch
+from tensorlens.arrays.blocks import Position, point
+from tensorlens.arrays.lazy import Unsteady, prefetch
 from tensorlens.core.formats import FloatFormat, Real
-from tensorlens.core.positions import Position
 from tensorlens.core.text import text
 from tensorlens.core.work import stage
 

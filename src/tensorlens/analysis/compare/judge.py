@@ -18,9 +18,8 @@ from tensorlens.analysis.compare.trend import Trend, find_trend
 from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Block, namespace
-from tensorlens.arrays.blocks import point
+from tensorlens.arrays.blocks import Position, point
 from tensorlens.core.formats import FloatFormat, Real
-from tensorlens.core.positions import Position
 
 
 class Reason(StrEnum):

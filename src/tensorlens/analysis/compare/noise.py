@@ -25,10 +25,9 @@ from tensorlens.analysis.compare.rounding import (
 from tensorlens.analysis.compare.sample import finite, sentinels
 from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Index
-from tensorlens.arrays.blocks import point
-from tensorlens.arrays.scanning import prefetch
+from tensorlens.arrays.blocks import Position, point
+from tensorlens.arrays.lazy import prefetch
 from tensorlens.core.formats import FloatFormat, Real
-from tensorlens.core.positions import Position
 
 
 def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatFormat | None:

@@ -15,12 +15,19 @@ from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64
 from tensorlens.analysis.compare.tiles import flattened, tiles
 from tensorlens.analysis.inspection.values import distinct_shape
 from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespace, whole
-from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, block_shape, extent, point, relative
+from tensorlens.arrays.blocks import (
+    DEVICE_BLOCK,
+    HOST_BLOCK,
+    Position,
+    block_shape,
+    extent,
+    point,
+    relative,
+)
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import FloatFormat, float_format
-from tensorlens.core.positions import Position
 from tensorlens.core.work import finish, progress
 
 # Elements in a block on the host. Its temporaries fit the last cache, and each numpy call on it

@@ -16,8 +16,8 @@ import numpy as np
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.arrays import Array, Block, Index, namespace, whole
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import scan
-from tensorlens.core.cores import usable_cores
+from tensorlens.arrays.lazy import scan
+from tensorlens.core.threads import usable_cores
 from tensorlens.core.work import finish
 
 T = TypeVar("T")

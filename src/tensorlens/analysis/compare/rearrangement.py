@@ -18,13 +18,11 @@ from tensorlens.analysis.compare.passes import BlockSummary, PairTest, everywher
 from tensorlens.analysis.compare.rounding import at_least, bits, has_bits, parts, significant_bits
 from tensorlens.analysis.compare.sample import finite, take_sample, typical_magnitude
 from tensorlens.arrays import Array, Block, Index, adapt, namespace, whole
-from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, extent
+from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, Position, extent
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.lazy import lazy_of
-from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.lazy import lazy_of, reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import Real
-from tensorlens.core.positions import Position
 from tensorlens.core.work import finish, progress
 
 # Elements of b that each move is tried on, and how many moves that pass are checked in full.

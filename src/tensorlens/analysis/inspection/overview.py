@@ -13,7 +13,7 @@ from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of,
 from tensorlens.arrays import Array, Block, Index, block_indices, namespace
 from tensorlens.arrays.blocks import ascending, inside_of, overlap
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable
 from tensorlens.core.work import Work, finish

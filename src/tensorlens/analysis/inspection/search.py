@@ -11,13 +11,12 @@ import numpy as np
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import distinct_shape, like, ordered
 from tensorlens.arrays import Array, Block, Index, block_indices, namespace
-from tensorlens.arrays.blocks import inside_of
+from tensorlens.arrays.blocks import Position, inside_of, unravel
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable
 from tensorlens.core.formats import Real
-from tensorlens.core.positions import Position, unravel
 from tensorlens.core.work import Work, finish, part
 
 Predicate = Callable[[Block], Block]

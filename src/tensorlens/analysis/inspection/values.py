@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlens.arrays import Array, Block, Description, Index, block_indices, namespace
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable
 from tensorlens.core.formats import Real

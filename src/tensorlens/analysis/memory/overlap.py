@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import IntEnum
-from types import SimpleNamespace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.arrays import Region
+from tensorlens.arrays.memory import host_view
 
 # The exact problem is NP-hard. numpy's solver gets this many candidates, about 10 ms of work;
 # after that, regions of up to MAX_LISTED elements are settled by listing their addresses.
@@ -119,11 +119,5 @@ def offsets(region: Region) -> NDArray[np.int64]:
 
 def _stand_in(region: Region, origin: int) -> np.ndarray:
     """Make an array that only has the region's geometry. It must never be read."""
-    interface = {
-        "version": 3,
-        "shape": region.shape,
-        "strides": region.strides,
-        "typestr": f"|V{region.itemsize}",
-        "data": (region.address - origin, True),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    dtype = np.dtype(f"V{region.itemsize}")
+    return host_view(region.address - origin, dtype, region.shape, region.strides)

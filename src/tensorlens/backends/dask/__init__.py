@@ -6,15 +6,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.lazy import LazyArray
 from tensorlens.arrays.registry import is_a
-from tensorlens.core.trees import Items as Items
 
 
-def transformed(array: LazyArray, change: Callable[[Any], object]) -> Array | None:
+def transformed(array: LazyArray, change: Callable[[Block], Block]) -> Array | None:
     """Moving elements between the chunks of a store takes dask, which may not be installed."""
     try:
         from tensorlens.backends.dask.arrays import as_dask

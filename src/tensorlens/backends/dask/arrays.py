@@ -8,19 +8,17 @@ import uuid
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import dask.array
 import numpy as np
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.base import UNKNOWN, Array, Badge, Description
 from tensorlens.arrays.blocks import Index, extent, relative
 from tensorlens.arrays.chunks import Edges, Job, Summaries, Values, box_of, values_of
-from tensorlens.arrays.lazy import LazyArray, Unsteady
-from tensorlens.arrays.scanning import scan
+from tensorlens.arrays.lazy import LazyArray, Unsteady, scan
 from tensorlens.backends.dask.chunks import Claim
-from tensorlens.backends.dask.graphs import Graph, Outcome, combined
-from tensorlens.backends.dask.schedulers import Scheduler
+from tensorlens.backends.dask.graphs import Outcome, Scheduler, Task, combined, graph_of
 from tensorlens.core.work import Work, finish, part
 
 # Bytes of an array in this process that are copied or sent to the workers at a time.
@@ -37,7 +35,7 @@ class DaskArray(LazyArray):
 
     scheduled = True
 
-    def __init__(self, raw: Any, converted: str | None = None) -> None:
+    def __init__(self, raw: dask.array.Array, converted: str | None = None) -> None:
         super().__init__(raw, converted)
         self._digests: dict[tuple[int, ...], int] = {}
 
@@ -52,17 +50,18 @@ class DaskArray(LazyArray):
         # The name changes with each assignment to the array, and so does the fingerprint with it.
         lazy = f"Its values are computed on request, by the dask graph {str(x.name)[-200:]}."
         chunks = f"dask computes it in {x.npartitions:,} such pieces, or smaller ones."
-        return self._described(
+        return Description.of(
             "dask",
             shape,
-            Badge("lazy", lazy),
-            Badge(f"chunks {largest} × {x.npartitions:,}", chunks),  # noqa: RUF001
+            self.dtype,
+            lazy=True,
+            badges=(Badge("lazy", lazy), Badge(f"chunks {largest} × {x.npartitions:,}", chunks)),  # noqa: RUF001
             masked=isinstance(x._meta, np.ma.MaskedArray),
             unreadable=None if is_known else _UNKNOWN_SIZES,
         )
 
     @cached_property
-    def _graph(self) -> Any:
+    def _graph(self) -> dask.array.Array:
         """The array as it was when first read: an assignment replaces the graph of the original."""
         x = self.raw
         return dask.array.Array(x.dask, x.name, x.chunks, meta=x._meta)
@@ -71,7 +70,7 @@ class DaskArray(LazyArray):
     def edges(self) -> Edges:
         return tuple((0, *itertools.accumulate(map(int, sizes))) for sizes in self._graph.chunks)
 
-    def transformed(self, change: Callable[[Any], object]) -> Array:
+    def transformed(self, change: Callable[[Block], Block]) -> Array:
         return DaskArray(change(self._graph))
 
     def _fetch(self, index: Index) -> Values:
@@ -103,7 +102,7 @@ class DaskArray(LazyArray):
     def _cell_at(self, position: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(bisect_right(e, i) - 1 for e, i in zip(self.edges, position, strict=True))
 
-    def _task(self, box: Index) -> tuple[Any, ...]:
+    def _task(self, box: Index) -> Task:
         """Return the task that cuts a box from its chunk."""
         cell = self._cell_at(tuple(cut.start for cut in box))
         chunk = box_of(self.edges, cell)
@@ -125,26 +124,23 @@ def _rounds(jobs: list[Job], itemsize: int) -> Iterator[list[Job]]:
 def _run_round(
     scheduler: Scheduler, tasks: dict[int, DaskArray], local: dict[int, Array], jobs: list[Job]
 ) -> Work[Outcome]:
-    graph = Graph([array._graph for array in tasks.values()])
+    arrays = [array._graph for array in tasks.values()]
     sides = {side: [array._task(job.box) for job in jobs] for side, array in tasks.items()}
     for side, array in local.items():
         sides[side] = scheduler.send([(values_of(array, job.box), None) for job in jobs])
-    for job, *cuts in zip(jobs, *(sides[side] for side in sorted(sides)), strict=True):
-        graph.add_job(job, [graph.add("cut", cut) for cut in cuts])
-    outcome: Outcome = yield from scheduler.run(*graph.finished())
-    return outcome
+    return scheduler.run(*graph_of(arrays, jobs, [sides[side] for side in sorted(sides)]))
 
 
 def as_dask(array: LazyArray) -> DaskArray:
     """Return a dask array whose tasks read their own chunks from a store."""
     name, fresh = f"tensorlens-load-{uuid.uuid4().hex}", type(array)(array.raw)
     chunks = tuple(tuple(np.diff(along).tolist()) for along in array.edges)
+
+    def load(box: Index) -> np.ndarray:
+        return fresh._fetch(box)[0]
+
     tasks = {
-        (name, *cell): (partial(_load, fresh, box_of(array.edges, cell)),)
+        (name, *cell): (partial(load, box_of(array.edges, cell)),)
         for cell in np.ndindex(*map(len, chunks))
     }
     return DaskArray(dask.array.Array(tasks, name, chunks, array.dtype))
-
-
-def _load(array: LazyArray, box: Index) -> Any:
-    return array._fetch(box)[0]

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.arrays.blocks import HOST_BLOCK, Index, block_indices, whole
 from tensorlens.arrays.chunks import Values, cut_from, values_of
@@ -24,16 +22,16 @@ class Claim:
 
     cell: tuple[int, ...]
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     masked: bool
 
-    def cut(self, index: Index, chunk: Any) -> tuple[Values, int | None]:
+    def cut(self, index: Index, chunk: object) -> tuple[Values, int | None]:
         """Return a part of the chunk and, with the part at its corner, the checksum of it all."""
         values = self._checked(chunk)
         digest = None if any(cut.start for cut in index) else _digest(values)
         return cut_from(values, index, copy=index != whole(self.shape)), digest
 
-    def _checked(self, chunk: Any) -> Values:
+    def _checked(self, chunk: object) -> Values:
         if chunk is np.ma.masked:  # a float64, whatever it stands for
             chunk = np.ma.MaskedArray(np.zeros((), self.dtype), True)
         elif self.dtype.kind == "O" and not self.shape and not isinstance(chunk, np.ndarray):
@@ -70,7 +68,7 @@ def _digest(values: Values) -> int:
     return digest
 
 
-def _of_block(x: NDArray[Any], digest: int) -> int:
+def _of_block(x: np.ndarray, digest: int) -> int:
     """Leave out what may differ between equal values: padding, and the addresses of objects."""
     if x.dtype.names:
         for name in x.dtype.names:

@@ -1,50 +1,58 @@
-"""A pass as a graph: a task for each box, and a tree of tasks that merges their summaries."""
+"""A pass as a graph, run on the user's scheduler: a task for each box, and a tree of merges."""
 
 from __future__ import annotations
 
+import threading
+import time
 import uuid
 from collections.abc import Hashable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import dask.array
+import dask.base
+import dask.local
+import dask.threaded
 from dask.highlevelgraph import HighLevelGraph
 
 from tensorlens.arrays.chunks import Job, Summaries, Values, merged
-from tensorlens.core.work import UNWATCHED
+from tensorlens.core.work import UNWATCHED, Work
 
 FAN_IN = 8
+Task = object  # a tuple of a function and its arguments, or a future
 
 # The checksum of each chunk that was computed, by the number of its side and the corner of its box.
 Digests = dict[tuple[int, tuple[int, ...]], int]
 Outcome = tuple[Summaries, Digests]
+POLL_SECONDS = 0.02
 
 
-class Graph:
-    def __init__(self, collections: Sequence[Any]) -> None:
-        self._collections = collections
-        self._token = uuid.uuid4().hex
-        self._tasks: dict[Hashable, Any] = {}
-        self._summaries: list[Hashable] = []
+def graph_of(
+    arrays: Sequence[dask.array.Array], jobs: list[Job], sides: list[list[Task]]
+) -> tuple[HighLevelGraph, Hashable, list[Hashable]]:
+    """Return the optimised graph, the key of its outcome, and keys that mark its progress.
 
-    def add(self, kind: str, task: Any) -> Hashable:
-        key = (f"tensorlens-{kind}-{self._token}", len(self._tasks))
-        self._tasks[key] = task
+    Each side has a task for each job, which gives its values and any checksum of their chunk.
+    """
+    token = uuid.uuid4().hex
+    tasks: dict[Hashable, Task] = {}
+
+    def add(kind: str, task: Task) -> Hashable:
+        key = (f"tensorlens-{kind}-{token}", len(tasks))
+        tasks[key] = task
         return key
 
-    def add_job(self, job: Job, sides: list[Hashable]) -> None:
-        """Each side is the key of its values and of their chunk's checksum, if there is one."""
-        self._summaries.append(self.add("summarise", (partial(_summarise, job), *sides)))
-
-    def finished(self) -> tuple[Any, Hashable, list[Hashable]]:
-        """Return the optimised graph, the key of its outcome, and keys that mark its progress."""
-        level = self._summaries
-        milestones = [] if UNWATCHED.get() else [self.add("done", (_done, key)) for key in level]
-        while len(level) > 1:
-            groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
-            level = [self.add("merge", (combined, *group)) for group in groups]
-        graph = HighLevelGraph.from_collections(self._token, self._tasks, self._collections)
-        return dask.array.Array.__dask_optimize__(graph, level + milestones), level[0], milestones
+    level = [
+        add("summarise", (partial(_summarise, job), *(add("cut", cut) for cut in cuts)))
+        for job, *cuts in zip(jobs, *sides, strict=True)
+    ]
+    milestones = [] if UNWATCHED.get() else [add("done", (_done, key)) for key in level]
+    while len(level) > 1:
+        groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
+        level = [add("merge", (combined, *group)) for group in groups]
+    graph = HighLevelGraph.from_collections(token, tasks, arrays)
+    return dask.array.Array.__dask_optimize__(graph, level + milestones), level[0], milestones
 
 
 def _summarise(job: Job, *sides: tuple[Values, int | None]) -> Outcome:
@@ -60,3 +68,65 @@ def combined(*outcomes: Outcome) -> Outcome:
 
 def _done(_: Outcome) -> None:
     """A future of a summary would keep it in a worker's memory."""
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._get = dask.base.get_scheduler(cls=dask.array.Array)
+        owner = getattr(self._get, "__self__", None)
+        self._client: Any = owner if hasattr(owner, "scatter") else None
+
+    @property
+    def shares_memory(self) -> bool:
+        return self._get in (dask.threaded.get, dask.local.get_sync)
+
+    def send(self, pieces: list[object]) -> list[Task]:
+        """Return graph entries for data in this process. A cluster's graph should hold no data."""
+        if self._client and pieces:
+            return list(self._client.scatter(pieces, hash=False))
+        # In a partial, since dask would search a tuple for keys and tasks.
+        return [(partial(lambda same: same, piece),) for piece in pieces]
+
+    def run(self, graph: object, root: Hashable, milestones: list[Hashable]) -> Work[Outcome]:
+        """Return the value of `root`. Progress is the share of the milestones that are done."""
+        if UNWATCHED.get():
+            return cast(Outcome, self._get(graph, [root])[0])
+        watch = self._on_cluster if self._client else self._in_background
+        return (yield from watch(graph, root, milestones))
+
+    def _on_cluster(
+        self, graph: object, root: Hashable, milestones: list[Hashable]
+    ) -> Work[Outcome]:
+        result, *reached = futures = self._get(graph, [root, *milestones], sync=False)
+        try:
+            while not result.done():
+                time.sleep(POLL_SECONDS)
+                yield sum(future.done() for future in reached) / len(reached)
+            return cast(Outcome, result.result())
+        finally:
+            # The scheduler drops the tasks that nobody wants any more, and keeps the user's own.
+            for future in futures:
+                future.release()
+
+    def _in_background(
+        self, graph: object, root: Hashable, milestones: list[Hashable]
+    ) -> Work[Outcome]:
+        left, stopped = set(milestones), threading.Event()
+
+        def before_task(*_: object) -> None:
+            if stopped.is_set():
+                raise CancelledError
+
+        def after_task(key: Hashable, *_: object) -> None:
+            left.discard(key)
+
+        hooks = [(None, None, before_task, after_task, None)]
+        thread = ThreadPoolExecutor(1)
+        result = thread.submit(self._get, graph, [root, *milestones], callbacks=hooks)
+        try:
+            while wait([result], POLL_SECONDS).not_done:
+                yield 1 - len(left) / len(milestones)
+            return cast(Outcome, result.result()[0])
+        finally:
+            stopped.set()
+            thread.shutdown(wait=False)

@@ -11,8 +11,8 @@ from typing import Any
 
 import keras
 
+from tensorlens.arrays import Array, Block, namespace
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.base import Array, Block, namespace
 from tensorlens.arrays.registry import find, is_a
 from tensorlens.core.trees import Items
 from tensorlens.operations.calls import LayerCall
@@ -64,8 +64,7 @@ def _outputs_first(name: str, weight: Block) -> Block:
     """A Keras kernel is (..., in, out), and other libraries' are (out, in, ...)."""
     if not name.endswith("kernel") or (rank := len(weight.shape)) < 2:
         return weight
-    permuted: Block = namespace(weight).permute_dims(weight, (rank - 1, rank - 2, *range(rank - 2)))
-    return permuted
+    return namespace(weight).permute_dims(weight, (rank - 1, rank - 2, *range(rank - 2)))
 
 
 BACKEND = KerasBackend()

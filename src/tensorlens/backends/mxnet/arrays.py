@@ -5,32 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import mxnet as mx
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorlens.arrays.base import Array, Badge, Description, Entries
 from tensorlens.arrays.blocks import Index, shape_of
+from tensorlens.arrays.host import piece_of
 from tensorlens.arrays.memory import HOST, Region, host_view
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
 from tensorlens.backends.mxnet import private
-from tensorlens.backends.mxnet.private import (
-    copy_to_host,
-    detached,
-    dtype_of,
-    is_on_host,
-    record_of,
-)
+from tensorlens.backends.mxnet.private import copy_to_host, dtype_of, is_on_host, record_of
 from tensorlens.backends.mxnet.storage import device_of, laid_out
 
 _INDEX_PARTS = {"csr": ("indptr", "indices"), "row_sparse": ("indices",)}
-
-
-def unready(reason: str, shape: tuple[int, ...] = (0,), dtype: str = "float32") -> Description:
-    return Description("mxnet", shape, dtype, dtype, np.dtype(dtype).itemsize, unreadable=reason)
 
 
 class MXNetArray(Array):
@@ -47,22 +36,13 @@ class MXNetArray(Array):
     def _from_numpy(self, values: str, dtype: str) -> str:
         if dtype == "bfloat16":  # which MXNet cannot be given directly
             return values
-        return (
-            f'mx.{"np" if is_a(self.raw, mx.np.ndarray) else "nd"}.array({values}, dtype="{dtype}")'
-        )
+        module = "np" if is_a(self.raw, mx.np.ndarray) else "nd"
+        return f'mx.{module}.array({values}, dtype="{dtype}")'
 
     def _basics(self) -> Description:
-        x, dtype = self.raw, dtype_of(self.raw)
-        return Description(
-            library="mxnet",
-            shape=tuple(x.shape),
-            dtype=dtype.name,
-            value_dtype=dtype.name,
-            itemsize=dtype.itemsize,
-            device=device_of(x),
-            writable=x.writable,
-            badges=tuple(self._badges()),
-        )
+        x, badges = self.raw, tuple(self._badges())
+        facts = {"device": device_of(x), "writable": x.writable, "badges": badges}
+        return Description.of("mxnet", tuple(x.shape), dtype_of(x), **facts)
 
     def _badges(self) -> Iterator[Badge]:
         x = self.raw
@@ -71,9 +51,8 @@ class MXNetArray(Array):
         if x.grad is not None:
             yield Badge("requires_grad", "It has a gradient attached, which backward writes to.")
         if record_of(x).chunk.is_blocked:
-            yield Badge(
-                "oneDNN", "Memory is in oneDNN's own order, so values are read from a copy."
-            )
+            why = "Memory is in oneDNN's own order, so values are read from a copy."
+            yield Badge("oneDNN", why)
 
     def _space(self) -> str:
         """All CPU contexts are the same memory."""
@@ -84,7 +63,8 @@ class DenseArray(MXNetArray):
     def describe(self) -> Description:
         record = record_of(self.raw)
         if not record.key:
-            return unready("This NDArray is an empty handle, with no shape or values.")
+            why = "This NDArray is an empty handle, with no shape or values."
+            return Description.of("mxnet", (0,), np.dtype("float32"), unreadable=why)
         info, chunk, at = self._basics(), record.chunk, laid_out(self.raw)
         if not info.size:
             return replace(info, strides=at.strides)
@@ -101,7 +81,7 @@ class DenseArray(MXNetArray):
             owner=False if is_part else None,
         )
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         x, shape = self.raw, self.info.shape
         if 0 in shape_of(index, shape):
             return np.empty(shape_of(index, shape), dtype_of(x))
@@ -109,26 +89,21 @@ class DenseArray(MXNetArray):
         record = record_of(x)
         if not is_on_host(x) and shape:
             return _fetched(x, index)
-        if is_on_host(x) and record.chunk.data.address and not record.chunk.is_blocked:
-            # `asnumpy` would copy.
-            values = host_view(
-                record.chunk.data.address + record.offset, dtype_of(x), shape, keeper=x
-            )
-        else:
-            values = self._copy
-        cut: Any = (*index, ...)  # without the ellipsis, 0-d would give a scalar
-        return np.asarray(values[cut])
+        address = record.chunk.data.address
+        if is_on_host(x) and address and not record.chunk.is_blocked:  # `asnumpy` would copy
+            return piece_of(host_view(address + record.offset, dtype_of(x), shape, keeper=x), index)
+        return piece_of(self._copy, index)
 
     @cached_property
-    def _copy(self) -> NDArray[Any]:
+    def _copy(self) -> np.ndarray:
         return copy_to_host(self.raw)
 
 
-def _fetched(x: mx.nd.NDArray, index: Index) -> NDArray[Any]:
+def _fetched(x: mx.nd.NDArray, index: Index) -> np.ndarray:
     """Cut a piece on its device, and bring only that to the host."""
     cuts = [cut.indices(length) for cut, length in zip(index, x.shape, strict=True)]
     with mx.autograd.pause():
-        return copy_to_host(mx.nd.slice(detached(x.handle), *zip(*cuts, strict=True)))
+        return copy_to_host(mx.nd.slice(private.detached(x.handle), *zip(*cuts, strict=True)))
 
 
 class SparseNDArray(MXNetArray, SparseArray):
@@ -158,11 +133,10 @@ class SparseNDArray(MXNetArray, SparseArray):
 class UnreadyParameter(Array):
     def describe(self) -> Description:
         shape = tuple(max(length, 0) for length in self.raw.shape or (0,))
-        when = (
-            "its block's first call" if private.is_deferred(self.raw) else "initialize() is called"
-        )
-        reason = f"This parameter has no values until {when}."
-        return unready(reason, shape, np.dtype(self.raw.dtype or "float32").name)
+        is_deferred = private.is_deferred(self.raw)
+        when = "its block's first call" if is_deferred else "initialize() is called"
+        why = f"This parameter has no values until {when}."
+        return Description.of("mxnet", shape, np.dtype(self.raw.dtype or "float32"), unreadable=why)
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         raise ValueError(self.info.unreadable)

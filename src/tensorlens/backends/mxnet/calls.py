@@ -12,6 +12,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from tensorlens.arrays import Block
 from tensorlens.backends.mxnet import private
 from tensorlens.backends.mxnet.kernels import kernel_at, parsed
 from tensorlens.backends.mxnet.operators import OPERATORS
@@ -49,8 +50,12 @@ _PRINTING = frozenset({"__repr__", "__str__", "__format__"})
 class Calls:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._leaves: dict[int, Any] = {}  # recorded operands that have a gradient attached
-        self._allocated: Any = None  # the newest array, while nothing has been written to it
+        self._leaves: dict[
+            int, mx.nd.NDArray
+        ] = {}  # recorded operands that have a gradient attached
+        self._allocated: mx.nd.NDArray | None = (
+            None  # the newest array, while nothing has been written to it
+        )
 
     def handlers(self) -> Handlers:
         arrays = mx.nd.NDArray
@@ -86,7 +91,7 @@ class Calls:
             self._escape(call.operator.name, "its result is a sparse array, which has no reference")
         return result
 
-    def settle(self, operands: Any) -> list[Any]:
+    def settle(self, operands: object) -> list[mx.nd.NDArray]:
         """Get ready for a step, and return the arrays among its operands."""
         if self._allocated is not None:
             empty, self._allocated = self._allocated, None
@@ -122,14 +127,12 @@ class Calls:
             for key, value in zip(keys, values, strict=True)
         }
         operands = [*arrays, options.pop("scalar")] if "scalar" in options else list(arrays)
-        role = func.role(options, mx.autograd.is_training())
+        role, run = func.role(options, mx.autograd.is_training()), partial(original, *invoked)
         if role is Role.RANDOM and func.operator.name == "Dropout" and out is None:
-            return self._dropout(
-                partial(original, *invoked), arrays[0], parsed(options.get("p", 0.5))
-            )
+            return self._dropout(run, arrays[0], parsed(options.get("p", 0.5)))
         call = step(func.operator, func, operands, options, role=role, remark=func.opaque)
         call.overwrites, call.narrowed = wait_for(out), func.narrowed(operands, options)
-        return self.run(call, partial(original, *invoked))
+        return self.run(call, run)
 
     def _dropout(self, run: Callable[[], Any], x: mx.nd.NDArray, share: float) -> Any:
         """Report the draw and the arithmetic apart, so that the arithmetic can be checked."""
@@ -141,16 +144,16 @@ class Calls:
         self._tracer.report(step(host_operator("dropout"), _scale_kept, operands), result)
         return result
 
-    def _call_directly(self, name: str, original: Original, *args: Any) -> Any:
+    def _call_directly(self, name: str, original: Original, *args: object) -> Any:
         return self.run(step(name, original, args), partial(original, *args))
 
-    def _allocate(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+    def _allocate(self, original: Original, *args: object, **kwargs: object) -> Any:
         self.settle(())
         handle = original(*args, **kwargs)
         self._allocated = detached(handle)
         return handle
 
-    def _fill(self, original: Original, x: mx.nd.NDArray, values: Any) -> None:
+    def _fill(self, original: Original, x: mx.nd.NDArray, values: object) -> None:
         plan = self._plan()
         literal = None if plan is None else plan.literal
         is_source = literal is not None and self._tracer.tell(_was_made_from, values, literal)
@@ -162,9 +165,8 @@ class Calls:
         caller = sys._getframe(2)
         if caller.f_code.co_name in _PRINTING:
             return original(x)
-        values = self.run(
-            step(host_operator("copy", "asnumpy"), np.asarray, (x,)), partial(original, x)
-        )
+        call = step(host_operator("copy", "asnumpy"), np.asarray, (x,))
+        values = self.run(call, partial(original, x))
         func = getattr(getattr(self._plan(), "run", None), "func", None)
         is_asked_for = getattr(func, "__name__", "") == "asnumpy"
         if not is_asked_for and not caller.f_globals["__name__"].startswith("tensorlens"):
@@ -172,9 +174,7 @@ class Calls:
             self._escape("asnumpy", f"{name} hands an array to numpy, and is not watched")
         return values
 
-    def _to_python(
-        self, name: str, original: Original, x: mx.nd.NDArray, *index: mx.nd.NDArray
-    ) -> Any:
+    def _to_python(self, name: str, original: Original, x: mx.nd.NDArray, *index: Any) -> Any:
         run = partial(original, x, *index)
         if name == "tolist":
             return self.run(step(host_operator(name), np.ndarray.tolist, (x,)), run)
@@ -188,7 +188,7 @@ class Calls:
             self._tracer.report(step(host_operator("getitem"), getitem, operands), result)
         return result
 
-    def _unseen(self, name: str, remark: str, original: Original, *args: Any) -> Any:
+    def _unseen(self, name: str, remark: str, original: Original, *args: object) -> Any:
         """Find what the call wrote by the engine's count of writes to each buffer that we know."""
         tracer = self._tracer
         self.settle(())
@@ -218,7 +218,7 @@ def step(
     return Call(operator, func, args, options or {}, site_of(user_frame(sys._getframe())), **rest)
 
 
-def wait_for(tree: Any) -> list[Any]:
+def wait_for(tree: object) -> list[mx.nd.NDArray]:
     """Return the arrays in a tree, once the engine has computed them."""
     arrays = [x for x in leaves(tree) if isinstance(x, mx.nd.NDArray) and record_of(x).key]
     for each in arrays:
@@ -227,7 +227,7 @@ def wait_for(tree: Any) -> list[Any]:
 
 
 @contextmanager
-def _noting_writes(call: Call, owners: list[Owner], arrays: Any) -> Iterator[None]:
+def _noting_writes(call: Call, owners: list[Owner], arrays: object) -> Iterator[None]:
     counts = [owner.writes for owner in owners]
     yield
     if owners:
@@ -240,11 +240,11 @@ def _noting_writes(call: Call, owners: list[Owner], arrays: Any) -> Iterator[Non
         ]
 
 
-def _scale_kept(x: mx.nd.NDArray, kept: Any, scale: float) -> Any:
+def _scale_kept(x: mx.nd.NDArray, kept: Block, scale: float) -> Block:
     return x * kept * scale
 
 
-def _was_made_from(values: Any, literal: Any) -> bool:
+def _was_made_from(values: object, literal: object) -> bool:
     """Whether MXNet has converted `literal` to `values` already, out of sight."""
     if not isinstance(values, np.ndarray):
         return False

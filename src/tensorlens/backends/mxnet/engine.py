@@ -10,6 +10,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Engine, Intent, Rerun
 from tensorlens.arrays.memory import HOST
 from tensorlens.backends.mxnet import storage, substitutes
@@ -74,11 +75,11 @@ class MXNetEngine(Engine):
             raise Unsupported("MXNet does not compute it in float64")
         return twins
 
-    def present(self, twin: Any, like: NDArray) -> NDArray:
+    def present(self, twin: Block, like: NDArray) -> NDArray:
         return from_host(twin, like.ctx, isinstance(like, mx.np.ndarray))
 
     def copied(
-        self, x: NDArray, memory: np.ndarray | None, offset: int, buffers: dict[object, Any]
+        self, x: NDArray, memory: np.ndarray | None, offset: int, buffers: dict[object, Block]
     ) -> NDArray:
         with mx.autograd.pause(), any_shape():
             value = self.read(x)
@@ -112,7 +113,7 @@ class MXNetEngine(Engine):
         mask = call.operand(Use.INDEX)
         return mask is not None and not copy_to_host(mask).any()
 
-    def converted(self, array: Any, dtype: str, device: str | None = None) -> Any:
+    def converted(self, array: Block, dtype: str, device: str | None = None) -> NDArray:
         if not isinstance(array, NDArray):
             return from_host(np.asarray(array).astype(dtype), mx.cpu())
         with mx.autograd.pause():
@@ -123,10 +124,9 @@ class MXNetEngine(Engine):
         cast = super().conversion(dtype, None)
         return cast + (f".as_in_context({_spelling(device)})" if device else "")
 
-    def reassignment(self, name: str, array: Any, method: str) -> str:
-        return f"{name} = {name}{method}" + (
-            "" if array.grad is None else f"; {name}.attach_grad()"
-        )
+    def reassignment(self, name: str, array: Block, method: str) -> str:
+        again = "" if array.grad is None else f"; {name}.attach_grad()"
+        return f"{name} = {name}{method}{again}"
 
     def model_conversion(self, name: str, dtype: str | None, device: str | None) -> str:
         if device:
@@ -134,7 +134,7 @@ class MXNetEngine(Engine):
         return f'{name}.cast("{dtype}")  # in place: it returns None'
 
 
-def _context(device: str) -> Any:
+def _context(device: str) -> mx.Context:
     kind, _, dtype = device.rstrip(")").partition("(")
     return mx.Context(kind, int(dtype or 0))
 

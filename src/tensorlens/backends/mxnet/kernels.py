@@ -54,9 +54,9 @@ class NativeOperator:
     always_draws: bool
     opaque: str  # why it cannot be redone
     options: frozenset[str]
-    float32_options: tuple[tuple[str, Any], ...]  # each with its default
+    float32_options: tuple[tuple[str, str], ...]  # each with its default
 
-    def __call__(self, *operands: Any, **options: Any) -> Any:
+    def __call__(self, *operands: object, **options: object) -> Any:
         arrays = [each for each in operands if isinstance(each, mx.nd.NDArray)]
         if len(arrays) < len(operands):
             options["scalar"] = operands[-1]
@@ -64,16 +64,15 @@ class NativeOperator:
         out = None
         if self.operator.name in _IN_PLACE_ONLY:
             out = arrays[0] = arrays[0].copy()
-        return private.invoke(
-            self.handle, arrays, keys, values, out, self.is_numpy, self.returns_list
-        )
+        forms = self.is_numpy, self.returns_list
+        return private.invoke(self.handle, arrays, keys, values, out, *forms)
 
-    def role(self, options: Mapping[str, Any], is_training: bool) -> Role:
+    def role(self, options: Mapping[str, object], is_training: bool) -> Role:
         if self.opaque:
             return Role.OPAQUE
         return Role.RANDOM if self._draws(options, is_training) else Role.PURE
 
-    def narrowed(self, operands: Sequence[Any], options: Mapping[str, Any]) -> Narrowed | None:
+    def narrowed(self, operands: Sequence[Any], options: Mapping[str, object]) -> Narrowed | None:
         """`mx.nd` casts a scalar to its array's dtype, and most options are float32 throughout."""
         if not operands or not isinstance(operands[0], mx.nd.NDArray):
             return None
@@ -92,14 +91,13 @@ class NativeOperator:
         changed = {key: value for key, value in held.items() if value != meant[key]}
         return Narrowed("float32", changed) if changed else None
 
-    def _draws(self, options: Mapping[str, Any], is_training: bool) -> bool:
+    def _draws(self, options: Mapping[str, object], is_training: bool) -> bool:
         if self.operator.name == "Dropout":
             is_on = is_training or options.get("mode") == "always"
             return is_on and parsed(options.get("p", 0.5)) > 0
         if self.operator.name == "RNN":
-            return (
-                is_training and parsed(options.get("p", 0)) > 0 < parsed(options["num_layers"]) - 1
-            )
+            is_on = is_training and parsed(options.get("p", 0)) > 0
+            return is_on and parsed(options["num_layers"]) > 1
         return self.always_draws or (is_training and options.get("act_type") == "rrelu")
 
 

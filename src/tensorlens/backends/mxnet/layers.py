@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import gluon
 
-from tensorlens.arrays import named_leaves
+from tensorlens.arrays import Block, named_leaves
 from tensorlens.backends.mxnet import private
 from tensorlens.backends.mxnet.calls import Calls, step, wait_for
 from tensorlens.backends.mxnet.kernels import kernel_named
@@ -28,14 +28,13 @@ from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, host_operator
 
 _CLOSED = "it is hybridized and {}, so its steps cannot be seen; hybridize(False) shows them"
-_KINDS = {"HybridSequential": "Sequential"}
 
 
 class Blocks:
     def __init__(self, tracer: Tracer, calls: Calls) -> None:
         self._tracer, self._calls = tracer, calls
-        self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
-        self._callers: list[Any] = []
+        self._names: WeakKeyDictionary[gluon.Block, str] = WeakKeyDictionary()
+        self._callers: list[gluon.Block] = []
 
     def handlers(self) -> Handlers:
         return {
@@ -50,18 +49,16 @@ class Blocks:
             for name, child in private.children_of(block).items():
                 self.learn(child, f"{path}.{name}" if path else name)
 
-    def _call(self, original: Original, block: gluon.Block, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, original: Original, block: gluon.Block, *args: object, **kwargs: object) -> Any:
         tracer = self._tracer
         is_symbolic = any(isinstance(each, mx.sym.Symbol) for each in leaves(args))
         if is_symbolic or self._is_built_in_activation(block):
             return original(block, *args, **kwargs)
         self.learn(block)
         kind = type(block).__name__
-        record = LayerCall(self._names[block], _KINDS.get(kind, kind), partial(_weights, block))
-        record.is_training, record.only_chains = (
-            mx.autograd.is_training(),
-            record.kind == "Sequential",
-        )
+        kind = "Sequential" if kind == "HybridSequential" else kind
+        facts = mx.autograd.is_training(), kind == "Sequential"
+        record = LayerCall(self._names[block], kind, partial(_weights, block), *facts)
         self._calls.settle(args)
 
         def run() -> Any:
@@ -90,7 +87,7 @@ class Blocks:
             return
         method, site = getattr(block, name), site_of(user_frame(sys._getframe()))
 
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
+        def stand_in(*args: object, **kwargs: object) -> Any:
             if tracer.paused or (args and args[0] is mx.sym):
                 return method(*args, **kwargs)
             return tracer.execute(PLANNER.call(tracer, site, method, args, kwargs))
@@ -102,7 +99,7 @@ class Blocks:
             if attributes.get(name) is stand_in:
                 del attributes[name]
 
-    def _call_graph(self, original: Original, block: gluon.Block, *args: Any) -> Any:
+    def _call_graph(self, original: Original, block: gluon.Block, *args: object) -> Any:
         """The graph gives the result. If the block gives the same bits step by step, watch that."""
         tracer = self._tracer
         operands = [*wait_for(args), *wait_for(list(_weights(block).values()))]
@@ -125,7 +122,7 @@ class Blocks:
         return result
 
 
-def _weights(block: gluon.Block) -> dict[str, Any]:
+def _weights(block: gluon.Block) -> dict[str, Block]:
     return {name: x for name, x in named_leaves(block).items() if isinstance(x, mx.nd.NDArray)}
 
 
@@ -143,8 +140,8 @@ def _obstacle(block: gluon.Block) -> str:
     return ""
 
 
-def _difference(block: gluon.Block, args: Any, made: list[Any]) -> str:
-    def bits(arrays: list[Any]) -> list[Any]:
+def _difference(block: gluon.Block, args: Sequence[object], made: list[Block]) -> str:
+    def bits(arrays: list[Block]) -> list[Block]:
         return [(x.shape, x.dtype, copy_to_host(x).tobytes()) for x in arrays]
 
     try:
@@ -155,7 +152,7 @@ def _difference(block: gluon.Block, args: Any, made: list[Any]) -> str:
     return "gives another result when it is not"
 
 
-def _step_by_step(block: gluon.Block, args: Any) -> list[Any]:
+def _step_by_step(block: gluon.Block, args: Sequence[object]) -> list[Block]:
     """Run a block as if it were not hybridized, unseen by autograd and by the user's hooks."""
     with private.unhybridized(block), mx.autograd.pause():
         return wait_for(attempt(gluon.HybridBlock.forward, block, *args))

@@ -151,9 +151,9 @@ def is_on_host(x: mx.nd.NDArray) -> bool:
     return bool(x.ctx.device_type.startswith("cpu"))
 
 
-def dtype_of(x: mx.nd.NDArray) -> np.dtype[Any]:
+def dtype_of(x: mx.nd.NDArray) -> np.dtype:
     """MXNet spells bfloat16 as a record with one field of that name."""
-    dtype: np.dtype[Any] = np.dtype(x.dtype)
+    dtype: np.dtype = np.dtype(x.dtype)
     return np.dtype(ml_dtypes.bfloat16) if dtype.names else dtype
 
 

@@ -12,14 +12,9 @@ from mxnet.ndarray import NDArray
 from tensorlens.arrays.memory import HOST, Location, flat_memory
 from tensorlens.arrays.spaces import HostSpace
 from tensorlens.arrays.values import Value, on_host
+from tensorlens.backends.mxnet import private
 from tensorlens.backends.mxnet.owners import OWNERS, Owner
-from tensorlens.backends.mxnet.private import (
-    buffer_size,
-    copy_to_host,
-    dtype_of,
-    is_on_host,
-    record_of,
-)
+from tensorlens.backends.mxnet.private import copy_to_host, dtype_of, is_on_host, record_of
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.faults import Unsupported
 
@@ -34,9 +29,8 @@ def laid_out(x: NDArray, owner: Owner | None = None) -> Location:
     strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     address = record.chunk.data.address
     start = address if record.chunk.is_borrowed and is_on_host(x) else 0
-    return Location(
-        owner, dtype, device_of(x), shape, strides, record.offset, buffer_size(x), address, start
-    )
+    layout = shape, strides, record.offset
+    return Location(owner, dtype, device_of(x), *layout, private.buffer_size(x), address, start)
 
 
 def locate(x: NDArray) -> Location | None:

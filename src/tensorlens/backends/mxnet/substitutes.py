@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from mxnet import nd
 from mxnet.ndarray import NDArray
 
+from tensorlens.arrays import Block
 from tensorlens.backends.mxnet.kernels import parsed
 from tensorlens.backends.mxnet.private import detached
 from tensorlens.core.faults import attempt
-from tensorlens.operations.entry import UNKNOWN
+from tensorlens.operations.entry import UNKNOWN, Rule
 from tensorlens.operations.operators import Operator
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554804934193349852946, 1.6732632423543772848170429916717
 
 
-def is_trusted(operator: Operator, options: dict[str, Any]) -> bool:
+def is_trusted(operator: Operator, options: dict[str, object]) -> bool:
     has_substitute = str(options.get("act_type", operator.name)) in _SUBSTITUTES
     return has_substitute or operator.operation is not UNKNOWN
 
 
-def run(name: str, func: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+def run(name: str, func: Rule, args: Sequence[Block], options: dict[str, object]) -> NDArray:
     if substitute := _SUBSTITUTES.get(str(options.get("act_type", name))):
         arrays = [detached(each.handle) for each in args]
-        return attempt(
-            substitute, *arrays, **{key: parsed(value) for key, value in options.items()}
-        )
+        return attempt(substitute, *arrays, **{key: parsed(x) for key, x in options.items()})
     return attempt(func, *args, **options)
 
 
@@ -40,12 +38,12 @@ def _elu(x: NDArray, slope: float = 0.25, **_: object) -> NDArray:
     return nd.where(x > 0, x, nd.expm1(x) * slope)
 
 
-def _prelu(x: NDArray, gamma: NDArray, **_: object) -> Any:
+def _prelu(x: NDArray, gamma: NDArray, **_: object) -> NDArray:
     slope = gamma.reshape([1, -1] + [1] * (x.ndim - 2)) if x.ndim > 1 == gamma.ndim else gamma
     return nd.where(x > 0, x, x * slope)
 
 
-def _l2_normalised(x: NDArray, eps: float = 1e-10, mode: str = "instance") -> Any:
+def _l2_normalised(x: NDArray, eps: float = 1e-10, mode: str = "instance") -> NDArray:
     axes = {"instance": range(1, x.ndim), "channel": [1], "spatial": range(2, x.ndim)}[mode]
     return x / ((x * x).sum(tuple(axes), keepdims=True) + eps).sqrt()
 
@@ -58,12 +56,12 @@ def _full(like: NDArray, value: float) -> NDArray:
     return nd.zeros_like(like) + float(value)
 
 
-def _normalised(x: NDArray, axes: tuple[int, ...], eps: float) -> Any:
+def _normalised(x: NDArray, axes: tuple[int, ...], eps: float) -> NDArray:
     centred = x - x.mean(axes, keepdims=True)
     return centred / ((centred * centred).mean(axes, keepdims=True) + eps).sqrt()
 
 
-def _scaled(x: NDArray, gamma: NDArray, beta: NDArray, axis: int) -> Any:
+def _scaled(x: NDArray, gamma: NDArray, beta: NDArray, axis: int) -> NDArray:
     shape = [-1 if each == axis % x.ndim else 1 for each in range(x.ndim)]
     return x * gamma.reshape(shape) + beta.reshape(shape)
 
@@ -80,13 +78,13 @@ def _instance_norm(x: NDArray, gamma: NDArray, beta: NDArray, eps: float = 1e-3)
 
 def _group_norm(
     x: NDArray, gamma: NDArray, beta: NDArray, num_groups: int = 1, eps: float = 1e-5, **_: object
-) -> Any:
+) -> NDArray:
     """MXNet 1.9 has one gamma and one beta for each group, not for each channel."""
     groups = _normalised(x.reshape(x.shape[0], num_groups, -1), (2,), eps)
     return _scaled(groups, gamma, beta, 1).reshape(x.shape)
 
 
-_SUBSTITUTES: dict[str, Callable[..., Any]] = {
+_SUBSTITUTES: dict[str, Rule] = {
     "leaky": _leaky,
     "LeakyReLU": _leaky,
     "elu": _elu,

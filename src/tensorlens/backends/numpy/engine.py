@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Engine, Intent, Rerun
 from tensorlens.arrays.host import locate_on_host
 from tensorlens.arrays.values import Value, on_host
@@ -37,10 +38,8 @@ class NumpyEngine(Engine):
     fills_nothing = staticmethod(stores.fills_nothing)
 
     def read(self, array: np.ndarray) -> Value | None:
-        values = np.asarray(array)
-        return (
-            on_host(array, locate_on_host(values), values) if host_dtype(array.dtype).kind else None
-        )
+        values, is_numeric = np.asarray(array), host_dtype(array.dtype).kind
+        return on_host(array, locate_on_host(values), values) if is_numeric else None
 
     def redo(self, rerun: Rerun) -> Any:
         call, kwargs = rerun.call, rerun.kwargs
@@ -66,7 +65,7 @@ class NumpyEngine(Engine):
     def random_state(self) -> list[Callable[[], object]]:
         return [partial(np.random.set_state, np.random.get_state())]
 
-    def converted(self, array: Any, dtype: str, device: str | None = None) -> np.ndarray:
+    def converted(self, array: Block, dtype: str, device: str | None = None) -> np.ndarray:
         return attempt(np.asarray(array).astype, numpy_dtype(dtype))
 
     def is_dtype(self, value: object) -> bool:
@@ -76,9 +75,8 @@ class NumpyEngine(Engine):
 
 
 def _is_dtype(value: object) -> bool:
-    return isinstance(value, np.dtype) or (
-        isinstance(value, type) and issubclass(value, np.generic)
-    )
+    is_scalar_type = isinstance(value, type) and issubclass(value, np.generic)
+    return is_scalar_type or isinstance(value, np.dtype)
 
 
 def _widened(spec: Any) -> object:

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Description, Entries
 from tensorlens.arrays.host import region_of
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows
-from tensorlens.core.trees import Items as Items
 
 _PARTS = ("data", "indices", "indptr", "offsets")
 
@@ -24,18 +23,9 @@ class ScipyArray(SparseArray):
         parts = {name: getattr(x, name, None) for name in _PARTS}
         if x.format == "coo":
             parts |= {f"coords[{axis}]": along for axis, along in enumerate(_coords(x))}
-        return Description(
-            library="scipy",
-            shape=tuple(map(int, x.shape)),
-            dtype=x.dtype.name,
-            value_dtype=x.dtype.name,
-            itemsize=x.dtype.itemsize,
-            regions=tuple(
-                region_of(a, name) for name, a in parts.items() if isinstance(a, np.ndarray)
-            ),
-            sparse=x.format,
-            stored=int(x.nnz),
-        )
+        held = tuple(region_of(a, name) for name, a in parts.items() if isinstance(a, np.ndarray))
+        shape, stored = tuple(map(int, x.shape)), int(x.nnz)
+        return Description.of("scipy", shape, x.dtype, regions=held, sparse=x.format, stored=stored)
 
     def _of_rows(self, rows: range) -> Entries:
         x = self.raw
@@ -53,11 +43,11 @@ class ScipyArray(SparseArray):
         return Entries(coords, np.asarray(coo.data), getattr(x, "blocksize", None))
 
 
-def _coords(coo: Any) -> list[Any]:
+def _coords(coo: Block) -> list[np.ndarray]:
     return list(coo.coords) if hasattr(coo, "coords") else [coo.row, coo.col]
 
 
-def _diagonals(x: Any) -> Entries:
+def _diagonals(x: Block) -> Entries:
     """List a DIA array's entries here, since its tocoo drops the stored zeros."""
     columns = np.broadcast_to(np.arange(x.data.shape[1]), x.data.shape)
     rows = columns - x.offsets[:, None]
@@ -71,9 +61,7 @@ class ScipyBackend(Backend):
 
     def adapt(self, x: Any) -> Array | None:
         sparse = sys.modules.get("scipy.sparse")
-        bases = tuple(
-            getattr(sparse, name) for name in ("sparray", "spmatrix") if hasattr(sparse, name)
-        )
+        bases = tuple(getattr(sparse, x) for x in ("sparray", "spmatrix") if hasattr(sparse, x))
         return ScipyArray(x) if is_a(x, bases) else None
 
 

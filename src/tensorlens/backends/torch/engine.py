@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Engine, Intent
 from tensorlens.backends.torch import private, rerun, spaces
 from tensorlens.backends.torch.operators import OPERATORS
@@ -40,7 +40,7 @@ class TorchEngine(Engine):
     link_view = staticmethod(spaces.link_view)
     redo = staticmethod(rerun.redo)
 
-    def present(self, twin: Any, like: Tensor) -> Tensor:
+    def present(self, twin: Block, like: Tensor) -> Tensor:
         return torch.from_numpy(twin) if isinstance(twin, np.ndarray) else twin
 
     def copied(
@@ -55,9 +55,8 @@ class TorchEngine(Engine):
             twin = tensor.detach().clone()
         else:
             storage = torch.from_numpy(memory).untyped_storage()
-            twin = torch.empty(0, dtype=tensor.dtype).set_(
-                storage, offset // size, tensor.shape, tensor.stride()
-            )
+            twin = torch.empty(0, dtype=tensor.dtype)
+            twin.set_(storage, offset // size, tensor.shape, tensor.stride())
         if self.is_trained(tensor):
             twin = torch.nn.Parameter(twin, tensor.requires_grad)
         elif type(tensor) is not torch.Tensor and type(twin) is torch.Tensor:
@@ -83,22 +82,19 @@ class TorchEngine(Engine):
             return not attempt(bool, index.any() if index.dtype == torch.bool else index.numel())
         return call.operator.name == "constant_pad_nd" and all(x <= 0 for x in call.args[1])
 
-    def converted(self, array: Any, dtype: str, device: str | None = None) -> Any:
+    def converted(self, array: Block, dtype: str, device: str | None = None) -> Tensor:
         tensor = array if isinstance(array, torch.Tensor) else torch.from_numpy(np.array(array))
-        return attempt(
-            tensor.detach().to, device or tensor.device, getattr(torch, dtype), copy=True
-        )
+        target = device or tensor.device, getattr(torch, dtype)
+        return attempt(tensor.detach().to, *target, copy=True)
 
     def is_dtype(self, value: object) -> bool:
         return isinstance(value, torch.dtype)
 
     def conversion(self, dtype: str | None, device: str | None) -> str:
-        cast = (
-            f".{_METHODS[dtype]}()" if dtype in _METHODS else f".to(torch.{dtype})" if dtype else ""
-        )
-        return cast + (f'.to("{device}")' if device else "")
+        cast = f".{_METHODS[dtype]}()" if dtype in _METHODS else f".to(torch.{dtype})"
+        return (cast if dtype else "") + (f'.to("{device}")' if device else "")
 
-    def reassignment(self, name: str, array: Any, method: str) -> str:
+    def reassignment(self, name: str, array: Block, method: str) -> str:
         if array.requires_grad and array.is_leaf and method != self.conversion("int64", None):
             method = f".detach(){method}.requires_grad_()"  # a converted leaf is no leaf
         return f"{name} = {name}{method}"

@@ -6,23 +6,23 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.base import (
     Badge,
     Description,
     Entries,
 )
 from tensorlens.arrays.blocks import Index, shape_of
+from tensorlens.arrays.host import MASKED
 from tensorlens.arrays.memory import HOST
 from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
 from tensorlens.backends.torch import private
-from tensorlens.backends.torch.facts import TorchArray, basics
 from tensorlens.backends.torch.storage import name_of, plainly, regions_of, why_no_values
-from tensorlens.backends.torch.strided import StridedTensor, to_numpy
+from tensorlens.backends.torch.strided import StridedTensor, TorchArray, basics, to_numpy
 from tensorlens.core.dtypes import numpy_dtype
 
 _SPARSE_PARTS = {
@@ -52,7 +52,7 @@ class SparseTensor(TorchArray, SparseArray):
     def _format(self) -> str:
         return name_of(self.raw.layout).removeprefix("sparse_")
 
-    def _parts(self) -> list[Any]:
+    def _parts(self) -> list[Block]:
         return [getattr(self.raw, part)().detach() for part in _SPARSE_PARTS[self._format]]
 
     def _of_rows(self, rows: range) -> Entries:
@@ -110,7 +110,7 @@ class NestedTensor(TorchArray):
         regions = tuple(region for row in self._rows for region in row.info.regions)
         return replace(info, regions=regions, masked=True, badges=(nested, *info.badges))
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         piece = np.zeros(shape_of(index, self.info.shape), numpy_dtype(self.info.value_dtype))
         for place, row in self._places(index):
             piece[place] = row.read(index[1:])
@@ -122,7 +122,7 @@ class NestedTensor(TorchArray):
             missing[place] = False
         return missing
 
-    def _places(self, index: Index) -> Iterator[tuple[tuple[Any, ...], StridedTensor]]:
+    def _places(self, index: Index) -> Iterator[tuple[tuple[int | slice, ...], StridedTensor]]:
         for i, row in enumerate(self._rows[index[0]]):
             yield (i, *map(slice, shape_of(index[1:], row.info.shape))), row
 
@@ -135,11 +135,10 @@ class MaskedTensor(TorchArray):
 
     def describe(self) -> Description:
         data, mask = (part.info for part in self._parts)
-        badge = Badge("masked", "Masked positions are shown as -- and left out of statistics.")
         regions = data.regions + tuple(replace(region, part="mask") for region in mask.regions)
-        return replace(data, regions=regions, masked=True, badges=(badge, *data.badges))
+        return replace(data, regions=regions, masked=True, badges=(MASKED, *data.badges))
 
-    def _slice(self, index: Index) -> NDArray[Any]:
+    def _slice(self, index: Index) -> np.ndarray:
         return self._parts[0].read(index)
 
     def mask(self, index: Index) -> NDArray[np.bool_]:

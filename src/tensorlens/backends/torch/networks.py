@@ -22,7 +22,8 @@ from tensorlens.precision.matmul import matmul
 
 def mse_loss(_: Reference, x: DoubleWord, target: DoubleWord, reduction: int = 1) -> DoubleWord:
     error = x - target
-    return LOSS_REDUCTIONS[reduction](error * error)
+    squares = error * error
+    return (reductions.mean, reductions.total)[reduction - 1](squares) if reduction else squares
 
 
 def mse_loss_backward(
@@ -108,10 +109,3 @@ def convolution_backward(
         lambda: reductions.total(grad, (0, 3)).reshape([-1]),
     )
     return tuple(part() if needed else None for part, needed in zip(parts, wanted, strict=True))
-
-
-LOSS_REDUCTIONS: list[Callable[[DoubleWord], DoubleWord]] = [
-    lambda x: x,
-    reductions.mean,
-    reductions.total,
-]

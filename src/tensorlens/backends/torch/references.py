@@ -98,16 +98,15 @@ def _doubled(tree: object) -> Any:
 
 
 class _Box(Tensor):  # type: ignore[misc]
-    """A Double that passes for a float64 tensor inside a decomposition."""
+    """A double word that passes for a float64 tensor inside a decomposition."""
 
     value: DoubleWord
     aliased: bool  # boxes do not share memory, so writing to one that should is refused
 
     @staticmethod
     def __new__(cls, value: DoubleWord, aliased: bool) -> _Box:
-        box: _Box = private.make_wrapper(
-            cls, value.shape, dtype=torch.float64, device=value.hi.device
-        )
+        like = {"dtype": torch.float64, "device": value.hi.device}
+        box: _Box = private.make_wrapper(cls, value.shape, **like)
         box.value, box.aliased = value, aliased
         return box
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorlens.arrays.base import namespace
+from tensorlens.arrays import Block
 from tensorlens.arrays.memory import Location, host_view
 from tensorlens.arrays.spaces import MOVED_TO_HOST, Space, same_layout
 from tensorlens.arrays.values import Value, on_host
 from tensorlens.backends.torch import private
 from tensorlens.backends.torch.storage import dtype_of, has_own_dispatch, laid_out, locate, name_of
 from tensorlens.backends.torch.strided import to_numpy
-from tensorlens.core.dtypes import numpy_dtype
+from tensorlens.core.dtypes import namespace, numpy_dtype
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call
 
@@ -53,14 +52,13 @@ class DeviceSpace:
     def strided(self, store: Tensor, dtype: str, location: Location, offset: int) -> Tensor:
         if dtype != self.dtype_name(store):
             flat = store.as_strided((store.numel(),), (1,))
-            is_complex = store.is_complex()
-            store = (
-                torch.view_as_real(flat) if is_complex else torch.view_as_complex(flat.view(-1, 2))
-            )
+            if store.is_complex():
+                store = torch.view_as_real(flat)
+            else:
+                store = torch.view_as_complex(flat.view(-1, 2))
         size = location.dtype.itemsize
-        return store.as_strided(
-            location.shape, [s // size for s in location.strides], offset // size
-        )
+        strides = [stride // size for stride in location.strides]
+        return store.as_strided(location.shape, strides, offset // size)
 
     def laid_out_like(self, array: Tensor, location: Location) -> bool:
         return same_layout(array.stride(), 1, location) and not array.storage_offset()
@@ -137,10 +135,10 @@ def _read_on_device(source: Tensor, x: Tensor) -> Value:
         plain = private.wrapped(plain)
     space = _space(plain)
 
-    def readable(array: Tensor) -> Any:
+    def readable(array: Tensor) -> Block:
         return to_numpy(array).copy(order="K") if space.moved else array
 
-    def whole(start: int, nbytes: int) -> Any:
+    def whole(start: int, nbytes: int) -> Block:
         return readable(plain.as_strided((nbytes // at.dtype.itemsize,), (1,), 0))
 
     return Value(source, at.dtype, space, readable(plain), at, whole)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import torch
 
@@ -88,20 +87,9 @@ def laid_out(x: torch.Tensor, owner: object, nbytes: int) -> Location:
     dtype = dtype_of(x.dtype)
     strides = tuple([stride * dtype.itemsize for stride in x.stride()])
     offset, device = x.storage_offset() * dtype.itemsize, HOST if x.is_cpu else str(x.device)
-    return Location(
-        owner,
-        dtype,
-        device,
-        tuple(x.shape),
-        strides,
-        offset,
-        nbytes,
-        0,
-        0,
-        None,
-        x.is_conj(),
-        x.is_neg(),
-    )
+    location = Location(owner, dtype, device, tuple(x.shape), strides, offset, nbytes, 0, 0)
+    location.conjugated, location.negated = x.is_conj(), x.is_neg()
+    return location
 
 
 def storage_problem(x: torch.Tensor) -> str | None:
@@ -131,14 +119,11 @@ def why_hidden(x: torch.Tensor) -> str | None:
     return None
 
 
-def _inner_tensors(x: torch.Tensor) -> dict[str, Any]:
+def _inner_tensors(x: torch.Tensor) -> dict[str, torch.Tensor]:
     """Return the tensors on its own device that a wrapper subclass, such as DTensor, is made of."""
-    names = (
-        x.__tensor_flatten__()[0]
-        if private.is_wrapper(x) and hasattr(x, "__tensor_flatten__")
-        else ()
-    )
-    parts = {name: getattr(x, name) for name in names}
+    if not (private.is_wrapper(x) and hasattr(x, "__tensor_flatten__")):
+        return {}
+    parts = {name: getattr(x, name) for name in x.__tensor_flatten__()[0]}
     return {n: p for n, p in parts.items() if is_a(p, torch.Tensor) and p.device == x.device}
 
 
@@ -162,9 +147,7 @@ def regions_of(x: torch.Tensor) -> tuple[Region, ...]:
     if why_no_values(x):
         return ()
     if inner := _inner_tensors(x):
-        return tuple(
-            replace(r, part=name) for name, part in inner.items() for r in regions_of(part)
-        )
+        return tuple(replace(r, part=name) for name in inner for r in regions_of(inner[name]))
     location = locate(x)
     if location is None or private.is_zero_tensor(x):
         return ()

@@ -12,7 +12,6 @@ import xarray
 from numpy.typing import NDArray
 
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Badge, Block, Description
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.host import NumpyArray
@@ -32,9 +31,8 @@ class Labelled(Array):
         variable = self.raw.variable if is_a(self.raw, xarray.DataArray) else self.raw
         if (found := find(variable._data)) and not found.info.sparse:
             return found
-        return (
-            NumpyArray(np.asarray(variable._data)) if variable._in_memory else _Unloaded(variable)
-        )
+        is_loaded = variable._in_memory
+        return NumpyArray(np.asarray(variable._data)) if is_loaded else _Unloaded(variable)
 
     def describe(self) -> Description:
         info = self._inner.info
@@ -62,7 +60,7 @@ class _Unloaded(StoredArray):
     transformed = transformed
 
     def describe(self) -> Description:
-        return self._described("xarray", tuple(map(int, self.raw.shape)), *self._badges())
+        return self._described("xarray")
 
     @property
     def chunk_shape(self) -> tuple[int, ...] | None:
@@ -70,7 +68,7 @@ class _Unloaded(StoredArray):
         sides = tuple(preferred.get(name) for name in self.raw.dims)
         return sides if all(type(side) is int and side for side in sides) else None
 
-    def _load(self, index: Index) -> Any:
+    def _load(self, index: Index) -> Block:
         return self.raw[index].to_numpy()
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import zarr
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array, Description
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.lazy import StoredArray
@@ -20,13 +20,13 @@ class ZarrArray(StoredArray):
     transformed = transformed
 
     def describe(self) -> Description:
-        return self._described("zarr", tuple(self.raw.shape), *self._badges())
+        return self._described("zarr")
 
     @property
     def chunk_shape(self) -> tuple[int, ...] | None:
         return tuple(self.raw.chunks) if all(self.raw.chunks) else None
 
-    def _load(self, index: Index) -> Any:
+    def _load(self, index: Index) -> Block:
         return self.raw[index]
 
 

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Changed, Findings, examine, worst_within
 from tensorlens.arrays import Array, Description
-from tensorlens.arrays.scanning import hold_whole
+from tensorlens.arrays.lazy import hold_whole
 from tensorlens.core.formats import Real
 from tensorlens.core.text import Json, json_number
 from tensorlens.results import figures, markup

@@ -14,7 +14,7 @@ from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.arrays import Array, Badge, adapt
 from tensorlens.arrays.blocks import ascending
-from tensorlens.arrays.scanning import hold_whole, prefetch
+from tensorlens.arrays.lazy import hold_whole, prefetch
 from tensorlens.core.text import Json, check_notation, json_number, text
 from tensorlens.core.work import Work, finish
 from tensorlens.results import figures, markup, window

@@ -10,9 +10,8 @@ from tensorlens.analysis.inspection.search import extremes
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers
 from tensorlens.arrays import Array
-from tensorlens.arrays.blocks import ascending
-from tensorlens.arrays.scanning import prefetch, together
-from tensorlens.core.positions import Position
+from tensorlens.arrays.blocks import Position, ascending
+from tensorlens.arrays.lazy import prefetch, together
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work
 from tensorlens.results import window
