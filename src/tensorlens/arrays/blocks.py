@@ -8,6 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 Index = tuple[slice, ...]
+Shape = tuple[int, ...]
+Strides = tuple[int, ...] | None
 
 # Elements in a block. On the host a block and its temporaries should stay in the cache; on an
 # accelerator each block costs kernel launches and a wait, so they are large.
@@ -17,7 +19,7 @@ Position = tuple[int, ...]
 N = TypeVar("N", int, np.ndarray)
 
 
-def whole(shape: tuple[int, ...]) -> Index:
+def whole(shape: Shape) -> Index:
     return tuple(slice(0, length) for length in shape)
 
 
@@ -27,14 +29,12 @@ def ascending(positions: range) -> slice:
     return slice(forward[0], forward[-1] + 1, forward.step) if forward else slice(0, 0)
 
 
-def shape_of(index: Index, shape: tuple[int, ...]) -> tuple[int, ...]:
+def shape_of(index: Index, shape: Shape) -> Shape:
     """Return the shape of the piece that `index` cuts from an array of `shape`."""
     return tuple(len(range(length)[cut]) for cut, length in zip(index, shape, strict=True))
 
 
-def block_shape(
-    shape: tuple[int, ...], size: int, strides: tuple[int, ...] | None = None
-) -> tuple[int, ...]:
+def block_shape(shape: Shape, size: int, strides: Strides = None) -> Shape:
     """Return the largest box of at most `size` elements that fills the fastest axes first."""
     lengths = [1] * len(shape)
     for axis in reversed(_slowest_first(shape, strides)):
@@ -43,9 +43,7 @@ def block_shape(
     return tuple(lengths)
 
 
-def block_indices(
-    shape: tuple[int, ...], size: int, strides: tuple[int, ...] | None = None
-) -> Iterator[Index]:
+def block_indices(shape: Shape, size: int, strides: Strides = None) -> Iterator[Index]:
     """Yield boxes of at most `size` elements that cover `shape` exactly once.
 
     They come in row-major order, or in the order of memory when `strides` are given.
@@ -69,7 +67,7 @@ def _corners(starts: list[range]) -> Iterator[tuple[int, ...]]:
                 yield (*head, last)
 
 
-def _slowest_first(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> list[int]:
+def _slowest_first(shape: Shape, strides: Strides) -> list[int]:
     axes = list(range(len(shape)))
     return axes if strides is None else sorted(axes, key=lambda axis: -abs(strides[axis]))
 
@@ -98,7 +96,7 @@ def point(position: Position) -> Index:
     return tuple(slice(i, i + 1) for i in position)
 
 
-def extent(box: Index) -> tuple[int, ...]:
+def extent(box: Index) -> Shape:
     """Return the shape of a box: an index whose slices have both ends, and no step."""
     return tuple(cut.stop - cut.start for cut in box)
 

@@ -35,7 +35,7 @@ class Gone(Exception):
 
 def hold(result: Result) -> Source:
     """Return a way back to a displayed result: itself while the user has it, else a new one."""
-    make, operands = result._recipe() or (lambda same: same, (result,))
+    make, operands = result._made_by or (lambda same: same, (result,))
     again = remade(result, make, [(operand, None) for operand in operands])
     original = weakref.ref(result)
     return lambda: again() if (alive := original()) is None else alive

@@ -9,16 +9,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from IPython.core import magic
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import (
-    Magics,
-    cell_magic,
-    line_magic,
-    magics_class,
-    needs_local_scope,
-    no_var_expand,
-)
 
 from tensorlens.hosts.kernel import KERNEL
 
@@ -64,13 +57,13 @@ def present(
             raise UsageError(f"cannot write {flags['html']}: {error.strerror}.") from None
 
 
-@magics_class
-class TensorlensMagics(Magics):
+@magic.magics_class
+class TensorlensMagics(magic.Magics):
     shell: InteractiveShell
 
-    @no_var_expand
-    @needs_local_scope
-    @line_magic("tensorlens")  # type: ignore[arg-type]
+    @magic.no_var_expand
+    @magic.needs_local_scope
+    @magic.line_magic("tensorlens")  # type: ignore[arg-type]
     def line(self, line: str, local_ns: dict[str, object] | None = None) -> None:
         """Look at arrays exactly.
 
@@ -101,17 +94,16 @@ class TensorlensMagics(Magics):
         local = {} if local_ns is None or local_ns is shell.user_ns else local_ns
         # One namespace, or a comprehension in the expression would not see the local variables.
         scope = {**shell.user_ns, **local} if local else shell.user_ns
-        values = [
-            eval(compile(f"({text})", "<tensorlens>", "eval"), scope) for text, _ in expressions
-        ]
-        make = partial(result_for, [text for text, _ in expressions])
+        texts = [text for text, _ in expressions]
+        values = [eval(compile(f"({text})", "<tensorlens>", "eval"), scope) for text in texts]
+        make = partial(result_for, texts)
         result = make(*values)
         nodes = [None if roots(node) & local.keys() else node for _, node in expressions]
         operands = list(zip(values, nodes, strict=True))
         present(shell, result, flags, None if "as" in flags else remade(result, make, operands))
 
-    @no_var_expand
-    @cell_magic("tensorlens")  # type: ignore[arg-type]
+    @magic.no_var_expand
+    @magic.cell_magic("tensorlens")  # type: ignore[arg-type]
     def cell(self, line: str, body: str) -> None:
         """Run the cell as usual, then show which of its digits are right, and how dtypes changed.
 

@@ -22,14 +22,14 @@ def roots(node: ast.expr) -> set[str]:
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
-def follow(node: ast.expr, names: Mapping[str, Any]) -> Any:
+def follow(node: ast.expr, names: Mapping[str, object]) -> object:
     try:
         return _follow(node, names)
     except (LookupError, AttributeError, ValueError, TypeError, RuntimeError) as error:
         raise NoPath from error
 
 
-def _follow(node: ast.expr, names: Mapping[str, Any]) -> Any:
+def _follow(node: ast.expr, names: Mapping[str, object]) -> object:
     match node:
         case ast.Name(name):
             return names[name]
@@ -47,7 +47,7 @@ def _follow(node: ast.expr, names: Mapping[str, Any]) -> Any:
     raise NoPath
 
 
-def _constant(node: ast.expr | None) -> Any:
+def _constant(node: ast.expr | None) -> object:
     match node:
         case ast.Slice(start, stop, step):
             return slice(*(part and _constant(part) for part in (start, stop, step)))
@@ -58,7 +58,7 @@ def _constant(node: ast.expr | None) -> Any:
     raise NoPath
 
 
-def _attribute(x: Any, name: str) -> Any:
+def _attribute(x: object, name: str) -> object:
     if name in _VIEWS and _is_plain_array(x):
         return getattr(x, name)
     members = dict(model_members(x) or ())
@@ -70,7 +70,7 @@ def _attribute(x: Any, name: str) -> Any:
     return stored
 
 
-def _item(x: Any, index: Any) -> Any:
+def _item(x: Any, index: object) -> object:
     if type(x) in PLAIN_MAPPINGS and index in x:
         return x[index]
     if type(x) in (list, tuple) or _is_plain_array(x):

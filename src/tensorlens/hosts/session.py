@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 REACH = 4000
 
 _HISTORY = ("_", "__", "___")
-_frozen: ContextVar[Callable[[], tuple[dict[str, Array], list[str]]] | None] = ContextVar(
-    "frozen", default=None
-)
+_Survey = tuple[dict[str, Array], list[str]]
+_frozen: ContextVar[Callable[[], _Survey] | None] = ContextVar("frozen", default=None)
 
 
 def shell() -> InteractiveShell | None:
@@ -49,7 +48,7 @@ def variables() -> dict[str, object]:
     }
 
 
-def survey(reach: int = REACH) -> tuple[dict[str, Array], list[str]]:
+def survey(reach: int = REACH) -> _Survey:
     """Return expression -> array for the variables, and for their dicts, lists and models.
 
     The list names the variables that were looked at only in part.

@@ -101,7 +101,10 @@ class Listener(Protocol):
 
     def gradient(self, leaf: object, gradient: object) -> None:
         """Hear that a backward pass has stored `gradient` for `leaf`."""
+        return None
 
-    def layer_starts(self, layer: LayerCall, args: object) -> None: ...
+    def layer_starts(self, layer: LayerCall, args: object) -> None:
+        return None
 
-    def layer_ends(self, layer: LayerCall, output: object) -> None: ...
+    def layer_ends(self, layer: LayerCall, output: object) -> None:
+        return None

@@ -35,6 +35,8 @@ class Result(ABC):
     """A measurement that can be read as text, as data, as a picture or in a widget."""
 
     _host: ClassVar[Host]
+    # A function and the arguments that make this result again, if that is harmless. A displayed
+    # view then holds those arguments by name, and need not keep the result alive.
     _made_by: Recipe | None = None
 
     @property
@@ -105,16 +107,6 @@ class Result(ABC):
     def _steady(self) -> Result:
         """Return it for one display or one page, whose forms then share what a lazy array gives."""
         return self
-
-    def _recipe(self) -> Recipe | None:
-        """Return a function and the arguments that make this result again, if that is harmless.
-
-        A displayed view then holds those arguments by name, and need not keep the result alive.
-        """
-        return self._made_by
-
-    def __str__(self) -> str:
-        return self.summary
 
     def __repr__(self) -> str:
         return self.summary

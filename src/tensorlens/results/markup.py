@@ -36,3 +36,8 @@ def facts(values: Mapping[str, str]) -> str:
 def fragment(*parts: str) -> str:
     # The class keeps MathJax from reading dollar signs in the user's text as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def report(sentences: Iterable[str], header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return a fragment of paragraphs, and then a table unless it has no rows."""
+    return fragment(*map(paragraph, sentences), table(header, rows) if rows else "")

@@ -101,9 +101,8 @@ def _stored(array: Array) -> Json:
         return entries | window.encoded(array.summed.values, None, info)
     shape = distinct_shape(info)
     values, mask = window.read(array, list(map(range, shape)))
-    found: Json = {"shape": list(shape), "count": math.prod(shape)} | window.encoded(
-        values, mask, info
-    )
+    found: Json = {"shape": list(shape), "count": math.prod(shape)}
+    found |= window.encoded(values, mask, info)
     if "texts" in found:
         cut = [i for i, shown in enumerate(found["texts"]["shortest"]) if shown.endswith("…")]
         flat = values.reshape(-1, 1)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import base64
 import math
 import sys
-from types import EllipsisType
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorlens.analysis.inspection.overview import PlaneAxes
 from tensorlens.arrays import Array, Description
 from tensorlens.arrays.blocks import ascending
+from tensorlens.arrays.chunks import Values, cut_from
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.dtypes import computable, kind_of, numpy_dtype
 from tensorlens.core.formats import COMPLEX_PARTS, bit_width, decodable_format
@@ -26,8 +27,6 @@ MAX_FULL_TEXT = 10_000  # and when it is opened
 MASKED = "--"
 # What js/formats/encoding.ts needs of a float format.
 _ENCODING = ("signed", "exponent_bits", "explicit_one", "fraction_bits", "bias", "specials")
-
-PlaneAxes = tuple[int | None, int | None]
 
 
 def parse_ranges(triples: list[list[int]], shape: tuple[int, ...]) -> list[range]:
@@ -86,15 +85,11 @@ def format_of(info: Description) -> Json | None:
     }
 
 
-def read(array: Array, ranges: list[range]) -> tuple[np.ndarray, NDArray[np.bool_] | None]:
+def read(array: Array, ranges: list[range]) -> Values:
     """Return the values in the order of `ranges`, which may run backwards, and their mask."""
     index = tuple(map(ascending, ranges))
-    order: tuple[slice | EllipsisType, ...] = (
-        *(slice(None, None, 1 if along.step > 0 else -1) for along in ranges),
-        ...,
-    )
-    mask = array.mask(index)
-    return array.read(index)[order], None if mask is None else mask[order]
+    order = tuple(slice(None, None, 1 if along.step > 0 else -1) for along in ranges)
+    return cut_from((array.read(index), array.mask(index)), order)
 
 
 def stored_bytes(values: np.ndarray, dtype: str) -> bytes:
@@ -121,9 +116,8 @@ def encoded(values: np.ndarray, mask: NDArray[np.bool_] | None, info: Descriptio
     else:
         flat = values.reshape(-1, 1)
         texts = {n: [shortened(text(x, n), MAX_TEXT) for x in flat] for n in NOTATIONS}
-        found["texts"] = {
-            n: t for n, t in texts.items() if n == "shortest" or t != texts["shortest"]
-        }
+        usual = texts["shortest"]
+        found["texts"] = {"shortest": usual} | {n: t for n, t in texts.items() if t != usual}
     if mask is not None:
         found["masked"] = to_base64(mask.tobytes())
     return found

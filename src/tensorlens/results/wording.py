@@ -33,6 +33,10 @@ def shortened(text: str, most: int) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def titled(name: str | None, text: str) -> str:
+    return f"{shortened(name, 200)}: {text}" if name else text
+
+
 def aligned(rows: Sequence[Sequence[str]], right: bool = False) -> list[str]:
     """Lay out cells in columns for a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

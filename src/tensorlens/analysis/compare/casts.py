@@ -14,22 +14,12 @@ from typing import Literal
 
 import numpy as np
 
-from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare import rounding, thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.equality import matches, same
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
-from tensorlens.analysis.compare.passes import count_where
-from tensorlens.analysis.compare.rounding import (
-    FLOAT32,
-    FLOAT64,
-    INTERMEDIATES,
-    in_all_parts,
-    parts,
-    representable,
-    round_to,
-    significant_bits,
-    ulp,
-)
+from tensorlens.analysis.compare.passes import PairTest, count_where
+from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64, parts, round_to, ulp
 from tensorlens.analysis.compare.sample import finite
 from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Description, namespace
@@ -68,10 +58,13 @@ class _Hypothesis:
     """In each pair that these functions see, `a` is the source and `b` the result."""
 
     cast: Cast
-    test: Callable[[BlockPair], Block]
+    test: PairTest
     convincing: Callable[[BlockPair], bool] = lambda _: True
     fmt: FloatFormat | None = None
     wide: bool = False  # the test needs float64
+
+
+_Guesses = Iterator[_Hypothesis]
 
 
 def find_cast(operands: Aligned, sample: BlockPair, difference: Difference) -> Cast | None:
@@ -89,7 +82,7 @@ def find_cast(operands: Aligned, sample: BlockPair, difference: Difference) -> C
 def _confirmed(
     guess: _Hypothesis, operands: Aligned, result: str, difference: Difference
 ) -> Cast | None:
-    def oriented(test: Callable[[BlockPair], Block]) -> Callable[[BlockPair], Block]:
+    def oriented(test: PairTest) -> PairTest:
         return test if result == "b" else lambda pair: test(pair.swapped())
 
     counted = {}
@@ -108,9 +101,7 @@ def _confirmed(
     return replace(guess.cast, result=result, flushed=flushed, overflowed=overflowed)
 
 
-def _own_dtype(
-    source: Description, target: Description, sample: BlockPair
-) -> Iterator[_Hypothesis]:
+def _own_dtype(source: Description, target: Description, sample: BlockPair) -> _Guesses:
     """What `astype` would do. A dtype is there for all to see, so these need little evidence."""
     name, fmt = target.value_dtype, float_format(target.value_dtype)
     if source.kind == "complex" and not np.any(sample.b.imag):
@@ -120,37 +111,35 @@ def _own_dtype(
         for mode in ("nearest", "toward zero"):
             cast = Cast("float", to=fmt.name, mode=mode, direct=True)
             enough = partial(_many, least=0 if mode == "nearest" else thresholds.CHANCE_BITS)
-            yield _Hypothesis(cast, partial(_is_rounded, fmt, mode), enough, fmt)
+            yield _Hypothesis(cast, _by_part(_is_rounded, fmt, mode), enough, fmt)
     if target.kind in ("int", "uint") and source.kind == "float":
         for mode in ("toward zero", "nearest"):
             cast = Cast("integer", to=name, mode=mode, direct=True)
-            yield _Hypothesis(cast, partial(_is_whole, mode), _mostly_moved)
+            yield _Hypothesis(cast, _by_part(_is_whole, mode), _mostly_moved)
     if {source.kind, target.kind} <= {"int", "uint"} and target.itemsize < source.itemsize:
         test = partial(_is_wrapped, *integer_range(name))
         yield _Hypothesis(Cast("wrapped", to=name, direct=True), test, wide=True)
 
 
-def _intermediates(
-    source: Description, target: Description, sample: BlockPair
-) -> Iterator[_Hypothesis]:
+def _intermediates(source: Description, target: Description, sample: BlockPair) -> _Guesses:
     own = float_format(target.value_dtype)
     last = parts(sample.b)[0][-_FIRST_TRIED:]
-    used = significant_bits(last[np.isfinite(last)]).max(initial=0)
-    for fmt in INTERMEDIATES:
+    used = rounding.significant_bits(last[np.isfinite(last)]).max(initial=0)
+    for fmt in rounding.INTERMEDIATES:
         if fmt == own or fmt.precision < used or (own and own.precision < fmt.precision):
             continue
-        if all(representable(fmt, part).all() for part in parts(sample.b)):
+        if all(rounding.representable(fmt, part).all() for part in parts(sample.b)):
             for mode in ("nearest", "ties away", "toward zero"):
-                convincing = partial(_beyond_chance, partial(ulp, fmt), significant_bits, own)
-                test = partial(_is_rounded, fmt, mode)
+                convincing = partial(
+                    _beyond_chance, partial(ulp, fmt), rounding.significant_bits, own
+                )
+                test = _by_part(_is_rounded, fmt, mode)
                 yield _Hypothesis(Cast("float", to=fmt.name, mode=mode), test, convincing, fmt)
     if own:
-        yield _Hypothesis(Cast("flushed", to=own.name), partial(_is_flushed, own), _many, own)
+        yield _Hypothesis(Cast("flushed", to=own.name), _by_part(_is_flushed, own), _many, own)
 
 
-def _printouts(
-    source: Description, target: Description, sample: BlockPair
-) -> Iterator[_Hypothesis]:
+def _printouts(source: Description, target: Description, sample: BlockPair) -> _Guesses:
     """The largest change tells the last place that was kept, to within a place or two."""
     own, origin = float_format(target.value_dtype), float_format(source.value_dtype)
     x, y = _real_values(finite(sample))
@@ -161,60 +150,53 @@ def _printouts(
     change, last = np.abs(x - y), slice(-_FIRST_TRIED, None)
     leeway = ulp(own, y[last]) + 4 * PRINT_SLACK * np.abs(y[last])
     relative = change / 10 ** (np.floor(np.log10(np.abs(x))) + 1)
-    kinds: tuple[tuple[CastKind, Real], ...] = (
-        ("decimals", change.max()),
-        ("digits", relative.max()),
-    )
-    for kind, largest in kinds:
+    kinds: dict[CastKind, Real] = {"decimals": change.max(), "digits": relative.max()}
+    for kind, largest in kinds.items():
         if not 0 < largest < 1:
             continue
         most = int(-np.log10(largest))
         # What is far from every number with the most places is as far from those with fewer.
-        finest = _decimal_scale(kind, most, x[last])
+        finest = _decimal_scale(Cast(kind, places=most), x[last])
         miss = np.abs(np.round(y[last] * finest) / finest - y[last])
         if (np.isfinite(miss) & (miss > leeway)).any():
             continue
         for places in range(max(most - 2, int(kind == "digits")), most + 1):
-            scale = partial(_decimal_scale, kind, places)
-            digits = partial(_decimal_digits, scale)
-            convincing = partial(_beyond_chance, partial(_decimal_quantum, scale), digits, own)
-            test = partial(_is_printed, scale, origin, own)
-            yield _Hypothesis(Cast(kind, places=places), test, convincing, wide=True)
+            cast = Cast(kind, places=places)
+            quantum, digits = partial(_decimal_quantum, cast), partial(_decimal_digits, cast)
+            test = _by_part(_is_printed, cast, origin, own)
+            yield _Hypothesis(cast, test, partial(_beyond_chance, quantum, digits, own), wide=True)
 
 
-def _by_part(pair: BlockPair, test: Callable[[Block, Block], Block]) -> Block:
-    holds = in_all_parts(test, pair.a, pair.b)
-    if pair.rests:
-        holds = holds & (pair.rests[1] == 0)
-    return holds if pair.lone_mask is None else holds & ~pair.lone_mask
+def _by_part(test: Callable[..., Block], *options: object) -> PairTest:
+    """Make a test of pairs from `test(*options, source, result)` on real blocks."""
+
+    def holds(pair: BlockPair) -> Block:
+        passed = rounding.in_all_parts(partial(test, *options), pair.a, pair.b)
+        if pair.rests:
+            passed = passed & (pair.rests[1] == 0)
+        return passed if pair.lone_mask is None else passed & ~pair.lone_mask
+
+    return holds
 
 
-def _is_rounded(fmt: FloatFormat, mode: str, pair: BlockPair) -> Block:
-    def test(x: Block, y: Block) -> Block:
-        xp = namespace(x)
-        rounded = round_to(fmt, x, mode)
-        if (
-            isinstance(x, np.ndarray)
-            and np.abs(y).max() <= fmt.largest
-            and (equal := rounded == y).all()
-        ):
-            return equal
-        holds = same(rounded, y)
-        if fmt.precision < FLOAT32.precision and x.dtype.itemsize > 4:
-            # torch and ml_dtypes reach 16 bits and fewer through float32, and so round twice.
-            holds = holds | (round_to(fmt, round_to(FLOAT32, x), mode) == y)
-        # Out of range, a conversion gives an infinity, saturates, or gives NaN for want of either.
-        clipped = (xp.abs(y) >= fmt.largest) & (xp.sign(x) == xp.sign(y))
-        clipped = clipped & (xp.isinf(y) | (xp.abs(y) == fmt.largest))
-        if fmt.specials != "ieee":
-            clipped = clipped | xp.isnan(y)
-        return xp.where(xp.abs(rounded) > fmt.largest, clipped, holds)
-
-    return _by_part(pair, test)
+def _is_rounded(fmt: FloatFormat, mode: str, x: Block, y: Block) -> Block:
+    xp, rounded = namespace(x), round_to(fmt, x, mode)
+    if isinstance(x, np.ndarray) and np.abs(y).max() <= fmt.largest and (fit := rounded == y).all():
+        return fit
+    holds = same(rounded, y)
+    if fmt.precision < FLOAT32.precision and x.dtype.itemsize > 4:
+        # torch and ml_dtypes reach 16 bits and fewer through float32, and so round twice.
+        holds = holds | (round_to(fmt, round_to(FLOAT32, x), mode) == y)
+    # Out of range, a conversion gives an infinity, saturates, or gives NaN for want of either.
+    clipped = (xp.abs(y) >= fmt.largest) & (xp.sign(x) == xp.sign(y))
+    clipped = clipped & (xp.isinf(y) | (xp.abs(y) == fmt.largest))
+    if fmt.specials != "ieee":
+        clipped = clipped | xp.isnan(y)
+    return xp.where(xp.abs(rounded) > fmt.largest, clipped, holds)
 
 
 def _overflowed(fmt: FloatFormat, pair: BlockPair) -> Block:
-    in_range = _by_part(pair, lambda x, _: ~(abs(round_to(fmt, x)) > fmt.largest))
+    in_range = _by_part(lambda x, _: ~(abs(round_to(fmt, x)) > fmt.largest))(pair)
     return ~in_range & ~matches(pair)
 
 
@@ -224,51 +206,41 @@ def _is_real_part(fmt: FloatFormat | None, pair: BlockPair) -> Block:
     return holds & (imaginary == 0) & (True if pair.lone_mask is None else ~pair.lone_mask)
 
 
-def _is_whole(mode: str, pair: BlockPair) -> Block:
-    xp = namespace(pair.a)
-    return _by_part(pair, lambda x, y: (xp.round if mode == "nearest" else xp.trunc)(x) == y)
+def _is_whole(mode: str, x: Block, y: Block) -> Block:
+    return (namespace(x).round if mode == "nearest" else namespace(x).trunc)(x) == y
 
 
 def _is_wrapped(low: int, high: int, pair: BlockPair) -> Block:
     span = float(high - low + 1)
     rest = pair.rests[0] if pair.rests else 0
-    return _by_part(pair, lambda x, y: (x % span + rest - y) % span == 0)
+    return _by_part(lambda x, y: (x % span + rest - y) % span == 0)(pair)
 
 
-def _is_flushed(fmt: FloatFormat, pair: BlockPair) -> Block:
-    def test(x: Block, y: Block) -> Block:
-        return namespace(x).where(abs(x) < fmt.smallest_normal, y == 0, same(x, y))
-
-    return _by_part(pair, test)
+def _is_flushed(fmt: FloatFormat, x: Block, y: Block) -> Block:
+    return namespace(x).where(abs(x) < fmt.smallest_normal, y == 0, same(x, y))
 
 
-def _decimal_scale(kind: CastKind, places: int, x: Block) -> Block:
+def _decimal_scale(printout: Cast, x: Block) -> Block:
     """Return the power of ten that makes the last printed place the units."""
     xp = namespace(x)
-    if kind == "decimals":
-        return xp.full_like(x, 10.0 ** min(places, 308))
+    if printout.kind == "decimals":
+        return xp.full_like(x, 10.0 ** min(printout.places, 308))
     leading = xp.floor(xp.log10(xp.where(x == 0, xp.ones_like(x), xp.abs(x))))
-    return 10.0 ** (places - 1 - leading)
+    return 10.0 ** (printout.places - 1 - leading)
 
 
-def _decimal_quantum(scale: Callable[[Block], Block], x: Block) -> Block:
-    return 1 / scale(x)
+def _decimal_quantum(printout: Cast, x: Block) -> Block:
+    return 1 / _decimal_scale(printout, x)
 
 
-def _is_printed(
-    scale_of: Callable[[Block], Block], origin: FloatFormat, own: FloatFormat, pair: BlockPair
-) -> Block:
-    def test(x: Block, y: Block) -> Block:
-        xp = namespace(x)
-        scale = scale_of(x)
-        printed = xp.round(y * scale) / scale
-        slack = PRINT_SLACK * xp.abs(y)
-        reads_back = xp.abs(printed - y) <= ulp(own, y) / 2 + slack
-        # One ulp more, since `round(x, n)` in x's own dtype can land on the farther side.
-        nearest = xp.abs(printed - x) <= 0.5 / scale + ulp(origin, x) + slack
-        return (reads_back & nearest) | same(x, y)
-
-    return _by_part(pair, test)
+def _is_printed(printout: Cast, origin: FloatFormat, own: FloatFormat, x: Block, y: Block) -> Block:
+    xp, scale = namespace(x), _decimal_scale(printout, x)
+    printed = xp.round(y * scale) / scale
+    slack = PRINT_SLACK * xp.abs(y)
+    reads_back = xp.abs(printed - y) <= ulp(own, y) / 2 + slack
+    # One ulp more, since `round(x, n)` in x's own dtype can land on the farther side.
+    nearest = xp.abs(printed - x) <= 0.5 / scale + ulp(origin, x) + slack
+    return (reads_back & nearest) | same(x, y)
 
 
 def _real_values(sample: BlockPair) -> tuple[np.ndarray, np.ndarray]:
@@ -286,9 +258,10 @@ def _mostly_moved(sample: BlockPair) -> bool:
     return not is_blank and bool(moved.any() and 2 * moved.sum() >= np.count_nonzero(sample.a))
 
 
-def _decimal_digits(scale: Callable[[Block], Block], y: np.ndarray) -> np.ndarray:
+def _decimal_digits(printout: Cast, y: np.ndarray) -> np.ndarray:
     """Return the bits that the printed digits are worth, without their trailing zeros."""
-    printed = [f"{whole:.0f}".rstrip("0") for whole in np.abs(y * scale(y)).astype(float)]
+    scaled = np.abs(y * _decimal_scale(printout, y)).astype(float)
+    printed = [f"{whole:.0f}".rstrip("0") for whole in scaled]
     return np.array([math.log2(int(digits)) if digits.isdigit() else 0.0 for digits in printed])
 
 
@@ -316,12 +289,9 @@ def _beyond_chance(
         return False
     # A whole number is round for many reasons, so only its trailing zeros count, and one bit more.
     spacing = ulp(own, values) if own else np.ones_like(values)
-    rarity = (
-        np.log2(quantum / np.where(is_whole, np.maximum(spacing, 1), spacing)).clip(0) + is_whole
-    )
-    rarity = np.where(
-        quantum >= 2 * spacing, rarity, 0
-    )  # where the dtype left hardly another choice
+    choices = quantum / np.where(is_whole, np.maximum(spacing, 1), spacing)
+    # Nothing is rare where the dtype left hardly another choice.
+    rarity = np.where(quantum >= 2 * spacing, np.log2(choices).clip(0) + is_whole, 0)
     few = slice(0, None, max(len(values) // (8 * thresholds.PATTERN), 1))
     carried = digits_of(values[few])
     unused = median(np.log2(np.abs(values[few]) / quantum[few]) - carried)

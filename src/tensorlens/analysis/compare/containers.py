@@ -48,9 +48,8 @@ def examine_all(a: object, b: object, reference: object = None) -> ItemFindings:
         elif any(type(item) in PLAIN or is_array_like(item) for item in (x, y)):
             if type(x) is not type(y) or x != y:
                 detail = f"Here a has {_described(x)} and b has {_described(y)}."
-                items[path] = Findings(
-                    Diagnosis(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail)
-                )
+                diagnosis = Diagnosis(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail)
+                items[path] = Findings(diagnosis)
         else:
             skipped.append(path)
     return ItemFindings(items, arrays, tuple(skipped), tuple(unreferenced))

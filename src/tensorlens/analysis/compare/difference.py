@@ -19,7 +19,7 @@ from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
-from tensorlens.analysis.compare.picture import Canvas, Layout, Picture, lay_out, pooled
+from tensorlens.analysis.compare.picture import Layout, Picture, lay_out, pooled
 from tensorlens.analysis.compare.rounding import FLOAT32, at_least, parts, round_to, ulp
 from tensorlens.analysis.compare.ulps import EDGES, Ulps, count_beyond, signed_ulps, ulps_between
 from tensorlens.analysis.error import relative_errors
@@ -28,6 +28,7 @@ from tensorlens.arrays.blocks import Position, extent, point, unravel
 from tensorlens.arrays.chunks import Values, cut_from, values_of
 from tensorlens.arrays.lazy import lazy_of
 from tensorlens.core.formats import Real, float_format
+from tensorlens.precision.words import two_sum
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal
@@ -107,13 +108,12 @@ def measure(operands: Aligned, floor: Real) -> tuple[Difference, Picture]:
 
 def _measure(floor: Real, operands: Aligned) -> _Part:
     is_sparse = operands.coords is not None
-    canvas = Canvas(lay_out(operands.shape, operands.shape if is_sparse else operands.scanned))
-    layout = None if is_sparse else canvas.layout
-    total = Difference()
+    layout = lay_out(operands.shape, operands.shape if is_sparse else operands.scanned)
+    total, picture = Difference(), Picture(layout, np.zeros(layout.counts))
 
     def of_block(index: Index) -> BlockSummary:
         # On the host each block sees the total so far, and can skip what cannot beat it.
-        return summarise(operands, index, floor, layout, total)
+        return summarise(operands, index, floor, None if is_sparse else layout, total)
 
     def absorb(summary: BlockSummary) -> bool:
         nonlocal total
@@ -122,9 +122,9 @@ def _measure(floor: Real, operands: Aligned) -> _Part:
             return True
         total = total.merge(_difference(summary, operands.repeats))
         if operands.coords is None:
-            canvas.add_block(summary["index"], summary["cells"])
+            picture.add_block(summary["index"], summary["cells"])
         else:
-            canvas.add_entries(operands.coords[:, summary["index"][0]], summary["cells"])
+            picture.add_entries(operands.coords[:, summary["index"][0]], summary["cells"])
         return True
 
     sweep(operands, operands.indices(), of_block, absorb)
@@ -132,7 +132,7 @@ def _measure(floor: Real, operands: Aligned) -> _Part:
     for position in () if operands.held is None else total.positions:
         index = operands.within_sides(point(position))
         values[position] = [cut_from(values_of(s, index), (), copy=True) for s in operands.sides]
-    return _Part(total, canvas.picture(), values)
+    return _Part(total, picture, values)
 
 
 def summarise(
@@ -268,24 +268,18 @@ def _nominate_largest(pair: BlockPair, gap: Block, widest: Block, is_exact: bool
     dropped = xp.zeros_like(gap) if len(parts(pair.a)) > 1 else _dropped(pair, gap)
     dropped = xp.where(tied, dropped, xp.full_like(gap, -math.inf))
     at = dropped.argmax().reshape(1)
-    return {
-        "largest_at": at if places is None else places[at],
-        "largest": xp.concat([gap[at], dropped[at]]),
-    }
+    score = xp.concat([gap[at], dropped[at]])
+    return {"largest_at": at if places is None else places[at], "largest": score}
 
 
 def _dropped(pair: BlockPair, gap: Block) -> Block:
-    """Return the exact gap less the rounded one (Knuth's two-sum); half of it, if it overflowed."""
+    """Return the exact gap less the rounded one; half of it, if it overflowed."""
     xp = namespace(gap)
-    a, b = pair.a, pair.b
-    total = a - b
-    b_part = total - a
-    # Zero in real arithmetic: do not simplify.
-    error = (a - (total - b_part)) - (b + b_part)
+    total, error = two_sum(pair.a, -pair.b)
     if pair.rests:
         rest = pair.rests[0] - pair.rests[1]
         error, total = (total - (total + rest)) + rest + error, total + rest
-    return xp.where(xp.isfinite(error), error * xp.sign(total), xp.abs(a / 2 - b / 2))
+    return xp.where(xp.isfinite(error), error * xp.sign(total), xp.abs(pair.a / 2 - pair.b / 2))
 
 
 def _nominate_worst(errors: Block, to_beat: Real | None) -> BlockSummary:

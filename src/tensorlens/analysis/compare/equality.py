@@ -10,17 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare import passes, thresholds
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
-from tensorlens.analysis.compare.passes import (
-    BlockSummary,
-    Counts,
-    added,
-    by_chunks,
-    gather,
-    on_chunks,
-    totals,
-)
+from tensorlens.analysis.compare.passes import BlockSummary, Counts, added, on_chunks, totals
 from tensorlens.analysis.compare.rounding import bits, has_bits, in_all_parts, parts
 from tensorlens.analysis.compare.sample import lattice
 from tensorlens.arrays import Block, Index, namespace
@@ -93,7 +85,7 @@ def _same_bits(operands: Aligned) -> bool:
         x, y = operands.stored(index)
         return {"holds": (bits(x) == bits(y)).all()}
 
-    return gather(operands, operands.bit_indices(), summarise) is not None
+    return passes.gather(operands, operands.bit_indices(), summarise) is not None
 
 
 def _summarise(operands: Aligned, index: Index) -> BlockSummary:
@@ -109,16 +101,13 @@ def _summarise(operands: Aligned, index: Index) -> BlockSummary:
         zero_signs = zero_signs | (flipped & (x == 0))
         other_bits = bits(x) != bits(y) if one_dtype and has_bits(x) else flipped
         nan_bits = nan_bits | (other_bits & (x != x))
-    return {
-        "holds": equal,
-        "zero_signs": xp.count_nonzero(zero_signs),
-        "nan_bits": xp.count_nonzero(nan_bits),
-    }
+    count = xp.count_nonzero
+    return {"holds": equal, "zero_signs": count(zero_signs), "nan_bits": count(nan_bits)}
 
 
 def opaque_mismatches(operands: Aligned) -> _Mismatches:
     """Return how many strings, dates, records or objects differ, and the first few of them."""
-    return by_chunks(replace(operands, known_bits=0), _mismatches, _merged)
+    return passes.by_chunks(replace(operands, known_bits=0), _mismatches, _merged)
 
 
 def _mismatches(operands: Aligned) -> _Mismatches:
@@ -174,7 +163,5 @@ def _same_object(p: object, q: object) -> bool:
     try:
         return bool(p == q) or bool(p != p and q != q)
     except Exception as error:
-        names = f"{type(p).__name__} with {type(q).__name__}"
-        raise TypeError(
-            f"cannot compare the elements of object arrays, {names}: {error}"
-        ) from error
+        names = f"object arrays, {type(p).__name__} with {type(q).__name__}"
+        raise TypeError(f"cannot compare the elements of {names}: {error}") from error

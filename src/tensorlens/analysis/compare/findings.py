@@ -10,13 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from tensorlens.analysis.compare.difference import Difference, measure
-from tensorlens.analysis.compare.elements import (
-    Amount,
-    ElementPair,
-    StoredValue,
-    element_at,
-    value_at,
-)
+from tensorlens.analysis.compare.elements import Amount, ElementPair, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality, opaque_mismatches
 from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
 from tensorlens.analysis.compare.operands import Aligned, align
@@ -89,9 +83,8 @@ class Findings:
 
     def digest(self) -> int:
         """Return a checksum of all that was measured, to tell whether it would be found again."""
-        sides = [
-            x and (x.library, x.dtype, x.shape, x.device) for x in (self.a, self.b, self.reference)
-        ]
+        infos = self.a, self.b, self.reference
+        sides = [x and (x.library, x.dtype, x.shape, x.device) for x in infos]
         counts = self.difference and (self.unmatched, self.difference.beyond, self.difference.error)
         worst = [(e.index, *map(_bits, (e.a, e.b, e.reference))) for e in self.worst]
         errors = [(hash(x.max_abs_error), x.correct_digits) for x in self.accuracy or ()]
@@ -100,7 +93,7 @@ class Findings:
         return zlib.crc32(ascii(facts).encode() + picture)
 
 
-def _bits(value: StoredValue) -> bytes | str | None:
+def _bits(value: np.ndarray | None) -> bytes | str | None:
     """A longdouble's bytes have padding, and an object's are only its address."""
     if value is not None and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return value.tobytes()
@@ -178,9 +171,7 @@ def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> 
     # Between two dtypes the pass may have rounded the ulps, so exact ones decide among all these.
     a, b = (side.info for side in operands.sides)
     is_exact = a.value_dtype == b.value_dtype and a.kind == "float" and a.itemsize <= 8
-    far = (
-        [elements[candidate.position] for candidate in difference.farthest] if is_exact else finite
-    )
+    far = [elements[each.position] for each in difference.farthest] if is_exact else finite
     return Findings(
         diagnosis,
         mismatched=difference.mismatched,

@@ -105,10 +105,8 @@ def judge(measured: Measurement) -> Diagnosis:
     if fmt is None:
         return diagnosis(Verdict.DIFFERENT, Reason.TREND if trend else Reason.INEXACT, trend=trend)
     if trend and trend.everywhere:
-        is_real = trend.size > thresholds.suspect(u)
-        return diagnosis(
-            Verdict.DIFFERENT if is_real else Verdict.UNDECIDED, Reason.TREND, trend=trend
-        )
+        verdict = Verdict.DIFFERENT if trend.size > thresholds.suspect(u) else Verdict.UNDECIDED
+        return diagnosis(verdict, Reason.TREND, trend=trend)
     if difference.error > thresholds.ordinary(u):
         reason = _against_difference(measured, fmt)
         return diagnosis(Verdict.UNDECIDED if reason else Verdict.DIFFERENT, reason or Reason.LARGE)
@@ -144,19 +142,15 @@ def _against_rounding(measured: Measurement, u: float) -> Reason | None:
 
 def _against_difference(measured: Measurement, fmt: FloatFormat) -> Reason | None:
     difference, floor, u = measured.difference, measured.floor, fmt.unit
-    sample, gap = finite(measured.sample), difference.largest[0].score[0]
+    sample, gap, peak = finite(measured.sample), difference.largest[0].score[0], difference.peak
     tests: dict[Reason, Callable[[], bool]] = {
         Reason.RESIDUAL: lambda: noise.is_residual(sample, gap, fmt),
         Reason.BETWEEN: lambda: difference.error <= thresholds.ruined(u),
         Reason.TAIL: lambda: noise.is_tail(sample, difference, floor, thresholds.ordinary(u)),
         Reason.EXPONENTIAL: lambda: noise.is_exponential(sample, difference, u),
         Reason.LOWER_PRECISION: lambda: noise.is_lower_precision(sample, difference, floor, fmt),
-        Reason.NOISE_BESIDE_PEAK: lambda: noise.is_noise_beside_peak(
-            sample, gap, difference.peak, u
-        ),
-        Reason.NOISE_OF_ONES: lambda: noise.is_noise_of_ones(
-            sample, measured.typical, difference.peak, u
-        ),
+        Reason.NOISE_BESIDE_PEAK: lambda: noise.is_noise_beside_peak(sample, gap, peak, u),
+        Reason.NOISE_OF_ONES: lambda: noise.is_noise_of_ones(sample, measured.typical, peak, u),
         Reason.NEIGHBOURS: lambda: noise.is_small_among_neighbours(
             measured.operands, sample, measured.suspects, floor, u
         ),
@@ -175,7 +169,6 @@ def _only_overflows(operands: Aligned, difference: Difference, u: float) -> bool
         beyond = (xp.minimum(pair.a, pair.b) >= edge) | (xp.maximum(pair.a, pair.b) <= -edge)
         return beyond & (xp.isinf(pair.a) != xp.isinf(pair.b))
 
+    counts = {"all": difference.unmatched}
     is_close = difference.error <= thresholds.ruined(u)
-    return is_close and count_where(operands, None, {"all": overflowed}) == {
-        "all": difference.unmatched
-    }
+    return is_close and count_where(operands, None, {"all": overflowed}) == counts

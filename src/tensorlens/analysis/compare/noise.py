@@ -8,20 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from tensorlens.analysis.compare import thresholds
+from tensorlens.analysis.compare import rounding, thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import everywhere
-from tensorlens.analysis.compare.rounding import (
-    BFLOAT16,
-    FLOAT32,
-    INTERMEDIATES,
-    TF32,
-    in_all_parts,
-    parts,
-    representable,
-    significant_bits,
-)
+from tensorlens.analysis.compare.rounding import BFLOAT16, FLOAT32, TF32, parts, representable
 from tensorlens.analysis.compare.sample import finite, sentinels
 from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Index
@@ -38,8 +29,8 @@ def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatForm
     values = values[values != 0]
     if not len(values) or np.array_equal(values, np.round(values)):
         return None
-    used = significant_bits(values)
-    for fmt in INTERMEDIATES:
+    used = rounding.significant_bits(values)
+    for fmt in rounding.INTERMEDIATES:
         if not used.max() <= fmt.precision < operands.narrow.precision:
             continue
         if _fills(fmt, values, used) and everywhere(operands, partial(_holds, fmt, side)):
@@ -48,7 +39,7 @@ def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatForm
 
 
 def _holds(fmt: FloatFormat, side: str, pair: BlockPair) -> Block:
-    return in_all_parts(partial(representable, fmt), getattr(pair, side))
+    return rounding.in_all_parts(partial(representable, fmt), getattr(pair, side))
 
 
 def _fills(fmt: FloatFormat, values: np.ndarray, used: np.ndarray) -> bool:
@@ -58,10 +49,8 @@ def _fills(fmt: FloatFormat, values: np.ndarray, used: np.ndarray) -> bool:
     if fmt == FLOAT32:
         return bool(median(used) > (TF32.precision + FLOAT32.precision) / 2)
     full = np.abs(values[used == fmt.precision])
-    enough = len(np.unique(full)) >= thresholds.PATTERN
-    return (
-        enough and len(full) >= thresholds.FULL_SHARE * len(values) and full.max() > 2 * full.min()
-    )
+    enough = len(np.unique(full)) >= thresholds.PATTERN and full.max() > 2 * full.min()
+    return bool(enough) and len(full) >= thresholds.FULL_SHARE * len(values)
 
 
 def errors_of(sample: BlockPair, floor: Real) -> np.ndarray:
@@ -79,7 +68,7 @@ def is_residual(sample: BlockPair, largest_gap: Real, fmt: FloatFormat) -> bool:
     values = max(sides, key=median)
     if not len(values):
         return False
-    used = significant_bits(values)
+    used = rounding.significant_bits(values)
     grain = median(np.ldexp(np.ones_like(values), np.frexp(values)[1] - used))
     return bool(
         median(used) <= fmt.precision / 2

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from tensorlens.core.work import finish
 T = TypeVar("T")
 
 # What is kept of one block: a few small arrays, on the block's device until they are fetched.
-BlockSummary = dict[str, Any]
+BlockSummary = dict[str, Block]
 PairTest = Callable[[BlockPair], Block]
 Counts = dict[str, int] | None
 
@@ -111,23 +111,15 @@ def by_chunks(operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[
 def on_chunks(
     operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[T, T], T]
 ) -> Reduction[T]:
-    wanted = operands.box or whole(operands.shape)
-    like = partial(Aligned, wide=operands.wide, known_bits=operands.known_bits)
-    return Reduction(partial(_on_chunk, work, operands.shape, wanted, like), merge, wanted)
+    shape, wanted = operands.shape, operands.box or whole(operands.shape)
+    aligned = partial(Aligned, wide=operands.wide, known_bits=operands.known_bits)
 
+    def on_chunk(held: Index, a: Array, b: Array) -> T:
+        cuts = zip(wanted, held, strict=True)
+        box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
+        return work(aligned(a, b, shape, shape, box=box, held=held))
 
-def _on_chunk(
-    work: Callable[[Aligned], T],
-    shape: tuple[int, ...],
-    wanted: Index,
-    aligned: Callable[..., Aligned],
-    held: Index,
-    a: Array,
-    b: Array,
-) -> T:
-    cuts = zip(wanted, held, strict=True)
-    box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
-    return work(aligned(a, b, shape, shape, box=box, held=held))
+    return Reduction(on_chunk, merge, wanted)
 
 
 def count_where(

@@ -158,9 +158,8 @@ def _explains(operands: Aligned, move: Move, test: PairTest) -> bool:
 
     def summarise(start: int) -> BlockSummary:
         places = np.arange(start, min(start + step, operands.size))
-        pieces = map(
-            partial(_pick, operands), operands.sides, blocks, (move.sources(places), places)
-        )
+        wanted = move.sources(places), places
+        pieces = map(partial(_pick, operands), operands.sides, blocks, wanted)
         return {"holds": test(operands.paired(*pieces)).all()}
 
     return gather(operands, range(0, operands.size, step), summarise) is not None

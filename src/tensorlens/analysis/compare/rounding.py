@@ -36,11 +36,9 @@ def has_bits(x: Block) -> bool:
 
 def bits(x: Block) -> Block:
     """View a block as signed integers of the same width."""
-    return x.view(
-        _INTEGERS[x.itemsize]
-        if isinstance(x, np.ndarray)
-        else getattr(namespace(x), f"int{8 * x.dtype.itemsize}")
-    )
+    if isinstance(x, np.ndarray):
+        return x.view(_INTEGERS[x.itemsize])
+    return x.view(getattr(namespace(x), f"int{8 * x.dtype.itemsize}"))
 
 
 def own_format(x: Block) -> FloatFormat:

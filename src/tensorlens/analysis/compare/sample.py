@@ -42,14 +42,9 @@ def take_sample(operands: Aligned) -> BlockPair:
 
 
 def joined(pairs: Sequence[BlockPair]) -> BlockPair:
-    rests = [pair.rests for pair in pairs if pair.rests]
-    return BlockPair(
-        np.concatenate([pair.a for pair in pairs]),
-        np.concatenate([pair.b for pair in pairs]),
-        (np.concatenate([r[0] for r in rests]), np.concatenate([r[1] for r in rests]))
-        if rests
-        else None,
-    )
+    columns = zip(*((pair.a, pair.b, *(pair.rests or ())) for pair in pairs), strict=True)
+    a, b, *rests = map(np.concatenate, columns)
+    return BlockPair(a, b, (rests[0], rests[1]) if rests else None)
 
 
 def finite(sample: BlockPair) -> BlockPair:
@@ -96,9 +91,8 @@ def _draw(floor: float, fills: np.ndarray, operands: Aligned) -> _Reservoir:
 
 def _lowest_priorities(a: _Reservoir, b: _Reservoir) -> _Reservoir:
     priorities, sizes = map(np.concatenate, zip(a, b, strict=True))
-    kept = np.argsort(priorities)[
-        : min(thresholds.SAMPLE, np.count_nonzero(priorities != _NO_PRIORITY))
-    ]
+    count = min(thresholds.SAMPLE, np.count_nonzero(priorities != _NO_PRIORITY))
+    kept = np.argsort(priorities)[:count]
     return priorities[kept], sizes[kept]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -38,10 +38,8 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
     if distinct < thresholds.MOVED_VALUES or sample.rests:
         return None
     scale = np.maximum(np.maximum(np.abs(a), np.abs(b)), floor)
-    guesses = [
-        _fit("factor", a / scale, (b - a) / scale),
-        _fit("offset", 1 / scale, (b - a) / scale),
-    ]
+    change = (b - a) / scale
+    guesses = [_fit("factor", a / scale, change), _fit("offset", 1 / scale, change)]
     found = [guess for _, guess in sorted(filter(None, guesses), key=lambda fit: fit[0])]
     if np.iscomplexobj(a) and np.abs(a.imag / scale).max() > thresholds.ruined(u):
         found.insert(0, Trend("conjugate"))
@@ -55,7 +53,7 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
     for trend in found if u and distinct >= thresholds.PATTERN else ():
         effect = abs(trend.amount - (trend.kind == "factor"))
         if trend.kind != "conjugate" and effect > thresholds.SIGNIFICANT * trend.uncertainty:
-            return Trend(trend.kind, trend.amount, trend.uncertainty, trend.size, everywhere=False)
+            return replace(trend, everywhere=False)
     return None
 
 

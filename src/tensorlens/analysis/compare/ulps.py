@@ -86,9 +86,8 @@ def _ordinals(size: Block, fmt: FloatFormat) -> Block:
     least = fmt.smallest_normal
     # Adding the smallest normal number puts a subnormal one into a binade with the same spacing.
     ordinals = bits(size.clip(0, least) + least)
-    ordinals -= (
-        2 * (fmt.min_exponent - own.min_exponent + 1) << own.precision - 1
-    )  # twice the bits of `least`
+    bits_of_least = fmt.min_exponent - own.min_exponent + 1 << own.precision - 1
+    ordinals -= 2 * bits_of_least
     ordinals += bits(size.clip(least, math.inf))
     return ordinals
 

@@ -6,18 +6,15 @@ cast may round twice, or saturate where another gives NaN.
 
 from __future__ import annotations
 
+import operator
+from collections import Counter
 from dataclasses import dataclass
 
 from tensorlens.analysis.inspection.values import WeightedBlock, count, fold, like, parts_of
 from tensorlens.arrays import Array, Block, Description, namespace
+from tensorlens.core import formats
 from tensorlens.core.dtypes import integer_range, kind_of
-from tensorlens.core.formats import (
-    COMPLEX_PARTS,
-    FloatFormat,
-    bit_width,
-    decodable_format,
-    float_format,
-)
+from tensorlens.core.formats import COMPLEX_PARTS, FloatFormat, bit_width, float_format
 from tensorlens.core.work import Work
 
 FLOATS = ("float64", "float32", "bfloat16", "float16", "float8_e5m2", "float8_e4m3fn")
@@ -33,14 +30,6 @@ class Fit:
     overflow: int = 0
     flushed: int = 0
 
-    def merge(self, other: Fit) -> Fit:
-        return Fit(
-            self.dtype,
-            self.changed + other.changed,
-            self.overflow + other.overflow,
-            self.flushed + other.flushed,
-        )
-
 
 def targets(info: Description) -> list[str]:
     """Return the dtypes that cannot hold every value of this one and take no more room.
@@ -48,7 +37,8 @@ def targets(info: Description) -> list[str]:
     For a complex array these are dtypes for its parts.
     """
     own = COMPLEX_PARTS.get(info.value_dtype, info.value_dtype)
-    if info.kind in ("bool", "other") or (kind_of(own) == "float" and not decodable_format(own)):
+    is_opaque = kind_of(own) == "float" and not formats.decodable_format(own)
+    if is_opaque or info.kind in ("bool", "other"):
         return []
     width = bit_width(own)
     floats = [name for name in FLOATS if name != own and bit_width(name) <= width]
@@ -59,26 +49,21 @@ def targets(info: Description) -> list[str]:
     return [name for name in INTEGERS if name != own and bit_width(name) <= width] + floats
 
 
-Fits = tuple[list[Fit], int]
-
-
-def fits(array: Array) -> Work[Fits]:
+def fits(array: Array) -> Work[tuple[list[Fit], int]]:
     """Return the effect of each cast, and how many values there are."""
-    return fold(array, _of_weighted, _merged, ([Fit(name) for name in targets(array.info)], 0))
+    counts = yield from fold(array, _count_effects, operator.add, Counter[object]())
+    found = [Fit(name, *(counts[name, i] for i in range(3))) for name in targets(array.info)]
+    return found, counts["values"]
 
 
-def _of_weighted(array: Array, block: WeightedBlock) -> Fits:
-    found = []
+def _count_effects(array: Array, block: WeightedBlock) -> Counter[object]:
+    counts = Counter[object]({"values": block.weight * block.numbers.shape[0]})
     for dtype in targets(array.info):
         rule = _RULES[array.info.kind in ("int", "uint"), dtype in INTEGERS]
         effects = [rule(part, dtype) for part in parts_of(array, block.numbers)]
-        counts = (count(flags[0] | flags[-1]) for flags in zip(*effects, strict=True))
-        found.append(Fit(dtype, *(block.weight * each for each in counts)))
-    return found, block.weight * block.numbers.shape[0]
-
-
-def _merged(a: Fits, b: Fits) -> Fits:
-    return list(map(Fit.merge, a[0], b[0])), a[1] + b[1]
+        for i, flags in enumerate(zip(*effects, strict=True)):
+            counts[dtype, i] = block.weight * count(flags[0] | flags[-1])
+    return counts
 
 
 Effects = tuple[Block, Block, Block]  # which values change, overflow, and become zero

@@ -106,9 +106,7 @@ def _powers_of_two(low: Real, least: Real | None, high: Real, dtype: np.dtype) -
         return np.array(zero + [2**e for e in powers], dtype)
     first, last = (int(np.frexp(value)[1]) - 1 for value in (least, high))
     exponents = np.arange(first, last + 1, -(-(last - first + 1) // (2 * BINS)))
-    return np.concatenate(
-        [np.array(zero, dtype), np.ldexp(np.ones(len(exponents), dtype), exponents)]
-    )
+    return np.append(np.array(zero, dtype), np.ldexp(np.ones(len(exponents), dtype), exponents))
 
 
 def _count(starts: np.ndarray, magnitudes: bool, array: Array, block: WeightedBlock) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
 from tensorlens.arrays import Array, Block, Index, block_indices, namespace
-from tensorlens.arrays.blocks import ascending, inside_of, overlap
+from tensorlens.arrays.blocks import Shape, ascending, inside_of, overlap
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
@@ -20,6 +20,8 @@ from tensorlens.core.work import Work, finish
 
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
 BLOCK = 1 << 20
+SHORT_ROW = 64
+PlaneAxes = tuple[int | None, int | None]  # those that run down a picture, and across it
 
 
 @dataclass(frozen=True)
@@ -53,30 +55,127 @@ class _Cells:
 
 
 def overview(
-    array: Array,
-    ranges: list[range],
-    axes: tuple[int | None, int | None],
-    size: tuple[int, int],
-    magnitudes: bool = False,
+    array: Array, ranges: list[range], axes: PlaneAxes, size: Sequence[int], absolute: bool = False
 ) -> Work[Overview]:
     """Reduce the selected positions to at most `size` cells; all other axes fall into each cell."""
     lengths = [1 if axis is None else len(ranges[axis]) for axis in axes]
     cell = [-(-length // most) for length, most in zip(lengths, size, strict=True)]
     shape = tuple(-(-length // each) for length, each in zip(lengths, cell, strict=True))
+    grid = _Grid(axes, cell, absolute)
     if isinstance(array, SparseArray):
-        low, high = _of_entries(array, ranges, axes, cell, shape, magnitudes)
+        low, high = grid.of_entries(array, ranges, shape)
     elif array.info.lazy:
-        of_chunk = partial(_of_chunk, ranges, axes, cell, magnitudes)
-        within = tuple(map(ascending, ranges))
+        of_chunk, within = partial(grid.of_chunk, ranges), tuple(map(ascending, ranges))
         patch = yield from reduced(array, Reduction(of_chunk, _Cells.merge, within))
         low, high = patch.low, patch.high
     else:
-        low, high = yield from _of_blocks(array, ranges, axes, cell, magnitudes, [0, 0])
+        low, high = yield from grid.of_blocks(array, ranges, [0, 0])
     return Overview(np.broadcast_to(low, shape), np.broadcast_to(high, shape), (cell[0], cell[1]))
 
 
-def _prepared(array: Array, block: Block, magnitudes: bool) -> Block:
-    return magnitudes_of(array, block) if magnitudes else ordered(block)
+_Extremes = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Grid:
+    axes: PlaneAxes
+    cell: list[int]
+    magnitudes: bool
+
+    def _prepared(self, array: Array, block: Block) -> Block:
+        return magnitudes_of(array, block) if self.magnitudes else ordered(block)
+
+    def of_chunk(self, ranges: list[range], box: Index, chunk: Array) -> _Cells:
+        places, inside = list(map(overlap, ranges, box)), list(map(inside_of, ranges, box))
+        shown = [slice(0, 1) if axis is None else places[axis] for axis in self.axes]
+        corner, leads = zip(*map(divmod, (place.start for place in shown), self.cell), strict=True)
+        sides = zip(shown, self.cell, corner, strict=True)
+        shape = [-(-place.stop // n) - first for place, n, first in sides]
+        low, high = finish(self.of_blocks(chunk, inside, leads))
+        return _Cells(corner, np.broadcast_to(low, shape), np.broadcast_to(high, shape))
+
+    def of_blocks(self, array: Array, ranges: list[range], leads: Sequence[int]) -> Work[_Extremes]:
+        """`leads` are the rows and the columns of the first cell that come before the ranges."""
+        distinct = distinct_shape(array.info)
+        ranges = [along if n > 1 else along[:1] for along, n in zip(ranges, distinct, strict=True)]
+        counts, sides = tuple(map(len, ranges)), list(zip(self.axes, leads, self.cell, strict=True))
+        shape = tuple(1 if a is None else -(-(lead + counts[a]) // n) for a, lead, n in sides)
+        backwards = tuple(axis for axis in self.axes if axis is not None and ranges[axis].step < 0)
+        low = high = np.empty(0)
+        done = 0
+        for part in block_indices(counts, max(array.block_size, BLOCK), array.info.strides):
+            index = tuple(ascending(along[cut]) for along, cut in zip(ranges, part, strict=True))
+            block, mask = self._prepared(array, array.numbers(index)), array.mask(index)
+            starts = [0 if axis is None else lead + part[axis].start for axis, lead, _ in sides]
+            top, left = starts[0] // self.cell[0], starts[1] // self.cell[1]
+            for side, extreme in enumerate([np.minimum, np.maximum]):
+                x = block if mask is None else np.where(mask, _bounds(block.dtype)[1 - side], block)
+                x = namespace(x).flip(x, axis=backwards) if backwards else x
+                with np.errstate(all="ignore"):
+                    cells = array.to_host(self._into_cells(x, starts, extreme))
+                    if not low.size:
+                        low, high = _blank(shape, cells.dtype)
+                    place = (low, high)[side][top : top + len(cells), left : left + cells.shape[1]]
+                    extreme(place, cells, out=place)
+            done += math.prod(block.shape)
+            yield done / math.prod(counts)
+        return low, high
+
+    def _into_cells(self, x: Block, starts: list[int], extreme: np.ufunc) -> Block:
+        xp = namespace(x)
+        shown = [axis for axis in self.axes if axis is not None]
+        others = tuple(axis for axis in range(x.ndim) if axis not in shown)
+        lengths = tuple(1 if axis is None else x.shape[axis] for axis in self.axes)
+        if others:
+            x = (xp.max if extreme is np.maximum else xp.min)(x, axis=others, keepdims=True)
+        x = xp.reshape(xp.permute_dims(x, (*shown, *others)), lengths)
+        x = pool(x, 0, starts[0], self.cell[0], extreme)
+        return pool(x, 1, starts[1], self.cell[1], extreme)
+
+    def of_entries(self, array: SparseArray, ranges: list[range], shape: Shape) -> _Extremes:
+        """Only stored entries count, so that the pattern of a sparse array shows."""
+        entries = array.within(tuple(map(ascending, ranges)))
+        values = self._prepared(array, computable(entries.values))
+        places = []
+        for axis, length in zip(self.axes, self.cell, strict=True):
+            along = np.zeros(len(values), int) if axis is None else entries.coords[axis]
+            if axis is not None and ranges[axis].step < 0:
+                along = len(ranges[axis]) - 1 - along
+            places.append(along // length)
+        low, high = _blank(shape, values.dtype)
+        with np.errstate(all="ignore"):
+            np.minimum.at(low, (places[0], places[1]), values)
+            np.maximum.at(high, (places[0], places[1]), values)
+        return low, high
+
+
+def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block:
+    """Take `np.minimum` or `np.maximum` over runs of `side`. `start` may lie within a run."""
+    xp, length = namespace(x), x.shape[axis]
+    if side == 1 or length == 1:
+        return x
+    head = min(-start % side, length)
+    if isinstance(x, np.ndarray) and axis == x.ndim - 1:
+        return extreme.reduceat(x, [0] * bool(head) + list(range(head, length, side)), axis)
+    tail = length - (length - head) % side
+    pieces = []
+    for first, stop in ((0, head), (head, tail), (tail, length)):
+        if first < stop:
+            piece = x[(slice(None),) * axis + (slice(first, stop),)]
+            grouped = (*x.shape[:axis], -1, min(side, stop - first), *x.shape[axis + 1 :])
+            runs = _folded(piece.reshape(grouped), axis + 1, extreme)
+            pieces.append((xp.max if extreme is np.maximum else xp.min)(runs, axis=axis + 1))
+    return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=axis)
+
+
+def _folded(x: Block, axis: int, extreme: np.ufunc) -> Block:
+    """Halve an axis again and again, since numpy is slow to reduce one above short rows."""
+    before = (slice(None),) * axis
+    is_slow = isinstance(x, np.ndarray) and math.prod(x.shape[axis + 1 :]) < SHORT_ROW
+    while is_slow and x.shape[axis] > 1:
+        half = (x.shape[axis] + 1) // 2
+        x = extreme(x[(*before, slice(half))], x[(*before, slice(-half, None))])
+    return x
 
 
 def _bounds(dtype: np.dtype) -> tuple[np.generic, np.generic]:
@@ -88,112 +187,3 @@ def _bounds(dtype: np.dtype) -> tuple[np.generic, np.generic]:
 def _blank(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     bottom, top = _bounds(dtype)
     return np.full(shape, top, dtype), np.full(shape, bottom, dtype)
-
-
-def _of_chunk(
-    ranges: list[range],
-    axes: tuple[int | None, int | None],
-    cell: list[int],
-    magnitudes: bool,
-    box: Index,
-    chunk: Array,
-) -> _Cells:
-    places, inside = list(map(overlap, ranges, box)), list(map(inside_of, ranges, box))
-    shown = [slice(0, 1) if axis is None else places[axis] for axis in axes]
-    corner, leads = zip(*map(divmod, (place.start for place in shown), cell), strict=True)
-    shape = [
-        -(-place.stop // n) - first for place, n, first in zip(shown, cell, corner, strict=True)
-    ]
-    low, high = finish(_of_blocks(chunk, inside, axes, cell, magnitudes, list(leads)))
-    return _Cells(corner, np.broadcast_to(low, shape), np.broadcast_to(high, shape))
-
-
-def _of_blocks(
-    array: Array,
-    ranges: list[range],
-    axes: tuple[int | None, int | None],
-    cell: list[int],
-    magnitudes: bool,
-    leads: list[int],
-) -> Work[tuple[np.ndarray, np.ndarray]]:
-    """`leads` are the rows and the columns of the first cell that come before the ranges."""
-    distinct = distinct_shape(array.info)
-    ranges = [along if n > 1 else along[:1] for along, n in zip(ranges, distinct, strict=True)]
-    counts = tuple(map(len, ranges))
-    sides = list(zip(axes, leads, cell, strict=True))
-    shape = tuple(1 if axis is None else -(-(lead + counts[axis]) // n) for axis, lead, n in sides)
-    backwards = tuple(axis for axis in axes if axis is not None and ranges[axis].step < 0)
-    low = high = np.empty(0)
-    done = 0
-    for part in block_indices(counts, max(array.block_size, BLOCK), array.info.strides):
-        index = tuple(ascending(along[cut]) for along, cut in zip(ranges, part, strict=True))
-        block = _prepared(array, array.numbers(index), magnitudes)
-        xp, mask = namespace(block), array.mask(index)
-        starts = [0 if axis is None else lead + part[axis].start for axis, lead, _ in sides]
-        for side, (reduce, merge) in enumerate([(xp.min, np.minimum), (xp.max, np.maximum)]):
-            x = block if mask is None else np.where(mask, _bounds(block.dtype)[1 - side], block)
-            x = xp.flip(x, axis=backwards) if backwards else x
-            with np.errstate(all="ignore"):
-                cells = array.to_host(_into_cells(x, reduce, axes, starts, cell))
-                if not low.size:
-                    low, high = _blank(shape, cells.dtype)
-                top, left = starts[0] // cell[0], starts[1] // cell[1]
-                place = (low, high)[side][top : top + len(cells), left : left + cells.shape[1]]
-                merge(place, cells, out=place)
-        done += math.prod(block.shape)
-        yield done / math.prod(counts)
-    return low, high
-
-
-def _into_cells(
-    x: Block,
-    reduce: Callable[..., Block],
-    axes: tuple[int | None, int | None],
-    starts: list[int],
-    cell: list[int],
-) -> Block:
-    xp = namespace(x)
-    shown = [axis for axis in axes if axis is not None]
-    others = tuple(axis for axis in range(x.ndim) if axis not in shown)
-    lengths = tuple(1 if axis is None else x.shape[axis] for axis in axes)
-    x = reduce(x, axis=others, keepdims=True) if others else x
-    x = xp.reshape(xp.permute_dims(x, (*shown, *others)), lengths)
-    x = _runs(x, reduce, starts[0], cell[0])
-    return _runs(x.T, reduce, starts[1], cell[1]).T
-
-
-def _runs(x: Block, reduce: Callable[..., Block], start: int, length: int) -> Block:
-    """Reduce runs of rows. The block begins at row `start`, which may be within a run."""
-    if length == 1:
-        return x
-    xp = namespace(x)
-    head = min(-start % length, x.shape[0])
-    tail = head + (x.shape[0] - head) // length * length
-    groups = [(x[:head], head), (x[head:tail], length), (x[tail:], x.shape[0] - tail)]
-    return xp.concat(
-        [reduce(xp.reshape(rows, (-1, n, x.shape[1])), axis=1) for rows, n in groups if len(rows)]
-    )
-
-
-def _of_entries(
-    array: SparseArray,
-    ranges: list[range],
-    axes: tuple[int | None, int | None],
-    cell: list[int],
-    shape: tuple[int, ...],
-    magnitudes: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Only stored entries count, so that the pattern of a sparse array shows."""
-    entries = array.within(tuple(map(ascending, ranges)))
-    values = _prepared(array, computable(entries.values), magnitudes)
-    places = []
-    for axis, length in zip(axes, cell, strict=True):
-        along = np.zeros(len(values), int) if axis is None else entries.coords[axis]
-        if axis is not None and ranges[axis].step < 0:
-            along = len(ranges[axis]) - 1 - along
-        places.append(along // length)
-    low, high = _blank(shape, values.dtype)
-    with np.errstate(all="ignore"):
-        np.minimum.at(low, (places[0], places[1]), values)
-        np.maximum.at(high, (places[0], places[1]), values)
-    return low, high

@@ -26,7 +26,7 @@ def sparsity(array: SparseArray) -> Sparsity:
     entries, summed = array.entries(), array.summed
     coords, shape = summed.coords, array.info.shape
     is_matrix = len(shape) == 2 and coords.size > 0
-    offsets = coords[1] - coords[0] if is_matrix else None
+    offsets = np.append(coords[1] - coords[0], 0) if is_matrix else None
     with np.errstate(all="ignore"):
         return Sparsity(
             stored=len(entries.values),
@@ -34,9 +34,7 @@ def sparsity(array: SparseArray) -> Sparsity:
             explicit_zeros=int(np.count_nonzero(entries.values == 0)),
             duplicates=len(entries.values) - len(summed.values),
             block_shape=entries.block_shape or (_full_blocks(coords, shape) if is_matrix else None),
-            bandwidth=None
-            if offsets is None
-            else (max(-int(offsets.min()), 0), max(int(offsets.max()), 0)),
+            bandwidth=None if offsets is None else (-int(offsets.min()), int(offsets.max())),
         )
 
 

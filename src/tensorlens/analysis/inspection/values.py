@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar, cast
 
 import numpy as np
@@ -29,6 +28,9 @@ class WeightedBlock:
     numbers: Block  # flat, never empty, on the array's device
     weight: int  # how many times each value occurs in the array
     done: float  # the fraction of the array that has been read
+
+
+_Summarise = Callable[[Array, WeightedBlock], T]
 
 
 def distinct_shape(info: Description) -> tuple[int, ...]:
@@ -58,34 +60,17 @@ def distinct_indices(array: Array) -> Iterator[Index]:
     return block_indices(distinct_shape(array.info), 2 * array.block_size, array.info.strides)
 
 
-def fold(
-    array: Array,
-    summarise: Callable[[Array, WeightedBlock], T],
-    merge: Callable[[T, T], T],
-    nothing: T,
-) -> Work[T]:
+def fold(array: Array, summarise: _Summarise[T], merge: Callable[[T, T], T], nothing: T) -> Work[T]:
     """Merge the summaries of all blocks. Those of a lazy array are made where its chunks are."""
-    if array.info.lazy:
-        of_chunk = partial(_fold_chunk, summarise, merge, nothing)
-        return (
-            (yield from reduced(array, Reduction(of_chunk, merge))) if array.info.size else nothing
-        )
+    if array.info.lazy and array.info.size:
+        of_chunks = Reduction(lambda _, x: finish(fold(x, summarise, merge, nothing)), merge)
+        return (yield from reduced(array, of_chunks))
     total = nothing
-    for block in weighted_blocks(array):
+    for block in () if array.info.lazy else weighted_blocks(array):
         with np.errstate(all="ignore"):
             total = merge(total, summarise(array, block))
         yield block.done
     return total
-
-
-def _fold_chunk(
-    summarise: Callable[[Array, WeightedBlock], T],
-    merge: Callable[[T, T], T],
-    nothing: T,
-    _: Index,
-    chunk: Array,
-) -> T:
-    return finish(fold(chunk, summarise, merge, nothing))
 
 
 def weighted_blocks(array: Array) -> Iterator[WeightedBlock]:

@@ -40,9 +40,8 @@ def step_name(call: Call) -> str:
 
 def names_a_dtype(call: Call) -> bool:
     written = call.written
-    args, kwargs = (
-        ((written.func, *written.args), written.keywords) if written else ((), call.kwargs)
-    )
+    args = (written.func, *written.args) if written else ()
+    kwargs = written.keywords if written else call.kwargs
     is_dtype = any(each.is_dtype(value) for each in engines() for value in args)
     return is_dtype or kwargs.get("dtype") is not None
 
@@ -55,7 +54,7 @@ def was_requested(call: Call) -> bool:
     return not call.autocast or Intent.CONVERT in map(intent_of, methods)
 
 
-def operand_text(call: Call, operand: Any) -> str:
+def operand_text(call: Call, operand: object) -> str:
     """Return an operand of the step under way as the user wrote it, or nothing.
 
     It comes from the source, since reading a frame's variables would keep them alive.

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from operator import setitem
-from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.lineage import calls
-from tensorlens.analysis.lineage.held import Held, converter_of, hold
+from tensorlens.analysis.lineage.held import Held, converter_of, hold, run_on_copies
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.operands import Operand, only_copies
 from tensorlens.analysis.lineage.trails import Change, Decider, Occasion, Origin, Trail, followed
-from tensorlens.arrays import registry
-from tensorlens.arrays.backend import Intent
+from tensorlens.arrays import Block, registry
+from tensorlens.arrays.backend import Engine, Intent
 from tensorlens.core.dtypes import DType
-from tensorlens.core.faults import attempt, tolerate
+from tensorlens.core.faults import tolerate
 from tensorlens.core.quiet import Quiet
-from tensorlens.core.trees import (
-    leaves,
-    map_leaves,
-)
 from tensorlens.operations.calls import Call, Role
 from tensorlens.operations.entry import INTEGER_ARITHMETIC, Kind, Trait, Use
 
@@ -37,7 +32,7 @@ class Flow:
     call: Call
     operands: list[Operand]
     fills: list[Operand]
-    wide: list[Any] | None = None  # its results when run in its widest operand's dtype
+    wide: list[Block] | None = None  # its results when run in its widest operand's dtype
 
     def is_narrowing(self, result: DType) -> bool:
         """Whether it computes, on floats that are wider than its result."""
@@ -47,26 +42,16 @@ class Flow:
 
     def run_wide(self) -> None:
         """Run the step again on wide copies. Call this before it overwrites an operand."""
-        call, self.wide = self.call, []
+        call, self.wide = self.call, []  # with none, the loss is reported as not measured
         floats = [x.held.dtype for x in self.operands if x.held.dtype.format and not x.is_weak]
         widest = min(floats, key=lambda dtype: (dtype.unit, dtype.kind != "c"))
 
-        def widened(value: Any) -> Any:
-            engine, held = converter_of(value), hold(value)
-            if engine is None or held is None:
-                return value
-            return engine.converted(value, (widest if held.dtype.format else held.dtype).name)
+        def widened(engine: Engine, held: Held) -> Block:
+            return engine.converted(held.source, (widest if held.dtype.format else held.dtype).name)
 
         if call.role is Role.PURE and call.func is not None:
             kwargs = {key: value for key, value in call.kwargs.items() if key != "dtype"}
-            try:
-                with Quiet():
-                    args, kwargs = map_leaves(widened, (list(call.args), kwargs))
-                    result = attempt(call.func, *args, **kwargs)
-            except Exception as error:  # the loss is then reported as not measured
-                tolerate(error)
-                return
-            self.wide = leaves(args[0] if result is None else result)
+            self.wide = run_on_copies(call.func, call.args, kwargs, widened) or []
 
 
 def trail_of(flow: Flow, result: Held, position: int, is_written: bool) -> Trail:
@@ -75,9 +60,8 @@ def trail_of(flow: Flow, result: Held, position: int, is_written: bool) -> Trail
     for fill in flow.fills:
         filled = _of_fill(flow, fill, result, is_written)
         if filled and followed([trail, filled]) is filled:
-            is_part = bool(flow.operands) and not (
-                flow.call.operator.has(Use.LIKE) or flow.call.narrowed
-            )
+            is_whole = flow.call.operator.has(Use.LIKE) or flow.call.narrowed
+            is_part = bool(flow.operands) and not is_whole
             trail = replace(filled, is_partial=filled.is_partial or is_part)
     return _collected(flow, result, trail) if _collects_unseen(flow, result) else trail
 
@@ -101,9 +85,8 @@ def _of_fill(flow: Flow, fill: Operand, result: Held, is_written: bool) -> Trail
 def _collects_unseen(flow: Flow, result: Held) -> bool:
     if flow.fills or result.dtype.kind == "b" or result.dtype.part == "float64":
         return False
-    return flow.call.operator.has(Trait.COLLECTS) or any(
-        isinstance(each, np.vectorize) for each in flow.call.args[:1]
-    )
+    is_vectorized = any(isinstance(each, np.vectorize) for each in flow.call.args[:1])
+    return is_vectorized or flow.call.operator.has(Trait.COLLECTS)
 
 
 def _collected(flow: Flow, result: Held, trail: Trail) -> Trail:
@@ -154,9 +137,7 @@ def _inherited(flow: Flow, result: Held) -> Trail:
     if call.backward or calls.call_name(call) not in (name, ""):
         return trail  # a library's own scratch space
     decider = Decider(calls.operand_text(call, model.held.source), model.trail.latest)
-    change = Change(
-        flow.call.operator.name, call.site, dtype, dtype, device, device, Occasion.INHERITED
-    )
+    change = Change(name, call.site, dtype, dtype, device, device, Occasion.INHERITED)
     return trail.then(replace(change, decider=decider, layer=call.layer))
 
 
@@ -225,19 +206,9 @@ def _change(flow: Flow, operand: Operand, result: Held, position: int, is_writte
             loss = None
     if call.operator.has(Trait.TAKES_PART) and held.dtype.kind == "c":
         loss = None
-    return Change(
-        calls.step_name(call),
-        call.site,
-        held.dtype.name,
-        result.dtype.name,
-        held.device,
-        result.device,
-        cause,
-        loss,
-        of_result,
-        decider,
-        call.layer,
-    )
+    step = calls.step_name(call), call.site
+    ends = held.dtype.name, result.dtype.name, held.device, result.device
+    return Change(*step, *ends, cause, loss, of_result, decider, call.layer)
 
 
 def _loss(flow: Flow, operand: Operand, result: Held) -> float | None:

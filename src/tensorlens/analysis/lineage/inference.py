@@ -22,12 +22,11 @@ def narrower_fit(array: Array) -> str | None:
     info = array.info
     if info.kind != "float" or info.dtype != info.value_dtype or not has_numbers(info):
         return None
-    names = [name for name, size in _NARROWEST_FIRST.items() if size < info.itemsize]
+    if not (names := [name for name, size in _NARROWEST_FIRST.items() if size < info.itemsize]):
+        return None
     with np.errstate(all="ignore"):
         # A few values settle it for most arrays.
-        head = (
-            next((piece.numbers[:16] for piece in weighted_blocks(array)), None) if names else None
-        )
+        head = next((piece.numbers[:16] for piece in weighted_blocks(array)), None)
         names = [name for name in names if head is not None and _fits(head, name)]
         if not names or all(_all(_is_round(piece.numbers)) for piece in weighted_blocks(array)):
             return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tensorlens.arrays import Array, Block, adapt, namespace
 from tensorlens.core.dtypes import DType, integer_range
@@ -23,7 +22,7 @@ def can_lose(source: DType, target: DType) -> bool:
     return low < lowest or high > highest
 
 
-def largest_change(before: Any, after: Any) -> float:
+def largest_change(before: object, after: object) -> float:
     """Return max |before - after| over two arrays of one shape.
 
     A NaN or an infinity that is kept counts as 0, and one that comes or goes as infinite.

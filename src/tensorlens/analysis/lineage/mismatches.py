@@ -6,19 +6,20 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tensorlens.analysis.lineage.held import Held, converter_of, hold
+from tensorlens.analysis.lineage.held import Held, converter_of, hold, run_on_copies
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.naming import Naming, names_of
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail
+from tensorlens.arrays import Block
+from tensorlens.arrays.backend import Engine
 from tensorlens.arrays.memory import HOST
-from tensorlens.core.faults import Unsupported, attempt, tolerate
+from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import (
     leaves,
-    map_leaves,
 )
 from tensorlens.operations.calls import Site
 from tensorlens.tracing.failures import Failure
@@ -82,7 +83,7 @@ def mismatch_of(failure: Failure) -> Mismatch | None:
         return None
     names = names_of(failure, operands)
     suspects = list(map(_suspect, operands, names))
-    ways = [_way(failure, operands, names, *each) for each in working]
+    ways = [_way(failure, operands, names, each) for each in working]
     return Mismatch(failure.name.strip("_"), suspects, ways, failure.forward)
 
 
@@ -143,38 +144,21 @@ def _targets(operands: list[Held], message: str, can_check: bool) -> Iterator[_T
 
 def _works(failure: Failure, changed: list[Held], dtype: str | None, device: str | None) -> bool:
     """Run the step on converted copies, where it is known to have no side effects."""
-    if failure.again is None:
-        return True
 
-    def copied(value: Any) -> Any:
-        engine, held = converter_of(value), hold(value)
-        if engine is None or held is None:
-            return value
-        if not any(value is each.source for each in changed):
-            return engine.converted(value, held.dtype.name)
-        copy = engine.converted(value, dtype or held.dtype.name, device)
-        if dtype == "int64" and not (copy == value).all():
+    def copied(engine: Engine, held: Held) -> Block:
+        if not any(held.source is each.source for each in changed):
+            return engine.converted(held.source, held.dtype.name)
+        copy = engine.converted(held.source, dtype or held.dtype.name, device)
+        if dtype == "int64" and not (copy == held.source).all():
             raise Unsupported("these are no whole numbers")
         return copy
 
-    try:
-        with Quiet():
-            args, kwargs = map_leaves(copied, (list(failure.args), failure.kwargs))
-            attempt(failure.again, *args, **kwargs)
-    except Exception as error:
-        tolerate(error)
-        return False
-    return True
+    again = failure.again
+    return again is None or run_on_copies(again, failure.args, failure.kwargs, copied) is not None
 
 
-def _way(
-    failure: Failure,
-    operands: list[Held],
-    names: list[Naming],
-    changed: list[Held],
-    dtype: str | None,
-    device: str | None,
-) -> Remedy:
+def _way(failure: Failure, operands: list[Held], names: list[Naming], target: _Target) -> Remedy:
+    changed, dtype, device = target
     edits = []
     for held in changed:
         at, engine = operands.index(held), converter_of(held.source)

@@ -7,12 +7,12 @@ import re
 import sys
 from collections.abc import Iterator
 from types import FrameType, TracebackType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorlens.analysis.audit.inputs import reachable
 from tensorlens.analysis.lineage.calls import text_at
 from tensorlens.analysis.lineage.held import Held, converter_of, hold
-from tensorlens.arrays import named_leaves
+from tensorlens.arrays import Block, named_leaves
 from tensorlens.operations.calls import Site
 from tensorlens.tracing.failures import Failure
 from tensorlens.tracing.sites import NOWHERE, site_of, user_frame
@@ -23,7 +23,7 @@ _ASSIGNABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\['[^']*'\])*")
 class Naming(NamedTuple):
     path: str
     site: Site  # the line at which the path means this operand
-    array: Any  # a kernel may be given a view of it
+    array: Block  # a kernel may be given a view of it
     model: str  # the variable that holds it as a weight, if any
     is_assignable: bool
 
@@ -75,7 +75,7 @@ def _can_assign(frame: FrameType, path: str) -> bool:
     return is_own and not code.co_name.startswith("<")
 
 
-def _variables(frame: FrameType, words: list[str]) -> Iterator[tuple[str, Any]]:
+def _variables(frame: FrameType, words: list[str]) -> Iterator[tuple[str, object]]:
     spaces = (frame.f_locals, frame.f_globals)
     for word in dict.fromkeys(words):
         space = next((each for each in spaces if word in each), None)
@@ -83,7 +83,7 @@ def _variables(frame: FrameType, words: list[str]) -> Iterator[tuple[str, Any]]:
             yield word, space[word]
 
 
-def _is_same(operand: Held, array: Any) -> bool:
+def _is_same(operand: Held, array: Block) -> bool:
     """A kernel may be given a view of what the user named, such as a weight's transpose."""
     if (held := hold(array)) is None:
         return False
@@ -95,7 +95,7 @@ def _is_same(operand: Held, array: Any) -> bool:
     return b.fills_buffer() or (a.offset == b.offset and sorted(a.shape) == sorted(b.shape))
 
 
-def _is_weight(array: Any, model: Any) -> bool:
+def _is_weight(array: Block, model: object) -> bool:
     engine = converter_of(array)
     is_model = engine is not None and isinstance(model, engine.model_type)
     return is_model and any(array is each for each in named_leaves(model).values())

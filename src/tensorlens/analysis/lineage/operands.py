@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ class Operand:
     is_weak: bool = False  # Python's own numbers, which take on the dtype of what they meet
     key: ArgumentKey = 0  # the argument that it is, or is in
     is_fill: bool = False  # converted to the result's dtype, in which it has no say
-    stored: Any = None  # the values that are stored, if those are not all
+    stored: np.ndarray | None = None  # the values that are stored, if those are not all
 
 
 def only_copies(operator: Operator) -> bool:
@@ -48,9 +47,8 @@ def operands_of(call: Call) -> list[Operand]:
         if key in _NO_VALUES or use is Use.INDEX or (use is Use.TARGET and call.mutates):
             continue
         # Elsewhere a number may be an axis, a size or a tolerance.
-        is_data = (
-            key == fill or use is Use.STORED or (use is Use.DATA and operator.kind is Kind.CAST)
-        )
+        is_cast = use is Use.DATA and operator.kind is Kind.CAST
+        is_data = key == fill or use is Use.STORED or is_cast
         part = engine(operator.library).stored_part(call, key) if is_data else None
         for operand in _of_argument(argument, is_data, part):
             operand.key, operand.is_fill = key, key == fill
@@ -66,7 +64,7 @@ def _fill_key(call: Call) -> ArgumentKey | None:
     return call.operator.key_of(Use.FILL, call.args, call.kwargs)
 
 
-def _of_argument(given: Any, is_data: bool, part: np.ndarray | None) -> list[Operand]:
+def _of_argument(given: object, is_data: bool, part: np.ndarray | None) -> list[Operand]:
     """`part` has the flat positions of the values that count, unless all do."""
     if part is not None and not part.size:
         return []
@@ -85,10 +83,10 @@ def _of_argument(given: Any, is_data: bool, part: np.ndarray | None) -> list[Ope
     return [Operand(held, STORE.trail_of(held), stored=stored)]
 
 
-def _gathered(items: list[Any], is_data: bool, is_list: bool) -> list[Operand]:
+def _gathered(items: list[object], is_data: bool, is_list: bool) -> list[Operand]:
     """Return each array as an operand, and all scalars of one type as another."""
     found = []
-    scalars: dict[type, list[Any]] = {}
+    scalars: dict[type, list[object]] = {}
     for item in items:
         if isinstance(item, _NUMBERS):
             scalars.setdefault(type(item), []).append(item)

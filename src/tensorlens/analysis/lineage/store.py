@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Store:
             return None
         return shadow
 
-    def of_scalar(self, scalar: Any) -> Trail | None:
+    def of_scalar(self, scalar: object) -> Trail | None:
         found = self._scalars.find(scalar)
         return found[3] if found else None
 
@@ -66,10 +66,8 @@ class Store:
         dtypes = entry.dtype.name, name  # complex numbers as their parts, or the reverse
         part = _part_taken(held.location, entry.dtype)
         op, loss = (part, None) if part else ("view", 0.0)
-        change = Change(
-            op, NOWHERE, *dtypes, device, device, Occasion.OPERATION, loss, of_result=True
-        )
-        return entry.trail.then(change)
+        change = Change(op, NOWHERE, *dtypes, device, device, Occasion.OPERATION, loss)
+        return entry.trail.then(replace(change, of_result=True))
 
     def trail_of(self, held: Held) -> Trail:
         return self.find(held) or Trail(Origin(held.dtype.name, held.device))

@@ -17,7 +17,7 @@ from tensorlens.core.faults import tolerate
 from tensorlens.core.trees import (
     leaves,
 )
-from tensorlens.operations.calls import Call, LayerCall, Role
+from tensorlens.operations.calls import Call, Listener, Role
 from tensorlens.operations.entry import Trait
 
 # Of a list such as `tolist` makes, this many numbers carry the history for all.
@@ -25,7 +25,7 @@ _MOST_SCALARS = 64
 _PYTHON_NUMBERS = frozenset({int, float, bool, complex})
 
 
-class Tracker:
+class Tracker(Listener):
     """The user's code must run on whatever happens here; its results then have no history."""
 
     def before(self, call: Call) -> Flow | None:
@@ -79,15 +79,6 @@ class Tracker:
                 if trail.has_changed or type(value) not in _PYTHON_NUMBERS:
                     STORE.put(held, trail)
 
-    def gradient(self, leaf: object, gradient: object) -> None:
-        """A gradient has its trail from the steps that made it."""
-
-    def layer_starts(self, layer: LayerCall, args: object) -> None:
-        """Each operation names its layer."""
-
-    def layer_ends(self, layer: LayerCall, output: object) -> None:
-        """Each operation names its layer."""
-
 
 def _flow(call: Call) -> Flow:
     found = operands_of(call)
@@ -132,12 +123,7 @@ def _mixed(old: Trail, new: Trail) -> Trail:
 def _link(call: Call, result: object) -> None:
     """A view finds its trail through its buffer, unless a subclass gives it a buffer of its own."""
     base = hold(call.args[0]) if call.args and call.operator.library != HOST_LIBRARY else None
-    if (
-        base is None
-        or base.location is None
-        or base.location.start
-        or not (trail := STORE.find(base))
-    ):
+    if not (base and base.location and not base.location.start and (trail := STORE.find(base))):
         return
     for view in filter(None, map(hold, leaves(result))):
         if view.dtype == base.dtype and not view.shares_buffer(base):

@@ -25,9 +25,8 @@ def order_of(info: Description) -> Order:
     if rank in (4, 5) and _is_packed(info, [0, *range(2, rank), 1]):
         return "channels_last"
     strides = info.strides or ()
-    return (
-        "permuted" if _is_packed(info, sorted(range(rank), key=lambda a: -strides[a])) else "none"
-    )
+    slowest_first = sorted(range(rank), key=lambda axis: -strides[axis])
+    return "permuted" if _is_packed(info, slowest_first) else "none"
 
 
 def _is_packed(info: Description, slowest_first: range | list[int]) -> bool:
@@ -41,9 +40,8 @@ def _is_packed(info: Description, slowest_first: range | list[int]) -> bool:
 
 def fastest_axis(info: Description) -> int | None:
     """Return the axis whose neighbours lie nearest in memory, of those that move at all."""
-    moving = [
-        (abs(s), -axis) for axis, s in enumerate(info.strides or ()) if s and info.shape[axis] > 1
-    ]
+    axes = enumerate(info.strides or ())
+    moving = [(abs(stride), -axis) for axis, stride in axes if stride and info.shape[axis] > 1]
     return -min(moving)[1] if moving else None
 
 

@@ -91,12 +91,8 @@ def simplified(region: Region) -> Region:
     """Return the same bytes with positive strides, largest first, and no axis that repeats."""
     pairs = zip(region.shape, region.strides, strict=True)
     axes = sorted(((abs(stride), n) for n, stride in pairs if n > 1 and stride), reverse=True)
-    return replace(
-        region,
-        address=region.span[0],
-        shape=tuple(n for _, n in axes),
-        strides=tuple(stride for stride, _ in axes),
-    )
+    shape, strides = tuple(n for _, n in axes), tuple(stride for stride, _ in axes)
+    return replace(region, address=region.span[0], shape=shape, strides=strides)
 
 
 def is_nested(region: Region) -> bool:

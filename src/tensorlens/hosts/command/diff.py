@@ -48,11 +48,9 @@ def _remarks(files: dict[str, Contents], names: dict[str, str]) -> Iterator[str]
     yield f"{listing([f'{side} is {shortened(name, 200)}' for side, name in names.items()])}."
     for side, file in files.items():
         yield from (f"{shortened(names[side], 200)}: {note}" for note in file.notes)
-    a, b = files["a"], files["b"]
-    keys = [
-        key for key in {**a.metadata, **b.metadata} if a.metadata.get(key) != b.metadata.get(key)
-    ]
-    if keys and a.format == b.format:
+    a, b = files["a"].metadata, files["b"].metadata
+    keys = [key for key in {**a, **b} if a.get(key) != b.get(key)]
+    if keys and files["a"].format == files["b"].format:
         listed = listing([shortened(key, 60) for key in keys])
         yield f"The files' metadata differs in {listed}, which the verdict leaves out."
 

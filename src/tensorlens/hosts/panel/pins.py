@@ -7,17 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorlens.arrays import (
-    HOST,
-    Array,
-    Badge,
-    Description,
-    Entries,
-    adapt,
-    find,
-    is_array_like,
-    named_leaves,
-)
+from tensorlens.arrays import HOST, Array, Badge, Description, Entries, adapt, find, is_array_like
+from tensorlens.arrays.containers import named_leaves
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.text import Json
@@ -96,9 +87,8 @@ def _check(name: str, info: Description) -> None:
 def _cost(info: Description) -> int:
     if info.sparse:
         return info.stored * (info.itemsize + 8 * len(info.shape))
-    itemsize = (
-        info.itemsize if info.dtype == info.value_dtype else np.dtype(info.value_dtype).itemsize
-    )
+    is_decoded = info.dtype != info.value_dtype
+    itemsize = np.dtype(info.value_dtype).itemsize if is_decoded else info.itemsize
     return info.size * (itemsize + info.masked)
 
 

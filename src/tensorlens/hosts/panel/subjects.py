@@ -46,10 +46,8 @@ def _compared_values(subject: Subject) -> int:
     if len(subject["operands"]) != 2:
         return 0
     sides = (arrays_within("", _value(each), TOTAL_REACH)[0] for each in subject["operands"])
-    return max(
-        sum(x.info.stored if x.info.sparse else x.info.size for x in side.values())
-        for side in sides
-    )
+    counts = ((x.info.stored if x.info.sparse else x.info.size for x in s.values()) for s in sides)
+    return max(map(sum, counts))
 
 
 def _key(subject: Subject) -> str:

@@ -66,10 +66,7 @@ class ContainerComparison(Comparison):
     def __init__(self, found: ItemFindings, made_by: Recipe | None = None) -> None:
         self._findings = found
         self._made_by = made_by
-        self._items = {
-            path: ArrayComparison(each, found.arrays.get(path))
-            for path, each in found.items.items()
-        }
+        self._items = {p: ArrayComparison(x, found.arrays.get(p)) for p, x in found.items.items()}
         self.items = MappingProxyType(self._items)
         items = self._items.values()
         nothing_compared = found.skipped and not items
@@ -148,9 +145,8 @@ class ContainerComparison(Comparison):
         lines += self._notes()
         equal = (found.equality for found in self._findings.items.values())
         if count := sum(equality.zero_signs + equality.nan_bits for equality in equal):
-            lines.append(
-                f"The bits of {plural(count, 'equal value')} differ: signed zeros or NaNs."
-            )
+            values = plural(count, "equal value")
+            lines.append(f"The bits of {values} differ: signed zeros or NaNs.")
         if differing:
             lines.append(advice)
         return lines
@@ -170,15 +166,11 @@ class ContainerComparison(Comparison):
         figure, axes = figures.canvas(ax)
         axes.set_title(f"{self.verdict.capitalize()}: {plural(len(self._items), 'item')}")
         items = list(self._items.values())
-        for is_ok, marker, colour in ((True, "o", "#009e73"), (False, "X", "#d55e00")):
-            places = [
-                i for i, item in enumerate(items) if item.mismatched != 0 and item.ok == is_ok
-            ]
-            if places:
+        for label, marker, colour in (("ok", "o", "#009e73"), ("not ok", "X", "#d55e00")):
+            is_ok = label == "ok"
+            if places := [i for i, x in enumerate(items) if x.mismatched != 0 and x.ok == is_ok]:
                 errors = [10 ** -items[i]._found.digits for i in places]
-                axes.scatter(
-                    places, errors, marker=marker, c=colour, label="ok" if is_ok else "not ok"
-                )
+                axes.scatter(places, errors, marker=marker, c=colour, label=label)
                 axes.set_yscale("log")
                 axes.legend()
         axes.set_ylabel("largest relative difference (1 if unpaired)")
@@ -218,9 +210,8 @@ class ContainerComparison(Comparison):
         differing = [key for key in items if key not in equal]
         embedded.open_all(saved, differing, lambda key: items[key]._save(embedded))
         # The budget goes to the items that differ.
-        saved.children |= {
-            key: Saved(items[key]._view() | {"canOpen": False}) for key in sorted(equal)
-        }
+        for key in sorted(equal):
+            saved.children[key] = Saved(items[key]._view() | {"canOpen": False})
         if differing and differing[0] in saved.children:
             saved.view["opened"] = saved.children[differing[0]].view
         return saved
@@ -239,15 +230,8 @@ class ContainerComparison(Comparison):
     def _static_html(self) -> str:
         keys = ("path", "verdict", "mismatched", "gap", "digits")
         rows = [[row[key] for key in keys] for row in self._rows()[:LISTED_ITEMS]]
-        header = [
-            "item",
-            "verdict",
-            "values that differ",
-            "largest difference",
-            "digits that agree",
-        ]
-        table = [markup.table(header, rows)] if rows else []
-        return markup.fragment(*map(markup.paragraph, self.summary.split("\n")), *table)
+        header = "item", "verdict", "values that differ", "largest difference", "digits that agree"
+        return markup.report(self.summary.split("\n"), header, rows)
 
 
 def _least(sides: list[Accuracy]) -> Accuracy:

@@ -87,9 +87,8 @@ def side_by_side(element: ElementPair) -> tuple[str, str]:
         power = min(number.adjusted() for number in numbers)
     digits = max(len("".join(map(str, Decimal(s).as_tuple().digits)).rstrip("0")) for s in short)
     while True:
-        form = (
-            f".{max(digits - 1 - power, 1)}f" if power in SHORTEST_POSITIONAL else f".{digits - 1}e"
-        )
+        is_positional = power in SHORTEST_POSITIONAL
+        form = f".{max(digits - 1 - power, 1)}f" if is_positional else f".{digits - 1}e"
         first, second = (_SHORT_EXPONENT.sub(r"0\g<0>", format(n, form)) for n in numbers)
         if first != second or not element.gap:
             return first, second

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Changed, Findings, examine, worst_within
-from tensorlens.arrays import Array, Description
+from tensorlens.arrays import Array
 from tensorlens.arrays.lazy import hold_whole
 from tensorlens.core.formats import Real
 from tensorlens.core.text import Json, json_number
@@ -19,11 +19,12 @@ from tensorlens.results.base import Judgement, Recipe
 from tensorlens.results.comparison import view, words
 from tensorlens.results.comparison.numbers import digits_text, gap_text, json_value
 from tensorlens.results.inspection.array import Inspection
-from tensorlens.results.inspection.readings import shape_data
+from tensorlens.results.inspection.readings import basic_data
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import shortened
 
 SIDES = ("a", "b", "reference")
+_CHANGED = "The values are not in this page: they changed after the comparison."
 
 
 class Comparison(Judgement):
@@ -133,18 +134,16 @@ class ArrayComparison(Comparison):
 
     def to_dict(self) -> Json:
         found, diagnosis = self._found, self._found.diagnosis
-        trend = diagnosis.trend and asdict(diagnosis.trend) | {
-            "amount": json_number(diagnosis.trend.amount)
-        }
+        trend = diagnosis.trend
         return super().to_dict() | {
             "reason": diagnosis.reason.value,
-            "a": _side(found.a),
-            "b": _side(found.b),
-            "reference": _side(found.reference),
+            "a": found.a and basic_data(found.a),
+            "b": found.b and basic_data(found.b),
+            "reference": found.reference and basic_data(found.reference),
             "ulps_of": found.narrow and found.narrow.name,
             "cast": diagnosis.cast and asdict(diagnosis.cast),
             "rearrangement": diagnosis.rearrangement and asdict(diagnosis.rearrangement),
-            "trend": trend,
+            "trend": trend and asdict(trend) | {"amount": json_number(trend.amount)},
             # Format 1 has these labels as keys, with its own word for an ulp.
             "histogram": {b.label: json_number(b.count) for b in view.histogram(found, "step")},
             "worst": [self._element(element) for element in found.worst],
@@ -223,19 +222,9 @@ class ArrayComparison(Comparison):
                 saved.children = {s: again._child(s)._save(embedded) for s in SIDES[: len(arrays)]}
                 saved.view["measure"] = view.measure(self._found)
             else:
-                saved.leave_out(
-                    "The values are not in this page: they changed after the comparison."
-                )
+                saved.leave_out(_CHANGED)
         saved.view["canOpen"] = bool(saved.children)
         return saved
 
     def _static_html(self) -> str:
-        table = [markup.table(*view.worst_table(self._found))] if self._found.worst else []
-        return markup.fragment(*map(markup.paragraph, self.summary.split("\n")), *table)
-
-
-def _side(info: Description | None) -> Json | None:
-    if info is None:
-        return None
-    shape = shape_data(info)
-    return {"library": info.library, "dtype": info.dtype, "shape": shape, "device": info.device}
+        return markup.report(self.summary.split("\n"), *view.worst_table(self._found))

@@ -14,14 +14,8 @@ from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.core.text import Json
 from tensorlens.results import figures
-from tensorlens.results.comparison.numbers import (
-    figure,
-    gap_text,
-    index_text,
-    side_by_side,
-    ulps_text,
-    value_text,
-)
+from tensorlens.results.comparison import numbers
+from tensorlens.results.comparison.numbers import figure, gap_text, ulps_text, value_text
 from tensorlens.results.levels import EMPTY, NAN, SPECIAL_COLOURS, TOP
 from tensorlens.results.window import to_base64
 
@@ -72,7 +66,7 @@ def worst_row(found: Findings, element: ElementPair) -> Json:
     is_finite = element.gap != math.inf
     return {
         "index": list(element.index),
-        "values": [*side_by_side(element), *map(value_text, values[2:])],
+        "values": [*numbers.side_by_side(element), *map(value_text, values[2:])],
         "exact": [value_text(value, "exact") for value in values],
         "gap": gap_text(found, element.gap) if is_finite else "",
         "steps": ulps_text(element.ulps(found.narrow)) if is_finite and found.narrow else "",
@@ -93,7 +87,7 @@ def measure(found: Findings) -> Json | None:
 def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
     header = ["index", "a", "b", *(["reference"] if found.reference else []), "difference", "ulps"]
     rows = [worst_row(found, element) for element in found.worst]
-    cells = [[index_text(r["index"]), *r["values"], r["gap"], r["steps"]] for r in rows]
+    cells = [[numbers.index_text(r["index"]), *r["values"], r["gap"], r["steps"]] for r in rows]
     width = len(header) - (found.narrow is None) - (found.difference is None)
     return header[:width], [row[:width] for row in cells]
 
@@ -155,11 +149,10 @@ def draw(picture: Picture, axes: figures.Axes) -> None:
             axes.scatter(x, y, label=label, **style)
             axes.legend(loc="best")
     for axis, group in zip((axes.xaxis, axes.yaxis), groups, strict=True):
-        numbers = [str(n) for n in range(len(layout.shape))[group]]
-        axis.set_label_text(
-            f"{'axes' if numbers[1:] else 'axis'} {', '.join(numbers)}" if numbers else ""
-        )
-        if len(numbers) == 1:
+        named = [str(n) for n in range(len(layout.shape))[group]]
+        label = f"{'axes' if named[1:] else 'axis'} {', '.join(named)}"
+        axis.set_label_text(label if named else "")
+        if len(named) == 1:
             axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         else:
             axis.set_ticks([])

@@ -12,14 +12,8 @@ from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Description
-from tensorlens.results.comparison.numbers import (
-    digits_text,
-    figure,
-    gap_text,
-    index_text,
-    side_by_side,
-    ulps_text,
-)
+from tensorlens.results.comparison import numbers
+from tensorlens.results.comparison.numbers import digits_text, figure, gap_text, ulps_text
 from tensorlens.results.wording import plural
 
 OTHER = {"a": "b", "b": "a"}
@@ -78,9 +72,8 @@ def evidence(found: Findings) -> Iterator[str]:
     if found.a and found.b and found.a.caveat and found.a.caveat == found.b.caveat:
         yield found.a.caveat
     for name, sentence in found.conversions:
-        yield (
-            f"{name} was c{sentence[1:]}" if sentence.startswith("Conv") else f"{name}: {sentence}"
-        )
+        is_converted = sentence.startswith("Conv")
+        yield f"{name} was c{sentence[1:]}" if is_converted else f"{name}: {sentence}"
 
 
 def advice(found: Findings) -> str | None:
@@ -130,9 +123,8 @@ def against_reference(dtype: str, a: Accuracy, b: Accuracy) -> str:
     if not a.max_abs_error:
         return f"{start} both are exact."
     each = correct[0] if correct[0] == correct[1] else " and ".join(correct)
-    return (
-        f"{start} neither is closer: the largest error is {errors[0]}, with {each} digits correct."
-    )
+    largest = f"the largest error is {errors[0]}"
+    return f"{start} neither is closer: {largest}, with {each} digits correct."
 
 
 def _format(found: Findings) -> str:
@@ -151,8 +143,9 @@ def _count(found: Findings) -> str:
 
 
 def _at(element: ElementPair) -> str:
-    a, b = side_by_side(element)
-    return f"{f'at {index_text(element.index)} ' if element.index else ''}a is {a} and b is {b}"
+    a, b = numbers.side_by_side(element)
+    place = f"at {numbers.index_text(element.index)} " if element.index else ""
+    return f"{place}a is {a} and b is {b}"
 
 
 def _equal(found: Findings) -> str:
@@ -353,10 +346,8 @@ def _details(found: Findings) -> Iterator[str]:
     if diagnosis.carried and diagnosis.reason != Reason.CARRIED:
         who = "Both sides hold" if diagnosis.carried == "ab" else f"{diagnosis.carried} holds"
         yield f"{who} only {_format(found)} values, so that format's rounding was allowed for."
-    if found.a and found.b and found.a.shape != found.b.shape:
+    if found.a and found.b and (a := found.a.shape) != (b := found.b.shape):
         if diagnosis.reason == Reason.MOVED:
-            yield f"a has shape {found.a.shape} and b has {found.b.shape}."
-        elif diagnosis.reason == Reason.SHAPE and (
-            hint := _shape_hint(found.a.shape, found.b.shape)
-        ):
+            yield f"a has shape {a} and b has {b}."
+        elif diagnosis.reason == Reason.SHAPE and (hint := _shape_hint(a, b)):
             yield hint

@@ -74,10 +74,8 @@ def _histogram(array: Array, by_exponent: bool) -> Work[Json]:
 
 def _fit(array: Array) -> Work[Json]:
     found, total = yield from fits(array)
-    return {
-        "fits": [{key: json_number(n) for key, n in asdict(fit).items()} for fit in found],
-        "total": json_number(total),
-    }
+    rows = [{key: json_number(n) for key, n in asdict(fit).items()} for fit in found]
+    return {"fits": rows, "total": json_number(total)}
 
 
 def _sparsity(array: SparseArray) -> Json:
@@ -90,14 +88,5 @@ def _sparsity(array: SparseArray) -> Json:
     return asdict(sparsity(array)) | {"entries": listed, "size": str(array.info.size)}
 
 
-ANSWERS: dict[str, Callable[..., Json | Work[Json]]] = {
-    "window": _window,
-    "element": _element,
-    "copy": _copy,
-    "stats": _stats,
-    "locate": _locate,
-    "heatmap": _heatmap,
-    "histogram": _histogram,
-    "fit": _fit,
-    "sparsity": _sparsity,
-}
+_ALL = _window, _element, _copy, _stats, _locate, _heatmap, _histogram, _fit, _sparsity
+ANSWERS: dict[str, Callable[..., Json | Work[Json]]] = {each.__name__[1:]: each for each in _ALL}

@@ -18,20 +18,14 @@ from tensorlens.arrays.lazy import hold_whole, prefetch
 from tensorlens.core.text import Json, check_notation, json_number, text
 from tensorlens.core.work import Work, finish
 from tensorlens.results import figures, markup, window
-from tensorlens.results.base import SCHEMA, Recipe, Result
-from tensorlens.results.inspection import answers
+from tensorlens.results.base import SCHEMA, Result
+from tensorlens.results.inspection import answers, readings
 from tensorlens.results.inspection.badges import badges_of
-from tensorlens.results.inspection.readings import (
-    plot_array,
-    shape_data,
-    stats_dict,
-    stats_line,
-    stats_texts,
-)
+from tensorlens.results.inspection.readings import basic_data, stats_line, stats_texts
 from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
 from tensorlens.results.saving import EmbeddedArrays, Saved
-from tensorlens.results.wording import aligned, plural, shortened, size_text
+from tensorlens.results.wording import aligned, plural, shortened, size_text, titled
 
 Neighbours = Callable[[], Mapping[str, Array]]
 
@@ -49,6 +43,7 @@ class Inspection(Result):
         self._given = x
         self._adapted = adapt(x)
         self._neighbours = neighbours
+        self._made_by = partial(Inspection, name=name, neighbours=neighbours), (x,)
         self._known: tuple[Fingerprint, Statistics] | None = None
 
     def _now(self) -> Array:
@@ -131,8 +126,8 @@ class Inspection(Result):
 
     def _title(self, array: Array) -> str:
         info = array.info
-        name = f"{shortened(self.name, 200)}: " if self.name else ""
-        return f"{name}{info.library} {shortened(info.dtype, 200)} {info.shape} on {info.device}"
+        what = f"{info.library} {shortened(info.dtype, 200)} {info.shape} on {info.device}"
+        return titled(self.name, what)
 
     def _remarks(self, array: Array) -> list[str]:
         info, stats = array.info, self._cheap_stats(array)
@@ -162,21 +157,18 @@ class Inspection(Result):
             "schema": SCHEMA,
             "kind": "array",
             "name": self.name,
-            "library": info.library,
-            "dtype": info.dtype,
-            "shape": shape_data(info),
-            "device": info.device,
+            **basic_data(info),
             "strides": None if info.strides is None else list(map(json_number, info.strides)),
             "data_ptr": json_number(info.data_ptr),
             "converted": array.converted,
             "unreadable": info.unreadable,
-            "stats": stats and stats_dict(stats),
+            "stats": stats and {name: json_number(x) for name, x in asdict(stats).items()},
             "badges": [asdict(badge) for badge in self.badges],
         }
 
     def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         array = self._now()
-        return plot_array(array, self._title(array), ax)
+        return readings.plot_array(array, self._title(array), ax)
 
     def _static_html(self) -> str:
         array = self._now()
@@ -219,10 +211,8 @@ class Inspection(Result):
         steady = self._snapshot()
         array = steady._now()
         if array.info.lazy and array.info.size:
-            first = [
-                window.first_ranges(array.info),
-                window.corner_shown(array.info, *STATIC_CORNER),
-            ]
+            corner = window.corner_shown(array.info, *STATIC_CORNER)
+            first = window.first_ranges(array.info), corner
             prefetch([array], [tuple(map(ascending, ranges)) for ranges in first])
         return steady
 
@@ -247,9 +237,6 @@ class Inspection(Result):
 
     def _answer_revision(self) -> Json:
         return _revision(self._now())
-
-    def _recipe(self) -> Recipe:
-        return partial(Inspection, name=self.name, neighbours=self._neighbours), (self._given,)
 
 
 def save_members(

@@ -23,6 +23,12 @@ _ORDERS = {
 }
 
 
+_SHARING = {
+    Sharing.YES: ("shares", "It has bytes in common with {}, so a write to one shows in both."),
+    Sharing.MAYBE: ("may share", "Whether it has a byte in common with {} was too hard to settle."),
+}
+
+
 def badges_of(array: Array, others: Mapping[str, Array]) -> list[Badge]:
     """`others` are the arrays that it could share memory with, by name."""
     info = array.info
@@ -48,9 +54,8 @@ def _dtype(info: Description) -> Badge:
         bits = plural(limits.precision, "significant bit")
         explanation += f", with {bits}{parts}, about {limits.digits:.1f} decimal digits"
     elif info.kind in ("int", "uint"):
-        explanation += ", and holds a whole number from {:,} to {:,}".format(
-            *integer_range(info.dtype)
-        )
+        low, high = integer_range(info.dtype)
+        explanation += f", and holds a whole number from {low:,} to {high:,}"
     return Badge(info.dtype, explanation + ".")
 
 
@@ -59,9 +64,8 @@ def _shape(info: Description) -> Badge:
         return Badge(f"shape {info.shape}", "Only computing it would tell the lengths shown as ?.")
     size = f"{plural(info.size, 'element')} on {plural(len(info.shape), 'axis', 'axes')}"
     dense = size_text(info.size * info.itemsize)
-    return Badge(
-        f"shape {info.shape}", f"It has {size}, which a dense copy would store in {dense}."
-    )
+    explanation = f"It has {size}, which a dense copy would store in {dense}."
+    return Badge(f"shape {info.shape}", explanation)
 
 
 def _device(info: Description) -> Badge:
@@ -106,8 +110,7 @@ def _ownership(info: Description, others: Mapping[str, Array]) -> Iterator[Badge
         )
     if not info.writable:
         yield Badge("read-only", "Writing to it raises an error; another view may still change it.")
-    repeats = strongest(map(self_overlap, info.regions))
-    if repeats:
+    if repeats := strongest(map(self_overlap, info.regions)):
         yield Badge(
             "overlaps itself" if repeats is Sharing.YES else "may overlap itself",
             "It is unsafe to write to: a write changes every index that leads to the same bytes.",
@@ -126,14 +129,7 @@ def _lender(info: Description, others: Mapping[str, Array]) -> str | None:
 
 def _sharing(info: Description, others: Mapping[str, Array]) -> Iterator[Badge]:
     answers = {name: sharing(info.regions, other.info.regions) for name, other in others.items()}
-    for answer, verb, explanation in [
-        (Sharing.YES, "shares", "It has bytes in common with {}, so a write to one shows in both."),
-        (
-            Sharing.MAYBE,
-            "may share",
-            "Whether it has a byte in common with {} was too hard to settle.",
-        ),
-    ]:
+    for answer, (verb, explanation) in _SHARING.items():
         if names := [name for name, found in answers.items() if found is answer]:
             label = f"{verb} memory with {listing(names, last=', ')}"
             yield Badge(label, explanation.format(listing(names, 20)), warning=True)

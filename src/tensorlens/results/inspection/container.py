@@ -13,11 +13,11 @@ from tensorlens.arrays import Array, adapt, named_leaves, type_name
 from tensorlens.core.text import Json, json_number
 from tensorlens.core.work import Work, finish, part
 from tensorlens.results import figures, markup
-from tensorlens.results.base import SCHEMA, Recipe, Result
+from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
-from tensorlens.results.inspection.readings import shape_data, stats_texts
+from tensorlens.results.inspection.readings import basic_data, stats_texts
 from tensorlens.results.saving import EmbeddedArrays, Saved
-from tensorlens.results.wording import aligned, listing, plural, shortened, size_text
+from tensorlens.results.wording import aligned, listing, plural, shortened, size_text, titled
 
 FIRST_ROWS = 60  # in the first view, which is saved with the notebook
 OVERHEAD = 2000  # what one more array costs whole-array work, counted in values
@@ -40,7 +40,7 @@ class ContainerInspection(Result):
     def __init__(self, x: object, name: str | None = None, neighbours: Neighbours = dict) -> None:
         self.name = name
         self._given = x
-        self._neighbours = neighbours
+        self._made_by = partial(ContainerInspection, name=name, neighbours=neighbours), (x,)
         self._adapted, self._others = open_container(x)
         self.items = {path: Inspection(a, path, neighbours) for path, a in self._adapted.items()}
 
@@ -55,13 +55,10 @@ class ContainerInspection(Result):
     def _sentences(self, arrays: dict[str, Array]) -> list[str]:
         held = sum(b.size for b in buffers_of({p: a.info.regions for p, a in arrays.items()}))
         distinct = {_identity(array): array.info.size for array in arrays.values()}
-        name = f"{shortened(self.name, 200)}: " if self.name else ""
         values = plural(sum(distinct.values()), "value")
         once = ", tied ones counted once" if len(distinct) < len(arrays) else ""
-        sentences = [
-            f"{name}{type_name(self._given)} with {plural(len(arrays), 'array')}: "
-            f"{values} in {size_text(held)}{once}."
-        ]
+        what = f"{type_name(self._given)} with {plural(len(arrays), 'array')}"
+        sentences = [titled(self.name, f"{what}: {values} in {size_text(held)}{once}.")]
         if lazy := [shortened(path, 60) for path, array in arrays.items() if array.info.lazy]:
             sentences.append(f"Lazy, so not counted in those bytes: {listing(lazy)}.")
         tied = _tied(arrays)
@@ -104,14 +101,7 @@ class ContainerInspection(Result):
             "kind": "container",
             "name": self.name,
             "items": {
-                path: {
-                    "library": array.info.library,
-                    "dtype": array.info.dtype,
-                    "shape": shape_data(array.info),
-                    "device": array.info.device,
-                    "converted": array.converted,
-                }
-                for path, array in arrays.items()
+                p: basic_data(x.info) | {"converted": x.converted} for p, x in arrays.items()
             },
             "tied": _tied(arrays),
             "left_out": self._others,
@@ -122,17 +112,14 @@ class ContainerInspection(Result):
         largest = sorted(self._now().items(), key=lambda item: -item[1].info.size)[:30]
         figure, ax = figures.canvas(ax, (6.4, 1.2 + 0.25 * len(largest)))
         ax.barh(range(len(largest)), [float(array.info.size) for _, array in largest])
-        ax.set_yticks(
-            range(len(largest)), [figures.literal(shortened(path, 40)) for path, _ in largest]
-        )
+        names = [figures.literal(shortened(path, 40)) for path, _ in largest]
+        ax.set_yticks(range(len(largest)), names)
         ax.set(xlabel="values", title=figures.literal(self.name or type_name(self._given)))
         ax.invert_yaxis()
         return figure
 
     def _static_html(self) -> str:
-        sentences, header, cells = self._table(FIRST_ROWS)
-        table = markup.table(header, cells) if cells else ""
-        return markup.fragment(*map(markup.paragraph, sentences), table)
+        return markup.report(*self._table(FIRST_ROWS))
 
     def _view(self) -> Json:
         arrays = self._now()
@@ -172,10 +159,6 @@ class ContainerInspection(Result):
 
     def _child(self, key: str) -> Result:
         return self.items[key]
-
-    def _recipe(self) -> Recipe:
-        again = partial(ContainerInspection, name=self.name, neighbours=self._neighbours)
-        return again, (self._given,)
 
 
 def _identity(array: Array) -> object:

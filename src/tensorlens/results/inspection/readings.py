@@ -4,35 +4,31 @@ from __future__ import annotations
 
 import math
 import textwrap
-from dataclasses import asdict
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.inspection.histogram import Histogram
-from tensorlens.analysis.inspection.overview import overview
+from tensorlens.analysis.inspection.overview import PlaneAxes, overview
 from tensorlens.analysis.inspection.statistics import Statistics
 from tensorlens.analysis.inspection.values import has_numbers
-from tensorlens.arrays import UNKNOWN, Array, Description
+from tensorlens.arrays import UNKNOWN, Array, Block, Description
 from tensorlens.core.formats import COMPLEX_PARTS
-from tensorlens.core.text import Json, JsonScalar, json_number, text
+from tensorlens.core.text import Json, json_number, text
 from tensorlens.core.work import Work, finish
 from tensorlens.results import figures
 from tensorlens.results.levels import SPECIAL_COLOURS, TOP, Levels, levels
-from tensorlens.results.window import PlaneAxes, corner, default_axes
+from tensorlens.results.window import corner, default_axes
 
 DIGITS = 6  # shown of a mean or a deviation; the mean gets more where the values lie close together
 COUNTS = ("nan", "inf", "zero", "subnormal")
 CELLS = (200, 300)  # few enough that each gets a pixel at matplotlib's default size
 
 
-def shape_data(info: Description) -> list[JsonScalar]:
-    return [None if length is UNKNOWN else json_number(length) for length in info.shape]
-
-
-def stats_dict(stats: Statistics) -> Json:
-    return {name: json_number(value) for name, value in asdict(stats).items()}
+def basic_data(info: Description) -> Json:
+    """Return what a dictionary says of any array."""
+    shape = [None if length is UNKNOWN else json_number(length) for length in info.shape]
+    return {"library": info.library, "dtype": info.dtype, "shape": shape, "device": info.device}
 
 
 def stats_texts(stats: Statistics, info: Description) -> dict[str, str]:
@@ -60,7 +56,7 @@ def stats_line(stats: Statistics, info: Description) -> str:
     return "; ".join(filter(None, [line, counts]))
 
 
-def _about(value: Any, digits: int) -> str:
+def _about(value: Block, digits: int) -> str:
     if np.iscomplexobj(value):
         real, imag = (_about(part, digits) for part in (value.real, value.imag))
         return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
@@ -81,17 +77,12 @@ def bars(found: Histogram, info: Description, by_exponent: bool) -> Json:
     single = found.starts[-1] == found.highest
     labels.append(f"{name} = {starts[-1]}" if single else f"{starts[-1]} ≤ {name} ≤ {highest}")
     for i, (start, stop) in enumerate(pairwise(found.starts)):
-        if (by_exponent and not start) or (
-            start.dtype.kind in "iu" and int(stop) - int(start) == 1
-        ):
+        is_one_value = start.dtype.kind in "iu" and int(stop) - int(start) == 1
+        if is_one_value or (by_exponent and not start):
             labels[i] = f"{name} = {starts[i]}"
-    return {
-        "bars": [
-            {"label": label, "count": json_number(count)}
-            for label, count in zip(labels, found.counts, strict=True)
-        ],
-        "ends": [starts[0], highest],
-    }
+    counted = zip(labels, found.counts, strict=True)
+    shown = [{"label": label, "count": json_number(count)} for label, count in counted]
+    return {"bars": shown, "ends": [starts[0], highest]}
 
 
 def _exponent(power: np.integer | np.floating) -> int:

@@ -72,6 +72,5 @@ def _edit(edit: Edit) -> str:
         return edit.code + (place and f"  # before {place}")
     name = edit.name
     text = f"{name}{edit.code}  # in place of {name}"
-    return (text if name else f"# call {edit.code} on operand {edit.operand + 1}") + (
-        place and f", in {place}"
-    )
+    text = text if name else f"# call {edit.code} on operand {edit.operand + 1}"
+    return text + (place and f", in {place}")

@@ -22,15 +22,10 @@ def plot_trails(trails: dict[str, Trail], ax: figures.Axes | None) -> figures.Fi
     levels: dict[int, dict[str, None]] = {}
     for name, trail in trails.items():
         dtypes = [trail.origin.dtype, *(each.to_dtype for each in trail.changes)]
-        for dtype in dtypes:
-            levels.setdefault(_bits(dtype), {})[dtype] = None
-        axes.step(
-            range(len(dtypes)),
-            list(map(_bits, dtypes)),
-            "o-",
-            where="post",
-            label=figures.literal(name),
-        )
+        bits = list(map(_bits, dtypes))
+        for level, dtype in zip(bits, dtypes, strict=True):
+            levels.setdefault(level, {})[dtype] = None
+        axes.step(range(len(bits)), bits, "o-", where="post", label=figures.literal(name))
         for at, change in enumerate(trail.changes, 1):
             if change.loss:
                 point = (at, _bits(change.to_dtype))
@@ -38,9 +33,7 @@ def plot_trails(trails: dict[str, Trail], ax: figures.Axes | None) -> figures.Fi
                 if len(trails) == 1:
                     text = words.loss(change)
                     axes.annotate(text, point, (0, -18), textcoords="offset points", ha="center")
-    axes.set_yticks(
-        list(levels), [f"{', '.join(names)} ({bits})" for bits, names in levels.items()]
-    )
+    axes.set_yticks(list(levels), [f"{', '.join(names)} ({n})" for n, names in levels.items()])
     axes.set_ylabel("significant bits")
     axes.margins(0.15, 0.25)
     if len(trails) == 1:

@@ -17,7 +17,7 @@ from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.lineage import words
 from tensorlens.results.lineage.plot import plot_trails
 from tensorlens.results.saving import EmbeddedArrays, Saved
-from tensorlens.results.wording import plural, shortened
+from tensorlens.results.wording import plural, shortened, titled
 from tensorlens.tracing.sites import source_of
 
 _LONGEST_SOURCE = 160
@@ -123,8 +123,7 @@ class Lineage(Result):
 
     @property
     def summary(self) -> str:
-        name = f"{shortened(self.name, 200)}: " if self.name else ""
-        lines = [f"{name}{self._label}. {self._headline}"]
+        lines = [titled(self.name, f"{self._label}. {self._headline}")]
         for row in self._rows():
             times = f"{row['count']:,} times" if row["count"] > 1 else ""
             facts = "; ".join(filter(None, [times, row["loss"], row["reason"]]))
@@ -143,8 +142,7 @@ class Lineage(Result):
             "omitted": self._trail.omitted,
             "summary": self.summary,
             "steps": [
-                asdict(step) | {"max_abs_loss": json_number(step.max_abs_loss)}
-                for step in self.steps
+                asdict(x) | {"max_abs_loss": json_number(x.max_abs_loss)} for x in self.steps
             ],
         }
 
@@ -169,8 +167,7 @@ class Lineage(Result):
         }
 
     def _static_html(self) -> str:
-        name = f"{shortened(self.name, 200)}: " if self.name else ""
-        parts = [markup.paragraph(f"{name}{self._label}. {self._headline}")]
+        parts = [markup.paragraph(titled(self.name, f"{self._label}. {self._headline}"))]
         if rows := self._rows():
             keys = ["change", "count", "loss", "reason", "where", "source"]
             parts.append(markup.table(keys, ([str(row[key]) for key in keys] for row in rows)))

@@ -95,9 +95,8 @@ class MemoryMap(Result):
         return figure
 
     def _static_html(self) -> str:
-        table = self._table()
-        sentences = map(markup.paragraph, self._sentences)
-        return markup.fragment(*sentences, markup.table(table[0], table[1:]) if table else "")
+        header, *rows = self._table() or [[]]
+        return markup.report(self._sentences, header, rows)
 
     def _view(self) -> Json:
         headline, *findings = self._sentences
