@@ -17,7 +17,7 @@ from tensorlens.results.base import BUDGET, Result
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection, open_container
 from tensorlens.results.lineage.result import Lineage, Lineages
-from tensorlens.results.memory.map import MemoryMap, map_of
+from tensorlens.results.memory import MemoryMap, map_of
 
 if TYPE_CHECKING:
     from tensorlens.results.audit.result import Audit

@@ -16,7 +16,7 @@ from mxnet.base import _LIB
 import tensorlens as tl
 from tensorlens.arrays import adapt, find, named_leaves, whole
 from tensorlens.backends.mxnet.arrays import _fetched
-from tensorlens.backends.mxnet.owners import OWNERS
+from tensorlens.backends.mxnet.storage import OWNERS
 
 DTYPES = ["float16", "float32", "float64", "int8", "uint8", "int32", "int64"]
 

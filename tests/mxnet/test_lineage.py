@@ -10,7 +10,7 @@ import torch
 from mxnet import gluon, nd
 
 import tensorlens as tl
-from tensorlens.backends.mxnet.owners import OWNERS
+from tensorlens.backends.mxnet.storage import OWNERS
 
 VALUES = np.array([0.1, 48.85661234])
 LOSS = np.abs(VALUES - VALUES.astype("float32")).max()

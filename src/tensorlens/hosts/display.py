@@ -15,7 +15,7 @@ from tensorlens.hosts.holding import Source, hold
 from tensorlens.results.base import Host, Result
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
-from tensorlens.results.memory.map import MemoryMap
+from tensorlens.results.memory import MemoryMap
 from tensorlens.results.wording import listing
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def result_for(names: Sequence[str], *values: object) -> Result:
 
 @session.unchanging()
 def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget: float) -> str:
-    from tensorlens.hosts.export.page import standalone, write
+    from tensorlens.hosts.export import standalone, write
 
     text = standalone(results, budget, assets.read("views.js"))
     if path is not None:

@@ -77,8 +77,7 @@ class TensorlensMagics(magic.Magics):
         """
         # Imported on first use, so that registering the magic costs nothing.
         from tensorlens.hosts.display import result_for, set_auto
-        from tensorlens.hosts.holding import remade
-        from tensorlens.hosts.paths import roots
+        from tensorlens.hosts.holding import remade, roots
 
         shell = self.shell
         flags, code = parse_flags(line, (*RESULT_FLAGS, "auto", "track"))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tensorlens.analysis.compare.operands import Aligned
-from tensorlens.analysis.inspection.moments import square_root
+from tensorlens.analysis.inspection.statistics import square_root
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import Position, point
 from tensorlens.core.dtypes import computable, kind_of

@@ -17,8 +17,7 @@ from tensorlens.arrays.base import UNKNOWN, Array, Badge, Description
 from tensorlens.arrays.blocks import Index, extent, relative
 from tensorlens.arrays.chunks import Edges, Job, Summaries, Values, box_of, values_of
 from tensorlens.arrays.lazy import LazyArray, Unsteady, scan
-from tensorlens.backends.dask.chunks import Claim
-from tensorlens.backends.dask.graphs import Outcome, Scheduler, Task, combined, graph_of
+from tensorlens.backends.dask.graphs import Claim, Outcome, Scheduler, Task, combined, graph_of
 from tensorlens.core.work import Work, finish, part
 
 # Bytes of an array in this process that are copied or sent to the workers at a time.

@@ -16,8 +16,8 @@ from tensorlens.arrays import Block
 from tensorlens.backends.mxnet import private
 from tensorlens.backends.mxnet.kernels import kernel_at, parsed
 from tensorlens.backends.mxnet.operators import OPERATORS
-from tensorlens.backends.mxnet.owners import OWNERS, Owner
 from tensorlens.backends.mxnet.private import copy_to_host, detached, record_of
+from tensorlens.backends.mxnet.storage import OWNERS, Owner
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role
 from tensorlens.operations.operators import Operator

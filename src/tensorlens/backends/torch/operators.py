@@ -6,7 +6,7 @@ import operator
 
 import torch
 
-from tensorlens.backends.torch import networks, signatures
+from tensorlens.backends.torch import signatures
 from tensorlens.backends.torch.signatures import takes
 from tensorlens.operations.entry import Rule
 from tensorlens.operations.operators import Operator, Operators, arg_extreme, as_is, binary, unary
@@ -87,19 +87,19 @@ _ROWS: dict[str, Rule | None] = {
     "index_add=add_at": signatures.index_add,
     "scatter_add=add_at": signatures.scatter_add,
     "embedding_dense_backward=layer": signatures.embedding_backward,
-    "mse_loss": networks.mse_loss,
-    "mse_loss_backward=layer": networks.mse_loss_backward,
+    "mse_loss": signatures.mse_loss,
+    "mse_loss_backward=layer": signatures.mse_loss_backward,
     "scaled_dot_product_attention=attention": takes(
         "q k v attn_mask|mask=None dropout_p is_causal|causal=False * scale=None",
-        networks.attention,
+        signatures.attention,
     ),
-    f"{_FLASH}=attention": takes(f"q k v {_FLASH_OPTIONS}", networks.flash_attention),
+    f"{_FLASH}=attention": takes(f"q k v {_FLASH_OPTIONS}", signatures.flash_attention),
     # `out` and `logsumexp` only save the kernel work: both follow from the other operands.
     f"{_FLASH}_backward=layer": takes(
-        f"grad q k v ~out ~logsumexp {_FLASH_OPTIONS}", networks.flash_attention_backward
+        f"grad q k v ~out ~logsumexp {_FLASH_OPTIONS}", signatures.flash_attention_backward
     ),
-    "convolution": networks.convolution,
-    "convolution_backward=layer": networks.convolution_backward,
+    "convolution": signatures.convolution,
+    "convolution_backward=layer": signatures.convolution_backward,
     """item tolist real imag conj=conjugate take take_along_dim,repeat_interleave=take meshgrid
     broadcast_tensors,atleast_1d,atleast_2d,atleast_3d=meshgrid fill_diagonal put=index_put
     concat,concatenate,vstack,hstack,dstack,column_stack=concatenate scatter_reduce=scatter

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tensorlens.analysis.verdict import FINE
+from tensorlens.arrays import is_array_like
 from tensorlens.core.text import Json
 from tensorlens.core.work import stage
-from tensorlens.files import Contents
+from tensorlens.files import ROLE_PREFIXES, Contents
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
-from tensorlens.hosts.command.pairing import paired
 from tensorlens.hosts.command.terminal import CommandError, say
 from tensorlens.results.comparison.items import ContainerComparison, compare
 from tensorlens.results.comparison.result import Comparison
-from tensorlens.results.wording import listing, shortened
+from tensorlens.results.wording import listing, plural, shortened
 
 LISTED_ITEMS = 20
 _MORE = "--json has the evidence for every item, and --html OUT shows it."
@@ -75,3 +75,45 @@ def _data(result: Comparison, names: dict[str, str]) -> Json:
         item["summary"] = _for_a_shell(item["summary"])
     files = {side.removeprefix("the "): name for side, name in names.items()}
     return data | {"summary": "\n".join(_lines(result)), "files": files}
+
+
+def paired(sides: Mapping[str, object]) -> tuple[list[object], list[str]]:
+    """Return the values of "a", "b" and any "the reference", and a sentence on each change."""
+    tables = {side: value for side, value in sides.items() if isinstance(value, dict)}
+    changed, notes = dict(sides), []
+    if len(tables) < len(sides):
+        lone = next(side for side in sides if side not in tables)
+        keys = {side: _only_key(side, table, lone) for side, table in tables.items()}
+        if "a" in tables and "b" in tables:  # their names still have to agree
+            changed[lone] = {keys["a"]: sides[lone]}
+        else:
+            for side, key in keys.items():
+                changed[side] = tables[side][key]
+                notes.append(f"The one array of {side}, {shortened(key, 100)}, was compared.")
+    elif not all(map(_has_prefixes, tables.values())):
+        for side, table in tables.items():
+            if _has_prefixes(table):
+                bare = {_bare(key): value for key, value in table.items()}
+                is_shared = any(bare.keys() & tables[other] for other in tables if other != side)
+                if is_shared and len(bare) == len(table):
+                    changed[side] = bare
+                    notes.append(f"The names of {side} were paired without their arg: and aux:.")
+    return list(changed.values()), notes
+
+
+def _only_key(side: str, table: dict[str, object], lone: str) -> str:
+    if len(table) == 1 and is_array_like(*table.values()):
+        return next(iter(table))
+    names = f" ({listing([shortened(key, 60) for key in table])})" if table else ""
+    raise CommandError(
+        f"cannot pair the arrays: {lone} is one array without a name, and {side} has "
+        f"{plural(len(table), 'item')}{names}"
+    )
+
+
+def _has_prefixes(table: dict[str, object]) -> bool:
+    return any(key.startswith(ROLE_PREFIXES) for key in table)
+
+
+def _bare(key: str) -> str:
+    return key.partition(":")[2] if key.startswith(ROLE_PREFIXES) else key

@@ -16,7 +16,7 @@ from tensorlens.core.work import Progress, stage
 from tensorlens.files import SUFFIXES, Contents, FileError, load, release_pages
 from tensorlens.hosts import display
 from tensorlens.hosts.command.terminal import CommandError, complain
-from tensorlens.hosts.export.page import checked_budget
+from tensorlens.hosts.export import checked_budget
 from tensorlens.hosts.progress import ProgressLine
 from tensorlens.results.base import BUDGET, Result
 

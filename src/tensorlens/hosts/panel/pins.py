@@ -15,8 +15,7 @@ from tensorlens.core.text import Json
 from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
-from tensorlens.hosts.panel.listing import array_facts
-from tensorlens.hosts.panel.variables import look_up
+from tensorlens.hosts.panel.listing import array_facts, look_up
 from tensorlens.results.wording import plural, size_text
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.

@@ -12,8 +12,8 @@ from tensorlens.hosts.display import result_for
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.messages import PanelOperand, Subject
+from tensorlens.hosts.panel.listing import TOTAL_REACH, look_up
 from tensorlens.hosts.panel.pins import pinned
-from tensorlens.hosts.panel.variables import TOTAL_REACH, look_up
 from tensorlens.results.base import Judgement, Result
 
 # A comparison cannot be run in slices, so cells wait for it. This many values take about a second.

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from types import MappingProxyType
 
-from tensorlens.analysis.compare.containers import ItemFindings, examine_all
-from tensorlens.analysis.compare.findings import Accuracy, examine
+from tensorlens.analysis.compare.findings import Accuracy, ItemFindings, examine, examine_all
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.verdict import Verdict, severity, worst
 from tensorlens.arrays import Array, adapt, is_container, type_name

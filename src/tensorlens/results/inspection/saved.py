@@ -15,9 +15,8 @@ from tensorlens.arrays.lazy import prefetch, together
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work
 from tensorlens.results import window
-from tensorlens.results.inspection.answers import ANSWERS
+from tensorlens.results.inspection.answers import ANSWERS, spellings
 from tensorlens.results.inspection.readings import stats_texts
-from tensorlens.results.inspection.snippets import spellings
 from tensorlens.results.saving import EmbeddedArrays, Saved
 
 # Cells of an overview, down and across. Beside the others of a container it is smaller.

@@ -11,11 +11,12 @@ from tensorlens.analysis.lineage.inference import narrower_fit
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
 from tensorlens.arrays import Array, Badge
+from tensorlens.core.dtypes import integer_range, kind_of
+from tensorlens.core.formats import float_format
 from tensorlens.core.text import Json, json_number
 from tensorlens.results import figures, markup
 from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.lineage import words
-from tensorlens.results.lineage.plot import plot_trails
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import plural, shortened, titled
 from tensorlens.tracing.sites import source_of
@@ -25,6 +26,7 @@ _HOW_TO_RECORD = "To record a history, use tl.track, %%tensorlens or %tensorlens
 
 _MOST_SHOWN = 12
 _VIEW_CHARACTERS = 30_000
+_LOSSY = "#d55e00"
 
 
 @dataclass(frozen=True)
@@ -249,3 +251,40 @@ def _links(trail: Trail) -> list[Json] | None:
     changes = [each for each in trail.changes if each.from_dtype != each.to_dtype]
     links = [{"dtype": each.to_dtype, "lossy": bool(each.loss)} for each in changes]
     return [{"dtype": trail.origin.dtype, "lossy": False}, *links]
+
+
+def _bits(dtype: str) -> int:
+    if limits := float_format(dtype):
+        return limits.precision
+    return integer_range(dtype)[1].bit_length() if kind_of(dtype) in ("int", "uint") else 1
+
+
+def plot_trails(trails: dict[str, Trail], ax: figures.Axes | None) -> figures.Figure:
+    figure, axes = figures.canvas(ax, (6.4, 3.2))
+    levels: dict[int, dict[str, None]] = {}
+    for name, trail in trails.items():
+        dtypes = [trail.origin.dtype, *(each.to_dtype for each in trail.changes)]
+        bits = list(map(_bits, dtypes))
+        for level, dtype in zip(bits, dtypes, strict=True):
+            levels.setdefault(level, {})[dtype] = None
+        axes.step(range(len(bits)), bits, "o-", where="post", label=figures.literal(name))
+        for at, change in enumerate(trail.changes, 1):
+            if change.loss:
+                point = (at, _bits(change.to_dtype))
+                axes.plot(*point, "v", color=_LOSSY, markersize=10)
+                if len(trails) == 1:
+                    text = words.loss(change)
+                    axes.annotate(text, point, (0, -18), textcoords="offset points", ha="center")
+    axes.set_yticks(list(levels), [f"{', '.join(names)} ({n})" for n, names in levels.items()])
+    axes.set_ylabel("significant bits")
+    axes.margins(0.15, 0.25)
+    if len(trails) == 1:
+        [(name, trail)] = trails.items()
+        steps = [f"{each.op}\nline {each.site.line}" for each in trail.changes]
+        axes.set_xticks(range(len(steps) + 1), ["start", *map(figures.literal, steps)])
+        axes.set_title(figures.literal(f"{name}: " if name else "") + words.label(trail))
+    elif trails:
+        axes.set_xlabel("change")
+        axes.locator_params(axis="x", integer=True)
+        axes.legend()
+    return figure

@@ -1,4 +1,4 @@
-"""Putting a page together, and writing it."""
+"""Results as one HTML file that needs no kernel and no network."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import html
 import json
 import numbers
 import os
+import platform
 import re
 import shutil
 import uuid
@@ -13,7 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensorlens.arrays import type_name
-from tensorlens.hosts.export.environment import environment
+from tensorlens.arrays.registry import settings
+from tensorlens.core.version import __version__
 from tensorlens.results import markup
 from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.saving import EmbeddedArrays, Saved
@@ -153,3 +155,22 @@ def write(path: Path, text: str) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, str(path)) from None
+
+
+def environment() -> dict[str, str]:
+    """Return what a bug report needs to know: versions, devices, threads and precision."""
+    facts = {
+        "tensorlens": __version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "device cpu": f"{_processor()}, {os.cpu_count()} cores",
+    }
+    return facts | settings()
+
+
+def _processor() -> str:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        lines = []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, "") or platform.processor() or platform.machine()
