@@ -33,27 +33,27 @@ class Backend:
     computes_in_numpy = False  # so that no other library's hook hears it
     array_type: type | None = None  # of the arrays that `locate` and the engine take
 
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         """Return x's adapter, if it is one of the library's arrays."""
         return None
 
-    def convert(self, x: Any) -> Array | None:
+    def convert(self, x: object) -> Array | None:
         """Return x as an array, if that needs a copy and more care than `np.asarray` takes."""
         return None
 
-    def locate(self, array: Any, /) -> Location | None:
+    def locate(self, array: Block, /) -> Location | None:
         """Return None for an array that is not strided over one buffer."""
         return None
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: object) -> Items | None:
         """Return what x holds by name, if it is one of the library's models."""
         return None
 
-    def contents(self, x: Any) -> Items | None:
+    def contents(self, x: object) -> Items | None:
         """The same for a group in a store, where listing reads from the store."""
         return None
 
-    def describe_layer(self, layer: Any) -> LayerCall | None:
+    def describe_layer(self, layer: object) -> LayerCall | None:
         """Describe a layer of this library that another library's watcher has heard."""
         return None
 
@@ -104,7 +104,7 @@ class Engine:
     intents: Mapping[Intent, str] = {}  # patterns for the names of the user's calls
     plumbing: tuple[str, ...] = ()  # modules that run only to get into the hook, or out of it
 
-    def read(self, array: Any, /) -> Value | None:
+    def read(self, array: Block, /) -> Value | None:
         """Return None for an array without plain numbers: sparse, quantized, meta, strings."""
         raise NotImplementedError
 
@@ -112,15 +112,15 @@ class Engine:
         """Return the results, as arrays of the call's space. `NoRule` asks for float64 instead."""
         raise NotImplementedError
 
-    def link_view(self, call: Call, result: Any) -> None:
+    def link_view(self, call: Call, result: object) -> None:
         """Hear of a view, in case its location cannot be read off it."""
 
-    def present(self, twin: Block, like: Any) -> object:
+    def present(self, twin: Block, like: Block) -> object:
         """Return a twin as an array of this library, where the real one is."""
         return twin
 
     def copied(
-        self, array: Any, memory: np.ndarray | None, offset: int, buffers: dict[object, Any]
+        self, array: Block, memory: np.ndarray | None, offset: int, buffers: dict[object, Block]
     ) -> object:
         """Return a like array over `memory`, which holds its bytes. None: `deepcopy` will do.
 
@@ -128,11 +128,11 @@ class Engine:
         """
         return None
 
-    def is_trained(self, array: Any) -> bool:
+    def is_trained(self, array: Block) -> bool:
         """Whether this is a model's parameter."""
         return False
 
-    def gradient_of(self, leaf: Any) -> object:
+    def gradient_of(self, leaf: Block) -> object:
         return leaf.grad
 
     def random_state(self) -> list[Callable[[], object]]:
@@ -147,7 +147,7 @@ class Engine:
         """Whether a call's fill value is nowhere in its result, which has this shape."""
         return False
 
-    def converted(self, array: Any, dtype: str, device: str | None = None) -> Any:
+    def converted(self, array: Block, dtype: str, device: str | None = None) -> Block:
         """Return a copy by the library's own cast, of one of its arrays or of an ndarray."""
         raise NotImplementedError
 
@@ -161,7 +161,7 @@ class Engine:
         """Return the method call that converts an array, such as `.float()`."""
         return f'.astype("{dtype}")' if dtype else ""
 
-    def reassignment(self, name: str, array: Any, method: str) -> str:
+    def reassignment(self, name: str, array: Block, method: str) -> str:
         """Return the statement that converts the variable `name`, and keeps it its gradient."""
         return f"{name} = {name}{method}"
 

@@ -37,17 +37,6 @@ class Reduction(Generic[T]):
     within: Index | None = None  # only the chunks that this touches are wanted
 
 
-class Piece(NumpyArray):
-    """A chunk in memory, or a part of one."""
-
-    def __init__(self, values: Values) -> None:
-        super().__init__(values[0])
-        self._flags = values[1]
-
-    def _mask(self) -> np.ndarray | None:
-        return self._flags
-
-
 @dataclass(frozen=True)
 class Job:
     """What is to be done with one box, which lies within one chunk of each array."""
@@ -56,7 +45,7 @@ class Job:
     reductions: dict[int, Reduction[Any]]
 
     def run(self, sides: Sequence[Values]) -> Summaries:
-        pieces = [Piece(values) for values in sides]
+        pieces = [NumpyArray(x if m is None else np.ma.MaskedArray(x, m)) for x, m in sides]
         with np.errstate(all="ignore"):
             return {
                 number: (each.merge, each.summarise(self.box, *pieces))

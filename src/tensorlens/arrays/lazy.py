@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -254,8 +254,7 @@ def reduced(array: Array, reduction: Reduction[T]) -> Work[T]:
     else:
         waiting.append(request)
         yield 0.0
-    answer: T = request.answer
-    return answer
+    return cast(T, request.answer)
 
 
 def together(array: Array, works: Sequence[Work[Any]]) -> list[Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.arrays.blocks import Shape, Strides
 from tensorlens.core.dtypes import DType
 
 HOST = "cpu"
@@ -100,11 +101,7 @@ class Location:
 
 
 def host_view(
-    address: int,
-    dtype: np.dtype,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...] | None = None,
-    keeper: object = None,
+    address: int, dtype: np.dtype, shape: Shape, strides: Strides = None, keeper: object = None
 ) -> np.ndarray:
     """Look at a library's memory, leaving no trace on its owner.
 

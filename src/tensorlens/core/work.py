@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -80,8 +80,7 @@ def finish(work: Work[T]) -> T:
         while True:
             own.report(next(work))
     except StopIteration as done:
-        answer: T = done.value
-        return answer
+        return cast(T, done.value)
     finally:
         UNWATCHED.reset(token)
 
@@ -92,7 +91,6 @@ def part(work: Work[T], start: float, stop: float) -> Work[T]:
         while True:
             yield start + (stop - start) * next(work)
     except StopIteration as done:
-        answer: T = done.value
-        return answer
+        return cast(T, done.value)
     finally:
         work.close()

@@ -29,6 +29,7 @@ MAX_TEMPORARIES = 16
 MAX_TEMPORARY_BYTES = 128 << 20
 
 Source = Callable[[], Result]
+_Written = tuple[object, ast.expr | None]
 _VIEWS = ("T", "mT", "real", "imag", "grad")
 
 
@@ -44,11 +45,7 @@ def hold(result: Result) -> Source:
     return lambda: again() if (alive := original()) is None else alive
 
 
-def remade(
-    result: Result,
-    make: Callable[..., Result],
-    operands: Sequence[tuple[object, ast.expr | None]],
-) -> Source:
+def remade(result: Result, make: Callable[..., Result], operands: Sequence[_Written]) -> Source:
     """Return a source that calls `make` on the operands, each given with its expression if any."""
     KERNEL.watch(session.shell())
     holders = [_by_name(value, node) or _Temporary.keep(value) for value, node in operands]

@@ -32,8 +32,7 @@ def shell() -> InteractiveShell | None:
 
 def namespace() -> dict[str, object]:
     running = shell()
-    names: dict[str, object] = running.user_ns if running else vars(sys.modules["__main__"])
-    return names
+    return running.user_ns if running else vars(sys.modules["__main__"])
 
 
 def variables() -> dict[str, object]:

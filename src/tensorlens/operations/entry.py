@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+
+from tensorlens.precision.errors import Rule as Rule
 
 
 class Kind(Enum):
@@ -78,9 +79,6 @@ class Way(Enum):
 
     MOVED = auto()  # the library's operator moves each word by itself
     COMPOSED = auto()  # a backend puts it together from other references
-
-
-Rule = Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)

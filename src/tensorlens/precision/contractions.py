@@ -52,9 +52,8 @@ def outer(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 def einsum(equation: str, operands: Sequence[DoubleWord]) -> DoubleWord:
     """Contract the operands in pairs, from the left."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")
-    terms = [
-        (x, _labels(term, x.ndim)) for x, term in zip(operands, inputs.split(","), strict=True)
-    ]
+    named = zip(operands, inputs.split(","), strict=True)
+    terms = [(x, _labels(term, x.ndim)) for x, term in named]
     if not arrow:
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     unnamed = max(sum(isinstance(label, int) for label in labels) for _, labels in terms)
@@ -106,11 +105,9 @@ def _contract(left: Term, right: Term, kept: list[Hashable]) -> Term:
         x = x.permute([labels.index(label) for group in groups for label in group])
         return x.reshape([math.prod(sizes[label] for label in group) for group in groups])
 
-    product = matmul(
-        grouped(a, a_labels, batch, rows, inner), grouped(b, b_labels, batch, inner, columns)
-    )
+    a, b = grouped(a, a_labels, batch, rows, inner), grouped(b, b_labels, batch, inner, columns)
     labels = batch + rows + columns
-    return product.reshape([sizes[label] for label in labels]), labels
+    return matmul(a, b).reshape([sizes[label] for label in labels]), labels
 
 
 @quiet

@@ -13,7 +13,7 @@ import numpy as np
 from tensorlens.core.dtypes import Block, namespace
 from tensorlens.precision import words
 from tensorlens.precision.errors import require
-from tensorlens.precision.words import SMALLEST_NORMAL, TINY, Pair
+from tensorlens.precision.words import SMALLEST_NORMAL, TINY
 
 # The precision of every rule. Two words hold 106 bits; the rest is the margin for their rounding.
 BITS = 100
@@ -110,13 +110,13 @@ class DoubleWord:
         return _add(a, -b)
 
     def __mul__(self, other: object) -> DoubleWord:
-        return _multiply(*lift(self, other))
+        return _scaling(self, other, divides=False)
 
     def __truediv__(self, other: object) -> DoubleWord:
-        return _divide(*lift(self, other))
+        return _scaling(self, other, divides=True)
 
     def __rtruediv__(self, other: object) -> DoubleWord:
-        return _divide(*lift(other, self))
+        return _scaling(other, self, divides=True)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -167,10 +167,8 @@ def where(condition: Block, a: object, b: object) -> DoubleWord:
 
 
 def concatenate(parts: Sequence[DoubleWord], axis: int = 0) -> DoubleWord:
-    xp = parts[0].xp
-    return DoubleWord(
-        xp.concat([x.hi for x in parts], axis=axis), xp.concat([x.lo for x in parts], axis=axis)
-    )
+    hi, lo = [x.hi for x in parts], [x.lo for x in parts]
+    return DoubleWord(parts[0].xp.concat(hi, axis=axis), parts[0].xp.concat(lo, axis=axis))
 
 
 def patch(valid: Block, value: DoubleWord, plain: Block) -> DoubleWord:
@@ -229,20 +227,11 @@ def _add(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 
 
 @quiet
-def _multiply(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-    return _scaling(words.multiply, a, b, a.hi * b.hi, 1)
-
-
-@quiet
-def _divide(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-    return _scaling(words.divide, a, b, a.hi / b.hi, -1)
-
-
-def _scaling(
-    core: Callable[..., Pair], a: DoubleWord, b: DoubleWord, plain: Block, sign: int
-) -> DoubleWord:
+def _scaling(x: object, y: object, divides: bool) -> DoubleWord:
     """Multiply or divide. Near the ends of the range, work on significands and add exponents."""
-    xp = a.xp
+    a, b = lift(x, y)
+    core, plain = (words.divide, a.hi / b.hi) if divides else (words.multiply, a.hi * b.hi)
+    xp, sign = a.xp, -1 if divides else 1
     result = DoubleWord(*core(a.hi, a.lo, b.hi, b.lo))
     size = abs(plain)
     valid = xp.isfinite(result.hi) & (size > TINY) & (abs(a.hi) > TINY)

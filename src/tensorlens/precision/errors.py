@@ -7,6 +7,8 @@ from typing import Any
 
 from tensorlens.core.faults import Unsupported
 
+Rule = Callable[..., Any]
+
 
 class NoRule(Unsupported):
     """The operation, or one of its arguments or options, cannot be redone in double words."""
@@ -18,9 +20,7 @@ def require(condition: object, otherwise: str) -> None:
         raise NoRule(f"no double-word rule for {otherwise}")
 
 
-def call_rule(
-    name: str, rule: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+def call_rule(name: str, rule: Rule, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     """Call a rule. Its signature lists the options that it handles, and any other is refused."""
     try:
         return rule(*args, **kwargs)

@@ -17,6 +17,7 @@ from tensorlens.precision.matmul import matmul
 # The tanh form of GELU is x sigmoid(SLOPE (x + CUBIC x³)), in which nothing cancels.
 GELU_SLOPE = 2 * root(2 / PI)
 GELU_CUBIC = Fraction("0.044715")
+Parameter = DoubleWord | None
 
 
 def _gelu_logit(x: DoubleWord) -> DoubleWord:
@@ -35,12 +36,8 @@ def gelu_backward(grad: DoubleWord, x: DoubleWord, approximate: str = "none") ->
 
 
 def layer_norm(
-    x: DoubleWord,
-    shape: Sequence[int],
-    weight: DoubleWord | None,
-    bias: DoubleWord | None,
-    eps: float,
-) -> tuple[DoubleWord, DoubleWord, DoubleWord]:
+    x: DoubleWord, shape: Sequence[int], weight: Parameter, bias: Parameter, eps: float
+) -> tuple[DoubleWord, ...]:
     """Return the output, the mean and the reciprocal of the deviation."""
     axes = range(x.ndim - len(shape), x.ndim)
     centred = reductions.centred(x, axes)

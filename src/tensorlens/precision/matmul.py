@@ -32,6 +32,7 @@ FEW_TERMS = 4096  # up to this many products in all, splitting costs more than i
 STRAGGLERS = 1 / 512  # summing this share of the entries term by term costs about one more slice
 BLOCK = 1 << 16  # terms summed at a time, which bounds the memory
 MODERATE = 400  # two scale factors with exponents below this cannot leave the range
+_Cut = tuple[list[Block], list[Block]]
 
 
 @quiet
@@ -102,7 +103,7 @@ def _below_one(x: DoubleWord, axis: int) -> tuple[Block, Block | None, Block]:
     return x.hi * factor, x.lo * factor if bool(x.lo.any()) else None, exponent
 
 
-def _cut(hi: Block, lo: Block | None, bits: int, count: int) -> tuple[list[Block], list[Block]]:
+def _cut(hi: Block, lo: Block | None, bits: int, count: int) -> _Cut:
     """Return the slices, and what is left after none, one, ... and all of them."""
     slices, rests = [], [hi]
     for level in range(1, count + 1):
@@ -118,9 +119,7 @@ def _cut(hi: Block, lo: Block | None, bits: int, count: int) -> tuple[list[Block
     return slices, rests
 
 
-def _sliced_product(
-    a: tuple[list[Block], list[Block]], b: tuple[list[Block], list[Block]]
-) -> DoubleWord:
+def _sliced_product(a: _Cut, b: _Cut) -> DoubleWord:
     (a_slices, a_rests), (b_slices, b_rests) = a, b
     count = len(a_slices)
     hi = a_rests[count] @ b_rests[0]

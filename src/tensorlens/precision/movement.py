@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
+from tensorlens.core.dtypes import Block
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves, map_leaves
 from tensorlens.precision.balls import Balls, as_balls, joined
 from tensorlens.precision.double import DoubleWord
-from tensorlens.precision.errors import require
+from tensorlens.precision.errors import Rule, require
 
 
 def holds_doubles(*trees: object) -> bool:
@@ -17,19 +18,16 @@ def holds_doubles(*trees: object) -> bool:
 
 
 def move(
-    func: Callable[..., Any],
-    slots: Container[int | str],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
+    func: Rule, slots: Container[int | str], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Any:
     """`slots` has the positions and keywords that hold values. A constant there has no `lo`."""
 
-    def run(word_of: Callable[[Any], Any]) -> Any:
-        def pick(leaf: Any) -> Any:
+    def run(word_of: Callable[[object], Block]) -> Block:
+        def pick(leaf: object) -> Block:
             value = word_of(leaf)
             return float(value) if isinstance(leaf, int | float) else value
 
-        def argument(slot: int | str, value: Any) -> Any:
+        def argument(slot: int | str, value: object) -> object:
             if slot in slots:
                 return map_leaves(pick, value)
             require(not holds_doubles(value), f"floats in argument {slot!r}")
@@ -46,7 +44,7 @@ def move(
     return _joined(run(lambda x: DoubleWord.of(x).hi), run(lambda x: DoubleWord.of(x).lo))
 
 
-def _joined(hi: Any, lo: Any) -> Any:
+def _joined(hi: Block, lo: Block) -> object:
     if isinstance(hi, list | tuple):
         parts = [_joined(*pair) for pair in zip(hi, lo, strict=True)]
         return parts if isinstance(hi, list) else tuple(parts)

@@ -210,14 +210,12 @@ def norm(x: DoubleWord, order: float = 2) -> DoubleWord:
     return where(x.xp.isfinite(unit.hi) & (unit.hi != 0), value, unit)
 
 
-def _along(
-    x: DoubleWord, axis: int, over_first_axis: Callable[[DoubleWord], DoubleWord]
-) -> DoubleWord:
+def _along(x: DoubleWord, axis: int, scan: Callable[[DoubleWord], DoubleWord]) -> DoubleWord:
     if x.ndim == 0 or 0 in x.shape:
         return x
     order = list(range(x.ndim))
     order[0], order[axis] = order[axis], order[0]
-    return over_first_axis(x.permute(order)).permute(order)
+    return scan(x.permute(order)).permute(order)
 
 
 def _scan(x: DoubleWord, combine: Combine) -> DoubleWord:

@@ -33,6 +33,7 @@ class Survey:
         self.nbytes = sum(buffer.size for buffer in self.buffers)
         placed = {name for buffer in self.buffers for name in buffer.names}
         self.unplaced = [name for name in arrays if name not in placed]
+        self.lane_count = sum(len(buffer.members) for buffer in self.buffers) + len(self.unplaced)
 
     @cached_property
     def connections(self) -> Connections:
@@ -113,10 +114,6 @@ def _at_most(sentences: list[str]) -> list[str]:
         return sentences
     kept = sentences[: MAX_FINDINGS - 1]
     return [*kept, f"There are {len(sentences) - len(kept):,} more like that."]
-
-
-def lane_count(survey: Survey) -> int:
-    return sum(len(buffer.members) for buffer in survey.buffers) + len(survey.unplaced)
 
 
 def drawn(survey: Survey, most: int) -> list[Json]:
@@ -202,7 +199,7 @@ class MemoryMap(Result):
             for buffer in drawn(self._survey, FIRST_LANES)
             for lane in buffer["lanes"]
         ]
-        if more := lane_count(self._survey) - len(rows):
+        if more := self._survey.lane_count - len(rows):
             rows.append([f"and {more:,} more", "", "", ""])
         return rows and [["name", "array", "touches", "buffer"], *rows]
 
@@ -257,12 +254,12 @@ class MemoryMap(Result):
 
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())
-        saved.answer("lanes", self._answer_lanes(lane_count(self._survey)))
+        saved.answer("lanes", self._answer_lanes(self._survey.lane_count))
         save_members(saved, self._survey.arrays, self._child, embedded)
         return saved
 
     def _answer_lanes(self, most: int) -> Json:
-        return {"buffers": drawn(self._survey, most), "total": lane_count(self._survey)}
+        return {"buffers": drawn(self._survey, most), "total": self._survey.lane_count}
 
     def _answer_revision(self) -> Json:
         arrays = self._survey.arrays  # a conversion has a new address each time

@@ -65,6 +65,7 @@ class _Hypothesis:
 
 
 _Guesses = Iterator[_Hypothesis]
+_Measure = Callable[[np.ndarray], np.ndarray]
 
 
 def find_cast(operands: Aligned, sample: BlockPair, difference: Difference) -> Cast | None:
@@ -94,8 +95,8 @@ def _confirmed(
         counted["flushed"] = oriented(lambda pair: (pair.b == 0) & (pair.a != 0))
         if may_overflow:
             counted["overflowed"] = oriented(partial(_overflowed, guess.fmt))
-    whole = operands.widened() if guess.wide else operands
-    if (counts := count_where(whole, oriented(guess.test), counted)) is None:
+    whole = operands.settled(wide=True) if guess.wide else operands
+    if (counts := count_where(whole, oriented(guess.test), **counted)) is None:
         return None
     flushed, overflowed = counts.get("flushed", 0), counts.get("overflowed", 0)
     return replace(guess.cast, result=result, flushed=flushed, overflowed=overflowed)
@@ -266,10 +267,7 @@ def _decimal_digits(printout: Cast, y: np.ndarray) -> np.ndarray:
 
 
 def _beyond_chance(
-    quantum_of: Callable[[np.ndarray], np.ndarray],
-    digits_of: Callable[[np.ndarray], np.ndarray],
-    own: FloatFormat | None,
-    sample: BlockPair,
+    quantum_of: _Measure, digits_of: _Measure, own: FloatFormat | None, sample: BlockPair
 ) -> bool:
     """Whether the values moved as rounding moves them, and are too round for a coincidence."""
     x, y = _real_values(sample)

@@ -80,9 +80,7 @@ def _distance(a: Exact, b: Exact) -> Amount:
     if a[1] == b[1]:
         return abs(a[0] - b[0])
     real, imaginary = abs(a[0] - b[0]), abs(a[1] - b[1])
-    if not real:
-        return imaginary
-    return square_root(real**2 + imaginary**2)
+    return square_root(real**2 + imaginary**2) if real else imaginary
 
 
 def as_number(amount: Amount, whole: bool = False) -> Real:

@@ -169,6 +169,5 @@ def _only_overflows(operands: Aligned, difference: Difference, u: float) -> bool
         beyond = (xp.minimum(pair.a, pair.b) >= edge) | (xp.maximum(pair.a, pair.b) <= -edge)
         return beyond & (xp.isinf(pair.a) != xp.isinf(pair.b))
 
-    counts = {"all": difference.unmatched}
     is_close = difference.error <= thresholds.ruined(u)
-    return is_close and count_where(operands, None, {"all": overflowed}) == counts
+    return is_close and count_where(operands, all=overflowed) == {"all": difference.unmatched}

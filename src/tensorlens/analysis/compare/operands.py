@@ -141,12 +141,9 @@ class Aligned:
         everything = whole(self.scanned if self.held is None else extent(self.held))
         return [side.block(everything) if side.is_plain else None for side in self.sides]
 
-    def widened(self) -> Aligned:
-        return replace(self.settled(), wide=True)
-
-    def settled(self) -> Aligned:
+    def settled(self, wide: bool = False) -> Aligned:
         """Return operands whose working dtype no part of them will work out for itself."""
-        return replace(self, known_bits=self.integer_bits)
+        return replace(self, known_bits=self.integer_bits, wide=wide or self.wide)
 
     def locate(self, position: Position) -> Position:
         """Return where a position among the scanned values lies in the user's arrays."""
@@ -190,16 +187,14 @@ class Aligned:
         ]
         if not self.on_host:
             return pieces
-        return [
-            piece if isinstance(piece, np.ndarray) else side.to_host(piece)
-            for side, piece in zip(self.sides, pieces, strict=True)
-        ]
+        return [side.to_host(piece) for side, piece in zip(self.sides, pieces, strict=True)]
 
     def read(self, index: Index) -> BlockPair:
         pair = self.paired(*self.stored(index))
         if not (self.a.info.masked or self.b.info.masked):
             return pair
-        a, b = (_mask(side, self.within_sides(index), len(pair.a)) for side in self.sides)
+        masks = (side.mask(self.within_sides(index)) for side in self.sides)
+        a, b = (np.zeros(len(pair.a), bool) if x is None else x.reshape(-1) for x in masks)
         return replace(pair.map(lambda x: np.where(a | b, x.dtype.type(0), x)), lone_mask=a != b)
 
     def alone(self, side: Array, index: Index) -> BlockPair:
@@ -290,8 +285,3 @@ def _rest(side: Array, piece: Block, rounded: Block) -> Block:
     piece = xp.reshape(piece, (-1,))
     low = piece % 2048
     return (xp.astype(piece - low, rounded.dtype) - rounded) + xp.astype(low, rounded.dtype)
-
-
-def _mask(side: Array, index: Index, size: int) -> NDArray[np.bool_]:
-    mask = side.mask(index)
-    return np.zeros(size, bool) if mask is None else mask.reshape(-1)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ T = TypeVar("T")
 BlockSummary = dict[str, Block]
 PairTest = Callable[[BlockPair], Block]
 Counts = dict[str, int] | None
+_Summarise = Callable[[T], BlockSummary]
+_Absorb = Callable[[BlockSummary], bool]
 
 # Blocks that an accelerator is given before the host waits for their summaries.
 QUEUED_BLOCKS = 64
@@ -34,12 +36,7 @@ QUEUED_BLOCKS = 64
 MOST_THREADS = 2
 
 
-def sweep(
-    operands: Aligned,
-    items: Iterable[T],
-    summarise: Callable[[T], BlockSummary],
-    absorb: Callable[[BlockSummary], bool],
-) -> bool:
+def sweep(operands: Aligned, items: Iterable[T], summarise: _Summarise[T], absorb: _Absorb) -> bool:
     """Give `absorb` each block's summary, on the host and in any order, until it returns False."""
     items = iter(items)
     if not operands.on_host:
@@ -54,12 +51,7 @@ def thread_count() -> int:
     return usable_cores(MOST_THREADS)
 
 
-def _in_threads(
-    items: Iterator[T],
-    summarise: Callable[[T], BlockSummary],
-    absorb: Callable[[BlockSummary], bool],
-    threads: int,
-) -> bool:
+def _in_threads(items: Iterator[T], summarise: _Summarise[T], absorb: _Absorb, count: int) -> bool:
     """Return whether `absorb` accepted every summary. It gets them one at a time, in any order."""
     lock, stopped = threading.Lock(), threading.Event()
 
@@ -79,8 +71,8 @@ def _in_threads(
             stopped.set()
             raise
 
-    with ThreadPoolExecutor(threads - 1) as pool:
-        helpers = [pool.submit(copy_context().run, work) for _ in range(threads - 1)]
+    with ThreadPoolExecutor(count - 1) as pool:
+        helpers = [pool.submit(copy_context().run, work) for _ in range(count - 1)]
         work()
         for helper in helpers:
             helper.result()
@@ -104,8 +96,7 @@ def by_chunks(operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[
     """Do work on the whole of arrays in memory, or on each chunk of lazy ones, where it lies."""
     if not operands.is_lazy:
         return work(operands)
-    found: T = finish(scan(operands.sides, [on_chunks(operands.settled(), work, merge)]))[0]
-    return found
+    return cast(T, finish(scan(operands.sides, [on_chunks(operands.settled(), work, merge)]))[0])
 
 
 def on_chunks(
@@ -122,9 +113,7 @@ def on_chunks(
     return Reduction(on_chunk, merge, wanted)
 
 
-def count_where(
-    operands: Aligned, required: PairTest | None, counted: dict[str, PairTest]
-) -> Counts:
+def count_where(operands: Aligned, required: PairTest | None = None, **counted: PairTest) -> Counts:
     """Count the elements that pass each test; None as soon as one fails the required test."""
 
     def summarise(part: Aligned, index: Index) -> BlockSummary:
@@ -137,7 +126,7 @@ def count_where(
 
 
 def everywhere(operands: Aligned, test: PairTest) -> bool:
-    return count_where(operands, test, {}) is not None
+    return count_where(operands, test) is not None
 
 
 def totals(

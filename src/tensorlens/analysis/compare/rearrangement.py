@@ -99,13 +99,8 @@ class Move:
         return text if self.result == target else f"{text}.reshape({_listed(target) or '()'})"
 
     def name(self, source: Ints, target: Ints) -> str:
-        done = {
-            "flipped": self.flips,
-            "rolled": self.rolls,
-            "reshaped": self.split != source,
-            "transposed": self.transposes,
-        }
-        words = [word for word, happens in done.items() if happens]
+        done = self.flips, self.rolls, self.split != source, self.transposes
+        words = list(itertools.compress(("flipped", "rolled", "reshaped", "transposed"), done))
         if self.result != target and "reshaped" not in words:
             words.append("reshaped")
         return " and ".join(words)
@@ -330,9 +325,7 @@ def _pick(operands: Aligned, side: Array, block: Block, at: np.ndarray) -> Block
     return side.to_host(piece) if operands.on_host else piece
 
 
-def _points_in(
-    coords: tuple[np.ndarray, ...], box: Index, chunk: Array
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def _points_in(coords: Sequence[np.ndarray], box: Index, chunk: Array) -> list[Sequence[Block]]:
     """Return which of some points lie in a chunk, and their values."""
     axes = list(zip(coords, box or (slice(0, 1),), strict=True))
     inside = np.all([(cut.start <= at) & (at < cut.stop) for at, cut in axes], axis=0)

@@ -85,7 +85,7 @@ def _draw(floor: float, fills: np.ndarray, operands: Aligned) -> _Reservoir:
         total = _lowest_priorities(total, (summary["priorities"], summary["sizes"]))
         return True
 
-    sweep(operands, operands.indices(), partial(_draw_from_block, operands, floor, fills), absorb)
+    sweep(operands, operands.indices(), partial(_candidates, operands, floor, fills), absorb)
     return total
 
 
@@ -96,9 +96,7 @@ def _lowest_priorities(a: _Reservoir, b: _Reservoir) -> _Reservoir:
     return priorities[kept], sizes[kept]
 
 
-def _draw_from_block(
-    operands: Aligned, floor: float, fills: np.ndarray, index: Index
-) -> BlockSummary:
+def _candidates(operands: Aligned, floor: float, fills: np.ndarray, index: Index) -> BlockSummary:
     pair = operands.read(index)
     xp = namespace(pair.a)
     size = xp.maximum(xp.abs(pair.a), xp.abs(pair.b))

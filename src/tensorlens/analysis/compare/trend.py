@@ -18,12 +18,14 @@ from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, namespace
 from tensorlens.core.formats import Real
 
+TrendKind = Literal["factor", "offset", "conjugate"]
+
 
 @dataclass(frozen=True)
 class Trend:
     """b is a times `amount`, a plus `amount`, or a's complex conjugate."""
 
-    kind: Literal["factor", "offset", "conjugate"]
+    kind: TrendKind
     amount: complex = 0
     uncertainty: float = 0.0  # of the amount
     size: float = 1.0  # of its effect, relative to the values
@@ -48,7 +50,7 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
         # What is left must be rounding, and small beside the trend itself.
         slack = max(min(thresholds.ordinary(u), max(trend.size / 4, 4 * u)), 2.0**-50)
         test = partial(_explains, trend, floor, slack)
-        if test(sample).all() and everywhere(operands if u else operands.widened(), test):
+        if test(sample).all() and everywhere(operands if u else operands.settled(wide=True), test):
             return trend
     for trend in found if u and distinct >= thresholds.PATTERN else ():
         effect = abs(trend.amount - (trend.kind == "factor"))
@@ -57,9 +59,7 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
     return None
 
 
-def _fit(
-    kind: Literal["factor", "offset"], x: np.ndarray, change: np.ndarray
-) -> tuple[float, Trend] | None:
+def _fit(kind: TrendKind, x: np.ndarray, change: np.ndarray) -> tuple[float, Trend] | None:
     """Fit change = slope · x by least squares; return what is left of it, and the trend."""
     top = np.abs(x).max()
     if not 0 < top < np.inf:

@@ -59,7 +59,10 @@ def fits(array: Array) -> Work[tuple[list[Fit], int]]:
 def _count_effects(array: Array, block: WeightedBlock) -> Counter[object]:
     counts = Counter[object]({"values": block.weight * block.numbers.shape[0]})
     for dtype in targets(array.info):
-        rule = _RULES[array.info.kind in ("int", "uint"), dtype in INTEGERS]
+        if array.info.kind in ("int", "uint"):
+            rule = _integer_to_integer if dtype in INTEGERS else _integer_to_float
+        else:
+            rule = _float_to_integer if dtype in INTEGERS else _float_to_float
         effects = [rule(part, dtype) for part in parts_of(array, block.numbers)]
         for i, flags in enumerate(zip(*effects, strict=True)):
             counts[dtype, i] = block.weight * count(flags[0] | flags[-1])
@@ -129,11 +132,3 @@ def _outside(x: Block, lowest: int, highest: int) -> Block:
     own = namespace(x).iinfo(x.dtype)
     lowest, highest = max(lowest, int(own.min)), min(highest, int(own.max))
     return (x < like(x, lowest)) | (x > like(x, highest))
-
-
-_RULES = {  # by whether the source, and the target, is an integer
-    (False, False): _float_to_float,
-    (False, True): _float_to_integer,
-    (True, False): _integer_to_float,
-    (True, True): _integer_to_integer,
-}

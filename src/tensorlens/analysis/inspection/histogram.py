@@ -38,7 +38,7 @@ class _Range(NamedTuple):
 def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
     """Return None if no value is finite. By exponent, a first bin that starts at 0 holds zeros."""
     magnitudes = array.info.kind == "complex" or by_exponent
-    finding = fold(array, partial(_range_of, magnitudes, by_exponent), _wider, None)
+    finding = fold(array, partial(_range_of, by_exponent), _wider, None)
     if (found := (yield from part(finding, 0, 0.3))) is None:
         return None
     low, high, positive, dtype = found
@@ -47,15 +47,14 @@ def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
             starts = _powers_of_two(low, min(positive, default=None), high, dtype)
         else:
             starts = _even_edges(low, high, dtype, None if magnitudes else array.info.value_dtype)
-    counting = fold(array, partial(_count, starts, magnitudes), _added, [0] * len(starts))
+    none = np.zeros(len(starts), object)  # Python's integers, since a broadcast can pass 2**63
+    counting = fold(array, partial(_count, starts, magnitudes), operator.add, none)
     counts = yield from part(counting, 0.3, 1)
-    return Histogram(starts, counts, dtype.type(high), magnitudes)
+    return Histogram(starts, counts.tolist(), dtype.type(high), magnitudes)
 
 
-def _range_of(
-    magnitudes: bool, by_exponent: bool, array: Array, block: WeightedBlock
-) -> _Range | None:
-    x = _finite(array, block.numbers, magnitudes)
+def _range_of(by_exponent: bool, array: Array, block: WeightedBlock) -> _Range | None:
+    x = _finite(array, block.numbers, by_exponent or array.info.kind == "complex")
     if not x.shape[0]:
         return None
     xp, positive = namespace(x), x[x > 0] if by_exponent else x[:0]
@@ -109,7 +108,7 @@ def _powers_of_two(low: Real, least: Real | None, high: Real, dtype: np.dtype) -
     return np.append(np.array(zero, dtype), np.ldexp(np.ones(len(exponents), dtype), exponents))
 
 
-def _count(starts: np.ndarray, magnitudes: bool, array: Array, block: WeightedBlock) -> list[int]:
+def _count(starts: np.ndarray, magnitudes: bool, array: Array, block: WeightedBlock) -> Block:
     x = _finite(array, block.numbers, magnitudes)
     xp = namespace(x)
     edges = starts
@@ -117,8 +116,4 @@ def _count(starts: np.ndarray, magnitudes: bool, array: Array, block: WeightedBl
         edges = xp.asarray(starts.tolist(), dtype=x.dtype, device=x.device)
     # Sorting compares the values themselves, where scaling them to a bin number would round.
     below = array.to_host(xp.searchsorted(xp.sort(x, stable=False), edges))
-    return [block.weight * inside for inside in np.diff(below, append=x.shape[0]).tolist()]
-
-
-def _added(a: list[int], b: list[int]) -> list[int]:
-    return list(map(operator.add, a, b))
+    return np.diff(below, append=x.shape[0]).astype(object) * block.weight

@@ -11,7 +11,7 @@ import numpy as np
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import distinct_shape, like, ordered
 from tensorlens.arrays import Array, Block, Index, block_indices, namespace
-from tensorlens.arrays.blocks import Position, inside_of, unravel
+from tensorlens.arrays.blocks import Position, Shape, inside_of, unravel
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
@@ -22,6 +22,8 @@ from tensorlens.core.work import Work, finish, part
 Predicate = Callable[[Block], Block]
 # What to look for, and the position after which to start.
 Search = tuple[Predicate, Position | None]
+Places = dict[str, Position | None]
+_Found = list[Position | None]
 
 _SPECIALS: dict[str, Predicate] = {
     "nan": lambda x: namespace(x).isnan(x),
@@ -49,7 +51,7 @@ def locate(array: Array, what: str, after: Position | None = None) -> Work[Posit
     return (yield from _first(array, test, after)) or first
 
 
-def extremes(array: Array, stats: Statistics) -> Work[dict[str, Position | None]]:
+def extremes(array: Array, stats: Statistics) -> Work[Places]:
     """Find the first "min", "max", "nan" and "inf" of an array whose statistics are known."""
     ends = {"min": stats.min, "max": stats.max}
     tests: dict[str, Predicate] = {
@@ -64,7 +66,7 @@ def _equals(value: Real, x: Block) -> Block:
     return x == like(x, value)
 
 
-def _firsts(array: Array, searches: list[Search]) -> Work[list[Position | None]]:
+def _firsts(array: Array, searches: list[Search]) -> Work[_Found]:
     if array.info.lazy and searches and array.info.size:
         reduction = Reduction(partial(_in_chunk, array.info.shape, searches), _earliest)
         return (yield from reduced(array, reduction))
@@ -74,9 +76,7 @@ def _firsts(array: Array, searches: list[Search]) -> Work[list[Position | None]]
     return found
 
 
-def _in_chunk(
-    shape: tuple[int, ...], searches: list[Search], box: Index, chunk: Array
-) -> list[Position | None]:
+def _in_chunk(shape: Shape, searches: list[Search], box: Index, chunk: Array) -> _Found:
     found = []
     for test, after in searches:
         boxes = [list(map(inside_of, each, box)) for each in _boxes_after(after, shape)]
@@ -85,7 +85,7 @@ def _in_chunk(
     return found
 
 
-def _earliest(a: list[Position | None], b: list[Position | None]) -> list[Position | None]:
+def _earliest(a: _Found, b: _Found) -> _Found:
     pairs = zip(a, b, strict=True)
     return [min((at for at in pair if at is not None), default=None) for pair in pairs]
 

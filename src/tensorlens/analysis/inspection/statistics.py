@@ -6,21 +6,12 @@ import itertools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
 from typing import cast
 
 import numpy as np
 
-from tensorlens.analysis.inspection.values import (
-    AUTOMATIC_LIMIT,
-    WeightedBlock,
-    count,
-    fold,
-    has_numbers,
-    parts_of,
-    scalar,
-    workload,
-)
+from tensorlens.analysis.inspection import values
+from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, WeightedBlock, count, scalar
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.core.formats import COMPLEX_PARTS, Real, float_format
@@ -197,12 +188,12 @@ class _Totals:
 def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
     """`among` is the workload of all the arrays that are being measured together."""
     info = array.info
-    if not has_numbers(info):
+    if not values.has_numbers(info):
         return Statistics()
     # float64 has bits to spare for narrower values, so plain sums usually do, and are quicker.
     limits = float_format(info.value_dtype)
     # They can call for a second pass, though, which would compute a lazy array again.
-    is_long = max(workload(info), among) > AUTOMATIC_LIMIT and not info.lazy
+    is_long = max(values.workload(info), among) > AUTOMATIC_LIMIT and not info.lazy
     plain = limits is not None and limits.precision <= 24 and is_long
     totals = yield from _totals(array, exact=not plain)
     if plain and not all(part.survives_plain_sums for part in totals.parts):
@@ -223,12 +214,11 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
 
 
 def _totals(array: Array, exact: bool) -> Work[_Totals]:
-    return fold(array, partial(_of_weighted, exact), _Totals.merge, _Totals())
+    def summarise(part: Array, block: WeightedBlock) -> _Totals:
+        totals = _of_block(part, block.numbers, exact)
+        return totals if block.weight == 1 else _Totals().merge(totals, block.weight)
 
-
-def _of_weighted(exact: bool, array: Array, block: WeightedBlock) -> _Totals:
-    totals = _of_block(array, block.numbers, exact)
-    return totals if block.weight == 1 else _Totals().merge(totals, block.weight)
+    return values.fold(array, summarise, _Totals.merge, _Totals())
 
 
 def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
@@ -249,7 +239,7 @@ def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
 
 
 def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Real, Real]]]:
-    xp, parts = namespace(x), parts_of(array, x)
+    xp, parts = namespace(x), values.parts_of(array, x)
     return parts, [(scalar(array, xp.min(part)), scalar(array, xp.max(part))) for part in parts]
 
 

@@ -23,6 +23,7 @@ from tensorlens.operations.entry import INTEGER_ARITHMETIC, Kind, Trait, Use
 _ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
 _KEEPS_INTEGERS = INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
 _UNSEEN = (Role.OPAQUE, Role.ESCAPE)
+_Why = tuple[Occasion, Decider | None]
 
 
 @dataclass(slots=True)
@@ -232,9 +233,7 @@ def _result_loss(flow: Flow, result: Held, position: int) -> float | None:
     return largest_change(wide.source, result.source)
 
 
-def _cause(
-    flow: Flow, operand: Operand, result: Held, is_written: bool
-) -> tuple[Occasion, Decider | None]:
+def _cause(flow: Flow, operand: Operand, result: Held, is_written: bool) -> _Why:
     call, is_cast = flow.call, flow.call.operator.kind is Kind.CAST
     if call.role in _UNSEEN:
         return Occasion.UNSEEN, None

@@ -28,17 +28,13 @@ def narrower_fit(array: Array) -> str | None:
         # A few values settle it for most arrays.
         head = next((piece.numbers[:16] for piece in weighted_blocks(array)), None)
         names = [name for name in names if head is not None and _fits(head, name)]
-        if not names or all(_all(_is_round(piece.numbers)) for piece in weighted_blocks(array)):
+        if not names or all(_is_round(piece.numbers).all() for piece in weighted_blocks(array)):
             return None
         for name in names:
             fits = all(_fits(piece.numbers, name) for piece in weighted_blocks(array))
             if fits and any(_is_telling(piece.numbers, name) for piece in weighted_blocks(array)):
                 return name
     return None
-
-
-def _all(flags: Block) -> bool:
-    return bool(namespace(flags).all(flags))
 
 
 def _is_round(x: Block) -> Block:
@@ -51,7 +47,7 @@ def _fits(x: Block, dtype: str) -> bool:
     if engine is None:
         return False
     back = xp.astype(engine.converted(x, dtype), x.dtype)
-    return _all((back == x) | xp.isnan(x))
+    return bool(((back == x) | xp.isnan(x)).all())
 
 
 def _is_telling(x: Block, dtype: str) -> bool:

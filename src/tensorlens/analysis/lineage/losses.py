@@ -35,10 +35,8 @@ def largest_change(before: object, after: object) -> float:
         blocks = [a.numbers(index), b.numbers(index)]
         if a.info.device != b.info.device:
             blocks = [a.to_host(blocks[0]), b.to_host(blocks[1])]
-        if narrow:
-            (x, x_low), (y, y_low) = (blocks[0], None), (blocks[1], None)
-        else:
-            (x, x_low), (y, y_low) = _split(a, blocks[0]), _split(b, blocks[1])
+        pairs = ((block, None) for block in blocks) if narrow else map(_split, (a, b), blocks)
+        (x, x_low), (y, y_low) = pairs
         gap = x - y
         gap = gap if x_low is None else gap + x_low
         gap = gap if y_low is None else gap - y_low

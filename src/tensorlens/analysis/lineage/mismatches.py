@@ -105,11 +105,8 @@ def _tells_more(layer: Failure, kernel: Failure) -> bool:
     dtypes = {each.dtype for each in inner}
     if len(dtypes) < 2 or not dtypes <= {each.dtype for each in outer}:
         return False
-    return not all(
-        any(x.shares_buffer(y) for y in others)
-        for these, others in ((outer, inner), (inner, outer))
-        for x in these
-    )
+    both_ways = (outer, inner), (inner, outer)
+    return not all(any(map(x.shares_buffer, others)) for these, others in both_ways for x in these)
 
 
 def _suspect(operand: Held, name: Naming) -> Suspect:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
@@ -86,11 +87,8 @@ class Trail:
 
     @property
     def dtypes(self) -> list[str]:
-        found = [self.origin.dtype]
-        for change in self.changes:
-            for dtype in (change.from_dtype, change.to_dtype):
-                found += [dtype] if dtype != found[-1] else []
-        return found
+        each = (dtype for x in self.changes for dtype in (x.from_dtype, x.to_dtype))
+        return [dtype for dtype, _ in itertools.groupby([self.origin.dtype, *each])]
 
     @property
     def latest(self) -> Origin:

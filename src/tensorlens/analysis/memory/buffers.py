@@ -18,6 +18,7 @@ WASTED_SHARE = 0.75
 WASTED_BYTES = 1024
 Named = tuple[str, Region]
 
+_Pair = tuple[Named, Named]
 _ANY_LANE = -1
 
 
@@ -122,9 +123,7 @@ def _join(group: dict[str, list[str]], a: str, b: str) -> None:
     group.update(dict.fromkeys(smaller, larger))
 
 
-def _candidates(
-    members: Sequence[Named], group: Mapping[str, object]
-) -> Iterator[tuple[Named, Named]]:
+def _candidates(members: Sequence[Named], group: Mapping[str, object]) -> Iterator[_Pair]:
     """Yield pairs from different groups that may overlap. The caller joins groups meanwhile.
 
     A pair is left out only if it cannot overlap, or if another pair would join the same groups.
@@ -133,7 +132,8 @@ def _candidates(
         if group[members[0][0]] is not group[members[1][0]]:
             yield members[1], members[0]
         return
-    members = sorted((m for m in members if m[1].span[0] < m[1].span[1]), key=_start_then_longest)
+    members = [member for member in members if member[1].span[0] < member[1].span[1]]
+    members.sort(key=lambda member: (member[1].span[0], -member[1].span[1]))
     patterns = [stretches(region) for _, region in members]
     # The earlier regions that reach this far, by lane: their end, whether solid, and themselves.
     reaching: dict[int, list[tuple[int, bool, Named]]] = {}
@@ -159,11 +159,6 @@ def _candidates(
                 reaching[met] = kept
         if not covered:
             reaching.setdefault(lane, []).append((high, solid, member))
-
-
-def _start_then_longest(member: Named) -> tuple[int, int]:
-    low, high = member[1].span
-    return low, -high
 
 
 def _lanes(members: Sequence[Named], patterns: Sequence[tuple[int, int]]) -> list[int]:

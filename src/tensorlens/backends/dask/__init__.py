@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Backend
@@ -23,7 +22,7 @@ def transformed(array: LazyArray, change: Callable[[Block], Block]) -> Array | N
 
 
 class DaskBackend(Backend):
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         # Other libraries import dask without dask.array, which is slow to load.
         if not is_a(x, getattr(sys.modules.get("dask.array"), "Array", ())):
             return None

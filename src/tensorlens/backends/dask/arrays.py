@@ -127,7 +127,8 @@ def _run_round(
     sides = {side: [array._task(job.box) for job in jobs] for side, array in tasks.items()}
     for side, array in local.items():
         sides[side] = scheduler.send([(values_of(array, job.box), None) for job in jobs])
-    return scheduler.run(*graph_of(arrays, jobs, [sides[side] for side in sorted(sides)]))
+    # This frame holds the futures of what was sent, which the cluster would otherwise drop.
+    return (yield from scheduler.run(*graph_of(arrays, jobs, [sides[x] for x in sorted(sides)])))
 
 
 def as_dask(array: LazyArray) -> DaskArray:

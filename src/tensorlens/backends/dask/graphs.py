@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +30,7 @@ from tensorlens.arrays.registry import find
 from tensorlens.core.work import UNWATCHED, Work
 
 FAN_IN = 8
+Key = tuple[str, int]
 Task = object  # a tuple of a function and its arguments, or a future
 
 # The checksum of each chunk that was computed, by the number of its side and the corner of its box.
@@ -41,15 +42,15 @@ _LITERALS = (str, bytes, int, float, complex, bool, type(None))
 
 def graph_of(
     arrays: Sequence[dask.array.Array], jobs: list[Job], sides: list[list[Task]]
-) -> tuple[HighLevelGraph, Hashable, list[Hashable]]:
+) -> tuple[HighLevelGraph, Key, list[Key]]:
     """Return the optimised graph, the key of its outcome, and keys that mark its progress.
 
     Each side has a task for each job, which gives its values and any checksum of their chunk.
     """
     token = uuid.uuid4().hex
-    tasks: dict[Hashable, Task] = {}
+    tasks: dict[Key, Task] = {}
 
-    def add(kind: str, task: Task) -> Hashable:
+    def add(kind: str, task: Task) -> Key:
         key = (f"tensorlens-{kind}-{token}", len(tasks))
         tasks[key] = task
         return key
@@ -98,16 +99,14 @@ class Scheduler:
         # In a partial, since dask would search a tuple for keys and tasks.
         return [(partial(lambda same: same, piece),) for piece in pieces]
 
-    def run(self, graph: object, root: Hashable, milestones: list[Hashable]) -> Work[Outcome]:
+    def run(self, graph: object, root: Key, milestones: list[Key]) -> Work[Outcome]:
         """Return the value of `root`. Progress is the share of the milestones that are done."""
         if UNWATCHED.get():
             return cast(Outcome, self._get(graph, [root])[0])
         watch = self._on_cluster if self._client else self._in_background
         return (yield from watch(graph, root, milestones))
 
-    def _on_cluster(
-        self, graph: object, root: Hashable, milestones: list[Hashable]
-    ) -> Work[Outcome]:
+    def _on_cluster(self, graph: object, root: Key, milestones: list[Key]) -> Work[Outcome]:
         result, *reached = futures = self._get(graph, [root, *milestones], sync=False)
         try:
             while not result.done():
@@ -119,16 +118,14 @@ class Scheduler:
             for future in futures:
                 future.release()
 
-    def _in_background(
-        self, graph: object, root: Hashable, milestones: list[Hashable]
-    ) -> Work[Outcome]:
+    def _in_background(self, graph: object, root: Key, milestones: list[Key]) -> Work[Outcome]:
         left, stopped = set(milestones), threading.Event()
 
         def before_task(*_: object) -> None:
             if stopped.is_set():
                 raise CancelledError
 
-        def after_task(key: Hashable, *_: object) -> None:
+        def after_task(key: Key, *_: object) -> None:
             left.discard(key)
 
         hooks = [(None, None, before_task, after_task, None)]

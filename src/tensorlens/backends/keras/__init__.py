@@ -30,11 +30,11 @@ class KerasBackend(Backend):
     packages = ("keras", "optree")
     layer_names = _LAYER_NAMES
 
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: Block) -> Array | None:
         # `value` would cast under autocast, and would initialise a variable that is not built yet.
         return find(x._value) if is_a(x, getattr(keras, "Variable", ())) else None
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: Block) -> Items | None:
         return self._members(x) if is_a(x, keras.layers.Layer) else None
 
     def _members(self, layer: keras.layers.Layer) -> Iterator[tuple[str, object]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import mxnet as mx
 from mxnet import gluon
@@ -28,7 +27,7 @@ class MXNetBackend(Backend):
     array_type = mx.nd.NDArray
     locate = staticmethod(storage.locate)
 
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         if is_a(x, gluon.Parameter):
             copies = private.copies_of(x)
             return self.adapt(copies[0]) if copies else UnreadyParameter(x)
@@ -36,7 +35,7 @@ class MXNetBackend(Backend):
             return SparseNDArray(x)
         return DenseArray(x) if is_a(x, mx.nd.NDArray) else None
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: object) -> Items | None:
         return _members(x) if is_a(x, (gluon.Block, gluon.ParameterDict)) else None
 
     def engine(self) -> Engine:

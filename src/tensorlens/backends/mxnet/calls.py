@@ -75,7 +75,7 @@ class Calls:
             (private.C_API, name): partial(self._unseen, *_UNSEEN[name]) for name in _UNSEEN
         }
 
-    def run(self, call: Call, run: Callable[[], Any]) -> Any:
+    def run(self, call: Call, run: Callable[[], Block]) -> Any:
         """MXNet's errors come late. Waiting here raises them for the user, not in a listener."""
         tracer = self._tracer
         self._merge_allocation(call)
@@ -134,7 +134,7 @@ class Calls:
         call.overwrites, call.narrowed = wait_for(out), func.narrowed(operands, options)
         return self.run(call, run)
 
-    def _dropout(self, run: Callable[[], Any], x: mx.nd.NDArray, share: float) -> Any:
+    def _dropout(self, run: Callable[[], Block], x: mx.nd.NDArray, share: float) -> Any:
         """Report the draw and the arithmetic apart, so that the arithmetic can be checked."""
         self.settle(x)
         result = run()

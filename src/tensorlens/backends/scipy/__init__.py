@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -59,7 +58,7 @@ class ScipyBackend(Backend):
     packages = ("scipy",)
     computes_in_numpy = True
 
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         sparse = sys.modules.get("scipy.sparse")
         bases = tuple(getattr(sparse, x) for x in ("sparray", "spmatrix") if hasattr(sparse, x))
         return ScipyArray(x) if is_a(x, bases) else None

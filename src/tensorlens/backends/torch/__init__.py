@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Backend, Engine
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.registry import is_a
@@ -23,7 +22,7 @@ class TorchBackend(Backend):
     locate = staticmethod(storage.locate)
     settings = staticmethod(settings.settings)
 
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: Block) -> Array | None:
         if not is_a(x, torch.Tensor):
             return None
         with private.without_torch_function():
@@ -36,7 +35,7 @@ class TorchBackend(Backend):
                 return MaskedTensor(x)
             return SparseTensor(x) if "sparse" in str(x.layout) else StridedTensor(x)
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: Block) -> Items | None:
         return private.module_members(x) if is_a(x, torch.nn.Module) else None
 
     def printout(self, values: np.ndarray) -> str | None:

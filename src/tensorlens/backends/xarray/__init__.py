@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray
@@ -73,10 +72,10 @@ class _Unloaded(StoredArray):
 
 
 class XarrayBackend(Backend):
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         return Labelled(x) if is_a(x, (xarray.DataArray, xarray.Variable)) else None
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: xarray.Dataset) -> Items | None:
         """A dataset's coordinates count too: other coordinates make it another dataset."""
         if not is_a(x, xarray.Dataset):
             return None

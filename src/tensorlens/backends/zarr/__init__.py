@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import zarr
 
 from tensorlens.arrays import Block
@@ -31,10 +29,10 @@ class ZarrArray(StoredArray):
 
 
 class ZarrBackend(Backend):
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         return ZarrArray(x) if is_a(x, zarr.Array) else None
 
-    def contents(self, x: Any) -> Items | None:
+    def contents(self, x: zarr.Group) -> Items | None:
         # Sorted, since a store lists its keys in any order.
         return ((key, x[key]) for key in sorted(x)) if is_a(x, zarr.Group) else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers, workload
@@ -22,6 +23,7 @@ from tensorlens.results.wording import aligned, harmless, listing, plural, short
 _COLUMNS = ("name", "dtype", "shape", "min", "max", "mean", "std", "nan", "inf", "value")
 _FEW_VALUES = 4  # up to this many are written out in the table
 _LONGEST_TEXT = 200
+_Stats = dict[str, Statistics]
 
 
 def show(path: str, page: Page | None, *, with_stats: bool) -> None:
@@ -36,7 +38,7 @@ def show(path: str, page: Page | None, *, with_stats: bool) -> None:
         result: ContainerInspection | Inspection
         if items is file.value:
             result = ContainerInspection(items, name)
-            lines = list(_table(name, file, items, arrays, stats, result.tied))
+            lines = list(_table(name, file, arrays, stats, result.tied))
         else:
             result = Inspection(file.value, name)
             lines = list(_one_array(name, file, arrays[name], stats.get(name)))
@@ -45,7 +47,7 @@ def show(path: str, page: Page | None, *, with_stats: bool) -> None:
         write_page(result, page)
 
 
-def _statistics(arrays: dict[str, Array]) -> dict[str, Statistics]:
+def _statistics(arrays: dict[str, Array]) -> _Stats:
     loads = {key: workload(array.info) for key, array in arrays.items() if has_numbers(array.info)}
     found, done, total = {}, 0, max(sum(loads.values()), 1)
     for key, load in loads.items():
@@ -75,15 +77,11 @@ def _one_array(name: str, file: Contents, array: Array, stats: Statistics | None
 
 
 def _table(
-    name: str,
-    file: Contents,
-    items: dict[str, object],
-    arrays: dict[str, Array],
-    stats: dict[str, Statistics],
-    tied: list[list[str]],
+    name: str, file: Contents, arrays: dict[str, Array], stats: _Stats, tied: list[list[str]]
 ) -> Iterator[str]:
+    items = cast(dict[str, object], file.value)
     values = sum(array.info.size for array in arrays.values())
-    size = sum(_stored(array) * array.info.itemsize for array in arrays.values())
+    size = sum(workload(x.info) * x.info.itemsize for x in arrays.values() if not x.info.unreadable)
     counted = plural(len(arrays), "array")
     if others := len(items) - len(arrays):
         counted += f" and {plural(others, 'other item')}"
@@ -102,10 +100,6 @@ def _table(
     yield from (f"{listing(group)} share memory." for group in tied)
     for key, value in file.metadata.items():
         yield f"Metadata {shortened(key, _LONGEST_TEXT)}: {shortened(value, _LONGEST_TEXT)}"
-
-
-def _stored(array: Array) -> int:
-    return 0 if array.info.unreadable else workload(array.info)
 
 
 def _dtype(array: Array) -> str:

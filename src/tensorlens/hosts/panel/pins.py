@@ -20,6 +20,7 @@ from tensorlens.results.wording import plural, size_text
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.
 MAX_BYTES = 2 * 10**9
+_PLAIN = (str, bytes, type(None))
 _COPY = Badge("copy", "The panel keeps this copy on the host. Its place in memory is its own.")
 
 
@@ -62,10 +63,7 @@ def pin(path: list[str]) -> Work[Json]:
             f"{size_text(room)} left. Drop a pin, or copy it into a variable."
         )
     # Of the rest, a comparison looks at plain values, and at whether both sides have the path.
-    copies: dict[str, object] = {
-        key: item if type(item) in (str, bytes, type(None)) else ...
-        for key, item in members.items()
-    }
+    copies: dict[str, object] = {k: x if type(x) in _PLAIN else ... for k, x in members.items()}
     for at, (key, array) in enumerate(arrays.items()):
         copies[key] = yield from part(_copy_of(array), at / len(arrays), (at + 1) / len(arrays))
     facts = array_facts(arrays[""].info) if is_array else {"type": plural(len(arrays), "array")}
@@ -125,10 +123,10 @@ class _DenseCopy(NumpyArray):
 
 
 class _SparseCopy(SparseArray):
+    raw: tuple[Description, Entries]
+
     def describe(self) -> Description:
-        info: Description = self.raw[0]
-        return replace(info, device=HOST, regions=(), badges=(_COPY,))
+        return replace(self.raw[0], device=HOST, regions=(), badges=(_COPY,))
 
     def entries(self) -> Entries:
-        entries: Entries = self.raw[1]
-        return entries
+        return self.raw[1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import cast
 
 from tensorlens.arrays import find, is_container, type_name
 from tensorlens.arrays.containers import arrays_within, plain_members
@@ -60,8 +61,7 @@ def _made(subject: Subject) -> tuple[Result, str]:
         operands = subject["operands"]
         result = result_for([each["name"] for each in operands], *map(_value, operands))
         KERNEL.scratch[key] = result, f"{type(result).__name__} {result._digest()}"
-    made: tuple[Result, str] = KERNEL.scratch[key]
-    return made
+    return cast(tuple[Result, str], KERNEL.scratch[key])
 
 
 def _value(operand: PanelOperand) -> object:

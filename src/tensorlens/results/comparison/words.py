@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from tensorlens.analysis.compare.casts import Cast
 from tensorlens.analysis.compare.elements import ElementPair
@@ -55,10 +55,48 @@ _UNDECIDED = {
 
 def headline(found: Findings) -> str:
     """Return the one sentence that follows the verdict."""
-    reason = found.diagnosis.reason
-    if reason in _UNDECIDED:
-        return _UNDECIDED[reason].format(format=_format(found))
-    return _HEADLINES[reason](found)
+    diagnosis, name = found.diagnosis, _format(found)
+    match diagnosis.reason:
+        case Reason.EQUAL:
+            return _equal(_size(found))
+        case Reason.SMALL:
+            digits = digits_text(found.digits)
+            return f"a and b agree to {digits} digits, which is consistent with {name} rounding."
+        case Reason.CAST if diagnosis.cast:
+            return _cast(diagnosis.cast, getattr(found, diagnosis.cast.result).dtype)
+        case Reason.CARRIED:
+            side = diagnosis.carried
+            why = f"its difference from {OTHER[side]} is consistent with {name} rounding"
+            return f"{side} holds only {name} values, and {why}."
+        case Reason.MOVED if moved := diagnosis.rearrangement:
+            if moved.code is None:
+                return "b holds exactly a's values, in other places."
+            nearly = "" if moved.exact else ", up to rounding"
+            return f"b holds a's values {moved.name}: it is {moved.code}{nearly}."
+        case Reason.OVERFLOW:
+            values = plural(found.unmatched, "value")
+            return f"{values} overflowed on one side: {_at(found.worst[0])}."
+        case Reason.NOT_FINITE:
+            masked = any(side and side.masked for side in (found.a, found.b))
+            what = "a NaN, an infinity or a mask" if masked else "a NaN or an infinity"
+            places = plural(found.unmatched, "place")
+            return f"In {places} one side has {what} that the other has not: {_at(found.worst[0])}."
+        case Reason.TREND if diagnosis.trend:
+            return _trend(diagnosis.trend, found)
+        case Reason.LARGE:
+            return f"Rounding in {name} does not explain it: {_at(found.worst[0])}."
+        case Reason.INEXACT if found.difference:
+            return f"Whole numbers are exact, and {_at(found.worst[0])}."
+        case Reason.INEXACT:
+            return f"These are compared for equality, and {_at(found.worst[0])}."
+        case Reason.SHAPE if found.a and found.b:
+            shapes = f"a has shape {found.a.shape} and b has {found.b.shape}"
+            return f"{shapes}, so their values do not pair up."
+        case Reason.MISSING:
+            return f"Only {OTHER[diagnosis.detail]} has this key."
+        case Reason.NOT_ARRAYS | Reason.UNREADABLE:
+            return diagnosis.detail
+    return _UNDECIDED[diagnosis.reason].format(format=name)
 
 
 def evidence(found: Findings) -> Iterator[str]:
@@ -148,33 +186,16 @@ def _at(element: ElementPair) -> str:
     return f"{place}a is {a} and b is {b}"
 
 
-def _equal(found: Findings) -> str:
-    size = _size(found)
+def _equal(size: int) -> str:
     if size < 2:
         return "The two values are equal." if size else "Both arrays are empty, with one shape."
     return f"All {size:,} values are equal."
 
 
-def _small(found: Findings) -> str:
-    digits = digits_text(found.digits)
-    return f"a and b agree to {digits} digits, which is consistent with {_format(found)} rounding."
-
-
-def _carried(found: Findings) -> str:
-    side, name = found.diagnosis.carried, _format(found)
-    return (
-        f"{side} holds only {name} values, and its difference from {OTHER[side]} is consistent "
-        f"with {name} rounding."
-    )
-
-
-def _cast(found: Findings) -> str:
-    cast = found.diagnosis.cast
-    assert cast is not None
+def _cast(cast: Cast, stored: str) -> str:
     result, source = cast.result, OTHER[cast.result]
     how = "truncated" if cast.mode == "toward zero" else "rounded"
     ties = " (ties away from zero)" if cast.mode == "ties away" else ""
-    stored = getattr(found, result).dtype
     back = "" if cast.direct else f", then stored as {stored}"
     digits = plural(cast.places, "significant digit")
     return f"{result} is " + {
@@ -196,20 +217,6 @@ def _cast_advice(cast: Cast) -> str | None:
     return "tl.audit(fn, *args) shows the line that converts it."
 
 
-def _moved(found: Findings) -> str:
-    moved = found.diagnosis.rearrangement
-    assert moved is not None
-    if moved.code is None:
-        return "b holds exactly a's values, in other places."
-    nearly = "" if moved.exact else ", up to rounding"
-    return f"b holds a's values {moved.name}: it is {moved.code}{nearly}."
-
-
-def _shape(found: Findings) -> str:
-    assert found.a is not None and found.b is not None
-    return f"a has shape {found.a.shape} and b has {found.b.shape}, so their values do not pair up."
-
-
 def _shape_hint(a: tuple[int, ...], b: tuple[int, ...]) -> str | None:
     if [n for n in a if n != 1] == [n for n in b if n != 1]:
         return "The shapes differ only by axes of length 1."
@@ -222,26 +229,6 @@ def _shape_hint(a: tuple[int, ...], b: tuple[int, ...]) -> str | None:
     return None
 
 
-def _unmatched(found: Findings) -> str:
-    masked = any(side and side.masked for side in (found.a, found.b))
-    what = "a NaN, an infinity or a mask" if masked else "a NaN or an infinity"
-    if found.diagnosis.reason == Reason.OVERFLOW:
-        return f"{plural(found.unmatched, 'value')} overflowed on one side: {_at(found.worst[0])}."
-    return (
-        f"In {plural(found.unmatched, 'place')} one side has {what} that the other has not: "
-        f"{_at(found.worst[0])}."
-    )
-
-
-def _large(found: Findings) -> str:
-    return f"Rounding in {_format(found)} does not explain it: {_at(found.worst[0])}."
-
-
-def _inexact(found: Findings) -> str:
-    kind = "Whole numbers are exact" if found.difference else "These are compared for equality"
-    return f"{kind}, and {_at(found.worst[0])}."
-
-
 _TREND_ADVICE = {
     "factor": "Look for a scale or a normalisation that the two apply differently.",
     "offset": "Look for a bias, a mean or an epsilon that the two apply differently.",
@@ -249,9 +236,7 @@ _TREND_ADVICE = {
 }
 
 
-def _trend(found: Findings) -> str:
-    trend = found.diagnosis.trend
-    assert trend is not None
+def _trend(trend: Trend, found: Findings) -> str:
     if trend.kind == "conjugate":
         return "b is the complex conjugate of a."
     amount = _amount(trend)
@@ -277,24 +262,6 @@ def _amount(trend: Trend) -> str:
     places = max(places, 0) if trend.uncertainty < 0.1 and size < 2**53 else places
     real, imaginary = (round(part, places) + 0.0 for part in (trend.amount.real, trend.amount.imag))
     return f"({real:.16g}{imaginary:+.16g}j)" if imaginary else f"{real:.16g}"
-
-
-_HEADLINES: dict[Reason, Callable[[Findings], str]] = {
-    Reason.EQUAL: _equal,
-    Reason.SMALL: _small,
-    Reason.CAST: _cast,
-    Reason.CARRIED: _carried,
-    Reason.MOVED: _moved,
-    Reason.OVERFLOW: _unmatched,
-    Reason.NOT_FINITE: _unmatched,
-    Reason.TREND: _trend,
-    Reason.LARGE: _large,
-    Reason.INEXACT: _inexact,
-    Reason.SHAPE: _shape,
-    Reason.MISSING: lambda found: f"Only {OTHER[found.diagnosis.detail]} has this key.",
-    Reason.NOT_ARRAYS: lambda found: found.diagnosis.detail,
-    Reason.UNREADABLE: lambda found: found.diagnosis.detail,
-}
 
 
 def _same_but(found: Findings) -> Iterator[str]:

@@ -32,7 +32,9 @@ _SHARING = {
 def badges_of(array: Array, others: Mapping[str, Array]) -> list[Badge]:
     """`others` are the arrays that it could share memory with, by name."""
     info = array.info
-    found = [_dtype(info), _shape(info), _device(info)]
+    where = "the host" if info.device == HOST else f"the device {info.device}"
+    device = Badge(f"{info.library} · {info.device}", f"It is a {info.library} array on {where}.")
+    found = [_dtype(info), _shape(info), device]
     if array.converted:
         found.append(Badge("converted", array.converted))
     if info.sparse and info.unreadable:
@@ -66,11 +68,6 @@ def _shape(info: Description) -> Badge:
     dense = size_text(info.size * info.itemsize)
     explanation = f"It has {size}, which a dense copy would store in {dense}."
     return Badge(f"shape {info.shape}", explanation)
-
-
-def _device(info: Description) -> Badge:
-    where = "the host" if info.device == HOST else f"the device {info.device}"
-    return Badge(f"{info.library} · {info.device}", f"It is a {info.library} array on {where}.")
 
 
 def _layout(info: Description) -> Iterator[Badge]:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
-from tensorlens.analysis.inspection.search import extremes
+from tensorlens.analysis.inspection.search import Places, extremes
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers
 from tensorlens.arrays import Array
-from tensorlens.arrays.blocks import Position, ascending
+from tensorlens.arrays.blocks import Shape, ascending
 from tensorlens.arrays.lazy import prefetch, together
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work
@@ -43,7 +43,7 @@ def save_array(
         return saved
     saved.values = embedded.put(array)
     saved.view["spellings"] = spellings(array)
-    found: dict[str, Position | None] = {}
+    found: Places = {}
     if has_numbers(array.info):
         requests = list(_requests(array, view, saved.values is not None, small))
         works = [_survey(array, known), *(_answer(array, each) for each in requests)]
@@ -64,9 +64,7 @@ def save_array(
     return saved
 
 
-def _survey(
-    array: Array, known: Statistics | None
-) -> Work[tuple[Statistics, dict[str, Position | None]]]:
+def _survey(array: Array, known: Statistics | None) -> Work[tuple[Statistics, Places]]:
     stats = known or (yield from statistics(array))
     return stats, (yield from extremes(array, stats))
 
@@ -99,9 +97,7 @@ def _around(position: tuple[int, ...], shape: tuple[int, ...]) -> list[range]:
     ]
 
 
-def _overviews(
-    shape: tuple[int, ...], most: tuple[int, int], is_float: bool
-) -> Iterator[_SavedRequest]:
+def _overviews(shape: Shape, most: tuple[int, int], is_float: bool) -> Iterator[_SavedRequest]:
     """Ask for the heatmaps that the view opens with: of the first plane, and of all at once."""
     axes = window.default_axes(shape)
     sides = [1 if axis is None else shape[axis] for axis in axes]

@@ -72,7 +72,7 @@ class Lineage(Result):
     @property
     def _label(self) -> str:
         if self.fits:
-            return f"{words.inferred(self.dtypes[0], self.fits)} (inferred)"
+            return f"{self.dtypes[0]}, but every value fits {self.fits} (inferred)"
         return words.label(self._trail)
 
     @property
@@ -103,7 +103,7 @@ class Lineage(Result):
         rows = [
             {
                 "change": words.transition(change),
-                "where": ", ".join(filter(None, [words.where(change.site), _layer(change)])),
+                "where": _place(change),
                 "source": shortened(step.source, _LONGEST_SOURCE),
                 "reason": shortened(step.reason, 300),
                 "loss": words.loss(change),
@@ -119,7 +119,7 @@ class Lineage(Result):
             "change": f"{origin.dtype} on {origin.device}",
             "where": words.where(origin.site),
             "source": shortened(source_of(origin.site), _LONGEST_SOURCE),
-            "reason": words.beginning(origin),
+            "reason": f"from {origin.op}" if origin.op else "as tracking first saw the values",
         }
         return [start | {"loss": "", "lossy": False, "implicit": False, "count": 1}, *rows]
 
@@ -240,8 +240,9 @@ def _step(change: Change) -> LineageStep:
     )
 
 
-def _layer(change: Change) -> str:
-    return change.layer and f"layer {shortened(change.layer, 80)}"
+def _place(change: Change) -> str:
+    layer = change.layer and f"layer {shortened(change.layer, 80)}"
+    return ", ".join(filter(None, [words.where(change.site), layer]))
 
 
 def _links(trail: Trail) -> list[Json] | None:

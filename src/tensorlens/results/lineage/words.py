@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tensorlens.analysis.lineage.trails import Change, Decider, Occasion, Origin, Trail
+from tensorlens.analysis.lineage.trails import Change, Occasion, Trail
 from tensorlens.operations.calls import Site
 from tensorlens.tracing.sites import file_label
 
@@ -35,14 +35,10 @@ def chain(dtypes: list[str]) -> str:
     return ARROW.join(dtypes)
 
 
-def devices(trail: Trail) -> list[str]:
-    moves = [each.device for each in trail.changes if each.device != each.from_device]
-    return [trail.origin.device, *moves]
-
-
 def label(trail: Trail) -> str:
     """Return the chain of dtypes, that of devices, or both: whichever changed."""
-    dtypes, places = trail.dtypes, devices(trail)
+    moves = [each.device for each in trail.changes if each.device != each.from_device]
+    dtypes, places = trail.dtypes, [trail.origin.device, *moves]
     return ", ".join(chain(each) for each in (dtypes, places) if each[1:]) or dtypes[0]
 
 
@@ -57,7 +53,7 @@ def reason(change: Change) -> str:
         op=_called(change.op),
         dtype=change.to_dtype,
         target=change.device if is_move else change.to_dtype,
-        other=_other(decider),
+        other=f"`{decider.text}`" if decider and decider.text else "another operand",
     )
     if decider and decider.has_axes and change.of_result and change.loss != 0:
         text += ", since an operand with axes outranks one without"
@@ -69,10 +65,6 @@ def reason(change: Change) -> str:
 
 def _called(op: str) -> str:
     return "compiled code" if op == "compiled" else op
-
-
-def _other(decider: Decider | None) -> str:
-    return f"`{decider.text}`" if decider and decider.text else "another operand"
 
 
 def _part_left_out(change: Change) -> str:
@@ -118,10 +110,6 @@ def _step(change: Change) -> str:
     return f"{transition(change)}{f' in {place}' if place else ''} ({loss(change)})"
 
 
-def beginning(origin: Origin) -> str:
-    return f"from {origin.op}" if origin.op else "as tracking first saw the values"
-
-
 def caveats(trail: Trail) -> list[str]:
     found = []
     if trail.omitted:
@@ -131,7 +119,3 @@ def caveats(trail: Trail) -> list[str]:
     if trail.is_partial:
         found.append("The buffer was written in parts, so this may not hold for every element.")
     return found
-
-
-def inferred(dtype: str, fits: str) -> str:
-    return f"{dtype}, but every value fits {fits}"
