@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
-from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
+from tensorlens.analysis.audit.thresholds import INTEGER_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.core.formats import float_format
 from tensorlens.operations.entry import Kind
 
@@ -70,11 +70,25 @@ def mark_absorption(history: History, evidence: Evidence) -> None:
 def mark_underflow(history: History, evidence: Evidence) -> None:
     step = evidence.step
     if evidence.own.flushed:
-        history.underflow = Finding(step, Cause.UNDERFLOW, evidence.own.relative)
+        shown = evidence.shown_at(evidence.first_flushed())
+        history.underflow = Finding(step, Cause.UNDERFLOW, evidence.own.relative, shown=shown)
     elif step.kind in (Kind.EXP, Kind.PRODUCT) and evidence.twin_underflows():
         history.underflow = Finding(step, Cause.UNDERFLOW)
         if not evidence.error.magnitude:
             history.beyond_range = history.underflow
+
+
+def mark_total_cancellation(history: History, evidence: Evidence) -> None:
+    """Where nothing is left in either run, their agreement says nothing of what was there."""
+    step, error = evidence.step, evidence.error
+    if step.kind not in (Kind.ADD, Kind.SUM) or step.backward or not evidence.output.is_float:
+        return
+    if error.absolute == error.magnitude and not (error.nan or error.inf):
+        # Subtracting two exact numbers is exact, if they are close.
+        scale = step.last_operand if step.kind is Kind.ADD else evidence.largest_operand()
+        doubt = NOISE_SLACK * twin_unit(evidence.dtype.unit) * scale
+        if error.magnitude < doubt:
+            history.lost = Finding(step, Cause.CANCELLATION, doubt)
 
 
 def mark_hidden_overflow(history: History, evidence: Evidence) -> None:
@@ -98,7 +112,8 @@ def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> 
     if infinity and not facts["given"] and evidence.non_finite_operands()[1]:
         facts["after"] = infinity
     is_at_a_pole = step.backward and evidence.is_at_a_pole()
-    return Finding(step, Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN, facts=facts)
+    cause = Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN
+    return Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
 
 
 def mark_non_finite(history: History, evidence: Evidence) -> None:
@@ -122,8 +137,9 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
         history.first_nan = _first_nan(evidence, history.first_inf, given_nan)
     if is_new_inf:
         facts: Facts = {"given": given_inf, "in_twin": error.twin_inf, "call": step.count}
-        facts |= evidence.operands_at(evidence.first_infinity())
-        history.first_inf = Finding(step, Cause.SINGULARITY if step.backward else None, facts=facts)
+        at, cause = evidence.first_infinity(), Cause.SINGULARITY if step.backward else None
+        facts |= evidence.operands_at(at)
+        history.first_inf = Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
     # A kernel's later results are its workspace, where an infinity may be meant.
     if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST) or evidence.at > 0:
         return

@@ -15,16 +15,21 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
-from tensorlens.analysis.audit.judge import Ruling, correct_digits, rule_on, undefined_by
+from tensorlens.analysis.audit.judge import (
+    Ruling,
+    correct_digits,
+    is_too_wrong,
+    rule_on,
+    undefined_by,
+)
 from tensorlens.analysis.audit.noise import noise_in_view
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.thresholds import (
     ABSORBED_SHARE,
     SHORT_FORMAT,
-    ruined,
     suspect,
 )
-from tensorlens.analysis.verdict import Verdict
+from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.arrays import adapt, is_array_like, whole
 from tensorlens.arrays.registry import (
     engine_of,
@@ -38,6 +43,7 @@ from tensorlens.core.trees import (
     members_of,
     walk,
 )
+from tensorlens.operations.entry import Kind
 from tensorlens.tracing.sites import source_of
 
 RESULT = "result"
@@ -47,6 +53,7 @@ _LONGEST_RECORD = 16
 _VIEW = Step.unwatched("view")
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
 _UNREAD = np.empty(0)
+_CANCELS_TOO = "it cancels in the reference too, and could not be replayed at a higher precision"
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class Measured:
     was_written: bool = False  # it was there before the run
     was_returned: bool = False
     is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
+    is_temporary: bool = False  # a cell's variable, from which only sound results were made
     kept: Value | None = None  # a copy, if one was asked for
     is_unread: bool = False  # that copy is empty, whatever the array holds
 
@@ -96,10 +104,9 @@ class Collector:
         self._auditor, self._ledger = auditor, auditor.store
         self._stand_ins, self._keep = stand_ins, keep
         self._judged: set[Any] = set()
+        self._variables: list[str] = []  # the outputs that a cell assigned
         self._settler = Settler()
-        self._settled: dict[
-            int, tuple[object, Twin]
-        ] = {}  # by the id of the output, which it holds
+        self._settled: dict[int, tuple[object, Twin]] = {}  # holds each output, by its id
         self.settled_bits = 0  # the precision that it took to replace a twin
         self.outputs: dict[str, Measured] = {}
         self.passed_through: dict[str, Measured] = {}  # returned, but not made by the run
@@ -156,6 +163,8 @@ class Collector:
                 if is_argument is not None:
                     history = replace(history, step=_VIEW)
             self._add(self._measured(path, value, history))
+        if given is None:
+            self._variables = list(self.outputs)
 
     def _pass_through(self, path: str, value: Value, history: History) -> None:
         if self._keep:
@@ -234,6 +243,10 @@ class Collector:
         is_trained = is_weight and history.from_gradient and not history.is_gradient
         size = math.prod(value.shape)
         is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
+        is_open = not (settled.is_certain or history.noise or history.unchecked)
+        if history.lost and history.is_in_doubt and is_open:
+            history.lost.step.unchecked = _CANCELS_TOO
+            history.unchecked |= {history.lost.step}
         if settled.twin:  # which has no limit of range, and has seen what those steps did
             history.beyond_range = history.beyond_range if error.twin_inf else None
         ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
@@ -245,6 +258,9 @@ class Collector:
             culprit := self._unseen_fault(value, told, history, error, settled)
         ):
             ruling = Ruling(Verdict.UNSTABLE, culprit)
+        elif _blames_a_pole(ruling):
+            culprit = self._settler.culprit(value, history.recipe, error.worst) or ruling.culprit
+            ruling = replace(ruling, culprit=culprit, origin=culprit)
         return Measured(
             path or RESULT,
             value.dtype,
@@ -282,12 +298,8 @@ class Collector:
         self, value: Value, told: History, history: History, error: Error, settled: Settled
     ) -> Finding | None:
         """Find the culprit of an error that the twin shared, or that `told` took for noise."""
-        u = history.coarsest_unit or value.dtype.unit
-        if history.is_gradient:
-            is_wrong = history.absolute > ruined(u) * history.magnitude
-        else:
-            is_wrong = history.error > suspect(u)
-        is_news = (settled.twin or told.noise) and not history.noise and told.error <= suspect(u)
+        is_news = (settled.twin or told.noise) and told.error <= suspect(history.unit)
+        is_wrong = history.absolute and not history.noise and is_too_wrong(history, value.dtype)
         if not ((is_wrong and is_news) or (settled.vanishes and not told.beyond_range)):
             return None
         if told.noise and value.real[error.worst] and not settled.vanishes:
@@ -311,7 +323,18 @@ class Collector:
             for path, output in self.outputs.items():
                 if output.ruling.culprit is None:
                     self.outputs[path] = replace(output, ruling=replace(ruling, is_branch=True))
+        for path in self._variables:
+            output = self.outputs[path]
+            self.outputs[path] = replace(output, is_temporary=self._is_harmless(output))
         return self.outputs
+
+    def _is_harmless(self, variable: Measured) -> bool:
+        """Whether a variable is not ok, and yet every result that was made from it is."""
+        if variable.ruling.verdict in FINE or variable.was_written:
+            return False
+        made = [each for each in self.outputs.values() if _is_made_from(each, variable)]
+        results = [x for x in made if not any(_is_made_from(later, x) for later in made)]
+        return bool(results) and all(each.ruling.verdict in FINE for each in results)
 
     def _rule_on_updates(self) -> None:
         """An update that vanishes leaves a weight right to the last digit, and untrained."""
@@ -328,6 +351,18 @@ class Collector:
                     if each.ruling.culprit is None:
                         ruling = Ruling(Verdict.UNSTABLE, each.history.absorbed)
                         self.outputs[each.path] = replace(each, ruling=ruling)
+
+
+def _is_made_from(later: Measured, earlier: Measured) -> bool:
+    ours, theirs = later.history.upstream, earlier.history.upstream
+    return ours != theirs and theirs > 0 and ours & theirs == theirs
+
+
+def _blames_a_pole(ruling: Ruling) -> bool:
+    """A logarithm of zero, or a division by it, only shows what an earlier step has lost."""
+    found = ruling.magnifier
+    is_unbounded = found is not None and found is ruling.culprit and found.size == math.inf
+    return bool(is_unbounded and found and found.step.kind in (Kind.LOG, Kind.DIVIDE))
 
 
 def _from_history(path: str, dtype: DType, history: History) -> Measured:
@@ -350,6 +385,7 @@ def with_measured_error(
     if noise and not noise.is_converged and is_nonzero():
         noise = None
     history = replace(history, absolute=error.absolute, magnitude=error.magnitude, noise=noise)
+    history.coarsest_unit = history.coarsest_unit or (value.dtype.unit if error.absolute else 0.0)
     if not error.absolute:
         return replace(history, error=0.0, rms=0.0, noise=None), error, ()
     worst = worst_elements(value, twin, error)
