@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.arrays.base import Array
-from tensorlens.arrays.blocks import Index
+from tensorlens.arrays.blocks import Index, Shape, ascending, inside_of, overlap
 from tensorlens.arrays.host import NumpyArray, piece_of
 
 T = TypeVar("T")
@@ -92,3 +92,13 @@ def cut_from(values: Values, index: Index, copy: bool = False) -> Values:
     data, mask = values
     data, mask = piece_of(data, index), None if mask is None else piece_of(mask, index)
     return (data.copy(), None if mask is None else mask.copy()) if copy else (data, mask)
+
+
+def patch(
+    shape: Shape, index: Index, box: Index, *pieces: Array
+) -> list[tuple[Index, list[Values]]]:
+    """Return where a box belongs in the window `index`, and its values there on each side."""
+    ranges = [range(length)[cut] for length, cut in zip(shape, index, strict=True)]
+    place = tuple(map(overlap, ranges, box))
+    inside = tuple(map(ascending, map(inside_of, ranges, box)))
+    return [(place, [cut_from(values_of(piece, inside), (), copy=True) for piece in pieces])]

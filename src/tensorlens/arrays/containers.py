@@ -7,14 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlens.arrays.base import Array
-from tensorlens.arrays.conversion import (
-    NUMBERS,
-    exports_array,
-    is_array_like,
-    is_numbers,
-    list_shape,
-)
+from tensorlens.arrays.conversion import exports_array, is_array_like, is_numbers, list_shape
 from tensorlens.arrays.registry import ask, find, has_engine, is_a, model_members
+from tensorlens.core.dtypes import NUMBERS
 from tensorlens.core.trees import LITERAL_KEYS, Field, Items, members_of, stored_members, walk
 
 

@@ -7,12 +7,10 @@ import numpy as np
 from tensorlens.arrays.base import Array, Block
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.registry import ask, find, is_a, type_name
-from tensorlens.core.dtypes import kind_of
+from tensorlens.core.dtypes import NUMBERS, kind_of
 from tensorlens.core.trees import leaves
 
 MAX_RANK = 32  # numpy's own limit before version 2; it also stops a list that holds itself
-
-NUMBERS = (bool, int, float, complex)
 
 
 def adapt(x: object) -> Array:

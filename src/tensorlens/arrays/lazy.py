@@ -14,28 +14,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+import tensorlens.arrays.chunks as chunks
 from tensorlens.arrays.base import Array, Badge, Block, Description
-from tensorlens.arrays.blocks import (
-    Index,
-    ascending,
-    block_shape,
-    inside_of,
-    overlap,
-    shape_of,
-    whole,
-)
-from tensorlens.arrays.chunks import (
-    Edges,
-    Job,
-    Reduction,
-    Summaries,
-    Values,
-    box_of,
-    cut_from,
-    merged,
-    plan,
-    values_of,
-)
+from tensorlens.arrays.blocks import Index, block_shape, shape_of, whole
+from tensorlens.arrays.chunks import Edges, Job, Reduction, Summaries, Values, box_of, values_of
 from tensorlens.core.dtypes import native
 from tensorlens.core.work import Work, finish
 
@@ -44,9 +26,6 @@ READ_SIZE = 1 << 21
 
 _Ranges = tuple[range, ...]
 T = TypeVar("T")
-
-# Where a box belongs in a window, and its values on each side.
-_Patch = tuple[Index, list[Values]]
 
 
 class Unsteady(ValueError):
@@ -85,7 +64,7 @@ class LazyArray(Array):
         total: Summaries = {}
         for done, job in enumerate(jobs):
             yield done / len(jobs)
-            total = merged(total, job.run([values_of(array, job.box) for array in arrays]))
+            total = chunks.merged(total, job.run([values_of(array, job.box) for array in arrays]))
         return total
 
     @abstractmethod
@@ -133,7 +112,7 @@ class LazyArray(Array):
         for held, values in windows:
             cuts = [cut for cut in map(_place_within, wanted, held) if cut]
             if len(cuts) == len(wanted):
-                return cut_from(values, tuple(cuts))
+                return chunks.cut_from(values, tuple(cuts))
         return None
 
 
@@ -206,8 +185,10 @@ def scan(
     leaders = [array for array in unheld if array.scheduled] or (unheld or lazy)[:1]
     cuts = zip(*(array.edges for array in leaders), strict=True)
     edges = tuple(tuple(sorted(set().union(*along))) for along in cuts)
-    windows = [Reduction(partial(_patch, shape, index), operator.add, index) for index in keep]
-    found = yield from leaders[0].run(arrays, plan(edges, [*reductions, *windows]))
+    windows = [
+        Reduction(partial(chunks.patch, shape, index), operator.add, index) for index in keep
+    ]
+    found = yield from leaders[0].run(arrays, chunks.plan(edges, [*reductions, *windows]))
     for number, index in enumerate(keep, len(reductions)):
         for side, array in enumerate(arrays):
             if chunked := lazy_of(array):
@@ -218,13 +199,6 @@ def scan(
                             target[(*place, ...)] = values
                 chunked.keep(index, window)
     return [found[number][1] if number in found else None for number in range(len(reductions))]
-
-
-def _patch(shape: tuple[int, ...], index: Index, box: Index, *pieces: Array) -> list[_Patch]:
-    ranges = [range(length)[cut] for length, cut in zip(shape, index, strict=True)]
-    place = tuple(map(overlap, ranges, box))
-    inside = tuple(map(ascending, map(inside_of, ranges, box)))
-    return [(place, [cut_from(values_of(piece, inside), (), copy=True) for piece in pieces])]
 
 
 def prefetch(arrays: Sequence[Array], indices: Sequence[Index]) -> None:

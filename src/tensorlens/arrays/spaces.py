@@ -7,7 +7,7 @@ value keeps its twin when it crosses between libraries.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from array_api_compat import to_device
@@ -18,35 +18,13 @@ from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.threads import WORKERS, WORTH_SHARING, shared_map
 
 
-class Space(Protocol):
-    """The arrays that twins are made of, on one device."""
+class Space:
+    """The arrays that twins are made of: ndarrays here, and a device's own in a subclass."""
 
-    xp: Any
-    moved: bool  # the real values lie on a device without float64, and their twins on the host
-
-    def dtype_name(self, array: Block) -> str: ...
-
-    def cast(self, array: Block, dtype: str, copy: bool = False) -> Block: ...
-
-    def copy(self, array: Block) -> Block: ...
-
-    def empty(self, count: int, like: Block) -> Block: ...
-
-    def take(self, array: Block) -> Block:
-        """Return any twin array as one of this space."""
-
-    def strided(self, store: Block, dtype: str, location: Location, offset: int) -> Block:
-        """View the twin of a whole buffer as `place` views the buffer, `offset` bytes in."""
-
-    def laid_out_like(self, array: Block, location: Location) -> bool: ...
-
-    def may_overlap(self, array: Block, others: Sequence[Block]) -> bool: ...
-
-
-class HostSpace:
     xp: Any = np
 
     def __init__(self, moved: bool = False) -> None:
+        # The real values lie on a device without float64, and their twins on the host.
         self.moved = moved
 
     def dtype_name(self, array: Block) -> str:
@@ -68,9 +46,11 @@ class HostSpace:
         return np.empty(count, like.dtype)
 
     def take(self, array: Block) -> Block:
+        """Return any twin array as one of this space."""
         return np.asarray(to_device(array, HOST) if hasattr(array, "device") else array)
 
     def strided(self, store: Block, dtype: str, location: Location, offset: int) -> Block:
+        """View the twin of a whole buffer as `location` views the buffer, `offset` bytes in."""
         size, real_size = np.dtype(dtype).itemsize, location.dtype.itemsize
         strides = [stride * size // real_size for stride in location.strides]
         start = offset * size // real_size
@@ -90,5 +70,5 @@ def same_layout(strides: Sequence[int], itemsize: int, location: Location) -> bo
     )
 
 
-HOST_SPACE = HostSpace()
-MOVED_TO_HOST = HostSpace(moved=True)
+HOST_SPACE = Space()
+MOVED_TO_HOST = Space(moved=True)

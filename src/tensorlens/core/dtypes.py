@@ -13,6 +13,7 @@ from tensorlens.core.formats import COMPLEX_PARTS, FloatFormat, bit_width, dtype
 Category = Literal["bool", "int", "uint", "float", "complex", "other"]
 # A numpy array for anything in host memory; otherwise the library's own array, on its device.
 Block: TypeAlias = Any
+NUMBERS = (bool, int, float, complex)  # Python's own
 _NAMESPACES: dict[type, Any] = {}
 
 

@@ -8,17 +8,15 @@ from functools import cache
 from math import factorial
 
 from tensorlens.core.dtypes import Block, namespace
-from tensorlens.precision import words
+from tensorlens.precision import double, words
 from tensorlens.precision.constants import LN2, LN10, ln, pairs, split
 from tensorlens.precision.double import (
     DoubleWord,
     exact,
-    exponent_of,
     ldexp,
     lift,
     patch,
     quiet,
-    sqrt,
     where,
 )
 from tensorlens.precision.ordering import absolute, copysign, equal, floor, is_odd, maximum, minimum
@@ -94,7 +92,7 @@ def _log_words(x: DoubleWord) -> list[Block]:
     log x = e ln 2 + log c + 2 atanh(s), where s = (m - c) / (m + c).
     """
     xp = x.xp
-    e = exponent_of(x.hi)
+    e = double.exponent_of(x.hi)
     e = xp.where(ldexp(x, -e).hi < 0.75, e - 1, e)  # so that nothing cancels near x = 1
     m = ldexp(x, -e)
     steps = xp.round(m.hi * LOG_STEPS)
@@ -150,7 +148,7 @@ def log1p(x: DoubleWord) -> DoubleWord:
 
 
 def rsqrt(x: DoubleWord) -> DoubleWord:
-    return 1.0 / sqrt(x)
+    return 1.0 / double.sqrt(x)
 
 
 _SHORT_POWERS: dict[float, Callable[[DoubleWord], DoubleWord]] = {
@@ -158,7 +156,7 @@ _SHORT_POWERS: dict[float, Callable[[DoubleWord], DoubleWord]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     -1: lambda x: 1.0 / x,
-    0.5: sqrt,  # as in numpy and torch, also for -0 and -inf
+    0.5: double.sqrt,  # as in numpy and torch, also for -0 and -inf
     -0.5: rsqrt,
 }
 
@@ -222,6 +220,8 @@ def logaddexp(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 @quiet
 def hypot(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     xp = a.xp
-    scale = exponent_of(xp.maximum(abs(a.hi), abs(b.hi)))
+    scale = double.exponent_of(xp.maximum(abs(a.hi), abs(b.hi)))
     p, q = ldexp(a, -scale), ldexp(b, -scale)
-    return where(xp.isinf(a.hi) | xp.isinf(b.hi), float("inf"), ldexp(sqrt(p * p + q * q), scale))
+    return where(
+        xp.isinf(a.hi) | xp.isinf(b.hi), float("inf"), ldexp(double.sqrt(p * p + q * q), scale)
+    )

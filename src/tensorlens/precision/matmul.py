@@ -14,12 +14,10 @@ import math
 import numpy as np
 
 from tensorlens.core.dtypes import Block
-from tensorlens.precision import words
+from tensorlens.precision import double, words
 from tensorlens.precision.double import (
     BITS,
     DoubleWord,
-    exponent_of,
-    ldexp,
     patch,
     power_of_two,
     quiet,
@@ -88,7 +86,7 @@ def _finite_matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
         factor = power_of_two(a_exponent) * power_of_two(b_exponent)
         result = result.map(lambda word: word * factor)
     else:
-        result = ldexp(result, a_exponent + b_exponent)
+        result = double.ldexp(result, a_exponent + b_exponent)
     if stragglers:
         _sum_term_by_term(a, b, xp.nonzero(uncovered), result)
     return result
@@ -97,7 +95,7 @@ def _finite_matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 def _below_one(x: DoubleWord, axis: int) -> tuple[Block, Block | None, Block]:
     """Return the scaled words, with None for a `lo` of zeros, and the exponent taken out."""
     xp = x.xp
-    exponent = exponent_of(xp.max(abs(x.hi), axis=axis, keepdims=True)).clip(-1022, 1024)
+    exponent = double.exponent_of(xp.max(abs(x.hi), axis=axis, keepdims=True)).clip(-1022, 1024)
     factor = power_of_two(1 - exponent.clip(-1022, 1023))
     factor = xp.where(exponent == 1024, factor / 4, factor / 2)
     return x.hi * factor, x.lo * factor if bool(x.lo.any()) else None, exponent

@@ -12,16 +12,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tensorlens.core.dtypes import Block
-from tensorlens.precision import ordering, words
+from tensorlens.precision import double, ordering, words
 from tensorlens.precision.double import (
     DoubleWord,
     concatenate,
     exact,
-    exponent_of,
     frexp,
     ldexp,
     quiet,
-    sqrt,
     where,
 )
 from tensorlens.precision.errors import require
@@ -180,7 +178,7 @@ def centred(x: DoubleWord, axis: Axes) -> DoubleWord:
 def _scaled(x: DoubleWord) -> tuple[DoubleWord, Block]:
     """Bring the largest of each column near 1, so that powers of it stay in range."""
     xp = x.xp
-    exponent = exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
+    exponent = double.exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
     return ldexp(x, -exponent), exponent
 
 
@@ -189,7 +187,7 @@ def variance(x: DoubleWord, correction: float = 0, root: bool = False) -> Double
     x, exponent = _scaled(centred(x, 0))
     freedom = ordering.clip(x.shape[0] - DoubleWord.of(correction), 0.0)
     value = total(x * x, 0) / freedom
-    return ldexp(sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
+    return ldexp(double.sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
 
 
 @reduction
@@ -201,7 +199,7 @@ def norm(x: DoubleWord, order: float = 2) -> DoubleWord:
         return total(size if order else DoubleWord.of(x.hi != 0), 0)
     if order == 2:
         size, exponent = _scaled(size)
-        return ldexp(sqrt(total(size * size, 0)), exponent)
+        return ldexp(double.sqrt(total(size * size, 0)), exponent)
     if x.shape[0] == 0:
         return total(size, 0)
     # Dividing by the dominant entry keeps the sum between 1 and n for any order.

@@ -19,18 +19,10 @@ from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
 from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays import (
-    Array,
-    Description,
-    Index,
-    adapt,
-    find,
-    is_array_like,
-    named_leaves,
-    type_name,
-)
-from tensorlens.arrays.blocks import Position, point
+from tensorlens.arrays import Array, Description, adapt, is_array_like, named_leaves
+from tensorlens.arrays.blocks import Index, Position, point
 from tensorlens.arrays.lazy import Unsteady, prefetch
+from tensorlens.arrays.registry import find, type_name
 from tensorlens.core.formats import FloatFormat, Real
 from tensorlens.core.text import text
 from tensorlens.core.work import stage

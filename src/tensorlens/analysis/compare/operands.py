@@ -18,7 +18,6 @@ from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespa
 from tensorlens.arrays.blocks import (
     DEVICE_BLOCK,
     HOST_BLOCK,
-    Position,
     block_shape,
     extent,
     point,
@@ -145,7 +144,7 @@ class Aligned:
         """Return operands whose working dtype no part of them will work out for itself."""
         return replace(self, known_bits=self.integer_bits, wide=wide or self.wide)
 
-    def locate(self, position: Position) -> Position:
+    def locate(self, position: tuple[int, ...]) -> tuple[int, ...]:
         """Return where a position among the scanned values lies in the user's arrays."""
         return position if self.coords is None else tuple(map(int, self.coords[:, position[0]]))
 

@@ -155,7 +155,7 @@ def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block
     if side == 1 or length == 1:
         return x
     head = min(-start % side, length)
-    if isinstance(x, np.ndarray) and axis == x.ndim - 1:
+    if isinstance(x, np.ndarray) and axis == x.ndim - 1 and side > 2:  # it is slow on pairs
         return extreme.reduceat(x, [0] * bool(head) + list(range(head, length, side)), axis)
     tail = length - (length - head) % side
     pieces = []

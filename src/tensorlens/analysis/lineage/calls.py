@@ -12,9 +12,7 @@ from types import CodeType
 from typing import Any
 
 from tensorlens.arrays.backend import Intent
-from tensorlens.arrays.registry import (
-    engines,
-)
+from tensorlens.arrays.registry import engines
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind, Trait
 from tensorlens.tracing.sites import source_of, user_frame

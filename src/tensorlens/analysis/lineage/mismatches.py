@@ -17,9 +17,8 @@ from tensorlens.analysis.lineage.held import Held, converter_of, hold, run_on_co
 from tensorlens.analysis.lineage.losses import can_lose, largest_change
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail
-from tensorlens.arrays import Block, named_leaves
+from tensorlens.arrays import HOST, Block, named_leaves
 from tensorlens.arrays.backend import Engine
-from tensorlens.arrays.memory import HOST
 from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import leaves

@@ -9,12 +9,8 @@ import numpy as np
 from tensorlens.analysis.lineage.held import Held, hold
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Origin, Trail, followed
-from tensorlens.arrays.registry import (
-    engine,
-)
-from tensorlens.core.trees import (
-    leaves,
-)
+from tensorlens.arrays.registry import engine
+from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role
 from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.operations.operators import ArgumentKey, Operator

@@ -10,13 +10,9 @@ from tensorlens.analysis.lineage.held import Held, hold
 from tensorlens.analysis.lineage.operands import operands_of
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail, followed
-from tensorlens.arrays.registry import (
-    HOST_LIBRARY,
-)
+from tensorlens.arrays.registry import HOST_LIBRARY
 from tensorlens.core.faults import tolerate
-from tensorlens.core.trees import (
-    leaves,
-)
+from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Listener, Role
 from tensorlens.operations.entry import Trait
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from tensorlens.arrays import Block
+from tensorlens.arrays import Array, Block
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.base import Array
 from tensorlens.arrays.lazy import LazyArray
 from tensorlens.arrays.registry import is_a
 

@@ -12,8 +12,7 @@ from functools import cached_property, partial
 import dask.array
 import numpy as np
 
-from tensorlens.arrays import Block
-from tensorlens.arrays.base import UNKNOWN, Array, Badge, Description
+from tensorlens.arrays import UNKNOWN, Array, Badge, Block, Description
 from tensorlens.arrays.blocks import Index, extent, relative
 from tensorlens.arrays.chunks import Edges, Job, Summaries, Values, box_of, values_of
 from tensorlens.arrays.lazy import LazyArray, Unsteady, scan

@@ -22,11 +22,10 @@ import dask.threaded
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
+from tensorlens.arrays import adapt, find
 from tensorlens.arrays.blocks import HOST_BLOCK, Index, block_indices, whole
 from tensorlens.arrays.chunks import Job, Summaries, Values, cut_from, merged, values_of
-from tensorlens.arrays.conversion import adapt
 from tensorlens.arrays.host import piece_of
-from tensorlens.arrays.registry import find
 from tensorlens.core.work import UNWATCHED, Work
 
 FAN_IN = 8

@@ -234,10 +234,7 @@ def _noting_writes(call: Call, owners: list[Owner], arrays: object) -> Iterator[
         wait_for(arrays) if arrays else mx.nd.waitall()
         named = [OWNERS.of(each) for each in call.overwrites]
         changed = [x for x, count in zip(owners, counts, strict=True) if x.writes != count]
-        call.overwrites = [
-            *call.overwrites,
-            *(x.array for x in changed if x not in named),
-        ]
+        call.overwrites = [*call.overwrites, *(x.array for x in changed if x not in named)]
 
 
 def _scale_kept(x: mx.nd.NDArray, kept: Block, scale: float) -> Block:

@@ -10,9 +10,8 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
-from tensorlens.arrays import Block
+from tensorlens.arrays import HOST, Block
 from tensorlens.arrays.backend import Engine, Intent, Rerun
-from tensorlens.arrays.memory import HOST
 from tensorlens.backends.mxnet import storage, substitutes
 from tensorlens.backends.mxnet.kernels import NativeOperator, parsed
 from tensorlens.backends.mxnet.operators import OPERATORS, moved, redo_in_double_words

@@ -37,10 +37,7 @@ class Blocks:
         self._callers: list[gluon.Block] = []
 
     def handlers(self) -> Handlers:
-        return {
-            (gluon.Block, "__call__"): self._call,
-            private.CALL_GRAPH: self._call_graph,
-        }
+        return {(gluon.Block, "__call__"): self._call, private.CALL_GRAPH: self._call_graph}
 
     def learn(self, block: gluon.Block, path: str = "") -> None:
         """Name blocks by their path in the outermost one that was seen to hold them."""

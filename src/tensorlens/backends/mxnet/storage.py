@@ -13,15 +13,10 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from tensorlens.arrays.memory import HOST, Location, flat_memory
-from tensorlens.arrays.spaces import HostSpace
+from tensorlens.arrays.spaces import Space
 from tensorlens.arrays.values import Value, on_host
 from tensorlens.backends.mxnet import private
-from tensorlens.backends.mxnet.private import (
-    copy_to_host,
-    dtype_of,
-    is_on_host,
-    record_of,
-)
+from tensorlens.backends.mxnet.private import copy_to_host, dtype_of, is_on_host, record_of
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.faults import Unsupported
 
@@ -122,8 +117,8 @@ def locate(x: NDArray) -> Location | None:
 
 
 @cache
-def _space(context: mx.Context) -> HostSpace:
-    return HostSpace()
+def _space(context: mx.Context) -> Space:
+    return Space()
 
 
 def read(x: NDArray) -> Value | None:

@@ -6,9 +6,8 @@ import sys
 
 import numpy as np
 
-from tensorlens.arrays import Block
+from tensorlens.arrays import Array, Block, Description, Entries
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.base import Array, Description, Entries
 from tensorlens.arrays.host import region_of
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from tensorlens.arrays import Block
+from tensorlens.arrays import Array, Block
 from tensorlens.arrays.backend import Backend, Engine
-from tensorlens.arrays.base import Array
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private, settings, storage
 from tensorlens.backends.torch.layouts import MaskedTensor, NestedTensor, SparseTensor

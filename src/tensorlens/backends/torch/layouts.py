@@ -10,15 +10,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorlens.arrays import Block
-from tensorlens.arrays.base import (
-    Badge,
-    Description,
-    Entries,
-)
+from tensorlens.arrays import HOST, Badge, Block, Description, Entries
 from tensorlens.arrays.blocks import Index, shape_of
 from tensorlens.arrays.host import MASKED
-from tensorlens.arrays.memory import HOST
 from tensorlens.arrays.sparse import SparseArray, compressed_rows, spread
 from tensorlens.backends.torch import private
 from tensorlens.backends.torch.storage import name_of, plainly, regions_of, why_no_values

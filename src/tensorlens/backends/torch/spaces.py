@@ -26,10 +26,9 @@ from tensorlens.operations.calls import Call
 _linked_views: WeakIdKeyDictionary = WeakIdKeyDictionary()
 
 
-class DeviceSpace:
-    moved = False
-
+class DeviceSpace(Space):
     def __init__(self, example: Tensor) -> None:
+        super().__init__()
         self.device = example.device
         self.xp = namespace(example)
 

@@ -16,13 +16,7 @@ from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.memory import HOST, host_view
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private, storage
-from tensorlens.backends.torch.storage import (
-    is_packed,
-    name_of,
-    plainly,
-    pointer,
-    why_no_values,
-)
+from tensorlens.backends.torch.storage import is_packed, name_of, plainly, pointer, why_no_values
 from tensorlens.core.dtypes import computable, kind_of, numpy_dtype
 
 # What tensors with the same type, dispatch keys, dtype, device and place in autograd have in

@@ -10,9 +10,8 @@ import numpy as np
 import xarray
 from numpy.typing import NDArray
 
+from tensorlens.arrays import Array, Badge, Block, Description, Index
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.base import Array, Badge, Block, Description
-from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.lazy import StoredArray
 from tensorlens.arrays.registry import find, is_a

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import zarr
 
-from tensorlens.arrays import Block
+from tensorlens.arrays import Array, Block, Description, Index
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.base import Array, Description
-from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.lazy import StoredArray
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.dask import transformed

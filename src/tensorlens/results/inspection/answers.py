@@ -20,15 +20,8 @@ from tensorlens.core.dtypes import computable, kind_of
 from tensorlens.core.formats import COMPLEX_PARTS, float_format
 from tensorlens.core.text import Json, json_number, text
 from tensorlens.core.work import Work
+from tensorlens.results import window
 from tensorlens.results.inspection.readings import bars, picture, stats_texts
-from tensorlens.results.window import (
-    MAX_FULL_TEXT,
-    parse_ranges,
-    read,
-    stored_bytes,
-    to_base64,
-    window,
-)
 from tensorlens.results.wording import shortened
 
 Triples = list[list[int]]
@@ -39,20 +32,20 @@ MAX_ELEMENTS = 10_000
 
 
 def _window(array: Array, ranges: Triples) -> Json:
-    return window(array, parse_ranges(ranges, array.info.shape))
+    return window.window(array, window.parse_ranges(ranges, array.info.shape))
 
 
 def _element(array: Array, index: list[int]) -> Json:
-    parse_ranges([[i, 1, 1] for i in index], array.info.shape)
+    window.parse_ranges([[i, 1, 1] for i in index], array.info.shape)
     value = array.element(tuple(index)).reshape(1)
     if array.info.kind == "other":
-        return {"readings": {"in full": shortened(text(value), MAX_FULL_TEXT)}}
+        return {"readings": {"in full": shortened(text(value), window.MAX_FULL_TEXT)}}
     prints = {f"{library} prints": shown for library, shown in printouts(value).items()}
     return {"readings": array.readings(tuple(index)) | prints}
 
 
 def _copy(array: Array, ranges: Triples, keep: list[int]) -> Json:
-    return {"code": snippet(array, parse_ranges(ranges, array.info.shape), keep)}
+    return {"code": snippet(array, window.parse_ranges(ranges, array.info.shape), keep)}
 
 
 def _stats(array: Array) -> Work[Json]:
@@ -67,11 +60,11 @@ def _locate(array: Array, what: str, after: list[int] | None = None) -> Work[Jso
 def _heatmap(
     array: Array, ranges: Triples, axes: list[int | None], size: list[int], log: bool
 ) -> Work[Json]:
-    selection = parse_ranges(ranges, array.info.shape)
+    selection = window.parse_ranges(ranges, array.info.shape)
     cells = (min(size[0], MAX_CELLS), min(size[1], MAX_CELLS))
     found, cell, ends = yield from picture(array, selection, (axes[0], axes[1]), cells, log)
     return {
-        "levels": to_base64(found.cells.tobytes()),
+        "levels": window.to_base64(found.cells.tobytes()),
         "size": list(found.cells.shape),
         "cell": list(cell),
         "scale": "diverging" if found.diverging else "sequential",
@@ -108,11 +101,11 @@ def snippet(array: Array, ranges: list[range], keep: list[int]) -> str:
     """Write a box as an array of the same library and dtype, with only the axes in `keep`."""
     if (size := math.prod(map(len, ranges))) > MAX_ELEMENTS:
         raise ValueError(f"{size:,} values are too many to copy; select at most {MAX_ELEMENTS:,}")
-    values, mask = read(array, ranges)
+    values, mask = window.read(array, ranges)
     shape = tuple(len(ranges[axis]) for axis in keep)
     values, dtype = values.reshape(shape), array.info.value_dtype
     if _needs_bytes(values, dtype):
-        code = array.bytes_constructor(stored_bytes(values, dtype).hex(), dtype)
+        code = array.bytes_constructor(window.stored_bytes(values, dtype).hex(), dtype)
         code += f".reshape({shape})" if len(shape) != 1 else ""
     else:
         code = array.constructor(_literal(values, dtype), dtype)
