@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 REACH = 4000
 
 _HISTORY = ("_", "__", "___")
-_frozen: ContextVar[Callable[[], tuple[dict[str, Array], list[str]]] | None] = ContextVar(
-    "frozen", default=None
-)
+_Survey = tuple[dict[str, Array], list[str]]
+_frozen: ContextVar[Callable[[], _Survey] | None] = ContextVar("frozen", default=None)
 
 
 def shell() -> InteractiveShell | None:
@@ -33,8 +32,7 @@ def shell() -> InteractiveShell | None:
 
 def namespace() -> dict[str, object]:
     running = shell()
-    names: dict[str, object] = running.user_ns if running else vars(sys.modules["__main__"])
-    return names
+    return running.user_ns if running else vars(sys.modules["__main__"])
 
 
 def variables() -> dict[str, object]:
@@ -49,7 +47,7 @@ def variables() -> dict[str, object]:
     }
 
 
-def survey(reach: int = REACH) -> tuple[dict[str, Array], list[str]]:
+def survey(reach: int = REACH) -> _Survey:
     """Return expression -> array for the variables, and for their dicts, lists and models.
 
     The list names the variables that were looked at only in part.

@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from tensorlens.analysis.compare.operands import Aligned
-from tensorlens.analysis.inspection.moments import square_root
+from tensorlens.analysis.inspection.statistics import square_root
 from tensorlens.arrays import Array
-from tensorlens.arrays.blocks import point
+from tensorlens.arrays.blocks import Position, point
 from tensorlens.core.dtypes import computable, kind_of
 from tensorlens.core.formats import FloatFormat, Real
-from tensorlens.core.positions import Position
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float
@@ -81,9 +80,7 @@ def _distance(a: Exact, b: Exact) -> Amount:
     if a[1] == b[1]:
         return abs(a[0] - b[0])
     real, imaginary = abs(a[0] - b[0]), abs(a[1] - b[1])
-    if not real:
-        return imaginary
-    return square_root(real**2 + imaginary**2)
+    return square_root(real**2 + imaginary**2) if real else imaginary
 
 
 def as_number(amount: Amount, whole: bool = False) -> Real:

@@ -1,4 +1,4 @@
-"""Everything that is found out about two arrays, as frozen data that no longer needs them."""
+"""All that is found out about two arrays or containers, as frozen data."""
 
 from __future__ import annotations
 
@@ -10,13 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from tensorlens.analysis.compare.difference import Difference, measure
-from tensorlens.analysis.compare.elements import (
-    Amount,
-    ElementPair,
-    StoredValue,
-    element_at,
-    value_at,
-)
+from tensorlens.analysis.compare.elements import Amount, ElementPair, element_at, value_at
 from tensorlens.analysis.compare.equality import Equality, equality, opaque_mismatches
 from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
 from tensorlens.analysis.compare.operands import Aligned, align
@@ -25,14 +19,16 @@ from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
 from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays import Array, Description, Index, adapt
-from tensorlens.arrays.blocks import point
-from tensorlens.arrays.lazy import Unsteady
-from tensorlens.arrays.scanning import prefetch
+from tensorlens.arrays import Array, Description, adapt, is_array_like, named_leaves
+from tensorlens.arrays.blocks import Index, Position, point
+from tensorlens.arrays.lazy import Unsteady, prefetch
+from tensorlens.arrays.registry import find, type_name
 from tensorlens.core.formats import FloatFormat, Real
-from tensorlens.core.positions import Position
 from tensorlens.core.text import text
 from tensorlens.core.work import stage
+
+# Besides arrays, these are compared: a checkpoint's version or a config's name can differ too.
+PLAIN = (str, bytes, type(None))
 
 
 @dataclass(frozen=True)
@@ -91,9 +87,8 @@ class Findings:
 
     def digest(self) -> int:
         """Return a checksum of all that was measured, to tell whether it would be found again."""
-        sides = [
-            x and (x.library, x.dtype, x.shape, x.device) for x in (self.a, self.b, self.reference)
-        ]
+        infos = self.a, self.b, self.reference
+        sides = [x and (x.library, x.dtype, x.shape, x.device) for x in infos]
         counts = self.difference and (self.unmatched, self.difference.beyond, self.difference.error)
         worst = [(e.index, *map(_bits, (e.a, e.b, e.reference))) for e in self.worst]
         errors = [(hash(x.max_abs_error), x.correct_digits) for x in self.accuracy or ()]
@@ -102,7 +97,7 @@ class Findings:
         return zlib.crc32(ascii(facts).encode() + picture)
 
 
-def _bits(value: StoredValue) -> bytes | str | None:
+def _bits(value: np.ndarray | None) -> bytes | str | None:
     """A longdouble's bytes have padding, and an object's are only its address."""
     if value is not None and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return value.tobytes()
@@ -180,9 +175,7 @@ def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> 
     # Between two dtypes the pass may have rounded the ulps, so exact ones decide among all these.
     a, b = (side.info for side in operands.sides)
     is_exact = a.value_dtype == b.value_dtype and a.kind == "float" and a.itemsize <= 8
-    far = (
-        [elements[candidate.position] for candidate in difference.farthest] if is_exact else finite
-    )
+    far = [elements[each.position] for each in difference.farthest] if is_exact else finite
     return Findings(
         diagnosis,
         mismatched=difference.mismatched,
@@ -270,3 +263,59 @@ def _restricted(operands: Aligned, box: Index) -> Aligned:
     inside = np.all([(cut.start <= at) & (at < cut.stop) for at, cut in along], axis=0)
     a, b = (adapt(side.raw[inside]) for side in operands.sides)
     return replace(operands, a=a, b=b, scanned=a.info.shape, coords=operands.coords[:, inside])
+
+
+@dataclass(frozen=True)
+class ItemFindings:
+    items: dict[str, Findings]  # in a's order, and then what only b has
+    arrays: dict[str, list[Array]]  # a, b and any reference, for each path that has them
+    skipped: tuple[str, ...]  # neither arrays nor plain values
+    unreferenced: tuple[str, ...]  # arrays that the reference lacks
+
+
+def examine_all(a: object, b: object, reference: object = None) -> ItemFindings:
+    left, right = named_leaves(a), named_leaves(b)
+    truths = {} if reference is None else named_leaves(reference)
+    items, arrays, skipped, unreferenced = {}, {}, [], []
+    sizes = {path: _size(x) for path, x in left.items() if path in right}
+    done, total = 0, sum(sizes.values())
+    for path in left | right:
+        if path not in left or path not in right:
+            items[path] = _missing(left.get(path), right.get(path), "a" if path in right else "b")
+            continue
+        x, y = left[path], right[path]
+        start, done = done / total, done + sizes[path]
+        if is_array_like(x) and is_array_like(y):
+            truth = truths.get(path)
+            if reference is not None and truth is None:
+                unreferenced.append(path)
+            try:
+                arrays[path] = [adapt(item) for item in (x, y, truth) if item is not None]
+                with stage(f"comparing {path}", 1, start, sizes[path] / total):
+                    items[path] = examine(*arrays[path])
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"at {path!r}: {error}") from error
+        elif any(type(item) in PLAIN or is_array_like(item) for item in (x, y)):
+            if type(x) is not type(y) or x != y:
+                detail = f"Here a has {_described(x)} and b has {_described(y)}."
+                diagnosis = Diagnosis(Verdict.DIFFERENT, Reason.NOT_ARRAYS, detail=detail)
+                items[path] = Findings(diagnosis)
+        else:
+            skipped.append(path)
+    return ItemFindings(items, arrays, tuple(skipped), tuple(unreferenced))
+
+
+def _size(x: object) -> int:
+    return max(array.info.size, 1) if (array := find(x)) else 1
+
+
+def _missing(x: object, y: object, side: str) -> Findings:
+    a, b = (adapt(item).info if is_array_like(item) else None for item in (x, y))
+    return Findings(Diagnosis(Verdict.DIFFERENT, Reason.MISSING, detail=side), a, b)
+
+
+def _described(item: object) -> str:
+    if type(item) in PLAIN:
+        return repr(item[:80] if isinstance(item, str | bytes) else item)
+    return "an array" if is_array_like(item) else f"a {type_name(item)}"

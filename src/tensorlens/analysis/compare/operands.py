@@ -15,12 +15,18 @@ from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64
 from tensorlens.analysis.compare.tiles import flattened, tiles
 from tensorlens.analysis.inspection.values import distinct_shape
 from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespace, whole
-from tensorlens.arrays.blocks import DEVICE_BLOCK, HOST_BLOCK, block_shape, extent, point, relative
+from tensorlens.arrays.blocks import (
+    DEVICE_BLOCK,
+    HOST_BLOCK,
+    block_shape,
+    extent,
+    point,
+    relative,
+)
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import reduced
+from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.formats import FloatFormat, float_format
-from tensorlens.core.positions import Position
 from tensorlens.core.work import finish, progress
 
 # Elements in a block on the host. Its temporaries fit the last cache, and each numpy call on it
@@ -134,14 +140,11 @@ class Aligned:
         everything = whole(self.scanned if self.held is None else extent(self.held))
         return [side.block(everything) if side.is_plain else None for side in self.sides]
 
-    def widened(self) -> Aligned:
-        return replace(self.settled(), wide=True)
-
-    def settled(self) -> Aligned:
+    def settled(self, wide: bool = False) -> Aligned:
         """Return operands whose working dtype no part of them will work out for itself."""
-        return replace(self, known_bits=self.integer_bits)
+        return replace(self, known_bits=self.integer_bits, wide=wide or self.wide)
 
-    def locate(self, position: Position) -> Position:
+    def locate(self, position: tuple[int, ...]) -> tuple[int, ...]:
         """Return where a position among the scanned values lies in the user's arrays."""
         return position if self.coords is None else tuple(map(int, self.coords[:, position[0]]))
 
@@ -183,16 +186,14 @@ class Aligned:
         ]
         if not self.on_host:
             return pieces
-        return [
-            piece if isinstance(piece, np.ndarray) else side.to_host(piece)
-            for side, piece in zip(self.sides, pieces, strict=True)
-        ]
+        return [side.to_host(piece) for side, piece in zip(self.sides, pieces, strict=True)]
 
     def read(self, index: Index) -> BlockPair:
         pair = self.paired(*self.stored(index))
         if not (self.a.info.masked or self.b.info.masked):
             return pair
-        a, b = (_mask(side, self.within_sides(index), len(pair.a)) for side in self.sides)
+        masks = (side.mask(self.within_sides(index)) for side in self.sides)
+        a, b = (np.zeros(len(pair.a), bool) if x is None else x.reshape(-1) for x in masks)
         return replace(pair.map(lambda x: np.where(a | b, x.dtype.type(0), x)), lone_mask=a != b)
 
     def alone(self, side: Array, index: Index) -> BlockPair:
@@ -283,8 +284,3 @@ def _rest(side: Array, piece: Block, rounded: Block) -> Block:
     piece = xp.reshape(piece, (-1,))
     low = piece % 2048
     return (xp.astype(piece - low, rounded.dtype) - rounded) + xp.astype(low, rounded.dtype)
-
-
-def _mask(side: Array, index: Index, size: int) -> NDArray[np.bool_]:
-    mask = side.mask(index)
-    return np.zeros(size, bool) if mask is None else mask.reshape(-1)

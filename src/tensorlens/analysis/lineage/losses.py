@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tensorlens.arrays import Array, Block, adapt, namespace
 from tensorlens.core.dtypes import DType, integer_range
@@ -23,7 +22,7 @@ def can_lose(source: DType, target: DType) -> bool:
     return low < lowest or high > highest
 
 
-def largest_change(before: Any, after: Any) -> float:
+def largest_change(before: object, after: object) -> float:
     """Return max |before - after| over two arrays of one shape.
 
     A NaN or an infinity that is kept counts as 0, and one that comes or goes as infinite.
@@ -36,10 +35,8 @@ def largest_change(before: Any, after: Any) -> float:
         blocks = [a.numbers(index), b.numbers(index)]
         if a.info.device != b.info.device:
             blocks = [a.to_host(blocks[0]), b.to_host(blocks[1])]
-        if narrow:
-            (x, x_low), (y, y_low) = (blocks[0], None), (blocks[1], None)
-        else:
-            (x, x_low), (y, y_low) = _split(a, blocks[0]), _split(b, blocks[1])
+        pairs = ((block, None) for block in blocks) if narrow else map(_split, (a, b), blocks)
+        (x, x_low), (y, y_low) = pairs
         gap = x - y
         gap = gap if x_low is None else gap + x_low
         gap = gap if y_low is None else gap - y_low

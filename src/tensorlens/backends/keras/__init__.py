@@ -11,8 +11,8 @@ from typing import Any
 
 import keras
 
+from tensorlens.arrays import Array, Block, namespace
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.base import Array, Block, namespace
 from tensorlens.arrays.registry import find, is_a
 from tensorlens.core.trees import Items
 from tensorlens.operations.calls import LayerCall
@@ -30,11 +30,11 @@ class KerasBackend(Backend):
     packages = ("keras", "optree")
     layer_names = _LAYER_NAMES
 
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: Block) -> Array | None:
         # `value` would cast under autocast, and would initialise a variable that is not built yet.
         return find(x._value) if is_a(x, getattr(keras, "Variable", ())) else None
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: Block) -> Items | None:
         return self._members(x) if is_a(x, keras.layers.Layer) else None
 
     def _members(self, layer: keras.layers.Layer) -> Iterator[tuple[str, object]]:
@@ -64,8 +64,7 @@ def _outputs_first(name: str, weight: Block) -> Block:
     """A Keras kernel is (..., in, out), and other libraries' are (out, in, ...)."""
     if not name.endswith("kernel") or (rank := len(weight.shape)) < 2:
         return weight
-    permuted: Block = namespace(weight).permute_dims(weight, (rank - 1, rank - 2, *range(rank - 2)))
-    return permuted
+    return namespace(weight).permute_dims(weight, (rank - 1, rank - 2, *range(rank - 2)))
 
 
 BACKEND = KerasBackend()

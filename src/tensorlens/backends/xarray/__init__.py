@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray
 from numpy.typing import NDArray
 
+from tensorlens.arrays import Array, Badge, Block, Description, Index
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.backend import Engine as Engine
-from tensorlens.arrays.base import Array, Badge, Block, Description
-from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.lazy import StoredArray
 from tensorlens.arrays.registry import find, is_a
@@ -32,9 +29,8 @@ class Labelled(Array):
         variable = self.raw.variable if is_a(self.raw, xarray.DataArray) else self.raw
         if (found := find(variable._data)) and not found.info.sparse:
             return found
-        return (
-            NumpyArray(np.asarray(variable._data)) if variable._in_memory else _Unloaded(variable)
-        )
+        is_loaded = variable._in_memory
+        return NumpyArray(np.asarray(variable._data)) if is_loaded else _Unloaded(variable)
 
     def describe(self) -> Description:
         info = self._inner.info
@@ -62,7 +58,7 @@ class _Unloaded(StoredArray):
     transformed = transformed
 
     def describe(self) -> Description:
-        return self._described("xarray", tuple(map(int, self.raw.shape)), *self._badges())
+        return self._described("xarray")
 
     @property
     def chunk_shape(self) -> tuple[int, ...] | None:
@@ -70,15 +66,15 @@ class _Unloaded(StoredArray):
         sides = tuple(preferred.get(name) for name in self.raw.dims)
         return sides if all(type(side) is int and side for side in sides) else None
 
-    def _load(self, index: Index) -> Any:
+    def _load(self, index: Index) -> Block:
         return self.raw[index].to_numpy()
 
 
 class XarrayBackend(Backend):
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         return Labelled(x) if is_a(x, (xarray.DataArray, xarray.Variable)) else None
 
-    def members(self, x: Any) -> Items | None:
+    def members(self, x: xarray.Dataset) -> Items | None:
         """A dataset's coordinates count too: other coordinates make it another dataset."""
         if not is_a(x, xarray.Dataset):
             return None

@@ -7,29 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorlens.arrays import (
-    HOST,
-    Array,
-    Badge,
-    Description,
-    Entries,
-    adapt,
-    find,
-    is_array_like,
-    named_leaves,
-)
+from tensorlens.arrays import HOST, Array, Badge, Description, Entries, adapt, find, is_array_like
+from tensorlens.arrays.containers import named_leaves
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
 from tensorlens.hosts.holding import Gone
-from tensorlens.hosts.panel.listing import array_facts
-from tensorlens.hosts.panel.variables import look_up
+from tensorlens.hosts.panel.listing import array_facts, look_up
 from tensorlens.results.wording import plural, size_text
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.
 MAX_BYTES = 2 * 10**9
+_PLAIN = (str, bytes, type(None))
 _COPY = Badge("copy", "The panel keeps this copy on the host. Its place in memory is its own.")
 
 
@@ -72,10 +63,7 @@ def pin(path: list[str]) -> Work[Json]:
             f"{size_text(room)} left. Drop a pin, or copy it into a variable."
         )
     # Of the rest, a comparison looks at plain values, and at whether both sides have the path.
-    copies: dict[str, object] = {
-        key: item if type(item) in (str, bytes, type(None)) else ...
-        for key, item in members.items()
-    }
+    copies: dict[str, object] = {k: x if type(x) in _PLAIN else ... for k, x in members.items()}
     for at, (key, array) in enumerate(arrays.items()):
         copies[key] = yield from part(_copy_of(array), at / len(arrays), (at + 1) / len(arrays))
     facts = array_facts(arrays[""].info) if is_array else {"type": plural(len(arrays), "array")}
@@ -96,9 +84,8 @@ def _check(name: str, info: Description) -> None:
 def _cost(info: Description) -> int:
     if info.sparse:
         return info.stored * (info.itemsize + 8 * len(info.shape))
-    itemsize = (
-        info.itemsize if info.dtype == info.value_dtype else np.dtype(info.value_dtype).itemsize
-    )
+    is_decoded = info.dtype != info.value_dtype
+    itemsize = np.dtype(info.value_dtype).itemsize if is_decoded else info.itemsize
     return info.size * (itemsize + info.masked)
 
 
@@ -136,10 +123,10 @@ class _DenseCopy(NumpyArray):
 
 
 class _SparseCopy(SparseArray):
+    raw: tuple[Description, Entries]
+
     def describe(self) -> Description:
-        info: Description = self.raw[0]
-        return replace(info, device=HOST, regions=(), badges=(_COPY,))
+        return replace(self.raw[0], device=HOST, regions=(), badges=(_COPY,))
 
     def entries(self) -> Entries:
-        entries: Entries = self.raw[1]
-        return entries
+        return self.raw[1]
