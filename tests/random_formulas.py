@@ -28,7 +28,10 @@ class _Exactly:
                 1e4 if name in GROWING else 1e400
             ):
                 raise OverflowError
-            return abs(x) if name == "abs" else getattr(mp, name.replace("arc", "a"))(x)
+            value = abs(x) if name == "abs" else getattr(mp, name.replace("arc", "a"))(x)
+            if isinstance(value, mp.mpc):
+                raise ValueError
+            return value
 
         return function
 
@@ -105,13 +108,31 @@ def formulas(seed, count):
             yield formula, truth
 
 
+def ruined_formulas(seed, count):
+    """Yield those that numpy works out with under a third of their digits right."""
+
+    def is_ruined(pair):
+        formula, truth = pair
+        with np.errstate(all="ignore"):
+            value = formula.function(np)(*formula.arguments(np))
+        return _digits(value, formula, truth) < DIGITS[formula.dtype] / 3
+
+    return itertools.islice(filter(is_ruined, formulas(seed, -1)), count)
+
+
+def _digits(values, formula, truth):
+    value = float(values[0])
+    error = abs(mp.mpf(value) / truth - 1) if math.isfinite(value) else mp.inf
+    return float(min(max(-mp.log10(error), 0), DIGITS[formula.dtype]))
+
+
 def fault_of(audit, formula, truth):
     """Say how an audit of a formula is wrong, or return None."""
-    value, held = float(audit.value[0]), DIGITS[formula.dtype]
-    error = abs(mp.mpf(value) / truth - 1) if math.isfinite(value) else mp.inf
-    digits = float(min(max(-mp.log10(error), 0), held))
+    digits, held = _digits(audit.value, formula, truth), DIGITS[formula.dtype]
     if audit.verdict == "undecided":
         return None
+    if audit.verdict == "undefined":
+        return "undefined, though it has a value"
     if audit.ok and digits < held / 3:
         return f"{audit.verdict} with {digits:.1f} digits"
     if not audit.ok and digits > 2 * held / 3:

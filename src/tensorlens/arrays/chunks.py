@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.arrays.base import Array
-from tensorlens.arrays.blocks import Index
+from tensorlens.arrays.blocks import Index, Shape, ascending, inside_of, overlap
 from tensorlens.arrays.host import NumpyArray, piece_of
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ T = TypeVar("T")
 # For each axis, where its chunks begin, and then its length.
 Edges = tuple[tuple[int, ...], ...]
 # A box of values on the host, and which of them are masked.
-Values = tuple[NDArray[Any], NDArray[np.bool_] | None]
+Values = tuple[np.ndarray, NDArray[np.bool_] | None]
 # Each reduction's summary of some chunks, by its number, with the function that merges two.
 Summaries = dict[int, tuple[Callable[[Any, Any], Any], Any]]
 
@@ -37,17 +37,6 @@ class Reduction(Generic[T]):
     within: Index | None = None  # only the chunks that this touches are wanted
 
 
-class Piece(NumpyArray):
-    """A chunk in memory, or a part of one."""
-
-    def __init__(self, values: Values) -> None:
-        super().__init__(values[0])
-        self._flags = values[1]
-
-    def _mask(self) -> NDArray[Any] | None:
-        return self._flags
-
-
 @dataclass(frozen=True)
 class Job:
     """What is to be done with one box, which lies within one chunk of each array."""
@@ -56,7 +45,7 @@ class Job:
     reductions: dict[int, Reduction[Any]]
 
     def run(self, sides: Sequence[Values]) -> Summaries:
-        pieces = [Piece(values) for values in sides]
+        pieces = [NumpyArray(x if m is None else np.ma.MaskedArray(x, m)) for x, m in sides]
         with np.errstate(all="ignore"):
             return {
                 number: (each.merge, each.summarise(self.box, *pieces))
@@ -103,3 +92,13 @@ def cut_from(values: Values, index: Index, copy: bool = False) -> Values:
     data, mask = values
     data, mask = piece_of(data, index), None if mask is None else piece_of(mask, index)
     return (data.copy(), None if mask is None else mask.copy()) if copy else (data, mask)
+
+
+def patch(
+    shape: Shape, index: Index, box: Index, *pieces: Array
+) -> list[tuple[Index, list[Values]]]:
+    """Return where a box belongs in the window `index`, and its values there on each side."""
+    ranges = [range(length)[cut] for length, cut in zip(shape, index, strict=True)]
+    place = tuple(map(overlap, ranges, box))
+    inside = tuple(map(ascending, map(inside_of, ranges, box)))
+    return [(place, [cut_from(values_of(piece, inside), (), copy=True) for piece in pieces])]

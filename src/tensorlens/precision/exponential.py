@@ -6,21 +6,17 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from math import factorial
-from typing import Any
 
-from tensorlens.precision import words
+from tensorlens.core.dtypes import Block, namespace
+from tensorlens.precision import double, words
 from tensorlens.precision.constants import LN2, LN10, ln, pairs, split
 from tensorlens.precision.double import (
-    Array,
     DoubleWord,
     exact,
-    exponent_of,
     ldexp,
     lift,
-    namespace,
     patch,
     quiet,
-    sqrt,
     where,
 )
 from tensorlens.precision.ordering import absolute, copysign, equal, floor, is_odd, maximum, minimum
@@ -35,7 +31,7 @@ NEGLIGIBLE = 2.0**-110  # below this, x² is lost beside x
 SATURATED = 50.0  # beyond this, exp(-2x) is lost beside 1
 
 
-def _reduced_exp(terms: Sequence[Array]) -> tuple[DoubleWord, Array]:
+def _reduced_exp(terms: Sequence[Block]) -> tuple[DoubleWord, Block]:
     """Return m and k with exp(sum of terms) = (1 + m) 2^k. The first term is the rounded sum.
 
     The argument comes as terms because exp turns its absolute error into a relative one: near 700,
@@ -54,7 +50,7 @@ def _reduced_exp(terms: Sequence[Array]) -> tuple[DoubleWord, Array]:
 
 
 @quiet
-def exp_of_terms(terms: Sequence[Array]) -> DoubleWord:
+def exp_of_terms(terms: Sequence[Block]) -> DoubleWord:
     """Return exp of an unevaluated sum, whose other terms are small beside the first."""
     m, k = _reduced_exp(terms)
     return patch(~m.xp.isnan(terms[0]), ldexp(m + 1.0, k), terms[0])
@@ -89,14 +85,14 @@ def _log_table() -> list[list[float]]:
     return [split(ln(max(j, 1) / LOG_STEPS), 3) for j in range(3 * LOG_STEPS // 2 + 1)]
 
 
-def _log_words(x: DoubleWord) -> list[Array]:
+def _log_words(x: DoubleWord) -> list[Block]:
     """Return log x in three words, good to about 118 bits, which powers need. For finite x > 0.
 
     With x = m 2^e and c the table's point nearest to m (Tang's method),
     log x = e ln 2 + log c + 2 atanh(s), where s = (m - c) / (m + c).
     """
     xp = x.xp
-    e = exponent_of(x.hi)
+    e = double.exponent_of(x.hi)
     e = xp.where(ldexp(x, -e).hi < 0.75, e - 1, e)  # so that nothing cancels near x = 1
     m = ldexp(x, -e)
     steps = xp.round(m.hi * LOG_STEPS)
@@ -152,7 +148,7 @@ def log1p(x: DoubleWord) -> DoubleWord:
 
 
 def rsqrt(x: DoubleWord) -> DoubleWord:
-    return 1.0 / sqrt(x)
+    return 1.0 / double.sqrt(x)
 
 
 _SHORT_POWERS: dict[float, Callable[[DoubleWord], DoubleWord]] = {
@@ -160,13 +156,13 @@ _SHORT_POWERS: dict[float, Callable[[DoubleWord], DoubleWord]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     -1: lambda x: 1.0 / x,
-    0.5: sqrt,  # as in numpy and torch, also for -0 and -inf
+    0.5: double.sqrt,  # as in numpy and torch, also for -0 and -inf
     -0.5: rsqrt,
 }
 
 
 @quiet
-def power(base: Any, exponent: Any) -> DoubleWord:
+def power(base: object, exponent: object) -> DoubleWord:
     """exp(y log |x|), with the product kept in three words, and C's rules for the special cases."""
     x, y = lift(base, exponent)
     if isinstance(exponent, int | float) and exponent in _SHORT_POWERS:
@@ -224,6 +220,8 @@ def logaddexp(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 @quiet
 def hypot(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     xp = a.xp
-    scale = exponent_of(xp.maximum(abs(a.hi), abs(b.hi)))
+    scale = double.exponent_of(xp.maximum(abs(a.hi), abs(b.hi)))
     p, q = ldexp(a, -scale), ldexp(b, -scale)
-    return where(xp.isinf(a.hi) | xp.isinf(b.hi), float("inf"), ldexp(sqrt(p * p + q * q), scale))
+    return where(
+        xp.isinf(a.hi) | xp.isinf(b.hi), float("inf"), ldexp(double.sqrt(p * p + q * q), scale)
+    )

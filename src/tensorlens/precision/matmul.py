@@ -13,13 +13,11 @@ import math
 
 import numpy as np
 
-from tensorlens.precision import words
+from tensorlens.core.dtypes import Block
+from tensorlens.precision import double, words
 from tensorlens.precision.double import (
     BITS,
-    Array,
     DoubleWord,
-    exponent_of,
-    ldexp,
     patch,
     power_of_two,
     quiet,
@@ -32,6 +30,7 @@ FEW_TERMS = 4096  # up to this many products in all, splitting costs more than i
 STRAGGLERS = 1 / 512  # summing this share of the entries term by term costs about one more slice
 BLOCK = 1 << 16  # terms summed at a time, which bounds the memory
 MODERATE = 400  # two scale factors with exponents below this cannot leave the range
+_Cut = tuple[list[Block], list[Block]]
 
 
 @quiet
@@ -87,22 +86,22 @@ def _finite_matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
         factor = power_of_two(a_exponent) * power_of_two(b_exponent)
         result = result.map(lambda word: word * factor)
     else:
-        result = ldexp(result, a_exponent + b_exponent)
+        result = double.ldexp(result, a_exponent + b_exponent)
     if stragglers:
         _sum_term_by_term(a, b, xp.nonzero(uncovered), result)
     return result
 
 
-def _below_one(x: DoubleWord, axis: int) -> tuple[Array, Array | None, Array]:
+def _below_one(x: DoubleWord, axis: int) -> tuple[Block, Block | None, Block]:
     """Return the scaled words, with None for a `lo` of zeros, and the exponent taken out."""
     xp = x.xp
-    exponent = exponent_of(xp.max(abs(x.hi), axis=axis, keepdims=True)).clip(-1022, 1024)
+    exponent = double.exponent_of(xp.max(abs(x.hi), axis=axis, keepdims=True)).clip(-1022, 1024)
     factor = power_of_two(1 - exponent.clip(-1022, 1023))
     factor = xp.where(exponent == 1024, factor / 4, factor / 2)
     return x.hi * factor, x.lo * factor if bool(x.lo.any()) else None, exponent
 
 
-def _cut(hi: Array, lo: Array | None, bits: int, count: int) -> tuple[list[Array], list[Array]]:
+def _cut(hi: Block, lo: Block | None, bits: int, count: int) -> _Cut:
     """Return the slices, and what is left after none, one, ... and all of them."""
     slices, rests = [], [hi]
     for level in range(1, count + 1):
@@ -118,9 +117,7 @@ def _cut(hi: Array, lo: Array | None, bits: int, count: int) -> tuple[list[Array
     return slices, rests
 
 
-def _sliced_product(
-    a: tuple[list[Array], list[Array]], b: tuple[list[Array], list[Array]]
-) -> DoubleWord:
+def _sliced_product(a: _Cut, b: _Cut) -> DoubleWord:
     (a_slices, a_rests), (b_slices, b_rests) = a, b
     count = len(a_slices)
     hi = a_rests[count] @ b_rests[0]
@@ -140,7 +137,7 @@ def _sliced_product(
 
 
 def _sum_term_by_term(
-    a: DoubleWord, b: DoubleWord, entries: tuple[Array, ...], result: DoubleWord
+    a: DoubleWord, b: DoubleWord, entries: tuple[Block, ...], result: DoubleWord
 ) -> None:
     batch, inner = result.shape[:-2], a.shape[-1]
     rows = a.broadcast_to(batch + a.shape[-2:])

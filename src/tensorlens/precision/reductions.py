@@ -9,19 +9,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from tensorlens.precision import ordering, words
+from tensorlens.core.dtypes import Block
+from tensorlens.precision import double, ordering, words
 from tensorlens.precision.double import (
-    Array,
     DoubleWord,
     concatenate,
     exact,
-    exponent_of,
     frexp,
     ldexp,
     quiet,
-    sqrt,
     where,
 )
 from tensorlens.precision.errors import require
@@ -50,7 +48,7 @@ def reduction(over_first_axis: Callable[..., DoubleWord]) -> Callable[..., Doubl
     @functools.wraps(over_first_axis)
     @quiet
     def reduce(
-        x: DoubleWord, axis: Axes = None, keepdims: bool = False, **options: Any
+        x: DoubleWord, axis: Axes = None, keepdims: bool = False, **options: object
     ) -> DoubleWord:
         axes = axes_of(x, axis)
         kept = [a for a in range(x.ndim) if a not in axes]
@@ -114,7 +112,7 @@ def trace(x: DoubleWord, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Dou
     return total(x.map(lambda word: word.diagonal(offset, axis1, axis2)), -1)
 
 
-def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array, Array]:
+def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Block, Block]:
     """Multiply significands. Return the new one, its exponent, and its relative rounding error.
 
     The errors of n factors add up, so long products keep them and put them back at the end
@@ -128,7 +126,7 @@ def _tracked_product(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array, A
     return *frexp(value), a.xp.where(a.xp.isfinite(drift), drift, 0.0)
 
 
-def _restored(x: DoubleWord, exponent: Array, drift: Array) -> DoubleWord:
+def _restored(x: DoubleWord, exponent: Block, drift: Block) -> DoubleWord:
     regular = x.xp.isfinite(x.hi) & (x.hi != 0)
     return ldexp(where(regular, x + DoubleWord.of(x.hi * drift), x), exponent)
 
@@ -177,10 +175,10 @@ def centred(x: DoubleWord, axis: Axes) -> DoubleWord:
     return near - mean(near, axis, True)
 
 
-def _scaled(x: DoubleWord) -> tuple[DoubleWord, Array]:
+def _scaled(x: DoubleWord) -> tuple[DoubleWord, Block]:
     """Bring the largest of each column near 1, so that powers of it stay in range."""
     xp = x.xp
-    exponent = exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
+    exponent = double.exponent_of(xp.max(abs(x.hi), axis=0) if x.shape[0] else x.hi.sum(0))
     return ldexp(x, -exponent), exponent
 
 
@@ -189,7 +187,7 @@ def variance(x: DoubleWord, correction: float = 0, root: bool = False) -> Double
     x, exponent = _scaled(centred(x, 0))
     freedom = ordering.clip(x.shape[0] - DoubleWord.of(correction), 0.0)
     value = total(x * x, 0) / freedom
-    return ldexp(sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
+    return ldexp(double.sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
 
 
 @reduction
@@ -201,7 +199,7 @@ def norm(x: DoubleWord, order: float = 2) -> DoubleWord:
         return total(size if order else DoubleWord.of(x.hi != 0), 0)
     if order == 2:
         size, exponent = _scaled(size)
-        return ldexp(sqrt(total(size * size, 0)), exponent)
+        return ldexp(double.sqrt(total(size * size, 0)), exponent)
     if x.shape[0] == 0:
         return total(size, 0)
     # Dividing by the dominant entry keeps the sum between 1 and n for any order.
@@ -210,14 +208,12 @@ def norm(x: DoubleWord, order: float = 2) -> DoubleWord:
     return where(x.xp.isfinite(unit.hi) & (unit.hi != 0), value, unit)
 
 
-def _along(
-    x: DoubleWord, axis: int, over_first_axis: Callable[[DoubleWord], DoubleWord]
-) -> DoubleWord:
+def _along(x: DoubleWord, axis: int, scan: Callable[[DoubleWord], DoubleWord]) -> DoubleWord:
     if x.ndim == 0 or 0 in x.shape:
         return x
     order = list(range(x.ndim))
     order[0], order[axis] = order[axis], order[0]
-    return over_first_axis(x.permute(order)).permute(order)
+    return scan(x.permute(order)).permute(order)
 
 
 def _scan(x: DoubleWord, combine: Combine) -> DoubleWord:
@@ -259,7 +255,7 @@ def cumulative_product(x: DoubleWord, axis: int) -> DoubleWord:
 
 
 def difference(
-    x: DoubleWord, n: int, axis: int, before: Any = None, after: Any = None
+    x: DoubleWord, n: int, axis: int, before: object = None, after: object = None
 ) -> DoubleWord:
     if n == 0:
         return x

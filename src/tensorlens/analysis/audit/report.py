@@ -62,7 +62,7 @@ def audit_cell(auditor: Auditor, cell: Cell) -> Report:
         with Shelter(), Quiet():
             collector = _collector(auditor, {})
             assigned = cell.assigned()
-            collector.add_returned(assigned, None)
+            collector.add_variables(assigned, cell.last_value)
             return _conclude(auditor, collector, assigned, cell.variables())
     finally:
         auditor.close()

@@ -9,23 +9,25 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.arrays import Array, Block, Index, namespace, whole
 from tensorlens.arrays.chunks import Reduction
-from tensorlens.arrays.scanning import scan
-from tensorlens.core.cores import usable_cores
+from tensorlens.arrays.lazy import scan
+from tensorlens.core.threads import usable_cores
 from tensorlens.core.work import finish
 
 T = TypeVar("T")
 
 # What is kept of one block: a few small arrays, on the block's device until they are fetched.
-BlockSummary = dict[str, Any]
+BlockSummary = dict[str, Block]
 PairTest = Callable[[BlockPair], Block]
 Counts = dict[str, int] | None
+_Summarise = Callable[[T], BlockSummary]
+_Absorb = Callable[[BlockSummary], bool]
 
 # Blocks that an accelerator is given before the host waits for their summaries.
 QUEUED_BLOCKS = 64
@@ -34,12 +36,7 @@ QUEUED_BLOCKS = 64
 MOST_THREADS = 2
 
 
-def sweep(
-    operands: Aligned,
-    items: Iterable[T],
-    summarise: Callable[[T], BlockSummary],
-    absorb: Callable[[BlockSummary], bool],
-) -> bool:
+def sweep(operands: Aligned, items: Iterable[T], summarise: _Summarise[T], absorb: _Absorb) -> bool:
     """Give `absorb` each block's summary, on the host and in any order, until it returns False."""
     items = iter(items)
     if not operands.on_host:
@@ -54,12 +51,7 @@ def thread_count() -> int:
     return usable_cores(MOST_THREADS)
 
 
-def _in_threads(
-    items: Iterator[T],
-    summarise: Callable[[T], BlockSummary],
-    absorb: Callable[[BlockSummary], bool],
-    threads: int,
-) -> bool:
+def _in_threads(items: Iterator[T], summarise: _Summarise[T], absorb: _Absorb, count: int) -> bool:
     """Return whether `absorb` accepted every summary. It gets them one at a time, in any order."""
     lock, stopped = threading.Lock(), threading.Event()
 
@@ -79,8 +71,8 @@ def _in_threads(
             stopped.set()
             raise
 
-    with ThreadPoolExecutor(threads - 1) as pool:
-        helpers = [pool.submit(copy_context().run, work) for _ in range(threads - 1)]
+    with ThreadPoolExecutor(count - 1) as pool:
+        helpers = [pool.submit(copy_context().run, work) for _ in range(count - 1)]
         work()
         for helper in helpers:
             helper.result()
@@ -104,35 +96,24 @@ def by_chunks(operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[
     """Do work on the whole of arrays in memory, or on each chunk of lazy ones, where it lies."""
     if not operands.is_lazy:
         return work(operands)
-    found: T = finish(scan(operands.sides, [on_chunks(operands.settled(), work, merge)]))[0]
-    return found
+    return cast(T, finish(scan(operands.sides, [on_chunks(operands.settled(), work, merge)]))[0])
 
 
 def on_chunks(
     operands: Aligned, work: Callable[[Aligned], T], merge: Callable[[T, T], T]
 ) -> Reduction[T]:
-    wanted = operands.box or whole(operands.shape)
-    like = partial(Aligned, wide=operands.wide, known_bits=operands.known_bits)
-    return Reduction(partial(_on_chunk, work, operands.shape, wanted, like), merge, wanted)
+    shape, wanted = operands.shape, operands.box or whole(operands.shape)
+    aligned = partial(Aligned, wide=operands.wide, known_bits=operands.known_bits)
+
+    def on_chunk(held: Index, a: Array, b: Array) -> T:
+        cuts = zip(wanted, held, strict=True)
+        box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
+        return work(aligned(a, b, shape, shape, box=box, held=held))
+
+    return Reduction(on_chunk, merge, wanted)
 
 
-def _on_chunk(
-    work: Callable[[Aligned], T],
-    shape: tuple[int, ...],
-    wanted: Index,
-    aligned: Callable[..., Aligned],
-    held: Index,
-    a: Array,
-    b: Array,
-) -> T:
-    cuts = zip(wanted, held, strict=True)
-    box = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in cuts)
-    return work(aligned(a, b, shape, shape, box=box, held=held))
-
-
-def count_where(
-    operands: Aligned, required: PairTest | None, counted: dict[str, PairTest]
-) -> Counts:
+def count_where(operands: Aligned, required: PairTest | None = None, **counted: PairTest) -> Counts:
     """Count the elements that pass each test; None as soon as one fails the required test."""
 
     def summarise(part: Aligned, index: Index) -> BlockSummary:
@@ -145,7 +126,7 @@ def count_where(
 
 
 def everywhere(operands: Aligned, test: PairTest) -> bool:
-    return count_where(operands, test, {}) is not None
+    return count_where(operands, test) is not None
 
 
 def totals(

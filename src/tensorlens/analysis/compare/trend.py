@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -18,12 +18,14 @@ from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, namespace
 from tensorlens.core.formats import Real
 
+TrendKind = Literal["factor", "offset", "conjugate"]
+
 
 @dataclass(frozen=True)
 class Trend:
     """b is a times `amount`, a plus `amount`, or a's complex conjugate."""
 
-    kind: Literal["factor", "offset", "conjugate"]
+    kind: TrendKind
     amount: complex = 0
     uncertainty: float = 0.0  # of the amount
     size: float = 1.0  # of its effect, relative to the values
@@ -38,10 +40,8 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
     if distinct < thresholds.MOVED_VALUES or sample.rests:
         return None
     scale = np.maximum(np.maximum(np.abs(a), np.abs(b)), floor)
-    guesses = [
-        _fit("factor", a / scale, (b - a) / scale),
-        _fit("offset", 1 / scale, (b - a) / scale),
-    ]
+    change = (b - a) / scale
+    guesses = [_fit("factor", a / scale, change), _fit("offset", 1 / scale, change)]
     found = [guess for _, guess in sorted(filter(None, guesses), key=lambda fit: fit[0])]
     if np.iscomplexobj(a) and np.abs(a.imag / scale).max() > thresholds.ruined(u):
         found.insert(0, Trend("conjugate"))
@@ -50,18 +50,16 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
         # What is left must be rounding, and small beside the trend itself.
         slack = max(min(thresholds.ordinary(u), max(trend.size / 4, 4 * u)), 2.0**-50)
         test = partial(_explains, trend, floor, slack)
-        if test(sample).all() and everywhere(operands if u else operands.widened(), test):
+        if test(sample).all() and everywhere(operands if u else operands.settled(wide=True), test):
             return trend
     for trend in found if u and distinct >= thresholds.PATTERN else ():
         effect = abs(trend.amount - (trend.kind == "factor"))
         if trend.kind != "conjugate" and effect > thresholds.SIGNIFICANT * trend.uncertainty:
-            return Trend(trend.kind, trend.amount, trend.uncertainty, trend.size, everywhere=False)
+            return replace(trend, everywhere=False)
     return None
 
 
-def _fit(
-    kind: Literal["factor", "offset"], x: np.ndarray, change: np.ndarray
-) -> tuple[float, Trend] | None:
+def _fit(kind: TrendKind, x: np.ndarray, change: np.ndarray) -> tuple[float, Trend] | None:
     """Fit change = slope · x by least squares; return what is left of it, and the trend."""
     top = np.abs(x).max()
     if not 0 < top < np.inf:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import IntEnum
-from types import SimpleNamespace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorlens.arrays import Region
+from tensorlens.arrays.memory import host_view
 
 # The exact problem is NP-hard. numpy's solver gets this many candidates, about 10 ms of work;
 # after that, regions of up to MAX_LISTED elements are settled by listing their addresses.
@@ -91,12 +91,8 @@ def simplified(region: Region) -> Region:
     """Return the same bytes with positive strides, largest first, and no axis that repeats."""
     pairs = zip(region.shape, region.strides, strict=True)
     axes = sorted(((abs(stride), n) for n, stride in pairs if n > 1 and stride), reverse=True)
-    return replace(
-        region,
-        address=region.span[0],
-        shape=tuple(n for _, n in axes),
-        strides=tuple(stride for stride, _ in axes),
-    )
+    shape, strides = tuple(n for _, n in axes), tuple(stride for stride, _ in axes)
+    return replace(region, address=region.span[0], shape=shape, strides=strides)
 
 
 def is_nested(region: Region) -> bool:
@@ -119,11 +115,5 @@ def offsets(region: Region) -> NDArray[np.int64]:
 
 def _stand_in(region: Region, origin: int) -> np.ndarray:
     """Make an array that only has the region's geometry. It must never be read."""
-    interface = {
-        "version": 3,
-        "shape": region.shape,
-        "strides": region.strides,
-        "typestr": f"|V{region.itemsize}",
-        "data": (region.address - origin, True),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    dtype = np.dtype(f"V{region.itemsize}")
+    return host_view(region.address - origin, dtype, region.shape, region.strides)

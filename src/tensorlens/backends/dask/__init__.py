@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
+from tensorlens.arrays import Array, Block
 from tensorlens.arrays.backend import Backend
-from tensorlens.arrays.backend import Engine as Engine
-from tensorlens.arrays.base import Array
 from tensorlens.arrays.lazy import LazyArray
 from tensorlens.arrays.registry import is_a
-from tensorlens.core.trees import Items as Items
 
 
-def transformed(array: LazyArray, change: Callable[[Any], object]) -> Array | None:
+def transformed(array: LazyArray, change: Callable[[Block], Block]) -> Array | None:
     """Moving elements between the chunks of a store takes dask, which may not be installed."""
     try:
         from tensorlens.backends.dask.arrays import as_dask
@@ -24,7 +21,7 @@ def transformed(array: LazyArray, change: Callable[[Any], object]) -> Array | No
 
 
 class DaskBackend(Backend):
-    def adapt(self, x: Any) -> Array | None:
+    def adapt(self, x: object) -> Array | None:
         # Other libraries import dask without dask.array, which is slow to load.
         if not is_a(x, getattr(sys.modules.get("dask.array"), "Array", ())):
             return None

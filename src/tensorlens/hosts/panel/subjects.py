@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import cast
 
 from tensorlens.arrays import find, is_container, type_name
 from tensorlens.arrays.containers import arrays_within, plain_members
@@ -12,8 +13,8 @@ from tensorlens.hosts.display import result_for
 from tensorlens.hosts.holding import Gone
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.messages import PanelOperand, Subject
+from tensorlens.hosts.panel.listing import TOTAL_REACH, look_up
 from tensorlens.hosts.panel.pins import pinned
-from tensorlens.hosts.panel.variables import TOTAL_REACH, look_up
 from tensorlens.results.base import Judgement, Result
 
 # A comparison cannot be run in slices, so cells wait for it. This many values take about a second.
@@ -46,10 +47,8 @@ def _compared_values(subject: Subject) -> int:
     if len(subject["operands"]) != 2:
         return 0
     sides = (arrays_within("", _value(each), TOTAL_REACH)[0] for each in subject["operands"])
-    return max(
-        sum(x.info.stored if x.info.sparse else x.info.size for x in side.values())
-        for side in sides
-    )
+    counts = ((x.info.stored if x.info.sparse else x.info.size for x in s.values()) for s in sides)
+    return max(map(sum, counts))
 
 
 def _key(subject: Subject) -> str:
@@ -62,8 +61,7 @@ def _made(subject: Subject) -> tuple[Result, str]:
         operands = subject["operands"]
         result = result_for([each["name"] for each in operands], *map(_value, operands))
         KERNEL.scratch[key] = result, f"{type(result).__name__} {result._digest()}"
-    made: tuple[Result, str] = KERNEL.scratch[key]
-    return made
+    return cast(tuple[Result, str], KERNEL.scratch[key])
 
 
 def _value(operand: PanelOperand) -> object:
