@@ -1,0 +1,133 @@
+"""Every rule in ball arithmetic must enclose mpmath's value, and tightly."""
+
+import itertools
+import math
+
+import mpmath
+import numpy as np
+import pytest
+from flint import ctx
+
+from tensorlens.precision.ball_rules import POINTWISE, RULES
+from tensorlens.precision.balls import Data, Evaluation, as_balls, numbered
+
+mp = mpmath.mp.clone()
+mp.prec = 1500
+BITS = 400
+
+UNARY = {
+    name: getattr(mp, name.replace("arc", "a"))
+    for name in "sqrt exp expm1 log log10 log1p sin cos tan sinh cosh tanh erf erfc floor ceil "
+    "sigmoid arcsin arccos arctan arcsinh arctanh".split()
+} | {
+    "negative": lambda x: -x,
+    "positive": lambda x: x,
+    "absolute": abs,
+    "relu": lambda x: max(x, 0),
+    "reciprocal": lambda x: 1 / x,
+    "square": lambda x: x * x,
+    "rsqrt": lambda x: 1 / mp.sqrt(x),
+    "exp2": lambda x: mp.power(2, x),
+    "log2": lambda x: mp.log(x, 2),
+    "deg2rad": mp.radians,
+    "rad2deg": mp.degrees,
+    "arccosh": mp.acosh,
+}
+OTHERS = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "power": lambda a, b: a**b,
+    "logaddexp": lambda a, b: mp.log(mp.exp(a) + mp.exp(b)),
+    "hypot": lambda a, b: mp.hypot(a, b),
+    "arctan2": lambda a, b: mp.atan2(a, b),
+    "maximum": lambda a, b: max(a, b),
+    "minimum": lambda a, b: min(a, b),
+    "lerp": lambda a, b, t: (1 - t) * a + t * b,
+}
+POINTS = [1e-30, 0.3, -0.7, 2.5, -41.0]
+
+exact = np.frompyfunc(mp.mpf, 1, 1)
+exp, log = np.frompyfunc(mp.exp, 1, 1), np.frompyfunc(mp.log, 1, 1)
+X = np.random.default_rng(0).normal(size=(2, 3, 4))
+E = exact(X)
+
+
+def _squares(axis):
+    return ((E - E.mean(axis, keepdims=True)) ** 2).sum(axis)
+
+
+# The arguments of each rule, and its value from numpy's loops over mpmath's numbers.
+ARRAYS = {
+    "sum": ((X, (0, 2), True), {}, E.sum((0, 2), keepdims=True)),
+    "mean": ((X, -1), {}, E.mean(-1)),
+    "prod": ((X, 1), {}, E.prod(1)),
+    "max": ((X,), {}, E.max()),
+    "min": ((X, 0), {}, E.min(0)),
+    "var": ((X, 1), {"correction": 1}, _squares(1) / 2),
+    "std": ((X, 2), {}, (_squares(2) / 4) ** 0.5),
+    "norm": ((X, 1), {"order": 3}, (abs(E) ** 3).sum(1) ** (mp.mpf(1) / 3)),
+    "logsumexp": ((X, 0), {}, log(exp(E).sum(0))),
+    "cumsum": ((X, 1), {}, E.cumsum(1)),
+    "cumprod": ((X, 0), {}, E.cumprod(0)),
+    "matmul": ((X, X[0].T), {}, E @ E[0].T),
+    "dot": ((X[0, :, 0], X[1]), {}, E[0, :, 0].dot(E[1])),
+    "softmax": ((X, 1), {}, exp(E) / exp(E).sum(1, keepdims=True)),
+    "log_softmax": ((X, 2), {}, E - log(exp(E).sum(2, keepdims=True))),
+    "where": ((X > 0, X, X[0]), {}, np.where(X > 0, E, E[0])),
+    "clip": ((X, -0.5, None), {}, np.maximum(E, mp.mpf(-0.5))),
+    "diff": ((X, 2, -1), {}, np.diff(E, 2)),
+    "polyval": ((X[0, 0], X[1]), {}, sum(c * E[1] ** (3 - i) for i, c in enumerate(E[0, 0]))),
+}
+
+
+def _worked_out(array):
+    plan = Evaluation.of(array, np.arange(array.index.size), 10**6)
+    with ctx.workprec(BITS):
+        return plan.results(plan.run())
+
+
+def _encloses(ball, truth):
+    middle, radius = (mp.ldexp(*map(int, x.man_exp())) for x in (ball.mid(), ball.rad()))
+    slack = abs(truth) * mp.mpf(2) ** -1400
+    return abs(middle - truth) <= radius + slack and radius <= abs(truth) * mp.mpf(2) ** -250
+
+
+def test_every_rule_has_an_oracle():
+    assert set(POINTWISE) == {*UNARY, *OTHERS}
+    assert set(RULES) == {*POINTWISE, *ARRAYS}
+
+
+@pytest.mark.parametrize("name", POINTWISE)
+def test_a_pointwise_rule_encloses_the_truth_or_gives_no_value(name):
+    oracle = UNARY.get(name) or OTHERS[name]
+    points = list(
+        itertools.product(POINTS, repeat=1 if name in UNARY else oracle.__code__.co_argcount)
+    )
+    found = _worked_out(RULES[name](*map(as_balls, np.array(points).T)))
+    for point, ball in zip(points, found, strict=True):
+        truth = oracle(*map(mp.mpf, point))
+        assert ball.is_nan() if isinstance(truth, mp.mpc) else _encloses(ball, truth), point
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_a_rule_over_axes_encloses_the_truth(name):
+    args, options, truth = ARRAYS[name]
+    array = RULES[name](
+        *(as_balls(x) if getattr(x, "dtype", "") == "f8" else x for x in args), **options
+    )
+    assert array.shape == np.shape(truth)
+    assert all(map(_encloses, _worked_out(array), np.ravel(truth)))
+
+
+def test_only_an_exact_zero_gives_an_infinity():
+    zero, near_zero = (numbered(Data(np.zeros(1), radius=r), (1,)) for r in (0.0, 1e-300))
+    assert float(*_worked_out(RULES["divide"](-2.0, zero))) == -math.inf
+    assert not _worked_out(RULES["divide"](-2.0, near_zero))[0].rad().is_finite()
+
+
+def test_one_element_costs_only_its_own_terms():
+    a = as_balls(np.ones((300, 300)))
+    assert Evaluation.of(RULES["matmul"](a, a), np.array([7]), 10**6).cost < 4 * 300
+    assert Evaluation.of(RULES["matmul"](a, a), np.arange(300), 10**4) is None
