@@ -428,7 +428,9 @@ FOLLOWED = {
     "deepcopy": lambda x, big: copy.deepcopy({"a": [lose(x, big)]})["a"][0],
     "deepcopy an object": lambda x, big: copy.deepcopy(Made(x, big)).value,
     "deepcopy views": lambda x, big: copy.deepcopy([*torch.tensor(_row(1, lose(x, big)))])[1],
-    "a tensor's option": lambda x, big: torch.full((1,), torch.tensor(_row(lose(x, big)))[0], dtype=torch.float64),
+    "a tensor's option": lambda x, big: torch.full(
+        (1,), torch.tensor(_row(lose(x, big)))[0], dtype=torch.float64
+    ),
     "if": _branch,
     "while": _loop,
     "not": lambda x, big: x * (1 + (not lose(x, big))),

@@ -206,4 +206,8 @@ class Tracer:
     def execute(self, plan: Plan) -> Any:
         """Run a step that has no frame of rewritten code to run in."""
         self.begin(plan)
-        return self.end(plan, plan.run())
+        try:
+            self.under_way[id(plan)] = plan
+            return self.end(plan, plan.run())
+        finally:
+            self.under_way.pop(id(plan), None)

@@ -39,6 +39,7 @@ _READERS = frozenset(
     "iterate itertuples iterrows read load get get_tensor rvs frombuffer".split()
 )
 _THREADS = frozenset("threading _thread concurrent multiprocessing queue _queue joblib".split())
+ELSEWHERE = "it works with another thread or process, where nothing is watched"
 _MOST_IN_REACH = 256
 # The clock that dates files can lag by a tick.
 _CLOCK_SECONDS = 0.02
@@ -98,7 +99,7 @@ def plan(
     if package_of(owner) in _THREADS:
         users.append(owner)
         call.lends_memory = True
-        call.remark = "it works with another thread or process, where nothing is watched"
+        call.remark = ELSEWHERE
     call.remark = remark or call.remark
     if users:
         found = within(users, tracer.is_users, _MOST_IN_REACH, sampled=True)

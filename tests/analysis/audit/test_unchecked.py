@@ -1,7 +1,6 @@
 """No false all-clear: what cannot be redone is listed, and what depends on it is undecided."""
 
 import concurrent.futures
-import functools
 import statistics
 
 import numpy as np
@@ -73,7 +72,6 @@ HIDDEN = {
     "a custom operator": lambda x: _cube(torch.from_numpy(x)) * 2,
     "bytes": lambda x: np.frombuffer((x / 3).tobytes(), "float32") * 2,
     "a float from a library": lambda x: x * scipy.optimize.brentq(lambda t: t * t - 2, 0, 2),
-    "a cached helper": lambda x: x * functools.cache(lambda n: np.exp(X[n]))(0),
     "a thread": _in_a_thread,
     "eval": lambda x: eval("x / 3") * 2,
     "no source": _without_source("def f(x): return x / 3"),

@@ -76,11 +76,14 @@ def test_a_fill_value_is_measured(fill, loss):
     [
         lambda: np.vectorize(lambda v: 0 if v < 0.2 else v)(X),
         lambda: np.piecewise(np.arange(3), [np.arange(3) > 0], [lambda v: v * 0.3]),
-        lambda: np.fromiter((v for v in X), "f4"),
     ],
 )
 def test_values_that_are_collected_out_of_sight_give_an_unseen_step(collect):
     assert [(step.cause, step.lossy) for step in history(collect).steps] == [("unseen", None)]
+
+
+def test_values_that_are_collected_from_a_generator_are_measured():
+    assert losses(lambda: np.fromiter((v for v in X), "f4")) == [abs(X - X.astype("f4")).max()]
 
 
 @pytest.mark.parametrize("z", [X + 1j, torch.tensor(X + 1j), np.complex128(1 + 1j)])

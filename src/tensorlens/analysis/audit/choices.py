@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.analysis.audit.errors import measure
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.audit.errors import measure
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.store import TwinStore, is_ruined
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.values import Value
-from tensorlens.operations.entry import Trait
 from tensorlens.core.faults import attempt, tolerate
 from tensorlens.core.trees import map_leaves
 from tensorlens.operations.calls import Call
+from tensorlens.operations.entry import Trait
 
 # A comparison that has been made this often, of a difference that has died away, ends a loop.
 _LOOP_TESTS = 3
@@ -55,13 +55,17 @@ class Choices:
         step.unchecked = step.remark
         self.unchecked |= {step}
 
-    def settle(self, call: Call, operands: Operands, store: TwinStore, steps: Iterable[Step]) -> None:
+    def settle(
+        self, call: Call, operands: Operands, store: TwinStore, steps: Iterable[Step]
+    ) -> None:
         """Mend the twins that have cancelled too. No replay gets past a bool or an int."""
-        for at, (value, history) in enumerate(zip(operands.carried, operands.histories, strict=True)):
-            if not (history.lost and history.is_in_doubt and value.is_float):
+        for at, (value, history) in enumerate(
+            zip(operands.carried, operands.histories, strict=True)
+        ):
+            if not ((lost := history.lost) and history.is_in_doubt and value.is_float):
                 continue
             behind = [each for each in steps if each.bit & history.upstream and each.error_added]
-            if not behind or _is_clear(call, operands, history.lost.size):
+            if not behind or _is_clear(call, operands, lost.size):
                 continue
             self._replays += 1
             is_tried = self._replays <= _MOST_REPLAYS
@@ -69,7 +73,7 @@ class Choices:
             if settled.twin:
                 value.twin, operands.has_twin = settled.twin, True
                 error = measure(value, settled.twin)
-                origin = replace(history.lost, size=math.inf, facts={"whole": True})
+                origin = replace(lost, size=math.inf, facts={"whole": True})
                 history = replace(history, origin=origin, magnifier=origin, noise=None, lost=None)
                 history.error = history.rms = error.relative
                 history.absolute, history.magnitude = error.absolute, error.magnitude
@@ -77,9 +81,9 @@ class Choices:
                 operands.histories[at] = history
                 store.write(value, settled.twin, history)
             elif not settled.is_certain and (is_tried or any(x.absorptions for x in behind)):
-                history.lost.step.unchecked = _CANCELS_TOO
+                lost.step.unchecked = _CANCELS_TOO
                 operands.histories[at] = replace(history, from_arrays=True)
-                operands.histories[at].unchecked |= {history.lost.step}
+                operands.histories[at].unchecked |= {lost.step}
 
     def judge(self, call: Call, operands: Operands) -> None:
         """Make a choice again from the twins. Between sound floats either way is right."""
@@ -109,7 +113,7 @@ def _is_clear(call: Call, operands: Operands, doubt: float) -> bool:
     if not call.operator.has(Trait.COMPARES) or len(call.args) != 2:
         return False
     values = [operands.values.get(id(each), each) for each in call.args]
-    sides = [(x.twin.hi if x.twin else x.widened()) if type(x) is Value else x for x in values]
+    sides: Any = [(x.twin.hi if x.twin else x.widened()) if type(x) is Value else x for x in values]
     if not all(is_a(each, (int, float, np.ndarray)) for each in sides):
         return False
     return bool((np.abs(np.subtract(*sides)) > 2 * doubt).all())
@@ -124,7 +128,9 @@ def _number(operands: Operands, leaf: Any, is_twin: bool) -> Any:
 
 def _flips(call: Call, operands: Operands) -> bool | None:
     def choice(is_twin: bool) -> object:
-        return attempt(call.func, *map_leaves(partial(_number, operands, is_twin=is_twin), call.args))
+        return attempt(
+            call.func, *map_leaves(partial(_number, operands, is_twin=is_twin), call.args)
+        )
 
     try:
         return choice(False) != choice(True)

@@ -231,7 +231,9 @@ class TwinStore:
 
 
 def _is_doubtful(history: History) -> bool:
-    return is_ruined(history) or history.is_in_doubt or bool(history.unchecked and history.from_arrays)
+    return (
+        is_ruined(history) or history.is_in_doubt or bool(history.unchecked and history.from_arrays)
+    )
 
 
 def _glimpse(shadow: Shadow[Entry]) -> tuple[int, int] | None:

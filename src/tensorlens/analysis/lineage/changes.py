@@ -86,8 +86,8 @@ def _of_fill(flow: Flow, fill: Operand, result: Held, is_written: bool) -> Trail
 def _collects_unseen(flow: Flow, result: Held) -> bool:
     if flow.fills or result.dtype.kind == "b" or result.dtype.part == "float64":
         return False
-    is_vectorized = any(isinstance(each, np.vectorize) for each in flow.call.args[:1])
-    return is_vectorized or flow.call.operator.has(Trait.COLLECTS)
+    is_vectorized = flow.call.written and isinstance(flow.call.written.func, np.vectorize)
+    return bool(is_vectorized) or flow.call.operator.has(Trait.COLLECTS)
 
 
 def _collected(flow: Flow, result: Held, trail: Trail) -> Trail:

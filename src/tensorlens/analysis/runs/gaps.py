@@ -18,6 +18,7 @@ from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import COMPLEX128, FLOAT64
+from tensorlens.tracing.unknown_calls import ELSEWHERE
 
 # A literal typed to float32's digits differs from the exact constant by about this much.
 _TYPED_CONSTANT = 2.0**-23
@@ -38,6 +39,7 @@ class Why(Enum):
     REARRANGED = auto()
     ONE_UNWATCHED = auto()
     BOTH_UNWATCHED = auto()
+    ELSEWHERE = auto()  # the user's code worked on another thread
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
         return found
     if not found.has_two_references:
         found = _against_the_watched_side(found, a, b)
+        unseen = a.history.unchecked | b.history.unchecked
+        if found.verdict is Verdict.DIFFERENT and any(x.unchecked == ELSEWHERE for x in unseen):
+            found = replace(found, verdict=Verdict.UNDECIDED, why=Why.ELSEWHERE)
     elif _shrinks(reference, a, b) and not _hides_a_small_value(found, _unit(a, b)):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
     elif (

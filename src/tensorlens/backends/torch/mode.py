@@ -7,7 +7,7 @@ import math
 import re
 import sys
 from collections import deque
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
@@ -17,10 +17,12 @@ import torch
 from tensorlens.backends.torch import private, schemas
 from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.faults import attempt
+from tensorlens.core.quiet import Quiet
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing import choices
 from tensorlens.tracing.python_calls import whole_part
+from tensorlens.tracing.reach import peek
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, host_operator
 
@@ -30,6 +32,7 @@ _REMEMBERED_ITEMS = 16
 COMPILED = "it ran in a torch.compile region, whose operations cannot be seen"
 _ACCUMULATE = "torch::autograd::AccumulateGrad"
 
+_NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 _PLUMBING = (*private.PLUMBING, __name__, Tracer.__module__)
 
 
@@ -73,7 +76,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         parts = schemas.split(schema, call)
         with private.as_outside_the_dispatcher():
             prepared = [tracer.before(part) for part in parts]
-        result = func(*args, **kwargs)
+        result = tracer.tell(partial(func, *args, **kwargs))  # a subclass's kernel is no step
         with private.as_outside_the_dispatcher():
             for index, part in enumerate(parts):
                 whole = part is call or result is None
@@ -103,9 +106,10 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
 
     def _restore_python_data(self, call: Call, plan: Plan | None, frame: FrameType | None) -> None:
         """Put back the Python objects that torch turned into C numbers before the dispatcher."""
-        if call.is_literal and plan is not None and plan.literal is not None:
+        literal = plan.literal if plan else self._original(call)
+        if call.is_literal and literal is not None:
             call.operator, call.role = host_operator("asarray", "tensor"), Role.PURE
-            call.func, call.args = np.asarray, (plan.literal,)
+            call.func, call.args = np.asarray, (literal,)
             call.is_literal = False
             return
         if plan is None and frame is not None:
@@ -118,6 +122,21 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
 
             call.args = [restored(each) for each in call.args]
             call.kwargs = {key: restored(each) for key, each in call.kwargs.items()}
+
+    def _original(self, call: Call) -> object:
+        """Return the numpy array that a library was given, if this new tensor is its copy of it."""
+        if not call.is_literal or call.args[0].device.type != "cpu":
+            return None
+        made = call.args[0]
+        for plan in list(self._tracer.under_way.values()):
+            for each in peek([plan.run.args, plan.run.keywords]):
+                if type(each) is np.ndarray and each.shape == made.shape and each.dtype.kind == "f":
+                    if each.ctypes.data == made.data_ptr() or made.dtype not in _NUMPY_FLOATS:
+                        continue
+                    with Quiet():
+                        if np.array_equal(each.astype((seen := made.numpy()).dtype), seen, True):
+                            return each
+        return None
 
     def _mark_escape(self, call: Call, frame: FrameType) -> None:
         """Notice values that leave torch in code that is not rewritten."""

@@ -89,6 +89,8 @@ def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
         return "That is so in high precision too."
     if gap.why is Why.STAYS:
         return f"In high precision a gap of {lasting} stays, which is not rounding."
+    if gap.why is Why.ELSEWHERE:
+        return "That may be lost digits or another formula. Do the work on one thread to settle it."
     if gap.why is Why.BOTH_UNWATCHED:
         return "Neither side could be redone in high precision, so only the size of the gap counts."
     unseen, seen = ("a", "b") if experiment.unwatched[0] else ("b", "a")
