@@ -40,7 +40,7 @@ def failure_of(tracer: Tracer, error: BaseException) -> Failure | None:
             called = None if kernel else _layers_step(frame)
             found, layer = kernel or called or found, called or layer
             # An array subclass's own dispatch is the user's code, and still part of the kernel.
-            in_kernel = kernel is not None
+            in_kernel = kernel is not None or (in_kernel and called is None)
         entry = entry.tb_next
     outer = Failure(error, *layer[:4], entries) if layer and layer is not found else None
     return found and Failure(error, *found[:4], entries, found[4], outer)

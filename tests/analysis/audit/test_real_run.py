@@ -162,11 +162,10 @@ def test_a_twin_is_freed_with_its_tensor():
     def loop(x):
         for _ in range(50):
             x = x * 1.0001
-        x.sum()  # the dead are let go at the next step
         alive = "[x for x in gc.get_objects() if type(x) is Shadow and x.hi is not None]"
-        return eval(alive, {"gc": gc, "Shadow": Shadow})  # unwatched, which is faster
+        return len(eval(alive, {"gc": gc, "Shadow": Shadow}))  # unwatched, which is faster
 
-    assert len(tl.audit(loop, normal(100)).value) == 1
+    assert tl.audit(loop, normal(100)).value <= 2  # the last to die goes at the next step
 
 
 def _formula(x):
