@@ -5,6 +5,7 @@ zero if `big` is huge.
 """
 
 import array
+import ast
 import asyncio
 import bisect
 import cmath
@@ -12,7 +13,9 @@ import collections
 import concurrent.futures
 import contextlib
 import copy
+import ctypes
 import dataclasses
+import datetime
 import decimal
 import fractions
 import functools
@@ -22,18 +25,23 @@ import itertools
 import json
 import math
 import operator
+import os
 import pickle
 import queue
+import random
+import sqlite3
 import statistics
 import struct
 import sys
 import tempfile
 import threading
 import types
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
+from torch.utils.data import DataLoader
 
 import tensorlens as tl
 
@@ -355,6 +363,35 @@ def _learning_rate(x, big):
     return weight.detach()
 
 
+def _optimized(x, big):
+    weight = torch.zeros(1, requires_grad=True)
+    weight.grad = -torch.ones(1)
+    torch.optim.Adam([weight], lr=float(lose(x, big))).step()
+    return weight.detach()
+
+
+def _record(x, big):
+    records = np.zeros(1, [("a", float), ("b", int)])
+    records[0] = float(lose(x, big)), 1
+    return records["a"]
+
+
+def _field(x, big):
+    records = np.zeros(1, [("a", float), ("b", int)])
+    records["a"] = float(lose(x, big))
+    return records.copy()["a"]
+
+
+def _environment(x, big):
+    with mock.patch.dict(os.environ, VALUE=repr(float(lose(x, big)))):
+        return float(os.environ["VALUE"])
+
+
+def _database(x, big):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        return database.execute("select ?", [float(lose(x, big))]).fetchone()[0]
+
+
 def _hook(x, big):
     layer = torch.nn.Identity()
     layer.register_forward_hook(lambda _, __, out: torch.tensor(2 * lose(out, big).item()))
@@ -448,7 +485,7 @@ FOLLOWED = {
     "max by a key": lambda x, big: x * max([2, 3], key={2: lose(x, big), 3: 1.0}.get),
     "sorted by a key": lambda x, big: x * sorted([2, 3], key=lambda n: [lose(x, big), 1][n - 2])[0],
     "sorted pairs": _sorted_in_place,
-    "nlargest": lambda x, big: x * heapq.nlargest(1, [0, 1], key=_row(lose(x, big), 1).item)[0],
+    "nlargest": lambda x, big: x * heapq.nlargest(1, [0, 1], key=[lose(x, big), 1].__getitem__)[0],
 }
 # Here the verdict may be `undecided`.
 OTHERS = {
@@ -494,6 +531,28 @@ OTHERS = {
     "a layer's setting": lambda x, big: torch.nn.LeakyReLU(float(lose(x, big)))(-torch.ones(1)),
     "a learning rate": _learning_rate,
     "a hook": _hook,
+    "a loader of floats": lambda x, big: next(iter(DataLoader([float(lose(x, big))]))),
+    "a loader of arrays": lambda x, big: next(iter(DataLoader(_row(lose(x, big))))),
+    "a loader of a dataset": lambda x, big: next(iter(DataLoader(Lazy(x, big), sampler=[0]))),
+    "a distribution": lambda x, big: torch.distributions.Normal(float(lose(x, big)), 1.0).mean,
+    "an optimizer's option": _optimized,
+    "a mean of numpy's draws": lambda x, big: np.random.default_rng(0).normal(
+        float(lose(x, big)), 0
+    ),
+    "a mean of Python's draws": lambda x, big: random.gauss(float(lose(x, big)), 0),
+    "a polynomial": lambda x, big: np.poly1d([float(lose(x, big)), 0])(1),
+    "a masked array": lambda x, big: np.ma.array([float(lose(x, big))]).data,
+    "a record": _record,
+    "a field": _field,
+    "records": lambda x, big: np.array([(float(lose(x, big)), 1)], "f8,i8")["f0"],
+    "ctypes": lambda x, big: ctypes.c_double(float(lose(x, big))).value,
+    "a timedelta": lambda x, big: datetime.timedelta(seconds=float(lose(x, big))).total_seconds(),
+    "the environment": _environment,
+    "a database": _database,
+    "literal_eval": lambda x, big: ast.literal_eval(repr(float(lose(x, big)))),
+    "a count": lambda x, big: [*itertools.islice(itertools.count(float(x) + big, -big), 2)][1],
+    "a counter": lambda x, big: collections.Counter(a=float(x), b=big, c=-big).total(),
+    "dispatch by type": lambda x, big: functools.singledispatch(lose)(x, big),
     "numba": _compiled,
     "a chain": lambda x, big: x * (1 < float(lose(x, big)) < 5),
     "in": lambda x, big: x * (float(lose(x, big)) in [0.0]),

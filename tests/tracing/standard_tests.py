@@ -1,6 +1,9 @@
 """Run the standard library's own tests as a user's code: plainly, and then watched."""
 
+import contextlib
 import importlib.util
+import io
+import operator
 import shutil
 import sys
 import unittest
@@ -9,10 +12,18 @@ from pathlib import Path
 
 import tensorlens as tl
 
+WATCHERS = {"audit": lambda body: tl.audit(body).value, "track": lambda body: tl.track(body)()}
+# A watched step takes a hundred times as long, so a test with more is left out.
+MOST_CALLS = 20_000
+
+
+class TooLong(KeyboardInterrupt):
+    """Of all exceptions, unittest lets only this kind through."""
+
 
 def source_of(name):
-    """Return the file of a module such as `test_heapq`, or None where tests are not installed."""
-    file = Path(unittest.__file__).parent.parent / "test" / f"{name}.py"
+    """Return the file that tests a subject such as `heapq`; None where tests are not installed."""
+    file = Path(unittest.__file__).parent.parent / "test" / f"test_{name}.py"
     return file if file.exists() else None
 
 
@@ -39,10 +50,33 @@ def failure(kind, method, watch):
     body = getattr(case, method)
     setattr(case, method, lambda: watch(body))
     vars(getattr(case, method)).update(getattr(body, "__dict__", {}))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         unittest.TestSuite([case]).run(result)
-    return next((text for _, text in result.errors + result.failures), None)
+    return next((text for _, text in result.errors + result.failures + result.skipped), None)
 
 
-WATCHERS = {"audit": lambda body: tl.audit(body).value, "track": lambda body: tl.track(body)()}
+def _briefly(body):
+    count = 0
+
+    def profile(*_):
+        nonlocal count
+        if (count := count + 1) > MOST_CALLS:
+            raise TooLong
+
+    try:
+        sys.setprofile(profile)
+        operator.call(body)
+    finally:
+        sys.setprofile(None)
+    if count > MOST_CALLS:  # the test has caught it
+        raise TooLong
+
+
+def outcomes(name, folder):
+    """Yield each short test that passes unwatched, with its first failure when watched, or None."""
+    for kind, method in cases_of(name, folder):
+        with contextlib.suppress(TooLong):
+            if failure(kind, method, _briefly) is None:
+                failures = (failure(kind, method, watch) for watch in WATCHERS.values())
+                yield f"{name}.{kind.__name__}.{method}", next(filter(None, failures), None)

@@ -60,16 +60,30 @@ def _contexts(code: CodeType, source: str) -> Iterator[ast.Module]:
     """Yield the top-level statement around the code, in each way that it may have been compiled."""
     body = _parse(source)
     for statement in body:
-        if not _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+        if not _holds(statement, code):
             continue
         # A call on an imported name compiles differently, and IPython compiles statement by
         # statement, so without the imports.
         imports = [each for top in body if top is not statement for each in _imports(top)]
+        statement = _pruned(statement, code)
         for statements in ([*imports, statement], [statement]):
             module = ast.Module(copy.deepcopy(statements), [])
             if any(_PYTEST_MARK in each.co_names for each in _nested(code)):
                 _rewrite_asserts(module, source, code.co_filename)
             yield module
+
+
+def _holds(statement: ast.stmt, code: CodeType) -> bool:
+    return _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0)
+
+
+def _pruned(statement: ast.stmt, code: CodeType) -> ast.stmt:
+    """Leave out a class's other methods, or rewriting them all would take quadratic time."""
+    if not isinstance(statement, ast.ClassDef):
+        return statement
+    pruned = copy.copy(statement)
+    pruned.body = [_pruned(x, code) for x in statement.body if _holds(x, code)] or statement.body
+    return pruned
 
 
 def _imports(node: ast.AST) -> Iterator[ast.stmt]:

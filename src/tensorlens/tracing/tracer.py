@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol
 
@@ -34,6 +36,15 @@ class _Thread(threading.local):
 
 
 current = _Thread()
+
+
+def _pause() -> None:
+    if current.tracer is not None:
+        current.tracer.paused = True
+
+
+if hasattr(os, "register_at_fork"):  # nothing that a worker process finds could come back
+    os.register_at_fork(after_in_child=_pause)
 
 
 def active() -> Tracer | None:
@@ -68,6 +79,7 @@ class Tracer:
         self.started = time.time()
         self._codes: dict[int, CodeType] = {}  # whose literals and globals have been admitted
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
+        self._author_of_class = cache(author_of_class)
         self.paused = False
         self.needs_kernels = True  # False if a call may run unwatched to keep its exact result
         self._waiting = [name for name in registry.LIBRARIES if name != registry.HOST_LIBRARY]
@@ -103,7 +115,7 @@ class Tracer:
             if type(item) not in (FunctionType, CodeType):
                 module = str((item if registry.is_a(item, type) else type(item)).__module__)
                 is_own = module.partition(".")[0] in self.own_packages
-                return is_own or author_of_class(module) is Author.USER
+                return is_own or self._author_of_class(module) is Author.USER
             file = (item if type(item) is CodeType else item.__code__).co_filename
             if author_of(file) is Author.USER or installed_package(file) in self.own_packages:
                 return True

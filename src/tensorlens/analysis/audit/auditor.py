@@ -116,7 +116,7 @@ class Auditor:
 
     def _prepare(self, step: Step, call: Call) -> Operands:
         if call.is_literal and call.role is Role.SOURCE:
-            self.store.admit(call.args[0])
+            self.store.admit_literal(call.args[0], step)
         operands = gather(self.store, step, call)
         if call.role is Role.ESCAPE:
             self.store.escape = step
@@ -240,11 +240,11 @@ class Auditor:
         outputs = outputs_of(self.store, call, result)
         made = [each for each in outputs if each is not None]
         if not made:
-            if (
-                has_engine(result)
-                and value_of(result) is None
-                and not isinstance(result, np.ndarray)
-            ):
+            is_unread = has_engine(result) and value_of(result) is None
+            if is_unread and isinstance(result, np.ndarray):
+                is_exact = not any(x.absolute or x.lost or x.unchecked for x in operands.histories)
+                self.store.has_hidden_floats |= bool(operands.obstacle) or not is_exact
+            elif is_unread:
                 operands.step.remark = UNREADABLE
                 self.opaque_results[type(result)] = operands.step
             return
@@ -337,6 +337,7 @@ def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) ->
     return any(each.is_float for each in made) and any(
         (history.unchecked and history.from_arrays)
         or (value.twin and value.shape)
+        or history.is_in_doubt
         or history.error > thresholds.ordinary(history.coarsest_unit)
         for value, history in zip(operands.carried, operands.histories, strict=True)
     )

@@ -22,6 +22,7 @@ from tensorlens.operations.calls import Call, Role
 from tensorlens.operations.entry import Kind, Use
 
 UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
+_HIDDEN = "it reads an array of records or text, into which the run has put its own floats"
 _NO_NUMBERS = frozenset({int, bool, str, slice, type(None), type(...)})
 
 
@@ -67,7 +68,9 @@ def gather(store: TwinStore, step: Step, call: Call) -> Operands:
                 continue
         value = value_of(leaf)
         if value is None:
-            if has_engine(leaf) and not isinstance(leaf, np.ndarray):
+            if isinstance(leaf, np.ndarray):
+                found.obstacle = _HIDDEN if store.may_hide_floats(leaf) else found.obstacle
+            elif has_engine(leaf):
                 found.obstacle = UNREADABLE
             continue
         found.values[id(leaf)] = value

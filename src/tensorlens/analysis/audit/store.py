@@ -16,14 +16,20 @@ from tensorlens.analysis.twin.shadows import Buffers, Reinterpreted, Scalars, Sh
 from tensorlens.arrays.registry import (
     engine_of,
     is_a,
+    locate,
     value_of,
 )
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
+from tensorlens.core.quiet import Quiet
 
 # Every read compares this many stretches of a buffer, and so all of a small one.
 _STRETCHES, _STRETCH_BYTES = 8, 512
-_STRANGER = "it takes a value that no watched step made, and that was not there before the call"
+_NEWEST_SCALARS = 4096
+_STRANGER = (
+    "it takes a value that was made out of sight, as on another thread or in a worker process"
+)
+_COLLECTED = "a library has made this array of a float that is wrong or unchecked"
 _CHANGED = "it takes an array that was changed where tensorlens could not see"
 
 
@@ -60,6 +66,7 @@ class TwinStore:
         self.unseen_calls = 0
         self.is_loading = False  # a call that can only return data is under way
         self.has_doubtful_scalars = False
+        self.has_hidden_floats = False  # inexact ones have gone into an array of records or text
         self.scalar, self.write_scalar = self._scalars.find, self._scalars.add
         self.constant = self._constants.find
 
@@ -81,6 +88,18 @@ class TwinStore:
             else:
                 self._add(value, Entry(input_history(value.dtype), is_input=True))
 
+    def admit_literal(self, array: object, step: Step) -> None:
+        """Take what a library has made of Python's numbers for an input, unless one is in doubt."""
+        self.admit(array)
+        value = value_of(array) if self.has_doubtful_scalars else None
+        if value and value.dtype.kind == "f" and value.space.xp is np:
+            newest = self._scalars.newest(_NEWEST_SCALARS)
+            doubtful = np.real([x for x, _, _, history in newest if _is_doubtful(history)])
+            with Quiet():
+                is_met = np.isin(doubtful.astype(value.real.dtype), value.real).any()
+            if is_met and (shadow := self.shadow(value)):
+                self._lose(shadow, step, _COLLECTED)
+
     def differ(self, a: object, b: object) -> bool:
         found = [self.scalar(each) or (each, None, 0.0, CONSTANT) for each in (a, b)]
         first, second = ((hi, lo, history.unchecked, history.lost) for _, hi, lo, history in found)
@@ -89,6 +108,11 @@ class TwinStore:
     def is_doubtful(self, scalar: object) -> bool:
         entry = self.scalar(scalar)
         return entry is not None and _is_doubtful(entry[3])
+
+    def may_hide_floats(self, array: np.ndarray) -> bool:
+        shadow = self._buffers.find(at) if (at := locate(array)) else None
+        is_inexact = shadow and (shadow.hi is not None or _is_doubtful(shadow.note.history))
+        return self.has_hidden_floats or bool(is_inexact)
 
     def shadow(self, value: Value) -> Shadow[Entry] | None:
         return self._buffers.find(value.location) if value.location else None

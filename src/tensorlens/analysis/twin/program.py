@@ -216,7 +216,7 @@ class Replay:
         size = placement.buffer[1]
         try:
             result = self._result(recipe)
-        except (Unsupported, TypeError, ValueError):  # an option that only double words take
+        except (Unsupported, TypeError, ValueError, RuntimeError):  # a rule for double words only
             result = unknown
         if result.index.size == size and _strided(result.index, placement).flags.c_contiguous:
             return result.map(np.ravel)

@@ -7,6 +7,8 @@ import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from tensorlens.arrays.base import Block
@@ -22,6 +24,9 @@ _FEWEST_SCALARS_TO_SWEEP = 4096
 
 class Reinterpreted(Exception):
     """The buffer has a twin, but is now read as another dtype."""
+
+
+_START = attrgetter("start")
 
 
 @dataclass(slots=True, eq=False)
@@ -110,7 +115,6 @@ class Buffers(Generic[Note]):
 
     def __init__(self) -> None:
         self._by_owner: dict[int, tuple[weakref.ref[Any], Shadow[Note], int, int]] = {}
-        self._starts: list[int] = []
         self._by_address: list[Shadow[Note]] = []
         # A callback written in Python would swallow an interrupt, so deaths are only noted.
         self._dead: list[Any] = []
@@ -124,8 +128,8 @@ class Buffers(Generic[Note]):
             self.release(id(location.owner))  # it was resized
         if not location.start or not location.nbytes:
             return None
-        first = max(bisect_right(self._starts, location.start) - 1, 0)
-        last = bisect_left(self._starts, location.start + location.nbytes)
+        first = max(bisect_right(self._by_address, location.start, key=_START) - 1, 0)
+        last = bisect_left(self._by_address, location.start + location.nbytes, key=_START)
         met = [
             each
             for each in self._by_address[first:last]
@@ -151,12 +155,13 @@ class Buffers(Generic[Note]):
         return shadow
 
     def release(self, owner_id: int) -> None:
-        if entry := self._by_owner.pop(owner_id, None):
+        if entry := self._by_owner.get(owner_id):
             shadow = entry[1]
             shadow.owners.discard(owner_id)
             if not shadow.owners:
                 shadow.forget()
                 self._unlist(shadow)
+            del self._by_owner[owner_id]
 
     def clear(self) -> None:
         for owner_id in list(self._by_owner):
@@ -169,23 +174,20 @@ class Buffers(Generic[Note]):
         shadow.owners.add(key)
 
     def _list(self, shadow: Shadow[Note]) -> None:
-        index = bisect_left(self._starts, shadow.start)
-        self._starts.insert(index, shadow.start)
-        self._by_address.insert(index, shadow)
+        self._by_address.insert(bisect_left(self._by_address, shadow.start, key=_START), shadow)
 
     def _unlist(self, shadow: Shadow[Note]) -> None:
-        first, last = (
-            bisect_left(self._starts, shadow.start),
-            bisect_right(self._starts, shadow.start),
-        )
-        for index in range(first, last):
+        first = bisect_left(self._by_address, shadow.start, key=_START)
+        for index in range(first, bisect_right(self._by_address, shadow.start, key=_START)):
             if self._by_address[index] is shadow:
-                del self._starts[index], self._by_address[index]
+                del self._by_address[index]
                 return
 
     def _release_dead(self) -> None:
-        while self._dead:
-            self.release(self._dead.pop().key)
+        while count := len(self._dead):  # unlisted last, so that an interrupt loses none
+            for reference in self._dead[:count]:
+                self.release(reference.key)
+            del self._dead[:count]
 
     def _merge(self, parts: list[Shadow[Note]], location: Location) -> Shadow[Note]:
         """Join shadows whose buffers turn out to be pieces of a larger one."""
@@ -236,6 +238,9 @@ class Scalars(Generic[Note]):
             unheld = _references((object(),))
             self._entries = {k: e for k, e in self._entries.items() if _references(e) > unheld}
             self._sweep_at = 2 * len(self._entries) + _FEWEST_SCALARS_TO_SWEEP
+
+    def newest(self, count: int) -> list[tuple[Any, Any, float, Note]]:
+        return list(islice(reversed(self._entries.values()), count))
 
     def clear(self) -> None:
         self._entries = {}

@@ -1,0 +1,36 @@
+"""A ruined value is never cleared, whichever way it travels through Python."""
+
+import numpy as np
+import pytest
+import torch
+
+import tensorlens as tl
+from tests.tracing.routes import FOLLOWED, MAKERS, OTHERS, verdicts
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_a_common_route_is_followed(name):
+    for kind, make in MAKERS.items():
+        ruined, sound = verdicts(FOLLOWED[name], make)
+        assert ruined.verdict == "unstable", (kind, ruined.summary)
+        assert sound.ok, (kind, sound.summary)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_any_other_route_costs_an_undecided_at_most(name):
+    if name == "numba":
+        pytest.importorskip("numba")
+    for kind, make in MAKERS.items():
+        ruined, sound = verdicts(OTHERS[name], make)
+        assert not ruined.ok, (kind, ruined.summary)
+        assert sound.ok or sound.verdict == "undecided", (kind, sound.summary)
+
+
+def test_batches_from_a_worker_process_are_unchecked():
+    def total(data):
+        return sum(x.square().sum() for x in torch.utils.data.DataLoader(data, 4, num_workers=1))
+
+    audit = tl.audit(total, np.float32(range(8)) / 3)
+    assert audit.verdict == "undecided" and "worker process" in audit.summary
