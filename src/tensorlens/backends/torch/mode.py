@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
+import math
 import re
 import sys
 from collections import deque
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
@@ -15,8 +17,12 @@ import torch
 from tensorlens.backends.torch import private, schemas
 from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.faults import attempt
+from tensorlens.core.quiet import Quiet
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
+from tensorlens.tracing import choices
+from tensorlens.tracing.python_calls import whole_part
+from tensorlens.tracing.reach import peek
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, host_operator
 
@@ -25,6 +31,9 @@ REMEMBERED_NODES = 200_000
 _REMEMBERED_ITEMS = 16
 COMPILED = "it ran in a torch.compile region, whose operations cannot be seen"
 _ACCUMULATE = "torch::autograd::AccumulateGrad"
+
+_NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
+_PLUMBING = (*private.PLUMBING, __name__, Tracer.__module__)
 
 
 class Mode(private.TorchDispatchMode):  # type: ignore[misc]
@@ -67,13 +76,14 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         parts = schemas.split(schema, call)
         with private.as_outside_the_dispatcher():
             prepared = [tracer.before(part) for part in parts]
-        result = func(*args, **kwargs)
+        result = tracer.tell(partial(func, *args, **kwargs))  # a subclass's kernel is no step
         with private.as_outside_the_dispatcher():
             for index, part in enumerate(parts):
                 whole = part is call or result is None
                 tracer.after(part, prepared[index], result if whole else [result[index]])
         if type(result) is float:
             self._remember_item(result)
+            self._follow_item(result, call.site, caller)
         elif node is not None and node.name() == _ACCUMULATE and isinstance(result, torch.Tensor):
             tracer.tell(tracer.listener.gradient, node.variable, result)
         return result
@@ -96,9 +106,10 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
 
     def _restore_python_data(self, call: Call, plan: Plan | None, frame: FrameType | None) -> None:
         """Put back the Python objects that torch turned into C numbers before the dispatcher."""
-        if call.is_literal and plan is not None and plan.literal is not None:
+        literal = plan.literal if plan else self._original(call)
+        if call.is_literal and literal is not None:
             call.operator, call.role = host_operator("asarray", "tensor"), Role.PURE
-            call.func, call.args = np.asarray, (plan.literal,)
+            call.func, call.args = np.asarray, (literal,)
             call.is_literal = False
             return
         if plan is None and frame is not None:
@@ -112,6 +123,21 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             call.args = [restored(each) for each in call.args]
             call.kwargs = {key: restored(each) for key, each in call.kwargs.items()}
 
+    def _original(self, call: Call) -> object:
+        """Return the numpy array that a library was given, if this new tensor is its copy of it."""
+        if not call.is_literal or call.args[0].device.type != "cpu":
+            return None
+        made = call.args[0]
+        for plan in list(self._tracer.under_way.values()):
+            for each in peek([plan.run.args, plan.run.keywords]):
+                if type(each) is np.ndarray and each.shape == made.shape and each.dtype.kind == "f":
+                    if each.ctypes.data == made.data_ptr() or made.dtype not in _NUMPY_FLOATS:
+                        continue
+                    with Quiet():
+                        if np.array_equal(each.astype((seen := made.numpy()).dtype), seen, True):
+                            return each
+        return None
+
     def _mark_escape(self, call: Call, frame: FrameType) -> None:
         """Notice values that leave torch in code that is not rewritten."""
         code = frame.f_code
@@ -119,11 +145,33 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             call.operator, call.role, call.lends_memory = operator_named("numpy"), Role.ESCAPE, True
             call.remark = f"{code.co_name} hands a tensor to numpy, and is not watched"
 
+    def _follow_item(self, number: float, site: Site, frame: Any) -> None:
+        """Report what Python or torch does with a float that it has taken out of a tensor."""
+        tracer = self._tracer
+        while frame.f_globals.get("__name__") in _PLUMBING:
+            frame = frame.f_back
+        plan = tracer.under_way.get(id(frame))
+        reader = plan.run.func if plan else None
+        if plan is not None:
+            plan.scalars = [*plan.scalars[-_REMEMBERED_ITEMS:], number]
+        if reader is int and math.isfinite(number):
+            whole = Call(host_operator("int"), whole_part, (number,), {}, site)
+            tracer.report(whole, int(number))
+        elif reader in (bool, any, all) or (plan is None and _is_testing(frame)):
+            choices.tested(tracer, site, number)
+        elif plan is None and frame.f_code.co_name != "__format__":
+            choices.compared(tracer, site, "item", number)
+
     def _remember_item(self, number: float) -> None:
         self.items.pop(number, None)
         self.items[number] = number
         if len(self.items) > _REMEMBERED_ITEMS:
             del self.items[next(iter(self.items))]
+
+
+def _is_testing(frame: FrameType) -> bool:
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return any(word in instruction for word in ("JUMP", "NOT", "BOOL"))
 
 
 @cache
