@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -12,11 +12,13 @@ from tensorlens.operations.entry import Trait, Use
 from tensorlens.operations.operators import Operator
 
 
-class Site(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Site:
     """A line of the user's code."""
 
     file: str
     line: int
+    instruction: int = field(default=0, compare=False)  # tells apart the calls on one line
 
 
 class Role(Enum):

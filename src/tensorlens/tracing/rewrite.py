@@ -73,7 +73,8 @@ class Rewriter(ast.NodeTransformer):
 
     def _probe(self, at: Any, detail: str = "") -> ast.expr:
         placeholder = f"{_PLACEHOLDER}{len(self._probes)}"
-        self._probes[placeholder] = self._make_probe(Site(self._file, _line_of(at)), detail)
+        site = Site(self._file, _line_of(at), len(self._probes))
+        self._probes[placeholder] = self._make_probe(site, detail)
         return ast.Constant(placeholder)
 
     def _watched(

@@ -83,7 +83,7 @@ def is_generated(frame: FrameType) -> bool:
 
 
 def site_of(frame: FrameType | None) -> Site:
-    return Site(frame.f_code.co_filename, frame.f_lineno or 0) if frame else NOWHERE
+    return Site(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_lasti) if frame else NOWHERE
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tensorlens as tl
-from tests.random_formulas import fault_of, formulas, ruined_formulas
+from tests.random_formulas import Formula, fault_of, formulas, ruined_formulas
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -47,3 +47,18 @@ def test_float64_is_not_advised_where_it_fails_too():
     audit = tl.audit(lambda x: x.sum(), np.float32([1e16, 1, -1e16]))
     assert np.float64([1e16, 1, -1e16]).sum() == 0
     assert "in float64" not in audit.summary and audit.reference_bits > 100
+
+
+@pytest.mark.parametrize(
+    ("lines", "x", "y", "dtype"),
+    [
+        (("x - y", "xp.cos( t0 )", "xp.expm1( t1 )", "t2 - t1"), 2.0**97, 3.0 * 2**71, "float32"),
+        (("xp.tan( y )", "xp.sinh( t0 )", "t1 - t0", "xp.tan( t2 )"), 1.0, 3.55e-8, "float64"),
+        (("xp.log1p( x )", "0.5 - x", "x - y", "t2 + t1", "t0 - t3"), 5.5e151, 1.7e128, "float64"),
+    ],
+)
+@pytest.mark.parametrize("xp", [np, torch])
+def test_one_operation_twice_on_a_line_is_no_loop(lines, x, y, dtype, xp):
+    formula = Formula(lines, x, y, dtype)
+    audit = tl.audit(formula.function(xp, one_line=True), *formula.arguments(xp))
+    assert audit.verdict == "unstable" and fault_of(audit, formula, formula.truth()) is None

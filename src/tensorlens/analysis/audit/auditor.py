@@ -12,7 +12,7 @@ import numpy as np
 from tensorlens.analysis.audit import blame, scalar_steps, thresholds
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import History, Step
+from tensorlens.analysis.audit.history import History, Step, Turns
 from tensorlens.analysis.audit.operands import (
     UNREADABLE,
     Operands,
@@ -63,6 +63,7 @@ class Auditor:
         self.known_inputs: dict[Entry, bool] = {}  # and whether each is an argument
         self.opaque_results: dict[type, Step] = {}  # the last unseen step to return each type
         self.moved_to_host = False
+        self._turns: dict[tuple[Step, int], Turns] = {}
         self._progress = progress()  # kept, since a backward pass may run on another thread
 
     def close(self) -> None:
@@ -156,7 +157,12 @@ class Auditor:
         key = (call.operator, call.site, call.layer, call.backward)
         step = self.steps.get(key)
         if step is None:
-            step = self.steps[key] = Step(*key, bit=1 << len(self.steps))
+            step = self.steps[key] = Step(*key)
+        turns = self._turns.get((step, call.site.instruction))
+        if turns is None:
+            turns = self._turns[step, call.site.instruction] = Turns(1 << len(self._turns))
+            step.bit |= turns.bit
+        step.turns = turns
         step.remark = call.remark or step.remark
         return step
 

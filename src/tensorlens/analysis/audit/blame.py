@@ -20,7 +20,9 @@ _CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
 
 def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: bool) -> History:
     """Return what a result takes from all its operands, whatever its error."""
-    history = History(step, upstream=step.bit, from_gradient=step.backward, from_arrays=is_array)
+    history = History(
+        step, upstream=step.turns.bit, from_gradient=step.backward, from_arrays=is_array
+    )
     for each in operands:
         if each.working_unit > history.working_unit:
             history.working_unit = each.working_unit
@@ -52,21 +54,19 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     step.note_added(evidence.own.relative)
     history = inherit(step, evidence.histories, dtype, evidence.output.is_array)
     history.magnitude, history.absolute = error.magnitude, error.absolute
-    step.peak = max(step.peak, error.magnitude)
+    step.turns.note(error.magnitude, evidence.histories)
     if evidence.call.autocast:
         history.working_unit = max(history.working_unit, dtype.unit)
     marks.mark_non_finite(history, evidence)
     marks.mark_underflow(history, evidence)
     marks.mark_hidden_overflow(history, evidence)
-    previous_operand = step.last_operand
-    step.last_operand = max((each.magnitude for each in evidence.histories), default=0.0)
     marks.mark_deep_cancellation(history, evidence)
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
     history.coarsest_unit = u = _coarsest(dtype, contributors)
     before = max(carrier.error if carrier else 0.0, u)
-    history.noise = noise_of(evidence, carrier, u, previous_operand)
+    history.noise = noise_of(evidence, carrier, u)
     if history.noise:
         history.error = history.rms = before
         history.has_converged |= history.noise.is_converged
@@ -165,12 +165,12 @@ def _hand_on(history: History, carrier: History) -> None:
     history.magnifier = magnifier if magnifier and magnifier.size >= NOTABLE_GAIN else None
     if step.kind is Kind.ADD and carrier.step is step and history.magnitude:
         # A running sum that has come down from a peak keeps the rounding errors of that peak.
-        shrunk = step.peak / history.magnitude
+        shrunk = step.turns.peak / history.magnitude
         gain = min(shrunk, history.error / u)
         if gain >= max(
             thresholds.ALARMING_GAIN, 1 / thresholds.ruined(u), magnifier.size if magnifier else 0.0
         ):
-            history.magnifier = Finding(step, Cause.CANCELLATION, gain, {"peak": step.peak})
+            history.magnifier = Finding(step, Cause.CANCELLATION, gain, {"peak": step.turns.peak})
 
 
 def _own_finding(history: History, evidence: Evidence) -> Finding:

@@ -7,6 +7,7 @@ would, in constant memory.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -42,6 +43,23 @@ class Cause(StrEnum):
 OUTRIGHT = frozenset({Cause.OVERFLOW, Cause.UNDERFLOW, Cause.WRAPAROUND, Cause.DISCONTINUITY})
 
 
+@dataclass(slots=True)
+class Turns:
+    """The calls that one instruction of a line has made, as a loop repeats them."""
+
+    bit: int = 0  # their place in `History.upstream`
+    count: int = 0
+    peak: float = 0.0  # the largest magnitude that they have made
+    operand: float = 0.0  # the largest in the latest call
+    earlier_operand: float = 0.0  # and in the one before
+
+    def note(self, magnitude: float, operands: Sequence[History]) -> None:
+        self.count += 1
+        self.peak = max(self.peak, magnitude)
+        self.earlier_operand = self.operand
+        self.operand = max([each.magnitude for each in operands], default=0.0)
+
+
 @dataclass(slots=True, eq=False)
 class Step:
     """Every call of one operator at one line, in one layer and phase."""
@@ -50,9 +68,8 @@ class Step:
     site: Site
     layer: str
     backward: bool
-    bit: int = 0  # its place in `History.upstream`
-    peak: float = 0.0  # the largest magnitude that it has made
-    last_operand: float = 0.0  # the largest in its latest call
+    turns: Turns = field(default_factory=Turns)  # of the instruction that is running
+    bit: int = 0  # those of all its instructions
     operand_dtypes: tuple[str, ...] = ()
     dtype: str = ""
     count: int = 0
@@ -151,7 +168,7 @@ class History:
     first_inf: Finding | None = None
     unchecked: frozenset[Step] = frozenset()
     last_sum: Step | None = None  # the latest step on the error's path at which terms could cancel
-    upstream: int = 0  # a bit for each step that it depends on
+    upstream: int = 0  # a bit for each instruction that it depends on
     has_converged: bool = False  # it comes from a loop whose residual has died away
     from_gradient: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone

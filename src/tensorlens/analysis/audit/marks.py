@@ -84,7 +84,7 @@ def mark_deep_cancellation(history: History, evidence: Evidence) -> None:
     if step.kind not in (Kind.ADD, Kind.SUM) or step.backward or not evidence.output.is_float:
         return
     # Subtracting two exact numbers is exact, if they are close. An input has no `magnitude`.
-    scale = step.last_operand
+    scale = step.turns.operand
     if step.kind is Kind.SUM and error.absolute == error.magnitude:
         scale = evidence.largest_operand()
     doubt = NOISE_SLACK * twin_unit(evidence.dtype.unit) * scale

@@ -20,7 +20,7 @@ _SCALING = (Kind.MULTIPLY, Kind.CONTRACTION, Kind.DIVIDE)
 _KEEPING_ZERO = (Kind.POWER, Kind.ROOT, Kind.SUM, Kind.CAST, Kind.ADD, Kind.MOVE)
 
 
-def noise_of(evidence: Evidence, carrier: History | None, u: float, earlier: float) -> Noise | None:
+def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | None:
     error, kind = evidence.error, evidence.step.kind
     if evidence.dtype.format is None or error.absolute == math.inf or kind is Kind.STEP:
         return None
@@ -33,7 +33,7 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float, earlier: flo
         has_bias = kind is Kind.CONTRACTION and len(evidence.histories) > 2
         if (kind in _SCALING and not has_bias) or (only_noise and kind in _KEEPING_ZERO):
             return replace(noises[0], order=order)
-    if scale := _converged_from(evidence, u, earlier):
+    if scale := _converged_from(evidence, u):
         return Noise(evidence.step, scale, is_converged=True)
     # After a ruined operand, a real value far above its twin is a blow-up and no collapse.
     if error.relative < 1 / 2 or (carrier and carrier.rms > thresholds.ruined(u)):
@@ -61,17 +61,19 @@ def noise_in_view(buffer: History, magnitude: float) -> Noise | None:
     return Noise(buffer.step, scale) if is_twins_roundoff(magnitude, scale, u) else None
 
 
-def _converged_from(evidence: Evidence, u: float, previous_operand: float) -> float:
+def _converged_from(evidence: Evidence, u: float) -> float:
     """For the residual or gradient of an iteration that has settled: the size that it came from."""
     error, step, earlier = evidence.error, evidence.step, evidence.histories
     if error.relative <= thresholds.ordinary(u) or evidence.own.flushed:
         return 0.0
     if step.kind in (Kind.MULTIPLY, Kind.DIVIDE) or any(each.step is step for each in earlier):
         return 0.0  # a running sum that cancels is no residual
-    if step.count >= _FEWEST_ROUNDS and any(each.upstream & step.bit for each in earlier):
-        scale, has_died_away = step.peak, error.magnitude < step.peak * _DIED_AWAY
-        # Its operands have stopped moving, which the terms of a polynomial never do.
-        has_died_away &= abs(step.last_operand - previous_operand) <= scale * _DIED_AWAY**2
+    turns = step.turns
+    if turns.count >= _FEWEST_ROUNDS and any(each.upstream & turns.bit for each in earlier):
+        # It feeds back on itself, has shrunk, and its operands have stopped moving.
+        scale, moved = turns.peak, abs(turns.operand - turns.earlier_operand)
+        is_still = moved <= min(scale, turns.operand) * _DIED_AWAY**2
+        has_died_away = is_still and error.magnitude < scale * _DIED_AWAY
     elif step.kind is Kind.ADD and any(each.has_converged for each in earlier):
         scale = evidence.largest_operand()  # the residual again, after the loop
         has_died_away = error.magnitude <= thresholds.NOISE_SLACK * u * scale

@@ -75,13 +75,14 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
     own_hi, own_lo = rule(reals[0], 0.0, reals[1], 0.0)
     gap, own = abs(real - hi - lo), abs(real - own_hi - own_lo)
     history = blame.inherit(step, histories, dtype, type(result) is not float)
-    history.magnitude, step.peak = size, max(step.peak, size)
+    history.magnitude = size
     added = own / abs(real)
     is_absorbed = step.kind is Kind.ADD and own > 0 and real in reals
     if gap and not blame.advance_quietly(history, histories, dtype, gap, own, is_absorbed):
         return False
     history.recipe = program.record_scalars(step, call, ingredients, dtype)
     step.count += 1
+    step.turns.note(size, histories)
     step.absorptions += is_absorbed
     step.note_added(added)
     if step.note_error(history, dtype.name):

@@ -126,7 +126,7 @@ def _listings(
 ) -> list[Json]:
     by_line: dict[tuple[str, int], list[Step]] = defaultdict(list)
     for step in steps:
-        by_line[step.site].append(step)
+        by_line[step.site.file, step.site.line].append(step)
 
     def importance(site: tuple[str, int]) -> tuple[bool, bool, float]:
         is_named = any(each in named or each.unchecked for each in by_line[site])
