@@ -392,6 +392,29 @@ def _database(x, big):
         return database.execute("select ?", [float(lose(x, big))]).fetchone()[0]
 
 
+def _caught(step, kind):
+    def route(x, big):
+        try:
+            step(float(lose(x, big)))
+        except kind:
+            return x * 2
+        return x
+
+    return route
+
+
+def _deleted(x, big):
+    items = [1, 2, 3, 4]
+    del items[: np.int64(float(lose(x, big)))]
+    return x * len(items)
+
+
+class Scaling(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, big):
+        return x * lose(x.item(), big)
+
+
 def _hook(x, big):
     layer = torch.nn.Identity()
     layer.register_forward_hook(lambda _, __, out: torch.tensor(2 * lose(out, big).item()))
@@ -554,6 +577,24 @@ OTHERS = {
     "a counter": lambda x, big: collections.Counter(a=float(x), b=big, c=-big).total(),
     "dispatch by type": lambda x, big: functools.singledispatch(lose)(x, big),
     "numba": _compiled,
+    "a custom function": lambda x, big: Scaling.apply(torch.tensor(_row(x)), big),
+    "amid integers": lambda x, big: statistics.pvariance(
+        [0] * 40 + [float(lose(x, big))] + [0] * 40
+    ),
+    "a division by zero": _caught(lambda value: 1 / value, ZeroDivisionError),
+    "a library's error": _caught(lambda value: np.linalg.inv([[value]]), np.linalg.LinAlgError),
+    "a library's assertion": _caught(
+        lambda value: np.testing.assert_array_less(1, value), AssertionError
+    ),
+    "del": _deleted,
+    "a list's count": lambda x, big: x * [float(lose(x, big)), 0.0].count(0.0),
+    "filter": lambda x, big: x * len([*filter(None, [lose(x, big)])]),
+    "compress": lambda x, big: x * len([*itertools.compress([1], [lose(x, big)])]),
+    "odds": lambda x, big: x * random.Random(0).choices([1, 2], [float(lose(x, big)), 1e-9])[0],
+    "torch's odds": lambda x, big: x * torch.multinomial(torch.tensor(_row(1e-9, lose(x, big))), 1),
+    "arange": lambda x, big: x * len(torch.arange(float(lose(x, big)))),
+    "a table's choice": lambda x, big: x * pd.Series([1, float(lose(x, big))]).idxmax(),
+    "equal records": lambda x, big: x * (1 + (Made(float(lose(x, big)), 0) == Made(0.0, 0))),
     "a chain": lambda x, big: x * (1 < float(lose(x, big)) < 5),
     "in": lambda x, big: x * (float(lose(x, big)) in [0.0]),
     "a key": lambda x, big: x * {0.0: 2}.get(float(lose(x, big)), 3),

@@ -136,7 +136,7 @@ def test_generated_programs_do_the_same(watch):
         assert outcome(generated(seed), watch) == outcome(generated(seed), operator.call), seed
 
 
-@pytest.mark.parametrize("name", ["augassign", "class", "scope", "with", "property", "generators"])
+@pytest.mark.parametrize("name", ["augassign", "class", "scope", "with", "property", "super"])
 def test_pythons_own_tests_pass(name, tmp_path):
     if standard_tests.source_of(name) is None:
         pytest.skip("this Python was installed without its tests")

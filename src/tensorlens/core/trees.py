@@ -167,16 +167,14 @@ def leaves(arguments: object) -> list[Any]:
 
     This runs several times for each step, and so does without `walk` and its paths.
     """
-    if not isinstance(arguments, _ARGUMENT_BRANCHES):
-        return [arguments]
     found: list[Any] = []
-    _collect(arguments, found, set())
+    _collect((arguments,), found, set())
     return found
 
 
-def _collect(branch: Iterable[object], found: list[Any], entered: set[int]) -> None:
+def _collect(branch: Any, found: list[Any], entered: set[int]) -> None:
     for item in dict.values(branch) if isinstance(branch, dict) else branch:
-        if not isinstance(item, _ARGUMENT_BRANCHES):
+        if not issubclass(type(item), _ARGUMENT_BRANCHES):
             found.append(item)
         elif id(item) not in entered:
             entered.add(id(item))

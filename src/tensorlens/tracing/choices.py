@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays.registry import is_a
+from tensorlens.arrays.registry import has_engine, is_a
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
+from tensorlens.operations.plans import Plan
 from tensorlens.tracing.reach import peek
+from tensorlens.tracing.sites import NOWHERE
 from tensorlens.tracing.tracer import Tracer, host_operator
 
 _NUMBERS = (float, complex, np.number, np.ndarray)
@@ -34,7 +36,19 @@ def report(
 
 def compared(tracer: Tracer, site: Site, name: str, value: object) -> None:
     """Numbers in this value are hashed or compared."""
-    report(tracer, site, name, [each for each in peek(value) if is_a(each, _NUMBERS)])
+    found = [part for each in peek(value) for part in _parts(each)]
+    report(tracer, site, name, [each for each in found if is_a(each, _NUMBERS)])
+
+
+def raised(tracer: Tracer, plan: Plan) -> None:
+    """This step has raised, and the code has gone on by another way."""
+    given = peek(plan.call.args) if plan.call else plan.run.args
+    numbers = [x for x in given if is_a(x, _NUMBERS) or has_engine(x)]
+    report(tracer, plan.call.site if plan.call else NOWHERE, "exception", numbers)
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    return (value.start, value.stop, value.step) if type(value) is slice else (value,)
 
 
 def looked_up(tracer: Tracer, site: Site, item: object, container: object) -> None:
@@ -53,7 +67,7 @@ def counted(tracer: Tracer, site: Site, values: Iterable[Any]) -> None:
     """numpy's integers among these values serve as Python's, to count or to index."""
     found = []
     for each in values:
-        for part in (each.start, each.stop, each.step) if type(each) is slice else (each,):
+        for part in _parts(each):
             if is_a(part, np.integer) or (type(part) is np.ndarray and part.dtype.kind in "iu"):
                 found.append(part)
     report(tracer, site, "index", found)

@@ -158,11 +158,10 @@ class Planner:
             if tracer.is_users(type(each)) and not has_engine(each):
                 stem = name.removeprefix("i") if name[1:] in OPERATOR_FUNCTIONS else name
                 found = [class_member(each, f"__{x}__") for x in (name, stem, f"r{stem}")]
-                if any(map(tracer.is_users, found)):
+                if any(self._swap(tracer, each) for each in found):
                     return True
         if indexing and is_a(first, _CONTAINERS):
             choices.compared(tracer, site, "index", operands[1])
-            choices.counted(tracer, site, operands[1:2] if type(operands[1]) is slice else ())
         elif is_a(first, (str, bytes)) and "mod" in name:
             tracer.note_writing([last])
         elif is_a(first, _CONTAINERS) and is_a(last, _CONTAINERS):

@@ -111,8 +111,11 @@ class Probe:
 
 
 def _start(tracer: Tracer, plan: Plan) -> Run:
+    key = id(sys._getframe(2))
+    if key in tracer.under_way:
+        choices.raised(tracer, tracer.under_way.pop(key))
     tracer.begin(plan)
-    tracer.under_way[id(sys._getframe(2))] = plan
+    tracer.under_way[key] = plan
     return plan.run
 
 

@@ -47,12 +47,13 @@ _CONVERSIONS: dict[Any, Callable[..., Any]] = {
 }
 # The positions of the arguments that are iterated over, and of the one that is called.
 _FIRST, _SECOND = slice(0, 1), slice(1, 2)
+_FILTERS = (filter, it.filterfalse, it.takewhile, it.dropwhile)
 _TAKES: dict[Any, tuple[slice, int | None]] = {
     **dict.fromkeys((list, tuple, enumerate, collections.deque, it.islice), (_FIRST, None)),
     **dict.fromkeys((it.cycle, it.tee, it.pairwise, it.combinations), (_FIRST, None)),
     **dict.fromkeys((it.permutations, it.combinations_with_replacement), (_FIRST, None)),
     **dict.fromkeys((zip, it.chain, it.product, it.zip_longest, it.compress), (slice(None), None)),
-    **dict.fromkeys((filter, it.filterfalse, it.takewhile, it.dropwhile), (_SECOND, 0)),
+    **dict.fromkeys(_FILTERS, (_SECOND, 0)),
     **dict.fromkeys((functools.reduce, it.starmap), (_SECOND, 0)),
     map: (slice(1, None), 0),
     it.accumulate: (_FIRST, 1),
@@ -127,7 +128,8 @@ class PythonCall:
             rows = self._items(self.args[0])
             self.args[0] = map(self._items, rows) if owner is it.chain else rows
         elif name in _LOOKUPS:
-            choices.compared(self.tracer, self.site, name, self.args[:1])
+            is_search = name in ("index", "count", "remove")
+            choices.compared(self.tracer, self.site, name, (self.args[:1], is_search and owner))
         return self._as_it_is()
 
     def _as_it_is(self, call: Call | None = None, **rest: Any) -> Plan:
@@ -159,6 +161,14 @@ class PythonCall:
         args[iterated] = map(self._items, args[iterated])
         if called is not None and called < len(args):
             args[called] = self._watched(args[called])
+        if (
+            self.func in _FILTERS
+            and args
+            and (callable(args[0]) or (args[0] is None and self.func in _FILTERS[:2]))
+        ):
+            args[0] = partial(_holds, self._watched(bool), args[0])
+        elif self.func is it.compress:
+            args[1:2] = [map(self._watched(bool), each) for each in args[1:2]]
         return self._as_it_is()
 
     def _next(self) -> Plan:
@@ -278,6 +288,8 @@ class PythonCall:
         if name in ("choice", "choices", "sample", "shuffle") and self.args:
             population = self.args[0]
             if is_a(population, (list, tuple, collections.deque)):  # whose items keep their twins
+                weights = self.args[1:], self.kwargs
+                choices.compared(self.tracer, self.site, f"random.{name}", weights)
                 call = self._call(f"random.{name}", None, (), Role.RANDOM)
                 return self._as_it_is(call, result=lambda _: None)
         return self._as_it_is(self._call(f"random.{name}", None, peek(self.args), Role.RANDOM))
@@ -355,6 +367,10 @@ def _call_back(planner: Planning, site: Site, func: Any, *args: Any) -> Any:
     """A lazy iterator may outlive the run, or move to another thread."""
     tracer = active()
     return tracer.execute(planner.call(tracer, site, func, args, {})) if tracer else func(*args)
+
+
+def _holds(test: Callable[[Any], bool], predicate: Any, item: Any) -> bool:
+    return test(item if predicate is None else predicate(item))
 
 
 def _choosing(report: Callable[..., None], *args: Any) -> None:

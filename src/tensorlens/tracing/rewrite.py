@@ -191,6 +191,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
+            node.slice = self._compared(node.slice)
             return node
         return self._watched(node, "operate", [node.value, node.slice], "getitem")
 

@@ -12,6 +12,7 @@ from tensorlens.core.faults import tolerate
 from tensorlens.core.trees import members_of, walk
 from tensorlens.core.undo import Shelter, Undoing
 from tensorlens.operations.calls import Listener
+from tensorlens.tracing import choices
 from tensorlens.tracing.failures import Failure, failure_of
 from tensorlens.tracing.listeners import join
 from tensorlens.tracing.probe import PLANNER
@@ -79,6 +80,9 @@ class Watching(Undoing):
         try:
             if exception[1] is not None:
                 self.raised(exception[1])
+            elif self.is_outermost:
+                for plan in list(self.tracer.under_way.values()):
+                    choices.raised(self.tracer, plan)
         finally:
             super().__exit__()
 

@@ -107,7 +107,7 @@ def plan(
     elif not numbers and not others:
         if not tracer.has_written or not _may_be_written(tracer, texts):
             call.role = Role.SOURCE
-            return Plan(partial(func, *args, **kwargs), call, result=tracer.admitted)
+            return Plan(partial(func, *args, **kwargs), call, result=partial(_data, tracer, call))
         call.remark = "it reads numbers back from text or bytes that the run may have written"
     tracer.has_written |= bool(users or numbers or tables)
     tracer.tainted.update(map(_family, taken))
@@ -117,6 +117,18 @@ def plan(
         return result
 
     return Plan(partial(func, *args, **kwargs), call, result=taint)
+
+
+def _data(tracer: Tracer, call: Call, result: Any) -> Any:
+    """Admit what a call has returned, unless the sample of its arguments has missed a float."""
+    if call.written and any(map(is_number, peek(result))):
+        given = within([call.written.args, call.written.keywords], lambda _: False, _MOST_IN_REACH)
+        if all(map(is_plain, peek([call.written.args, call.written.keywords]))) and any(
+            map(is_number, given)
+        ):
+            call.role = Role.OPAQUE
+            return result
+    return tracer.admitted(result)
 
 
 def report_read(

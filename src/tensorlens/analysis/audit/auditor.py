@@ -37,10 +37,11 @@ from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.work import progress
 from tensorlens.operations.calls import Call, LayerCall, Role
-from tensorlens.operations.entry import Kind, Trait
+from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.tracing.reach import peek, within
 
 _MOST_IN_REACH = 512
+_WRONG_ODDS = 0.5  # a sound model in 16 bits has large errors in its small probabilities
 _LIBRARYS_FLOAT = "a library has worked out its factor from a float that is wrong or unchecked"
 
 Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
@@ -216,6 +217,11 @@ class Auditor:
         if call.role is Role.RANDOM and _draws_depend_on_error(call, operands, made):
             self._carry_over(operands, made, "it draws random numbers from inexact values")
             return
+        if call.role is Role.RANDOM and not (call.mutates or call.operator.has(Use.LIKE)):
+            odds = self._settled(call, operands).histories
+            if any(is_ruined(each) and each.error > _WRONG_ODDS for each in odds):
+                step.remark = "it draws with odds that have lost their digits"
+                self.choices.note_unseen(step)
         for output in made:
             self.store.write(output, None, History(step, from_arrays=output.is_array))
 
@@ -236,6 +242,11 @@ class Auditor:
             is_ruinous = any(map(is_ruined, operands.histories))
             is_users = call.role is Role.ESCAPE and isinstance(result, int)
             if is_ruinous or (is_users and any(x.is_float for x in operands.carried)):
+                self.choices.note_unseen(step)
+        elif not made and result is not None:
+            # What it gave back may count or compare later. Noise in training is no sign of harm.
+            given = self._settled(call, operands).histories
+            if any(is_ruined(each) and not each.from_gradient for each in given):
                 self.choices.note_unseen(step)
         operands.histories.append(History(from_arrays=True))  # even its floats are no constants
         self._carry_over(operands, made, call.remark)

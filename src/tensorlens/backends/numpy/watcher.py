@@ -72,9 +72,7 @@ class NumpyWatcher(Watcher):
         if plan := _plan_operator(run, site, name, operands):
             return plan
         # With another library's array, numpy still carries it out.
-        is_mixed = any(isinstance(x, np.ndarray) for x in operands) and self._tracer.watcher_of(
-            operands
-        )
+        is_mixed = any(is_a(x, np.ndarray) for x in operands) and self._tracer.watcher_of(operands)
         return _plan_ufunc(run, site, name, operands) if is_mixed and "item" not in name else None
 
 

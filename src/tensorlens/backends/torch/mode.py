@@ -8,7 +8,7 @@ import re
 import sys
 from collections import deque
 from functools import cache, partial
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from tensorlens.backends.torch import private, schemas
 from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.faults import attempt
 from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing import choices
@@ -43,6 +44,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._tracer = tracer
         self._forward: dict[int, tuple[Site, str]] = {}
+        self._takers: set[CodeType] = set()  # the user's unwatched code that has called `item`
         self._nodes: deque[int] = deque()
         # torch hands Python a new float for each `item`, so these go by value.
         self.items: dict[float, float] = {}
@@ -144,6 +146,18 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         if call.operator.name == "detach" and not {"numpy", "np"}.isdisjoint(code.co_names):
             call.operator, call.role, call.lends_memory = operator_named("numpy"), Role.ESCAPE, True
             call.remark = f"{code.co_name} hands a tensor to numpy, and is not watched"
+        elif code in self._takers and (
+            call.is_literal
+            or any(
+                type(x) is float and x not in self.items and x not in code.co_consts
+                for x in leaves((call.args, call.kwargs))
+            )
+        ):
+            call.role, call.overwrites = (
+                Role.ESCAPE,
+                call.overwrites or call.args[: call.is_literal],
+            )
+            call.remark = f"{code.co_name} computes with floats from tensors, and is not watched"
 
     def _follow_item(self, number: float, site: Site, frame: Any) -> None:
         """Report what Python or torch does with a float that it has taken out of a tensor."""
@@ -161,6 +175,8 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             choices.tested(tracer, site, number)
         elif plan is None and frame.f_code.co_name != "__format__":
             choices.compared(tracer, site, "item", number)
+            if tracer.is_users(frame.f_code):
+                self._takers.add(frame.f_code)
 
     def _remember_item(self, number: float) -> None:
         self.items.pop(number, None)

@@ -94,14 +94,17 @@ def view(_: Reference, x: DoubleWord, size: Sequence[int]) -> DoubleWord:
 
 def filled(reference: Reference, /, *args: object, **kwargs: Any) -> object:
     """A factory, of zeros and ones or of a value that it is given."""
-    plain = map_leaves(lambda x: x.hi if isinstance(x, DoubleWord) else x, args)
+    uses = reference.operator.uses
+    places = [at for at in range(len(args)) if uses.get(at) in (Use.FILL, Use.DATA)]
+    plain = map_leaves(lambda x: x.hi if isinstance(x, DoubleWord) else x, list(args))
+    for at in places:  # torch takes no tensor there
+        plain[at] = plain[at].item() if isinstance(plain[at], torch.Tensor) else plain[at]
     result = reference.func(*plain, **kwargs)
     if not is_inexact(result):
         return result
     require(not result.is_complex(), "complex values")
     check_dtype(kwargs.get("dtype"))
-    value, uses = exact(result.double()), reference.operator.uses
-    fills = [x for at, x in enumerate(args) if uses.get(at) in (Use.FILL, Use.DATA)]
+    value, fills = exact(result.double()), [args[at] for at in places]
     return DoubleWord.of(fills[0], value).broadcast_to(value.shape) if fills else value
 
 
@@ -114,7 +117,8 @@ def _counting(
 
 def arange(reference: Reference, *bounds: object, **placement: object) -> Any:
     start, stop, step = (*((0,) if len(bounds) == 1 else ()), *bounds, 1)[:3]
-    length = torch.arange(start, stop, step, dtype=torch.float64, device="meta").shape[0]
+    plain = [x.hi.item() if isinstance(x, DoubleWord) else x for x in (start, stop, step)]
+    length = torch.arange(*plain, dtype=torch.float64, device="meta").shape[0]
     return reference(_counting(length, **placement), start, step)
 
 
