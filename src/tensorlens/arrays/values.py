@@ -35,6 +35,7 @@ class Value:
     # Given a start and a length in bytes, returns that much of its buffer, flat.
     whole: Callable[[int, int], Block] | None = None
     twin: Twin | None = None  # None while the real values are exact
+    perturbed: Twin | None = None  # the twin as it might be, where it may hide an error
     _wide: Block | None = None
 
     @property

@@ -52,6 +52,8 @@ class Use(Enum):
 class Trait(Enum):
     POLE = auto()  # infinite at some finite argument, as every logarithm and division is too
     MODULO = auto()
+    SATURATES = auto()  # smooth, and rounds to 0, to ±1 or to its argument far enough out
+    LOG_OF_SUM = auto()
     TIES = auto()  # rounds to nearest, and at a tie either way is right
     COMPARES = auto()
     GIVES_INDICES = auto()

@@ -27,6 +27,14 @@ MOVED, COMPOSED = Way.MOVED, Way.COMPOSED
 
 OPERATIONS: dict[str, Operation] = {}
 
+# The traits that cut across the rows below.
+_ALSO = {
+    Trait.SATURATES: """exp exp2 expm1 sigmoid softmax safe_softmax log_softmax logsumexp logaddexp
+    log1p power sqrt rsqrt cbrt hypot sin cos tan sinh cosh tanh arcsin arctan arcsinh arctanh
+    erf erfc gelu special_function""".split(),
+    Trait.LOG_OF_SUM: ["log_softmax", "logsumexp"],
+}
+
 
 def _entries(kind: Kind, operands: str = "x", *traits: Trait, **facts: Any) -> Callable[..., None]:
     """Return a function that enters like operations, each given as `name=reference`."""
@@ -38,7 +46,8 @@ def _entries(kind: Kind, operands: str = "x", *traits: Trait, **facts: Any) -> C
                 "in_balls": ball_rules.RULES.get(name),
                 "is_pointwise": name in ball_rules.POINTWISE,
             }
-            OPERATIONS[name] = Operation(name, kind, reference, operands, traits, **facts | balls)
+            its = (*traits, *(trait for trait, names in _ALSO.items() if name in names))
+            OPERATIONS[name] = Operation(name, kind, reference, operands, its, **facts | balls)
 
     return enter
 

@@ -35,7 +35,7 @@ def test_an_array_too_large_to_replay_is_undecided():
     size = 5_000_000
     audit = tl.audit(_there_and_back, np.full(size, 1e20, "float32"), np.ones(size, "float32"))
     assert audit.verdict == "undecided"
-    assert [step.op for step in audit.unchecked] == ["subtract"]
+    assert [step.op for step in audit.unchecked] == ["add"]
 
 
 def test_no_device_clears_a_term_that_the_twin_dropped_too(library):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlens.analysis.audit import blame, scalar_steps, thresholds
+from tensorlens.analysis.audit import blame, perturbation, scalar_steps, thresholds
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Step, Turns
@@ -21,7 +21,7 @@ from tensorlens.analysis.audit.operands import (
     outputs_of,
 )
 from tensorlens.analysis.audit.store import Entry, TwinStore, input_history, is_ruined
-from tensorlens.analysis.audit.twins import Twins, twins_of
+from tensorlens.analysis.audit.twins import Twins, perturbed_twins, twins_of
 from tensorlens.analysis.twin.conform import Misshapen
 from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
 from tensorlens.analysis.twin.redo import Redo
@@ -293,6 +293,7 @@ class Auditor:
         if operands.may_round(first):
             local = redo.run(lambda _: None) if operands.has_twin else twins
             operands.step.note_precision(redo.double, first.is_float)
+        followed = perturbed_twins(redo, operands) if not branch else [None] * len(twins)
         results = []
         for at, (output, twin) in enumerate(zip(redo.outputs, twins, strict=True)):
             if output is None:
@@ -305,6 +306,10 @@ class Auditor:
             evidence = Evidence(operands, redo, at, twin, local[at])
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
+            if 0 not in output.shape:
+                perturbed = perturbation.perturbed_result(evidence, redo, followed[at])
+                if perturbed and perturbation.weigh(history, evidence, perturbed):
+                    history.perturbed = perturbed
             history.recipe = self._recipe(redo.call, operands, list(filter(None, redo.outputs)))
             if redo.no_rule:
                 history.from_arrays &= bool(operands.carried)  # a window function is a constant

@@ -32,6 +32,7 @@ class Error:
     inf: bool = False
     twin_nan: bool = False
     twin_inf: bool = False
+    agrees: bool = False  # some value has no error at all
     flushed: bool = False  # some value lost digits below the normal range
     peaks: list[tuple[float, int]] = field(default_factory=list)  # each block's, with its start
 
@@ -43,6 +44,7 @@ class Error:
         self.twin_nan |= block.twin_nan
         self.twin_inf |= block.twin_inf
         self.flushed |= block.flushed
+        self.agrees |= block.agrees
 
 
 class Element(NamedTuple):
@@ -67,7 +69,13 @@ def measure_number(real: Any, hi: Any, lo: float, dtype: DType) -> Error:
             and relative > 4 * limits.unit
         )
         return Error(
-            relative, float(gap), min(relative, 1.0), float(size), float(size), flushed=flushed
+            relative,
+            float(gap),
+            min(relative, 1.0),
+            float(size),
+            float(size),
+            agrees=not gap,
+            flushed=flushed,
         )
     error = Error(nan=real != real, inf=abs(real) == math.inf)
     error.twin_nan, error.twin_inf = hi != hi, size == math.inf
@@ -179,7 +187,7 @@ class _Flat:
         if not largest_gap < math.inf:
             gap, size = self._with_non_finite(real, hi, gap, size, error)
             largest_gap = float(gap.max())
-        error.absolute = max(error.absolute, largest_gap)
+        error.absolute, error.agrees = max(error.absolute, largest_gap), not gap.min()
         error.magnitude = max(error.magnitude, float(size.max()))
         if not largest_gap:
             return gap

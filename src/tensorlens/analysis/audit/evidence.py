@@ -44,7 +44,7 @@ class Evidence:
         self.output, self.dtype = output, output.dtype
         self.call = redo.call
         self.is_in_double_words = redo.double
-        self._redo, self.at, self._twin, self._local = redo, at, twin, local
+        self._redo, self.at, self.twin, self._local = redo, at, twin, local
         self.error = measure(
             output, twin, whole_range=self.step.backward, find_flushed=local is twin
         )
@@ -90,9 +90,9 @@ class Evidence:
 
     def made_the_error(self) -> bool:
         """Whether the step's own error explains the worst element's."""
-        if self._local is None or self._local is self._twin:
+        if self._local is None or self._local is self.twin:
             return self._local is not None
-        own, total = (self._gap_at_worst(self.output.real, x) for x in (self._local, self._twin))
+        own, total = (self._gap_at_worst(self.output.real, x) for x in (self._local, self.twin))
         return own > 0 and own >= thresholds.OWN_SHARE * total
 
     def _gap_at_worst(self, values: Any, twin: Twin) -> float:
@@ -106,27 +106,27 @@ class Evidence:
     def measure_carefully(self) -> Error:
         if len(self.output.shape) < 2:
             return self.error
-        return measure(self.output, self._twin, typical=self.error.typical, careful=True)
+        return measure(self.output, self.twin, typical=self.error.typical, careful=True)
 
     def worst_elements(self) -> tuple[Element, ...]:
-        return worst_elements(self.output, self._twin, self.error)
+        return worst_elements(self.output, self.twin, self.error)
 
     def at_worst(self) -> Facts:
         at = self.error.worst
-        return {"real": self.output.real[at].item(), "reference": self._twin.hi[at].item()}
+        return {"real": self.output.real[at].item(), "reference": self.twin.hi[at].item()}
 
     def shown_at(self, at: tuple[int, ...] | None) -> tuple[Element, ...]:
         if at is None:
             return ()
-        real, reference = self.output.real[at].item(), self._twin.hi[at].item()
+        real, reference = self.output.real[at].item(), self.twin.hi[at].item()
         error = measure_number(real, reference, 0.0, self.dtype).relative
         return (Element(at, real, reference, error),)
 
     def first_flushed(self) -> tuple[int, ...] | None:
         """Prefer a value that vanished to one that only lost digits."""
         assert self.dtype.format is not None
-        real, size = self.output.widened(), abs(self._twin.hi)
-        is_tiny = (size < self.dtype.format.smallest_normal) & (real != self._twin.hi)
+        real, size = self.output.widened(), abs(self.twin.hi)
+        is_tiny = (size < self.dtype.format.smallest_normal) & (real != self.twin.hi)
         vanished = self._first(is_tiny & (real == 0))
         return self._first(is_tiny) if vanished is None else vanished
 
@@ -151,6 +151,13 @@ class Evidence:
         sizes = [_magnitudes(x) for x in self.operands if x.shape == shape and x.space is space]
         return int(sum(sizes[1:], sizes[0]).argmax()) if sizes and 0 not in shape else 0
 
+    def factors(self) -> list[tuple[Value, float]]:
+        """Return the operands whose products a sum adds up, each with its largest magnitude."""
+        pairs = zip(self.operands, self.histories, strict=True)
+        found = [(x, each.magnitude or _largest(x)) for x, each in pairs if _has_floats(x)]
+        found.sort(key=lambda pair: -pair[1])
+        return found[: 2 if self.step.kind is Kind.CONTRACTION else 1]
+
     def terms_cancel(self) -> bool:
         """Whether a sum or a contraction comes out well below the size of its terms."""
         filled = [each for each in self.operands if each.is_float and 0 not in each.shape]
@@ -172,7 +179,7 @@ class Evidence:
         for each in self.operands if self.step.kind is Kind.ADD else ():
             if len(each.shape) <= len(at):
                 largest = max(largest, abs(_at(each, at)))
-        result = abs(self._twin.hi[at].item())
+        result = abs(self.twin.hi[at].item())
         if not 0 < result < largest < math.inf:
             return {}
         pairs = zip(self.operands, self.histories, strict=True)
@@ -218,12 +225,12 @@ class Evidence:
         if self.made_the_error():
             return False  # any redo would cure that
         cured = self._redo.run(restored)[self.at]
-        was = self._gap_at_worst(self.output.real, self._twin)
-        return cured is not None and self._gap_at_worst(cured.hi, self._twin) < was / 4
+        was = self._gap_at_worst(self.output.real, self.twin)
+        return cured is not None and self._gap_at_worst(cured.hi, self.twin) < was / 4
 
     def twin_underflows(self) -> bool:
         """Whether an exponential or a product of finite, non-zero numbers gave zero."""
-        if 0 in self.output.shape or not self.output.is_float or self._twin.hi.all():
+        if 0 in self.output.shape or not self.output.is_float or self.twin.hi.all():
             return False
         if self.step.kind is Kind.PRODUCT:
             return not self._has_zero_operand()
@@ -252,7 +259,7 @@ class Evidence:
         space, made = self.output.space, self.output.space.xp.isnan(self.output.widened())
         for each in self.operands:
             made = made & ~space.xp.isnan(space.take(each.widened()))
-        return None if any(x != x for x in self._numbers()) else self._first(made)
+        return None if any(x != x for x in self.numbers()) else self._first(made)
 
     def first_nan(self) -> tuple[int, ...] | None:
         return self._first(self.output.space.xp.isnan(self.output.widened()))
@@ -266,7 +273,7 @@ class Evidence:
         flat = int(self.output.space.cast(flags, "int64").argmax())
         return tuple(map(int, np.unravel_index(flat, self.output.shape)))
 
-    def _numbers(self) -> list[float]:
+    def numbers(self) -> list[float]:
         return [each for each in leaves(self.constants()) if type(each) in (int, float)]
 
     def operands_at(self, at: tuple[int, ...] | None) -> Facts:
@@ -323,6 +330,10 @@ def _at(value: Value, at: tuple[int, ...]) -> Any:
     """Return an operand's element that is broadcast to a position of the result."""
     trailing = zip(at[len(at) - len(value.shape) :], value.shape, strict=False)
     return value.real[tuple(min(position, length - 1) for position, length in trailing)].item()
+
+
+def _has_floats(value: Value) -> bool:
+    return value.dtype.kind == "f" and 0 not in value.shape
 
 
 def _largest(value: Value) -> float:

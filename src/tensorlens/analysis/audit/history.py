@@ -7,6 +7,7 @@ would, in constant memory.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -15,6 +16,7 @@ from typing import Any
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, GOOD_ENOUGH, NOISE_SLACK, twin_unit
 from tensorlens.analysis.twin.program import Recipe
+from tensorlens.arrays.values import Twin
 from tensorlens.operations.calls import Site
 from tensorlens.operations.entry import UNKNOWN, Kind
 from tensorlens.operations.operators import Operator
@@ -162,6 +164,8 @@ class History:
     beyond_range: Finding | None = None  # it left float64's range, so the twin cannot show it
     hidden: Finding | None = None  # an overflow that a clamp has made finite, in the twin too
     lost: Finding | None = None  # a cancellation that may have cost the twin up to `size`
+    blind: Step | None = None  # its twin dropped a term too, so a perturbed twin goes along
+    perturbed: Twin | None = None  # a buffer's moves on into its shadow
     branch: Finding | None = None  # its shape hangs on a comparison that flips
     noise: Noise | None = None
     first_nan: Finding | None = None
@@ -189,7 +193,8 @@ class History:
         if self.unchecked or self.is_in_doubt:
             return math.inf
         u = self.coarsest_unit or 1.0
-        return NOISE_SLACK * twin_unit(u) * max(self.absolute / u, self.magnitude)
+        flushed = sys.float_info.min if self.blind else 0.0
+        return NOISE_SLACK * twin_unit(u) * max(self.absolute / u, self.magnitude) + flushed
 
     @property
     def is_gradient(self) -> bool:
@@ -211,6 +216,7 @@ def merge(old: History, new: History) -> History:
         beyond_range=old.beyond_range or new.beyond_range,
         hidden=old.hidden or new.hidden,
         lost=old.lost or new.lost,
+        blind=old.blind or new.blind,
         recipe=new.recipe,
         branch=old.branch or new.branch,
         noise=main.noise if other.noise or not other.magnitude else None,

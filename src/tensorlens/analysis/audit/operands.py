@@ -79,7 +79,7 @@ def gather(store: TwinStore, step: Step, call: Call) -> Operands:
         if id(leaf) not in destinations:
             found.carried.append(value)
             found.histories.append(history)
-            found.has_twin |= value.twin is not None
+            found.has_twin |= bool(value.twin or value.perturbed)
     return found
 
 

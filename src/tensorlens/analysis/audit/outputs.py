@@ -24,6 +24,7 @@ from tensorlens.analysis.audit.judge import (
     undefined_by,
 )
 from tensorlens.analysis.audit.noise import noise_in_view
+from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.thresholds import (
     ABSORBED_SHARE,
@@ -54,7 +55,6 @@ _LONGEST_RECORD = 16
 _VIEW = Step.unwatched("view")
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
 _UNREAD = np.empty(0)
-_CANCELS_TOO = "it cancels in the reference too, and could not be replayed at a higher precision"
 
 
 @dataclass(frozen=True)
@@ -259,20 +259,17 @@ class Collector:
         # Noise was seen to shrink with the precision. Of a real value of zero, that is not known.
         noise = history.noise
         has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
-        is_open = not (settled.is_certain or has_shrunk or history.unchecked)
-        if (
-            history.lost
-            and history.is_in_doubt
-            and is_open
-            and not history.error > suspect(history.unit)
-        ):
-            history.lost.step.unchecked = _CANCELS_TOO
-            history.unchecked |= {history.lost.step}
+        lost = history.lost if history.is_in_doubt and not settled.is_certain else None
+        drifts = lost is not None and "drifts" in lost.facts
+        is_open = drifts or not (has_shrunk or history.unchecked)
+        if lost and is_open and not history.error > suspect(history.unit):
+            lost.step.unchecked = SHARES_THE_LOSS
+            history.unchecked |= {lost.step}
         if settled.twin:  # which has no limit of range, and has seen what those steps did
             history.beyond_range = history.beyond_range if error.twin_inf else None
         ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
         shared = error.nan and error.twin_nan, error.inf and error.twin_inf
-        if culprit := undefined_by(history, ruling, *shared):
+        if not drifts and (culprit := undefined_by(history, ruling, *shared)):
             ruling = Ruling(Verdict.UNDEFINED, culprit)
         elif (
             not is_trained and (blame := self._unseen_fault(value, told, history, error, settled))

@@ -52,7 +52,7 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
             return False
         _, hi, lo, history = entry or (None, None, 0.0, None)
         if history is not None:
-            if history.noise or history.unchecked or type(hi) is complex:
+            if history.noise or history.unchecked or history.blind or type(hi) is complex:
                 return False
             if type(operand) not in (float, type(result)):
                 return False
@@ -73,6 +73,8 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
     ):
         return False
     own_hi, own_lo = rule(reals[0], 0.0, reals[1], 0.0)
+    if real == hi and lo and dtype is not _DOUBLE:
+        return False  # float64 has dropped a term too
     gap, own = abs(real - hi - lo), abs(real - own_hi - own_lo)
     history = blame.inherit(step, histories, dtype, type(result) is not float)
     history.magnitude = size
@@ -87,7 +89,5 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
     step.note_added(added)
     if step.note_error(history, dtype.name):
         step.worst = (Element((), real, hi, history.error),)
-    # For narrower formats float64 is enough, unless a term was dropped that it may drop too.
-    keeps_low_word = dtype is _DOUBLE or is_absorbed
-    store.write_scalar(result, hi if gap else None, lo if keeps_low_word else 0.0, history)
+    store.write_scalar(result, hi if gap else None, lo if dtype is _DOUBLE else 0.0, history)
     return True

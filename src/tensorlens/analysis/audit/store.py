@@ -152,6 +152,8 @@ class TwinStore:
         history = shadow.note.history
         try:
             value.twin = shadow.read(value, value.location)
+            if shadow.perturbed:
+                value.perturbed = shadow.perturbed.read(value, value.location)
         except Reinterpreted:
             if step is None:
                 return History(from_arrays=True)
@@ -175,6 +177,7 @@ class TwinStore:
             is_known = isinstance(value.source, int) or self.constant(value.source)
             return CONSTANT if is_known else self._strangers_history(value, step)
         _, hi, lo, history = entry
+        value.perturbed = history.perturbed
         if hi is not None:
             value.twin = Twin(np.asarray(hi), np.asarray(lo) if lo else None)
         return history
@@ -215,11 +218,17 @@ class TwinStore:
         shadow.seal, entry.glimpse = None, _glimpse(shadow)
         if entry.is_input:
             self.written_inputs[entry] = value.dtype
-        if twin is None and (fills or shadow.hi is None):
-            shadow.forget()
-            return
+        perturbed, history.perturbed = history.perturbed, None
+        second = None if fills else shadow.perturbed
         try:
-            shadow.write(value, location, twin or Twin(value.widened()), may_keep=fresh)
+            if perturbed or second:
+                second = second or shadow.fork(value.space)
+                second.write(value, location, perturbed or twin or Twin(value.widened()))
+            if twin is None and (fills or shadow.hi is None):
+                shadow.forget()
+            else:
+                shadow.write(value, location, twin or Twin(value.widened()), may_keep=fresh)
+            shadow.perturbed = second
         except Reinterpreted:
             self._lose(shadow, history.step, "it writes into an inexact array as another dtype")
 

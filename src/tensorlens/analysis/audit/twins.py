@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.twin.redo import Choose, Redo
+from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import tolerate
-from tensorlens.operations.entry import Kind, Trait, Use
+from tensorlens.operations.entry import Trait, Use
 
 Twins = list[Twin | None]
-
-# Up to this many elements, a step that dropped a term is redone in double words.
-_SMALL = 1024
-_CAN_ABSORB = (Kind.ADD, Kind.EXP, Kind.ROOT, Kind.OTHER)
 
 
 def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
@@ -37,9 +31,15 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
         return _with_real_choices(redo, operands)
     if follows_real and redo.call.operator.has(Trait.TIES):
         return [_with_real_ties(*each) for each in zip(twins, redo.outputs, strict=True)], None
-    if not redo.double and _may_have_lost_a_term(redo, operands, twins):
-        return _in_double_words(redo, choose) or twins, None
     return twins, None
+
+
+def perturbed_twins(redo: Redo, operands: Operands) -> Twins:
+    """Redo a step from the perturbed twins that its operands have."""
+    if not any(each.perturbed for each in operands.carried):
+        return [None] * len(redo.outputs)
+    real = _branch_operands(redo, operands)
+    return redo.run(lambda x: None if id(x.source) in real else x.perturbed or x.twin)
 
 
 def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
@@ -89,31 +89,3 @@ def _real_part_of_floats(value: Value) -> Twin | None:
     if value.twin is None or not value.is_float:
         return None
     return Twin(value.twin.hi.real, value.twin.lo) if value.dtype.kind == "f" else value.twin
-
-
-def _may_have_lost_a_term(redo: Redo, operands: Operands, twins: Twins) -> bool:
-    """Whether the real step dropped a small term whole, as `1 + x` and `cos(x)` can."""
-    output, twin, kind = redo.outputs[0], twins[0], operands.step.kind
-    if output is None or twin is None or output.dtype.kind != "f" or kind not in _CAN_ABSORB:
-        return False
-    if math.prod(output.shape) > _SMALL or operands.step.backward:
-        return False
-    if (output.widened() == twin.hi).all():
-        return True
-    addends = [x for x in operands.carried if kind is Kind.ADD and x.shape in ((), output.shape)]
-    return bool(addends) and any(
-        bool(((output.widened() == each) & (twin.hi != each)).any())
-        for each in (*(x.widened() for x in addends if x.is_float), *_literals(redo))
-    )
-
-
-def _literals(redo: Redo) -> list[float]:
-    return [each for each in redo.call.args if type(each) in (int, float)]
-
-
-def _in_double_words(redo: Redo, choose: Choose) -> Twins | None:
-    """float64 may keep few of that term's digits, or none. Return the twins if it lost any."""
-    redo.double = True
-    twins = redo.run(choose)
-    redo.double = bool(twins[0] and twins[0].lo is not None and twins[0].lo.any())
-    return twins if redo.double else None

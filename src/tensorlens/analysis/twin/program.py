@@ -145,7 +145,7 @@ class Program:
         self._elements += size
         hi, lo = value.twin or (value.real, None)
         if value.dtype.kind != "f" or hi.dtype.kind == "c":
-            return None if value.is_float else np.array(hi)
+            return None if value.is_float or known.doubt == math.inf else np.array(hi)
         data = Data(np.array(hi, order="C"), None if lo is None else lo.copy(), known.doubt)
         return _Operand(data, Placement(value.dtype, value.shape, (), 0, (0, size)))
 

@@ -59,7 +59,7 @@ class Redo:
         if any(x.dtype.part == "float64" for x in outputs):
             moves = self.call.operator.kind in (Kind.CAST, Kind.MOVE)
             self.double = has_low_words or not moves
-        elif not self.wants_floats or self.call.operator.kind in (Kind.ADD, Kind.LOG):
+        elif not self.wants_floats:
             self.double = has_low_words
 
     def run(self, choose: Choose) -> list[Twin | None]:

@@ -43,9 +43,14 @@ class Shadow(Generic[Note]):
     whole: Callable[[int, int], Block] | None = None  # reads the real buffer, on the host
     owners: set[int] = field(default_factory=set)
     seal: int | None = None  # a checksum, while unseen code may write to the buffer
+    perturbed: Shadow[None] | None = None  # a second twin, for as long as it is needed
 
     def forget(self) -> None:
-        self.hi = self.lo = self.dtype = self.layout = None
+        self.hi = self.lo = self.dtype = self.layout = self.perturbed = None
+
+    def fork(self, space: Space) -> Shadow[None]:
+        hi, lo = (None if word is None else space.copy(word) for word in (self.hi, self.lo))
+        return Shadow(self.start, self.nbytes, None, hi, lo, self.dtype, self.layout)
 
     def read(self, value: Value, at: Location) -> Twin | None:
         """Return an array's twin as views; None where it is exact."""
