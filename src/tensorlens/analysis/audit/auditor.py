@@ -42,6 +42,7 @@ from tensorlens.tracing.reach import peek, within
 
 _MOST_IN_REACH = 512
 _WRONG_ODDS = 0.5  # a sound model in 16 bits has large errors in its small probabilities
+_MASKED_BY_RUIN = "it masks a gradient by values that have no digit right"
 _LIBRARYS_FLOAT = "a library has worked out its factor from a float that is wrong or unchecked"
 
 Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
@@ -276,7 +277,9 @@ class Auditor:
         elif 0 < first.dtype.unit < thresholds.FLOAT64_UNIT:
             self._carry_over(operands, made, "it works in longdouble, which has no reference")
         elif call.backward and not any(each.is_float for each in made):
-            self._carry_over(operands, made)  # a mask for a gradient: the real one counts
+            # A mask for a gradient. At a kink either side is right, so the real one counts.
+            is_lost = any(is_ruined(x) and x.rms > 1 / 2 for x in operands.histories)
+            self._carry_over(operands, made, _MASKED_BY_RUIN * is_lost)
         elif not operands.has_twin and not operands.may_round(first):
             is_computed = any(each.recipe for each in operands.histories)
             recipe = self._recipe(call, operands, made) if is_computed else None

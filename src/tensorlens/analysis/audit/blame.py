@@ -34,6 +34,7 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
         history.branch = history.branch or each.branch
         history.upstream |= each.upstream
         history.has_converged |= each.has_converged
+        history.last_move = history.last_move or each.last_move
         history.from_gradient |= each.from_gradient
         history.from_arrays |= each.from_arrays
         # A constant worked out in Python floats is finer than any narrower array can show.
@@ -54,13 +55,12 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     step.note_added(evidence.own.relative)
     history = inherit(step, evidence.histories, dtype, evidence.output.is_array)
     history.magnitude, history.absolute = error.magnitude, error.absolute
-    step.turns.note(error.magnitude, evidence.histories)
+    step.turns.note(history, evidence.histories, dtype.unit)
     if evidence.call.autocast:
         history.working_unit = max(history.working_unit, dtype.unit)
     marks.mark_non_finite(history, evidence)
     marks.mark_underflow(history, evidence)
     marks.mark_hidden_overflow(history, evidence)
-    marks.mark_deep_cancellation(history, evidence)
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
@@ -157,6 +157,11 @@ def _hand_on(history: History, carrier: History) -> None:
     history.origin = origin = carrier.origin
     if origin and origin.cause in OUTRIGHT and history.error <= ordinary(u):
         history.origin = replace(origin, cause=None)
+    history.ruined_for = carrier.ruined_for + 1 if history.rms > 1 / 2 else 0
+    if history.ruined_for > thresholds.LONGEST_RUIN and not history.is_in_doubt:
+        # The twin may go the same wrong way later, as in Muller's recurrence, and then they agree.
+        facts: Facts = {"shape": None, "strays": True}
+        history.lost = Finding(step, Cause.CANCELLATION, history.magnitude, facts)
     leader = carrier.leader or step
     history.leader = step if step.total_added > leader.total_added else leader
     magnifier = carrier.magnifier

@@ -13,6 +13,7 @@ import numpy as np
 from tensorlens.analysis.audit.errors import measure
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import Operands
+from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.store import TwinStore, is_ruined
 from tensorlens.arrays.registry import is_a
@@ -26,7 +27,6 @@ from tensorlens.operations.entry import Trait
 _LOOP_TESTS = 3
 # A loop may meet a tie in every turn, and each replay takes up to a tenth of a second.
 _MOST_REPLAYS = 32
-_CANCELS_TOO = "it cancels in the reference too, and Python makes a choice from what is left"
 
 
 class Choices:
@@ -39,7 +39,9 @@ class Choices:
     def note_flip(self, operands: Operands, history: History) -> None:
         """A bool, an int or a shape that differs in the twin has reached Python."""
         step = operands.step
-        has_died_away = history.magnifier or any(x.noise or x.magnifier for x in operands.histories)
+        has_died_away = history.magnifier or any(
+            x.noise or x.magnifier or x.last_move for x in operands.histories
+        )
         if has_died_away and step.count >= _LOOP_TESTS:
             if step not in self.loop_exits:
                 self.loop_exits.append(step)
@@ -71,17 +73,18 @@ class Choices:
             is_tried = self._replays <= _MOST_REPLAYS
             settled = _settled(value, history) if is_tried else Settled()
             if settled.twin:
-                value.twin, operands.has_twin = settled.twin, True
+                value.twin, value.perturbed, operands.has_twin = settled.twin, None, True
                 error = measure(value, settled.twin)
                 origin = replace(lost, size=math.inf, facts={"whole": True})
                 history = replace(history, origin=origin, magnifier=origin, noise=None, lost=None)
+                history.blind = history.perturbed = None
                 history.error = history.rms = error.relative
                 history.absolute, history.magnitude = error.absolute, error.magnitude
                 history.coarsest_unit = history.coarsest_unit or value.dtype.unit
                 operands.histories[at] = history
                 store.write(value, settled.twin, history)
             elif not settled.is_certain and (is_tried or any(x.absorptions for x in behind)):
-                lost.step.unchecked = _CANCELS_TOO
+                lost.step.unchecked = SHARES_THE_LOSS
                 operands.histories[at] = replace(history, from_arrays=True)
                 operands.histories[at].unchecked |= {lost.step}
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.errors import Element, Error, measure, measure_number, worst_elements
-from tensorlens.analysis.audit.history import Facts
+from tensorlens.analysis.audit.history import Facts, Finding
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.scales import sample
-from tensorlens.analysis.twin.redo import Redo
+from tensorlens.analysis.twin.redo import Choose, Redo
+from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import FLOAT64, DType
 from tensorlens.core.text import text
@@ -46,7 +48,11 @@ class Evidence:
         self.is_in_double_words = redo.double
         self._redo, self.at, self.twin, self._local = redo, at, twin, local
         self.error = measure(
-            output, twin, whole_range=self.step.backward, find_flushed=local is twin
+            output,
+            twin,
+            whole_range=self.step.backward,
+            is_rough=any(x.unchecked for x in self.histories),
+            find_flushed=local is twin,
         )
         self.own = self.error if local is twin else Error()
         if local is not twin and local is not None:
@@ -144,12 +150,6 @@ class Evidence:
     def largest_operand(self, among_first: int | None = None) -> float:
         filled = [each for each in self.operands[:among_first] if 0 not in each.shape]
         return max((_largest(each) for each in filled), default=0.0)
-
-    def largest_operand_at(self) -> int:
-        """Return the flat position in the result at which its operands are largest."""
-        space, shape = self.output.space, self.output.shape
-        sizes = [_magnitudes(x) for x in self.operands if x.shape == shape and x.space is space]
-        return int(sum(sizes[1:], sizes[0]).argmax()) if sizes and 0 not in shape else 0
 
     def factors(self) -> list[tuple[Value, float]]:
         """Return the operands whose products a sum adds up, each with its largest magnitude."""
@@ -253,13 +253,65 @@ class Evidence:
         return nan, inf
 
     def made_nan_at(self) -> tuple[int, ...] | None:
-        """For a pointwise step: the first place with a NaN that no operand has there."""
-        if not self.step.operator.operation.is_pointwise:
-            return None
+        """Return the first place with a NaN that is not due to a NaN among the operands."""
         space, made = self.output.space, self.output.space.xp.isnan(self.output.widened())
-        for each in self.operands:
-            made = made & ~space.xp.isnan(space.take(each.widened()))
-        return None if any(x != x for x in self.numbers()) else self._first(made)
+        if any(x != x for x in self.numbers()):
+            return None
+        if self.step.operator.operation.is_pointwise:
+            for each in self.operands:
+                made = made & ~space.xp.isnan(space.take(each.widened()))
+            return self._first(made)
+        if not all(self.non_finite_operands()):
+            return None
+        return self._first(made & self._nans_from(lambda x: _replaced(x, _nans(x))))
+
+    def hands_on_nan(self, first: Finding) -> bool:
+        """For a step that picks values: whether it picks any of the NaNs that `first` made."""
+        pairs = zip(self.operands, self.histories, strict=True)
+        holders = {x for x, history in pairs if history.first_nan is first}
+        given: Block | None = first.facts.get("beside")
+
+        def mended(value: Value) -> Twin | None:
+            if value not in holders:
+                return None
+            is_beside = given is not None and tuple(given.shape) == value.shape
+            return _replaced(
+                value, _nans(value) & ~given if given is not None and is_beside else _nans(value)
+            )
+
+        return bool((_nans(self.output) & ~self._nans_from(mended)).any())
+
+    def given_nans(self) -> Block | None:
+        """For a pointwise step: where its operands hold a NaN, if anywhere."""
+        space, found = self.output.space, [_nans(x) for x in self.operands if x.is_float]
+        found = [space.take(each) for each in found if each.any()]
+        return reduce(space.xp.logical_or, found) if found else None
+
+    def is_nan_by_rounding(self) -> bool:
+        """Whether the twin has left the function's domain only by its own roundoff."""
+        shared = _nans(self.output) & self.output.space.xp.isnan(self.twin.hi)
+        if not any(each.twin for each in self.operands) or not shared.any():
+            return False
+
+        def moved(value: Value, sign: int) -> Twin | None:
+            if value.twin is None or value.dtype.kind != "f":
+                return value.twin
+            (hi, lo), u = value.twin, value.dtype.unit
+            error = value.widened() - hi - (0 if lo is None else lo)
+            doubt = sign * thresholds.NOISE_SLACK * thresholds.twin_unit(u) / u * error
+            return (
+                Twin(hi + doubt)
+                if lo is None
+                else Twin(hi + (lo + doubt), lo + doubt - (hi + (lo + doubt) - hi))
+            )
+
+        up, down = (self._nans_from(partial(moved, sign=sign)) for sign in (1, -1))
+        return not (shared & up & down).any()
+
+    def _nans_from(self, choose: Choose) -> Block:
+        """Return where the step gives NaN, when it is redone from other operands."""
+        found = self._redo.run(lambda x: (twin := choose(x)) and twin.mapped(x.space.take))[self.at]
+        return self.output.space.xp.isnan((found or self.twin).hi)
 
     def first_nan(self) -> tuple[int, ...] | None:
         return self._first(self.output.space.xp.isnan(self.output.widened()))
@@ -289,6 +341,9 @@ class Evidence:
             text(_at(x, at), dtype=x.dtype.name) if isinstance(x, Value) else repr(x)
             for x in given
             if isinstance(x, Value | int | float | complex)
+        ]
+        values += [
+            f"{name}={x!r}" for name, x in self.call.kwargs.items() if type(x) in (int, float)
         ]
         return {"at": at, "operands": values}
 
@@ -330,6 +385,14 @@ def _at(value: Value, at: tuple[int, ...]) -> Any:
     """Return an operand's element that is broadcast to a position of the result."""
     trailing = zip(at[len(at) - len(value.shape) :], value.shape, strict=False)
     return value.real[tuple(min(position, length - 1) for position, length in trailing)].item()
+
+
+def _nans(value: Value) -> Block:
+    return value.space.xp.isnan(value.widened())
+
+
+def _replaced(value: Value, where: Block) -> Twin | None:
+    return Twin(value.space.xp.where(where, 1.0, value.widened())) if value.is_float else None
 
 
 def _has_floats(value: Value) -> bool:

@@ -14,7 +14,13 @@ from enum import StrEnum
 from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, GOOD_ENOUGH, NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.thresholds import (
+    DIED_AWAY,
+    FLOAT64_UNIT,
+    GOOD_ENOUGH,
+    NOISE_SLACK,
+    twin_unit,
+)
 from tensorlens.analysis.twin.program import Recipe
 from tensorlens.arrays.values import Twin
 from tensorlens.operations.calls import Site
@@ -54,9 +60,16 @@ class Turns:
     peak: float = 0.0  # the largest magnitude that they have made
     operand: float = 0.0  # the largest in the latest call
     earlier_operand: float = 0.0  # and in the one before
+    magnitude: float = 0.0  # of the latest result
+    largest_move: float = 0.0  # of that magnitude, from one turn to the next
 
-    def note(self, magnitude: float, operands: Sequence[History]) -> None:
-        self.count += 1
+    def note(self, history: History, operands: Sequence[History], unit: float) -> None:
+        magnitude, is_fed_back = history.magnitude, any(x.upstream & self.bit for x in operands)
+        move = abs(magnitude - self.magnitude) if is_fed_back else 0.0
+        self.largest_move = max(self.largest_move, move) if is_fed_back else 0.0
+        if magnitude and move < min(self.largest_move, magnitude) * DIED_AWAY**2:
+            history.last_move = max(move / magnitude, twin_unit(unit))
+        self.count, self.magnitude = self.count + 1, magnitude
         self.peak = max(self.peak, magnitude)
         self.earlier_operand = self.operand
         self.operand = max([each.magnitude for each in operands], default=0.0)
@@ -174,6 +187,8 @@ class History:
     last_sum: Step | None = None  # the latest step on the error's path at which terms could cancel
     upstream: int = 0  # a bit for each instruction that it depends on
     has_converged: bool = False  # it comes from a loop whose residual has died away
+    last_move: float = 0.0  # relative, of a loop's twin that has come to rest; 0 for no such loop
+    ruined_for: int = 0  # how many steps in a row have had no digit right
     from_gradient: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
     recipe: Recipe | None = None
@@ -224,6 +239,7 @@ def merge(old: History, new: History) -> History:
         first_inf=old.first_inf or new.first_inf,
         unchecked=old.unchecked | new.unchecked,
         upstream=old.upstream | new.upstream,
+        last_move=max(old.last_move, new.last_move),
         has_converged=old.has_converged or new.has_converged,
         from_gradient=old.from_gradient or new.from_gradient,
         from_arrays=True,

@@ -7,7 +7,7 @@ import math
 from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History
-from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH, INTEGER_UNIT, NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH, INTEGER_UNIT
 from tensorlens.core.formats import float_format
 from tensorlens.operations.entry import Kind
 
@@ -62,7 +62,8 @@ def mark_absorption(history: History, evidence: Evidence) -> None:
         history.absorbed = next((each.absorbed for each in evidence.histories), None)
     if evidence.absorbed_share:
         step.absorptions += 1
-        if not any(each.noise for each in evidence.histories):
+        has_arrived = 0 < history.last_move < evidence.dtype.unit * GOOD_ENOUGH
+        if not (has_arrived or any(each.noise for each in evidence.histories)):
             facts: Facts = {"share": evidence.absorbed_share}
             history.absorbed = Finding(step, Cause.ABSORPTION, evidence.own.relative, facts)
 
@@ -78,21 +79,6 @@ def mark_underflow(history: History, evidence: Evidence) -> None:
             history.beyond_range = history.underflow
 
 
-def mark_deep_cancellation(history: History, evidence: Evidence) -> None:
-    """Where so little is left, the twin's own roundoff may be most of it."""
-    step, error = evidence.step, evidence.error
-    if step.kind not in (Kind.ADD, Kind.SUM) or step.backward or not evidence.output.is_float:
-        return
-    # Subtracting two exact numbers is exact, if they are close. An input has no `magnitude`.
-    scale = step.turns.operand
-    if step.kind is Kind.SUM and error.absolute == error.magnitude:
-        scale = evidence.largest_operand()
-    doubt = NOISE_SLACK * twin_unit(evidence.dtype.unit) * scale
-    if doubt > GOOD_ENOUGH * error.magnitude and not (error.nan or error.inf):
-        facts: Facts = {"shape": evidence.output.shape, "at": evidence.largest_operand_at()}
-        history.lost = Finding(step, Cause.CANCELLATION, doubt, facts)
-
-
 def mark_hidden_overflow(history: History, evidence: Evidence) -> None:
     """A clamp to the dtype's own limit cuts the twin down too, and then no error is left."""
     held, error = evidence.dtype.format, evidence.error
@@ -105,16 +91,38 @@ def mark_hidden_overflow(history: History, evidence: Evidence) -> None:
             history.hidden = history.hidden or origin.noting(hidden=evidence.step)
 
 
+def _occasion(evidence: Evidence, at: tuple[int, ...] | None) -> Facts:
+    turns = evidence.step.turns
+    return {
+        "call": turns.count,
+        "turns": turns,
+        "of": evidence.call.derivative_of,
+    } | evidence.operands_at(at)
+
+
 def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> Finding:
     step, at = evidence.step, evidence.made_nan_at()
     facts: Facts = {"given": is_given and at is None, "in_twin": evidence.error.twin_nan}
+    is_beside = is_given and at is not None and step.operator.operation.is_pointwise
     at = evidence.first_nan() if at is None else at
-    facts |= {"call": step.count, "of": evidence.call.derivative_of} | evidence.operands_at(at)
+    facts |= _occasion(evidence, at) | {"beside": evidence.given_nans() if is_beside else None}
     if infinity and not facts["given"] and evidence.non_finite_operands()[1]:
         facts["after"] = infinity
-    is_at_a_pole = step.backward and evidence.is_at_a_pole()
+    is_at_a_pole = (
+        step.backward and step.kind not in (Kind.LOG, Kind.ROOT) and evidence.is_at_a_pole()
+    )
     cause = Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN
     return Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
+
+
+def _inherited_nan(evidence: Evidence) -> Finding | None:
+    found = [each.first_nan for each in evidence.histories if each.first_nan]
+    made = [each for each in found if not each.facts["given"]]
+    if evidence.step.kind is Kind.MOVE and not evidence.step.backward:
+        made = list(filter(evidence.hands_on_nan, made))
+    given = [each for each in found if each.facts["given"]]
+    # Missing values do not excuse a NaN that is made beside them.
+    return made[0] if made else given[0] if given and evidence.made_nan_at() is None else None
 
 
 def mark_non_finite(history: History, evidence: Evidence) -> None:
@@ -128,13 +136,7 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
         found = origin if origin and origin.cause in OUTRIGHT else culprit_of(broken).culprit
         history.beyond_range = found.noting(twin_follows=True)
     history.first_inf = next((each.first_inf for each in earlier if each.first_inf), None)
-    history.first_nan = next((each.first_nan for each in earlier if each.first_nan), None)
-    if (
-        history.first_nan
-        and history.first_nan.facts["given"]
-        and evidence.made_nan_at() is not None
-    ):
-        history.first_nan = None  # missing values do not excuse a NaN that is made beside them
+    history.first_nan = _inherited_nan(evidence) if error.nan else None
     is_new_nan = error.nan and not history.first_nan
     is_new_inf = error.inf and not history.first_inf
     if not (is_new_nan or is_new_inf):
@@ -142,10 +144,18 @@ def mark_non_finite(history: History, evidence: Evidence) -> None:
     given_nan, given_inf = evidence.non_finite_operands()
     if is_new_nan:
         history.first_nan = _first_nan(evidence, history.first_inf, given_nan)
+        if not history.first_nan.facts["given"] and evidence.is_nan_by_rounding():
+            source = max(earlier, key=lambda each: each.error)
+            facts: Facts = {"fed": step.op}
+            origin = Finding(
+                source.last_sum or source.step or step, Cause.CANCELLATION, facts=facts
+            )
+            history.beyond_range = history.beyond_range or origin
+            history.first_nan.facts["in_twin"] = False
     if is_new_inf:
-        facts: Facts = {"given": given_inf, "in_twin": error.twin_inf, "call": step.count}
+        facts = {"given": given_inf, "in_twin": error.twin_inf}
         at, cause = evidence.first_infinity(), Cause.SINGULARITY if step.backward else None
-        facts |= {"of": evidence.call.derivative_of} | evidence.operands_at(at)
+        facts |= _occasion(evidence, at)
         history.first_inf = Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
     # A kernel's later results are its workspace, where an infinity may be meant.
     if given_nan or given_inf or step.kind in (Kind.MOVE, Kind.CAST) or evidence.at > 0:

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import History, Noise
+from tensorlens.analysis.audit.history import OUTRIGHT, History, Noise
+from tensorlens.analysis.audit.thresholds import DIED_AWAY
 from tensorlens.operations.entry import ADDITIVE, Kind, Use
 
 _FEWEST_ROUNDS = 3
-_DIED_AWAY = 1 / 32
 _SCALING = (Kind.MULTIPLY, Kind.CONTRACTION, Kind.DIVIDE)
 _KEEPING_ZERO = (Kind.POWER, Kind.ROOT, Kind.SUM, Kind.CAST, Kind.ADD, Kind.MOVE)
 
@@ -38,18 +38,22 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | N
     # After a ruined operand, a real value far above its twin is a blow-up and no collapse.
     if error.relative < 1 / 2 or (carrier and carrier.rms > thresholds.ruined(u)):
         return None
+    if carrier and carrier.origin and carrier.origin.cause in OUTRIGHT:
+        return None  # what is left is no rounding
     scale = error.absolute / u
     if kind in ADDITIVE or (kind is Kind.OTHER and evidence.step.backward):
         scale = max(scale, evidence.largest_operand(1 if kind is Kind.OTHER else None))
     elif kind in (Kind.MOVE, Kind.CAST) and carrier and carrier.error <= thresholds.ordinary(u):
         scale = max(scale, carrier.absolute / u)  # it picks the zeros out of a sound array
-    if not is_twins_roundoff(error.magnitude, scale, 0.0 if evidence.is_in_double_words else u):
+    # An unchecked operand is no better than float64.
+    is_finer = evidence.is_in_double_words and not any(x.unchecked for x in evidence.histories)
+    if not is_twins_roundoff(error.magnitude, scale, 0.0 if is_finer else 1.0):
         return None
     return noises[0] if noises else Noise(evidence.step, scale)
 
 
 def is_twins_roundoff(magnitude: float, scale: float, u: float) -> bool:
-    return magnitude <= thresholds.NOISE_SLACK * thresholds.twin_unit(u) * scale
+    return magnitude <= thresholds.NOISE_SLACK * thresholds.twin_unit(u) * scale < math.inf
 
 
 def noise_in_view(buffer: History, magnitude: float) -> Noise | None:
@@ -72,14 +76,19 @@ def _converged_from(evidence: Evidence, u: float) -> float:
     if turns.count >= _FEWEST_ROUNDS and any(each.upstream & turns.bit for each in earlier):
         # It feeds back on itself, has shrunk, and its operands have stopped moving.
         scale, moved = turns.peak, abs(turns.operand - turns.earlier_operand)
-        is_still = moved <= min(scale, turns.operand) * _DIED_AWAY**2
-        has_died_away = is_still and error.magnitude < scale * _DIED_AWAY
-    elif step.kind is Kind.ADD and any(each.has_converged for each in earlier):
-        scale = evidence.largest_operand()  # the residual again, after the loop
-        has_died_away = error.magnitude <= thresholds.NOISE_SLACK * u * scale
+        is_still = moved <= min(scale, turns.operand) * DIED_AWAY**2
+        has_died_away = is_still and error.magnitude < scale * DIED_AWAY
+    elif step.kind is Kind.ADD and (left := max(map(_left_to_go, earlier), default=0.0)):
+        scale = evidence.largest_operand()  # a residual of what the loop has found
+        has_died_away = error.magnitude <= thresholds.NOISE_SLACK * min(u, left) * scale
     else:
         return 0.0
     return scale if has_died_away and error.absolute <= thresholds.NOISE_SLACK * u * scale else 0.0
+
+
+def _left_to_go(history: History) -> float:
+    is_dropped = history.absorbed and history.step and history.step.turns.count == 1  # since then
+    return 0.0 if is_dropped else 1.0 if history.has_converged else history.last_move
 
 
 def _adds_a_constant(evidence: Evidence) -> bool:

@@ -76,6 +76,7 @@ class Measured:
     was_returned: bool = False
     is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
     is_temporary: bool = False  # a cell's variable, from which only sound results were made
+    settled_bits: int = 0  # the precision of the replay that corrected its twin
     kept: Value | None = None  # a copy, if one was asked for
     is_unread: bool = False  # that copy is empty, whatever the array holds
 
@@ -260,6 +261,8 @@ class Collector:
         noise = history.noise
         has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
         lost = history.lost if history.is_in_doubt and not settled.is_certain else None
+        if noise and not (has_shrunk or lost or settled.is_certain):
+            lost = Finding(noise.step)
         drifts = lost is not None and "drifts" in lost.facts
         is_open = drifts or not (has_shrunk or history.unchecked)
         if lost and is_open and not history.error > suspect(history.unit):
@@ -284,7 +287,7 @@ class Collector:
             size,
             history,
             ruling,
-            correct_digits(history, value.dtype),
+            0.0 if settled.vanishes else correct_digits(history, value.dtype),
             worst,
             error.nan,
             error.inf,
@@ -295,6 +298,7 @@ class Collector:
             was_written=was_written,
             is_trained=is_trained,
             was_returned=True,
+            settled_bits=settled.bits if settled.twin else 0,
             kept=value.copied() if self._keep else None,
             is_unread=value.real is _UNREAD,
         )
@@ -406,7 +410,7 @@ def with_measured_error(
 ) -> tuple[History, Error, tuple[Element, ...]]:
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
     twin = value.twin or Twin(value.widened())
-    error = measure(value, twin, whole_range=history.is_gradient)
+    error = measure(value, twin, whole_range=history.is_gradient, is_rough=bool(history.unchecked))
     noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
     if noise and not noise.is_converged and is_nonzero():
         noise = None

@@ -28,7 +28,7 @@ SHARES_THE_LOSS = "the reference loses the same digits, and could not be replaye
 
 _TINY, _FINEST = sys.float_info.min, twin_unit(FLOAT64_UNIT)
 # Uneven, so that elements which have come out equal do not stay so.
-_ULPS = np.random.default_rng(0).integers(1, 5, 251) * 2.0
+_ULPS = np.random.default_rng(0).integers(1, 4, 251) * 2.0
 _SIGNS = np.random.default_rng(1).choice([-1.0, 1.0], 241)
 # The perturbed copy is let go once the real run's error is this much larger than its drift.
 _OUTGROWN = 2.0**10
@@ -43,7 +43,9 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     if _cancels_inside(evidence):
         followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
     hi, lo = followed or twin
-    lost = _lost_whole(evidence, Twin(hi, lo)) if evidence.error.agrees else None
+    # What drops a term may be inexact itself, and cancel later.
+    is_telling = evidence.error.agrees or evidence.step.kind is Kind.ADD
+    lost = _lost_whole(evidence, Twin(hi, lo)) if is_telling else None
     if lost is None or not lost.any():
         return followed
     ulps, is_zero = _pattern(_ULPS, space, hi.shape) * lost, abs(hi) < _TINY
@@ -74,7 +76,9 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
         facts: Facts = {"shape": output.shape, "at": at, "drifts": True}
         history.lost = Finding(origin, Cause.CANCELLATION, math.inf, facts)
     # Elementwise roundings can cancel one another later on, as in (1 + x) / 3 - 1 / 3.
-    may_cancel = evidence.step.operator.operation.is_pointwise and math.prod(output.shape) > 1
+    # A loop over scalars is spared that, since it would lose its short cut for good.
+    is_spared = math.prod(output.shape) == 1 and evidence.step.turns.count > 2
+    may_cancel = evidence.step.operator.operation.is_pointwise and not is_spared
     if is_kept := bool((drift > (0 if may_cancel else seen / _OUTGROWN)).any()):
         history.blind = origin
     return is_kept
@@ -141,14 +145,15 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     may_flush = saturates or step.kind in _MULTIPLYING
     may_flush |= is_opaque and step.kind is Kind.OTHER and not step.backward
     lost = size < _TINY if may_flush else (size > 0) & (size < _TINY)
-    is_sum = step.kind is Kind.ADD and operation.is_pointwise and result.lo is None
+    is_sum = step.kind is Kind.ADD and operation.is_pointwise
     if not (is_sum or saturates or lost.any()):
         return None
     sizes = [space.cast(abs(space.take(_wide(x))), "float64") for x in evidence.operands]
     sizes += [abs(x) + 0 * size for x in evidence.numbers() if operation.is_pointwise]
     if is_sum:
         least = reduce(space.xp.minimum, sizes)
-        return (least > 0) & (least < size * FLOAT64_UNIT) & (size < math.inf)
+        last = size if result.lo is None else abs(result.lo)
+        return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
     if saturates:
         limit = (size == 1) | (size == sizes[0]) if operation.is_pointwise else size == 1
         lost = lost | (limit if result.lo is None else limit & (result.lo == 0))

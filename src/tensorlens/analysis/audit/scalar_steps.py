@@ -84,7 +84,7 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
         return False
     history.recipe = program.record_scalars(step, call, ingredients, dtype)
     step.count += 1
-    step.turns.note(size, histories)
+    step.turns.note(history, histories, dtype.unit)
     step.absorptions += is_absorbed
     step.note_added(added)
     if step.note_error(history, dtype.name):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.analysis.error import median
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
@@ -58,7 +58,7 @@ def sample(array: Any) -> Any:
     ]
 
 
-def typical_magnitude(output: Value, twin: Twin, whole_range: bool) -> float:
+def typical_magnitude(output: Value, twin: Twin, whole_range: bool, is_rough: bool) -> float:
     space, limits = output.space, output.dtype.format
     if limits is None:
         return 1.0
@@ -71,12 +71,12 @@ def typical_magnitude(output: Value, twin: Twin, whole_range: bool) -> float:
     floor = 0.0
     if wrong.any():
         # Nor do values that ought to be zero, which the twin shows at its own roundoff.
-        finer = twin_unit(limits.unit)
+        finer = FLOAT64_UNIT if is_rough else twin_unit(limits.unit)
         magnitudes = abs(twin.hi)
         largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
         noise = float(median(gap[wrong])) / limits.unit
         floor = NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
-        meaningful &= ~(wrong & (size <= floor))
+        meaningful &= ~((wrong | is_rough) & (size <= floor))
     size = size[meaningful]
     if not len(size) and (floor or math.prod(output.shape) > _SAMPLE):
         size = abs(twin.hi).reshape(-1)

@@ -26,6 +26,10 @@ ALARMING_GAIN = 32.0
 NOISE_SLACK = 64.0
 # A twin is good enough within this share of the truth, and of the output's error or roundoff.
 GOOD_ENOUGH = 2.0**-26
+# A loop's residual has died away once it is this share of what it was.
+DIED_AWAY = 1 / 32
+# After this many ruined steps in a row, the real error no longer tells how large the twin's is.
+LONGEST_RUIN = 8
 # A step is the origin of an error when it made at least this share of it by itself.
 OWN_SHARE = 0.5
 # An addition has absorbed its operand when more than this share of its changes were lost.

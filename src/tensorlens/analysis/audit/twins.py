@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.operands import Operands
@@ -31,6 +33,8 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
         return _with_real_choices(redo, operands)
     if follows_real and redo.call.operator.has(Trait.TIES):
         return [_with_real_ties(*each) for each in zip(twins, redo.outputs, strict=True)], None
+    if redo.call.operator.has(Trait.FILLS_LIMITS):
+        return [_with_real_limits(*each) for each in zip(twins, redo.outputs, strict=True)], None
     return twins, None
 
 
@@ -70,6 +74,13 @@ def _with_real_ties(twin: Twin | None, output: Value | None) -> Twin | None:
     flipped = abs(twin.hi - real) > thresholds.COMPARABLE * output.dtype.unit * abs(real)
     hi = space.take(space.xp.where(flipped, real, twin.hi))
     return Twin(hi, None if twin.lo is None else space.take(space.xp.where(flipped, 0.0, twin.lo)))
+
+
+def _with_real_limits(twin: Twin | None, output: Value | None) -> Twin | None:
+    if twin is None or output is None or output.dtype.kind != "f":
+        return twin
+    space, is_filled = output.space, abs(twin.hi) == sys.float_info.max
+    return Twin(space.take(space.xp.where(is_filled, output.widened(), twin.hi)), twin.lo)
 
 
 def _with_real_choices(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:

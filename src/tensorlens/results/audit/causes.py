@@ -6,6 +6,7 @@ import math
 import re
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
+from tensorlens.analysis.audit.thresholds import ALARMING_GAIN
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.operations.entry import ADDITIVE, Kind, Trait
@@ -39,6 +40,11 @@ _SENSITIVE = (
     "The function is very sensitive at these values. Work out its argument in {wider}, clamp it "
     "to the function's domain, or use a form made for this range (log1p, expm1, atan2)."
 )
+_GROWS = (
+    "The calculation itself magnifies small changes, a little at each step, so a wider dtype only "
+    "puts this off. Look for a stable form of it."
+)
+_CLAMP = "Clamp the value to the domain first. A wider dtype rounds there too."
 _SPELL_OUT = "If those digits matter, write this step in plain arithmetic, which keeps its scalars."
 _FLOATS_FIRST = "Convert the array to floats before this step."
 _WIDER_INDICES = "Convert the array to {wider} first, or ask for the indices in a wider dtype."
@@ -55,7 +61,7 @@ _DIVERGES = (
     "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
     "values grow: in training, try a lower learning rate."
 )
-_CONDITION = "The problem is ill-conditioned: rescale or regularise it, or solve it in {wider}."
+_CONDITION = "Rescale or regularise the problem, or solve it in {wider}."
 
 
 def figure(value: float | complex | str) -> str:
@@ -105,6 +111,10 @@ def remedy(finding: Finding) -> str:
         and step.kind not in ADDITIVE
     ):
         advice = _SENSITIVE
+    elif finding.cause is Cause.ACCUMULATION and _grows(finding):
+        advice = _GROWS
+    elif facts.keys() == {"fed"}:
+        advice = _CLAMP
     elif "share" in facts:
         advice = _MASTER_WEIGHTS
     elif finding.cause is Cause.ABSORPTION and "real" in facts:
@@ -121,8 +131,11 @@ def remedy(finding: Finding) -> str:
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
-    if "beyond_twin" in facts and (wide := re.search(r", or [^,]*{wider}", advice)):
-        advice = advice.replace(wide[0], "") + " Twice the digits would not be enough."
+    if wide := re.search(r", or [^,]*{(wider|roomier)}", advice):
+        if "beyond_twin" in facts:
+            advice = advice.replace(wide[0], "") + " A format twice as wide fails here too."
+        elif finding.cause is Cause.OVERFLOW and not facts.keys() & {"magnitude", "inside"}:
+            advice = advice.replace(wide[0], "")  # the reference overflows too
     limits = float_format(step.dtype)
     precision = limits.precision if limits else 0
     wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
@@ -161,9 +174,11 @@ def _cancellation(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
     if "noise" in facts:
         return (
-            f"ought to give zero, but leaves the rounding noise of numbers near "
+            f"leaves only the rounding noise of numbers near "
             f"{figure(facts['noise'])}, and that noise then goes into {facts['fed']}"
         )
+    if "fed" in facts:
+        return f"rounds a value at the very edge of the domain of {facts['fed']}, and pushes it out"
     if "whole" in facts:
         return f"subtracts numbers that agree in all their digits, and {_holds(step.dtype)}"
     if "peak" in facts:
@@ -206,8 +221,17 @@ def _absorption(finding: Finding) -> str:
     return f"adds a term so small beside the other that {step.dtype} drops it"
 
 
+def _grows(finding: Finding) -> bool:
+    """Whether a chain's error is far more than the sum of its roundings."""
+    step = finding.step
+    is_loop = "chain" in finding.facts and step.count > 1
+    return is_loop and ALARMING_GAIN**2 * step.total_added < finding.size < math.inf
+
+
 def _accumulation(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
+    if _grows(finding):
+        return f"rounds to {step.dtype} {step.count:,} times, and the later steps magnify that"
     if "chain" in facts and step.count > 1:
         return f"rounds to {step.dtype} {step.count:,} times, and the errors build up"
     if "chain" in facts:
@@ -259,7 +283,7 @@ def _occasion(finding: Finding) -> str:
 
 
 def turn(finding: Finding) -> str:
-    count = finding.step.count
+    count = finding.facts["turns"].count
     return f", in call {finding.facts['call']:,} of {count:,}" if count > 1 else ""
 
 

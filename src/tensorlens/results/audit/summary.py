@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from tensorlens.analysis.audit.history import Finding, Noise
 from tensorlens.analysis.audit.outputs import RESULT, Measured
+from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
-from tensorlens.analysis.audit.thresholds import NOTABLE_GAIN, twin_unit
+from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOTABLE_GAIN, twin_unit
 from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.formats import float_format
@@ -86,8 +87,9 @@ def _subject(report: Report, output: Measured) -> str:
     return f"{'output ' * output.path[0].isdigit()}`{output.path}`"
 
 
-def _precision(report: Report) -> str:
-    bits = report.reference_bits
+def _precision(output: Measured) -> str:
+    is_double = output.history.coarsest_unit == FLOAT64_UNIT
+    bits = output.settled_bits or (BITS if is_double else FLOAT64_BITS)
     return "float64" if bits == FLOAT64_BITS else f"{bits}-bit arithmetic"
 
 
@@ -113,7 +115,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
             aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (
             f"Rounding. {digits}{_holds(worst)}. "
-            f"Against {_precision(report)} the largest error is {figure(history.absolute)}, "
+            f"Against {_precision(worst)} the largest error is {figure(history.absolute)}, "
             f"on values up to {figure(history.magnitude)}."
         )
         if len(report.outputs) > 1:
@@ -155,6 +157,12 @@ def _undecided(report: Report, worst: Measured) -> Iterator[str]:
     )
     for step in steps[:_UNCHECKED_NAMED]:
         yield f"The {step.op} at {where(step)}: {step.unchecked}."
+    if all(step.unchecked == SHARES_THE_LOSS for step in steps):
+        yield (
+            "The result may well be wrong: it hangs on digits that were dropped there. A replay "
+            "reaches further in a smaller array, or a shorter loop."
+        )
+        return
     yield (
         "Nothing wrong was found elsewhere. To settle it, write that part in plain, uncompiled "
         "array arithmetic, and audit that or run tl.compare_runs against it."
@@ -205,15 +213,15 @@ def _truth(report: Report, worst: Measured) -> str:
         return ""
     if worst.history.unchecked:
         return "Unchecked steps feed it too, so the true value is not known."
-    if _has_rough_reference(worst) and report.reference_bits <= BITS:
-        return f"That leaves even {_precision(report)} with few digits, so the reference is rough."
+    if _has_rough_reference(worst) and not worst.settled_bits:
+        return f"That leaves even {_precision(worst)} with few digits, so the reference is rough."
     element = worst.worst[0]
     real = text(element.real, dtype=worst.dtype.name)
     digits = min(17, math.ceil(worst.digits) + _SHOWN_DIGITS)
     is_whole = isinstance(element.reference, int)
     reference = str(element.reference) if is_whole else f"{element.reference:.{digits}g}"
     at = f" at [{', '.join(map(str, element.position))}]" if worst.size > 1 else ""
-    how = "With wide enough numbers" if is_whole else f"In {_precision(report)}"
+    how = "With wide enough numbers" if is_whole else f"In {_precision(worst)}"
     return f"{how} the same code gives {reference}{at}, not {real}."
 
 
