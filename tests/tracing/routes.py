@@ -591,10 +591,13 @@ OTHERS = {
     "filter": lambda x, big: x * len([*filter(None, [lose(x, big)])]),
     "compress": lambda x, big: x * len([*itertools.compress([1], [lose(x, big)])]),
     "odds": lambda x, big: x * random.Random(0).choices([1, 2], [float(lose(x, big)), 1e-9])[0],
-    "torch's odds": lambda x, big: x * torch.multinomial(torch.tensor(_row(1e-9, lose(x, big))), 1),
+    "torch's odds": lambda x, big: (
+        x * int(torch.multinomial(torch.tensor(_row(1e-9, lose(x, big))), 1))
+    ),
     "arange": lambda x, big: x * len(torch.arange(float(lose(x, big)))),
     "a table's choice": lambda x, big: x * pd.Series([1, float(lose(x, big))]).idxmax(),
     "equal records": lambda x, big: x * (1 + (Made(float(lose(x, big)), 0) == Made(0.0, 0))),
+    "an integer from text": lambda x, big: x * int(f"{float(lose(x, big)):.0f}"),
     "a chain": lambda x, big: x * (1 < float(lose(x, big)) < 5),
     "in": lambda x, big: x * (float(lose(x, big)) in [0.0]),
     "a key": lambda x, big: x * {0.0: 2}.get(float(lose(x, big)), 3),

@@ -66,8 +66,8 @@ PROGRAMS = {
     "a pickled iterator": lambda _, x: list(pickle.loads(pickle.dumps(enumerate(x)))),
     "a copied map": lambda _, x: list(copy.deepcopy(map(math.sqrt, x))),
     "a watchful object": lambda log, x: (
-        [(o := Watchful(log)), {1: o}, o(x), float(o), math.sqrt(o), list(map(o, x))],
-        [np.isscalar(o), len([o]), f"{o}", o == 1, o in [o], max([o], key=float), bool(o)],
+        [len({1: (o := Watchful(log))}), o(x), float(o), math.sqrt(o), list(map(o, x))],
+        [np.isscalar(o), len([o]), f"{o}", o == 1, o in [o], max([o], key=float) is o, bool(o)],
     ),
 }
 # Generated programs hand an iterable through some of these, and then to one of the next.

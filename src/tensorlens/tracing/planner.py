@@ -163,7 +163,7 @@ class Planner:
         if indexing and is_a(first, _CONTAINERS):
             choices.compared(tracer, site, "index", operands[1])
         elif is_a(first, (str, bytes)) and "mod" in name:
-            tracer.note_writing([last])
+            tracer.note_writing(site, [last])
         elif is_a(first, _CONTAINERS) and is_a(last, _CONTAINERS):
             if name in _COMPARISONS and not is_a(first, str):
                 choices.compared(tracer, site, "comparison", operands)

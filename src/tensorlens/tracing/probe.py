@@ -102,7 +102,7 @@ class Probe:
 
     def formatted(self, value: Any) -> Any:
         if tracer := active():
-            tracer.note_writing([value])
+            tracer.note_writing(self._site, [value])
         return value
 
     def imported(self, value: Any) -> None:

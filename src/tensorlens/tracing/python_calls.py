@@ -10,11 +10,13 @@ import collections
 import copy
 import functools
 import heapq
+import io
 import itertools as it
 import math
 import operator
 import random
 import statistics
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -274,13 +276,18 @@ class PythonCall:
         return self._as_it_is()
 
     def _writing(self) -> Plan:
-        self.tracer.note_writing([*self.args, *self.kwargs.values()])
+        is_shown = self.func is print and "file" not in self.kwargs
+        is_shown = is_shown and not is_a(sys.stdout, io.StringIO)
+        if is_shown or package_of(owner_of(self.func)) == "logging":
+            self.tracer.writers.discard(self.site)  # what this line has formatted is only shown
+        else:
+            self.tracer.note_writing(self.site, [*self.args, *self.kwargs.values()])
         return self._as_it_is()
 
     def _from_text(self) -> Plan:
         call = self._call(self.func.__name__, None, (), Role.ESCAPE)
         call.remark = "it runs code from a string, of which only torch's operations can be watched"
-        self.tracer.has_written = True
+        self.tracer.writers.add(self.site)
         return self._as_it_is(call)
 
     def _draw(self) -> Plan:
@@ -327,6 +334,8 @@ class PythonCall:
             return watcher.plan_hooked(self._as_it_is().run, args)
         if func in (int, round, divmod) and not any(map(is_number, args)):
             is_text = any(is_a(each, (str, bytes)) for each in args)
+            if is_text and tracer.writers and id(args[0]) not in tracer.texts:
+                choices.compared(tracer, self.site, "int of text", tracer.written)
             return self._as_it_is() if is_text or not args or is_a(args[0], int) else None
         operands = leaves(args)
         if func in _CONVERSIONS and operands and all(map(tracer.is_users, operands)):

@@ -6,18 +6,21 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol
 
+import numpy as np
+
 from tensorlens.arrays import registry
 from tensorlens.core.undo import Undo, pending, unwind
-from tensorlens.operations.calls import Call, LayerCall, Listener
+from tensorlens.operations.calls import Call, LayerCall, Listener, Site
 from tensorlens.operations.operators import Operator
 from tensorlens.operations.plans import Plan, Watcher
 from tensorlens.tracing import methods
-from tensorlens.tracing.reach import peek, within
+from tensorlens.tracing.reach import SAMPLE, peek, within
 from tensorlens.tracing.sites import Author, author_of, author_of_class, installed_package
 
 MOST_OBJECTS = 200_000
@@ -74,7 +77,8 @@ class Tracer:
         self.under_way: dict[int, Plan] = {}
         self.classes: dict[int, type] = {}  # those that have been met, by id
         self.tainted: set[object] = set()  # families of objects that unseen code has computed with
-        self.has_written = False  # numbers may have gone into text, bytes or a file
+        self.writers: set[Site] = set()  # where numbers may have gone into text, bytes or a file
+        self.written: deque[object] = deque(maxlen=SAMPLE)  # the latest floats that did
         self.texts: dict[int, object] = {}  # literal or there before, by id
         self.started = time.time()
         self._codes: dict[int, CodeType] = {}  # whose literals and globals have been admitted
@@ -150,9 +154,10 @@ class Tracer:
             self.tell(self.ledger.admit, item)
         return item
 
-    def note_writing(self, values: Sequence[object]) -> None:
-        if not self.has_written:
-            self.has_written = any(type(x) not in (str, int, bool) for x in peek(values))
+    def note_writing(self, site: Site, values: Sequence[object]) -> None:
+        if self.ledger and (found := [x for x in peek(values) if type(x) not in (str, int, bool)]):
+            self.writers.add(site)
+            self.written += [x for x in found if registry.is_a(x, (float, np.floating))]
 
     def watcher_of(self, values: Sequence[object]) -> Watcher | None:
         for watcher in self.watchers:

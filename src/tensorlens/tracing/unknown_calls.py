@@ -105,11 +105,12 @@ def plan(
         found = within(users, tracer.is_users, _MOST_IN_REACH, sampled=True)
         call.role, call.args = Role.ESCAPE, [*numbers, *filter(is_number, found)]
     elif not numbers and not others:
-        if not tracer.has_written or not _may_be_written(tracer, texts):
+        if not tracer.writers or not _may_be_written(tracer, texts):
             call.role = Role.SOURCE
             return Plan(partial(func, *args, **kwargs), call, result=partial(_data, tracer, call))
         call.remark = "it reads numbers back from text or bytes that the run may have written"
-    tracer.has_written |= bool(users or numbers or tables)
+    if users or numbers or tables:
+        tracer.writers.add(site)
     tracer.tainted.update(map(_family, taken))
 
     def taint(result: Any) -> Any:

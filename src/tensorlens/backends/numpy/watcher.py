@@ -154,7 +154,8 @@ def _plan_call(
     name, unbound, operands = described
     run = partial(func, *args, **kwargs)
     if name in _NO_VALUES:
-        tracer.has_written |= name in _WRITING
+        if name in _WRITING:
+            tracer.writers.add(site)
         return Plan(run)
     call = Call(OPERATORS.get(name), unbound, operands, dict(kwargs), site)
     if name.startswith("random."):
@@ -176,7 +177,7 @@ def _plan_call(
         return unknown_calls.plan(tracer, site, func, args, kwargs)
     if (
         call.operator.kind is Kind.CAST
-        and tracer.has_written
+        and tracer.writers
         and any(map(_is_text, peek(operands[:1])))
     ):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
@@ -186,7 +187,8 @@ def _plan_call(
         """Outside ufuncs, an `out` given by position shows only by coming back."""
         if isinstance(result, np.ndarray) and any(result is each for each in call.args[1:]):
             call.mutates = call.overwrites = [result]
-        tracer.has_written |= _is_text(result) and not all(map(_is_text, data[:1]))
+        if _is_text(result) and not all(map(_is_text, data[:1])):
+            tracer.writers.add(site)
         return result
 
     return Plan(run, call, result=note_destination)
