@@ -128,8 +128,10 @@ class Tracer:
 
     def admit(self, roots: Sequence[object], is_text_too: bool = True) -> list[type]:
         """Take all that is in reach of these objects for input. Return the classes among it."""
+        if self.ledger is None:
+            return []
         classes = []
-        for item in within(roots, self.is_users, MOST_OBJECTS) if self.ledger else ():
+        for item in within(roots, self.is_users, MOST_OBJECTS):
             if type(item) is CodeType:
                 self._codes[id(item)] = item
             elif type(item) in (str, bytes):
@@ -137,16 +139,16 @@ class Tracer:
             elif registry.is_a(item, type):
                 classes.append(item)
             elif type(item) is not int:
-                self.admitted_number(item)
+                self.ledger.admit(item)
         return classes
 
     def admit_code(self, function: FunctionType, own: CodeType, watched: CodeType | None) -> None:
         """Admit a function's literals, and its globals if it was out of reach at the start."""
         if self.ledger and id(watched or own) not in self._codes:
-            self.admit([watched, own if id(own) in self._codes else function])
+            self.tell(self.admit, [watched, own if id(own) in self._codes else function])
 
     def admitted(self, data: Any) -> Any:
-        self.admit([data], is_text_too=False)
+        self.tell(self.admit, [data], False)
         return data
 
     def admitted_number(self, item: Any) -> Any:
