@@ -111,3 +111,48 @@ def a_true_zero() -> Function:
 
 def a_zero_as_its_literals_were_meant() -> Function:
     return fine(lambda x: x * 0.1 * 10 - x, np.linspace(1, 2, 9, dtype="float32"))
+
+
+def the_residual_after_newtons_method() -> Function:
+    def residual(a):
+        x = a
+        for _ in range(6):
+            x = (x + a / x) / 2
+        return x * x - a
+
+    return fine(residual, np.float32([2, 3, 7]))
+
+
+def a_loop_that_ends_when_nothing_changes() -> Function:
+    def exponential(x):
+        total, term, count, before = 1.0, 1.0, 0, 0.0
+        while total != before:
+            before, count = total, count + 1
+            term *= x / count
+            total += term
+        return total
+
+    return Function(exponential, (1.3,), FINE, math.exp(1.3))
+
+
+def a_converged_series_leaves_no_residual() -> Function:
+    def expm1(x):
+        total, term = x * 0 + 1, x * 0 + 1
+        for count in range(1, 9):
+            term = term * x / count
+            total = total + term
+        return total - 1
+
+    x = np.float32([1e-7])
+    culprits = ("total + term", "total - 1")
+    return Function(
+        expm1, (x,), "unstable", [math.expm1(x[0])], culprits, "cancellation absorption"
+    )
+
+
+def an_underflow_is_no_noise() -> Function:
+    def round_trip(x):
+        small = np.exp(x)
+        return np.log(small) - x
+
+    return Function(round_trip, (np.float32(-103),), "unstable", None, ("np.exp",), "underflow")

@@ -154,3 +154,39 @@ def smoothing_by_fft_makes_a_variance_negative() -> Function:
     shifted = (float(k) * np.roll(variance.astype(float), i) for i, k in enumerate(kernel))
     truth = np.sqrt(sum(shifted))
     return Function(noise, (variance, kernel), "unstable", truth, ("np.fft.",), "cancellation")
+
+
+def a_nan_that_is_replaced_by_a_missing_value() -> Function:
+    a, b = np.float32([1, 0]), np.float32([3, 0])
+    return fine(lambda a, b: np.where(b != 0, a / b, np.nan), a, b)
+
+
+def a_nan_that_is_dropped_beside_a_missing_value() -> Function:
+    a, b = np.float32([1, 0, np.nan]), np.float32([3, 0, 2])
+    return fine(lambda a, b: np.where(b != 0, a / b, 0), a, b)
+
+
+def a_nan_that_is_kept_beside_a_missing_value() -> Function:
+    def shares(a, b):
+        ratio = a / b
+        return np.where(a >= 0, ratio, np.nan)
+
+    args = np.float32([-1, 0, np.nan]), np.float32([3, 0, 2])
+    return Function(shares, args, "undefined", None, ("a / b",), "domain")
+
+
+def a_masked_row_beside_a_missing_value() -> Function:
+    x = torch.tensor([[np.nan, 1], [-np.inf, -np.inf]])
+    return Function(lambda x: x.softmax(1), (x,), "undefined", None, ("softmax",), "domain")
+
+
+def an_exact_infinity_made_finite() -> Function:
+    return fine(lambda p: np.nan_to_num(np.log(p)), np.float32([0, 0.3, 0.7]))
+
+
+def the_power_of_a_negative_base_has_no_derivative() -> Function:
+    def total(x, p):
+        (x**p).sum().backward()
+
+    args = torch.tensor([1.0, -2]), torch.tensor(2.0, requires_grad=True)
+    return Function(total, args, "undefined", None, ("x**p",), "domain")

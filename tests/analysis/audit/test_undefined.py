@@ -76,3 +76,22 @@ def test_the_culprits_elements_show_the_cause():
     adam = audit_of("adams_epsilon_vanishes_in_float16")
     assert adam.culprit.worst[0][:3] == ((4,), 0, 1e-8)
     assert adam.culprit.dtype == "float16" and "too small for float16" in adam.summary
+
+
+def test_a_nan_that_rounding_makes_in_the_twin_too_is_not_undefined():
+    def angle(a):
+        return np.arccos(a @ a / (np.linalg.norm(a) * np.linalg.norm(a)))
+
+    vectors = np.random.default_rng(0).normal(size=(120, 3)).astype("float32")
+    both = [a for a in vectors if np.isnan(angle(a)) and np.isnan(angle(a.astype(float)))]
+    assert {tl.audit(angle, a).verdict for a in both} == {"unstable"}
+
+
+def test_the_turn_of_a_loop_is_not_the_count_of_its_lines_calls():
+    def ratios(x):
+        for _ in range(5):
+            x = x - 1
+            share = (x / 2) / (x / 3)
+            yield share
+
+    assert "in call 3 of 5" in tl.audit(lambda x: sum(ratios(x)), torch.tensor([3.0])).summary

@@ -38,7 +38,8 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | N
     # After a ruined operand, a real value far above its twin is a blow-up and no collapse.
     if error.relative < 1 / 2 or (carrier and carrier.rms > thresholds.ruined(u)):
         return None
-    if carrier and carrier.origin and carrier.origin.cause in OUTRIGHT:
+    origin = carrier.origin if carrier and carrier.rms > thresholds.ordinary(u) else None
+    if origin and origin.cause in OUTRIGHT:
         return None  # what is left is no rounding
     scale = error.absolute / u
     if kind in ADDITIVE or (kind is Kind.OTHER and evidence.step.backward):

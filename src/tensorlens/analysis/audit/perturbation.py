@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -28,7 +29,7 @@ SHARES_THE_LOSS = "the reference loses the same digits, and could not be replaye
 
 _TINY, _FINEST = sys.float_info.min, twin_unit(FLOAT64_UNIT)
 # Uneven, so that elements which have come out equal do not stay so.
-_ULPS = np.random.default_rng(0).integers(1, 4, 251) * 2.0
+_ULPS = np.r_[1, np.random.default_rng(0).integers(1, 4, 250)] * 2.0
 _SIGNS = np.random.default_rng(1).choice([-1.0, 1.0], 241)
 # The perturbed copy is let go once the real run's error is this much larger than its drift.
 _OUTGROWN = 2.0**10
@@ -51,17 +52,33 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     ulps, is_zero = _pattern(_ULPS, space, hi.shape) * lost, abs(hi) < _TINY
     # A logarithm is zero where its argument has rounded to one.
     floor = -FLOAT64_UNIT if evidence.step.operator.has(Trait.LOG_OF_SUM) else _TINY
-    inwards = space.xp.where(lost & ~is_zero, -hi, 0.0) * ulps
+    move = space.xp.where(lost & ~is_zero, _towards_truth(evidence, redo, hi), 0.0) * ulps
     hi = hi + floor * ulps * is_zero
-    moved = Twin(hi + inwards * FLOAT64_UNIT) if lo is None else Twin(hi, lo + inwards * _FINEST)
+    moved = Twin(hi + move * FLOAT64_UNIT) if lo is None else Twin(hi, lo + move * _FINEST)
     return moved.mapped(space.take)
+
+
+def _towards_truth(evidence: Evidence, redo: Redo, hi: Block) -> Block:
+    """A function saturates from within. A sum's low word has the sign of what it dropped."""
+    if evidence.step.kind is not Kind.ADD or redo.double:
+        return -hi
+    finer = replace(redo)
+    finer.double = True
+    found = finer.run(lambda x: x.perturbed or x.twin)[evidence.at]
+    return (
+        -hi
+        if found is None or found.lo is None
+        else abs(hi) * evidence.output.space.xp.sign(found.lo)
+    )
 
 
 def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
     """Put the twin in doubt if its copy has drifted away. Return whether to keep that copy."""
     output, twin, xp = evidence.output, evidence.twin, evidence.output.space.xp
     origin = next((each.blind for each in evidence.histories if each.blind), evidence.step)
-    if history.lost and "drifts" in history.lost.facts:
+    # A clamp may have cut off the drift, which is only an estimate, and not the truth.
+    is_cut = evidence.step.kind is Kind.MOVE and evidence.step.operator.operation.is_pointwise
+    if history.lost and "drifts" in history.lost.facts and not is_cut:
         history.lost = None
     if not output.is_float or evidence.step.kind is Kind.STEP:
         if bool((perturbed.hi != twin.hi).any()):

@@ -102,7 +102,9 @@ class TwinStore:
 
     def differ(self, a: object, b: object) -> bool:
         found = [self.scalar(each) or (each, None, 0.0, CONSTANT) for each in (a, b)]
-        first, second = ((hi, lo, history.unchecked, history.lost) for _, hi, lo, history in found)
+        first, second = (
+            (hi, lo, history.unchecked, history.lost, history.blind) for _, hi, lo, history in found
+        )
         return first != second
 
     def is_doubtful(self, scalar: object) -> bool:

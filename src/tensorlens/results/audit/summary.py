@@ -220,6 +220,8 @@ def _truth(report: Report, worst: Measured) -> str:
     digits = min(17, math.ceil(worst.digits) + _SHOWN_DIGITS)
     is_whole = isinstance(element.reference, int)
     reference = str(element.reference) if is_whole else f"{element.reference:.{digits}g}"
+    if not is_whole and real == reference:  # the shortest form hides the difference
+        real = f"{element.real:.{digits}g}"
     at = f" at [{', '.join(map(str, element.position))}]" if worst.size > 1 else ""
     how = "With wide enough numbers" if is_whole else f"In {_precision(worst)}"
     return f"{how} the same code gives {reference}{at}, not {real}."
