@@ -53,7 +53,8 @@ def is_too_wrong(history: History, dtype: DType) -> bool:
         return True  # an index or a count is wrong, however large the number
     if history.is_gradient:  # it is used as a whole, and its small entries are often poor
         whole = history.absolute / history.magnitude if history.magnitude else worst
-        return min(whole, rms) > ruined(u) or min(whole, worst) > ruined(u) ** 0.5
+        mean = rms * (rms / min(worst, 1.0)) if worst else 0.0  # at least
+        return min(whole, mean) > ruined(u) or min(whole, worst) > ruined(u) ** 0.5
     if u <= thresholds.SHORT_FORMAT:
         return rms > suspect(u) or worst > ruined(u)
     # A sound model in 16 bits loses half of its digits, but little by little.
