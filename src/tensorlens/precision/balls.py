@@ -9,10 +9,11 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from flint import arb
@@ -22,7 +23,8 @@ from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import NoRule
 
 _created = itertools.count()
-_countings: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
+# A `WeakValueDictionary` would swallow an interrupt that lands in its callback.
+_countings: dict[int, weakref.ref[np.ndarray]] = {}
 
 
 @dataclass(eq=False)
@@ -188,9 +190,10 @@ def numbered(formula: Formula, shape: tuple[int, ...]) -> Balls:
 
 def counting(size: int) -> np.ndarray:
     """All arrays of a size share one numbering, so a long chain of steps takes no more memory."""
-    found = _countings.get(size)
+    found = known() if (known := _countings.get(size)) else None
     if found is None:
-        found = _countings[size] = np.arange(size, dtype=float)
+        found = np.arange(size, dtype=float)
+        _countings[size] = weakref.ref(found, partial(_countings.pop, size))
     return found
 
 

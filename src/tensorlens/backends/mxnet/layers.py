@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import mxnet as mx
 import numpy as np
@@ -33,7 +33,7 @@ _CLOSED = "it is hybridized and {}, so its steps cannot be seen; hybridize(False
 class Blocks:
     def __init__(self, tracer: Tracer, calls: Calls) -> None:
         self._tracer, self._calls = tracer, calls
-        self._names: WeakKeyDictionary[gluon.Block, str] = WeakKeyDictionary()
+        self._names: dict[int, tuple[str, weakref.ref[gluon.Block]]] = {}
         self._callers: list[gluon.Block] = []
 
     def handlers(self) -> Handlers:
@@ -41,8 +41,9 @@ class Blocks:
 
     def learn(self, block: gluon.Block, path: str = "") -> None:
         """Name blocks by their path in the outermost one that was seen to hold them."""
-        if private.is_built(block) and block not in self._names:
-            self._names[block] = path or type(block).__name__
+        if private.is_built(block) and id(block) not in self._names:
+            alive = weakref.ref(block, partial(self._names.pop, id(block)))
+            self._names[id(block)] = path or type(block).__name__, alive
             for name, child in private.children_of(block).items():
                 self.learn(child, f"{path}.{name}" if path else name)
 
@@ -55,7 +56,7 @@ class Blocks:
         kind = type(block).__name__
         kind = "Sequential" if kind == "HybridSequential" else kind
         facts = mx.autograd.is_training(), kind == "Sequential"
-        record = LayerCall(self._names[block], kind, partial(_weights, block), *facts)
+        record = LayerCall(self._names[id(block)][0], kind, partial(_weights, block), *facts)
         self._calls.settle(args)
 
         def run() -> Any:

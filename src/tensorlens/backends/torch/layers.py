@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
 from functools import partial
-from weakref import WeakKeyDictionary
 
 from torch.nn import Module
 
@@ -16,27 +16,23 @@ class LayerNames:
     """Names layers by their path in the outermost model that was seen to hold them."""
 
     def __init__(self) -> None:
-        self._names: dict[int, str] = {}
-        self._alive: WeakKeyDictionary[Module, None] = WeakKeyDictionary()
-
-    def _knows(self, layer: Module) -> bool:
-        return type(layer).__hash__ is not None and layer in self._alive
+        # A `WeakKeyDictionary` would swallow an interrupt that lands in its callback.
+        self._names: dict[int, tuple[str, weakref.ref[Module]]] = {}
 
     def learn(self, model: Module) -> None:
-        if self._knows(model) or not private.is_built(model):
+        if id(model) in self._names or not private.is_built(model):
             return
         for path, layer in model.named_modules():
-            if not self._knows(layer):
-                self._names[id(layer)] = path or type(layer).__name__
-                if type(layer).__hash__ is not None:
-                    self._alive[layer] = None
+            if id(layer) not in self._names:
+                alive = weakref.ref(layer, partial(self._names.pop, id(layer)))
+                self._names[id(layer)] = path or type(layer).__name__, alive
 
     def record(self, layer: Module) -> LayerCall:
         self.learn(layer)
         if foreign := registry.ask(lambda backend: backend.describe_layer(layer)):
             return foreign
         kind = type(layer).__name__
-        name = self._names.get(id(layer), kind)
+        name, _ = self._names.get(id(layer), (kind, None))
         return LayerCall(name, kind, partial(_weights, layer), layer.training, kind == "Sequential")
 
 
