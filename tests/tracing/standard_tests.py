@@ -41,6 +41,7 @@ def cases_of(name, folder):
         for kind in kinds
         if issubclass(kind, unittest.TestCase) and kind.__module__ == spec.name
         for method in loader.getTestCaseNames(kind)
+        if "recursion" not in method  # these lower the limit to a few frames
     ]
 
 

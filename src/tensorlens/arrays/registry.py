@@ -88,6 +88,10 @@ def has_engine(x: object) -> bool:
     return _library_of(kind) is not None
 
 
+def is_array_class(kind: type) -> bool:
+    return _library_of(kind) is not None
+
+
 def locate(x: object) -> Location | None:
     """Return where a strided array of any library lies. It reads no value."""
     kind: type = type(x)

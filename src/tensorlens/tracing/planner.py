@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays.registry import has_engine, is_a
+from tensorlens.arrays.registry import has_engine, is_a, is_array_class
 from tensorlens.operations.calls import Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing import choices, copies, methods, unknown_calls
@@ -110,6 +110,8 @@ class Planner:
         # A metaclass that makes the instances may compile the methods, as numba's does.
         make = class_member(cls, "__call__")
         if type(make) is FunctionType and author_of_class(make.__module__) is Author.THIRD_PARTY:
+            return
+        if is_array_class(cls):  # its methods handle arrays that are not yet fit to be read
             return
         for base in filter(tracer.is_users, cls.__mro__):
             for member in methods.called_by_python(base):
