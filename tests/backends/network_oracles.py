@@ -228,6 +228,16 @@ def mse_loss_backward(grad, x, target, reduction):
     return gradient(lambda x: mse_loss(x, target, reduction).value, x, grad)
 
 
+def binary_cross_entropy(x, target, weight=None, reduction=1):
+    log = np.frompyfunc(mp.log, 1, 1)
+    losses = -target * log(x) - (1 - target) * log(1 - x)
+    return _reduced(losses if weight is None else losses * weight, reduction, x.size)
+
+
+def binary_cross_entropy_backward(grad, x, *rest):
+    return gradient(lambda x: binary_cross_entropy(x, *rest).value, x, grad)
+
+
 def _class_weights(x, target, weight, ignore_index):
     weight = exact(np.ones(x.shape[1])) if weight is None else weight
     return exact([0 if each == ignore_index else weight[each] for each in target])

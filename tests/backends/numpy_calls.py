@@ -38,6 +38,10 @@ CALLS = {
         *ALONG[:2],
     ),
     **each_of("matmul dot inner", call(A, SQUARE), call(V, V), call(INDEX, SQUARE)),
+    **each_of("erf erfc expit", call(A * 3)),
+    **each_of(
+        "convolve correlate", call(V, B[0, :2]), call(V, B[0], "same"), call(V[:2], V, "full")
+    ),
     **each_of("vdot outer", call(A, B)),
     **each_of("zeros ones eye identity", call(3), call(3, dtype=int)),
     **each_of("zeros_like ones_like", call(A)),

@@ -49,6 +49,8 @@ def doubled(tree):
 def function(name):
     if name == "mT" and not hasattr(np.ndarray, name):
         pytest.skip(f"numpy {np.__version__} has no {name}")
+    if name in ("erf", "erfc", "expit"):
+        return getattr(pytest.importorskip("scipy.special"), name)
     try:
         return METHODS.get(name) or operator.attrgetter(name)(np)
     except AttributeError:

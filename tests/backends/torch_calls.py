@@ -26,6 +26,7 @@ INDEX, GRID = torch.tensor([2, 0, 2]), torch.tensor([[2, 0, 2], [1, 1, 1]])
 FILTERS, GEOMETRY = normal(6, 2, 2, 3), ([2, 1], [1, 2], [1, 2], False, [0, 0], 2)
 FLASH = "_scaled_dot_product_flash_attention_for_cpu"
 QKV = IMAGE, IMAGE.flip(0), IMAGE.flip(1)
+CHANCES = A.sigmoid(), B.sigmoid()
 
 ALONG = call(A), call(A, [1]), call(A, [0], True)
 CALLS = {
@@ -92,6 +93,10 @@ CALLS = {
     "embedding_dense_backward": (call(B, INDEX, 5, -1, False), call(B, INDEX, 5, 0, False)),
     "native_layer_norm": (call(A, [4], V, B[0], 1e-5), call(CUBE, [3, 3], None, None, 0.1)),
     "mse_loss": tuple(call(A, B, reduction) for reduction in range(3)),
+    "nansum": (call(A), call(A.where(A < 1, np.nan), [1])),
+    "dist": (call(A, B), call(A, V, 1)),
+    "binary_cross_entropy": (call(*CHANCES), call(*CHANCES, POSITIVE, 0)),
+    "binary_cross_entropy_backward": (call(ONE, *CHANCES), call(B, *CHANCES, POSITIVE, 0)),
     "mse_loss_backward": (call(A, A, B, 0), call(ONE, A, B, 1), call(ONE, A, B, 2)),
     "cross_entropy_loss": (call(A, INDEX), call(A, INDEX, POSITIVE[0], 2, 0), call(A, POSITIVE)),
     "scaled_dot_product_attention": (call(*QKV), call(*QKV, normal(5, 5) > 0, scale=0.3)),

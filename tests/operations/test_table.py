@@ -95,8 +95,15 @@ def test_the_tables_list_only_operators_that_exist():
 
     has = {"numpy": numpy_has, "torch": torch_has}
     missing = {x.name for x in LISTED if "*" not in x.name and not has[x.library](x.name)}
-    # Python's conversions, scipy's ufunc, and what numpy had before version 2.4.
-    assert missing <= {"float", "int", "expit", "logit", "trapz"}
+    # Python's conversions, scipy's ufuncs, and what numpy had before version 2.4.
+    assert missing <= {
+        "float",
+        "int",
+        "expit",
+        "logit",
+        "trapz",
+        *"xlogy gammaln erfinv ndtr".split(),
+    }
 
 
 def test_operators_of_one_name_are_one_operation_in_both_libraries():

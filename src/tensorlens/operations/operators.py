@@ -60,6 +60,8 @@ class Operator:
         """Redo a call whose floats are double words, or raise `NoRule`. Nothing is mutated."""
         require(self.signature, self.name)
         assert self.signature is not None
+        if any(isinstance(each, Balls) for each in args):  # a signature may look at `hi` itself
+            require(self.operation.in_balls or isinstance(self.operation.reference, Way), self.name)
         return call_rule(self.name, self.signature, (Reference(self, func), *args), kwargs)
 
 

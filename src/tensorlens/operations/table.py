@@ -34,8 +34,9 @@ def _entries(kind: Kind, operands: str = "x", *traits: Trait, **facts: Any) -> C
     def enter(**references: Rule | Way | None) -> None:
         for name, reference in references.items():
             assert name not in OPERATIONS, name
+            shared = reference if reference in ball_rules.COMPOSITES else None
             balls: dict[str, Any] = {
-                "in_balls": ball_rules.RULES.get(name),
+                "in_balls": ball_rules.RULES.get(name, shared),
                 "is_pointwise": name in ball_rules.POINTWISE,
             }
             OPERATIONS[name] = Operation(name, kind, reference, operands, traits, **facts | balls)
@@ -121,6 +122,7 @@ contraction(linear=COMPOSED, convolution=COMPOSED)
 
 solve = partial(_entries, Kind.SOLVE)
 solve()(solve=contractions.solve, inverse=contractions.inverse, linear_algebra=None)
+solve()(det=None, slogdet=None)
 solve("a", Trait.PIVOTS)(lu=None)
 solve(free_signs=(0, 2))(svd=None)
 solve(free_signs=(0, 1))(qr=None)
@@ -140,7 +142,7 @@ other()(arcsin=None, arccos=None, arctan=None, arctan2=None, arcsinh=None, arcco
 other()(deg2rad=elementwise.deg2rad, rad2deg=elementwise.rad2deg, hypot=exponential.hypot)
 other()(sinh=exponential.sinh, cosh=exponential.cosh, tanh=exponential.tanh)
 other()(expm1=exponential.expm1, logaddexp=exponential.logaddexp)
-other()(erf=gaussian.erf, erfc=gaussian.erfc, special_function=None)
+other()(erf=gaussian.erf, erfc=gaussian.erfc, normal_cdf=None, special_function=None)
 other("x", Trait.POLE)(tan=trigonometric.tan, arctanh=None, lgamma=None, erfinv=None, xlogy=None)
 other("a b", Trait.MODULO)(remainder=ordering.remainder, fmod=ordering.fmod)
 other("x", Trait.MODULO)(frac=lambda x: x - ordering.trunc(x))

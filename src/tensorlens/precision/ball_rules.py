@@ -6,16 +6,20 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
-from flint import arb
+from flint import arb, arb_mat
 
-from tensorlens.precision.balls import Balls, Data, as_balls, combined, numbered, pointwise
+from tensorlens.precision import contractions, layers, reductions
+from tensorlens.precision.balls import MISSING, Balls, as_balls, combined, joined, pointwise
 from tensorlens.precision.errors import require
 from tensorlens.precision.reductions import Axes, axes_of, kept_shape
 
 Terms = list[arb]
-_ZERO = arb(0)
+_ZERO, _ONE, _EITHER = arb(0), arb(1), arb(0.5, 0.5)
+_LARGEST_TABLE = 1 << 22
 
 
 def _divide(a: arb, b: arb) -> arb:
@@ -35,10 +39,18 @@ def _hypot(a: arb, b: arb) -> arb:
     return (a * a + b * b).sqrt()
 
 
+def _trunc(x: arb) -> arb:
+    return x.floor() if x >= 0 else x.ceil() if x <= 0 else x.floor().union(x.ceil())
+
+
+def _lgamma(x: arb) -> arb:
+    return x.lgamma() if x > 0 else abs(x.gamma()).log()
+
+
 # By the name of the operation. arb has the rest as methods.
 POINTWISE: dict[str, Callable[..., arb]] = {
     name: getattr(arb, name)
-    for name in "sqrt rsqrt exp expm1 sin cos tan sinh cosh tanh erf erfc floor ceil".split()
+    for name in "sqrt rsqrt exp expm1 sin cos tan sinh cosh tanh erf erfc erfinv floor ceil".split()
 } | {
     "add": operator.add,
     "subtract": operator.sub,
@@ -71,6 +83,16 @@ POINTWISE: dict[str, Callable[..., arb]] = {
     "arccosh": arb.acosh,
     "arctanh": arb.atanh,
     "arctan2": arb.atan2,
+    "logit": lambda x: _log(x) - _log(1 - x),
+    "xlogy": lambda x, y: x if x.is_zero() and not y.is_nan() else x * _log(y),
+    "lgamma": _lgamma,
+    "normal_cdf": lambda x: (-x / arb(2).sqrt()).erfc() / 2,
+    "normal_pdf": lambda x: (-x * x / 2).exp() / (2 * arb.pi()).sqrt(),
+    "trunc": _trunc,
+    "frac": lambda x: x - _trunc(x),
+    "floor_divide": lambda a, b: (a / b).floor(),
+    "remainder": lambda a, b: a - b * (a / b).floor(),
+    "fmod": lambda a, b: a - b * _trunc(a / b),
 }
 
 
@@ -89,11 +111,17 @@ def _variance(terms: Terms, correction: float = 0, root: bool = False) -> arb:
 
 
 def _norm(terms: Terms, order: float = 2) -> arb:
+    if math.isinf(order):
+        return reduce(arb.max if order > 0 else arb.min, map(abs, terms))
     return _total([abs(x) ** order for x in terms]) ** (1 / arb(order))
 
 
 def _logsumexp(terms: Terms) -> arb:
     return _log(_total([x.exp() for x in terms]))
+
+
+def _present(function: Callable[[Terms], arb], terms: Terms) -> arb:
+    return function([x for x in terms if x is not MISSING])
 
 
 def _reduced(
@@ -112,16 +140,15 @@ def _reduced(
     return result.map(lambda index: index.reshape(kept_shape(x, axes) if keepdims else shape))
 
 
-def _running(function: Callable[[Terms], arb], x: Balls, axis: int) -> Balls:
+def _entries(lists: Balls, count: int) -> Balls:
+    """Spread along a new last axis the elements that are lists, each worked out at one go."""
+    return pointwise(lambda x, i: x[int(float(i))], lists[..., None], np.arange(count))
+
+
+def _running(combine: Callable[[arb, arb], arb], x: Balls, axis: int) -> Balls:
     rows = np.moveaxis(x.index, axis, -1)
-    count = numbered(Data(np.arange(1, rows.shape[-1] + 1)), (rows.shape[-1], 1))
-    result = combined(
-        lambda terms, n: function(terms[: int(float(n[0]))]),
-        rows.shape,
-        (x, rows[..., None, :]),
-        (count, count.index),
-    )
-    return result.map(lambda index: np.moveaxis(index, -1, axis))
+    lists = combined(lambda terms: list(accumulate(terms, combine)), rows.shape[:-1], (x, rows))
+    return _entries(lists, rows.shape[-1]).map(lambda index: np.moveaxis(index, -1, axis))
 
 
 def _matmul(a: object, b: object) -> Balls:
@@ -136,9 +163,43 @@ def _matmul(a: object, b: object) -> Balls:
     return product.map(lambda index: index.squeeze(dropped))
 
 
-def _dot(a: Balls, b: Balls) -> Balls:
-    require(0 < a.ndim <= 2 and 0 < b.ndim <= 2, "dot beyond matrices")
-    return _matmul(a, b)
+def _of_matrices(function: Callable[..., Any], *operands: object) -> Balls:
+    """One element for each matrix of a stack."""
+    arrays = [as_balls(each) for each in operands]
+    n = arrays[0].shape[-1]
+    return combined(
+        lambda *entries: function(*(arb_mat(n, len(x) // n, x) for x in entries)),
+        np.broadcast_shapes(*(x.shape[:-2] for x in arrays)),
+        *((x, x.index.reshape((*x.shape[:-2], -1))) for x in arrays),
+        extra=n * n * max(x.shape[-1] for x in arrays) // 16,
+    )
+
+
+def _solve(a: Balls, b: Balls) -> DoubleWord:
+    """A matrix that is not shown to be regular gives NaN."""
+    if b.ndim == 1:
+        return _solve(a, b[:, None])[..., 0]
+    solutions = _of_matrices(lambda x, y: x.solve(y, nonstop=True).entries(), a, b)
+    return _entries(solutions, math.prod(b.shape[-2:])).reshape(solutions.shape + b.shape[-2:])
+
+
+def _slogdet(a: Balls) -> tuple[Balls, Balls]:
+    det = _of_matrices(arb_mat.det, a)
+    return pointwise(arb.sgn, det), pointwise(lambda x: _log(abs(x)), det)
+
+
+def _add_at(x: object, positions: object, values: object) -> Balls:
+    """Each element has a row of what is added to it, filled up with zeros."""
+    x, at = as_balls(x), np.asarray(positions)
+    formula, (old, new) = joined([x, as_balls(as_balls(values).broadcast_to(at.shape))])
+    order = np.argsort(at, None)
+    rows = at.ravel()[order]
+    columns = np.arange(at.size) - np.searchsorted(rows, rows) + 1
+    shape = old.size, columns.max(initial=0) + 1
+    require(math.prod(shape) <= _LARGEST_TABLE, "so many additions")
+    table = np.zeros(shape)
+    table[:, 0], table[rows, columns] = old.ravel(), new.ravel()[order]
+    return _reduced(_total, Balls(formula, table.reshape((*x.shape, -1))), -1)
 
 
 def _log_softmax(x: Balls, axis: Axes) -> Balls:
@@ -146,7 +207,18 @@ def _log_softmax(x: Balls, axis: Axes) -> Balls:
 
 
 def _where(condition: object, a: object, b: object) -> Balls:
-    return pointwise(lambda c, x, y: y if c.is_zero() else x, np.asarray(condition), a, b)
+    return pointwise(_chosen, condition, a, b)
+
+
+def _chosen(condition: arb, a: arb, b: arb) -> arb:
+    return b if condition.is_zero() else a.union(b) if condition.contains(0) else a
+
+
+def _comparison(holds: Callable[..., bool], fails: Callable[..., bool]) -> Callable[..., Balls]:
+    """A mask of ones and zeros, for the `where` of a decomposition. Balls compare if certain."""
+    return partial(
+        pointwise, lambda a, b: _ONE if holds(a, b) else _ZERO if fails(a, b) else _EITHER
+    )
 
 
 def _clipped(x: object, low: object = None, high: object = None) -> Balls:
@@ -171,6 +243,8 @@ def _polyval(coefficients: Balls, x: object) -> Balls:
 _REDUCTIONS: dict[str, Callable[..., arb]] = {
     "sum": _total,
     "mean": _mean,
+    "nansum": partial(_present, _total),
+    "nanmean": partial(_present, _mean),
     "prod": math.prod,
     "max": partial(reduce, arb.max),
     "min": partial(reduce, arb.min),
@@ -179,13 +253,22 @@ _REDUCTIONS: dict[str, Callable[..., arb]] = {
     "norm": _norm,
     "logsumexp": _logsumexp,
 }
-RULES: dict[str, Callable[..., Balls]] = {
+RULES: dict[str, Callable[..., Any]] = {
     **{name: partial(pointwise, function) for name, function in POINTWISE.items()},
     **{name: partial(_reduced, function) for name, function in _REDUCTIONS.items()},
-    "cumsum": partial(_running, _total),
-    "cumprod": partial(_running, math.prod),
+    "cumsum": partial(_running, operator.add),
+    "cumprod": partial(_running, operator.mul),
     "matmul": _matmul,
-    "dot": _dot,
+    "solve": _solve,
+    "inverse": lambda a: _solve(a, as_balls(np.eye(a.shape[-1]))),
+    "det": partial(_of_matrices, arb_mat.det),
+    "slogdet": _slogdet,
+    "add_at": _add_at,
+    "centred": lambda x, axis: x - _reduced(_mean, x, axis, True),
+    "less": _comparison(operator.lt, operator.ge),
+    "less_equal": _comparison(operator.le, operator.gt),
+    "greater": _comparison(operator.gt, operator.le),
+    "greater_equal": _comparison(operator.ge, operator.lt),
     "log_softmax": _log_softmax,
     "softmax": lambda x, axis: pointwise(arb.exp, _log_softmax(x, axis)),
     "where": _where,
@@ -193,3 +276,12 @@ RULES: dict[str, Callable[..., Balls]] = {
     "diff": _difference,
     "polyval": _polyval,
 }
+Balls.rules.update(RULES)
+
+# References in double words that go by primitives alone. `hi` holds no values in a ball.
+COMPOSITES = frozenset(
+    {contractions.dot, contractions.inner, contractions.vdot, contractions.outer}
+    | {contractions.tensordot, contractions.einsum}
+    | {reductions.average, reductions.trace, reductions.span}
+    | {layers.gelu, layers.gelu_backward, layers.layer_norm, layers.safe_softmax}
+)

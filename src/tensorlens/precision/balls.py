@@ -11,15 +11,19 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from fractions import Fraction
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 from flint import arb
 
 from tensorlens.core.dtypes import numpy_dtype
-from tensorlens.precision.double import DoubleWord
-from tensorlens.precision.errors import NoRule
+from tensorlens.precision.double import BITS, DoubleWord
+from tensorlens.precision.errors import NoRule, Rule
+
+# A NaN that is in the data. Any other NaN may stand for a number that is not known.
+MISSING = arb(math.nan)
 
 _created = itertools.count()
 _countings: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
@@ -30,10 +34,11 @@ class Formula:
     """Numbered elements. Each is `compute` of one list of terms from each operand."""
 
     size: int
-    compute: Callable[..., arb]
+    compute: Callable[..., Any]
     # A formula, and which of its elements: an array of this one's shape, with one more axis.
     operands: Sequence[tuple[Formula, np.ndarray]] = ()
     shape: tuple[int, ...] = ()
+    extra: int = 0  # what an element costs beyond its terms
     order: int = field(default_factory=_created.__next__)  # operands come first
 
     def terms(self, elements: np.ndarray) -> list[tuple[Formula, np.ndarray]]:
@@ -45,6 +50,14 @@ class Formula:
         return list(map(self.compute, *rows))
 
 
+class Pointwise(Formula):
+    """Each operand gives one term, which `compute` takes by itself."""
+
+    def values(self, elements: np.ndarray, known: Known) -> list[arb]:
+        terms = self.terms(elements)
+        return list(map(self.compute, *(known.at(each, index.ravel()) for each, index in terms)))
+
+
 class Data(Formula):
     """Numbers hi + lo, each within `radius` of the truth."""
 
@@ -53,10 +66,10 @@ class Data(Formula):
         self.hi, self.lo, self.radius = hi.ravel(), None if lo is None else lo.ravel(), radius
 
     def values(self, elements: np.ndarray, known: Known) -> list[arb]:
-        found = list(map(arb, self.hi[elements].astype(float).tolist()))
-        if self.lo is not None:
+        found = [arb(x) if x == x else MISSING for x in self.hi[elements].astype(float).tolist()]
+        if self.lo is not None and self.lo[elements].any():
             found = list(map(operator.add, found, self.lo[elements].tolist()))
-        return [x + arb(0, self.radius) for x in found] if self.radius else found
+        return list(map(arb(0, self.radius).__add__, found)) if self.radius else found
 
 
 class Constant(Data):
@@ -94,7 +107,13 @@ class Known:
 
     def at(self, formula: Formula, index: np.ndarray) -> Any:
         elements, values = self._found[formula]
-        return values[np.searchsorted(elements, index)].tolist()
+        is_whole = len(elements) == formula.size
+        return values[index if is_whole else np.searchsorted(elements, index)].tolist()
+
+    def copy(self) -> Known:
+        other = Known(self.literal)
+        other._found = dict(self._found)
+        return other
 
 
 @dataclass(frozen=True)
@@ -111,8 +130,9 @@ class Evaluation:
         wanted, found, cost = {array.formula: [array.index.flat[chosen].astype(np.int64)]}, [], 0
         while wanted:
             last = max(wanted, key=operator.attrgetter("order"))
-            needed = np.unique(np.concatenate(wanted.pop(last)))
-            cost += len(needed) * max(sum(index.shape[-1] for _, index in last.operands), 1)
+            needed = _distinct(np.concatenate(wanted.pop(last)))
+            terms = sum(index.shape[-1] for _, index in last.operands)
+            cost += len(needed) * (max(terms, 1) + last.extra)
             if cost > budget:
                 return None
             for each, index in last.terms(needed):
@@ -121,11 +141,19 @@ class Evaluation:
         return Evaluation(array, chosen, dict(reversed(found)), cost)
 
     def run(
-        self, known: Known | None = None, rounded: Mapping[Formula, str] | None = None
+        self,
+        known: Known | None = None,
+        rounded: Mapping[Formula, str] | None = None,
+        since: int = 0,
     ) -> Known:
-        """The values of the formulas in `rounded` are rounded to the dtype that it gives."""
+        """The values of the formulas in `rounded` are rounded to the dtype that it gives.
+
+        Those whose order is below `since` are in `known` already.
+        """
         known = known or Known()
         for formula, elements in self.needed.items():
+            if formula.order < since:
+                continue
             values = formula.values(elements, known)
             if rounded and formula in rounded:
                 held = np.array([float(x.mid()) for x in values], numpy_dtype(rounded[formula]))
@@ -134,8 +162,14 @@ class Evaluation:
         return known
 
     def results(self, known: Known) -> list[arb]:
-        found: list[arb] = known.at(self.array.formula, self.array.index.flat[self.chosen])
+        elements = self.array.index.flat[self.chosen].astype(np.int64)
+        found: list[arb] = known.at(self.array.formula, elements)
         return found
+
+
+def _distinct(elements: np.ndarray) -> np.ndarray:
+    elements.sort(kind="stable")  # which is quick on runs, as np.unique is not
+    return elements[np.concatenate(([True], elements[1:] != elements[:-1]))]
 
 
 class Balls(DoubleWord):
@@ -145,6 +179,7 @@ class Balls(DoubleWord):
     """
 
     formula: Formula
+    rules: ClassVar[dict[str, Rule]] = {}
 
     def __init__(self, formula: Formula, index: Any) -> None:
         object.__setattr__(self, "formula", formula)
@@ -157,6 +192,14 @@ class Balls(DoubleWord):
     @property
     def index(self) -> np.ndarray:
         return np.asarray(self.hi)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has all of its formula's elements, in their order."""
+        index, size = self.index, self.formula.size
+        if index.size != size or not index.flags.c_contiguous:
+            return False
+        return size == 1 or np.may_share_memory(index, counting(size))
 
     def map(self, move: Callable[[Any], Any]) -> Balls:
         return Balls(self.formula, move(self.hi))
@@ -179,6 +222,12 @@ class Balls(DoubleWord):
     def __truediv__(self, other: object) -> Balls:
         return pointwise(operator.truediv, self, other)
 
+    def __rsub__(self, other: object) -> Balls:
+        return pointwise(operator.sub, other, self)
+
+    def __rtruediv__(self, other: object) -> Balls:
+        return pointwise(operator.truediv, other, self)
+
     __radd__, __rmul__ = __add__, __mul__
 
 
@@ -199,6 +248,8 @@ def as_balls(x: object) -> Balls:
         return x
     words = DoubleWord.of(x)
     hi, lo = np.asarray(words.hi), np.asarray(words.lo)
+    if isinstance(x, Fraction):  # it stands for a constant such as pi
+        return numbered(Data(hi, lo, abs(float(x)) * 2.0**-BITS), ())
     return numbered((Data if hi.ndim else Constant)(hi, lo if lo.any() else None), hi.shape)
 
 
@@ -207,22 +258,22 @@ def joined(parts: Sequence[Balls]) -> tuple[Formula, list[Any]]:
     formulas = list(dict.fromkeys(each.formula for each in parts))
     whole = Joined([Data(np.zeros(1)), *formulas])
     starts = dict(zip(formulas, whole.starts[1:].tolist(), strict=False))
-    return whole, [each.hi + starts[each.formula] for each in parts]
+    return whole, [each.index + starts[each.formula] for each in parts]
 
 
 def combined(
-    compute: Callable[..., arb], shape: tuple[int, ...], *operands: tuple[Balls, np.ndarray]
+    compute: Callable[..., Any],
+    shape: tuple[int, ...],
+    *operands: tuple[Balls, np.ndarray],
+    kind: type[Formula] = Formula,
+    extra: int = 0,
 ) -> Balls:
     """Each operand comes with the terms that it gives each element, along a last axis."""
     terms = [(x.formula, np.broadcast_to(at, (*shape, at.shape[-1]))) for x, at in operands]
-    return numbered(Formula(math.prod(shape), compute, terms, shape), shape)
+    return numbered(kind(math.prod(shape), compute, terms, shape, extra), shape)
 
 
 def pointwise(function: Callable[..., arb], *operands: object) -> Balls:
     arrays = [as_balls(each) for each in operands]
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
-    return combined(
-        lambda *terms: function(*(each[0] for each in terms)),
-        shape,
-        *((each, each.index[..., None]) for each in arrays),
-    )
+    return combined(function, shape, *((x, x.index[..., None]) for x in arrays), kind=Pointwise)

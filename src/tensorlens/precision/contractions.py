@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from operator import methodcaller
 from typing import TypeAlias
 
 import numpy as np
@@ -78,7 +79,7 @@ def _diagonals(x: DoubleWord, labels: list[Hashable]) -> Term:
         if label in labels[i + 1 :]:
             j = labels.index(label, i + 1)
             rest = [other for k, other in enumerate(labels) if k not in (i, j)]
-            diagonal = DoubleWord(x.hi.diagonal(0, i, j), x.lo.diagonal(0, i, j))
+            diagonal = x.map(methodcaller("diagonal", 0, i, j))
             return _diagonals(diagonal, [*rest, label])
     return x, labels
 

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 
 from tensorlens.core.dtypes import Block, namespace
 from tensorlens.precision import words
-from tensorlens.precision.errors import require
+from tensorlens.precision.errors import Rule, require
 from tensorlens.precision.words import SMALLEST_NORMAL, TINY
 
 # The precision of every rule. Two words hold 106 bits; the rest is the margin for their rounding.
@@ -33,6 +33,22 @@ def quiet(function: Callable[P, R]) -> Callable[P, R]:
     return quietly
 
 
+def primitive(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Hand over to an operand's own rule, so that what is made of primitives serves balls too."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def choose(*args: P.args, **kwargs: P.kwargs) -> Any:
+            for each in args:
+                if isinstance(each, DoubleWord) and each.rules:
+                    return each.rules[name](*args, **kwargs)
+            return function(*args, **kwargs)
+
+        return choose
+
+    return decorate
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class DoubleWord:
     """The unevaluated sum `hi + lo` of two float64 arrays, of which `hi` is the rounded value.
@@ -42,6 +58,7 @@ class DoubleWord:
 
     hi: Block
     lo: Block
+    rules: ClassVar[dict[str, Rule]] = {}  # a subclass's own primitives
 
     __array_ufunc__ = None  # makes `ndarray + DoubleWord` come to `__radd__`
 
@@ -157,6 +174,7 @@ def _of_array(x: Block) -> DoubleWord:
     return exact(hi)
 
 
+@primitive("where")
 def where(condition: Block, a: object, b: object) -> DoubleWord:
     a, b = lift(a, b)
     xp = namespace(condition) if hasattr(condition, "dtype") else a.xp

@@ -16,6 +16,7 @@ from tensorlens.precision.double import (
     ldexp,
     lift,
     patch,
+    primitive,
     quiet,
     where,
 )
@@ -147,6 +148,7 @@ def log1p(x: DoubleWord) -> DoubleWord:
     return where(abs(x.hi) > NEGLIGIBLE, value, x)
 
 
+@primitive("rsqrt")
 def rsqrt(x: DoubleWord) -> DoubleWord:
     return 1.0 / double.sqrt(x)
 
@@ -206,6 +208,7 @@ def tanh(x: DoubleWord) -> DoubleWord:
     return where(abs(x.hi) > NEGLIGIBLE, copysign(m / (m + 2.0), x), x)
 
 
+@primitive("sigmoid")
 def sigmoid(x: DoubleWord) -> DoubleWord:
     small = exp(-absolute(x))
     return where(x.hi < 0, small, 1.0) / (small + 1.0)

@@ -9,7 +9,7 @@ from math import factorial
 
 from tensorlens.precision import words
 from tensorlens.precision.constants import DECIMAL, PI, pairs, root
-from tensorlens.precision.double import DoubleWord, quiet, where
+from tensorlens.precision.double import DoubleWord, primitive, quiet, where
 from tensorlens.precision.exponential import exp_of_terms
 from tensorlens.precision.ordering import absolute, copysign
 
@@ -76,12 +76,14 @@ def erf(x: DoubleWord) -> DoubleWord:
     return where(abs(x.hi) <= 0.5, near_zero, copysign(1.0 - erfc(absolute(x)), x))
 
 
+@primitive("normal_cdf")
 @quiet
 def normal_cdf(x: DoubleWord) -> DoubleWord:
     tail = _bell(x, 0.5) * _scaled_erfc(absolute(x) * ROOT_HALF) * 0.5
     return where(x.hi < 0, tail, 1.0 - tail)
 
 
+@primitive("normal_pdf")
 @quiet
 def normal_pdf(x: DoubleWord) -> DoubleWord:
     return _bell(x, 0.5) * (1 / root(2 * PI))

@@ -9,7 +9,7 @@ from fractions import Fraction
 from tensorlens.core.dtypes import Block
 from tensorlens.precision import reductions
 from tensorlens.precision.constants import PI, root
-from tensorlens.precision.double import DoubleWord, concatenate, where
+from tensorlens.precision.double import DoubleWord, concatenate, primitive, where
 from tensorlens.precision.exponential import rsqrt, sigmoid
 from tensorlens.precision.gaussian import normal_cdf, normal_pdf
 from tensorlens.precision.matmul import matmul
@@ -88,6 +88,7 @@ def attention_backward(
     return matmul(to_scores, k), matmul(transposed(to_scores), q), matmul(transposed(weights), grad)
 
 
+@primitive("add_at")
 def add_at(x: DoubleWord, positions: Block, values: DoubleWord) -> DoubleWord:
     """Add values at flat positions of x, which may repeat: a sort, then a segmented scan."""
     xp = x.xp

@@ -20,6 +20,7 @@ from tensorlens.precision.double import (
     DoubleWord,
     patch,
     power_of_two,
+    primitive,
     quiet,
     where,
 )
@@ -33,6 +34,7 @@ MODERATE = 400  # two scale factors with exponents below this cannot leave the r
 _Cut = tuple[list[Block], list[Block]]
 
 
+@primitive("matmul")
 @quiet
 def matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     """numpy's `matmul`, each entry within 2^-BITS of Σ|a||b|."""

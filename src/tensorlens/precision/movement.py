@@ -39,7 +39,8 @@ def move(
     values = leaves([x for slot, x in (*enumerate(args), *kwargs.items()) if slot in slots])
     if any(isinstance(each, Balls) for each in values):
         formula, indices = joined([as_balls(each) for each in values])
-        numbers = {id(each): index for each, index in zip(values, indices, strict=True)}
+        pairs = zip(values, indices, strict=True)
+        numbers = {id(x): DoubleWord.of(x).xp.asarray(index) for x, index in pairs}
         return map_leaves(lambda index: Balls(formula, index), run(lambda x: numbers[id(x)]))
     return _joined(run(lambda x: DoubleWord.of(x).hi), run(lambda x: DoubleWord.of(x).lo))
 

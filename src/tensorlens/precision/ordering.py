@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensorlens.core.dtypes import Block
 from tensorlens.precision import words
-from tensorlens.precision.double import DoubleWord, exact, lift, patch, quiet, where
+from tensorlens.precision.double import DoubleWord, exact, lift, patch, primitive, quiet, where
 from tensorlens.precision.errors import require
 
 # Up to here a quotient is known to within one, and its product with a word is exact in two.
@@ -67,6 +67,7 @@ def fmin(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return where(less(a, b) | b.xp.isnan(b.hi), a, b)
 
 
+@primitive("clip")
 def clip(x: object, low: object = None, high: object = None) -> DoubleWord:
     value = DoubleWord.of(x)
     value = value if low is None else maximum(*lift(value, low))

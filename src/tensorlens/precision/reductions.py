@@ -19,6 +19,7 @@ from tensorlens.precision.double import (
     exact,
     frexp,
     ldexp,
+    primitive,
     quiet,
     where,
 )
@@ -83,12 +84,14 @@ def _without_overflow(linear: Callable[[DoubleWord], DoubleWord], x: DoubleWord)
     return where(finite, result, linear(x * (1 / HEADROOM)) * HEADROOM)
 
 
+@primitive("sum")
 @reduction
 def total(x: DoubleWord) -> DoubleWord:
     # Libraries start from +0, which shows in a sum of negative zeros.
     return _without_overflow(lambda x: _fold(x, operator.add, 0.0), x).map(lambda word: word + 0.0)
 
 
+@primitive("mean")
 @reduction
 def mean(x: DoubleWord) -> DoubleWord:
     return _without_overflow(lambda x: _fold(x, operator.add, 0.0) / x.shape[0], x)
@@ -146,12 +149,14 @@ def product(x: DoubleWord) -> DoubleWord:
     return _restored(value, sum(exponents), sum(drifts))
 
 
+@primitive("max")
 @reduction
 def largest(x: DoubleWord) -> DoubleWord:
     require(x.shape[0], "the extreme of no values")
     return ordering.take_along(x, ordering.argmax(x, 0), 0)[0]
 
 
+@primitive("min")
 def smallest(x: DoubleWord, axis: Axes = None, keepdims: bool = False) -> DoubleWord:
     return -largest(-x, axis, keepdims)
 
@@ -169,6 +174,7 @@ def median(x: DoubleWord) -> DoubleWord:
     return where(x.xp.isnan(ordered.hi[-1]), math.nan, middle)
 
 
+@primitive("centred")
 def centred(x: DoubleWord, axis: Axes) -> DoubleWord:
     """Subtract the mean twice, so that its own rounding is small beside the spread."""
     near: DoubleWord = x - mean(x, axis, True).hi
@@ -275,6 +281,7 @@ def _log_of_shifted_sum(x: DoubleWord, top: DoubleWord, axis: Axes) -> DoubleWor
     return log1p(rest + (total(DoubleWord.of(is_top), axis, True) - 1.0))
 
 
+@primitive("softmax")
 def softmax(x: DoubleWord, axis: Axes) -> DoubleWord:
     if 0 in x.shape:
         return x
@@ -289,6 +296,7 @@ def log_softmax(x: DoubleWord, axis: Axes) -> DoubleWord:
     return (x - top) - _log_of_shifted_sum(x, top, axis)
 
 
+@primitive("logsumexp")
 @reduction
 def logsumexp(x: DoubleWord) -> DoubleWord:
     if x.shape[0] == 0:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -268,7 +268,7 @@ class Auditor:
             self._carry_over(operands, made)  # a mask for a gradient: the real one counts
         elif not operands.has_twin and not operands.may_round(first):
             is_computed = any(each.recipe for each in operands.histories)
-            recipe = self._recipe(call, operands, made) if is_computed else None
+            recipe = self._recipe(call, operands, made) if is_computed and len(made) == 1 else None
             self._carry_over(operands, made, recipe=recipe)
         else:
             try:
@@ -294,7 +294,7 @@ class Auditor:
             evidence = Evidence(operands, redo, at, twin, local[at])
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
-            history.recipe = self._recipe(redo.call, operands, list(filter(None, redo.outputs)))
+            history.recipe = self._recipe(redo.call, operands, redo.outputs, at)
             if redo.no_rule:
                 history.from_arrays &= bool(operands.carried)  # a window function is a constant
                 blame.mark_unchecked(history, redo.no_rule)
@@ -308,14 +308,19 @@ class Auditor:
                 self.choices.note_flip(operands, history)
             self._write(output, twin, history, _is_fresh(twin, output, operands))
 
-    def _recipe(self, call: Call, operands: Operands, made: list[Value]) -> Recipe | None:
-        if len(made) != 1:
+    def _recipe(
+        self, call: Call, operands: Operands, outputs: Sequence[Value | None], at: int = 0
+    ) -> Recipe | None:
+        output, is_alone = outputs[at], sum(x is not None for x in outputs) == 1
+        if output is None or (call.mutates and not is_alone):
             return None
         pairs = zip(operands.carried, operands.histories, strict=True)
         given = (Ingredient(x, each.recipe, each.doubt) for x, each in pairs)
-        shadow = self.store.shadow(made[0])
+        shadow = self.store.shadow(output)
         rest = shadow.note.history.recipe if shadow else None
-        return self.program.record(operands.step, call, given, made[0], rest)
+        return self.program.record(
+            operands.step, call, given, output, rest, 0 if call.mutates else at
+        )
 
 
 def _sets_shape(call: Call) -> bool:

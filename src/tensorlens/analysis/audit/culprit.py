@@ -48,16 +48,24 @@ def culprit_of(history: History) -> Blame:
     return Blame(magnifier, origin, magnifier)
 
 
-def culprit_by_replay(plan: Evaluation, makers: Mapping[Formula, Recipe], bar: float) -> Blame:
-    """Find the first step whose rounding, with that of the earlier ones, ruins an element."""
+def culprit_by_replay(
+    plan: Evaluation, exact: Known, makers: Mapping[Formula, Recipe], bar: float, runs: int
+) -> Blame | None:
+    """Find the first step whose rounding, with that of the earlier ones, ruins an element.
+
+    None if that may take more than so many runs of the plan.
+    """
     made = [each for each in plan.needed if each in makers]
-    exact = plan.run()
+    if not made or len(made).bit_length() > 2 * runs:  # on average, half of a run is repeated
+        return None
+    dtypes = {each: makers[each].placement.dtype.name for each in made}
+    got = plan.run(exact.copy(), dtypes, made[0].order)
 
-    def rounding(count: int) -> Known:
-        return plan.run(rounded={x: makers[x].placement.dtype.name for x in made[:count]})
+    def rounding(last: int) -> Known:
+        return plan.run(got.copy(), since=made[last].order + 1)
 
-    def is_ruined(count: int) -> bool:
-        return _error(*plan.results(rounding(count)), *plan.results(exact)) > bar
+    def is_ruined(last: int) -> bool:
+        return _error(*plan.results(rounding(last)), *plan.results(exact)) > bar
 
     def worst(formula: Formula) -> tuple[Step, Element, arb]:
         elements, recipe = plan.needed[formula], makers[formula]
@@ -68,8 +76,8 @@ def culprit_by_replay(plan: Evaluation, makers: Mapping[Formula, Recipe], bar: f
         position = tuple(map(int, np.unravel_index(at, recipe.placement.shape)))
         return step, Element(position, float(real), float(truth), _error(real, truth)), truth
 
-    first = bisect_left(range(1, len(made) + 1), True, key=is_ruined)
-    got = rounding(first + 1)
+    first = bisect_left(range(len(made)), True, key=is_ruined)
+    got = rounding(min(first, len(made) - 1))
     if first == len(made):  # rounding each step's result is not enough
         steps = [worst(each)[0] for each in made]
         sums = [each for each in steps if each.kind in (Kind.SUM, Kind.CONTRACTION)]

@@ -19,13 +19,13 @@ from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.precision.balls import Evaluation, Known
+from tensorlens.precision.balls import Balls, Evaluation, Known
 
-# The last holds any sum of float64 numbers exactly.
-PRECISIONS = (192, 768, 3072)
+# In bits, with what a term costs at each. The last holds any sum of float64 numbers exactly.
+PRECISIONS = {192: 1, 768: 3, 3072: 12}
 SETTLED_BITS = 110
-# In terms worked out, at about two microseconds each: for a first look at one output, for all of an
-# output whose twin was seen to be wrong, and for the first looks of one audit.
+# In terms worked out, at under a microsecond each: for a first look at one output, for the whole
+# outputs of one audit whose twins were seen to be wrong, and for the first looks of one audit.
 FIRST_LOOK, WHOLE, ALL_OUTPUTS = 40_000, 4_000_000, 400_000
 _LONGEST_DENOMINATOR = 10**6
 
@@ -42,39 +42,69 @@ class Settled:
 
 class Settler:
     def __init__(self) -> None:
-        self._replay, self._left = Replay(), ALL_OUTPUTS
+        self._deep, self._shallow = Replay(), Replay(is_shallow=True)
+        self._left, self._left_for_wholes, self._left_for_culprits = ALL_OUTPUTS, WHOLE, WHOLE
 
     def settle(self, value: Value, history: History) -> Settled:
         twin = value.twin or Twin(value.widened())
         is_suspect = history.is_in_doubt or bool(history.beyond_range)
         if (self._left <= 0 and not is_suspect) or value.dtype.kind != "f":
             return Settled()
-        if (array := self._replay.of(value, history.recipe)) is None or twin.hi.dtype.kind == "c":
+        if not history.recipe or value.space.xp is not np or twin.hi.dtype.kind == "c":
+            return Settled()
+        found = self._settle(self._deep, value, history, twin, is_suspect)
+        if found.twin or found.is_certain or not self._deep.passes_twins:
+            return found
+        nearer = self._settle(self._shallow, value, history, twin, is_suspect)
+        return nearer if nearer.twin or nearer.is_certain or not found.bits else found
+
+    def _settle(
+        self, replay: Replay, value: Value, history: History, twin: Twin, is_suspect: bool
+    ) -> Settled:
+        if (array := replay.of(value, history.recipe)) is None:
             return Settled()
         chosen, lost = _doubtful_first(value, twin), history.lost
         if is_located := lost and lost.facts["shape"] == value.shape:
             chosen = np.r_[lost.facts["at"], chosen[chosen != lost.facts["at"]]]
-        while (plan := Evaluation.of(array, chosen, FIRST_LOOK)) is None and len(chosen) > 1:
-            chosen = chosen[: len(chosen) // 8 or 1]
+        plan = _first_look(array, chosen)
         self._left -= plan.cost if plan else 0
         found = _compared(plan, value, twin) if plan else Settled()
-        is_whole = plan is not None and len(chosen) == array.index.size
+        is_whole = plan is not None and len(plan.chosen) == array.index.size
         if not is_whole and (found.twin or (is_suspect and not (plan and is_located))):
-            plan = Evaluation.of(array, np.arange(array.index.size), WHOLE)
+            plan = Evaluation.of(array, np.arange(array.index.size), self._left_for_wholes)
+            self._left_for_wholes -= plan.cost if plan else 0
             found = _compared(plan, value, twin) if plan else replace(found, is_certain=False)
             is_whole = plan is not None
         if plan and is_whole and found.is_certain:
-            makers = self._replay.makers
+            makers = replay.makers
             return replace(found, steps={makers[x].step for x in plan.needed if x in makers})
         return found
 
     def culprit(self, value: Value, recipe: Recipe | None, at: tuple[int, ...]) -> Blame | None:
-        array = self._replay.of(value, recipe)
         flat = np.array([np.ravel_multi_index(at, value.shape) if at else 0])
-        if array is None or (plan := Evaluation.of(array, flat, WHOLE)) is None:
-            return None
-        with ctx.workprec(PRECISIONS[-1]):
-            return culprit_by_replay(plan, self._replay.makers, suspect(value.dtype.unit))
+        for replay in (self._deep, self._shallow):
+            array = replay.of(value, recipe)
+            if array is None or not (plan := Evaluation.of(array, flat, self._left_for_culprits)):
+                continue
+            self._left_for_culprits -= plan.cost
+            # A small search can afford the last precision, at which every step is settled.
+            is_small = plan.cost < FIRST_LOOK // 4
+            with ctx.workprec(max(PRECISIONS) if is_small else _truths(plan, 0.0)[-1]):
+                exact = plan.run()
+                if replay is self._shallow or not plan.results(exact)[0].is_nan():
+                    runs = WHOLE // (plan.cost * PRECISIONS[ctx.prec])
+                    bar = suspect(value.dtype.unit)
+                    return culprit_by_replay(plan, exact, replay.makers, bar, runs)
+        return None
+
+
+def _first_look(array: Balls, chosen: np.ndarray) -> Evaluation | None:
+    plan = Evaluation.of(array, chosen, FIRST_LOOK)
+    if plan is None and Evaluation.of(array, chosen[:1], FIRST_LOOK):
+        while plan is None:
+            chosen = chosen[: len(chosen) // 8 or 1]
+            plan = Evaluation.of(array, chosen, FIRST_LOOK)
+    return plan
 
 
 def _doubtful_first(value: Value, twin: Twin) -> np.ndarray:
@@ -91,16 +121,28 @@ def _doubtful_first(value: Value, twin: Twin) -> np.ndarray:
 
 def _truths(plan: Evaluation, floor: float) -> tuple[list[arb], np.ndarray, np.ndarray, int]:
     """Raise the precision until each value is known to all its digits, or to within `floor`."""
-    radii: list[arb] = []
-    for bits in PRECISIONS:
-        with ctx.workprec(bits):
-            truths = plan.results(plan.run())
-            hi = np.array([float(x.mid()) for x in truths])
-            lo = np.array([float(x.mid() - y) for x, y in zip(truths, hi.tolist(), strict=True)])
-        vague = (x for x in truths if x.rel_accuracy_bits() < SETTLED_BITS)
-        before, radii = radii, [x.rad() for x in vague if x.is_nan() or not x.rad() < floor]
+    truths, hi, lo = [arb()] * len(plan.chosen), *np.zeros((2, len(plan.chosen)))
+    vague, radius = np.arange(len(truths)), arb(math.inf)
+    for higher, cost in PRECISIONS.items():
+        rest = plan if cost == 1 else Evaluation.of(plan.array, plan.chosen[vague], WHOLE // cost)
+        if rest is None:
+            break
+        with ctx.workprec(bits := higher):
+            found = rest.results(rest.run())
+            hi[vague] = [float(x.mid()) for x in found]
+            lo[vague] = [float(x.mid() - y) for x, y in zip(found, hi[vague].tolist(), strict=True)]
+        for at, x in zip(vague.tolist(), found, strict=True):
+            truths[at] = x
+        is_rough = (x.rel_accuracy_bits() < SETTLED_BITS for x in found)
+        vague = vague[
+            [
+                a and (x.is_nan() or not x.rad() < floor)
+                for a, x in zip(is_rough, found, strict=True)
+            ]
+        ]
+        before, radius = radius, max((truths[at].rad() for at in vague), default=arb())
         # A radius that comes from a twin stays, whatever the precision.
-        if not radii or (before and max(radii) > max(before) / 2 and max(radii).is_finite()):
+        if not len(vague) or (radius > before / 2 and radius.is_finite()):
             break
     return truths, hi, lo, bits
 
@@ -119,8 +161,8 @@ def _compared(plan: Evaluation, value: Value, twin: Twin) -> Settled:
     allowed = np.minimum(allowed, GOOD_ENOUGH * scale)
     gap = np.where(old_hi == hi, abs(old_lo - np.nan_to_num(lo)), abs(old_hi - hi + old_lo - lo))
     is_wrong = is_known & ~(gap <= np.where(np.isinf(hi), 0, allowed) + 2 * radius)
-    if not len(sizes):  # noise is judged by itself, unless the real run has none
-        is_wrong &= ~is_zero | (real == 0)
+    if not len(sizes):  # noise is judged by itself, unless the twin has just the same
+        is_wrong &= ~is_zero | (real == 0) | (abs(real - old_hi) <= value.dtype.unit * abs(real))
     better = None
     if is_wrong.any():
         words = twin.hi.copy(), np.zeros(value.shape) if twin.lo is None else twin.lo.copy()

@@ -2,6 +2,7 @@
 
 Recording keeps the operators and a copy of what came from outside. A long run is dropped in
 windows: a value from before the window, or from a step that has no ball rule, enters as its twin.
+So can the result of a large step, such as a layer, if its rule refuses or costs too much.
 """
 
 from __future__ import annotations
@@ -17,11 +18,11 @@ from tensorlens.arrays.backend import Rerun
 from tensorlens.arrays.registry import HOST_LIBRARY, engine
 from tensorlens.arrays.values import Value
 from tensorlens.core.dtypes import DType
-from tensorlens.core.faults import Unsupported
+from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.trees import leaves, map_leaves
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind, Use, Way
-from tensorlens.precision import balls
+from tensorlens.precision import DoubleWord, balls
 from tensorlens.precision.balls import Balls, Data, Formula
 
 # A window ends at this many steps, or when its copies have this many elements.
@@ -29,6 +30,7 @@ WINDOW_STEPS = 2000
 WINDOW_ELEMENTS = 1 << 23
 # An inexact array is copied only up to this size, which leaves out a large model's activations.
 LARGEST_TWIN = 1 << 16
+_COPYING = (Kind.CAST, Kind.MOVE)
 
 
 class Placement(NamedTuple):
@@ -49,12 +51,16 @@ class Recipe:
     call: Call | None  # with `_Operand`s for its floats; None once its window has ended
     placement: Placement
     rest: Recipe | None = None  # what the buffer held, if only a part was written
+    at: int = 0  # which of the call's results
+    is_large: bool = False  # more than one operation for each element
+    is_exact: bool = False  # zeros and ones, which need no replay
 
 
 @dataclass(slots=True)
 class _Operand:
     source: Recipe | Data
     placement: Placement
+    twin: Data | None = None  # of a large step's result
 
 
 class Ingredient(NamedTuple):
@@ -86,19 +92,32 @@ class Program:
         operands: Iterable[Ingredient],
         output: Value,
         rest: Recipe | None,
+        at: int = 0,
     ) -> Recipe | None:
         """Call this before the output's twin is stored. `rest` is its buffer's recipe so far."""
         if len(self._recipes) >= WINDOW_STEPS or self._elements > WINDOW_ELEMENTS:
             self.forget()
-        if not _can_replay(call) or (placement := placement_of(output)) is None:
+        is_constant = _is_constant(call) and output.location and output.location.fills_buffer()
+        if not (is_constant or _can_replay(call)) or (placement := placement_of(output)) is None:
             return None
+        if is_constant:
+            return Recipe(step, None, placement, is_exact=True)
         kept: dict[int, object] = {}
+        operation = call.operator.operation
+        # A layer's rule may unfold its operands.
+        most = LARGEST_TWIN if operation.reference is Way.COMPOSED else math.inf
+        branch = call.operand(Use.BRANCH) if call.backward else None
         for known in operands:
-            if (operand := self._operand(known)) is None:
+            # At a kink either gradient is right, so the real run's side is taken.
+            is_branch = known.value.source is branch
+            operand = self._real(known.value) if is_branch else self._operand(known)
+            is_unfolded = operation.kind is not Kind.CAST and math.prod(known.value.shape) > most
+            if operand is None or is_unfolded:
                 return None
             kept[id(known.value.source)] = operand
         has_floats = any(isinstance(each, _Operand) for each in kept.values())
-        if not (has_floats or any(type(each) is float for each in call.args[:2])):
+        is_whole = type(source := _converted(call)) is int or id(source) in kept
+        if not (has_floats or is_whole or any(type(each) is float for each in call.args[:2])):
             return None
 
         def stripped(leaf: object) -> object:
@@ -108,6 +127,7 @@ class Program:
 
         args, kwargs = map_leaves(stripped, (call.args, call.kwargs))
         recipe = Recipe(step, Call(call.operator, call.func, args, kwargs, call.site), placement)
+        recipe.at, recipe.is_large = at, not (operation.is_pointwise or operation.kind in _COPYING)
         if output.location and not output.location.fills_buffer():
             recipe.rest = rest if rest and rest.call and _is_view_of(placement, rest) else None
         self._recipes.append(recipe)
@@ -123,7 +143,9 @@ class Program:
         args: list[object] = []
         for recipe, hi, lo, doubt in operands:
             if recipe and recipe.call:
-                args.append(_Operand(recipe, placement))
+                is_kept = recipe.is_large and doubt is not None
+                twin = Data(np.array(hi), np.array(lo), doubt or 0.0) if is_kept else None
+                args.append(_Operand(recipe, placement, twin))
             elif doubt is None:
                 args.append(hi)
             else:
@@ -137,23 +159,45 @@ class Program:
         value, recipe, size = known.value, known.recipe, math.prod(known.value.shape)
         placement = placement_of(value)
         if placement and recipe and recipe.call and _is_view_of(placement, recipe):
-            return _Operand(recipe, placement)
+            is_kept = recipe.is_large and size <= LARGEST_TWIN
+            return _Operand(recipe, placement, self._twin(known) if is_kept else None)
         if value.space.xp is not np or size > (
             LARGEST_TWIN if value.twin else WINDOW_ELEMENTS // 2
         ):
             return None
-        self._elements += size
-        hi, lo = value.twin or (value.real, None)
-        if value.dtype.kind != "f" or hi.dtype.kind == "c":
-            return None if value.is_float else np.array(hi)
-        data = Data(np.array(hi, order="C"), None if lo is None else lo.copy(), known.doubt)
-        return _Operand(data, Placement(value.dtype, value.shape, (), 0, (0, size)))
+        if not value.is_float:
+            self._elements += size
+            return np.array(value.twin.hi if value.twin else value.real)
+        data = self._twin(known)
+        return data and _Operand(data, Placement(value.dtype, value.shape, (), 0, (0, size)))
+
+    def _twin(self, known: Ingredient) -> Data | None:
+        hi, lo = known.value.twin or (known.value.real, None)
+        if known.value.dtype.kind != "f" or hi.dtype.kind == "c":
+            return None
+        self._elements += hi.size
+        doubt = 0.0 if known.recipe and known.recipe.is_exact else known.doubt
+        return Data(np.array(hi, order="C"), None if lo is None else lo.copy(), doubt)
+
+    def _real(self, value: Value) -> np.ndarray | None:
+        if value.space.xp is not np or value.real.size > LARGEST_TWIN:
+            return None
+        self._elements += value.real.size
+        return np.array(value.widened())
+
+
+def _is_constant(call: Call) -> bool:
+    operator = call.operator
+    is_made = operator.kind is Kind.MOVE and operator.operation.reference is Way.COMPOSED
+    return is_made and not operator.has(Use.DATA)
 
 
 def _can_replay(call: Call) -> bool:
-    operator = call.operator
-    is_move = operator.operation.reference is Way.MOVED and not operator.has(Use.TARGET)
-    has_rule = operator.signature and (is_move or operator.operation.in_balls)
+    operator, operation = call.operator, call.operator.operation
+    is_move = operation.reference is Way.MOVED and not operator.has(Use.TARGET)
+    computes = operation.kind not in _COPYING or operator.has(Use.BRANCH)
+    is_composed = operation.reference is Way.COMPOSED and computes
+    has_rule = operator.signature and (is_move or is_composed or operation.in_balls)
     return bool(has_rule or _converted(call) is not None) and not call.writes_some
 
 
@@ -184,9 +228,15 @@ def _is_view_of(placement: Placement, recipe: Recipe) -> bool:
 
 
 class Replay:
-    """Turns recipes into formulas. A step that turns out to have no rule gives unknown values."""
+    """Turns recipes into formulas. A shallow replay starts from every twin that was kept.
 
-    def __init__(self) -> None:
+    A step that turns out to have no rule gives its twin, if that was kept, or else unknown values.
+    """
+
+    def __init__(self, is_shallow: bool = False) -> None:
+        self._is_shallow = is_shallow
+        self.passes_twins = False  # a shallow replay would differ
+        self._refused: set[Recipe] = set()
         self._buffers: dict[Recipe, Balls] = {}
         self._elements = 0  # of the buffers that needed a numbering of their own
         self.makers: dict[Formula, Recipe] = {}  # of the formulas that are a step's result
@@ -198,7 +248,7 @@ class Replay:
         waiting = [recipe]
         while waiting:  # not by recursion, since a window is longer than Python's stack
             last = waiting[-1]
-            earlier = [x for x in _sources(last) if x not in self._buffers]
+            earlier = [x for x in _sources(last, self._is_shallow) if x not in self._buffers]
             waiting += earlier
             if not earlier and waiting.pop() not in self._buffers:
                 self._buffers[last] = self._buffer(last)
@@ -209,14 +259,21 @@ class Replay:
             return operand
         if isinstance(operand.source, Data):
             return balls.numbered(operand.source, operand.placement.shape)
+        if operand.twin and (self._is_shallow or operand.source in self._refused):
+            return balls.numbered(operand.twin, operand.placement.shape)
+        self.passes_twins |= operand.twin is not None
         return self._buffers[operand.source].map(lambda flat: _strided(flat, operand.placement))
 
     def _buffer(self, recipe: Recipe) -> Balls:
-        placement, unknown = recipe.placement, balls.numbered(Data(np.array(math.nan)), ())
+        placement = recipe.placement
+        unknown = balls.numbered(Data(np.array(math.nan), radius=math.inf), ())
         size = placement.buffer[1]
         try:
             result = self._result(recipe)
-        except (Unsupported, TypeError, ValueError):  # an option that only double words take
+        except Exception as error:
+            if not isinstance(error, TypeError | ValueError):  # an option that balls do not take
+                tolerate(error)
+            self._refused.add(recipe)
             result = unknown
         if result.index.size == size and _strided(result.index, placement).flags.c_contiguous:
             return result.map(np.ravel)
@@ -232,9 +289,10 @@ class Replay:
     def _result(self, recipe: Recipe) -> Balls:
         call, shape = recipe.call, recipe.placement.shape
         assert call is not None
+        first = Data(np.empty(0)).order
         is_host = call.operator.library == HOST_LIBRARY
         if (source := _converted(call)) is not None:
-            found = self._read(source)
+            found: object = balls.as_balls(self._read(source))
         else:
             args, kwargs = map_leaves(self._read, (call.args, call.kwargs))
             if call.operator.operation.reference is not Way.MOVED and is_host:
@@ -243,19 +301,32 @@ class Replay:
                     args[0] = balls.as_balls(args[0])
             like = np.broadcast_to(0.0, shape)
             rerun = Rerun(replace(call, args=args), args, kwargs, like, True, True, True, True)
-            found = leaves(engine(call.operator.library).redo(rerun))[0]
+            results = leaves(engine(call.operator.library).redo(rerun))
+            found = results[recipe.at] if recipe.at < len(results) else None
+            if type(found) is DoubleWord and _is_exact(found, call):
+                found = balls.as_balls(found)
         if not isinstance(found, Balls):
             raise Unsupported
         index = found.index.reshape(shape) if found.index.size == math.prod(shape) else found.index
-        result = balls.pointwise(lambda x: x, Balls(found.formula, np.broadcast_to(index, shape)))
+        result = Balls(found.formula, index)
+        if found.formula.order < first or index.shape != shape or not result.is_plain:
+            result = balls.pointwise(lambda x: x, result.broadcast_to(shape))
         self.makers[result.formula] = recipe
         return result
 
 
-def _sources(recipe: Recipe) -> list[Recipe]:
+def _is_exact(result: DoubleWord, call: Call) -> bool:
+    """Of a result that no ball has gone into: moved literals, or the count of a loss's targets."""
+    way = call.operator.operation.reference
+    is_count = not (np.any(result.hi % 1) or np.any(result.lo))
+    return way is Way.MOVED or (way is Way.COMPOSED and is_count)
+
+
+def _sources(recipe: Recipe, is_shallow: bool) -> list[Recipe]:
     call = recipe.call
     assert call is not None
-    given = [x.source for x in leaves((call.args, call.kwargs)) if isinstance(x, _Operand)]
+    operands = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, _Operand)]
+    given = [x.source for x in operands if not (is_shallow and x.twin)]
     return [each for each in (*given, recipe.rest) if isinstance(each, Recipe)]
 
 

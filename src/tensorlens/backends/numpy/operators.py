@@ -13,9 +13,10 @@ _ROWS: dict[str, Rule | None] = {
     """negative positive absolute abs,fabs=absolute sign square reciprocal sqrt exp exp2 expm1 log
     log2 log10 log1p sinh cosh tanh sin cos tan deg2rad radians=deg2rad rad2deg degrees=rad2deg
     floor ceil trunc fix=trunc rint isnan isinf isfinite signbit linalg.inv=inverse
-    arcsin arccos arctan arcsinh arccosh arctanh""": unary,
+    arcsin arccos arctan arcsinh arccosh arctanh erf erfc erfinv lgamma gammaln=lgamma logit
+    expit=sigmoid ndtr=normal_cdf linalg.det=det linalg.slogdet=slogdet""": unary,
     """add subtract multiply divide true_divide=divide floor_divide remainder mod=remainder fmod
-    divmod maximum minimum fmax fmin copysign hypot logaddexp arctan2
+    divmod maximum minimum fmax fmin copysign hypot logaddexp arctan2 xlogy
     less less_equal greater greater_equal
     equal not_equal matmul linalg.matmul=matmul dot inner vdot outer polyval""": binary,
     "power pow,float_power=power": lambda reference, a, b, /: reference(a, b),
@@ -57,17 +58,18 @@ _ROWS: dict[str, Rule | None] = {
     "clip": takes("a a_min|min|low a_max|max|high"),
     "diff": takes("a n=1 axis=-1 prepend|before append|after"),
     "tensordot": references.tensordot,
+    "convolve=convolution": references.convolve,
+    "correlate=convolution": references.correlate,
     "einsum": references.einsum,
     "linalg.solve=solve": references.solve,
     "linspace": references.linspace,
     "arange": references.arange,
     """int copyto fill setitem put putmask,place,put_along_axis=put fill_diagonal imag ix=meshgrid
-    ediff1d=diff kron left_shift cbrt logit expit=sigmoid nancumsum=cumsum nanvar=var nanstd=std
+    ediff1d=diff kron left_shift cbrt nancumsum=cumsum nanvar=var nanstd=std
     nanprod=prod nancumprod=cumprod nanmax=max nanmin=min add.at=add_at trapezoid trapz=trapezoid
     bincount linalg.vector_norm,linalg.matrix_norm=norm linalg.trace=trace
     linalg.outer=outer vecdot,matvec,vecmat,linalg.vecdot,linalg.multi_dot=dot
-    linalg.tensordot=tensordot
-    convolve,correlate=convolution heaviside lgamma isclose allclose=isclose
+    linalg.tensordot=tensordot heaviside isclose allclose=isclose
     linalg.svd=svd linalg.qr=qr linalg.eigh=eigh linalg.eig,linalg.eigvals=eig roots
     polyfit,linalg.*=linear_algebra argpartition=argsort nanargmax=argmax nanargmin=argmin nonzero
     flatnonzero,argwhere=nonzero unique packbits unpackbits=packbits piecewise fromiter

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
 from tensorlens.core.faults import attempt
@@ -19,10 +20,12 @@ from tensorlens.operations.operators import Operator, Reference
 from tensorlens.precision import ordering, reductions
 from tensorlens.precision.double import DoubleWord, exact, lift, quiet
 from tensorlens.precision.errors import require
+from tensorlens.precision.matmul import matmul
 from tensorlens.precision.movement import holds_doubles, move
 from tensorlens.precision.reductions import Axes
 
 _COPYING_PADS = {"constant", "edge", "wrap", "reflect", "symmetric", "even"}
+_MOST_PRODUCTS = 1 << 22  # of a convolution, which holds them all at once
 
 
 @quiet
@@ -35,7 +38,8 @@ def redo(operator: Operator, func: Rule, args: Sequence[object], kwargs: Mapping
     require(options.pop("out", None) is None, "out=")
     if not (sets_dtype or operator.has(Trait.COMPARES) or holds_doubles(args, options)):
         # The function, since a method may be the in-place form.
-        plain = attempt(func if is_move else attrgetter(operator.name)(np), *args, **options)
+        is_own = not is_move and hasattr(np, operator.name.partition(".")[0])
+        plain = attempt(attrgetter(operator.name)(np) if is_own else func, *args, **options)
         if not _has_floats(plain):
             return plain
     if is_move:
@@ -97,8 +101,12 @@ def each(reference: Reference, /, *args: object, **kwargs: object) -> Any:
     return type(moved)(x if _has_floats(p) else p for x, p in zip(moved, plain, strict=True))
 
 
+def _truth(x: object) -> object:
+    return ordering.not_equal(x, 0.0) if isinstance(x, DoubleWord) else x
+
+
 def where(reference: Reference, condition: object, a: object, b: object, /) -> Any:
-    return reference(np.asarray(_hi(condition)) != 0, a, b)
+    return reference(np.asarray(map_leaves(_truth, condition)) != 0, a, b)
 
 
 def astype(
@@ -172,6 +180,23 @@ def einsum(reference: Reference, equation: object, *operands: object, optimize: 
     """`optimize` only chooses an order of evaluation."""
     require(isinstance(equation, str), "einsum with lists of axes")
     return reference(equation, lift(*operands))
+
+
+def convolve(_: Reference, a: object, v: object, mode: str = "full") -> DoubleWord:
+    short, long = sorted((x.reshape([-1]) for x in lift(a, v)), key=lambda x: x.shape)
+    (m,), (n,) = short.shape, long.shape
+    parts = {"full": slice(None), "same": slice((m - 1) // 2, (m - 1) // 2 + n)}
+    parts["valid"] = slice(m - 1, n)
+    require(mode in parts and m * n <= _MOST_PRODUCTS, "this mode or size of convolution")
+    require(np.isfinite(short.hi).all(), "an infinity that would meet the padding")
+    windows = move(lambda x: sliding_window_view(np.pad(x, m - 1), m), [0], [long], {})
+    return matmul(windows[parts[mode]], short[::-1])
+
+
+def correlate(reference: Reference, a: object, v: object, mode: str = "valid") -> DoubleWord:
+    a, v = lift(a, v)
+    require(mode != "same" or a.shape >= v.shape, "a kernel that is longer than the signal")
+    return convolve(reference, a, v[::-1], mode)
 
 
 def solve(reference: Reference, a: object, b: object, /) -> Any:

@@ -13,6 +13,7 @@ from tensorlens.operations.operators import Operator, Operators, arg_extreme, as
 from tensorlens.operations.table import OPERATIONS
 from tensorlens.precision import exponential, ordering
 from tensorlens.precision.double import DoubleWord, exact, lift
+from tensorlens.precision.errors import require
 
 _FLASH = "scaled_dot_product_flash_attention_for_cpu"
 _OVER = "dim|axis keepdim|keepdims"
@@ -22,11 +23,13 @@ _ROWS: dict[str, Rule | None] = {
     """negative neg=negative positive absolute abs=absolute square reciprocal sqrt rsqrt exp exp2
     expm1 log log2 log10 log1p sigmoid sinh cosh tanh sin cos tan deg2rad rad2deg erf erfc floor
     ceil trunc frac relu isnan isinf isfinite signbit trace linalg_inv=inverse
-    asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh""": unary,
+    asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh lgamma erfinv
+    linalg_det=det linalg_slogdet=slogdet""": unary,
+    "logit": takes("x ~eps", eps=lambda _: require(False, "eps")),
     """multiply mul=multiply floor_divide remainder fmod maximum minimum fmax fmin copysign hypot
     logaddexp less lt=less less_equal le=less_equal greater gt=greater greater_equal eq=equal
     ge=greater_equal not_equal ne=not_equal matmul mm,bmm,mv,dot,vdot=matmul outer
-    atan2=arctan2""": binary,
+    xlogy atan2=arctan2""": binary,
     """pow=power lerp where clip clamp,clamp_min=clip round nan_to_num tensordot
     gelu gelu_backward=gelu_gradient native_layer_norm=layer_norm""": as_is,
     """alias,detach,contiguous,lift_fresh,lift_fresh_copy,t,transpose,permute,movedim=rearrange
@@ -41,7 +44,8 @@ _ROWS: dict[str, Rule | None] = {
     softplus_backward,softmax_backward_data,log_softmax_backward_data,native_dropout_backward=layer
     native_layer_norm_backward,nll_loss_forward,nll_loss_backward,nll_loss,nll_loss_nd=layer
     threshold_backward=relu_gradient leaky_relu_backward,hardtanh_backward=kink_gradient layer_norm
-    linear conv1d,conv2d,conv3d=convolution to,type_as=astype""": signatures.decomposed,
+    dist,binary_cross_entropy=layer linear conv1d,conv2d,conv3d=convolution
+    to,type_as=astype""": signatures.decomposed,
     "cross_entropy_loss=layer": signatures.cross_entropy,
     """zeros ones,eye=zeros zero zeros_like ones_like,new_zeros,new_ones=zeros_like full full_like
     new_full scalar_tensor=scalar""": signatures.filled,
@@ -62,7 +66,7 @@ _ROWS: dict[str, Rule | None] = {
     "hardtanh=clip": takes("x min_val|low=-1 max_val|high=1"),
     "silu=layer": lambda _, x: x * exponential.sigmoid(x),
     "dropout=layer": signatures.dropout,
-    "sum prod mean amax=max amin=min logsumexp": takes(f"x {_OVER}"),
+    "sum nansum prod mean amax=max amin=min logsumexp": takes(f"x {_OVER}"),
     "var std var_mean=var std_mean=std": takes(
         "x dim|axis unbiased|correction keepdim|keepdims=False", signatures.spread
     ),
@@ -87,6 +91,7 @@ _ROWS: dict[str, Rule | None] = {
     "index_add=add_at": signatures.index_add,
     "scatter_add=add_at": signatures.scatter_add,
     "embedding_dense_backward=layer": signatures.embedding_backward,
+    "binary_cross_entropy_backward=layer": signatures.binary_cross_entropy_backward,
     "mse_loss": signatures.mse_loss,
     "mse_loss_backward=layer": signatures.mse_loss_backward,
     "scaled_dot_product_attention=attention": takes(
@@ -105,9 +110,9 @@ _ROWS: dict[str, Rule | None] = {
     concat,concatenate,vstack,hstack,dstack,column_stack=concatenate scatter_reduce=scatter
     rot90,tile,ravel,swapaxes,moveaxis,broadcast_to,fliplr,flipud,pixel_shuffle,im2col=rearrange
     select_copy,slice_copy,view_copy,t_copy,transpose_copy,permute_copy,expand_copy=rearrange
-    kthvalue=sort max_pool2d_with_indices=max_pool kron inner logit nansum nanmean bincount
+    kthvalue=sort max_pool2d_with_indices=max_pool kron inner nanmean bincount
     trapezoid trapz=trapezoid native_batch_norm,native_group_norm=batch_norm heaviside
-    lgamma digamma=lgamma erfinv special_ndtri=erfinv xlogy special_entr=xlogy
+    digamma=lgamma special_ndtri=erfinv special_entr=xlogy
     isclose allclose=isclose argsort nonzero argwhere=nonzero unique unique2=unique
     hardshrink_backward,softshrink_backward,hardsigmoid_backward=kink_gradient
     linalg_svd=svd linalg_qr=qr linalg_eigh=eigh linalg_eig,linalg_eigvals=eig linalg_lu*,lu_*=lu

@@ -105,6 +105,7 @@ class _Box(Tensor):  # type: ignore[misc]
 
     @staticmethod
     def __new__(cls, value: DoubleWord, aliased: bool) -> _Box:
+        value = value.map(torch.as_tensor)  # balls are numbered by numpy
         like = {"dtype": torch.float64, "device": value.hi.device}
         box: _Box = private.make_wrapper(cls, value.shape, **like)
         box.value, box.aliased = value, aliased

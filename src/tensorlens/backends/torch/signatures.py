@@ -18,11 +18,13 @@ from tensorlens.precision import contractions, layers, ordering, reductions
 from tensorlens.precision.double import DoubleWord, exact, lift, where
 from tensorlens.precision.errors import require
 from tensorlens.precision.matmul import matmul
-from tensorlens.precision.movement import holds_doubles
+from tensorlens.precision.movement import holds_doubles, move
 from tensorlens.precision.reductions import Axes
 
 aten = torch.ops.aten
 
+# The kernel's 1e-12 is a float32, and the decomposition's is not.
+_LEAST_VARIANCE = 9.999999960041972e-13
 _ROUNDED_DIVISIONS = {"floor": ordering.floor_divide, "trunc": ordering.trunc_divide}
 
 
@@ -54,7 +56,15 @@ DECOMPOSING = (decomposed, cross_entropy)
 
 def moved(reference: Reference, x: object, /, *args: object, **kwargs: object) -> Any:
     require(holds_doubles(x), "floats stored among integers")
+    if reference.operator.has(Use.FILL):
+        reference = Reference(reference.operator, partial(_fill_with_number, reference.func))
     return reference(x, *args, **kwargs)
+
+
+def _fill_with_number(func: Rule, /, *args: Any, **kwargs: object) -> Any:
+    """A float that the run has computed comes as a tensor, which not every overload takes."""
+    value = float(args[-1]) if is_inexact(args[-1]) and not args[-1].ndim else args[-1]
+    return getattr(func, "overloadpacket", func)(*args[:-1], value, **kwargs)
 
 
 def _cast(x: Any, dtype: torch.dtype | None, device: object = None) -> Any:
@@ -64,7 +74,7 @@ def _cast(x: Any, dtype: torch.dtype | None, device: object = None) -> Any:
         return x.to(device=device, dtype=dtype, copy=True)
     value = DoubleWord.of(x).map(lambda word: word.to(device=device, copy=True))
     if dtype is torch.bool:
-        return value.hi != 0
+        return ordering.not_equal(value, 0.0)
     if dtype in (None, torch.float64):
         return value
     return ordering.to_integer(value, lambda word: word.to(dtype))
@@ -256,6 +266,18 @@ def mse_loss_backward(
     return (x - target) * grad * 2.0 / (x.hi.numel() if reduction == 1 else 1)
 
 
+def binary_cross_entropy_backward(
+    _: Reference,
+    grad: DoubleWord,
+    x: DoubleWord,
+    y: object,
+    weight: object = None,
+    reduction: int = 1,
+) -> DoubleWord:
+    slope = grad * (x - y) / ordering.clip(x * (1.0 - x), _LEAST_VARIANCE)
+    return _scaled(slope, 1 if weight is None else weight) / (x.hi.numel() if reduction == 1 else 1)
+
+
 def attention(_: Reference, q: DoubleWord, k: DoubleWord, v: DoubleWord, **options: Any) -> Any:
     return matmul(layers.safe_softmax(_scores(q, k, **options), -1), v)
 
@@ -298,7 +320,7 @@ def _unfolded(
     """Return patches (batch, group, channel, place, tap), filters and the output's extent."""
     require(x.ndim == weight.ndim and 0 not in x.shape, "an unbatched or empty convolution")
     groups, kernel = geometry[-1], weight.shape[2:]
-    patches = x.map(lambda word: _patches(word, kernel, geometry))
+    patches = move(lambda word: _patches(word, kernel, geometry), [0], [x], {})
     extent = patches.shape[2 : x.ndim]
     patches = patches.reshape([x.shape[0], groups, -1, math.prod(extent), math.prod(kernel)])
     return patches, weight.reshape([groups, -1, weight.shape[1], math.prod(kernel)]), extent
