@@ -14,6 +14,7 @@ from flint import arb, arb_mat
 
 from tensorlens.precision import contractions, layers, reductions
 from tensorlens.precision.balls import MISSING, Balls, as_balls, combined, joined, pointwise
+from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import require
 from tensorlens.precision.reductions import Axes, axes_of, kept_shape
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol
 
+import numpy as np
+
 from tensorlens.arrays import registry
 from tensorlens.core.undo import Undo, pending, unwind
-from tensorlens.operations.calls import Call, LayerCall, Listener
+from tensorlens.operations.calls import Call, LayerCall, Listener, Site
 from tensorlens.operations.operators import Operator
 from tensorlens.operations.plans import Plan, Watcher
 from tensorlens.tracing import methods
-from tensorlens.tracing.reach import peek, within
+from tensorlens.tracing.reach import SAMPLE, peek, within
 from tensorlens.tracing.sites import Author, author_of, author_of_class, installed_package
 
 MOST_OBJECTS = 200_000
@@ -34,6 +39,15 @@ class _Thread(threading.local):
 
 
 current = _Thread()
+
+
+def _pause() -> None:
+    if current.tracer is not None:
+        current.tracer.paused = True
+
+
+if hasattr(os, "register_at_fork"):  # nothing that a worker process finds could come back
+    os.register_at_fork(after_in_child=_pause)
 
 
 def active() -> Tracer | None:
@@ -63,11 +77,13 @@ class Tracer:
         self.under_way: dict[int, Plan] = {}
         self.classes: dict[int, type] = {}  # those that have been met, by id
         self.tainted: set[object] = set()  # families of objects that unseen code has computed with
-        self.has_written = False  # numbers may have gone into text, bytes or a file
+        self.writers: set[Site] = set()  # where numbers may have gone into text, bytes or a file
+        self.written: deque[object] = deque(maxlen=SAMPLE)  # the latest floats that did
         self.texts: dict[int, object] = {}  # literal or there before, by id
         self.started = time.time()
         self._codes: dict[int, CodeType] = {}  # whose literals and globals have been admitted
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
+        self._author_of_class = cache(author_of_class)
         self.paused = False
         self.needs_kernels = True  # False if a call may run unwatched to keep its exact result
         self._waiting = [name for name in registry.LIBRARIES if name != registry.HOST_LIBRARY]
@@ -103,7 +119,7 @@ class Tracer:
             if type(item) not in (FunctionType, CodeType):
                 module = str((item if registry.is_a(item, type) else type(item)).__module__)
                 is_own = module.partition(".")[0] in self.own_packages
-                return is_own or author_of_class(module) is Author.USER
+                return is_own or self._author_of_class(module) is Author.USER
             file = (item if type(item) is CodeType else item.__code__).co_filename
             if author_of(file) is Author.USER or installed_package(file) in self.own_packages:
                 return True
@@ -112,8 +128,10 @@ class Tracer:
 
     def admit(self, roots: Sequence[object], is_text_too: bool = True) -> list[type]:
         """Take all that is in reach of these objects for input. Return the classes among it."""
+        if self.ledger is None:
+            return []
         classes = []
-        for item in within(roots, self.is_users, MOST_OBJECTS) if self.ledger else ():
+        for item in within(roots, self.is_users, MOST_OBJECTS):
             if type(item) is CodeType:
                 self._codes[id(item)] = item
             elif type(item) in (str, bytes):
@@ -121,16 +139,16 @@ class Tracer:
             elif registry.is_a(item, type):
                 classes.append(item)
             elif type(item) is not int:
-                self.admitted_number(item)
+                self.ledger.admit(item)
         return classes
 
     def admit_code(self, function: FunctionType, own: CodeType, watched: CodeType | None) -> None:
         """Admit a function's literals, and its globals if it was out of reach at the start."""
         if self.ledger and id(watched or own) not in self._codes:
-            self.admit([watched, own if id(own) in self._codes else function])
+            self.tell(self.admit, [watched, own if id(own) in self._codes else function])
 
     def admitted(self, data: Any) -> Any:
-        self.admit([data], is_text_too=False)
+        self.tell(self.admit, [data], False)
         return data
 
     def admitted_number(self, item: Any) -> Any:
@@ -138,9 +156,10 @@ class Tracer:
             self.tell(self.ledger.admit, item)
         return item
 
-    def note_writing(self, values: Sequence[object]) -> None:
-        if not self.has_written:
-            self.has_written = any(type(x) not in (str, int, bool) for x in peek(values))
+    def note_writing(self, site: Site, values: Sequence[object]) -> None:
+        if self.ledger and (found := [x for x in peek(values) if type(x) not in (str, int, bool)]):
+            self.writers.add(site)
+            self.written += [x for x in found if registry.is_a(x, (float, np.floating))]
 
     def watcher_of(self, values: Sequence[object]) -> Watcher | None:
         for watcher in self.watchers:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlens.analysis.audit import blame, scalar_steps, thresholds
+from tensorlens.analysis.audit import blame, perturbation, scalar_steps, thresholds
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Step, Turns
@@ -21,7 +21,7 @@ from tensorlens.analysis.audit.operands import (
     outputs_of,
 )
 from tensorlens.analysis.audit.store import Entry, TwinStore, input_history, is_ruined
-from tensorlens.analysis.audit.twins import Twins, twins_of
+from tensorlens.analysis.audit.twins import Twins, perturbed_twins, twins_of
 from tensorlens.analysis.twin.conform import Misshapen
 from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
 from tensorlens.analysis.twin.redo import Redo
@@ -37,10 +37,12 @@ from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.work import progress
 from tensorlens.operations.calls import Call, LayerCall, Role
-from tensorlens.operations.entry import Kind, Trait
+from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.tracing.reach import peek, within
 
 _MOST_IN_REACH = 512
+_WRONG_ODDS = 0.5  # a sound model in 16 bits has large errors in its small probabilities
+_MASKED_BY_RUIN = "it masks a gradient by values that have no digit right"
 _LIBRARYS_FLOAT = "a library has worked out its factor from a float that is wrong or unchecked"
 
 Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
@@ -117,7 +119,7 @@ class Auditor:
 
     def _prepare(self, step: Step, call: Call) -> Operands:
         if call.is_literal and call.role is Role.SOURCE:
-            self.store.admit(call.args[0])
+            self.store.admit_literal(call.args[0], step)
         operands = gather(self.store, step, call)
         if call.role is Role.ESCAPE:
             self.store.escape = step
@@ -216,6 +218,11 @@ class Auditor:
         if call.role is Role.RANDOM and _draws_depend_on_error(call, operands, made):
             self._carry_over(operands, made, "it draws random numbers from inexact values")
             return
+        if call.role is Role.RANDOM and not (call.mutates or call.operator.has(Use.LIKE)):
+            odds = self._settled(call, operands).histories
+            if any(is_ruined(each) and each.error > _WRONG_ODDS for each in odds):
+                step.remark = "it draws with odds that have lost their digits"
+                self.choices.note_unseen(step)
         for output in made:
             self.store.write(output, None, History(step, from_arrays=output.is_array))
 
@@ -237,6 +244,11 @@ class Auditor:
             is_users = call.role is Role.ESCAPE and isinstance(result, int)
             if is_ruinous or (is_users and any(x.is_float for x in operands.carried)):
                 self.choices.note_unseen(step)
+        elif not made and result is not None:
+            # What it gave back may count or compare later. Noise in training is no sign of harm.
+            given = self._settled(call, operands).histories
+            if any(is_ruined(each) and not each.from_gradient for each in given):
+                self.choices.note_unseen(step)
         operands.histories.append(History(from_arrays=True))  # even its floats are no constants
         self._carry_over(operands, made, call.remark)
         if made or step.unchecked != was_unchecked:
@@ -246,11 +258,11 @@ class Auditor:
         outputs = outputs_of(self.store, call, result)
         made = [each for each in outputs if each is not None]
         if not made:
-            if (
-                has_engine(result)
-                and value_of(result) is None
-                and not isinstance(result, np.ndarray)
-            ):
+            is_unread = has_engine(result) and value_of(result) is None
+            if is_unread and isinstance(result, np.ndarray):
+                is_exact = not any(x.absolute or x.lost or x.unchecked for x in operands.histories)
+                self.store.has_hidden_floats |= bool(operands.obstacle) or not is_exact
+            elif is_unread:
                 operands.step.remark = UNREADABLE
                 self.opaque_results[type(result)] = operands.step
             return
@@ -265,7 +277,9 @@ class Auditor:
         elif 0 < first.dtype.unit < thresholds.FLOAT64_UNIT:
             self._carry_over(operands, made, "it works in longdouble, which has no reference")
         elif call.backward and not any(each.is_float for each in made):
-            self._carry_over(operands, made)  # a mask for a gradient: the real one counts
+            # A mask for a gradient. At a kink either side is right, so the real one counts.
+            is_lost = any(is_ruined(x) and x.rms > 1 / 2 for x in operands.histories)
+            self._carry_over(operands, made, _MASKED_BY_RUIN * is_lost)
         elif not operands.has_twin and not operands.may_round(first):
             is_computed = any(each.recipe for each in operands.histories)
             recipe = self._recipe(call, operands, made) if is_computed and len(made) == 1 else None
@@ -282,6 +296,7 @@ class Auditor:
         if operands.may_round(first):
             local = redo.run(lambda _: None) if operands.has_twin else twins
             operands.step.note_precision(redo.double, first.is_float)
+        followed = perturbed_twins(redo, operands) if not branch else [None] * len(twins)
         results = []
         for at, (output, twin) in enumerate(zip(redo.outputs, twins, strict=True)):
             if output is None:
@@ -294,6 +309,10 @@ class Auditor:
             evidence = Evidence(operands, redo, at, twin, local[at])
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
+            if 0 not in output.shape:
+                perturbed = perturbation.perturbed_result(evidence, redo, followed[at])
+                if perturbed and perturbation.weigh(history, evidence, perturbed):
+                    history.perturbed = perturbed
             history.recipe = self._recipe(redo.call, operands, redo.outputs, at)
             if redo.no_rule:
                 history.from_arrays &= bool(operands.carried)  # a window function is a constant
@@ -348,6 +367,7 @@ def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) ->
     return any(each.is_float for each in made) and any(
         (history.unchecked and history.from_arrays)
         or (value.twin and value.shape)
+        or history.is_in_doubt
         or history.error > thresholds.ordinary(history.coarsest_unit)
         for value, history in zip(operands.carried, operands.histories, strict=True)
     )

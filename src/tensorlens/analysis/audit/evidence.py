@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.errors import Element, Error, measure, measure_number, worst_elements
-from tensorlens.analysis.audit.history import Facts
+from tensorlens.analysis.audit.history import Facts, Finding
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.scales import sample
-from tensorlens.analysis.twin.redo import Redo
+from tensorlens.analysis.twin.redo import Choose, Redo
+from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import FLOAT64, DType
 from tensorlens.core.text import text
@@ -44,9 +46,13 @@ class Evidence:
         self.output, self.dtype = output, output.dtype
         self.call = redo.call
         self.is_in_double_words = redo.double
-        self._redo, self.at, self._twin, self._local = redo, at, twin, local
+        self._redo, self.at, self.twin, self._local = redo, at, twin, local
         self.error = measure(
-            output, twin, whole_range=self.step.backward, find_flushed=local is twin
+            output,
+            twin,
+            whole_range=self.step.backward,
+            is_rough=any(x.unchecked for x in self.histories),
+            find_flushed=local is twin,
         )
         self.own = self.error if local is twin else Error()
         if local is not twin and local is not None:
@@ -90,9 +96,9 @@ class Evidence:
 
     def made_the_error(self) -> bool:
         """Whether the step's own error explains the worst element's."""
-        if self._local is None or self._local is self._twin:
+        if self._local is None or self._local is self.twin:
             return self._local is not None
-        own, total = (self._gap_at_worst(self.output.real, x) for x in (self._local, self._twin))
+        own, total = (self._gap_at_worst(self.output.real, x) for x in (self._local, self.twin))
         return own > 0 and own >= thresholds.OWN_SHARE * total
 
     def _gap_at_worst(self, values: Any, twin: Twin) -> float:
@@ -106,27 +112,27 @@ class Evidence:
     def measure_carefully(self) -> Error:
         if len(self.output.shape) < 2:
             return self.error
-        return measure(self.output, self._twin, typical=self.error.typical, careful=True)
+        return measure(self.output, self.twin, typical=self.error.typical, careful=True)
 
     def worst_elements(self) -> tuple[Element, ...]:
-        return worst_elements(self.output, self._twin, self.error)
+        return worst_elements(self.output, self.twin, self.error)
 
     def at_worst(self) -> Facts:
         at = self.error.worst
-        return {"real": self.output.real[at].item(), "reference": self._twin.hi[at].item()}
+        return {"real": self.output.real[at].item(), "reference": self.twin.hi[at].item()}
 
     def shown_at(self, at: tuple[int, ...] | None) -> tuple[Element, ...]:
         if at is None:
             return ()
-        real, reference = self.output.real[at].item(), self._twin.hi[at].item()
+        real, reference = self.output.real[at].item(), self.twin.hi[at].item()
         error = measure_number(real, reference, 0.0, self.dtype).relative
         return (Element(at, real, reference, error),)
 
     def first_flushed(self) -> tuple[int, ...] | None:
         """Prefer a value that vanished to one that only lost digits."""
         assert self.dtype.format is not None
-        real, size = self.output.widened(), abs(self._twin.hi)
-        is_tiny = (size < self.dtype.format.smallest_normal) & (real != self._twin.hi)
+        real, size = self.output.widened(), abs(self.twin.hi)
+        is_tiny = (size < self.dtype.format.smallest_normal) & (real != self.twin.hi)
         vanished = self._first(is_tiny & (real == 0))
         return self._first(is_tiny) if vanished is None else vanished
 
@@ -145,11 +151,12 @@ class Evidence:
         filled = [each for each in self.operands[:among_first] if 0 not in each.shape]
         return max((_largest(each) for each in filled), default=0.0)
 
-    def largest_operand_at(self) -> int:
-        """Return the flat position in the result at which its operands are largest."""
-        space, shape = self.output.space, self.output.shape
-        sizes = [_magnitudes(x) for x in self.operands if x.shape == shape and x.space is space]
-        return int(sum(sizes[1:], sizes[0]).argmax()) if sizes and 0 not in shape else 0
+    def factors(self) -> list[tuple[Value, float]]:
+        """Return the operands whose products a sum adds up, each with its largest magnitude."""
+        pairs = zip(self.operands, self.histories, strict=True)
+        found = [(x, each.magnitude or _largest(x)) for x, each in pairs if _has_floats(x)]
+        found.sort(key=lambda pair: -pair[1])
+        return found[: 2 if self.step.kind is Kind.CONTRACTION else 1]
 
     def terms_cancel(self) -> bool:
         """Whether a sum or a contraction comes out well below the size of its terms."""
@@ -172,7 +179,7 @@ class Evidence:
         for each in self.operands if self.step.kind is Kind.ADD else ():
             if len(each.shape) <= len(at):
                 largest = max(largest, abs(_at(each, at)))
-        result = abs(self._twin.hi[at].item())
+        result = abs(self.twin.hi[at].item())
         if not 0 < result < largest < math.inf:
             return {}
         pairs = zip(self.operands, self.histories, strict=True)
@@ -218,12 +225,12 @@ class Evidence:
         if self.made_the_error():
             return False  # any redo would cure that
         cured = self._redo.run(restored)[self.at]
-        was = self._gap_at_worst(self.output.real, self._twin)
-        return cured is not None and self._gap_at_worst(cured.hi, self._twin) < was / 4
+        was = self._gap_at_worst(self.output.real, self.twin)
+        return cured is not None and self._gap_at_worst(cured.hi, self.twin) < was / 4
 
     def twin_underflows(self) -> bool:
         """Whether an exponential or a product of finite, non-zero numbers gave zero."""
-        if 0 in self.output.shape or not self.output.is_float or self._twin.hi.all():
+        if 0 in self.output.shape or not self.output.is_float or self.twin.hi.all():
             return False
         if self.step.kind is Kind.PRODUCT:
             return not self._has_zero_operand()
@@ -246,13 +253,65 @@ class Evidence:
         return nan, inf
 
     def made_nan_at(self) -> tuple[int, ...] | None:
-        """For a pointwise step: the first place with a NaN that no operand has there."""
-        if not self.step.operator.operation.is_pointwise:
-            return None
+        """Return the first place with a NaN that is not due to a NaN among the operands."""
         space, made = self.output.space, self.output.space.xp.isnan(self.output.widened())
-        for each in self.operands:
-            made = made & ~space.xp.isnan(space.take(each.widened()))
-        return None if any(x != x for x in self._numbers()) else self._first(made)
+        if any(x != x for x in self.numbers()):
+            return None
+        if self.step.operator.operation.is_pointwise:
+            for each in self.operands:
+                made = made & ~space.xp.isnan(space.take(each.widened()))
+            return self._first(made)
+        if not all(self.non_finite_operands()):
+            return None
+        return self._first(made & self._nans_from(lambda x: _replaced(x, _nans(x))))
+
+    def hands_on_nan(self, first: Finding) -> bool:
+        """For a step that picks values: whether it picks any of the NaNs that `first` made."""
+        pairs = zip(self.operands, self.histories, strict=True)
+        holders = {x for x, history in pairs if history.first_nan is first}
+        given: Block | None = first.facts.get("beside")
+
+        def mended(value: Value) -> Twin | None:
+            if value not in holders:
+                return None
+            is_beside = given is not None and tuple(given.shape) == value.shape
+            return _replaced(
+                value, _nans(value) & ~given if given is not None and is_beside else _nans(value)
+            )
+
+        return bool((_nans(self.output) & ~self._nans_from(mended)).any())
+
+    def given_nans(self) -> Block | None:
+        """For a pointwise step: where its operands hold a NaN, if anywhere."""
+        space, found = self.output.space, [_nans(x) for x in self.operands if x.is_float]
+        found = [space.take(each) for each in found if each.any()]
+        return reduce(space.xp.logical_or, found) if found else None
+
+    def is_nan_by_rounding(self) -> bool:
+        """Whether the twin has left the function's domain only by its own roundoff."""
+        shared = _nans(self.output) & self.output.space.xp.isnan(self.twin.hi)
+        if not any(each.twin for each in self.operands) or not shared.any():
+            return False
+
+        def moved(value: Value, sign: int) -> Twin | None:
+            if value.twin is None or value.dtype.kind != "f":
+                return value.twin
+            (hi, lo), u = value.twin, value.dtype.unit
+            error = value.widened() - hi - (0 if lo is None else lo)
+            doubt = sign * thresholds.NOISE_SLACK * thresholds.twin_unit(u) / u * error
+            return (
+                Twin(hi + doubt)
+                if lo is None
+                else Twin(hi + (lo + doubt), lo + doubt - (hi + (lo + doubt) - hi))
+            )
+
+        up, down = (self._nans_from(partial(moved, sign=sign)) for sign in (1, -1))
+        return not (shared & up & down).any()
+
+    def _nans_from(self, choose: Choose) -> Block:
+        """Return where the step gives NaN, when it is redone from other operands."""
+        found = self._redo.run(lambda x: (twin := choose(x)) and twin.mapped(x.space.take))[self.at]
+        return self.output.space.xp.isnan((found or self.twin).hi)
 
     def first_nan(self) -> tuple[int, ...] | None:
         return self._first(self.output.space.xp.isnan(self.output.widened()))
@@ -266,7 +325,7 @@ class Evidence:
         flat = int(self.output.space.cast(flags, "int64").argmax())
         return tuple(map(int, np.unravel_index(flat, self.output.shape)))
 
-    def _numbers(self) -> list[float]:
+    def numbers(self) -> list[float]:
         return [each for each in leaves(self.constants()) if type(each) in (int, float)]
 
     def operands_at(self, at: tuple[int, ...] | None) -> Facts:
@@ -282,6 +341,9 @@ class Evidence:
             text(_at(x, at), dtype=x.dtype.name) if isinstance(x, Value) else repr(x)
             for x in given
             if isinstance(x, Value | int | float | complex)
+        ]
+        values += [
+            f"{name}={x!r}" for name, x in self.call.kwargs.items() if type(x) in (int, float)
         ]
         return {"at": at, "operands": values}
 
@@ -323,6 +385,18 @@ def _at(value: Value, at: tuple[int, ...]) -> Any:
     """Return an operand's element that is broadcast to a position of the result."""
     trailing = zip(at[len(at) - len(value.shape) :], value.shape, strict=False)
     return value.real[tuple(min(position, length - 1) for position, length in trailing)].item()
+
+
+def _nans(value: Value) -> Block:
+    return value.space.xp.isnan(value.widened())
+
+
+def _replaced(value: Value, where: Block) -> Twin | None:
+    return Twin(value.space.xp.where(where, 1.0, value.widened())) if value.is_float else None
+
+
+def _has_floats(value: Value) -> bool:
+    return value.dtype.kind == "f" and 0 not in value.shape
 
 
 def _largest(value: Value) -> float:

@@ -110,7 +110,7 @@ class Program:
         for known in operands:
             # At a kink either gradient is right, so the real run's side is taken.
             is_branch = known.value.source is branch
-            operand = self._real(known.value) if is_branch else self._operand(known)
+            operand = self._real(known) if is_branch else self._operand(known)
             is_unfolded = operation.kind is not Kind.CAST and math.prod(known.value.shape) > most
             if operand is None or is_unfolded:
                 return None
@@ -167,7 +167,8 @@ class Program:
             return None
         if not value.is_float:
             self._elements += size
-            return np.array(value.twin.hi if value.twin else value.real)
+            held = value.twin.hi if value.twin else value.real
+            return None if known.doubt == math.inf else np.array(held)
         data = self._twin(known)
         return data and _Operand(data, Placement(value.dtype, value.shape, (), 0, (0, size)))
 
@@ -179,8 +180,9 @@ class Program:
         doubt = 0.0 if known.recipe and known.recipe.is_exact else known.doubt
         return Data(np.array(hi, order="C"), None if lo is None else lo.copy(), doubt)
 
-    def _real(self, value: Value) -> np.ndarray | None:
-        if value.space.xp is not np or value.real.size > LARGEST_TWIN:
+    def _real(self, known: Ingredient) -> np.ndarray | None:
+        value = known.value
+        if value.space.xp is not np or value.real.size > LARGEST_TWIN or known.doubt == math.inf:
             return None
         self._elements += value.real.size
         return np.array(value.widened())
@@ -271,7 +273,9 @@ class Replay:
         try:
             result = self._result(recipe)
         except Exception as error:
-            if not isinstance(error, TypeError | ValueError):  # an option that balls do not take
+            if not isinstance(
+                error, TypeError | ValueError | RuntimeError
+            ):  # for double words only
                 tolerate(error)
             self._refused.add(recipe)
             result = unknown

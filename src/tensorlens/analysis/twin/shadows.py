@@ -7,6 +7,8 @@ import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from tensorlens.arrays.base import Block
@@ -24,6 +26,9 @@ class Reinterpreted(Exception):
     """The buffer has a twin, but is now read as another dtype."""
 
 
+_START = attrgetter("start")
+
+
 @dataclass(slots=True, eq=False)
 class Shadow(Generic[Note]):
     """The twin of one buffer, element for element. While `hi` is None the real values are exact."""
@@ -38,9 +43,14 @@ class Shadow(Generic[Note]):
     whole: Callable[[int, int], Block] | None = None  # reads the real buffer, on the host
     owners: set[int] = field(default_factory=set)
     seal: int | None = None  # a checksum, while unseen code may write to the buffer
+    perturbed: Shadow[None] | None = None  # a second twin, for as long as it is needed
 
     def forget(self) -> None:
-        self.hi = self.lo = self.dtype = self.layout = None
+        self.hi = self.lo = self.dtype = self.layout = self.perturbed = None
+
+    def fork(self, space: Space) -> Shadow[None]:
+        hi, lo = (None if word is None else space.copy(word) for word in (self.hi, self.lo))
+        return Shadow(self.start, self.nbytes, None, hi, lo, self.dtype, self.layout)
 
     def read(self, value: Value, at: Location) -> Twin | None:
         """Return an array's twin as views; None where it is exact."""
@@ -110,7 +120,6 @@ class Buffers(Generic[Note]):
 
     def __init__(self) -> None:
         self._by_owner: dict[int, tuple[weakref.ref[Any], Shadow[Note], int, int]] = {}
-        self._starts: list[int] = []
         self._by_address: list[Shadow[Note]] = []
         # A callback written in Python would swallow an interrupt, so deaths are only noted.
         self._dead: list[Any] = []
@@ -124,8 +133,8 @@ class Buffers(Generic[Note]):
             self.release(id(location.owner))  # it was resized
         if not location.start or not location.nbytes:
             return None
-        first = max(bisect_right(self._starts, location.start) - 1, 0)
-        last = bisect_left(self._starts, location.start + location.nbytes)
+        first = max(bisect_right(self._by_address, location.start, key=_START) - 1, 0)
+        last = bisect_left(self._by_address, location.start + location.nbytes, key=_START)
         met = [
             each
             for each in self._by_address[first:last]
@@ -151,12 +160,13 @@ class Buffers(Generic[Note]):
         return shadow
 
     def release(self, owner_id: int) -> None:
-        if entry := self._by_owner.pop(owner_id, None):
+        if entry := self._by_owner.get(owner_id):
             shadow = entry[1]
             shadow.owners.discard(owner_id)
             if not shadow.owners:
                 shadow.forget()
                 self._unlist(shadow)
+            del self._by_owner[owner_id]
 
     def clear(self) -> None:
         for owner_id in list(self._by_owner):
@@ -169,23 +179,20 @@ class Buffers(Generic[Note]):
         shadow.owners.add(key)
 
     def _list(self, shadow: Shadow[Note]) -> None:
-        index = bisect_left(self._starts, shadow.start)
-        self._starts.insert(index, shadow.start)
-        self._by_address.insert(index, shadow)
+        self._by_address.insert(bisect_left(self._by_address, shadow.start, key=_START), shadow)
 
     def _unlist(self, shadow: Shadow[Note]) -> None:
-        first, last = (
-            bisect_left(self._starts, shadow.start),
-            bisect_right(self._starts, shadow.start),
-        )
-        for index in range(first, last):
+        first = bisect_left(self._by_address, shadow.start, key=_START)
+        for index in range(first, bisect_right(self._by_address, shadow.start, key=_START)):
             if self._by_address[index] is shadow:
-                del self._starts[index], self._by_address[index]
+                del self._by_address[index]
                 return
 
     def _release_dead(self) -> None:
-        while self._dead:
-            self.release(self._dead.pop().key)
+        while count := len(self._dead):  # unlisted last, so that an interrupt loses none
+            for reference in self._dead[:count]:
+                self.release(reference.key)
+            del self._dead[:count]
 
     def _merge(self, parts: list[Shadow[Note]], location: Location) -> Shadow[Note]:
         """Join shadows whose buffers turn out to be pieces of a larger one."""
@@ -236,6 +243,9 @@ class Scalars(Generic[Note]):
             unheld = _references((object(),))
             self._entries = {k: e for k, e in self._entries.items() if _references(e) > unheld}
             self._sweep_at = 2 * len(self._entries) + _FEWEST_SCALARS_TO_SWEEP
+
+    def newest(self, count: int) -> list[tuple[Any, Any, float, Note]]:
+        return list(islice(reversed(self._entries.values()), count))
 
     def clear(self) -> None:
         self._entries = {}
