@@ -136,6 +136,10 @@ def a_logarithm_of_a_large_softmax() -> Function:
     return _ruined(lambda x: -x.softmax(1).log()[:, 0].mean(), (x,), truth)
 
 
+def a_large_output_that_needs_the_last_precision() -> Function:
+    return _ruined(lambda x: (np.cos(x) - 1) / x / x, (np.full(100_000, 1e-150),), None)
+
+
 def a_causal_mask_in_float64() -> Function:
     def weights(scores):
         return (scores / 3).masked_fill(torch.ones(5, 5).triu(1).bool(), -math.inf).softmax(-1)

@@ -31,7 +31,7 @@ _MOST_REPLAYS = 32
 
 class Choices:
     def __init__(self) -> None:
-        self._replays = 0
+        self._replays, self._settler = 0, Settler()
         self.flipped: History | None = None  # of the first value that sent Python another way
         self.loop_exits: list[Step] = []
         self.unchecked: frozenset[Step] = frozenset()  # a choice hangs on these steps
@@ -71,7 +71,7 @@ class Choices:
                 continue
             self._replays += 1
             is_tried = self._replays <= _MOST_REPLAYS
-            settled = _settled(value, history) if is_tried else Settled()
+            settled = _settled(self._settler, value, history) if is_tried else Settled()
             if settled.twin:
                 value.twin, value.perturbed, operands.has_twin = settled.twin, None, True
                 error = measure(value, settled.twin)
@@ -103,12 +103,14 @@ class Choices:
             self.note_unseen(operands.step)
 
 
-def _settled(value: Value, history: History) -> Settled:
+def _settled(settler: Settler, value: Value, history: History) -> Settled:
     try:
-        return Settler().settle(value, history)
+        return settler.settle(value, history)
     except Exception as error:  # the twin then stands
         tolerate(error)
         return Settled()
+    finally:
+        settler.forget()
 
 
 def _is_clear(call: Call, operands: Operands, doubt: float) -> bool:

@@ -42,8 +42,12 @@ class Settled:
 
 class Settler:
     def __init__(self) -> None:
-        self._deep, self._shallow = Replay(), Replay(is_shallow=True)
         self._left, self._left_for_wholes, self._left_for_culprits = ALL_OUTPUTS, WHOLE, WHOLE
+        self.forget()
+
+    def forget(self) -> None:
+        """Let go of the formulas, and keep what is left of the budgets."""
+        self._deep, self._shallow = Replay(), Replay(is_shallow=True)
 
     def settle(self, value: Value, history: History) -> Settled:
         twin = value.twin or Twin(value.widened())
@@ -72,8 +76,11 @@ class Settler:
         is_whole = plan is not None and len(plan.chosen) == array.index.size
         if not is_whole and (found.twin or (is_suspect and not (plan and is_located))):
             plan = Evaluation.of(array, np.arange(array.index.size), self._left_for_wholes)
-            self._left_for_wholes -= plan.cost if plan else 0
-            found = _compared(plan, value, twin) if plan else replace(found, is_certain=False)
+            self._left_for_wholes -= plan.cost if plan else self._left_for_wholes // 16  # to plan
+            whole = _compared(plan, value, twin) if plan else None
+            # The sample may have had a precision that the whole cannot afford.
+            is_better = whole and (whole.bits >= found.bits or not found.twin)
+            found = whole if whole and is_better else replace(found, is_certain=False)
             is_whole = plan is not None
         if plan and is_whole and found.is_certain:
             makers = replay.makers
@@ -124,7 +131,8 @@ def _truths(plan: Evaluation, floor: float) -> tuple[list[arb], np.ndarray, np.n
     truths, hi, lo = [arb()] * len(plan.chosen), *np.zeros((2, len(plan.chosen)))
     vague, radius = np.arange(len(truths)), arb(math.inf)
     for higher, cost in PRECISIONS.items():
-        rest = plan if cost == 1 else Evaluation.of(plan.array, plan.chosen[vague], WHOLE // cost)
+        budget = max(WHOLE // cost, FIRST_LOOK)
+        rest = plan if cost == 1 else Evaluation.of(plan.array, plan.chosen[vague], budget)
         if rest is None:
             break
         with ctx.workprec(bits := higher):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -105,7 +106,8 @@ class _Box(Tensor):  # type: ignore[misc]
 
     @staticmethod
     def __new__(cls, value: DoubleWord, aliased: bool) -> _Box:
-        value = value.map(torch.as_tensor)  # balls are numbered by numpy
+        if isinstance(value.hi, np.ndarray | np.generic):  # as balls are numbered
+            value = value.map(torch.as_tensor)
         like = {"dtype": torch.float64, "device": value.hi.device}
         box: _Box = private.make_wrapper(cls, value.shape, **like)
         box.value, box.aliased = value, aliased
