@@ -23,8 +23,9 @@ from tests.backends.test_torch_references import overload_for
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # These must get as far as values. The others may refuse.
-REACHED = """nansum nanmean average trace ptp dot inner vdot outer tensordot einsum convolve correlate
-linalg.solve linalg.inv cumsum remainder fmod addcmul lerp silu gelu gelu_backward mse_loss softplus
+REACHED = """nansum nanmean average trace ptp dot inner vdot outer tensordot einsum convolve
+correlate linalg.solve linalg.inv cumsum remainder fmod addcmul lerp silu gelu gelu_backward
+mse_loss softplus nll_loss threshold_backward leaky_relu_backward
 tanh_backward sigmoid_backward softplus_backward _softmax_backward_data _log_softmax_backward_data
 nll_loss_forward nll_loss_backward native_layer_norm native_layer_norm_backward convolution
 convolution_backward index_add scatter_add binary_cross_entropy binary_cross_entropy_backward

@@ -19,7 +19,7 @@ from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.precision.balls import Balls, Evaluation, Known
+from tensorlens.precision.balls import Balls, Data, Evaluation, Known
 
 # In bits, with what a term costs at each. The last holds any sum of float64 numbers exactly.
 PRECISIONS = {192: 1, 768: 3, 3072: 12}
@@ -149,8 +149,9 @@ def _truths(plan: Evaluation, floor: float) -> tuple[list[arb], np.ndarray, np.n
             ]
         ]
         before, radius = radius, max((truths[at].rad() for at in vague), default=arb())
-        # A radius that comes from a twin stays, whatever the precision.
-        if not len(vague) or (radius > before / 2 and radius.is_finite()):
+        # A radius that comes from a twin stays. Another may stall, as that of cos(1e-150) does.
+        has_twins = any(isinstance(x, Data) and x.radius for x in rest.needed)
+        if not len(vague) or (has_twins and radius > before / 2 and radius.is_finite()):
             break
     return truths, hi, lo, bits
 
