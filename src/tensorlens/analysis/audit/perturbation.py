@@ -44,9 +44,9 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     if _cancels_inside(evidence):
         followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
     hi, lo = followed or twin
-    # What drops a term may be inexact itself, and cancel later.
-    is_telling = evidence.error.agrees or evidence.step.kind is Kind.ADD
-    lost = _lost_whole(evidence, Twin(hi, lo)) if is_telling else None
+    lost = _lost_whole(evidence, Twin(hi, lo))
+    if lost is not None and evidence.step.kind is Kind.ADD and followed:
+        lost = lost & (_gaps(followed, twin, space.xp) == 0)  # a second move could undo the first
     if lost is None or not lost.any():
         return followed
     ulps, is_zero = _pattern(_ULPS, space, hi.shape) * lost, abs(hi) < _TINY
@@ -154,16 +154,22 @@ def _wide(value: Value) -> Block:
 
 def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     """Return where a twin has dropped a term, saturated or underflowed; None if it cannot."""
-    step, space, size = evidence.step, evidence.output.space, abs(result.hi)
+    step, space = evidence.step, evidence.output.space
     operation, saturates = step.operator.operation, step.operator.has(Trait.SATURATES)
     if step.kind in (Kind.CAST, Kind.MOVE) or not any(x.is_float for x in evidence.operands):
+        return None
+    is_sum = step.kind is Kind.ADD and operation.is_pointwise
+    if not (is_sum or saturates or evidence.error.agrees):
         return None
     is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
     may_flush = saturates or step.kind in _MULTIPLYING
     may_flush |= is_opaque and step.kind is Kind.OTHER and not step.backward
+    size = abs(result.hi)
     lost = size < _TINY if may_flush else (size > 0) & (size < _TINY)
-    is_sum = step.kind is Kind.ADD and operation.is_pointwise
-    if not (is_sum or saturates or lost.any()):
+    if saturates:
+        first = abs(space.take(_wide(evidence.operands[0]))) if operation.is_pointwise else 1
+        lost = lost | (size == 1) | (size == first)
+    if not (is_sum or lost.any()):
         return None
     sizes = [space.cast(abs(space.take(_wide(x))), "float64") for x in evidence.operands]
     sizes += [abs(x) + 0 * size for x in evidence.numbers() if operation.is_pointwise]
@@ -171,9 +177,6 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
         least = reduce(space.xp.minimum, sizes)
         last = size if result.lo is None else abs(result.lo)
         return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
-    if saturates:
-        limit = (size == 1) | (size == sizes[0]) if operation.is_pointwise else size == 1
-        lost = lost | (limit if result.lo is None else limit & (result.lo == 0))
     # What comes of a zero, a mask, or the 1 in log(1) is exact.
     for x in sizes:
         if operation.is_pointwise:
