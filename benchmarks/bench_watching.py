@@ -20,7 +20,7 @@ from tests.tracing.standard_tests import WATCHERS
 
 SHORT, LONG, INTERRUPTS = 500, 8_000, 2_000
 SUBJECTS = (
-    "augassign bisect builtin class contextlib copy descr dict enumerate exceptions float fstring "
+    "augassign bisect builtin class contextlib copy descr dict enumerate float fstring "
     "functools generators grammar heapq iter itertools list math operator patma property scope "
     "set sort super with"
 ).split()

@@ -219,7 +219,9 @@ class PythonCall:
                 # Twins go by identity, and the twin may pick another item.
                 own = _equal_copy(result) if any(result is each for each in seen) else result
                 tracer.report(self._call(*_TOTALS[func], (seen,)), own)
-                return own if tracer.ledger and tracer.ledger.differ(own, result) else result
+                ledger = tracer.ledger
+                if ledger and (ledger.differ(own, result) or any(map(ledger.is_doubtful, seen))):
+                    return own
             return result
 
         return self._as_it_is(handed_back=finish)

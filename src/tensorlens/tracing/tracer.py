@@ -61,6 +61,9 @@ class Ledger(Protocol):
     def admit(self, number: object) -> None:
         """Take a float or an array for an input, unless it is known."""
 
+    def is_doubtful(self, scalar: object) -> bool:
+        """Whether it is ruined or unchecked, or its twin may be wrong."""
+
     def differ(self, a: object, b: object) -> bool:
         """Whether two equal scalars have different twins."""
 
