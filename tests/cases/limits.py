@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tests.cases.common import fine
+from tests.cases.common import fine, normal
 from tests.cases.kinds import FINE, Function
 
 
@@ -156,3 +156,24 @@ def an_underflow_is_no_noise() -> Function:
         return np.log(small) - x
 
     return Function(round_trip, (np.float32(-103),), "unstable", None, ("np.exp",), "underflow")
+
+
+def a_bound_that_python_itself_rounds_to_one() -> Function:
+    def loss(p):
+        p = np.clip(p, 1e-20, 1 - 1e-20)
+        return -np.log(1 - p)
+
+    args = (np.array([0.5, 1]),)
+    truth = [math.log(2), 20 * math.log(10)]
+    return Function(loss, args, "unstable", truth, ("np.clip",), "absorption")
+
+
+def distances_by_the_gram_matrix() -> Function:
+    def distances(x):
+        norms = (x * x).sum(1)
+        squares = norms[:, None] + norms - 2 * x @ x.T
+        return np.sqrt(squares)
+
+    x = normal(40, 20).numpy()
+    truth = [[math.dist(a, b) for b in x.tolist()] for a in x.tolist()]
+    return Function(distances, (x,), "unstable", truth, ("squares =",), "cancellation")

@@ -188,8 +188,8 @@ def test_a_composite_encloses_the_truth(rule):
 
 
 def test_a_value_that_is_not_known_is_not_skipped_as_missing():
-    root = RULES["sqrt"](numbered(Data(np.zeros(2), radius=1e-9), (2,)))
-    assert _worked_out(RULES["nansum"](root))[0].is_nan()
+    unknown = RULES["log"](numbered(Data(np.zeros(2), radius=1e-9), (2,)))
+    assert _worked_out(RULES["nansum"](unknown))[0].is_nan()
 
 
 def test_a_comparison_that_is_open_keeps_both_sides():

@@ -23,6 +23,15 @@ _ZERO, _ONE, _EITHER = arb(0), arb(1), arb(0.5, 0.5)
 _LARGEST_TABLE = 1 << 22
 
 
+def _sqrt(x: arb) -> arb:
+    """A ball around zero is taken to be in the domain. A higher precision may show otherwise."""
+    return (x.nonnegative_part() if x.is_finite() and x.contains(0) else x).sqrt()
+
+
+def _angle(y: arb, x: arb) -> arb:
+    return arb.atan2(y, x) if (x + y).is_finite() else arb(math.nan)
+
+
 def _divide(a: arb, b: arb) -> arb:
     """Only an exact zero gives an infinity. A ball around zero leaves the answer open."""
     return arb(math.copysign(math.inf, float(a))) if b.is_zero() and not a.contains(0) else a / b
@@ -37,7 +46,7 @@ def _clip(x: arb, low: arb, high: arb) -> arb:
 
 
 def _hypot(a: arb, b: arb) -> arb:
-    return (a * a + b * b).sqrt()
+    return _sqrt(a * a + b * b)
 
 
 def _trunc(x: arb) -> arb:
@@ -51,7 +60,7 @@ def _lgamma(x: arb) -> arb:
 # By the name of the operation. arb has the rest as methods.
 POINTWISE: dict[str, Callable[..., arb]] = {
     name: getattr(arb, name)
-    for name in "sqrt rsqrt exp expm1 sin cos tan sinh cosh tanh erf erfc erfinv floor ceil".split()
+    for name in "rsqrt exp expm1 sin cos tan sinh cosh tanh erf erfc erfinv floor ceil".split()
 } | {
     "add": operator.add,
     "subtract": operator.sub,
@@ -77,8 +86,9 @@ POINTWISE: dict[str, Callable[..., arb]] = {
     "minimum": arb.min,
     "relu": lambda x: x.max(_ZERO),
     "lerp": lambda start, end, weight: start + weight * (end - start),
-    "arcsin": arb.asin,
-    "arccos": arb.acos,
+    "sqrt": _sqrt,
+    "arcsin": lambda x: _angle(x, _sqrt(1 - x * x)),
+    "arccos": lambda x: _angle(_sqrt(1 - x * x), x),
     "arctan": arb.atan,
     "arcsinh": arb.asinh,
     "arccosh": arb.acosh,
@@ -108,7 +118,7 @@ def _mean(terms: Terms) -> arb:
 def _variance(terms: Terms, correction: float = 0, root: bool = False) -> arb:
     mean = _mean(terms)
     variance = _total([(x - mean) * (x - mean) for x in terms]) / (len(terms) - correction)
-    return variance.sqrt() if root else variance
+    return _sqrt(variance) if root else variance
 
 
 def _norm(terms: Terms, order: float = 2) -> arb:

@@ -115,7 +115,9 @@ class Rewriter(ast.NodeTransformer):
             found = self._watched(node, "contains", list(operands))
             negated = ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
             return found if isinstance(op, ast.In) else negated
-        if type(op) not in _OPERATORS or all(map(_is_literal, operands)):
+        if type(op) not in _OPERATORS or (
+            all(map(_is_literal, operands)) and not _drops_a_term(node)
+        ):
             return node
         return self._watched(node, "operate", list(operands), _OPERATORS[type(op)])
 
@@ -292,6 +294,18 @@ def _shape(target: ast.expr) -> tuple[Any, ...]:
 
 def is_placeholder(constant: object) -> bool:
     return isinstance(constant, str) and constant.startswith(_PLACEHOLDER)
+
+
+def _drops_a_term(node: ast.expr) -> bool:
+    """Whether this is like `1 - 1e-20`, which is no way to write the number that it gives."""
+    match node:
+        case ast.BinOp(
+            ast.Constant(int() | float() as a),
+            ast.Add() | ast.Sub(),
+            ast.Constant(int() | float() as b),
+        ):
+            return float in (type(a), type(b)) and 0 < min(a, b) * 2**53 < max(a, b)
+    return False
 
 
 def _is_literal(node: ast.expr) -> bool:

@@ -160,8 +160,7 @@ def _hand_on(history: History, carrier: History) -> None:
     history.ruined_for = carrier.ruined_for + 1 if history.rms > 1 / 2 else 0
     if history.ruined_for > thresholds.LONGEST_RUIN and not history.is_in_doubt:
         # The twin may go the same wrong way later, as in Muller's recurrence, and then they agree.
-        facts: Facts = {"shape": None, "strays": True}
-        history.lost = Finding(step, Cause.CANCELLATION, history.magnitude, facts)
+        history.lost = Finding(step, Cause.CANCELLATION, history.magnitude)
     leader = carrier.leader or step
     history.leader = step if step.total_added > leader.total_added else leader
     magnifier = carrier.magnifier
@@ -193,6 +192,8 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
         return history.narrowing
     if size <= bar and step.kind is Kind.MOVE and evidence.constants():
         return Finding(step, Cause.ABSORPTION, size, evidence.at_worst())
+    if step.kind is Kind.ADD and not evidence.operands and own.magnitude in evidence.numbers():
+        return Finding(step, Cause.ABSORPTION, size)
     if size <= bar or history.error <= bar:
         return Finding(step, Cause.ABSORPTION if evidence.absorbed_share else None, size)
     largest = evidence.largest_operand()

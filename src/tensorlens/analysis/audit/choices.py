@@ -71,7 +71,8 @@ class Choices:
                 continue
             self._replays += 1
             is_tried = self._replays <= _MOST_REPLAYS
-            settled = _settled(self._settler, value, history) if is_tried else Settled()
+            settled = self._settler.settle(value, history) if is_tried else Settled()
+            self._settler.forget()
             if settled.twin:
                 value.twin, value.perturbed, operands.has_twin = settled.twin, None, True
                 error = measure(value, settled.twin)
@@ -101,16 +102,6 @@ class Choices:
             self.note_flip(operands, max(wrong or ruined, key=lambda each: each.error))
         elif call.func is None or is_flipped is None:
             self.note_unseen(operands.step)
-
-
-def _settled(settler: Settler, value: Value, history: History) -> Settled:
-    try:
-        return settler.settle(value, history)
-    except Exception as error:  # the twin then stands
-        tolerate(error)
-        return Settled()
-    finally:
-        settler.forget()
 
 
 def _is_clear(call: Call, operands: Operands, doubt: float) -> bool:

@@ -1,35 +1,27 @@
-"""Collect what a run produced, measure each piece against its twin, and rule on it."""
+"""Collect what a run produced, and rule on what only all of it together shows."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
-from tensorlens.analysis.audit.culprit import Blame, culprit_of
-from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
-from tensorlens.analysis.audit.history import Cause, Finding, History, Step, merge
+from tensorlens.analysis.audit.history import History, Step, merge
 from tensorlens.analysis.audit.inputs import Roots, reachable
 from tensorlens.analysis.audit.judge import (
     Ruling,
-    correct_digits,
-    is_too_wrong,
     rule_on,
-    undefined_by,
 )
-from tensorlens.analysis.audit.noise import noise_in_view
-from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
-from tensorlens.analysis.audit.settling import Settled, Settler
+from tensorlens.analysis.audit.measuring import Measured, from_history, measure_output
+from tensorlens.analysis.audit.settling import Settler
 from tensorlens.analysis.audit.thresholds import (
     ABSORBED_SHARE,
     SHORT_FORMAT,
-    suspect,
 )
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.arrays import adapt, is_array_like, whole
@@ -39,13 +31,11 @@ from tensorlens.arrays.registry import (
 )
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.core.dtypes import BOOL, FLOAT64, DType
-from tensorlens.core.faults import tolerate
+from tensorlens.core.dtypes import BOOL, FLOAT64
 from tensorlens.core.trees import (
     members_of,
     walk,
 )
-from tensorlens.operations.entry import Kind
 from tensorlens.tracing.sites import Author, author_of_class, source_of
 
 RESULT = "result"
@@ -55,36 +45,6 @@ _LONGEST_RECORD = 16
 _VIEW = Step.unwatched("view")
 # Stands in for the values of an array that is sparse or lazy, or cannot be read.
 _UNREAD = np.empty(0)
-
-
-@dataclass(frozen=True)
-class Measured:
-    """One output, judged."""
-
-    path: str
-    dtype: DType
-    size: int
-    history: History  # with the error of this very array
-    ruling: Ruling
-    digits: float
-    worst: tuple[Element, ...] = ()
-    has_nan: bool = False
-    has_inf: bool = False
-    typical: float = 0.0  # smaller values are judged on this scale
-    wrong: int = 0  # how many elements differ, where they are whole numbers or choices
-    was_written: bool = False  # it was there before the run
-    was_returned: bool = False
-    is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
-    is_temporary: bool = False  # a cell's variable, from which only sound results were made
-    settled_bits: int = 0  # the precision of the replay that corrected its twin
-    kept: Value | None = None  # a copy, if one was asked for
-    is_unread: bool = False  # that copy is empty, whatever the array holds
-
-    @property
-    def is_judged_by_digits(self) -> bool:
-        history = self.history
-        is_plain = not (history.noise or history.unchecked or history.absorbed)
-        return is_plain and self.dtype.format is not None and 0 < history.error < math.inf
 
 
 def is_series(x: object) -> bool:
@@ -109,7 +69,6 @@ class Collector:
         self._variables: list[str] = []  # the outputs that a cell assigned
         self._settler = Settler()
         self._settled: dict[int, tuple[object, Twin]] = {}  # holds each output, by its id
-        self.settled_bits = 0  # the precision that it took to replace a twin
         self.outputs: dict[str, Measured] = {}
         self.passed_through: dict[str, Measured] = {}  # returned, but not made by the run
 
@@ -220,7 +179,7 @@ class Collector:
             if found and (found[1].absolute or not gradient.history.absolute):
                 self._add_effect(path, found[0], replace(found[1], is_leafs_gradient=True))
             else:  # it has been cleared since
-                self._add(_from_history(path, gradient.dtype, gradient.history))
+                self._add(from_history(path, gradient.dtype, gradient.history))
         for name, item in named:
             found = self._read_known(item)
             if found and (shadow := self._ledger.shadow(found[0])) and shadow.note in written:
@@ -228,7 +187,7 @@ class Collector:
         for entry, dtype in written.items():
             if entry not in self._judged and (step := entry.history.step):
                 path = f"the array written by `{source_of(step.site) or step.op}`"
-                self._add(replace(_from_history(path, dtype, entry.history), was_written=True))
+                self._add(replace(from_history(path, dtype, entry.history), was_written=True))
 
     def _add_effect(self, path: str, value: Value, history: History) -> None:
         if self._identity(value) not in self._judged:
@@ -248,87 +207,14 @@ class Collector:
         shadow = self._ledger.shadow(value)
         if shadow is not None:
             self._judged.update((self._identity(value), shadow.note))
-        told, settled = history, self._settle(value, history)
-        history, error, worst = with_measured_error(value, history, settled.is_nonzero)
         was_written = shadow is not None and shadow.note in self._ledger.written_inputs
-        engine = engine_of(value.source)
+        engine, before = engine_of(value.source), value.twin
         is_weight = was_written or bool(engine and engine.is_trained(value.source))
-        is_trained = is_weight and history.from_gradient and not history.is_gradient
-        size = math.prod(value.shape)
-        is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
-        history.unchecked = frozenset(x for x in history.unchecked if x not in settled.steps)
-        # Noise was seen to shrink with the precision. Of a real value of zero, that is not known.
-        noise = history.noise
-        has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
-        lost = history.lost if history.is_in_doubt and not settled.is_certain else None
-        if noise and not (has_shrunk or lost or settled.is_certain):
-            lost = Finding(noise.step)
-        drifts = lost is not None and "drifts" in lost.facts
-        is_open = drifts or not (has_shrunk or history.unchecked)
-        if lost and is_open and not history.error > suspect(history.unit):
-            lost.step.unchecked = SHARES_THE_LOSS
-            history.unchecked |= {lost.step}
-        if settled.twin:  # which has no limit of range, and has seen what those steps did
-            history.beyond_range = history.beyond_range if error.twin_inf else None
-        ruling = rule_on(history, value.dtype, is_broken=is_broken, is_trained=is_trained)
-        shared = error.nan and error.twin_nan, error.inf and error.twin_inf
-        if not drifts and (culprit := undefined_by(history, ruling, *shared)):
-            ruling = Ruling(Verdict.UNDEFINED, culprit)
-        elif (
-            not is_trained and (blame := self._unseen_fault(value, told, history, error, settled))
-        ) or (
-            _blames_a_pole(ruling)
-            and (blame := self._settler.culprit(value, history.recipe, error.worst))
-        ):
-            ruling = Ruling(Verdict.UNSTABLE, *blame)
-        return Measured(
-            path or RESULT,
-            value.dtype,
-            size,
-            history,
-            ruling,
-            0.0 if settled.vanishes else correct_digits(history, value.dtype),
-            worst,
-            error.nan,
-            error.inf,
-            error.typical,
-            int((value.widened() != value.twin.hi).sum())
-            if value.twin and not value.is_float
-            else 0,
-            was_written=was_written,
-            is_trained=is_trained,
-            was_returned=True,
-            settled_bits=settled.bits if settled.twin else 0,
-            kept=value.copied() if self._keep else None,
-            is_unread=value.real is _UNREAD,
-        )
-
-    def _settle(self, value: Value, history: History) -> Settled:
-        """Give the value a better twin, if its own turns out to be wrong."""
-        try:
-            settled = self._settler.settle(value, history)
-        except Exception as error:  # the twin then stands
-            tolerate(error)
-            return Settled()
-        if settled.twin:
-            value.twin, self.settled_bits = settled.twin, max(self.settled_bits, settled.bits)
-            self._settled[id(value.source)] = value.source, settled.twin
-        return settled
-
-    def _unseen_fault(
-        self, value: Value, told: History, history: History, error: Error, settled: Settled
-    ) -> Blame | None:
-        """Find the culprit of an error that the twin shared, or that `told` took for noise."""
-        is_news = (settled.twin or told.noise) and told.error <= suspect(history.unit)
-        is_wrong = history.absolute and not history.noise and is_too_wrong(history, value.dtype)
-        if not ((is_wrong and is_news) or (settled.vanishes and not told.beyond_range)):
-            return None
-        if told.noise and value.real[error.worst] and not settled.vanishes:
-            return Blame(Finding(told.noise.step, Cause.CANCELLATION, math.inf, {"whole": True}))
-        blame = self._settler.culprit(value, history.recipe, error.worst) or culprit_of(history)
-        if settled.twin and not told.noise:
-            return blame._replace(culprit=blame.culprit.noting(beyond_twin=True))
-        return blame
+        output = measure_output(path or RESULT, value, history, self._settler, is_weight)
+        if value.twin is not None and value.twin is not before:
+            self._settled[id(value.source)] = value.source, value.twin
+        kept = value.copied() if self._keep else None
+        return replace(output, was_written=was_written, kept=kept, is_unread=value.real is _UNREAD)
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1
@@ -343,7 +229,7 @@ class Collector:
             # Any output may hang on the way that Python went.
             ruling = rule_on(decision, BOOL)
             if not self.outputs:
-                self._add(_from_history(RESULT, BOOL, decision))
+                self._add(from_history(RESULT, BOOL, decision))
             for path, output in self.outputs.items():
                 if output.ruling.culprit is None:
                     self.outputs[path] = replace(output, ruling=replace(ruling, is_branch=True))
@@ -386,41 +272,3 @@ class Collector:
 def _is_made_from(later: Measured, earlier: Measured) -> bool:
     ours, theirs = later.history.upstream, earlier.history.upstream
     return ours != theirs and theirs > 0 and ours & theirs == theirs
-
-
-def _blames_a_pole(ruling: Ruling) -> bool:
-    """A logarithm of zero, or a division by it, only shows what an earlier step has lost."""
-    found = ruling.magnifier
-    is_unbounded = found is not None and found is ruling.culprit and found.size == math.inf
-    return bool(is_unbounded and found and found.step.kind in (Kind.LOG, Kind.DIVIDE))
-
-
-def _from_history(path: str, dtype: DType, history: History) -> Measured:
-    """Judge an array that is gone, by what was measured when it was made."""
-    nan, inf = bool(history.first_nan), bool(history.first_inf)
-    ruling = rule_on(history, dtype, is_broken=nan or inf)
-    if culprit := undefined_by(history, ruling, nan, inf):
-        ruling = Ruling(Verdict.UNDEFINED, culprit)
-    digits = correct_digits(history, dtype)
-    return Measured(path, dtype, 0, history, ruling, digits, (), nan, inf)
-
-
-def with_measured_error(
-    value: Value, history: History, is_nonzero: Callable[[], bool] = bool
-) -> tuple[History, Error, tuple[Element, ...]]:
-    """A history belongs to a whole buffer. Give it the error of this one view of it."""
-    twin = value.twin or Twin(value.widened())
-    error = measure(value, twin, whole_range=history.is_gradient, is_rough=bool(history.unchecked))
-    noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
-    if noise and not noise.is_converged and is_nonzero():
-        noise = None
-    history = replace(history, absolute=error.absolute, magnitude=error.magnitude, noise=noise)
-    history.coarsest_unit = history.coarsest_unit or (value.dtype.unit if error.absolute else 0.0)
-    if not error.absolute:
-        return replace(history, error=0.0, rms=0.0, noise=None), error, ()
-    worst = worst_elements(value, twin, error)
-    if history.noise is None:
-        if len(value.shape) > 1:
-            error = measure(value, twin, typical=error.typical, careful=True)
-        history = replace(history, error=error.relative, rms=error.rms)
-    return history, error, worst

@@ -33,6 +33,7 @@ _ULPS = np.r_[1, np.random.default_rng(0).integers(1, 4, 250)] * 2.0
 _SIGNS = np.random.default_rng(1).choice([-1.0, 1.0], 241)
 # The perturbed copy is let go once the real run's error is this much larger than its drift.
 _OUTGROWN = 2.0**10
+_FEW = 4096  # doubtful elements, whose places are kept for a replay
 _MULTIPLYING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.PRODUCT, Kind.POWER, Kind.SOLVE)
 
 
@@ -89,8 +90,8 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
     size = xp.where(xp.isfinite(twin.hi), abs(twin.hi), 0.0).clip(evidence.error.typical, None)
     harmless = xp.maximum(size * 2 * COMPARABLE * max(output.dtype.unit, history.unit), seen / 2)
     if bool((doubtful := drift > harmless).any()):
-        at = int(output.space.cast(doubtful, "int64").argmax())
-        facts: Facts = {"shape": output.shape, "at": at, "drifts": True}
+        at = np.flatnonzero(doubtful) if xp is np and doubtful.sum() <= _FEW else None
+        facts: Facts = {"drifts": True} | ({} if at is None else {"shape": output.shape, "at": at})
         history.lost = Finding(origin, Cause.CANCELLATION, math.inf, facts)
     # Elementwise roundings can cancel one another later on, as in (1 + x) / 3 - 1 / 3.
     # A loop over scalars is spared that, since it would lose its short cut for good.

@@ -9,7 +9,8 @@ from typing import Any
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
-from tensorlens.analysis.audit.outputs import Collector, Measured, paths
+from tensorlens.analysis.audit.measuring import Measured
+from tensorlens.analysis.audit.outputs import Collector, paths
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import (
     rebuilt,
@@ -106,7 +107,7 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
     return Report(
         value,
         rebuilt(value, collector.reference),
-        max(_bits(steps), collector.settled_bits),
+        max([_bits(steps), *(each.settled_bits for each in outputs.values())]),
         outputs,
         collector.passed_through,
         steps,

@@ -19,6 +19,7 @@ from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
 from tensorlens.analysis.error import median, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.faults import tolerate
 from tensorlens.precision.balls import Balls, Data, Evaluation, Known
 
 # In bits, with what a term costs at each. The last holds any sum of float64 numbers exactly.
@@ -50,6 +51,13 @@ class Settler:
         self._deep, self._shallow = Replay(), Replay(is_shallow=True)
 
     def settle(self, value: Value, history: History) -> Settled:
+        try:
+            return self._deep_or_shallow(value, history)
+        except Exception as error:  # the twin then stands
+            tolerate(error)
+            return Settled()
+
+    def _deep_or_shallow(self, value: Value, history: History) -> Settled:
         twin = value.twin or Twin(value.widened())
         is_suspect = history.is_in_doubt or bool(history.beyond_range)
         if (self._left <= 0 and not is_suspect) or value.dtype.kind != "f":
@@ -68,18 +76,18 @@ class Settler:
         if (array := replay.of(value, history.recipe)) is None:
             return Settled()
         chosen, lost = _doubtful_first(value, twin), history.lost
-        if is_located := lost and lost.facts["shape"] == value.shape:
-            chosen = np.r_[lost.facts["at"], chosen[chosen != lost.facts["at"]]]
-        plan = _first_look(array, chosen)
+        at = lost.facts["at"] if lost and lost.facts.get("shape") == value.shape else chosen[:0]
+        plan = _first_look(array, np.r_[at, chosen[~np.isin(chosen, at)]])
+        is_located = plan is not None and 0 < len(at) <= len(plan.chosen)
         self._left -= plan.cost if plan else 0
         found = _compared(plan, value, twin) if plan else Settled()
         is_whole = plan is not None and len(plan.chosen) == array.index.size
-        if not is_whole and (found.twin or (is_suspect and not (plan and is_located))):
+        if not is_whole and (found.twin or (is_suspect and not is_located)):
             plan = Evaluation.of(array, np.arange(array.index.size), self._left_for_wholes)
             self._left_for_wholes -= plan.cost if plan else self._left_for_wholes // 16  # to plan
             whole = _compared(plan, value, twin) if plan else None
             # The sample may have had a precision that the whole cannot afford.
-            is_better = whole and (whole.bits >= found.bits or not found.twin)
+            is_better = whole and (whole.bits >= found.bits or (whole.twin and not found.twin))
             found = whole if whole and is_better else replace(found, is_certain=False)
             is_whole = plan is not None
         if plan and is_whole and found.is_certain:
@@ -174,6 +182,7 @@ def _compared(plan: Evaluation, value: Value, twin: Twin) -> Settled:
         is_wrong &= ~is_zero | (real == 0) | (abs(real - old_hi) <= value.dtype.unit * abs(real))
     better = None
     if is_wrong.any():
+        is_wrong |= is_zero & (radius <= floor)
         words = twin.hi.copy(), np.zeros(value.shape) if twin.lo is None else twin.lo.copy()
         better = Twin(*words)
         for word, found in zip(words, (hi, np.nan_to_num(lo, posinf=0, neginf=0)), strict=True):

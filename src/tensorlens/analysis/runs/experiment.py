@@ -11,7 +11,8 @@ from typing import Any
 from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import reachable, roots_of
 from tensorlens.analysis.audit.judge import Ruling
-from tensorlens.analysis.audit.outputs import RESULT, Measured
+from tensorlens.analysis.audit.measuring import Measured
+from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.audit.report import Report, audit_call
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.auditor import Auditor, Prepared
 from tensorlens.analysis.audit.history import History, Step
+from tensorlens.analysis.audit.measuring import with_measured_error
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.audit.outputs import paths, with_measured_error
+from tensorlens.analysis.audit.outputs import paths
 from tensorlens.analysis.audit.store import Entry
 from tensorlens.arrays.registry import (
     value_of,

@@ -37,8 +37,8 @@ _IN_LOGARITHMS = (
     "or do this step in {roomier}."
 )
 _SENSITIVE = (
-    "The function is very sensitive at these values. Work out its argument in {wider}, clamp it "
-    "to the function's domain, or use a form made for this range (log1p, expm1, atan2)."
+    "The function is very sensitive at these values. Clamp its argument to its domain, use a "
+    "form made for this range (log1p, expm1, atan2), or work out the argument in {wider}."
 )
 _GROWS = (
     "The calculation itself magnifies small changes, a little at each step, so a wider dtype only "

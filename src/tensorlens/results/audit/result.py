@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from tensorlens.analysis.audit.outputs import Measured
+from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.verdict import Verdict, severity
 from tensorlens.core.text import Json

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.history import Finding, Noise
-from tensorlens.analysis.audit.outputs import RESULT, Measured
+from tensorlens.analysis.audit.measuring import Measured
+from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOTABLE_GAIN, twin_unit

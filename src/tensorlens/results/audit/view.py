@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.history import Step
-from tensorlens.analysis.audit.outputs import Measured
+from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.audit.thresholds import reference_digits
 from tensorlens.analysis.error import digits_of
