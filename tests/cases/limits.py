@@ -177,3 +177,13 @@ def distances_by_the_gram_matrix() -> Function:
     x = normal(40, 20).numpy()
     truth = [[math.dist(a, b) for b in x.tolist()] for a in x.tolist()]
     return Function(distances, (x,), "unstable", truth, ("squares =",), "cancellation")
+
+
+def a_product_that_underflows_beyond_the_reach_of_a_replay() -> Function:
+    def log_likelihood(p):
+        total = 1.0
+        for _ in range(2500):
+            total = total * p
+        return np.log(total)
+
+    return Function(log_likelihood, (0.1,), "unstable", None, ("total * p",), "underflow")

@@ -62,3 +62,14 @@ def test_one_operation_twice_on_a_line_is_no_loop(lines, x, y, dtype, xp):
     formula = Formula(lines, x, y, dtype)
     audit = tl.audit(formula.function(xp, one_line=True), *formula.arguments(xp))
     assert audit.verdict == "unstable" and fault_of(audit, formula, formula.truth()) is None
+
+
+def test_no_line_shows_digits_that_only_a_wrong_twin_gave_it():
+    def loss(logits):
+        p = logits.sigmoid()
+        rest = 1 - p
+        return -rest.log()
+
+    [listing] = tl.audit(loss, torch.tensor([1.0, 3, 40]))._view()["listings"]
+    sigmoid, _, last = (line["digits"] for line in listing["lines"])
+    assert sigmoid > 7 and last == 0

@@ -230,10 +230,11 @@ class Evidence:
 
     def twin_underflows(self) -> bool:
         """Whether an exponential or a product of finite, non-zero numbers gave zero."""
-        if 0 in self.output.shape or not self.output.is_float or self.twin.hi.all():
+        if not (self.error.agrees and self.output.is_float) or self.twin.hi.all():
             return False
-        if self.step.kind is Kind.PRODUCT:
-            return not self._has_zero_operand()
+        if self.step.kind is not Kind.EXP:
+            is_scaled_by_zero = self.step.kind is Kind.MULTIPLY and 0 in self.numbers()
+            return not (is_scaled_by_zero or self._has_zero_operand())
         return not self.non_finite_operands()[1]
 
     def twin_breaks(self) -> bool:

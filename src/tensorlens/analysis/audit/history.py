@@ -97,6 +97,7 @@ class Step:
     worst_error: float = 0.0  # when `worst` was taken
     unchecked: str = ""
     is_tainted: bool = False  # it took what an unchecked step made
+    has_drifted: bool = False  # its twin was in doubt, and so is its error
     remark: str = ""
     only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64

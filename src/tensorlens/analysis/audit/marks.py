@@ -73,8 +73,11 @@ def mark_underflow(history: History, evidence: Evidence) -> None:
     if evidence.own.flushed:
         shown = evidence.shown_at(evidence.first_flushed())
         history.underflow = Finding(step, Cause.UNDERFLOW, evidence.own.relative, shown=shown)
-    elif step.kind in (Kind.EXP, Kind.PRODUCT) and evidence.twin_underflows():
-        history.underflow = Finding(step, Cause.UNDERFLOW)
+    elif step.kind in (Kind.EXP, Kind.PRODUCT, Kind.MULTIPLY) and evidence.twin_underflows():
+        is_product = step.kind is Kind.MULTIPLY and any(
+            each.step is step for each in evidence.histories
+        )
+        history.underflow = Finding(step, Cause.UNDERFLOW, facts={"is_product": is_product})
         if not evidence.error.magnitude:
             history.beyond_range = history.underflow
 

@@ -92,6 +92,7 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
     if bool((doubtful := drift > harmless).any()):
         at = np.flatnonzero(doubtful) if xp is np and doubtful.sum() <= _FEW else None
         facts: Facts = {"drifts": True} | ({} if at is None else {"shape": output.shape, "at": at})
+        evidence.step.has_drifted = True
         history.lost = Finding(origin, Cause.CANCELLATION, math.inf, facts)
     # Elementwise roundings can cancel one another later on, as in (1 + x) / 3 - 1 / 3.
     # A loop over scalars is spared that, since it would lose its short cut for good.

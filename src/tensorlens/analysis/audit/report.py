@@ -93,12 +93,27 @@ def _bits(steps: list[Step]) -> int:
     return BITS if is_double and not any(step.in_float64 for step in steps) else FLOAT64_BITS
 
 
+def _distrust_twins(steps: list[Step], output: Measured) -> None:
+    """An error that was measured against a wrong twin must not show as correct digits."""
+    history = output.history
+    for step in steps:
+        step.is_tainted |= step.has_drifted and bool(step.bit & history.upstream)
+    if output.settled_bits and (last := history.step):
+        last.is_tainted = last.has_drifted = False
+        if last.note_error(history, output.dtype.name):
+            last.worst = output.worst
+    if output.settled_bits and (found := output.ruling.magnifier) and found.shown:
+        found.step.error_so_far = max(found.step.error_so_far, found.shown[0].error)
+
+
 def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) -> Report:
     collector.add_side_effects(roots)
     outputs = collector.finish()
     reached = {step for each in outputs.values() for step in each.history.unchecked}
     steps = [step for step in auditor.steps.values() if step.count or step.unchecked]
     for output in reversed(outputs.values()):
+        if output.settled_bits or output.history.unchecked:
+            _distrust_twins(steps, output)
         if (culprit := output.ruling.culprit) and culprit.shown:
             culprit.step.worst = culprit.shown
     for step in steps:

@@ -36,6 +36,7 @@ _IN_LOGARITHMS = (
     "Stay in logarithms (log_softmax, logsumexp, a sum of logs), subtract the maximum before exp, "
     "or do this step in {roomier}."
 )
+_SUM_OF_LOGS = "Add up the logarithms of the factors, and stay in logarithms."
 _SENSITIVE = (
     "The function is very sensitive at these values. Clamp its argument to its domain, use a "
     "form made for this range (log1p, expm1, atan2), or work out the argument in {wider}."
@@ -98,6 +99,8 @@ def remedy(finding: Finding) -> str:
     advice = _REMEDIES[finding.cause]
     if finding.cause is Cause.OVERFLOW and "twin_follows" in facts and step.count > 1:
         advice = _DIVERGES
+    elif facts.get("is_product"):
+        advice = _SUM_OF_LOGS
     elif finding.cause is Cause.UNDERFLOW and step.backward and step.dtype == "float16":
         advice = _SCALE_THE_LOSS
     elif finding.cause in (Cause.UNDERFLOW, Cause.OVERFLOW) and step.kind in (

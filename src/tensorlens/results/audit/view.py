@@ -159,8 +159,10 @@ def _with_context(numbers: list[int]) -> Iterator[int]:
 def _line(
     file: str, number: int, steps: list[Step], culprit: Step | None, indices: dict[Step, int]
 ) -> Json:
-    """A line goes by its last step, which made what the line hands on."""
-    last = {step.backward: step for step in steps}
+    """A line goes by its last operation, which made what it hands on, in its worst layer."""
+    final = {step.backward: step.operator for step in steps}
+    by_error = sorted(steps, key=lambda step: step.error_so_far)
+    last = {step.backward: step for step in by_error if step.operator is final[step.backward]}
     unchecked = next((step for step in steps if step.unchecked), None)
     chosen = culprit if culprit in steps else unchecked or last.get(False) or last.get(True)
     forward, backward = last.get(False), last.get(True)
