@@ -187,3 +187,28 @@ def a_product_that_underflows_beyond_the_reach_of_a_replay() -> Function:
         return np.log(total)
 
     return Function(log_likelihood, (0.1,), "unstable", None, ("total * p",), "underflow")
+
+
+def literals_that_the_twin_adds_wrongly_too() -> Function:
+    def total():
+        terms = torch.tensor([1e16, 1, -1e16])
+        return terms.sum()
+
+    return Function(total, (), "unstable", 1, ("terms.sum",), "cancellation absorption")
+
+
+def literals_that_add_up_to_zero_as_they_were_meant() -> Function:
+    return fine(lambda: np.float32([0.1, 0.7, -0.8]).sum())
+
+
+def a_share_of_the_rows_as_it_was_meant() -> Function:
+    return fine(lambda x: x[: int(0.7 * len(x))].mean(0), normal(120, 3))
+
+
+def gradients_of_confident_logits() -> Function:
+    def step(x):
+        logits = (50 * x).requires_grad_()
+        F.cross_entropy(logits, torch.arange(120) % 5).backward()
+        return logits.grad
+
+    return fine(step, normal(120, 5))

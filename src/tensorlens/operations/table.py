@@ -33,6 +33,7 @@ _ALSO = {
     log1p power sqrt rsqrt cbrt hypot sin cos tan sinh cosh tanh arcsin arctan arcsinh arctanh
     erf erfc normal_cdf gelu special_function""".split(),
     Trait.LOG_OF_SUM: ["log_softmax", "logsumexp"],
+    Trait.ORDERS: "less less_equal greater greater_equal argmax argmin argsort".split(),
     Trait.FILLS_LIMITS: ["nan_to_num"],
 }
 

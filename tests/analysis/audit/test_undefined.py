@@ -95,3 +95,12 @@ def test_the_turn_of_a_loop_is_not_the_count_of_its_lines_calls():
             yield share
 
     assert "in call 3 of 5" in tl.audit(lambda x: sum(ratios(x)), torch.tensor([3.0])).summary
+
+
+def test_an_accuracy_from_logits_that_are_all_nan_is_not_ok():
+    def accuracy(x):
+        logits = (x - 5).log()
+        return (logits.argmax(1) == 0).float().mean()
+
+    audit = tl.audit(accuracy, torch.ones(4, 2))
+    assert not audit.ok and "nothing but NaN, which comes from the log" in audit.summary

@@ -272,8 +272,8 @@ class Auditor:
             self._settled(call, operands)
         if first.location and any(x.unchecked for x in operands.histories) and _sets_shape(call):
             self.choices.note_unchecked(*operands.histories[call.operator.kind is Kind.MOVE :])
-        if operands.obstacle:
-            self._carry_over(operands, made, operands.obstacle)
+        if obstacle := operands.obstacle or _orders_nan(call, operands):
+            self._carry_over(operands, made, obstacle)
         elif 0 < first.dtype.unit < thresholds.FLOAT64_UNIT:
             self._carry_over(operands, made, "it works in longdouble, which has no reference")
         elif call.backward and not any(each.is_float for each in made):
@@ -289,6 +289,8 @@ class Auditor:
                 self._check(Redo(call, operands.values, result, outputs), operands, first)
             except Exception as error:  # the real run must go on whatever happens to its twin
                 self._carry_over(operands, made, _failure(error))
+                if _sets_shape(call):
+                    self.choices.note_unchecked(self.store.read(first))
 
     def _check(self, redo: Redo, operands: Operands, first: Value) -> None:
         twins, branch = twins_of(redo, operands)
@@ -334,12 +336,24 @@ class Auditor:
         if output is None or (call.mutates and not is_alone):
             return None
         pairs = zip(operands.carried, operands.histories, strict=True)
-        given = (Ingredient(x, each.recipe, each.doubt) for x, each in pairs)
+        given = [Ingredient(x, each.recipe, each.doubt) for x, each in pairs]
         shadow = self.store.shadow(output)
         rest = shadow.note.history.recipe if shadow else None
         return self.program.record(
             operands.step, call, given, output, rest, 0 if call.mutates else at
         )
+
+
+def _orders_nan(call: Call, operands: Operands) -> str:
+    """Say so, if a choice is made among values that the run has all turned into NaN."""
+    if call.backward or not call.operator.has(Trait.ORDERS):
+        return ""
+    for value, history in zip(operands.carried, operands.histories, strict=True):
+        nan = history.first_nan if value.is_float and 0 not in value.shape else None
+        if nan and not nan.facts["given"] and value.space.xp.isnan(value.widened()).all():
+            source = f"the {nan.step.op} at line {nan.step.site.line}"
+            return f"it chooses by nothing but NaN, which comes from {source}"
+    return ""
 
 
 def _sets_shape(call: Call) -> bool:

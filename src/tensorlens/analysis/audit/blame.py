@@ -12,7 +12,7 @@ from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, H
 from tensorlens.analysis.audit.noise import noise_of
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTABLE_GAIN, ordinary
 from tensorlens.core.dtypes import DType
-from tensorlens.operations.entry import ADDITIVE, Kind, Trait
+from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind, Trait
 
 _CAN_CANCEL = (Kind.ADD, Kind.SUM, Kind.CONTRACTION)
 _CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
@@ -55,7 +55,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     step.note_added(evidence.own.relative)
     history = inherit(step, evidence.histories, dtype, evidence.output.is_array)
     history.magnitude, history.absolute = error.magnitude, error.absolute
-    step.turns.note(history, evidence.histories, dtype.unit)
+    step.turns.note(history, evidence.histories, dtype.unit, evidence.output.shape)
     if evidence.call.autocast:
         history.working_unit = max(history.working_unit, dtype.unit)
     marks.mark_non_finite(history, evidence)
@@ -64,7 +64,10 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
-    history.coarsest_unit = u = _coarsest(dtype, contributors)
+    # A function that we do not know may work in its operands' dtype, whatever it returns.
+    inner = evidence.operands if step.operator.operation is UNKNOWN else ()
+    u = max([_coarsest(dtype, contributors), *(each.dtype.unit for each in inner)])
+    history.coarsest_unit = u
     before = max(carrier.error if carrier else 0.0, u)
     history.noise = noise_of(evidence, carrier, u)
     if history.noise:
@@ -236,7 +239,7 @@ def _blame_an_earlier_step(history: History, evidence: Evidence) -> None:
     if history.error <= ordinary(history.coarsest_unit):
         return
     noise = next((each.noise for each in evidence.histories if each.noise), None)
-    if history.underflow and evidence.is_cured_by_restoring_flushed():
+    if history.underflow and evidence.is_cured_by_restoring_flushed(history.underflow.step.dtype):
         history.origin = history.underflow
     elif noise is not None:
         facts: Facts = {"noise": noise.scale, "fed": evidence.step.op}

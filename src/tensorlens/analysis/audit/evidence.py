@@ -18,6 +18,7 @@ from tensorlens.analysis.twin.redo import Choose, Redo
 from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import FLOAT64, DType
+from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.core.trees import (
     leaves,
@@ -44,9 +45,9 @@ class Evidence:
             operands.histories,
         )
         self.output, self.dtype = output, output.dtype
-        self.call = redo.call
+        self.call, self.is_first = redo.call, not any(redo.outputs[:at])
         self.is_in_double_words = redo.double
-        self._redo, self.at, self.twin, self._local = redo, at, twin, local
+        self._redo, self.at, self.twin, self.local = redo, at, twin, local
         self.error = measure(
             output,
             twin,
@@ -75,14 +76,14 @@ class Evidence:
     def rounds_indices(self) -> bool:
         """Whether indices come as floats, as in MXNet, and are too large for that format."""
         limits = self.dtype.format
-        if not self._gives_indices or limits is None or self._local is None:
+        if not self._gives_indices or limits is None or self.local is None:
             return False
-        return bool(self._local.hi.max() > 2.0**limits.precision)
+        return bool(self.local.hi.max() > 2.0**limits.precision)
 
     def parameter_dtype(self) -> str:
         """Return the dtype in which the library held a scalar, if that made the step's error."""
         call = self._redo.call
-        if call.narrowed is None or self._local is None:
+        if call.narrowed is None or self.local is None:
             return ""
         dtype, options = call.narrowed
         if not options:
@@ -96,9 +97,9 @@ class Evidence:
 
     def made_the_error(self) -> bool:
         """Whether the step's own error explains the worst element's."""
-        if self._local is None or self._local is self.twin:
-            return self._local is not None
-        own, total = (self._gap_at_worst(self.output.real, x) for x in (self._local, self.twin))
+        if self.local is None or self.local is self.twin:
+            return self.local is not None
+        own, total = (self._gap_at_worst(self.output.real, x) for x in (self.local, self.twin))
         return own > 0 and own >= thresholds.OWN_SHARE * total
 
     def _gap_at_worst(self, values: Any, twin: Twin) -> float:
@@ -138,9 +139,9 @@ class Evidence:
 
     def worst_is_flushed(self) -> bool:
         limits = self.dtype.format
-        if not self.own.flushed or self._local is None or limits is None:
+        if not self.own.flushed or self.local is None or limits is None:
             return False
-        return bool(abs(self._local.hi[self.own.worst].item()) < limits.smallest_normal)
+        return bool(abs(self.local.hi[self.own.worst].item()) < limits.smallest_normal)
 
     def constants(self) -> list[Any]:
         """Return the arguments that are not arrays, and that no step made."""
@@ -210,8 +211,10 @@ class Evidence:
                 return each.dtype
         return None
 
-    def is_cured_by_restoring_flushed(self) -> bool:
+    def is_cured_by_restoring_flushed(self, dtype: str) -> bool:
         """Redo the step from the real operands, with only their tiny elements put right."""
+        flushed_in = float_format(dtype)
+        tiny = math.sqrt(flushed_in.smallest_normal) if flushed_in else math.inf
 
         def restored(value: Value) -> Twin | None:
             limits = value.dtype.format
@@ -219,7 +222,7 @@ class Evidence:
                 return None
             # They may have been widened, or scaled up, since they were flushed.
             real, hi = value.widened(), value.twin.hi
-            lost = (abs(hi) < limits.smallest_normal) | (real == 0)
+            lost = (abs(hi) < limits.smallest_normal) | ((real == 0) & (abs(hi) < tiny))
             return Twin(value.space.take(value.space.xp.where(lost, hi, real)))
 
         if self.made_the_error():
@@ -360,7 +363,7 @@ class Evidence:
         return not all(bool((x.twin.hi if x.twin else x.widened()).all()) for x in self.operands)
 
     def _absorbed_share(self) -> float:
-        assert self._local is not None
+        assert self.local is not None
         output, space = self.output, self.output.space
         real = space.cast(sample(output.real), output.dtype.wide)
         for operand in self.operands[:2]:
@@ -370,9 +373,9 @@ class Evidence:
             unchanged = real == base
             if not unchanged.any():
                 continue
-            meant = sample(self._local.hi) != base
-            if self._local.lo is not None:
-                meant |= sample(self._local.lo) != 0
+            meant = sample(self.local.hi) != base
+            if self.local.lo is not None:
+                meant |= sample(self.local.lo) != 0
             count, lost = int(meant.sum()), int((meant & unchanged).sum())
             if (
                 count >= min(_FEWEST_CHANGES, len(real))

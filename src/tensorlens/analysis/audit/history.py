@@ -62,17 +62,24 @@ class Turns:
     earlier_operand: float = 0.0  # and in the one before
     magnitude: float = 0.0  # of the latest result
     largest_move: float = 0.0  # of that magnitude, from one turn to the next
+    shape: object = ()
+    is_at_rest: bool = False
 
-    def note(self, history: History, operands: Sequence[History], unit: float) -> None:
-        magnitude, is_fed_back = history.magnitude, any(x.upstream & self.bit for x in operands)
+    def note(
+        self, history: History, operands: Sequence[History], unit: float, shape: object = ()
+    ) -> None:
+        magnitude, upstream, operand = history.magnitude, 0, 0.0
+        for each in operands:
+            upstream, operand = upstream | each.upstream, max(operand, each.magnitude)
+        is_fed_back = upstream & self.bit and shape == self.shape
         move = abs(magnitude - self.magnitude) if is_fed_back else 0.0
         self.largest_move = max(self.largest_move, move) if is_fed_back else 0.0
-        if magnitude and move < min(self.largest_move, magnitude) * DIED_AWAY**2:
+        self.is_at_rest = move < min(self.largest_move, magnitude) * DIED_AWAY**2
+        if self.is_at_rest:
             history.last_move = max(move / magnitude, twin_unit(unit))
-        self.count, self.magnitude = self.count + 1, magnitude
+        self.count, self.magnitude, self.shape = self.count + 1, magnitude, shape
         self.peak = max(self.peak, magnitude)
-        self.earlier_operand = self.operand
-        self.operand = max([each.magnitude for each in operands], default=0.0)
+        self.earlier_operand, self.operand = self.operand, operand
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +104,7 @@ class Step:
     worst_error: float = 0.0  # when `worst` was taken
     unchecked: str = ""
     is_tainted: bool = False  # it took what an unchecked step made
+    drops_most: bool = False  # its twin has lost a term in most of its elements
     has_drifted: bool = False  # its twin was in doubt, and so is its error
     remark: str = ""
     only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
@@ -179,6 +187,7 @@ class History:
     hidden: Finding | None = None  # an overflow that a clamp has made finite, in the twin too
     lost: Finding | None = None  # a cancellation that may have cost the twin up to `size`
     blind: Step | None = None  # its twin dropped a term too, so a perturbed twin goes along
+    blind_for: int = 0  # how many steps ago
     perturbed: Twin | None = None  # a buffer's moves on into its shadow
     branch: Finding | None = None  # its shape hangs on a comparison that flips
     noise: Noise | None = None

@@ -7,7 +7,7 @@ import math
 from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History
-from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH, INTEGER_UNIT
+from tensorlens.analysis.audit.thresholds import INTEGER_UNIT
 from tensorlens.core.formats import float_format
 from tensorlens.operations.entry import Kind
 
@@ -62,8 +62,7 @@ def mark_absorption(history: History, evidence: Evidence) -> None:
         history.absorbed = next((each.absorbed for each in evidence.histories), None)
     if evidence.absorbed_share:
         step.absorptions += 1
-        has_arrived = 0 < history.last_move < evidence.dtype.unit * GOOD_ENOUGH
-        if not (has_arrived or any(each.noise for each in evidence.histories)):
+        if not (step.turns.is_at_rest or any(each.noise for each in evidence.histories)):
             facts: Facts = {"share": evidence.absorbed_share}
             history.absorbed = Finding(step, Cause.ABSORPTION, evidence.own.relative, facts)
 

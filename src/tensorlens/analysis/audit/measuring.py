@@ -18,7 +18,7 @@ from tensorlens.analysis.audit.judge import (
     undefined_by,
 )
 from tensorlens.analysis.audit.noise import noise_in_view
-from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
+from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS, with_drift
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.thresholds import (
     suspect,
@@ -63,6 +63,7 @@ def measure_output(
     path: str, value: Value, told: History, settler: Settler, is_weight: bool
 ) -> Measured:
     """`told` is the history that the run gave. The value gets a better twin, if one is found."""
+    told = with_drift(value, told)
     before, settled = value.twin, settler.settle(value, told)
     value.twin = settled.twin or before
     history, error, worst = with_measured_error(value, told, settled.is_nonzero)
@@ -113,6 +114,7 @@ def _note_what_is_open(history: History, settled: Settled) -> bool:
     # Noise was seen to shrink with the precision. Of a real value of zero, that is not known.
     noise, lost = history.noise, history.lost if history.is_in_doubt else None
     has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
+    has_shrunk = has_shrunk and not (history.blind and history.blind.drops_most)
     drifts = lost is not None and "drifts" in lost.facts
     is_open = drifts or not (has_shrunk or history.unchecked)
     if (doubt := lost or noise) and is_open and not history.error > suspect(history.unit):

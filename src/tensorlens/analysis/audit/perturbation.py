@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlens.analysis.audit.errors import measure
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOISE_SLACK, twin_unit
@@ -29,10 +30,11 @@ SHARES_THE_LOSS = "the reference loses the same digits, and could not be replaye
 
 _TINY, _FINEST = sys.float_info.min, twin_unit(FLOAT64_UNIT)
 # Uneven, so that elements which have come out equal do not stay so.
-_ULPS = np.r_[1, np.random.default_rng(0).integers(1, 4, 250)] * 2.0
+_ULPS = np.r_[2, 1, 3, np.random.default_rng(0).integers(1, 4, 248)] * 2.0
 _SIGNS = np.random.default_rng(1).choice([-1.0, 1.0], 241)
 # The perturbed copy is let go once the real run's error is this much larger than its drift.
 _OUTGROWN = 2.0**10
+_NEARBY = 16  # steps
 _FEW = 4096  # doubtful elements, whose places are kept for a replay
 _MULTIPLYING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.PRODUCT, Kind.POWER, Kind.SOLVE)
 
@@ -40,16 +42,26 @@ _MULTIPLYING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.PRODUCT, Kind.POWER, Kind.SOLVE
 def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> Twin | None:
     """`followed` is the step redone from perturbed operands, if it had any."""
     twin, space = evidence.twin, evidence.output.space
+    if is_hiding := evidence.output.is_float and _hides_a_term(evidence):
+        followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
     if evidence.dtype.kind != "f" or space.dtype_name(twin.hi) != "float64":
         return followed
-    if _cancels_inside(evidence):
-        followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
     hi, lo = followed or twin
     lost = _lost_whole(evidence, Twin(hi, lo))
+    if is_hiding and evidence.step.kind is not Kind.SOLVE:
+        lost = _agreeing(evidence)
     if lost is not None and evidence.step.kind is Kind.ADD and followed:
         lost = lost & (_gaps(followed, twin, space.xp) == 0)  # a second move could undo the first
+    if followed and evidence.error.agrees and evidence.step.kind in (Kind.LOG, Kind.ROOT):
+        # The step has rounded the move away, and with it what the move stood for.
+        gone = (
+            (_gaps(followed, twin, space.xp) == 0) & (evidence.output.widened() == hi) & (hi != 0)
+        )
+        gone = gone & _moved(evidence) & space.xp.isfinite(hi)
+        lost = gone if lost is None else lost | gone
     if lost is None or not lost.any():
         return followed
+    evidence.step.drops_most |= 2 * int(lost.sum()) > math.prod(hi.shape)
     ulps, is_zero = _pattern(_ULPS, space, hi.shape) * lost, abs(hi) < _TINY
     # A logarithm is zero where its argument has rounded to one.
     floor = -FLOAT64_UNIT if evidence.step.operator.has(Trait.LOG_OF_SUM) else _TINY
@@ -57,6 +69,13 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     hi = hi + floor * ulps * is_zero
     moved = Twin(hi + move * FLOAT64_UNIT) if lo is None else Twin(hi, lo + move * _FINEST)
     return moved.mapped(space.take)
+
+
+def _moved(evidence: Evidence) -> Block:
+    """Return where the first operand's perturbed twin differs from its twin."""
+    value = evidence.operands[0]
+    twin = value.twin or Twin(value.widened())
+    return _gaps(value.perturbed or twin, twin, value.space.xp) > 0
 
 
 def _towards_truth(evidence: Evidence, redo: Redo, hi: Block) -> Block:
@@ -87,20 +106,44 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
             history.unchecked |= {origin}
         return False
     drift, seen = _gaps(perturbed, twin, xp), _gaps(Twin(output.widened()), twin, xp)
-    size = xp.where(xp.isfinite(twin.hi), abs(twin.hi), 0.0).clip(evidence.error.typical, None)
-    harmless = xp.maximum(size * 2 * COMPARABLE * max(output.dtype.unit, history.unit), seen / 2)
-    if bool((doubtful := drift > harmless).any()):
-        at = np.flatnonzero(doubtful) if xp is np and doubtful.sum() <= _FEW else None
-        facts: Facts = {"drifts": True} | ({} if at is None else {"shape": output.shape, "at": at})
+    if doubt := _doubt(output, twin, drift, seen, evidence.error.typical, history.unit):
         evidence.step.has_drifted = True
-        history.lost = Finding(origin, Cause.CANCELLATION, math.inf, facts)
+        history.lost = Finding(origin, Cause.CANCELLATION, math.inf, doubt)
     # Elementwise roundings can cancel one another later on, as in (1 + x) / 3 - 1 / 3.
-    # A loop over scalars is spared that, since it would lose its short cut for good.
-    is_spared = math.prod(output.shape) == 1 and evidence.step.turns.count > 2
-    may_cancel = evidence.step.operator.operation.is_pointwise and not is_spared
+    # A scalar is spared that after a while, or a loop would lose its short cut for good.
+    history.blind_for = max(
+        [each.blind_for + 1 for each in evidence.histories if each.blind], default=0
+    )
+    is_spared = math.prod(output.shape) == 1 and history.blind_for > _NEARBY
+    is_apart = evidence.step.operator.operation.is_pointwise or evidence.step.kind is Kind.MOVE
+    may_cancel = (is_apart or origin.drops_most) and not is_spared
     if is_kept := bool((drift > (0 if may_cancel else seen / _OUTGROWN)).any()):
         history.blind = origin
     return is_kept
+
+
+def with_drift(value: Value, history: History) -> History:
+    """A history belongs to a whole buffer, and one view may show just the part that drifts."""
+    if not (value.perturbed and history.blind and value.is_float) or 0 in value.shape:
+        return history
+    twin, xp = value.twin or Twin(value.widened()), value.space.xp
+    drift, seen = _gaps(value.perturbed, twin, xp), _gaps(Twin(value.widened()), twin, xp)
+    typical = measure(value, twin, whole_range=history.is_gradient).typical
+    doubt = _doubt(value, twin, drift, seen, typical, history.unit)
+    lost = Finding(history.blind, Cause.CANCELLATION, math.inf, doubt)
+    return replace(history, lost=lost) if doubt else history
+
+
+def _doubt(value: Value, twin: Twin, drift: Block, seen: Block, typical: float, u: float) -> Facts:
+    """Say where the drift is more than both rounding and the error that was seen, if anywhere."""
+    xp = value.space.xp
+    size = xp.where(xp.isfinite(twin.hi), abs(twin.hi), 0.0).clip(typical, None)
+    doubtful = drift > xp.maximum(size * 2 * COMPARABLE * max(value.dtype.unit, u), seen / 2)
+    if not (count := int(doubtful.sum())):
+        return {}
+    if xp is not np or count > _FEW:
+        return {"drifts": True}
+    return {"drifts": True, "shape": value.shape, "at": np.flatnonzero(doubtful)}
 
 
 def _gaps(a: Twin, b: Twin, xp: Any) -> Block:
@@ -127,21 +170,34 @@ def _shaken(value: Value, is_double: bool) -> Twin | None:
     return Twin(hi, space.take(move * _FINEST + (0 if lo is None else lo)))
 
 
-def _cancels_inside(evidence: Evidence) -> bool:
+def _hides_a_term(evidence: Evidence) -> bool:
     """Whether a kernel may have lost as much in the twin as in the real run."""
-    step, unit = evidence.step, evidence.dtype.unit
+    step, unit, agrees = evidence.step, evidence.dtype.unit, evidence.own.agrees
     if step.kind is Kind.SOLVE:  # numpy solves float32 problems in float64
         return unit > FLOAT64_UNIT and evidence.own.relative <= 2 * unit
     operation = step.operator.operation
-    may_add = step.kind is Kind.OTHER and not operation.is_pointwise and evidence.error.agrees
+    may_add = step.kind is Kind.OTHER and not operation.is_pointwise and agrees
     is_sum = step.kind in (Kind.SUM, Kind.CONTRACTION)
-    if not (is_sum or may_add) or operation.reference is Way.MOVED or evidence.at > 0:
+    if not (is_sum or may_add) or operation.reference is Way.MOVED or not evidence.is_first:
         return False
     finer, factors = twin_unit(unit), evidence.factors()
     largest = math.prod(size for _, size in factors)
-    if not factors or largest * finer * NOISE_SLACK <= unit * evidence.error.typical:
+    cancels = largest * finer * NOISE_SLACK > unit * evidence.error.typical
+    if not factors or not (cancels or (agrees and _agrees_off_zero(evidence))):
         return False
-    return math.prod(_smallest(x) for x, _ in factors) < largest * finer * COMPARABLE
+    # The terms may be squares, as in a norm.
+    spread = finer if len(factors) > 1 else math.sqrt(finer)
+    return math.prod(_smallest(x) for x, _ in factors) < largest * spread * COMPARABLE
+
+
+def _agrees_off_zero(evidence: Evidence) -> bool:
+    return bool((_agreeing(evidence) & (evidence.twin.hi != 0)).any())
+
+
+def _agreeing(evidence: Evidence) -> Block:
+    """Return where a step seems not to have rounded at all."""
+    (hi, lo), xp = evidence.local or evidence.twin, evidence.output.space.xp
+    return (evidence.output.widened() == hi) & xp.isfinite(hi) & (lo is None or lo == 0)
 
 
 def _smallest(value: Value) -> float:
@@ -158,17 +214,23 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     """Return where a twin has dropped a term, saturated or underflowed; None if it cannot."""
     step, space = evidence.step, evidence.output.space
     operation, saturates = step.operator.operation, step.operator.has(Trait.SATURATES)
-    if step.kind in (Kind.CAST, Kind.MOVE) or not any(x.is_float for x in evidence.operands):
-        return None
     is_sum = step.kind is Kind.ADD and operation.is_pointwise
+    if step.kind in (Kind.CAST, Kind.MOVE) or not (
+        is_sum or any(x.is_float for x in evidence.operands)
+    ):
+        return None
     if not (is_sum or saturates or evidence.error.agrees):
         return None
     is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
-    may_flush = saturates or step.kind in _MULTIPLYING
-    may_flush |= is_opaque and step.kind is Kind.OTHER and not step.backward
+    is_opaque &= step.kind is Kind.OTHER and not step.backward
+    may_flush = saturates or is_opaque or step.kind in _MULTIPLYING
     size = abs(result.hi)
     lost = size < _TINY if may_flush else (size > 0) & (size < _TINY)
-    if saturates:
+    if is_opaque:
+        lost = lost | (size == 1)
+    elif step.operator.has(Trait.LOG_OF_SUM):
+        lost = lost | _agreeing(evidence)
+    elif saturates:
         first = abs(space.take(_wide(evidence.operands[0]))) if operation.is_pointwise else 1
         lost = lost | (size == 1) | (size == first)
     if not (is_sum or lost.any()):
@@ -176,15 +238,15 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     sizes = [space.cast(abs(space.take(_wide(x))), "float64") for x in evidence.operands]
     sizes += [abs(x) + 0 * size for x in evidence.numbers() if operation.is_pointwise]
     if is_sum:
-        least = reduce(space.xp.minimum, sizes)
-        last = size if result.lo is None else abs(result.lo)
+        least = reduce(space.xp.minimum, sizes, size + math.inf)
+        last = size if result.lo is None else abs(result.lo) + size * (_FINEST / FLOAT64_UNIT)
         return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
     # What comes of a zero, a mask, or the 1 in log(1) is exact.
     for x in sizes:
         if operation.is_pointwise:
             lost = lost & (x > 0) & (x < math.inf) & ((x != 1) | (not saturates))
         elif x.shape == size.shape:
-            lost = lost & (x < math.inf) & ((x > 0) | saturates)
+            lost = lost & (x < math.inf) & ((x > 0) & ((x != 1) | (not is_opaque)) | saturates)
         elif step.kind is Kind.PRODUCT:
             lost = lost & x.all()
     return lost

@@ -18,6 +18,7 @@ from tensorlens.analysis.twin.program import Program
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind
+from tensorlens.precision import BITS
 
 _NUMBERS = {x: host_dtype(np.dtype(x)) for x in (float, np.float16, np.float32, np.float64)}
 _DOUBLE = _NUMBERS[float]
@@ -73,8 +74,8 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
     ):
         return False
     own_hi, own_lo = rule(reals[0], 0.0, reals[1], 0.0)
-    if real == hi and lo and dtype is not _DOUBLE:
-        return False  # float64 has dropped a term too
+    if real == hi and lo and (dtype is not _DOUBLE or abs(lo) < size * 2.0**-BITS):
+        return False  # the twin drops a term too
     gap, own = abs(real - hi - lo), abs(real - own_hi - own_lo)
     history = blame.inherit(step, histories, dtype, type(result) is not float)
     history.magnitude = size

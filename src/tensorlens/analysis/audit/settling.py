@@ -16,7 +16,7 @@ from flint import arb, ctx
 from tensorlens.analysis.audit.culprit import Blame, culprit_by_replay
 from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.audit.thresholds import GOOD_ENOUGH
-from tensorlens.analysis.error import median, suspect
+from tensorlens.analysis.error import median, ordinary, suspect
 from tensorlens.analysis.twin.program import Recipe, Replay
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import tolerate
@@ -28,6 +28,8 @@ SETTLED_BITS = 110
 # In terms worked out, at under a microsecond each: for a first look at one output, for the whole
 # outputs of one audit whose twins were seen to be wrong, and for the first looks of one audit.
 FIRST_LOOK, WHOLE, ALL_OUTPUTS = 40_000, 4_000_000, 400_000
+# A program of more steps is replayed only where something speaks against its twin.
+_SHORT = 256
 _LONGEST_DENOMINATOR = 10**6
 
 
@@ -63,6 +65,9 @@ class Settler:
         if (self._left <= 0 and not is_suspect) or value.dtype.kind != "f":
             return Settled()
         if not history.recipe or value.space.xp is not np or twin.hi.dtype.kind == "c":
+            return Settled()
+        is_plain = not (is_suspect or history.noise or history.unchecked or history.blind)
+        if is_plain and history.recipe.earlier > _SHORT and history.error <= ordinary(history.unit):
             return Settled()
         found = self._settle(self._deep, value, history, twin, is_suspect)
         if found.twin or found.is_certain or not self._deep.passes_twins:

@@ -10,7 +10,7 @@ from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import tolerate
-from tensorlens.operations.entry import Trait, Use
+from tensorlens.operations.entry import Kind, Trait, Use
 
 Twins = list[Twin | None]
 
@@ -51,7 +51,9 @@ def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
     if operator.has(Trait.TIES) and all(map(_flips_only_at_a_tie, operands.histories)):
         return set(operands.values)
     if not call.backward:
-        return set()
+        chooses = operator.kind is Kind.STEP or not redo.wants_floats
+        pairs = zip(operands.carried, operands.histories, strict=True)
+        return {id(x.source) for x, history in pairs if chooses and _is_as_meant(x, history)}
     # At a kink either gradient is right. The pivots of a factorisation are no such choice.
     chosen = {
         id(x.source) for x in operands.carried if not x.is_float and not operator.has(Trait.PIVOTS)
@@ -59,6 +61,14 @@ def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
     if operator.has(Use.BRANCH):
         chosen.add(id(call.operand(Use.BRANCH)))
     return chosen
+
+
+def _is_as_meant(value: Value, history: History) -> bool:
+    """`0.7 * 120` rounds to 84, and is below it only because Python's 0.7 is below 0.7."""
+    is_product = history.step is not None and history.step.kind is not Kind.ADD
+    is_nearest = history.error <= history.unit == thresholds.FLOAT64_UNIT
+    is_plain = not (history.noise or history.blind or history.absorbed)
+    return value.is_float and not value.shape and is_product and is_nearest and is_plain
 
 
 def _flips_only_at_a_tie(history: History) -> bool:

@@ -8,7 +8,6 @@ So can the result of a large step, such as a layer, if its rule refuses or costs
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -53,7 +52,8 @@ class Recipe:
     rest: Recipe | None = None  # what the buffer held, if only a part was written
     at: int = 0  # which of the call's results
     is_large: bool = False  # more than one operation for each element
-    is_exact: bool = False  # zeros and ones, which need no replay
+    earlier: int = 0  # how many steps its window had before it
+    is_exact: bool = False  # zeros, ones or literals, which need no replay
 
 
 @dataclass(slots=True)
@@ -89,7 +89,7 @@ class Program:
         self,
         step: object,
         call: Call,
-        operands: Iterable[Ingredient],
+        operands: list[Ingredient],
         output: Value,
         rest: Recipe | None,
         at: int = 0,
@@ -97,7 +97,9 @@ class Program:
         """Call this before the output's twin is stored. `rest` is its buffer's recipe so far."""
         if len(self._recipes) >= WINDOW_STEPS or self._elements > WINDOW_ELEMENTS:
             self.forget()
-        is_constant = _is_constant(call) and output.location and output.location.fills_buffer()
+        is_written_out = call.operator.kind is Kind.CAST and not operands
+        fills = output.location and output.location.fills_buffer()
+        is_constant = fills and (is_written_out or _is_constant(call))
         if not (is_constant or _can_replay(call)) or (placement := placement_of(output)) is None:
             return None
         if is_constant:
@@ -130,6 +132,10 @@ class Program:
         recipe.at, recipe.is_large = at, not (operation.is_pointwise or operation.kind in _COPYING)
         if output.location and not output.location.fills_buffer():
             recipe.rest = rest if rest and rest.call and _is_view_of(placement, rest) else None
+        return self._add(recipe)
+
+    def _add(self, recipe: Recipe) -> Recipe:
+        recipe.earlier = len(self._recipes)
         self._recipes.append(recipe)
         return recipe
 
@@ -150,10 +156,8 @@ class Program:
                 args.append(hi)
             else:
                 args.append(_Operand(Data(np.array(hi), np.array(lo), doubt), placement))
-        self._recipes.append(
-            Recipe(step, Call(call.operator, call.func, args, {}, call.site), placement)
-        )
-        return self._recipes[-1]
+        kept = Call(call.operator, call.func, args, {}, call.site)
+        return self._add(Recipe(step, kept, placement))
 
     def _operand(self, known: Ingredient) -> object:
         value, recipe, size = known.value, known.recipe, math.prod(known.value.shape)
@@ -177,8 +181,9 @@ class Program:
         if known.value.dtype.kind != "f" or hi.dtype.kind == "c":
             return None
         self._elements += hi.size
-        doubt = 0.0 if known.recipe and known.recipe.is_exact else known.doubt
-        return Data(np.array(hi, order="C"), None if lo is None else lo.copy(), doubt)
+        words = np.array(hi, order="C"), None if lo is None else lo.copy()
+        is_exact = known.recipe and known.recipe.is_exact
+        return balls.Constant(*words) if is_exact else Data(*words, known.doubt)
 
     def _real(self, known: Ingredient) -> np.ndarray | None:
         value = known.value
