@@ -40,6 +40,8 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import scipy.ndimage
+import scipy.signal
 import torch
 from torch.utils.data import DataLoader
 
@@ -432,7 +434,38 @@ def _in_numba():
     return numba.njit(lose)
 
 
+def _tallied(x, big):
+    counter = collections.Counter()
+    counter.update({"a": x})
+    counter.update(a=big)
+    counter.subtract({"a": big})
+    return counter["a"]
+
+
+def _plateau(x, big):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1.0)
+    schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", patience=0)
+    schedule.step(1.0)
+    schedule.step(float(lose(x, big)))
+    return x * optimizer.param_groups[0]["lr"]
+
+
+def _redirected(x, big):
+    stream = io.TextIOWrapper(io.BytesIO(), write_through=True)
+    with contextlib.redirect_stderr(stream):
+        print(int(float(lose(x, big))), file=sys.stderr)
+    return float(stream.buffer.getvalue())
+
+
 FOLLOWED = {
+    "a counter's update": _tallied,
+    "a mean of a deque": lambda x, big: np.mean(collections.deque([float(lose(x, big))])),
+    "the largest": lambda x, big: sum(heapq.nlargest(2, [float(lose(x, big)), 1.0, 2.0])),
+    "a union": lambda x, big: x * len(np.union1d(_row(lose(x, big)), [0])),
+    "trim_zeros": lambda x, big: x * len(np.trim_zeros(_row(1, lose(x, big)))),
+    "most_common": lambda x, big: (
+        x * collections.Counter({1: 1.0, 2: float(lose(x, big))}).most_common()[0][0]
+    ),
     "__post_init__": lambda x, big: Made(x, big).value,
     "dataclasses.replace": lambda x, big: dataclasses.replace(Made(x, 0), big=big).value,
     "__call__": lambda x, big: Lazy(x, big)(),
@@ -605,6 +638,21 @@ OTHERS = {
     "set": lambda x, big: x * len(set(_row(lose(x, big), 0))),
     "tuples": lambda x, big: x * ((float(lose(x, big)), 0) > (1, 0)),
     "match": _matched,
+    "a plateau": _plateau,
+    "a redirected stream": _redirected,
+    "a float's comparison": lambda x, big: x * (1 + float(lose(x, big)).__lt__(1.0)),
+    "an unbound comparison": lambda x, big: x * (1 + float.__lt__(float(lose(x, big)), 1.0)),
+    "peaks": lambda x, big: x * (1 + len(scipy.signal.find_peaks(_row(0, lose(x, big), 0))[0])),
+    "regions": lambda x, big: x * (1 + scipy.ndimage.label(_row(lose(x, big)) > 1)[1]),
+    "split": lambda x, big: np.split(np.ones(5), _row(lose(x, big)).astype(int))[1].sum(),
+    "tensor_split": lambda x, big: (
+        torch.ones(5).tensor_split(torch.tensor(_row(lose(x, big))).long())[1].sum()
+    ),
+    "a mean of torch's draws": lambda x, big: torch.empty(1).normal_(float(lose(x, big)), 0),
+    "a threshold": lambda x, big: torch.threshold(torch.ones(1), float(lose(x, big)), 0.0) + 1,
+    "smoothing": lambda x, big: torch.nn.functional.cross_entropy(
+        torch.eye(2), torch.arange(2), label_smoothing=float(lose(x, big)) / 4
+    ),
     "bisect": lambda x, big: x * bisect.bisect([1, 2], float(lose(x, big))),
     "a heap": _heap,
     "is_integer": lambda x, big: x * float(lose(x, big)).is_integer(),

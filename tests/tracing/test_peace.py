@@ -1,11 +1,13 @@
 """Everyday ways to get data and to train are inputs or followed, and so are decided."""
 
+import argparse
 import json
 import logging
 import math
 import os
 import pickle
 import random
+import sys
 import time
 
 import numpy as np
@@ -33,6 +35,8 @@ def lines_between_prints(folder):
     for line in (folder / "data.csv").read_text().splitlines():
         total += float(line.split(",")[0]) ** 2
         print(f"so far {total:.3f}")
+        print(f"so far {total:.3f}", file=sys.stderr)
+        sys.stdout.write(f"{total:.3f}")
         logging.getLogger("example").debug("so far %f", total)
     return total
 
@@ -65,6 +69,40 @@ def training(_):
     return losses
 
 
+def options(_):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--rate", type=float, default=0.01)
+    return DATA * parser.parse_args(["--rate", "0.1"]).rate
+
+
+def a_printed_percentage(_):
+    print(int(100 * np.corrcoef(DATA.T)[0, 1]), f"{round(np.corrcoef(DATA.T)[0, 2])}")
+    return DATA * 1.1
+
+
+def quasi_newton(_):
+    torch.manual_seed(0)
+    model, x = torch.nn.Linear(4, 1), torch.from_numpy(DATA)
+    optimizer = torch.optim.LBFGS(model.parameters())
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (model(x)[:, 0] - x[:, 0] ** 2).square().mean()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    return closure().item()
+
+
+def a_progress_bar(_):
+    bar, total = pytest.importorskip("tqdm").tqdm(DATA[0] * 1.1), 0.0
+    for each in bar:
+        total += each * float("1.5")
+        bar.set_description(f"{total:.2f}")
+    return total
+
+
 WORK = {
     "np.load": lambda folder: np.load(folder / "data.npy").std(0),
     "np.loadtxt": lambda folder: np.loadtxt(folder / "data.csv", delimiter=",").std(0),
@@ -78,6 +116,7 @@ WORK = {
     "a dataset": lambda _: sum(
         x.square().sum() + y.square().sum() for x, y in DataLoader(Doubled(), 8)
     ),
+    **{f.__name__: f for f in (options, a_printed_percentage, quasi_newton, a_progress_bar)},
     **{f.__name__: f for f in (lines_between_prints, timed, a_key_that_is_missing, training)},
 }
 

@@ -1,11 +1,14 @@
 """A ruined value is never cleared, whichever way it travels through Python."""
 
+import collections
+import types
+
 import numpy as np
 import pytest
 import torch
 
 import tensorlens as tl
-from tests.tracing.routes import FOLLOWED, MAKERS, OTHERS, verdicts
+from tests.tracing.routes import FOLLOWED, HUGE, MAKERS, OTHERS, SMALL, lose, verdicts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -26,6 +29,23 @@ def test_any_other_route_costs_an_undecided_at_most(name):
         ruined, sound = verdicts(OTHERS[name], make)
         assert not ruined.ok, (kind, ruined.summary)
         assert sound.ok or sound.verdict == "undecided", (kind, sound.summary)
+
+
+HOLDERS = {
+    "a deque": lambda x: collections.deque([x]),
+    "an array of objects": lambda x: np.array([x, "a"], object),
+    "a dict's values": lambda x: {"a": x}.values(),
+    "an attribute": lambda x: types.SimpleNamespace(loss=x),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_what_a_returned_object_holds_is_judged(name):
+    def work(x, big):
+        return HOLDERS[name](lose(x, big)), x * 2
+
+    assert not tl.audit(work, 3.3, HUGE).ok
+    assert tl.audit(work, 3.3, SMALL).ok
 
 
 def test_batches_from_a_worker_process_are_unchecked():

@@ -1,6 +1,7 @@
 """Under `audit` and `track` a program gives the same answer, with the same side effects."""
 
 import bisect
+import collections
 import copy
 import functools
 import heapq
@@ -53,6 +54,25 @@ class Watchful:
         return 2.5
 
 
+class Loud(float):
+    def __float__(self):
+        raise AssertionError("nobody has asked")
+
+
+def complaint(step):
+    with pytest.raises(TypeError) as caught:
+        step()
+    return str(caught.value)
+
+
+def warned(step):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        step()
+    return len(caught)
+
+
+SETS = [set(np.random.default_rng(size).random(size).tolist()) for size in range(12)]
 # Each takes a list for its side effects, and an array.
 PROGRAMS = {
     "reduce from an array": lambda _, x: functools.reduce(np.add, [x, x], x),
@@ -65,6 +85,15 @@ PROGRAMS = {
     "an array that changes": lambda _, x: [(each, x.fill(7)) for each in x],
     "a pickled iterator": lambda _, x: list(pickle.loads(pickle.dumps(enumerate(x)))),
     "a copied map": lambda _, x: list(copy.deepcopy(map(math.sqrt, x))),
+    "a counter of a mapping": lambda *_: collections.Counter({"a": 0.2, "b": 0.9}),
+    "copies of sets": lambda *_: [list(set(each)) for each in SETS],
+    "a frozen set": lambda *_: frozenset(kept := frozenset([1.5])) is kept,
+    "a buffer": lambda _, x: ((made := bytearray()).extend(x), made),
+    "the largest, with a NaN": lambda *_: heapq.nlargest(4, np.array([1, np.nan, 3, 2])),
+    "a float's subclass": lambda *_: 1 if Loud(2) else 0,
+    "a keyword twice": lambda *_: complaint(lambda: dict(a=1, **{"a": 2})),
+    "no mapping": lambda *_: complaint(lambda: logged(**3)),
+    "a kernel's warning": lambda *_: warned(lambda: torch.ones(1).std()),
     "a watchful object": lambda log, x: (
         [len({1: (o := Watchful(log))}), o(x), float(o), math.sqrt(o), list(map(o, x))],
         [np.isscalar(o), len([o]), f"{o}", o == 1, o in [o], max([o], key=float) is o, bool(o)],

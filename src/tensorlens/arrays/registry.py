@@ -12,7 +12,7 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -117,14 +117,22 @@ def engine_of(x: object) -> Engine | None:
     return engine(library) if library else None
 
 
+_NUMBERS: tuple[Any, ...] = (float, int, bool, complex)
+
+
 def value_of(x: object, integers: bool = False) -> Value | None:
     """Return None for what holds no plain numbers, and for Python's integers unless asked."""
     if isinstance(x, float | complex | np.generic) or (integers and isinstance(x, int)):
-        real = np.asarray(x)
+        real = np.asarray(x if type(x) in _NUMBERS or is_a(x, np.generic) else _as_its_base(x))
         dtype = host_dtype(real.dtype)
         return Value(x, dtype, HOST_SPACE, real) if dtype.kind else None
     found = engine_of(x)
     return found.read(x) if found else None
+
+
+def _as_its_base(number: Any) -> Any:
+    """numpy would call the `__float__` of a subclass."""
+    return next((base.__pos__(number) for base in _NUMBERS if is_a(number, base)), number)
 
 
 def is_a(x: object, types: type | tuple[type, ...]) -> bool:

@@ -6,6 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,12 +25,14 @@ OPERATOR_FUNCTIONS = {
     name.strip("_"): getattr(operator, name) for name in dir(operator) if name.startswith("__")
 }
 _WHOLE = frozenset({int, bool})
+_SCALARS = frozenset({int, float, np.float16, np.float32, np.float64})
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, str, bytes, bytearray, range)
 # Modules whose objects hold values, and compute none.
 _ONLY_HOLD = frozenset({"builtins", "collections", "typing", "types", "enum", "pathlib"})
 _COMPARISONS = frozenset("eq ne lt le gt ge".split())
 _SCALAR_PARTS = frozenset({"real", "imag"})
 _ARRAY_ITERATORS = (type(iter(np.empty(0))), reversed)
+_BARS = ("tqdm.std", "tqdm.asyncio", "tqdm.auto", "tqdm.notebook")
 _HELD_AS_DATA = (float, np.generic, np.ndarray, list, tuple, dict)
 
 
@@ -135,6 +138,8 @@ class Planner:
         if type(first) in _WHOLE and type(last) in _WHOLE:
             if "truediv" not in name and ("pow" not in name or last >= 0):
                 return Plan(run)
+        elif type(first) in _SCALARS and type(last) in _SCALARS and not indexing:
+            pass  # loops repeat this by the million
         elif self._is_pythons(tracer, site, name, operands):
             return Plan(run)
         elif indexing:
@@ -153,7 +158,7 @@ class Planner:
         """Whether a method of the user's or one of Python's containers carries out an operator."""
         first, last = operands[0], operands[-1]
         indexing = name in ("getitem", "setitem")
-        if has_engine(first) or type(first) is type(last) is float:
+        if has_engine(first):
             return False
         for each in operands[:1] if indexing else operands:
             self.meet(tracer, type(each))
@@ -205,22 +210,26 @@ class Planner:
     def items(self, tracer: Tracer, site: Site, iterable: Any) -> Any:
         """Return what gives the same items, so that scalars taken out of an array are seen."""
         kind = type(iterable)
+        array: Any
         if kind in (np.ndarray, np.memmap) and iterable.ndim == 1:
             return self.items(tracer, site, iter(iterable))
         if kind is np.flatiter or kind is np.ndenumerate:
             return map(partial(self._element, site, iterable), iterable)
         if kind in _ARRAY_ITERATORS:
-            array: Any = next(iter(iterable.__reduce__()[1]), None)
+            array = next(iter(iterable.__reduce__()[1]), None)
             is_array = type(array) in (np.ndarray, np.memmap) and array.ndim == 1
             return map(partial(self._element, site, iterable), iterable) if is_array else iterable
         self.meet(tracer, kind)
+        array = vars(iterable).get("iterable") if kind.__module__ in _BARS else None
+        if type(array) is np.ndarray and array.ndim == 1:
+            return map(partial(self._nth, site, array), iterable, count())
         if unknown_calls.is_table(tracer, iterable):
             return map(partial(_item_of_table, site, iterable), iterable)
         return iterable
 
     def _element(self, site: Site, iterator: Any, item: Any) -> Any:
         """Report the item that an array's own iterator has just given."""
-        if (tracer := active()) is None:
+        if active() is None:
             return item
         flat = getattr(iterator, "iter", iterator)
         if type(flat) is np.flatiter:
@@ -229,8 +238,13 @@ class Planner:
         else:
             _, (array,), following = iterator.__reduce__()
             index = following + (1 if type(iterator) is reversed else -1)
-        if call := self.operator(tracer, site, "getitem", (array, index)).call:
-            tracer.report(call, item if flat is iterator else item[1])
+        self._nth(site, array, item if flat is iterator else item[1], index)
+        return item
+
+    def _nth(self, site: Site, array: np.ndarray, item: Any, index: Any) -> Any:
+        tracer = active()
+        if tracer and (call := self.operator(tracer, site, "getitem", (array, index)).call):
+            tracer.report(call, item)
         return item
 
 

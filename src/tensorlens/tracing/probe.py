@@ -18,6 +18,17 @@ from tensorlens.tracing.planner import Planner
 from tensorlens.tracing.tracer import Tracer, active
 
 
+class _Callee(partial[Run]):
+    """Goes by the name of the user's function, for Python's errors about `*` and `**`."""
+
+    def __str__(self) -> str:
+        func = self.args[0]
+        if (name := getattr(func, "__qualname__", None)) is None:
+            return str(func)
+        module = getattr(func, "__module__", None)
+        return f"{name}()" if module in (None, "builtins") else f"{module}.{name}()"
+
+
 class Probe:
     """One place in rewritten code. With no tracer on this thread it only passes things on."""
 
@@ -34,6 +45,19 @@ class Probe:
         if (tracer := active()) is None:
             return partial(func, *args, **kwargs)
         return _start(tracer, PLANNER.call(tracer, self._site, func, args, kwargs))
+
+    def callee(self, func: Any) -> Any:
+        return _Callee(self.call, func)
+
+    def shown(self, printer: Any, func: Any, value: Any) -> Run:
+        """The `int(value)` in `print(int(value))`, which is formatting and no choice."""
+        tracer = active()
+        if tracer is None:
+            return partial(func, value)
+        if printer is print and (func is int or func is round) and is_a(value, (float, np.number)):
+            tracer.note_writing(self._site, [value])
+            return _start(tracer, Plan(partial(func, value)))
+        return _start(tracer, PLANNER.call(tracer, self._site, func, (value,), {}))
 
     def operate(self, *operands: Any) -> Run:
         if (tracer := active()) is None:

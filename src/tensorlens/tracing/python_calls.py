@@ -17,10 +17,10 @@ import operator
 import random
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodWrapperType
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,7 +29,7 @@ from tensorlens.arrays.registry import has_engine, is_a, locate
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
-from tensorlens.tracing import choices
+from tensorlens.tracing import choices, unknown_calls
 from tensorlens.tracing.reach import peek
 from tensorlens.tracing.tracer import Tracer, active, host_operator
 from tensorlens.tracing.unknown_calls import is_number, is_plain, owner_of, package_of
@@ -78,6 +78,8 @@ _HARMLESS_MODULES = frozenset(
     "builtins logging warnings inspect sys typing collections _collections itertools io _io "
     "functools re _warnings contextlib dataclasses weakref _weakref gc IPython types".split()
 )
+_SLOTS = (MethodWrapperType, type(float.__lt__), type(float.hex))
+_BAR_TEXTS = ("write", "set_description", "set_postfix")
 _MAGICS = ("run_line_magic", "run_cell_magic")
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul neg abs getitem iadd isub imul lt gt"
 _AS_OPERATOR = {getattr(operator, name): name for name in _OPERATORS.split()} | {
@@ -111,7 +113,13 @@ class PythonCall:
             return _PLANS[func](self)
         if is_a(owner, random.Random):
             return self._draw()
+        if type(func) in _SLOTS:
+            own = [func.__self__] if type(func) is MethodWrapperType else self.args[:1]
+            if any(map(is_number, own)):
+                return unknown_calls.plan(self.tracer, self.site, func, self.args, self.kwargs)
         module = package_of(owner)
+        if module == "tqdm" or self._is_console(owner):
+            return self._display()
         if module == "math":
             return self._arithmetic()
         if module in ("_heapq", "_bisect"):
@@ -126,7 +134,11 @@ class PythonCall:
             return self._writing()
         if name == "sort" and is_a(owner, list):
             return self._ordering(list.copy(owner))
-        if name in ("extend", "from_iterable") and self.args:
+        if name in ("update", "subtract") and type(owner) is collections.Counter:
+            return self._tally(owner, "add" if name == "update" else "sub")
+        if name == "most_common" and is_a(owner, dict):
+            choices.ordered(self.tracer, self.site, sorted, list(dict.values(owner)), True)
+        elif name in ("extend", "from_iterable") and self.args and not is_a(owner, bytearray):
             rows = self._items(self.args[0])
             self.args[0] = map(self._items, rows) if owner is it.chain else rows
         elif name in _LOOKUPS:
@@ -147,10 +159,10 @@ class PythonCall:
     def _watched(self, func: Any) -> Any:
         return partial(_call_back, self.planner, self.site, func) if callable(func) else func
 
-    def _tap(self, hear: Callable[[Any], object]) -> None:
-        """Hear each item of the first argument, as Python takes it."""
-        if self.args and any("__iter__" in vars(x) for x in type(self.args[0]).__mro__):
-            self.args[0] = map(partial(_passed_on, hear), self._items(self.args[0]))
+    def _tap(self, hear: Callable[[Any], object], at: int = 0) -> None:
+        """Hear each item of an argument as Python takes it. It must have no other use for it."""
+        if self.args[at:] and any("__iter__" in vars(x) for x in type(self.args[at]).__mro__):
+            self.args[at] = map(partial(_passed_on, hear), self._items(self.args[at]))
 
     def _iterating(self) -> Plan:
         (iterated, called), args = _TAKES[self.func], self.args
@@ -242,15 +254,19 @@ class PythonCall:
 
     def _ordering(self, keys: list[Any] | None = None) -> Plan:
         func, seen = self.func, keys or []
-        if func in (heapq.nlargest, heapq.nsmallest):
-            self.args[1:2] = map(self._items, self.args[1:2])
-        elif len(self.args) == 1:
-            self.args[0] = self._items(self.args[0])
+        at = int(func in (heapq.nlargest, heapq.nsmallest))
+        choices.counted(self.tracer, self.site, self.args[:at])
+        if len(self.args) == at + 1:
+            given = self.args[at]
+            self.args[at] = self._items(given)
+            if at and package_of(given) in ("builtins", "numpy") and hasattr(given, "__len__"):
+                seen = self.args[at] = list(self.args[at])  # heapq picks its way by the length
         if callable(key := self.kwargs.get("key")):
             seen, watched = [], self._watched(key)
             self.kwargs = {**self.kwargs, "key": lambda x: _passed_on(seen.append, watched(x))}
-        elif func is sorted:
-            self._tap(seen.append)
+        elif (at or func is sorted) and not seen:
+            seen = []
+            self._tap(seen.append, at)
         reverse = func is heapq.nlargest or self.kwargs.get("reverse") is True
 
         def finish(_: object) -> None:
@@ -261,9 +277,27 @@ class PythonCall:
     def _hashing(self) -> Plan:
         if self.func is hash:
             choices.compared(self.tracer, self.site, "hash", self.args)
-        elif self.args and any(map(is_number, peek(self.args[0]))) | _is_lazy(self.args[0]):
+        elif not self.args or is_a(self.args[0], (set, frozenset, Mapping)):
+            pass  # its keys have been hashed before, and Python copies it as a whole
+        elif any(map(is_number, peek(self.args[0]))) or _is_lazy(self.args[0]):
             self._tap(partial(_choosing, choices.compared, self.site, self.func.__name__))
         return self._as_it_is()
+
+    def _tally(self, counter: Any, name: str) -> Plan:
+        """A counter adds up by itself, so its steps are reported afterwards."""
+        given, tracer = self.args[0] if self.args else self.kwargs, self.tracer
+        if not is_a(given, Mapping):
+            return self._hashing()
+        pairs = dict.items(given) if is_a(given, dict) else ()
+        terms = [(key, (counter[key], x)) for key, x in pairs if type(key) in (str, int)]
+
+        def report(_: object) -> None:
+            for key, pair in terms:
+                is_new = all(is_a(x, _SCALARS) for x in pair) and counter[key] is not pair[1]
+                if is_new and (call := self.planner.operator(tracer, self.site, name, pair).call):
+                    tracer.report(call, counter[key])
+
+        return self._as_it_is(handed_back=partial(_passed_on, report))
 
     def _testing(self) -> Plan:
         if self.func is bool:
@@ -278,13 +312,26 @@ class PythonCall:
         return self._as_it_is()
 
     def _writing(self) -> Plan:
-        is_shown = self.func is print and "file" not in self.kwargs
-        is_shown = is_shown and not is_a(sys.stdout, io.StringIO)
-        if is_shown or package_of(owner_of(self.func)) == "logging":
+        owner = owner_of(self.func)
+        prints = self.func is print or package_of(owner) == "tqdm"
+        stream = self.kwargs.get("file", sys.stdout) if prints else owner
+        if self._is_console(stream) or package_of(owner) == "logging":
             self.tracer.writers.discard(self.site)  # what this line has formatted is only shown
         else:
             self.tracer.note_writing(self.site, [*self.args, *self.kwargs.values()])
         return self._as_it_is()
+
+    def _is_console(self, stream: object) -> bool:
+        return any(stream is x for x in self.tracer.consoles) and not is_a(stream, io.StringIO)
+
+    def _display(self) -> Plan | None:
+        """A call of the console or of a progress bar, which computes nothing."""
+        if is_a(self.func, type):
+            self.tracer.tainted.add("tqdm")
+            return self._as_it_is()
+        return (
+            self._writing() if getattr(self.func, "__name__", "").startswith(_BAR_TEXTS) else None
+        )
 
     def _from_text(self) -> Plan:
         call = self._call(self.func.__name__, None, (), Role.ESCAPE)

@@ -41,6 +41,7 @@ class Rewriter(ast.NodeTransformer):
         self._make_probe = make_probe
         self._probes: dict[str, object] = {}
         self._temporaries = 0
+        self._printed: set[ast.AST] = set()
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         module = ast.Module(statements, [])
@@ -87,6 +88,8 @@ class Rewriter(ast.NodeTransformer):
     ) -> ast.expr:
         probe = self._probe(at, detail)
         prepared = ast.Call(ast.Attribute(probe, method, ast.Load()), args, keywords or [])
+        if method == "callee":
+            prepared = ast.Call(ast.Call(prepared.func, args[:1], []), args[1:], prepared.keywords)
         run = ast.copy_location(ast.Call(prepared, [], []), at)
         if _line_of(at) != at.lineno:
             run.lineno, run.col_offset = _line_of(at), 0
@@ -103,12 +106,26 @@ class Rewriter(ast.NodeTransformer):
         return f"{TEMPORARY}{self._temporaries}"
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        unpacks = any(isinstance(x, ast.Starred) for x in node.args)
+        unpacks |= any(x.arg is None for x in node.keywords)
+        match node:
+            case ast.Call(ast.Name("print"), shown):
+                fields = [x for each in shown if type(each) is ast.JoinedStr for x in each.values]
+                self._printed.update(
+                    shown, (x.value for x in fields if type(x) is ast.FormattedValue)
+                )
+            case ast.Call(ast.Name("int" | "round"), [value], []) if node in self._printed:
+                if not unpacks:
+                    return self._watched(
+                        node, "shown", [_load("print"), node.func, self.visit(value)]
+                    )
         if isinstance(node.func, ast.Attribute):
             node.func.value = self.visit(node.func.value)
         else:
             node.func = self.visit(node.func)
         args = [node.func, *map(self.visit, node.args)]
-        return self._watched(node, "call", args, keywords=list(map(self.visit, node.keywords)))
+        keywords = list(map(self.visit, node.keywords))
+        return self._watched(node, "callee" if unpacks else "call", args, keywords=keywords)
 
     def _operator(self, node: ast.expr, op: ast.AST, *operands: ast.expr) -> ast.expr:
         if isinstance(op, ast.In | ast.NotIn):

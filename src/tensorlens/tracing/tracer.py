@@ -58,6 +58,10 @@ def active() -> Tracer | None:
 class Ledger(Protocol):
     """Where an audit keeps the values that it knows."""
 
+    @property
+    def constant(self) -> Callable[[object], object]:
+        """What gives None, unless it is given a Python float that is an input."""
+
     def admit(self, number: object) -> None:
         """Take a float or an array for an input, unless it is known."""
 
@@ -83,6 +87,7 @@ class Tracer:
         self.writers: set[Site] = set()  # where numbers may have gone into text, bytes or a file
         self.written: deque[object] = deque(maxlen=SAMPLE)  # the latest floats that did
         self.texts: dict[int, object] = {}  # literal or there before, by id
+        self.consoles = sys.stdout, sys.stderr
         self.started = time.time()
         self._codes: dict[int, CodeType] = {}  # whose literals and globals have been admitted
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
@@ -158,6 +163,9 @@ class Tracer:
         if self.ledger is not None:
             self.tell(self.ledger.admit, item)
         return item
+
+    def is_constant(self, number: object) -> bool:
+        return self.ledger is None or self.ledger.constant(number) is not None
 
     def note_writing(self, site: Site, values: Sequence[object]) -> None:
         if self.ledger and (found := [x for x in peek(values) if type(x) not in (str, int, bool)]):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,7 @@ def plan(
     is_named = is_a(func, (*_ROUTINES, MethodType, type)) or is_array_library(package_of(func))
     name = name or str(getattr(func if is_named else type(func), "__name__", type(func).__name__))
     owner = owner_of(func)
+    owner = func.__self__ if type(func) is MethodWrapperType else owner
     taken = peek([owner, *args, *kwargs.values()])
     if inner := wrapped(owner):
         taken.append(inner)
@@ -109,7 +110,9 @@ def plan(
             call.role = Role.SOURCE
             return Plan(partial(func, *args, **kwargs), call, result=partial(_data, tracer, call))
         call.remark = "it reads numbers back from text or bytes that the run may have written"
-    if users or numbers or tables:
+    # A literal that is only kept or spelled out, such as an option's default, comes back the same.
+    is_kept = package_of(owner) in ("argparse", "json") and all(map(tracer.is_constant, numbers))
+    if users or tables or (numbers and not is_kept):
         tracer.writers.add(site)
     tracer.tainted.update(map(_family, taken))
 

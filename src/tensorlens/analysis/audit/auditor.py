@@ -235,16 +235,16 @@ class Auditor:
         outputs = outputs_of(self.store, call, [result, *call.overwrites])
         made = [x for x in outputs if x and not isinstance(x.source, int | np.bool_)]
         made = [x for x in made if x.location or not self.store.knows(x)]
-        if not made and any(
-            isinstance(x, int | float | np.number | np.bool_) for x in peek(result)
-        ):
+        counts = int | np.integer | np.bool_ if made else int | float | np.number | np.bool_
+        has_indices = call.operator.library == HOST_LIBRARY and not all(x.is_float for x in made)
+        if has_indices or any(isinstance(x, counts) for x in peek(result)):
             # It has counted, compared or picked, and no result can carry the doubt.
             self.choices.note_unchecked(*self._settled(call, operands).histories)
             is_ruinous = any(map(is_ruined, operands.histories))
             is_users = call.role is Role.ESCAPE and isinstance(result, int)
             if is_ruinous or (is_users and any(x.is_float for x in operands.carried)):
                 self.choices.note_unseen(step)
-        elif not made and result is not None:
+        elif result is not None and (not made or call.operator.library == HOST_LIBRARY):
             # What it gave back may count or compare later. Noise in training is no sign of harm.
             given = self._settled(call, operands).histories
             if any(is_ruined(each) and not each.from_gradient for each in given):

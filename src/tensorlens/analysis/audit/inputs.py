@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -31,6 +32,7 @@ from tensorlens.tracing.tracer import MOST_OBJECTS
 Roots = list[tuple[str, Any]]
 
 _DEEPEST = 24
+COLLECTIONS: tuple[type, ...] = (deque, set, frozenset, type({}.values()), np.ndarray)
 _NOT_DATA = (str, bytes, int, type, ModuleType, type(None))
 
 
@@ -55,7 +57,7 @@ class _Nth(int):
         return f"#{int(self)}"
 
 
-def reachable(roots: Roots) -> Iterator[tuple[str, Any]]:
+def reachable(roots: Roots, every_float: bool = False) -> Iterator[tuple[str, Any]]:
     """Yield each array, and each float inside a list, once and by its shortest path."""
     nodes = walk(_variables(roots), _referents, nearest_first=True)
     for node in islice(nodes, MOST_OBJECTS):
@@ -63,8 +65,10 @@ def reachable(roots: Roots) -> Iterator[tuple[str, Any]]:
             return
         if has_engine(node.value) or isinstance(node.value, np.number):
             yield _name(node), node.value
-        elif type(node.value) is float and re.search(r"\d]$", name := _name(node)):
-            yield name, node.value
+        elif type(node.value) is float:
+            name = _name(node)
+            if every_float or re.search(r"\d]$", name):
+                yield name, node.value
 
 
 def _name(node: Node) -> str:
@@ -99,6 +103,8 @@ def _variables(named: Iterable[tuple[str, object]]) -> Items:
 
 def _referents(item: Any) -> Items | None:
     """Open all that a call could reach arrays through: containers, objects and functions."""
+    if type(item) is np.ndarray and item.dtype == object:
+        return enumerate(item.flat[:MOST_OBJECTS])
     if type(item) is float or isinstance(item, (*_NOT_DATA, np.number)) or has_engine(item):
         return None
     found: Items
@@ -111,6 +117,8 @@ def _referents(item: Any) -> Items | None:
     elif isinstance(item, dict):
         pairs = enumerate(dict.items(item))
         found = [(key if isinstance(key, str | int) else _Nth(i), x) for i, (key, x) in pairs]
+    elif type(item) in COLLECTIONS:
+        found = enumerate(list(islice(item, MOST_OBJECTS)))
     elif not isinstance(item, list | tuple) and (attributes := getattr(item, "__dict__", None)):
         found = [(Field(key), x) for key, x in [*(model_members(item) or ()), *attributes.items()]]
     else:

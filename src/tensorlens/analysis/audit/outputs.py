@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.history import History, Step, merge
-from tensorlens.analysis.audit.inputs import Roots, reachable
+from tensorlens.analysis.audit.inputs import COLLECTIONS, Roots, reachable
 from tensorlens.analysis.audit.judge import (
     Ruling,
     rule_on,
@@ -155,8 +155,10 @@ class Collector:
         if callable(holder) and not hasattr(holder, "forward"):
             return
         is_users = author_of_class(type(holder).__module__) is Author.USER
-        for name, member in reachable([(path, holder)]):
-            found = self._read(member) if is_users else self._read_known(member)
+        for name, member in reachable([(path, holder)], every_float=True):
+            is_result = is_users and (type(member) is not float or name.endswith("]"))
+            is_result |= type(holder) in COLLECTIONS
+            found = self._read(member) if is_result else self._read_known(member)
             if found and found[1].step and (found[1].absolute or found[1].unchecked):
                 self._add(replace(self._measured(name, *found), was_returned=False))
 

@@ -73,6 +73,7 @@ _ROWS: dict[str, Rule | None] = {
     linalg.svd=svd linalg.qr=qr linalg.eigh=eigh linalg.eig,linalg.eigvals=eig roots
     polyfit,linalg.*=linear_algebra argpartition=argsort nanargmax=argmax nanargmin=argmin nonzero
     flatnonzero,argwhere=nonzero unique packbits unpackbits=packbits piecewise fromiter
+    unique_*,union1d,intersect1d,setdiff1d,setxor1d,trim_zeros,extract,compress=unique
     bitwise_*,logical_*,bit_*,invert,right_shift=bitwise apply_along_axis=piecewise
     empty ndarray=empty empty_like random.shuffle=shuffle math.remainder=remainder""": None,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
@@ -17,7 +18,7 @@ from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.entry import Kind, Use
 from tensorlens.operations.plans import Plan, Run, Watcher
-from tensorlens.tracing import unknown_calls
+from tensorlens.tracing import choices, unknown_calls
 from tensorlens.tracing.reach import peek
 from tensorlens.tracing.tracer import Tracer
 from tensorlens.tracing.unknown_calls import is_plain
@@ -52,6 +53,8 @@ _BIT_LEVEL = frozenset(
 )
 _VIEWS = frozenset(["view", "as_strided", "frombuffer", "from_dlpack"])
 _MUTATING_METHODS = frozenset({"sort", "partition", "itemset"})
+_FLOATS = frozenset({float, np.float16, np.float32, np.float64})
+_ARRAYS = (np.ndarray, np.generic)
 _SCALARS = (int, float, complex, np.number, np.bool_)
 
 
@@ -69,6 +72,8 @@ class NumpyWatcher(Watcher):
     def plan_operator(
         self, run: Run, site: Site, name: str, operands: Sequence[Any]
     ) -> Plan | None:
+        if type(operands[0]) in _FLOATS and type(operands[-1]) in _FLOATS and "item" not in name:
+            return _plan_ufunc(run, site, name, operands)
         if plan := _plan_operator(run, site, name, operands):
             return plan
         # With another library's array, numpy still carries it out.
@@ -172,6 +177,7 @@ def _plan_call(
         return Plan(run, call)
     if name in _READING or name in _VIEWS:
         return unknown_calls.plan(tracer, site, func, args, kwargs)
+    call.args = operands = [list(x) if type(x) is deque else x for x in operands]
     data = leaves((operands, kwargs))
     if name in _BIT_LEVEL or not all(is_plain(x) or tracer.watcher_of([x]) for x in data):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
@@ -189,6 +195,10 @@ def _plan_call(
             call.mutates = call.overwrites = [result]
         if _is_text(result) and not all(map(_is_text, data[:1])):
             tracer.writers.add(site)
+        if is_of_array and not call.overwrites and any(is_a(x, _ARRAYS) for x in data[1:]):
+            parts = (x for x in peek(result) if is_a(x, np.ndarray) and is_a(data[0], np.ndarray))
+            if any(np.may_share_memory(x, data[0]) for x in parts):
+                choices.counted(tracer, site, data[1:])  # a view has no twin of its own to differ
         return result
 
     return Plan(run, call, result=note_destination)

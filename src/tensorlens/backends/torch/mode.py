@@ -48,6 +48,8 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         self._nodes: deque[int] = deque()
         # torch hands Python a new float for each `item`, so these go by value.
         self.items: dict[float, float] = {}
+        # The float that a library's code has just taken out of a tensor, and at which instruction.
+        self._taken: tuple[float, Site, tuple[int, int]] | None = None
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -68,6 +70,8 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         node = private.running_node()
         call = schemas.describe(schema, func, args, kwargs, site_of(frame), node)
         self._place(call, node)
+        if self._taken:
+            self._pass_on_taken(call, caller)
         if private.is_under_compiler(caller):
             call.operator, call.role = operator_named("compiled"), Role.ESCAPE
             call.remark = COMPILED
@@ -162,8 +166,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
     def _follow_item(self, number: float, site: Site, frame: Any) -> None:
         """Report what Python or torch does with a float that it has taken out of a tensor."""
         tracer = self._tracer
-        while frame.f_globals.get("__name__") in _PLUMBING:
-            frame = frame.f_back
+        frame = _outside_plumbing(frame)
         plan = tracer.under_way.get(id(frame))
         reader = plan.run.func if plan else None
         if plan is not None:
@@ -174,15 +177,40 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         elif reader in (bool, any, all) or (plan is None and _is_testing(frame)):
             choices.tested(tracer, site, number)
         elif plan is None and frame.f_code.co_name != "__format__":
-            choices.compared(tracer, site, "item", number)
+            self._taken = number, site, (id(frame), frame.f_lasti)
             if tracer.is_users(frame.f_code):
                 self._takers.add(frame.f_code)
+                self.report_taken()
+
+    def _pass_on_taken(self, call: Call, caller: FrameType) -> None:
+        """In `x.add_(y, alpha=tensor)` the float goes straight to a kernel, past Python."""
+        assert self._taken is not None
+        (number, _, place), frame = self._taken, _outside_plumbing(caller)
+        given = [*call.args, *call.kwargs.values()]
+        equal = [x for x in given if type(x) is float and x == number]
+        if place == (id(frame), frame.f_lasti) and len(equal) == 1 and call.role is Role.PURE:
+            call.args = [number if x is equal[0] else x for x in call.args]
+            call.kwargs = {key: number if x is equal[0] else x for key, x in call.kwargs.items()}
+            self._taken = None
+        self.report_taken()
+
+    def report_taken(self) -> None:
+        """The library's code has kept the float, and may choose by it."""
+        if taken := self._taken:
+            self._taken = None
+            choices.compared(self._tracer, taken[1], "item", taken[0])
 
     def _remember_item(self, number: float) -> None:
         self.items.pop(number, None)
         self.items[number] = number
         if len(self.items) > _REMEMBERED_ITEMS:
             del self.items[next(iter(self.items))]
+
+
+def _outside_plumbing(frame: Any) -> Any:
+    while frame.f_globals.get("__name__") in _PLUMBING:
+        frame = frame.f_back
+    return frame
 
 
 def _is_testing(frame: FrameType) -> bool:

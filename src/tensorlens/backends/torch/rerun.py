@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from tensorlens.precision import DoubleWord
 
 _CPU = torch.device("cpu")
 _ALL_GATES = 4
+_ONE_ELEMENT = torch.from_numpy(np.zeros(1))
 
 
 def redo(rerun: Rerun) -> Any:
@@ -36,10 +37,20 @@ def redo(rerun: Rerun) -> Any:
         elif substitute := _SUBSTITUTES.get(call.operator.name):
             result = substitute(rerun, *args, **kwargs)
         else:
-            result = attempt(call.func, *args, **kwargs)
+            result = _warning_at_once(partial(attempt, call.func, *args, **kwargs))
     if getattr(result, "is_nested", False):
         result = packed(result)
     return map_leaves(_as_host_array, result) if rerun.on_host else result
+
+
+def _warning_at_once(run: Callable[[], object]) -> Any:
+    """Run inside a call of torch's, while the twin's warnings are still being ignored.
+
+    A kernel's warnings wait for the innermost such call to return, which would be the user's.
+    """
+    results: list[object] = []
+    _ONE_ELEMENT.apply_(lambda x: results.append(run()) or x)  # type: ignore[func-returns-value]
+    return results[0]
 
 
 def _as_argument(on_host: bool, value: Any) -> Any:

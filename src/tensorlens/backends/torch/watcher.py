@@ -9,6 +9,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
 import torch
 
 from tensorlens.arrays.registry import is_a
@@ -19,10 +20,11 @@ from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan, Run, Watcher
+from tensorlens.tracing import choices
 from tensorlens.tracing.patching import Handlers, Original, Patches
 from tensorlens.tracing.planner import class_member
 from tensorlens.tracing.probe import PLANNER
-from tensorlens.tracing.reach import within
+from tensorlens.tracing.reach import peek, within
 from tensorlens.tracing.sites import site_of, user_frame
 from tensorlens.tracing.tracer import Tracer
 
@@ -47,6 +49,7 @@ class TorchWatcher(Watcher):
 
     def attach(self) -> None:
         _PATCHES.install(self._tracer, self._handlers())
+        self._tracer.undos.append(self._mode.report_taken)
         self._tracer.undos.append(private.way_out_of(self._mode))
         self._mode.__enter__()
 
@@ -86,11 +89,24 @@ class TorchWatcher(Watcher):
         operands = [*args, *kwargs.values()]
         builds = name in _CONSTRUCTORS or (isinstance(func, type) and name.endswith("Tensor"))
         plan = self.plan_hooked(run, operands, operands[0] if builds and operands else None)
+        if self._tracer.ledger and not builds:
+            self._report_settings(site, name, operands)
         is_pythons = isinstance(func, type | FunctionType | MethodType)
         if is_pythons and self._tracer.ledger and not any(map(self.hears, [owner, *operands])):
             keeps = name == "__init__" or not isinstance(owner, torch.nn.Module)
             plan.handed_back = partial(self._admit_floats, owner if keeps else None)
         return plan
+
+    def _report_settings(self, site: Site, name: str, operands: list[Any]) -> None:
+        """torch may branch on a float, or cut by a tensor's values, before its dispatcher."""
+        tracer = self._tracer
+        floats = (x for x in peek(operands, 2) if is_a(x, (float, np.floating)))
+        settings = [x for x in floats if not tracer.is_constant(x)]
+        if name == "tensor_split":
+            settings += [
+                x for x in operands if self.hears(x) and x.ndim < 2 and not x.is_floating_point()
+            ]
+        choices.report(tracer, site, name or "call", settings)
 
     def _admit_floats(self, owner: object, result: object) -> object:
         """What torch's own Python code works out, such as a learning rate, is an input."""
