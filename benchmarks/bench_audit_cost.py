@@ -11,7 +11,7 @@ from pretrained import Model, image_model, language_model
 import tensorlens as tl
 
 RUNS = 2
-LOOP_STEPS = 1_000_000
+LOOP_STEPS = 50_000
 
 
 def time_model(title, model):
@@ -42,9 +42,8 @@ def add_up(total, term):
 
 def time_loop(title, total, term):
     plain, audit = seconds(add_up, total, term), seconds(tl.audit, add_up, total, term)
-    print(
-        f"{LOOP_STEPS:,} additions of {title}: audit {audit:.0f} s, {audit / plain:.0f} times plain"
-    )
+    each = audit / LOOP_STEPS * 1e6
+    print(f"an addition of {title}: audit {each:.0f} µs, {audit / plain:.0f} times plain")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
+from tqdm import tqdm
 
 import tensorlens as tl
 
@@ -96,7 +97,7 @@ def quasi_newton(_):
 
 
 def a_progress_bar(_):
-    bar, total = pytest.importorskip("tqdm").tqdm(DATA[0] * 1.1), 0.0
+    bar, total = tqdm(DATA[0] * 1.1), 0.0
     for each in bar:
         total += each * float("1.5")
         bar.set_description(f"{total:.2f}")

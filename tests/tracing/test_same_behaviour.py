@@ -91,7 +91,7 @@ PROGRAMS = {
     "a buffer": lambda _, x: ((made := bytearray()).extend(x), made),
     "the largest, with a NaN": lambda *_: heapq.nlargest(4, np.array([1, np.nan, 3, 2])),
     "a float's subclass": lambda *_: 1 if Loud(2) else 0,
-    "a keyword twice": lambda *_: complaint(lambda: dict(a=1, **{"a": 2})),
+    "a keyword twice": lambda *_: complaint(lambda: dict(a=1, **{"a": 2})),  # noqa: PIE804
     "no mapping": lambda *_: complaint(lambda: logged(**3)),
     "a kernel's warning": lambda *_: warned(lambda: torch.ones(1).std()),
     "a watchful object": lambda log, x: (
