@@ -190,6 +190,13 @@ def test_numba_compiles_and_runs(watch):
 
 
 @watchers
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_can_be_exported(watch):
+    net, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()), torch.ones(3, 4)
+    assert torch.equal(watch(lambda: torch.export.export(net, (x,)).module()(x)), net(x))
+
+
+@watchers
 def test_an_interrupt_comes_through_and_restores_everything(watch):
     assert list(interrupts.faults(watch, trials=100)) == []
 

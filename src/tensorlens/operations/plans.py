@@ -29,6 +29,10 @@ class Plan:
     scalars: Sequence[Any] = ()
     literal: object = None
 
+    def originals(self) -> dict[complex, Any]:
+        """Return the scalars by value: a hook gets copies, and a listener goes by the object."""
+        return {complex(each): each for each in self.scalars}
+
 
 class Watcher:
     """One library's part in one run. The defaults suit a library with a hook of its own."""
@@ -54,7 +58,7 @@ class Watcher:
 
     def plan_hooked(self, run: Run, operands: Sequence[object], literal: object = None) -> Plan:
         """Keep the Python data at hand that the hook will see only once it has been converted."""
-        scalars = [each for each in operands if isinstance(each, float | np.floating)]
+        scalars = [each for each in operands if isinstance(each, float | complex | np.inexact)]
         if isinstance(literal, np.ndarray) or self.hears(literal):
             literal = None
         return Plan(run, handed_back=self.recognise, scalars=scalars, literal=literal)

@@ -54,7 +54,7 @@ def _stored_and_read_back(x):
     return np.log(table.T[2, 1]) / x[2]
 
 
-f32, tensor = np.float32, torch.tensor
+f32, c64, tensor = np.float32, np.complex64, torch.tensor
 TERMS = [1e20, 3, -1e20, 2]
 # Each function, its arguments, and its true value, from algebra.
 WRONG = {
@@ -91,6 +91,10 @@ WRONG = {
     "the same wrong way": (_muller, [2.0, -4.0], 6),
     "a branch": (lambda x: x * (2 if np.exp(-x) > 0 else 3), [900.0], 1800),
     "an index": (lambda x: x[(x + 2.0**70).argmax()], [f32([1, 2, 3])], 3),
+    "a complex sum": (lambda a, b: abs((a + b) - a), [tensor(1e20j), tensor(2j)], 2),
+    "an imaginary part": (lambda a, b: ((a + b) - a).imag, [c64(1e20j), c64(1e20 + 1j)], 1),
+    "a complex literal": (lambda x: (x + 2j - x).imag, [tensor(1e20j)], 2),
+    "an FFT and back": (lambda x: np.fft.irfft(np.fft.rfft(x))[2], [f32([1e20, 1, 2, 3])], 2),
     "a dropped infinity": (lambda x: x[x.exp().isfinite()].mean(), [tensor([1.0, 901])], 451),
 }
 
@@ -113,6 +117,9 @@ SOUND = {
     "a check of the range": lambda x: x * ((x.sigmoid() <= 1) & ((-99 * x * x).exp() >= 0)).all(),
     "the same work twice": lambda x: (x.sin().cumsum(0) - x.sin().cumsum(0)).abs().max(),
     "whole numbers": lambda x: (2 * x) @ (2 * x) - (2 * x).square().sum(),
+    "a complex step": lambda x: ((x + 1e-20j) ** 2 + x).imag / 1e-20,
+    "a phase": lambda x: torch.exp(1j * x / 60),
+    "an FFT and back": lambda x: torch.fft.ifft(torch.fft.fft(x)).real,
     "exact powers": lambda x: torch.tensor([1.0, 2, 8, 1024]).log2().floor() * x[0],
 }
 

@@ -220,6 +220,16 @@ def test_a_model_is_watched_through_torchs_own_wrappers(wrap):
     torch.testing.assert_close(audit.reference, truth, rtol=1e-13, atol=0)
 
 
+def test_a_complex_number_keeps_its_twin_on_its_way_into_a_kernel():
+    def scaled(x, big):
+        return x * (((big + 1.0) - big) * 1j)
+
+    assert not tl.audit(scaled, torch.ones(3), 1e17).ok
+    audit = tl.audit(lambda x: x * (0.1 + 2j), x := normal(3))
+    assert (audit.verdict, audit.unchecked) == ("rounding", [])
+    torch.testing.assert_close(audit.reference, x.double() * (0.1 + 2j), rtol=1e-15, atol=0)
+
+
 def test_operations_that_torch_does_differently_when_watched_are_named():
     assert "another algorithm" in tl.audit(torch.linalg.svdvals, normal(6, 6)).summary
 

@@ -329,8 +329,8 @@ class Evidence:
         flat = int(self.output.space.cast(flags, "int64").argmax())
         return tuple(map(int, np.unravel_index(flat, self.output.shape)))
 
-    def numbers(self) -> list[float]:
-        return [each for each in leaves(self.constants()) if type(each) in (int, float)]
+    def numbers(self) -> list[complex]:
+        return [each for each in leaves(self.constants()) if type(each) in (int, float, complex)]
 
     def operands_at(self, at: tuple[int, ...] | None) -> Facts:
         """Return a position in the step's result, and what the step was given there."""
@@ -400,7 +400,7 @@ def _replaced(value: Value, where: Block) -> Twin | None:
 
 
 def _has_floats(value: Value) -> bool:
-    return value.dtype.kind == "f" and 0 not in value.shape
+    return value.is_float and 0 not in value.shape
 
 
 def _largest(value: Value) -> float:

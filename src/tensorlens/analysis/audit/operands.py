@@ -60,7 +60,7 @@ def gather(store: TwinStore, step: Step, call: Call) -> Operands:
     for leaf in given:
         if type(leaf) in _NO_NUMBERS or id(leaf) in found.values:
             continue
-        if type(leaf) is float and not store.scalar(leaf):
+        if type(leaf) in (float, complex) and not store.scalar(leaf):
             is_constant = store.constant(leaf) or call.role not in (Role.PURE, Role.CHOICE)
             if is_constant or not _is_from_the_user(call, leaf):
                 found.has_literal = True

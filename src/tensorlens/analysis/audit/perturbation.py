@@ -44,7 +44,7 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     twin, space = evidence.twin, evidence.output.space
     if is_hiding := evidence.output.is_float and _hides_a_term(evidence):
         followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
-    if evidence.dtype.kind != "f" or space.dtype_name(twin.hi) != "float64":
+    if not evidence.output.is_float or space.dtype_name(twin.hi) != evidence.dtype.wide:
         return followed
     hi, lo = followed or twin
     lost = _lost_whole(evidence, Twin(hi, lo))
@@ -80,7 +80,7 @@ def _moved(evidence: Evidence) -> Block:
 
 def _towards_truth(evidence: Evidence, redo: Redo, hi: Block) -> Block:
     """A function saturates from within. A sum's low word has the sign of what it dropped."""
-    if evidence.step.kind is not Kind.ADD or redo.double:
+    if evidence.step.kind is not Kind.ADD or redo.double or evidence.dtype.kind == "c":
         return -hi
     finer = replace(redo)
     finer.double = True
@@ -160,7 +160,7 @@ def _pattern(values: np.ndarray, space: Space, shape: tuple[int, ...]) -> Block:
 
 
 def _shaken(value: Value, is_double: bool) -> Twin | None:
-    if value.dtype.kind != "f":
+    if not value.is_float:
         return value.twin
     space, (hi, lo) = value.space, value.perturbed or value.twin or (value.widened(), None)
     ulps = _pattern(_ULPS, space, hi.shape) * _pattern(_SIGNS, space, hi.shape)
@@ -210,16 +210,30 @@ def _wide(value: Value) -> Block:
     return twin.hi if twin else value.widened()
 
 
+def _lost_in_sum(evidence: Evidence, result: Twin) -> Block:
+    """Return where a term is below the twin's last bit, in the real or the imaginary part."""
+    space, wide = evidence.output.space, evidence.dtype.wide
+    terms = [space.cast(space.take(_wide(x)), wide) for x in evidence.operands]
+    terms += [x + 0 * result.hi for x in evidence.numbers()]
+
+    def lost_in(part: str) -> Block:
+        size = abs(getattr(result.hi, part))
+        least = reduce(space.xp.minimum, (abs(getattr(x, part)) for x in terms), size + math.inf)
+        last = size if result.lo is None else abs(result.lo) + size * (_FINEST / FLOAT64_UNIT)
+        return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
+
+    return lost_in("real") | lost_in("imag") if evidence.dtype.kind == "c" else lost_in("real")
+
+
 def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     """Return where a twin has dropped a term, saturated or underflowed; None if it cannot."""
     step, space = evidence.step, evidence.output.space
     operation, saturates = step.operator.operation, step.operator.has(Trait.SATURATES)
-    is_sum = step.kind is Kind.ADD and operation.is_pointwise
-    if step.kind in (Kind.CAST, Kind.MOVE) or not (
-        is_sum or any(x.is_float for x in evidence.operands)
-    ):
+    if step.kind is Kind.ADD and operation.is_pointwise:
+        return _lost_in_sum(evidence, result)
+    if step.kind in (Kind.CAST, Kind.MOVE) or not any(x.is_float for x in evidence.operands):
         return None
-    if not (is_sum or saturates or evidence.error.agrees):
+    if not (saturates or evidence.error.agrees):
         return None
     is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
     is_opaque &= step.kind is Kind.OTHER and not step.backward
@@ -233,14 +247,10 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     elif saturates:
         first = abs(space.take(_wide(evidence.operands[0]))) if operation.is_pointwise else 1
         lost = lost | (size == 1) | (size == first)
-    if not (is_sum or lost.any()):
+    if not lost.any():
         return None
     sizes = [space.cast(abs(space.take(_wide(x))), "float64") for x in evidence.operands]
     sizes += [abs(x) + 0 * size for x in evidence.numbers() if operation.is_pointwise]
-    if is_sum:
-        least = reduce(space.xp.minimum, sizes, size + math.inf)
-        last = size if result.lo is None else abs(result.lo) + size * (_FINEST / FLOAT64_UNIT)
-        return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
     # What comes of a zero, a mask, or the 1 in log(1) is exact.
     for x in sizes:
         if operation.is_pointwise:

@@ -120,8 +120,7 @@ class Calls:
     def _invoke(self, original: Original, *invoked: Any) -> Any:
         handle, arrays, keys, values, out, is_numpy, returns_list = invoked
         func, plan = kernel_at(handle, is_numpy, returns_list), self._plan()
-        # MXNet has made a new float of each scalar, and a listener goes by the object.
-        known = {float(each): each for each in plan.scalars} if plan else {}
+        known = plan.originals() if plan else {}
         options = {
             key: known.get(value, value) if type(value) is float else value
             for key, value in zip(keys, values, strict=True)

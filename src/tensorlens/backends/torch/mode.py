@@ -59,9 +59,8 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         tracer = self._tracer
-        if tracer.paused:
+        if tracer.paused or (schema := schemas.schema_of(func)).is_query:
             return attempt(func, *args, **kwargs)
-        schema = schemas.schema_of(func)
         if schema.needs_decomposing:
             with self:
                 return func.decompose(*args, **kwargs)
@@ -120,11 +119,11 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             return
         if plan is None and frame is not None:
             self._mark_escape(call, frame)
-        known = {float(each): each for each in plan.scalars} if plan else self.items
+        known = plan.originals() if plan else self.items
         if known:
 
             def restored(value: Any) -> Any:
-                return known.get(value, value) if type(value) is float else value
+                return known.get(value, value) if type(value) in (float, complex) else value
 
             call.args = [restored(each) for each in call.args]
             call.kwargs = {key: restored(each) for key, each in call.kwargs.items()}

@@ -14,7 +14,7 @@ from tensorlens.backends.torch.operators import operator_named
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Remark, Role, Site
 
-_PURE_NAMESPACES = frozenset({"aten", "prims", "prim"})
+_PURE_NAMESPACES = frozenset({"aten", "prims"})
 _UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_"})
 _SOURCES = frozenset(
     "empty empty_like empty_strided empty_permuted new_empty new_empty_strided from_file".split()
@@ -44,6 +44,7 @@ class Schema:
     defaults: tuple[Any, ...] = ()
     written: tuple[str, ...] = ()
     needs_decomposing: bool = False
+    is_query: bool = False  # torch asks a subclass for its device or layout, which is no step
 
     def value(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name not in self.arguments:
@@ -58,6 +59,8 @@ def schema_of(func: Any) -> Schema:
         return Schema(func.name(), Role.OPAQUE)
     name, arguments = func.overloadpacket.__name__, private.arguments_of(func)
     written = tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
+    if func.namespace == "prim":
+        return Schema(name, Role.VIEW, is_query=True)
     # Under inference_mode composites arrive whole, and may return a view or a copy.
     composite = func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
     is_view = (func.is_view and not composite) or torch.Tag.inplace_view in func.tags
