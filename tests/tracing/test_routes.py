@@ -31,6 +31,11 @@ def test_any_other_route_costs_an_undecided_at_most(name):
         assert sound.ok or sound.verdict == "undecided", (kind, sound.summary)
 
 
+def test_a_product_with_false_is_no_underflow():
+    assert tl.audit(lambda x: x * (x > 5), 3.3).verdict == "identical"
+    assert tl.audit(lambda x: (x / 3) * False, np.float32([1, 2])).ok
+
+
 HOLDERS = {
     "a deque": lambda x: collections.deque([x]),
     "an array of objects": lambda x: np.array([x, "a"], object),

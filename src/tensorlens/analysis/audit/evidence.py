@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial, reduce
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -236,7 +237,8 @@ class Evidence:
         if not (self.error.agrees and self.output.is_float) or self.twin.hi.all():
             return False
         if self.step.kind is not Kind.EXP:
-            is_scaled_by_zero = self.step.kind is Kind.MULTIPLY and 0 in self.numbers()
+            factors = leaves(self.constants()) if self.step.kind is Kind.MULTIPLY else ()
+            is_scaled_by_zero = any(isinstance(x, Number) and not x for x in factors)
             return not (is_scaled_by_zero or self._has_zero_operand())
         return not self.non_finite_operands()[1]
 

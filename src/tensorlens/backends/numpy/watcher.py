@@ -16,7 +16,7 @@ from tensorlens.backends.numpy.operators import OPERATORS
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.operations.entry import Kind, Use
+from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.operations.plans import Plan, Run, Watcher
 from tensorlens.tracing import choices, unknown_calls
 from tensorlens.tracing.reach import peek
@@ -199,7 +199,9 @@ def _plan_call(
             parts = (x for x in peek(result) if is_a(x, np.ndarray) and is_a(data[0], np.ndarray))
             if any(np.may_share_memory(x, data[0]) for x in parts):
                 choices.counted(tracer, site, data[1:])  # a view has no twin of its own to differ
-        return result
+        is_view = is_a(result, np.ndarray) and result.base is not None
+        # A view is no step, but here its size is a choice, as in `trim_zeros`.
+        return result.copy() if is_view and call.operator.has(Trait.SHAPED_BY_VALUES) else result
 
     return Plan(run, call, result=note_destination)
 
