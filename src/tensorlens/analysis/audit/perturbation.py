@@ -237,6 +237,8 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
         return None
     is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
     is_opaque &= step.kind is Kind.OTHER and not step.backward
+    # What goes to or from complex numbers is a transform, which is linear: its zeros are meant.
+    is_opaque &= len({x.dtype.kind == "c" for x in (evidence.output, *evidence.operands)}) == 1
     may_flush = saturates or is_opaque or step.kind in _MULTIPLYING
     size = abs(result.hi)
     lost = size < _TINY if may_flush else (size > 0) & (size < _TINY)
