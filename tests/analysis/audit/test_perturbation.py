@@ -137,3 +137,17 @@ def test_every_device_doubts_a_saturated_twin(library):
 
     assert not tl.audit(loss, library.array([1, 25], "float32")).ok
     assert tl.audit(lambda x: (x + 1e-30).mean(), library.array([1, 25], "float32")).ok
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gradient_that_ought_to_be_zero_stays_in_peace(seed):
+    """Softmax does not see a bias on the keys. With one target, the loss also counts a 1."""
+    generator = torch.Generator().manual_seed(seed)
+    x, query = (torch.randn(*shape, generator=generator) for shape in [(16, 512), (1, 512)])
+
+    def gradient(bias):
+        logits = (query @ (x + bias).T / 23).softmax(1) @ x
+        return torch.autograd.grad(F.cross_entropy(logits, torch.tensor([3])), bias)[0]
+
+    audit = tl.audit(gradient, torch.zeros(512, requires_grad=True))
+    assert audit.verdict == "rounding", audit.summary

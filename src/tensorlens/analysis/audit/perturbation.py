@@ -106,7 +106,7 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
             history.unchecked |= {origin}
         return False
     drift, seen = _gaps(perturbed, twin, xp), _gaps(Twin(output.widened()), twin, xp)
-    if doubt := _doubt(output, twin, drift, seen, evidence.error.typical, history.unit):
+    if doubt := _doubt(output, twin, drift, seen, evidence.error.typical, history):
         evidence.step.has_drifted = True
         history.lost = Finding(origin, Cause.CANCELLATION, math.inf, doubt)
     # Elementwise roundings can cancel one another later on, as in (1 + x) / 3 - 1 / 3.
@@ -129,14 +129,18 @@ def with_drift(value: Value, history: History) -> History:
     twin, xp = value.twin or Twin(value.widened()), value.space.xp
     drift, seen = _gaps(value.perturbed, twin, xp), _gaps(Twin(value.widened()), twin, xp)
     typical = measure(value, twin, whole_range=history.is_gradient).typical
-    doubt = _doubt(value, twin, drift, seen, typical, history.unit)
+    doubt = _doubt(value, twin, drift, seen, typical, history)
     lost = Finding(history.blind, Cause.CANCELLATION, math.inf, doubt)
     return replace(history, lost=lost) if doubt else history
 
 
-def _doubt(value: Value, twin: Twin, drift: Block, seen: Block, typical: float, u: float) -> Facts:
+def _doubt(
+    value: Value, twin: Twin, drift: Block, seen: Block, typical: float, history: History
+) -> Facts:
     """Say where the drift is more than both rounding and the error that was seen, if anywhere."""
-    xp = value.space.xp
+    xp, u = value.space.xp, history.unit
+    if history.noise:  # some of whose elements are zero by chance
+        typical = max(typical, float(seen.max()))
     size = xp.where(xp.isfinite(twin.hi), abs(twin.hi), 0.0).clip(typical, None)
     doubtful = drift > xp.maximum(size * 2 * COMPARABLE * max(value.dtype.unit, u), seen / 2)
     if not (count := int(doubtful.sum())):
@@ -236,7 +240,8 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
     if not (saturates or evidence.error.agrees):
         return None
     is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
-    is_opaque &= step.kind is Kind.OTHER and not step.backward
+    # A kernel's later results are kept for its gradient, as a loss keeps its count of targets.
+    is_opaque &= step.kind is Kind.OTHER and not step.backward and evidence.is_first
     # What goes to or from complex numbers is a transform, which is linear: its zeros are meant.
     is_opaque &= len({x.dtype.kind == "c" for x in (evidence.output, *evidence.operands)}) == 1
     may_flush = saturates or is_opaque or step.kind in _MULTIPLYING
