@@ -36,6 +36,13 @@ def test_a_product_with_false_is_no_underflow():
     assert tl.audit(lambda x: (x / 3) * False, np.float32([1, 2])).ok
 
 
+def test_only_a_view_of_an_operand_is_judged_by_its_size_alone():
+    x = np.float32([[1, 2], [1, 2], [3, 0]])
+    rows = tl.audit(lambda x: np.unique(x / 3, axis=0) * 2, x)  # a view of a buffer of its own
+    assert (rows.verdict, rows.unchecked) == ("rounding", [])
+    assert tl.audit(lambda x: x * len(np.trim_zeros(lose(x[0], HUGE))), x).verdict == "unstable"
+
+
 HOLDERS = {
     "a deque": lambda x: collections.deque([x]),
     "an array of objects": lambda x: np.array([x, "a"], object),

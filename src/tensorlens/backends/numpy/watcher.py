@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays.registry import has_engine, is_a
+from tensorlens.arrays.registry import has_engine, is_a, locate
 from tensorlens.backends.numpy.operators import OPERATORS
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves
@@ -199,11 +199,18 @@ def _plan_call(
             parts = (x for x in peek(result) if is_a(x, np.ndarray) and is_a(data[0], np.ndarray))
             if any(np.may_share_memory(x, data[0]) for x in parts):
                 choices.counted(tracer, site, data[1:])  # a view has no twin of its own to differ
-        is_view = is_a(result, np.ndarray) and result.base is not None
-        # A view is no step, but here its size is a choice, as in `trim_zeros`.
-        return result.copy() if is_view and call.operator.has(Trait.SHAPED_BY_VALUES) else result
+        if call.operator.has(Trait.SHAPED_BY_VALUES) and _is_view_of(result, data):
+            return result.copy()  # a view is no step, but the size of this one is a choice
+        return result
 
     return Plan(run, call, result=note_destination)
+
+
+def _is_view_of(result: Any, operands: Sequence[Any]) -> bool:
+    """By the buffer's owner, since a view that `trim_zeros` has left empty shares no bytes."""
+    at = locate(result) if is_a(result, np.ndarray) else None
+    given = (locate(x) for x in operands if is_a(x, np.ndarray))
+    return at is not None and any(x and x.owner is at.owner for x in given)
 
 
 def _is_text(value: Any) -> bool:
