@@ -162,7 +162,7 @@ class Evidence:
 
     def terms_cancel(self) -> bool:
         """Whether a sum or a contraction comes out well below the size of its terms."""
-        filled = [each for each in self.operands if each.is_float and 0 not in each.shape]
+        filled = [each for each in self.operands if _has_floats(each)]
         means = [float(_magnitudes(each).mean()) for each in filled]
         if self.step.kind not in (Kind.SUM, Kind.CONTRACTION) or not means:
             return False
