@@ -4,7 +4,9 @@ The first two are the question "Converting loses precision".
 """
 
 import numpy as np
+import scipy.linalg
 import torch
+import torch.nn.functional as F
 
 from tests.cases.common import normal
 from tests.cases.kinds import Pair
@@ -83,3 +85,19 @@ def tiny_values_are_not_close_just_for_being_tiny() -> Pair:
     """The default ``allclose`` passes this pair."""
     gradient = normal(100) * 1e-10
     return Pair(gradient, -2 * gradient, "different")
+
+
+def healthy_int8_activations() -> Pair:
+    """onnx2tf#244: a layer's int8 output does not equal its float32 output. Is that normal?"""
+    activations = F.silu(2 * normal(1, 12, 12, 32)).numpy()
+    step = (activations.max() - activations.min()) / 255
+    zero = np.round(-128 - activations.min() / step)
+    stored = np.clip(np.round(activations / step) + zero, -128, 127).astype("int8")
+    return Pair(activations, (stored.astype("float32") - zero) * step, "cast", ok=False)
+
+
+def eigenvectors_with_other_signs() -> Pair:
+    """scipy/scipy#15350: two eigensolvers return the same vectors, some of them negated."""
+    matrix = np.random.default_rng(3).normal(size=(7, 7))
+    matrix += matrix.T
+    return Pair(np.linalg.eigh(matrix)[1], scipy.linalg.eigh(matrix, driver="evr")[1], "rearranged")

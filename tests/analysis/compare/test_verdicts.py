@@ -145,7 +145,7 @@ def changed(x, index, value):
 GROSS = {
     "one element": lambda x: changed(x, (3, 4), x[3, 4] + 3),
     "a lost row": lambda x: changed(x, -1, 0),
-    "a row's sign": lambda x: changed(x, 5, -x[5]),
+    "half a row's sign": lambda x: changed(x, (5, slice(24)), -x[5, :24]),
     "doubled": lambda x: 2 * x,
     "shifted": lambda x: x + 1,
     "relu": F.relu,

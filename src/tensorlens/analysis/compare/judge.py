@@ -12,8 +12,11 @@ from tensorlens.analysis.compare.casts import Cast, find_cast
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import count_where
+from tensorlens.analysis.compare.quantization.flaws import Quantization
+from tensorlens.analysis.compare.quantization.search import find_quantization, is_quantized
 from tensorlens.analysis.compare.rearrangement import Rearrangement, within_shape
 from tensorlens.analysis.compare.sample import finite, joined
+from tensorlens.analysis.compare.signs import Signs, find_signs
 from tensorlens.analysis.compare.trend import Trend, find_trend
 from tensorlens.analysis.compare.ulps import EDGES
 from tensorlens.analysis.verdict import Verdict
@@ -29,7 +32,9 @@ class Reason(StrEnum):
     SMALL = auto()
     CAST = auto()
     CARRIED = auto()
+    QUANTIZED = auto()
     MOVED = auto()
+    SIGNS = auto()
     OVERFLOW = auto()
     NOT_FINITE = auto()
     TREND = auto()
@@ -51,6 +56,10 @@ class Reason(StrEnum):
     UNREADABLE = auto()
 
 
+# Few levels may be meant. Any other flaw is one that precision does not explain.
+_QUANTIZED = {None: Verdict.CAST, "last level": Verdict.CAST, "coarse": Verdict.UNDECIDED}
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     verdict: Verdict
@@ -60,6 +69,8 @@ class Diagnosis:
     cast: Cast | None = None
     rearrangement: Rearrangement | None = None
     trend: Trend | None = None
+    signs: Signs | None = None
+    quantization: Quantization | None = None
     detail: str = ""
 
 
@@ -86,6 +97,10 @@ class Measurement:
 
 def judge(measured: Measurement) -> Diagnosis:
     operands, difference, known = measured.operands, measured.difference, measured.known
+    # A step of 0.1 also looks like a printout, but not where the dtype says what was done.
+    is_declared = any(is_quantized(side.info) for side in operands.sides)
+    if is_declared and (quantized := _as_quantized(measured)):
+        return quantized
     if cast := find_cast(operands, known, difference):
         return Diagnosis(Verdict.CAST, Reason.CAST, operands.narrow, cast=cast)
 
@@ -94,6 +109,9 @@ def judge(measured: Measurement) -> Diagnosis:
     u = fmt.unit if fmt else 0.0
     if difference.unmatched or difference.error > thresholds.ordinary(u):
         suspects, count = measured.suspects, difference.mismatched
+        if not difference.unmatched and (signs := find_signs(operands, known, measured.floor, u)):
+            named = Rearrangement("with other signs", f"a * {signs.factor}", not signs.error)
+            return diagnosis(Verdict.REARRANGED, Reason.SIGNS, rearrangement=named, signs=signs)
         if moved := within_shape(operands, known, suspects, count, measured.floor):
             return diagnosis(Verdict.REARRANGED, Reason.MOVED, rearrangement=moved)
     if difference.unmatched:
@@ -101,9 +119,17 @@ def judge(measured: Measurement) -> Diagnosis:
             return diagnosis(Verdict.UNSTABLE, Reason.OVERFLOW)
         return diagnosis(Verdict.DIFFERENT, Reason.NOT_FINITE)
 
+    if not is_declared and (quantized := _as_quantized(measured)):
+        return quantized
+
     trend = find_trend(operands, measured.sample, measured.floor, u)
     if fmt is None:
         return diagnosis(Verdict.DIFFERENT, Reason.TREND if trend else Reason.INEXACT, trend=trend)
+    if trend and trend.few:
+        if difference.error > thresholds.ordinary(u):
+            verdict, why = _of_few_values(measured, fmt, trend)
+            return diagnosis(verdict, why, trend=trend)
+        trend = None
     if trend and trend.everywhere:
         verdict = Verdict.DIFFERENT if trend.size > thresholds.suspect(u) else Verdict.UNDECIDED
         return diagnosis(verdict, Reason.TREND, trend=trend)
@@ -117,6 +143,23 @@ def judge(measured: Measurement) -> Diagnosis:
     if len(carried) == 1:
         return diagnosis(Verdict.CAST, Reason.CARRIED)
     return diagnosis(Verdict.ROUNDING, Reason.SMALL)
+
+
+def _as_quantized(measured: Measurement) -> Diagnosis | None:
+    found = find_quantization(measured.operands, measured.known, measured.difference)
+    if found is None:
+        return None
+    verdict = _QUANTIZED.get(found.flaw, Verdict.DIFFERENT)
+    return Diagnosis(verdict, Reason.QUANTIZED, measured.operands.narrow, quantization=found)
+
+
+def _of_few_values(measured: Measurement, fmt: FloatFormat, trend: Trend) -> tuple[Verdict, Reason]:
+    """Equal values are rounded alike, so they prove no more than one does, or a round amount."""
+    doubt = _against_difference(measured, fmt)
+    is_meant = trend.is_round and trend.size > thresholds.suspect(fmt.unit)
+    if doubt is None or (is_meant and doubt in (Reason.BETWEEN, Reason.LOWER_PRECISION)):
+        return Verdict.DIFFERENT, Reason.TREND
+    return Verdict.UNDECIDED, Reason.TREND if doubt == Reason.BETWEEN else doubt
 
 
 def _coarsest_format(measured: Measurement) -> tuple[FloatFormat | None, str]:

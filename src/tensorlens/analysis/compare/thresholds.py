@@ -35,6 +35,15 @@ FULL_SHARE = 1 / 8
 MOVED_VALUES = 3
 MOVED_ELEMENTS = 16
 
+# Quantized values lie evenly over a step, with a standard deviation of 0.29 of it. Values that
+# gather more closely than this around the levels had them before.
+STEP_SPREAD = 0.25
+# Up to this many levels are 5 bits' worth, and so waste 8 bits; from this many, 4 bits are filled.
+COARSE_LEVELS = 33
+FULL_NIBBLE = 14
+
+# A factor is round by design if its last digit is worth this many times its uncertainty.
+ROUND_AMOUNT = 100
 # A mean is not chance at this many standard errors.
 SIGNIFICANT = 6.0
 # The largest of many rounding errors lies within this factor of their root mean square.

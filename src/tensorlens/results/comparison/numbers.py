@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 
@@ -14,6 +15,7 @@ from tensorlens.core.dtypes import kind_of
 from tensorlens.core.text import JsonScalar, json_number, text
 from tensorlens.results.wording import shortened
 
+OTHER = {"a": "b", "b": "a"}
 # Whole numbers are written in full up to here, which takes in every 64-bit difference.
 WHOLE = 10**20
 LONGEST_VALUE = 120
@@ -51,7 +53,7 @@ def digits_text(digits: float) -> str:
     return "all" if digits == math.inf else f"{math.floor(10 * digits) / 10:.1f}"
 
 
-def index_text(index: tuple[int, ...]) -> str:
+def index_text(index: Sequence[object]) -> str:
     return f"[{', '.join(map(str, index)) or '()'}]"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from types import MappingProxyType
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Changed, Findings, examine, worst_within
+from tensorlens.analysis.compare.trend import Trend
 from tensorlens.arrays import Array
 from tensorlens.arrays.lazy import hold_whole
 from tensorlens.core.formats import Real
@@ -134,7 +136,6 @@ class ArrayComparison(Comparison):
 
     def to_dict(self) -> Json:
         found, diagnosis = self._found, self._found.diagnosis
-        trend = diagnosis.trend
         return super().to_dict() | {
             "reason": diagnosis.reason.value,
             "a": found.a and basic_data(found.a),
@@ -143,7 +144,9 @@ class ArrayComparison(Comparison):
             "ulps_of": found.narrow and found.narrow.name,
             "cast": diagnosis.cast and asdict(diagnosis.cast),
             "rearrangement": diagnosis.rearrangement and asdict(diagnosis.rearrangement),
-            "trend": trend and asdict(trend) | {"amount": json_number(trend.amount)},
+            "trend": diagnosis.trend and _trend_data(diagnosis.trend),
+            "signs": diagnosis.signs and _listed(asdict(diagnosis.signs)),
+            "quantization": diagnosis.quantization and _listed(asdict(diagnosis.quantization)),
             # Format 1 has these labels as keys, with its own word for an ulp.
             "histogram": {b.label: json_number(b.count) for b in view.histogram(found, "step")},
             "worst": [self._element(element) for element in found.worst],
@@ -228,3 +231,14 @@ class ArrayComparison(Comparison):
 
     def _static_html(self) -> str:
         return markup.report(self.summary.split("\n"), *view.worst_table(self._found))
+
+
+def _trend_data(trend: Trend) -> Json:
+    rival = trend.rival and _trend_data(trend.rival)
+    return asdict(trend) | {"amount": json_number(trend.amount), "rival": rival}
+
+
+def _listed(data: Json) -> Json:
+    """Return data as strict JSON reads back: lists for tuples, and text for an infinity."""
+    found: Json = json.loads(json.dumps(data), parse_constant=lambda name: str(float(name)))
+    return found

@@ -12,16 +12,15 @@ from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Description
-from tensorlens.results.comparison import numbers
-from tensorlens.results.comparison.numbers import digits_text, figure, gap_text, ulps_text
+from tensorlens.results.comparison import explanations, numbers
+from tensorlens.results.comparison.numbers import OTHER, digits_text, figure, gap_text, ulps_text
 from tensorlens.results.wording import plural
-
-OTHER = {"a": "b", "b": "a"}
 
 _SETTLE = (
     "tl.compare_runs(f, g, *args) on the code behind them would settle it: rounding shrinks in "
     "higher precision, and a real difference stays."
 )
+_AXES = "Check the order of the axes: a reshape does not move values as a transpose does."
 _ADVICE = {
     Reason.SMALL: "Values alone cannot prove rounding; tl.compare_runs(f, g, *args) can.",
     Reason.CARRIED: "tl.audit(fn, *args) shows the line where the precision was lowered.",
@@ -73,12 +72,15 @@ def headline(found: Findings) -> str:
                 return "b holds exactly a's values, in other places."
             nearly = "" if moved.exact else ", up to rounding"
             return f"b holds a's values {moved.name}: it is {moved.code}{nearly}."
+        case Reason.SIGNS if diagnosis.signs and found.a:
+            return explanations.signs_sentence(diagnosis.signs, len(found.a.shape), diagnosis.fmt)
+        case Reason.QUANTIZED if diagnosis.quantization and found.a:
+            return explanations.quantization_sentence(diagnosis.quantization, len(found.a.shape))
         case Reason.OVERFLOW:
             values = plural(found.unmatched, "value")
             return f"{values} overflowed on one side: {_at(found.worst[0])}."
         case Reason.NOT_FINITE:
-            masked = any(side and side.masked for side in (found.a, found.b))
-            what = "a NaN, an infinity or a mask" if masked else "a NaN or an infinity"
+            what = "a NaN, an infinity or a mask" if _is_masked(found) else "a NaN or an infinity"
             places = plural(found.unmatched, "place")
             return f"In {places} one side has {what} that the other has not: {_at(found.worst[0])}."
         case Reason.TREND if diagnosis.trend:
@@ -118,12 +120,22 @@ def advice(found: Findings) -> str | None:
     diagnosis = found.diagnosis
     if diagnosis.cast:
         return _cast_advice(diagnosis.cast)
+    if diagnosis.signs:
+        return explanations.signs_advice(diagnosis.signs)
+    if diagnosis.quantization:
+        return explanations.quantization_advice(diagnosis.quantization)
     if diagnosis.verdict == Verdict.UNDECIDED and diagnosis.reason != Reason.UNREADABLE:
         return _SETTLE
     if diagnosis.reason == Reason.SHAPE:
         return "Shapes are never broadcast: slice, reshape or broadcast one side yourself."
-    if diagnosis.reason == Reason.MOVED:
-        return "Check the order of the axes: a reshape does not move values as a transpose does."
+    if moved := diagnosis.rearrangement:
+        return _AXES if {"reshaped", "transposed"} <= set((moved.name or "").split()) else None
+    if diagnosis.reason == Reason.OVERFLOW and found.narrow and found.narrow.largest > 1e300:
+        return "Scale the values down."
+    if diagnosis.reason == Reason.NOT_FINITE and _is_masked(found):
+        return None
+    if diagnosis.trend and diagnosis.trend.rival:
+        return "Values that vary would show which it is."
     if diagnosis.trend:
         return _TREND_ADVICE[diagnosis.trend.kind]
     return _ADVICE.get(diagnosis.reason)
@@ -154,19 +166,30 @@ def against_reference(dtype: str, a: Accuracy, b: Accuracy) -> str:
     correct = [digits_text(side.correct_digits) for side in (first, second)]
     start = f"Against the {dtype} reference,".replace("  ", " ")
     if winner != "tie":
+        largest = (
+            f"{start} {winner} is closer: its largest error is {errors[0]} against {errors[1]}"
+        )
+        if first.correct_digits >= second.correct_digits:
+            return f"{largest}, with {correct[0]} digits correct against {correct[1]}."
+        lead = "slightly ahead" if correct[0] == correct[1] else "ahead"
         return (
-            f"{start} {winner} is closer: its largest error is {errors[0]} against {errors[1]}, "
-            f"with {correct[0]} digits correct against {correct[1]}."
+            f"{largest}. But digits go by each error relative to its value, not by the largest "
+            f"absolute one, and there {OTHER[winner]} is {lead}: {correct[1]} against {correct[0]}."
         )
     if not a.max_abs_error:
         return f"{start} both are exact."
     each = correct[0] if correct[0] == correct[1] else " and ".join(correct)
     largest = f"the largest error is {errors[0]}"
-    return f"{start} neither is closer: {largest}, with {each} digits correct."
+    why = "" if correct[0] == correct[1] else ", since digits are relative to each value"
+    return f"{start} neither is closer: {largest}, with {each} digits correct{why}."
 
 
 def _format(found: Findings) -> str:
     return found.diagnosis.fmt.name if found.diagnosis.fmt else "integer"
+
+
+def _is_masked(found: Findings) -> bool:
+    return any(side and side.masked for side in (found.a, found.b))
 
 
 def _size(found: Findings) -> int:
@@ -239,29 +262,14 @@ _TREND_ADVICE = {
 def _trend(trend: Trend, found: Findings) -> str:
     if trend.kind == "conjugate":
         return "b is the complex conjugate of a."
-    amount = _amount(trend)
-    if trend.kind == "factor":
-        relation = f"a times {amount}"
-    else:
-        relation = f"a minus {amount[1:]}" if amount.startswith("-") else f"a plus {amount}"
+    relation, also = explanations.relation(trend), explanations.ambiguity(trend)
     if not trend.everywhere:
         return f"The differences are small but one-sided: on average b is about {relation}."
     if found.diagnosis.verdict == Verdict.DIFFERENT:
-        return f"b is {relation} throughout{', up to rounding' if found.narrow else ''}."
-    return f"b is {relation} throughout, which is more than one rounded sum usually explains."
-
-
-def _amount(trend: Trend) -> str:
-    """Write a factor or an offset to the digits that the fit supports."""
-    size = abs(trend.amount)
-    effect = abs(trend.amount - 1) if trend.kind == "factor" else size
-    finest = min(max(4 * trend.uncertainty, size * 1e-6), effect / 10)
-    if not (size and finest):
-        return "0"
-    places = -math.ceil(math.log10(finest)) + (finest == effect / 10)
-    places = max(places, 0) if trend.uncertainty < 0.1 and size < 2**53 else places
-    real, imaginary = (round(part, places) + 0.0 for part in (trend.amount.real, trend.amount.imag))
-    return f"({real:.16g}{imaginary:+.16g}j)" if imaginary else f"{real:.16g}"
+        return f"b is {relation} throughout{', up to rounding' if found.narrow else ''}.{also}"
+    if trend.few:
+        return f"b is {relation} throughout, but equal values may all be rounded alike.{also}"
+    return f"b is {relation} throughout, which is more than one rounded sum usually explains.{also}"
 
 
 def _same_but(found: Findings) -> Iterator[str]:
@@ -310,6 +318,10 @@ def _details(found: Findings) -> Iterator[str]:
         yield f"{plural(cast.overflowed, 'value')} overflowed the range of {cast.to}."
     if cast and cast.flushed:
         yield f"{plural(cast.flushed, 'value')} underflowed to zero."
+    if diagnosis.trend and diagnosis.reason != Reason.TREND:
+        yield _trend(diagnosis.trend, found)
+    if (quantized := diagnosis.quantization) and 2 * quantized.zeroed > _size(found):
+        yield f"{plural(quantized.zeroed, 'value')} became zero."
     if diagnosis.carried and diagnosis.reason != Reason.CARRIED:
         who = "Both sides hold" if diagnosis.carried == "ab" else f"{diagnosis.carried} holds"
         yield f"{who} only {_format(found)} values, so that format's rounding was allowed for."
