@@ -21,6 +21,7 @@ from tensorlens.analysis.compare.quantization.rulers import (
     ruler,
 )
 from tensorlens.analysis.compare.quantization.schemes import Grid, Scheme, allowance_of, grid_of
+from tensorlens.analysis.compare.rounding import FLOAT32
 from tensorlens.arrays import whole
 
 # "last level" is the clipping that a step of the largest magnitude over 2**(bits - 1) implies.
@@ -173,9 +174,12 @@ def named(result: str, scheme: Scheme, check: _Check, is_declared: bool) -> Quan
     filled = [bits for bits in filled if levels <= 2**bits and (bits in (4, 8) or not is_declared)]
     used = max(levels, most["reach"] + 1)
     # Rounding to a decimal place is common enough without a quantizer. It takes a sign of 8 bits.
-    is_decimal = abs(math.remainder(math.log10(steps[0]), 1)) <= scheme.held.unit * ROUNDINGS
+    is_about = partial(math.isclose, rel_tol=ROUNDINGS * max(scheme.held.unit, FLOAT32.unit))
+    plain = 10.0 ** round(math.log10(steps[0])), round(steps[0])
     is_byte = most["reach"] in (127, 128, 255) or levels >= 255
-    is_round = steps[0] == steps[1] and (is_decimal or steps[0].is_integer()) and not is_declared
+    is_round = not is_declared and any(
+        is_about(x, steps[0]) and is_about(x, steps[1]) for x in plain
+    )
     are_codes = flaw == "scale" and not 1 / 2 < most["least"] < 2
     if is_round and not (is_byte and (flaw == "clipping" or are_codes)):
         return None
