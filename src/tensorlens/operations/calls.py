@@ -86,11 +86,13 @@ class Call:
 class LayerCall:
     """One call of a model's layer."""
 
+    layer: object  # the library's own, since two layers may have one name
     name: str
     kind: str
     weights: Callable[[], dict[str, Any]]
     is_training: bool = False
     only_chains: bool = False  # it computes nothing but its children
+    mode_switch: str = ""  # how to leave training mode, if its code heeds that mode
     is_outermost: bool = False
     has_children: bool = False
 

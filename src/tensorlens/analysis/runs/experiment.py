@@ -6,34 +6,38 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import reachable, roots_of
-from tensorlens.analysis.audit.judge import Ruling
-from tensorlens.analysis.audit.measuring import Measured
-from tensorlens.analysis.audit.outputs import RESULT
-from tensorlens.analysis.audit.report import Report, audit_call
+from tensorlens.analysis.audit.judge import is_too_wrong
+from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
-from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched
-from tensorlens.analysis.runs.layers import Layers, Paired
-from tensorlens.analysis.runs.pairing import Match
-from tensorlens.analysis.runs.recorder import Recorder, Snapshot
-from tensorlens.analysis.runs.weights import WeightFault, first_fault
+from tensorlens.analysis.runs.flips import Flip, first_flip
+from tensorlens.analysis.runs.gaps import Gap, Why
+from tensorlens.analysis.runs.layers import Layers, Paired, Reading
+from tensorlens.analysis.runs.outputs import (
+    OutputGap,
+    OutputPair,
+    judge_output,
+    paired_results,
+    training_effects,
+    with_blame,
+    written_arguments,
+)
+from tensorlens.analysis.runs.reasons import (
+    Parting,
+    Training,
+    parting_at,
+    proves_a_difference,
+    training_unchecked,
+)
+from tensorlens.analysis.runs.recorder import Draw, Recorder
+from tensorlens.analysis.runs.rounded import RoundedInputs, added_errors, rounded_inputs
+from tensorlens.analysis.runs.settings import Change
+from tensorlens.analysis.runs.sides import Side
 from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.quiet import Quiet
-
-# Stands for whatever made a result before the run, or out of its sight.
-_UNSEEN = frozenset({Step.unwatched("unseen")})
-
-
-@dataclass(frozen=True)
-class OutputGap:
-    path: str
-    verdict: Verdict
-    gap: Gap | None  # None if only one side has this output, or its values were not read
-    blamed: tuple[str, Measured] | None = None  # the side whose own audit explains the gap
-    missing_from: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,19 @@ class LayerGap:
     kinds: tuple[str, str]
     verdict: Verdict
     gap: Gap | None
-    inputs_differ: bool
+    is_blamed: bool  # the runs are known to differ here
+    is_compared: bool
+    shapes: tuple[tuple[int, ...], ...]  # of its first output on each side
+    added: float | None  # to the gap, between two precisions
+
+
+class OddDraw(NamedTuple):
+    """The first random draw that the sides do not share."""
+
+    side: str
+    step: Step
+    training: Training | None
+    is_in_eval: bool  # a layer draws, though it is not in training mode
 
 
 @dataclass(frozen=True)
@@ -51,63 +67,36 @@ class Experiment:
     a: Report
     b: Report
     outputs: list[OutputGap]
+    in_place: list[tuple[str, str]]  # each argument that is written to and returned, and by whom
     layers: list[LayerGap]
     layers_cut_short: bool
-    weight_fault: WeightFault | None  # at the first layer where they part
-    has_weights: bool  # that layer
-    training_side: str  # if its mode matters to that layer, and only one side is in training
+    is_lined_up: bool  # the runs have different shapes, and were compared at matching positions
+    parting: Parting | None  # at the first layer that is blamed, if that has a partner
+    unseen_change: tuple[int, Change] | None  # in this layer, though the results are ok
+    flip: Flip | None
+    flip_decides: bool  # the results differ because of it
+    rounded: RoundedInputs | None
+    odd_draw: OddDraw | None
+    in_training: Training | None  # in a layer that was not compared
     uncompared_effects: bool  # gradients or trained weights that could not be paired
-    odd_draw: tuple[str, Step] | None  # the side and step of the first draw that differs
+    overwritten: str  # an array that both sides hold, and that a changed before b ran
     unwatched: tuple[bool, bool]
 
     @property
     def worst(self) -> OutputGap | None:
-        def badness(each: OutputGap) -> tuple[int, float]:
-            return severity(
-                each.verdict
-            ), each.gap.real.relative if each.gap and each.gap.real else 0
-
-        return max(self.outputs, key=badness, default=None)
+        return max(self.outputs, key=_badness, default=None)
 
 
-class Side:
-    """One implementation, audited on its own copy of the arguments."""
-
-    def __init__(self, fn: Any, namer: Any, arguments: tuple[Any, Any], recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.report = report = audit_call(recorder, fn, *arguments, keep=True)
-        # Both sides' arguments go by the names that `namer` has for them.
-        shared = {id(item): name for name, item in reachable(roots_of(namer, *arguments)[:-1])}
-        own = reachable(roots_of(fn, *arguments)[:-1])
-        renamed = {name: shared[id(item)] for name, item in own if id(item) in shared}
-        self.returned: dict[str, Measured] = {}
-        self.effects: dict[str, Measured] = {}  # on the arguments
-        # By the id of each weight of a model that `fn` holds: its gradient and its new value.
-        held = {name: id(item) for name, item in reachable([("", fn)])}
-        self.trained: dict[int, list[Measured]] = {key: [] for key in held.values()}
-        for path, output in (report.passed_through | report.outputs).items():
-            stem = path.removesuffix(".grad")
-            if output.kept is not None and output.was_returned:
-                self.returned[path] = output
-            elif output.kept is not None and stem in renamed:
-                self.effects[renamed[stem] + path[len(stem) :]] = output
-            elif output.kept is not None and stem in held and (stem != path or output.is_trained):
-                self.trained[held[stem]].append(output)
-        self.trained = {key: outputs for key, outputs in self.trained.items() if outputs}
-
-    @property
-    def is_unwatched(self) -> bool:
-        trained = (each for outputs in self.trained.values() for each in outputs)
-        outputs = [*(self.returned | self.effects).values(), *trained]
-        return not all(is_watched(_snapshot(each).history) for each in outputs)
-
-    @property
-    def is_positional(self) -> bool:
-        return all(path.replace(".", "").isdigit() or path == RESULT for path in self.returned)
-
-    def report_without_copies(self) -> Report:
-        outputs = {path: replace(each, kept=None) for path, each in self.report.outputs.items()}
-        return replace(self.report, outputs=outputs, passed_through={})
+def _badness(output: OutputGap) -> tuple[int, bool, bool, float]:
+    size = output.gap.real.relative if output.gap and output.gap.real else 0.0
+    is_result = not output.written_by or output.verdict in FINE
+    # Of a list of tokens, the first that differs is the one that matters.
+    return (
+        severity(output.verdict),
+        is_result,
+        bool(output.mismatch),
+        0 if output.mismatch else size,
+    )
 
 
 def run_both(
@@ -118,144 +107,212 @@ def run_both(
 ) -> Experiment:
     restore = random_state()
     copies = [own_copy(args, kwargs) for _ in (f, g)]
-    a = Side(f, f, copies[0], Recorder())
+    a = Side(f, f, copies[0])
     restore()
-    b = Side(g, f, copies[1], Recorder())
+    b = Side(g, f, copies[1])
     with Quiet():
-        return _judge(a, b)
+        return _Trial(a, b, dict(reachable(roots_of(f, args, kwargs)[:-1]))).conclude()
 
 
-def _judge(a: Side, b: Side) -> Experiment:
-    share_constants = cache(lambda: a.recorder.constants_sum == b.recorder.constants_sum)
-    odd_draw = _first_odd_draw(a.recorder, b.recorder)
-    outputs = [
-        _judge_output(path, x, y, share_constants, odd_draw is not None)
-        for path, x, y in _paired_outputs(a, b)
-    ]
-    layers = Layers(a.recorder.layers, b.recorder.layers, share_constants)
-    lasts = any(x.gap and x.gap.lasts and x.gap.why in (Why.SHRINKS, Why.STAYS) for x in outputs)
-    if lasts and not odd_draw and layers.mark_slight_difference():
-        outputs = [_as_different(x) if _is_slight(x) else x for x in outputs]
-    verdict = max((each.verdict for each in outputs), key=severity, default=Verdict.UNDECIDED)
-    blamed = [x.blamed[1].ruling for x in outputs if x.blamed and x.verdict is verdict]
-    culprits = [each.culprit for each in blamed if each.culprit]
-    layers.settle(verdict, culprits, draws_differ=bool(odd_draw) and verdict is Verdict.UNDECIDED)
-    first = next((row.match for row in layers.rows if row.verdict not in FINE), Match((), ()))
-    is_paired = bool(first.a and first.b)
-    return Experiment(
-        verdict,
-        a.report_without_copies(),
-        b.report_without_copies(),
-        outputs,
-        [_frozen(row) for row in layers.rows],
-        a.recorder.layers_cut_short or b.recorder.layers_cut_short,
-        first_fault(*first) if is_paired else None,
-        is_paired and first.a[0].has_weights,
-        _training_side(first) if is_paired else "",
-        _training_effects(a, b) is None,
-        odd_draw,
-        (a.is_unwatched, b.is_unwatched),
-    )
+class _Trial:
+    """Each step may revise the verdicts on the results, in the light of what it finds."""
+
+    def __init__(self, a: Side, b: Side, given: dict[str, Any]) -> None:
+        self.a, self.b = a, b
+        self.share_constants = cache(lambda: a.recorder.constants_sum == b.recorder.constants_sum)
+        self.units = a.weights_unit, b.weights_unit
+        self.pairs = paired_results(a, b)
+        self.results = list(map(self._judged, self.pairs))
+        self.written = list(written_arguments(a, b, given))
+        self.draws = _first_odd_draws(a.recorder, b.recorder)
+
+    def _judged(self, pair: OutputPair) -> OutputGap:
+        return judge_output(pair, self.share_constants, self.units)
+
+    @property
+    def verdict(self) -> Verdict:
+        return _worst(self.results)
+
+    def _revise(self, change: Callable[[OutputGap, OutputPair], OutputGap | None]) -> None:
+        pairs = zip(self.results, self.pairs, strict=True)
+        self.results = [change(output, pair) or output for output, pair in pairs]
+
+    def conclude(self) -> Experiment:
+        a, b = self.a, self.b
+        effects = [self._judged(pair) for pair, is_result in self.written if not is_result]
+        if self.draws:
+            self._revise(lambda x, _: _after_other_draws(x))
+            effects = [_after_other_draws(x) or x for x in effects]
+        flip = None if self.verdict in FINE or self.draws else self._flip()
+        flip_decides = flip is not None and self._follow(flip)
+        times = [x.time for x in flip.margins] if flip and flip_decides else [None, None]
+        visits = a.recorder.visits[: times[0]], b.recorder.visits[: times[1]]
+        layers = Layers(*visits, self.share_constants)
+        rounded = None if self.draws else self._weigh_lasting_gaps(layers, flip, flip_decides)
+        parting = self._locate(layers, flip if flip_decides else None, effects)
+        is_mixed = any(x.gap.is_of_two_precisions for x in layers.readings)
+        is_mixed |= bool(rounded and rounded.count)
+        added = added_errors(layers) if is_mixed and self.verdict is not Verdict.DIFFERENT else {}
+        changed = layers.first_other_setting() if self.verdict in FINE else None
+        outputs = self.results + effects
+        return Experiment(
+            _worst(outputs),
+            a.report_without_copies(),
+            b.report_without_copies(),
+            outputs,
+            [(pair.path, pair.written_by) for pair, is_result in self.written if is_result],
+            [_frozen(row, added.get(row)) for row in layers.rows],
+            a.recorder.layers_cut_short or b.recorder.layers_cut_short,
+            layers.lineup.is_in_use,
+            parting,
+            changed and (layers.rows.index(changed[0].row), changed[1]),
+            flip,
+            flip_decides,
+            rounded,
+            self._odd_draw(),
+            None if self.verdict in FINE else training_unchecked(a.recorder, b.recorder, layers),
+            training_effects(a, b) is None,
+            next((a.overwritten[id(x)] for x in b.held.values() if id(x) in a.overwritten), ""),
+            (a.is_unwatched, b.is_unwatched),
+        )
+
+    def _flip(self) -> Flip | None:
+        return first_flip(self.a.recorder.picks, self.b.recorder.picks, self.share_constants)
+
+    def _follow(self, flip: Flip) -> bool:
+        """After a flip the runs work on different data, so a later gap says nothing of the code."""
+        first = next((x.mismatch for x in self.results if x.mismatch), None)
+        is_shown = first is not None and first.values == flip.choices
+        is_close = flip.gap.verdict in FINE
+        sides = [x for pair in self.pairs for x in (pair.a, pair.b) if x]
+        misleads = not flip.references_agree or any(x.ruling.is_branch for x in sides)
+        if is_close and (is_shown or misleads):
+            is_by_inputs = flip.gap.lasts and not any(x.ruling.culprit for x in sides)
+            verdict = Verdict.CAST if is_by_inputs else Verdict.UNSTABLE
+            verdict = verdict if is_shown else Verdict.UNDECIDED
+            apart = (Verdict.DIFFERENT, Verdict.REARRANGED, Verdict.CAST)
+            self._revise(lambda x, _: replace(x, verdict=verdict) if x.verdict in apart else None)
+        return is_shown or misleads or not is_close
+
+    def _weigh_lasting_gaps(
+        self, layers: Layers, flip: Flip | None, flip_decides: bool
+    ) -> RoundedInputs | None:
+        """A gap that stays is a difference however slight, unless it is from rounded inputs."""
+        gaps = [x.gap for x in (*self.results, flip) if x and x.gap]
+        if not any(x.lasts or x.is_of_two_precisions for x in gaps):
+            return None
+        lasts = any(x.lasts and x.why in (Why.SHRINKS, Why.STAYS) for x in gaps)
+        if lasts and layers.mark_slight_difference():
+            self._revise(
+                lambda x, _: _as_different(x) if x.gap and x.gap.why is Why.SHRINKS else None
+            )
+            return None
+        rounded = rounded_inputs(self.a, self.b)
+        if rounded is None or not rounded.count:
+            return rounded
+        if not rounded.same_steps and (changed := layers.first_other_setting()):
+            layers.mark(changed[:1])
+            self._revise(lambda x, _: _as_different(x, Why.SETTING))
+            return None
+        if rounded.same_steps and not flip_decides:
+            self._revise(lambda x, pair: self._by_rounded_inputs(x, pair, rounded))
+            layers.excuse(Verdict.CAST if self.verdict is Verdict.CAST else Verdict.ROUNDING)
+        return rounded
+
+    def _by_rounded_inputs(
+        self, output: OutputGap, pair: OutputPair, rounded: RoundedInputs
+    ) -> OutputGap | None:
+        """It is a cast if that costs more digits than sound code in the narrower dtype loses."""
+        gap, (_, a, b, _) = output.gap, pair
+        if not (gap and gap.lasts and gap.reference and a and b):
+            return None
+        narrow = b if gap.units[1] > gap.units[0] else a
+        moved = gap.reference
+        history = replace(
+            narrow.history, error=moved.relative, rms=moved.rms, absolute=moved.absolute
+        )
+        history = replace(history, magnifier=None, leader=None, coarsest_unit=max(gap.units))
+        is_cast = not rounded.are_nearest or is_too_wrong(history, narrow.dtype)
+        verdict = Verdict.CAST if is_cast and output.gap.real.absolute else Verdict.ROUNDING  # type: ignore[union-attr]
+        if gap.why is Why.SAME:
+            return None
+        found = replace(
+            output,
+            verdict=verdict,
+            gap=replace(gap, why=Why.INPUTS, verdict=Verdict.ROUNDING),
+            blamed=None,
+        )
+        return with_blame(found, a, b, self.units)
+
+    def _locate(
+        self, layers: Layers, flip: Flip | None, effects: list[OutputGap]
+    ) -> Parting | None:
+        verdict = self.verdict if self.results else _worst(effects)
+        if flip:  # the layers were cut off there
+            verdict = Verdict.ROUNDING if flip.gap.verdict in FINE else verdict
+        blamed = [x.blamed[1].ruling for x in self.results if x.blamed and x.verdict is verdict]
+        odd = next(((side, x.time) for side, x in enumerate(self.draws or ()) if x), None)
+        layers.settle(verdict, [x.culprit for x in blamed if x.culprit], odd)
+        row = next((row for row in layers.rows if row.is_blamed), None)
+        if row is None or row.shown is None or _only_bears_a_culprit(row.shown):
+            return None
+        parting = parting_at(layers, row.shown)
+        if verdict is Verdict.UNDECIDED and not self.draws and proves_a_difference(parting, row):
+            row.verdict = Verdict.DIFFERENT
+            self._revise(lambda x, _: _as_proven(x))
+        return parting
+
+    def _odd_draw(self) -> OddDraw | None:
+        if not self.draws:
+            return None
+        drawn = {side: x for side, x in zip("ab", self.draws, strict=True) if x}
+        in_training = "".join(
+            k
+            for k, x in drawn.items()
+            if x.visit and x.visit.call.is_training and x.visit.call.mode_switch
+        )
+        side = in_training[:1] or next(iter(drawn))
+        step, _, visit, _ = drawn[side]
+        training = Training.of(in_training, visit) if visit and in_training else None
+        return OddDraw(side, step, training, bool(visit and not visit.call.is_training))
 
 
-def _training_side(match: Match) -> str:
-    a, b = match.a[0], match.b[0]
-    has_statistics = any("running_" in name for name in (*a.weights(), *b.weights()))
-    return "" if a.is_training == b.is_training or not has_statistics else "ab"[b.is_training]
+def _only_bears_a_culprit(reading: Reading) -> bool:
+    return reading.gap.verdict in FINE and not reading.is_proven
 
 
-def _training_effects(a: Side, b: Side) -> list[tuple[str, Measured, Measured]] | None:
-    """Pair the gradients and trained weights of two models, in order. None if they do not match."""
-    shared = a.trained.keys() & b.trained.keys()
-    ours, theirs = (
-        [x for key, xs in side.trained.items() if key not in shared for x in xs] for side in (a, b)
-    )
-    shapes = [[x.kept and x.kept.shape for x in side] for side in (ours, theirs)]
-    if shapes[0] != shapes[1] or shared:
+def _worst(outputs: list[OutputGap]) -> Verdict:
+    return max((each.verdict for each in outputs), key=severity, default=Verdict.UNDECIDED)
+
+
+def _after_other_draws(output: OutputGap) -> OutputGap | None:
+    is_apart = output.gap and output.gap.real and output.gap.verdict not in FINE
+    return replace(output, verdict=Verdict.UNDECIDED) if is_apart else None
+
+
+def _as_different(output: OutputGap, why: Why = Why.STAYS) -> OutputGap | None:
+    if not (output.gap and output.gap.lasts and output.verdict in FINE):
         return None
-    return [(x.path, x, y) for x, y in zip(ours, theirs, strict=True)]
+    gap = replace(output.gap, verdict=Verdict.DIFFERENT, why=why)
+    return replace(output, verdict=Verdict.DIFFERENT, gap=gap, findings=None)
 
 
-def _judge_output(
-    path: str,
-    a: Measured | None,
-    b: Measured | None,
-    share_constants: Callable[[], bool],
-    draws_differ: bool,
-) -> OutputGap:
-    if a is None or b is None:
-        return OutputGap(path, Verdict.DIFFERENT, None, missing_from="a" if a is None else "b")
-    if a.is_unread or b.is_unread:
-        return OutputGap(path, Verdict.UNDECIDED, None)
-    gap = gap_between(_snapshot(a), _snapshot(b), share_constants)
-    if draws_differ and gap.real is not None and gap.verdict not in FINE:
-        return OutputGap(path, Verdict.UNDECIDED, gap)
-    # That two sides agree on a NaN is no comfort.
-    is_undefined = Verdict.UNDEFINED in (a.ruling.verdict, b.ruling.verdict) and gap.verdict in FINE
-    if (gap.verdict is Verdict.ROUNDING or is_undefined) and (blamed := _blamed_side(a, b)):
-        return OutputGap(path, blamed[1].ruling.verdict, gap, blamed)
-    return OutputGap(path, gap.verdict, gap)
+def _as_proven(output: OutputGap) -> OutputGap | None:
+    is_open = output.verdict is Verdict.UNDECIDED and output.gap and output.gap.is_wide
+    return replace(output, verdict=Verdict.DIFFERENT) if is_open else None
 
 
-def _is_slight(output: OutputGap) -> bool:
-    gap = output.gap
-    return gap is not None and gap.lasts and gap.why is Why.SHRINKS and output.verdict in FINE
-
-
-def _as_different(output: OutputGap) -> OutputGap:
-    assert output.gap is not None
-    gap = replace(output.gap, verdict=Verdict.DIFFERENT, why=Why.STAYS)
-    return OutputGap(output.path, Verdict.DIFFERENT, gap)
-
-
-def _paired_outputs(a: Side, b: Side) -> list[tuple[str, Measured | None, Measured | None]]:
-    ours, theirs = a.returned, b.returned
-    if (
-        len(ours) == len(theirs)
-        and ours.keys() != theirs.keys()
-        and (a.is_positional or b.is_positional)
-    ):
-        theirs = dict(zip(ours, theirs.values(), strict=True))
-    pairs = [(path, ours.get(path), theirs.get(path)) for path in ours | theirs]
-    pairs += _training_effects(a, b) or []
-    return pairs + [
-        (path, x, b.effects[path]) for path, x in a.effects.items() if path in b.effects
-    ]
-
-
-def _snapshot(output: Measured) -> Snapshot:
-    assert output.kept is not None
-    history = output.history
-    return Snapshot(output.kept, history if history.step else replace(history, unchecked=_UNSEEN))
-
-
-def _blamed_side(a: Measured, b: Measured) -> tuple[str, Measured] | None:
-    sides = [("a", _against(a, b)), ("b", _against(b, a))]
-    faulty = [(name, each) for name, each in sides if each.ruling.culprit]
-    return max(
-        faulty, key=lambda x: (severity(x[1].ruling.verdict), x[1].history.error), default=None
-    )
-
-
-def _against(output: Measured, other: Measured) -> Measured:
-    """A cast that is healthy by itself is the finding, if the other side does without it."""
-    cast, rival = output.history.narrowing, other.history
-    if output.ruling.culprit or cast is None or cast.facts["autocast"] or not is_watched(rival):
-        return output
-    if float(cast.facts["unit"]) > max(rival.coarsest_unit, other.dtype.unit):
-        return replace(output, ruling=Ruling(Verdict.CAST, cast, cast))
-    return output
-
-
-def _first_odd_draw(a: Recorder, b: Recorder) -> tuple[str, Step] | None:
+def _first_odd_draws(a: Recorder, b: Recorder) -> tuple[Draw | None, Draw | None] | None:
     for ours, theirs in zip_longest(a.draws, b.draws):
         if ours is None or theirs is None or ours.fingerprint != theirs.fingerprint:
-            return ("a", ours.step) if ours else ("b", theirs.step)
+            return ours, theirs
     return None
 
 
-def _frozen(row: Paired) -> LayerGap:
+def _frozen(row: Paired, added: float | None) -> LayerGap:
     a, b = row.match
     names = (tuple(x.name for x in a), tuple(x.name for x in b))
     kinds = (" + ".join(x.kind for x in a), " + ".join(x.kind for x in b))
-    return LayerGap(names, kinds, row.verdict, row.gap, row.inputs_differ)
+    gap = row.shown.gap if row.shown and not row.shown.is_undone else None
+    shapes = tuple(side[-1].outputs[0].shape for side in row.match if side)
+    return LayerGap(names, kinds, row.verdict, gap, row.is_blamed, bool(row.shown), shapes, added)

@@ -13,12 +13,10 @@ from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
 from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.audit.scales import sample
-from tensorlens.analysis.runs.recorder import Snapshot
-from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays.spaces import HOST_SPACE
+from tensorlens.analysis.runs.snapshots import Snapshot, permuted
+from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import COMPLEX128, FLOAT64
-from tensorlens.tracing.unknown_calls import ELSEWHERE
 
 # A literal typed to float32's digits differs from the exact constant by about this much.
 _TYPED_CONSTANT = 2.0**-23
@@ -35,11 +33,12 @@ class Why(Enum):
     SHRINKS = auto()
     CONSTANTS = auto()  # it stays, at a size that differently rounded constants explain
     STAYS = auto()
+    INPUTS = auto()  # it stays, and both ran the same steps on inputs that one side has rounded
+    SETTING = auto()  # rounded inputs could explain it, but a layer has another option
     SHAPES = auto()
     REARRANGED = auto()
     ONE_UNWATCHED = auto()
     BOTH_UNWATCHED = auto()
-    ELSEWHERE = auto()  # the user's code worked on another thread
 
 
 @dataclass(frozen=True)
@@ -48,12 +47,32 @@ class Gap:
     why: Why
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
     dtypes: tuple[str, str]
+    units: tuple[float, float]  # of the coarsest format behind each side
     real: Error | None = None
     reference: Error | None = None
     errors: tuple[float, float] | None = None  # each side's largest, against the reference
     has_two_references: bool = True
     lasts: bool = False  # however slightly
     worst: tuple[Element, ...] = ()  # `real` is a's value, and `reference` b's
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether half of the digits differ."""
+        return self.real is None or self.real.relative > thresholds.suspect(max(self.units))
+
+    @property
+    def needs_explaining(self) -> bool:
+        """Whether the values alone would not pass for rounding."""
+        return self.real is None or self.real.relative > thresholds.ordinary(max(self.units))
+
+    @property
+    def is_known_to_differ(self) -> bool:
+        return self.verdict not in FINE and (self.why is not Why.BOTH_UNWATCHED or self.is_wide)
+
+    @property
+    def is_of_two_precisions(self) -> bool:
+        is_float = all("float" in name or "complex" in name for name in self.dtypes)
+        return is_float and self.why is not Why.SAME and self.units[0] != self.units[1]
 
     @property
     def closer(self) -> str | None:
@@ -71,11 +90,13 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
     a, b = _on_one_device(a, b)
     shapes = (a.value.shape, b.value.shape)
     dtypes = (a.value.dtype.name, b.value.dtype.name)
+    units = _unit(a), _unit(b)
     if shapes[0] != shapes[1]:
-        return _unless_rearranged(Gap(Verdict.DIFFERENT, Why.SHAPES, shapes, dtypes), a, b)
+        return _unless_rearranged(Gap(Verdict.DIFFERENT, Why.SHAPES, shapes, dtypes, units), a, b)
+    a, b = _without_masks(a, b)
     real, worst = _distance(a.value, Twin(a.value.widened()), Twin(b.value.widened()), b.value)
-    reference, _ = _distance(a.value, _twin(a.value), _twin(b.value), b.value)
-    found = Gap(Verdict.IDENTICAL, Why.SAME, shapes, dtypes, real, reference, worst=worst)
+    reference, _ = _distance(a.value, a.twin, b.twin, b.value)
+    found = Gap(Verdict.IDENTICAL, Why.SAME, shapes, dtypes, units, real, reference, worst=worst)
     if is_watched(a.history) and is_watched(b.history):
         found = replace(_with_errors(found, a.history, b.history), lasts=_lasts(reference, a, b))
     else:
@@ -84,9 +105,6 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
         return found
     if not found.has_two_references:
         found = _against_the_watched_side(found, a, b)
-        unseen = a.history.unchecked | b.history.unchecked
-        if found.verdict is Verdict.DIFFERENT and any(x.unchecked == ELSEWHERE for x in unseen):
-            found = replace(found, verdict=Verdict.UNDECIDED, why=Why.ELSEWHERE)
     elif _shrinks(reference, a, b) and not _hides_a_small_value(found, _unit(a, b)):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
     elif (
@@ -97,7 +115,19 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.CONSTANTS)
     else:
         found = replace(found, verdict=Verdict.DIFFERENT, why=Why.STAYS)
-    return _unless_rearranged(found, a, b) if found.verdict is Verdict.DIFFERENT else found
+    return found if found.verdict in FINE else _unless_rearranged(found, a, b)
+
+
+def _without_masks(a: Snapshot, b: Snapshot) -> tuple[Snapshot, Snapshot]:
+    """Code masks with the end of its dtype's range, which is another number on each side."""
+    ours, theirs = a.value.dtype.format, b.value.dtype.format
+    if not (ours and theirs) or ours == theirs or a.history.magnitude < ours.largest / 2:
+        return a, b
+    x, y, xp = a.value.widened().real, b.value.widened().real, a.value.space.xp
+    masked = (abs(x) >= ours.largest / 2) & (abs(y) >= theirs.largest / 2) & ((x > 0) == (y > 0))
+    masked &= xp.isfinite(x) & xp.isfinite(y)
+    a, b = (side.moved(lambda v: xp.where(masked, xp.zeros_like(v), v)) for side in (a, b))
+    return a, b
 
 
 def _hides_a_small_value(gap: Gap, u: float) -> bool:
@@ -120,10 +150,6 @@ def _with_errors(gap: Gap, a: History, b: History) -> Gap:
     return replace(gap, errors=(a.absolute, b.absolute))
 
 
-def _twin(value: Value) -> Twin:
-    return value.twin or Twin(value.widened())
-
-
 def _unit(*sides: Snapshot) -> float:
     return (
         max(max(x.history.coarsest_unit, x.value.dtype.unit) for x in sides)
@@ -132,14 +158,7 @@ def _unit(*sides: Snapshot) -> float:
 
 
 def _on_one_device(a: Snapshot, b: Snapshot) -> tuple[Snapshot, Snapshot]:
-    if a.value.space is b.value.space:
-        return a, b
-
-    def on_host(side: Snapshot) -> Snapshot:
-        value = replace(side.value, real=side.value.widened(), _wide=None)
-        return Snapshot(replace(value.mapped(HOST_SPACE.take), space=HOST_SPACE), side.history)
-
-    return on_host(a), on_host(b)
+    return (a, b) if a.value.space is b.value.space else (a.on_host(), b.on_host())
 
 
 def _distance(a: Value, x: Twin, y: Twin, b: Value) -> tuple[Error, tuple[Element, ...]]:
@@ -168,7 +187,7 @@ def _lasts(reference: Error, a: Snapshot, b: Snapshot) -> bool:
     # Half way, in digits, between a gap that stays and one that shrinks as the roundoff does.
     shrunk = math.sqrt(max(thresholds.twin_unit(_unit(x)) for x in (a, b)) / u)
     if a.history.noise or b.history.noise:
-        are_zero = all(x.history.noise or not _twin(x.value).hi.any() for x in (a, b))
+        are_zero = all(x.history.noise or not x.twin.hi.any() for x in (a, b))
         largest = max(a.history.absolute, b.history.absolute)
         return not are_zero and reference.absolute > shrunk * largest
     return reference.relative > shrunk * min(max(a.history.error, b.history.error, u), 1.0)
@@ -189,22 +208,20 @@ def _constants_can_explain(reference: Error, a: Snapshot, b: Snapshot) -> bool:
 
 
 def _against_the_watched_side(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
+    """No size of gap proves a difference, since code that is out of sight may lose every digit."""
     u = _unit(a, b)
-    assert gap.real is not None
     if not is_watched(a.history) and not is_watched(b.history):
-        verdict = Verdict.DIFFERENT if gap.real.rms > thresholds.ruined(u) else Verdict.UNDECIDED
-        return replace(gap, verdict=verdict, why=Why.BOTH_UNWATCHED, errors=None)
+        return replace(gap, verdict=Verdict.UNDECIDED, why=Why.BOTH_UNWATCHED, errors=None)
     seen, unseen = (a, b) if is_watched(a.history) else (b, a)
-    error, _ = _distance(unseen.value, Twin(unseen.value.widened()), _twin(seen.value), seen.value)
+    error, _ = _distance(unseen.value, Twin(unseen.value.widened()), seen.twin, seen.value)
     history = replace(unseen.history, absolute=error.absolute, error=error.relative)
     gap = _with_errors(gap, *((seen.history, history) if seen is a else (history, seen.history)))
     usual = _OTHER_KERNELS * max(seen.history.error, u)
     if seen.history.noise:
-        is_usual, is_far = error.absolute <= _OTHER_KERNELS * seen.history.absolute, False
+        is_usual = error.absolute <= _OTHER_KERNELS * seen.history.absolute
     else:
         is_usual = error.relative <= min(usual, max(thresholds.suspect(u), 2 * seen.history.error))
-        is_far = error.relative > max(thresholds.ruined(u), _CONSTANTS_RMS * seen.history.error)
-    verdict = Verdict.ROUNDING if is_usual else Verdict.DIFFERENT if is_far else Verdict.UNDECIDED
+    verdict = Verdict.ROUNDING if is_usual else Verdict.UNDECIDED
     return replace(gap, verdict=verdict, why=Why.ONE_UNWATCHED)
 
 
@@ -217,7 +234,7 @@ def _unless_rearranged(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
     ):
         return gap
     xp = a.value.space.xp
-    x, y = (Twin(xp.sort(_twin(each.value).hi.real.reshape(-1))) for each in (a, b))
+    x, y = (Twin(xp.sort(each.twin.hi.real.reshape(-1))) for each in (a, b))
     error, _ = _distance(a.value, x, y, b.value)
     if is_watched(a.history) and is_watched(b.history):
         is_same = _shrinks(error, a, b)
@@ -232,28 +249,27 @@ def _unless_rearranged(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
 
 def in_layout_of(a: Snapshot, b: Snapshot) -> Snapshot:
     """Return b with its axes in the order that brings it closest to a: channels last, say."""
+    if a.shape == b.shape and len(set(a.shape)) == len(a.shape):
+        return b
     a, b = _on_one_device(a, b)
     shape, space = a.value.shape, a.value.space
-    ours = sample(space.cast(_twin(a.value).hi.real, "float64"))
+    ours = sample(space.cast(a.twin.hi.real, "float64"))
 
     def misfit(move: Callable[[Any], Any]) -> float:
-        gaps = abs(space.cast(sample(move(_twin(b.value).hi.real)), "float64") - ours)
+        gaps = abs(space.cast(sample(move(b.twin.hi.real)), "float64") - ours)
         return float(space.xp.where(gaps < math.inf, gaps, 0.0).sum())
 
-    best = min(_moves(b.value.shape, shape, space.xp), key=misfit, default=None)
-    return b if best is None else Snapshot(b.value.mapped(best), b.history)
+    best = min(_moves(b.value, shape), key=misfit, default=None)
+    return b if best is None else b.moved(best)
 
 
-def _moves(
-    given: tuple[int, ...], wanted: tuple[int, ...], xp: Any
-) -> Iterator[Callable[[Any], Any]]:
-    lengths = [n for n in given if n != 1]
-    if math.prod(given) != math.prod(wanted):
+def _moves(given: Value, wanted: tuple[int, ...]) -> Iterator[Callable[[Any], Any]]:
+    lengths = [n for n in given.shape if n != 1]
+    if math.prod(given.shape) != math.prod(wanted):
         return
     yield lambda x: x.reshape(wanted)
     if len(lengths) > _MOST_AXES_TO_PERMUTE:
         return
-    permute = getattr(xp, "permute_dims", None) or xp.transpose
     for order in itertools.permutations(range(len(lengths))):
         if [lengths[axis] for axis in order] == [n for n in wanted if n != 1] and order:
-            yield lambda x, order=order: permute(x.reshape(lengths), order).reshape(wanted)  # type: ignore[misc]
+            yield lambda x, order=order: permuted(given, x.reshape(lengths), order).reshape(wanted)  # type: ignore[misc]

@@ -8,10 +8,9 @@ from collections import defaultdict, deque
 from functools import cache
 from typing import NamedTuple
 
-from tensorlens.analysis.runs.recorder import Layer
-from tensorlens.arrays.registry import (
-    ask,
-)
+from tensorlens.analysis.runs.repeats import Layer
+from tensorlens.analysis.runs.stacks import unstacked
+from tensorlens.arrays.registry import ask
 
 # Layers that stand in for each other, by their names without digits, case or a trailing "d".
 _FAMILIES = {"lstm": "rnn", "gru": "rnn", } | dict.fromkeys(
@@ -36,21 +35,22 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
         for layer in b:
             waiting[_identity(layer)].append(layer)
         return [Match((layer,), (waiting[_identity(layer)].popleft(),)) for layer in a]
-    statistics, family = cache(_statistics), cache(_family)
+    a, b = unstacked(a, b), unstacked(b, a)
+    statistics, family, size = cache(_statistics), cache(_family), cache(_size)
 
     def score(ours: list[Layer], theirs: list[Layer]) -> float:
         for group in (ours, theirs):
-            fusable = len(group) == 1 or (group[0].has_weights and group[1].fed_by is group[0])
-            if not fusable or (len(group) > 1 and _size(group[0]) != _size(group[1])):
+            fusable = len(group) == 1 or (group[0].has_weights and group[1].takes_from(group[0]))
+            if not fusable or (len(group) > 1 and size(group[0]) != size(group[1])):
                 return -math.inf
         x, y = ours[0], theirs[0]
         digits = 0.0
-        if _size(ours[-1]) == _size(theirs[-1]):
+        if size(ours[-1]) == size(theirs[-1]):
             digits = _agreeing_digits(statistics(ours[-1]), statistics(theirs[-1]))
         alike = x.has_weights == y.has_weights and family(x.kind) == family(y.kind)
         same_place = x.has_weights == y.has_weights and x.is_leaf == y.is_leaf and digits > 0
         # This tells a whole attention block from its last projection, whose output is the same.
-        as_large = x.has_weights and (x.weight_count, _size(x)) == (y.weight_count, _size(y))
+        as_large = x.has_weights and x.weight_count == y.weight_count
         if not (alike or same_place or as_large or digits >= _SURE_DIGITS):
             return -math.inf
         is_fused = len(ours) != len(theirs)
@@ -61,6 +61,7 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
             + 2 * alike
             + 2 * as_large
             + (alike and x.name == y.name) / 2
+            + _MOST_DIGITS * (x.first.call.layer is y.first.call.layer)
             + x.has_weights * y.has_weights
             - is_fused / 100
         )
@@ -93,7 +94,7 @@ def _identity(layer: Layer) -> tuple[str, bool]:
 
 
 def _size(layer: Layer) -> int:
-    return math.prod(layer.output.value.shape)
+    return sum(output.size for output in layer.outputs)
 
 
 def _family(kind: str) -> str:
@@ -104,9 +105,9 @@ def _family(kind: str) -> str:
 
 def _statistics(layer: Layer) -> tuple[float, ...]:
     """Return figures that do not depend on the layout: the RMS, then others on its scale."""
-    value = layer.output.value
-    x = value.space.cast((value.twin.hi if value.twin else value.widened()).real, "float64")
-    x = value.space.xp.where(abs(x) < math.inf, x, 0.0)
+    space = layer.outputs[0].value.space
+    x = space.xp.concat([space.cast(y.twin.hi.real, "float64").reshape(-1) for y in layer.outputs])
+    x = space.xp.where(abs(x) < math.inf, x, 0.0)
     return math.sqrt(float((x * x).mean())), float(x.mean()), float(abs(x).mean())
 
 

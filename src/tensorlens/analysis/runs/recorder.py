@@ -1,12 +1,13 @@
-"""An auditor that also keeps what two runs are compared by: layer outputs, draws and constants."""
+"""An auditor that also keeps what two runs are compared by: layers, draws, choices and inputs."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.auditor import Auditor, Prepared
@@ -15,137 +16,203 @@ from tensorlens.analysis.audit.measuring import with_measured_error
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.outputs import paths
 from tensorlens.analysis.audit.store import Entry
-from tensorlens.arrays.registry import (
-    value_of,
-)
+from tensorlens.analysis.runs.settings import Setting, setting_of
+from tensorlens.analysis.runs.snapshots import Snapshot
+from tensorlens.arrays.registry import value_of
 from tensorlens.arrays.values import Value
 from tensorlens.core.quiet import Quiet
-from tensorlens.core.trees import (
-    leaves,
-)
+from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, LayerCall, Role
+from tensorlens.operations.entry import Kind, Trait
 
-# A recurrent cell is called once a time step, and a difference shows in the first few.
-CALLS_KEPT = 8
-# Layer outputs are kept up to this many elements a side, at 12 to 24 bytes each.
-ELEMENTS_KEPT = 1 << 28
+CALLS_KEPT = 256  # of each layer
+# At 12 to 24 bytes each: what goes into and out of layers, and the scores that choices go by.
+ELEMENTS_KEPT, SCORES_KEPT = 1 << 28, 1 << 25
+_INPUTS_KEPT, _SETTINGS_KEPT = 8, 64  # of each call of a layer
 # All but the first four bits of a float64's significand: zero for 1, 0.5, 3 and their like.
 _LONG_BITS = (1 << 48) - 1
 
 
-class Snapshot(NamedTuple):
-    value: Value
-    history: History
+@dataclass(eq=False)
+class Visit:
+    """One call of a layer."""
+
+    call: LayerCall
+    parent: Visit | None
+    inputs: dict[str, Snapshot]  # by position or keyword; an array that is passed twice counts once
+    settings: list[Setting] = field(default_factory=list)  # of the arithmetic in its own code
+    output: Snapshot | None = None
+    writes_weights: bool = False  # as a batch norm does in training
+    time: int = 0  # how many visits had ended before this one
+
+    @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
+    def kind(self) -> str:
+        return self.call.kind
+
+    @property
+    def input(self) -> Snapshot | None:
+        return next(iter(self.inputs.values()), None)
+
+    @cached_property
+    def weights(self) -> dict[str, Any]:
+        return self.call.weights()
+
+    @property
+    def has_statistics(self) -> bool:
+        return not self.call.has_children and any(map(is_statistic, self.weights))
+
+    @property
+    def is_training(self) -> bool:
+        """A library with no such mode shows it by updating its statistics."""
+        return self.call.is_training or (self.writes_weights and self.has_statistics)
+
+
+def is_statistic(weight: str) -> bool:
+    return "running_" in weight or "moving_" in weight
 
 
 class Draw(NamedTuple):
     step: Step
     fingerprint: tuple[float, ...]
+    visit: Visit | None
+    time: int
 
 
-@dataclass(eq=False)
-class Layer:
-    name: str
-    kind: str
-    weights: Callable[[], dict[str, Any]]
-    is_training: bool
-    is_leaf: bool
-    output: Snapshot
-    input: Snapshot | None
-    fed_by: Layer | None  # the layer whose output it took as it was
+class Pick(NamedTuple):
+    """Indices that were made from floats, as by argmax or topk."""
 
-    @cached_property
-    def weight_count(self) -> int:
-        return sum(math.prod(weight.shape) for weight in self.weights().values())
-
-    @property
-    def has_weights(self) -> bool:
-        return self.weight_count > 0
+    step: Step
+    scores: Snapshot
+    indices: Value
+    time: int
 
 
 class Recorder(Auditor):
     def __init__(self) -> None:
         super().__init__()
-        self.layers: list[Layer] = []
+        self.visits: list[Visit] = []  # as they ended
         self.draws: list[Draw] = []
+        self.picks: list[Pick] = []
         self.layers_cut_short = False
-        self.constants: dict[Entry, Value] = {}
-        self._literal_bits = 0
-        self._calls: Counter[str] = Counter()
-        self._room = ELEMENTS_KEPT
-        self._inputs: dict[int, tuple[Snapshot | None, Layer | None]] = {}
-        # By the id of the history that a layer's output had, which is held so that the id stays.
-        self._makers: dict[int, tuple[History, Layer]] = {}
+        self.inputs: dict[tuple[Entry, Any], Value] = {}  # each view of one, as it is first read
+        self.course = 0  # a hash of the steps with their settings, which no dtype changes
+        self.settings: set[Setting] = set()
+        self._literals: set[int] = set()
+        self._calls: Counter[int] = Counter()
+        self._room, self._room_for_scores = ELEMENTS_KEPT, SCORES_KEPT
+        self._open: list[Visit] = []
+        self._kept: dict[tuple[int, Any], tuple[object, Snapshot]] = {}  # which pins the id
 
     def layer_starts(self, call: LayerCall, args: Any) -> None:
-        if self._calls[call.name] < CALLS_KEPT and (found := self._first_array(args)):
-            value, history = found
-            _, maker = self._makers.get(id(history), (None, None))
-            if maker is not None and maker.output.value.shape == value.shape:
-                self._inputs[id(call)] = (maker.output, maker)
-            else:
-                self._inputs[id(call)] = (self._keep(value, history), maker)
+        self._calls[id(call.layer)] += 1
+        self.layers_cut_short |= self._calls[id(call.layer)] > CALLS_KEPT
+        inputs: dict[str, Snapshot] = {}
+        for path, kept in islice(self._arrays(call, args), _INPUTS_KEPT):
+            if all(kept is not each for each in inputs.values()):
+                inputs[path.partition(".")[2]] = kept
+        self._open.append(Visit(call, self._open[-1] if self._open else None, inputs))
 
     def layer_ends(self, call: LayerCall, output: Any) -> None:
-        given, maker = self._inputs.pop(id(call), (None, None))
-        self._calls[call.name] += 1
-        if call.has_children and (call.is_outermost or call.only_chains):
-            return
-        found = self._first_array(output) if self._calls[call.name] <= CALLS_KEPT else None
-        if found and (kept := self._keep(*found)):
-            layer = Layer(
-                call.name,
-                call.kind,
-                call.weights,
-                call.is_training,
-                not call.has_children,
-                kept,
-                given,
-                maker,
-            )
-            self.layers.append(layer)
-            if found[1].step is not None:
-                self._makers[id(found[1])] = (found[1], layer)
+        while (visit := self._open.pop()).call is not call:
+            continue  # that layer raised an error, which this one has caught
+        if not (call.has_children and (call.is_outermost or call.only_chains)):
+            _, visit.output = next(self._arrays(call, output), ("", None))
+        if visit.output is not None:
+            visit.time = len(self.visits)
+            self.visits.append(visit)
 
-    def _first_array(self, tree: Any) -> tuple[Value, History] | None:
-        for _, leaf in paths(tree):
-            if (value := value_of(leaf)) and value.location and 0 not in value.shape:
-                return value, self.store.read(value)
-        return None
-
-    def _keep(self, value: Value, history: History) -> Snapshot | None:
-        self._room -= math.prod(value.shape)
-        self.layers_cut_short |= self._room < 0
-        if self.layers_cut_short:
-            return None
-        with Quiet():
-            return Snapshot(value.copied(), with_measured_error(value, history)[0])
+    def _arrays(self, call: LayerCall, tree: Any) -> Iterator[tuple[str, Snapshot]]:
+        """Yield the path and the one snapshot of each array, however many layers it passes."""
+        for path, leaf in paths(tree) if self._calls[id(call.layer)] <= CALLS_KEPT else ():
+            value = value_of(leaf)
+            if value is None or value.location is None or 0 in value.shape:
+                continue
+            history = self.store.read(value)
+            # Each write makes a new history, but inputs all share one.
+            owner = history if history.step else self.store.shadow(value)
+            key = id(owner), _view(value)
+            if key not in self._kept:
+                self._room -= math.prod(value.shape)
+                self.layers_cut_short |= self._room < 0
+                if self._room < 0:
+                    return
+                self._kept[key] = owner, _snapshot(value, history)
+            yield path, self._kept[key][1]
 
     def after(self, call: Call, prepared: Prepared, result: Any) -> None:
         super().after(call, prepared, result)
+        visit = self._open[-1] if self._open else None
+        if setting := setting_of(call, self._is_computed):
+            self.course = hash((self.course, setting))
+            computes = call.role is not Role.VIEW and call.operator.kind is not Kind.MOVE
+            if computes and visit and len(visit.settings) < _SETTINGS_KEPT:
+                visit.settings.append(setting)
+            if computes and len(self.settings) < _SETTINGS_KEPT**2:
+                self.settings.add(setting)
         if not isinstance(prepared, Operands):
             return
-        for value in prepared.carried:
-            shadow = self.store.shadow(value) if value.is_float else None
-            if shadow and shadow.note.is_input and shadow.note not in self.constants:
-                self.constants[shadow.note] = replace(value, twin=None, _wide=None)
+        for value in prepared.values.values():
+            shadow = self.store.shadow(value)
+            if shadow and shadow.note.is_input:
+                key = shadow.note, _view(value)
+                self.inputs.setdefault(key, replace(value, twin=None, _wide=None))
+                if visit and call.overwrites and shadow.note in self.store.written_inputs:
+                    visit.writes_weights = True
         is_draw = call.role is Role.RANDOM or call.draws_at is not None
         if is_draw or call.is_literal:
             made = leaves([result, *call.overwrites])[call.draws_at :]
             drawn = [x for each in made if (x := value_of(each, True))]
             if not is_draw:
-                self._literal_bits += sum(_long_bits(x, x.real) for x in drawn if x.is_float)
+                self._literals.update(_long_bits(x, x.real) for x in drawn if x.is_float)
             elif drawn and 0 not in drawn[0].shape:
-                self.draws.append(Draw(prepared.step, _fingerprint(drawn[0])))
+                fingerprint = _fingerprint(drawn[0])
+                self.draws.append(Draw(prepared.step, fingerprint, visit, len(self.visits)))
+        elif call.role is Role.PURE and call.operator.kind is Kind.OTHER and not call.backward:
+            self._note_pick(call, prepared, result)
+
+    def _is_computed(self, number: float) -> bool:
+        entry = self.store.scalar(number)
+        return bool(entry and entry[3].from_arrays)
+
+    def _note_pick(self, call: Call, operands: Operands, result: Any) -> None:
+        if len(operands.carried) != 1 or not (scores := operands.carried[0]).is_float:
+            return
+        indices, size = value_of((leaves(result) or [None])[-1]), math.prod(scores.shape)
+        if indices is None or not 1 < size <= self._room_for_scores:
+            return
+        are_indices = indices.dtype.kind == "i" or call.operator.has(Trait.GIVES_INDICES)
+        if are_indices and _axes_changed(scores.shape, indices.shape) <= 1:
+            self._room_for_scores -= size
+            self.store.read(indices)
+            kept = _snapshot(scores, operands.histories[0])
+            self.picks.append(Pick(operands.step, kept, indices.copied(), len(self.visits)))
 
     @cached_property
     def constants_sum(self) -> int:
         """A checksum of the constants that may have been rounded, whatever their arrangement."""
-        total = self._literal_bits
-        for entry, value in self.constants.items():
-            if not self.known_inputs.get(entry) and (location := value.location):
-                total += _long_bits(value, value.buffer(location.start, location.nbytes))
+        total = sum(self._literals)
+        for entry, value in {entry: x for (entry, _), x in self.inputs.items()}.items():
+            if value.is_float and not self.known_inputs.get(entry) and (at := value.location):
+                total += _long_bits(value, value.buffer(at.start, at.nbytes))
         return total % 2**64
+
+
+def _view(value: Value) -> Any:
+    at = value.location
+    return at and (at.start, at.offset, at.shape, at.strides, at.dtype.name)
+
+
+def _snapshot(value: Value, history: History) -> Snapshot:
+    with Quiet():
+        return Snapshot(value.copied(), with_measured_error(value, history)[0])
+
+
+def _axes_changed(given: tuple[int, ...], made: tuple[int, ...]) -> int:
+    return sum(x != y for x, y in zip(given, made, strict=True)) if len(given) == len(made) else 1
 
 
 def _long_bits(value: Value, array: Any) -> int:

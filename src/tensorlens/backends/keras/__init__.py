@@ -52,12 +52,25 @@ class KerasBackend(Backend):
         """Keras goes by an argument to train, so a layer has no such mode."""
         if not is_a(layer, keras.layers.Layer):
             return None
-        kind = type(layer).__name__
-        return LayerCall(layer.name, kind, partial(_weights, layer), only_chains=kind in _CHAINS)
+        kind, weights = type(layer).__name__, partial(_weights, layer)
+        return LayerCall(layer, layer.name, kind, weights, only_chains=kind in _CHAINS)
 
 
 def _weights(layer: keras.layers.Layer) -> dict[str, object]:
-    return {each.path: _outputs_first(each.name, each.value) for each in layer.weights}
+    """Return the weights as other libraries would hold them, to compute the same."""
+    cells = [x for x in layer._flatten_layers() if is_a(x, keras.layers.GRUCell)]
+    gated = {id(weight) for cell in cells for weight in cell.weights}
+    return {
+        x.path: _outputs_first(x.name, _reset_gate_first(x.value) if id(x) in gated else x.value)
+        for x in layer.weights
+    }
+
+
+def _reset_gate_first(weight: Block) -> Block:
+    """A Keras GRU stacks its gates as update, reset, new. Others begin with reset."""
+    n = weight.shape[-1] // 3
+    gates = [weight[..., n : 2 * n], weight[..., :n], weight[..., 2 * n :]]
+    return namespace(weight).concat(gates, axis=-1)
 
 
 def _outputs_first(name: str, weight: Block) -> Block:

@@ -55,8 +55,8 @@ class Blocks:
         self.learn(block)
         kind = type(block).__name__
         kind = "Sequential" if kind == "HybridSequential" else kind
-        facts = mx.autograd.is_training(), kind == "Sequential"
-        record = LayerCall(self._names[id(block)][0], kind, partial(_weights, block), *facts)
+        facts = mx.autograd.is_training(), kind == "Sequential", "Run it outside autograd.record()"
+        record = LayerCall(block, self._names[id(block)][0], kind, partial(_weights, block), *facts)
         self._calls.settle(args)
 
         def run() -> Any:

@@ -33,7 +33,13 @@ class LayerNames:
             return foreign
         kind = type(layer).__name__
         name, _ = self._names.get(id(layer), (kind, None))
-        return LayerCall(name, kind, partial(_weights, layer), layer.training, kind == "Sequential")
+        facts = layer.training, kind == "Sequential", _mode_switch(layer)
+        return LayerCall(layer, name, kind, partial(_weights, layer), *facts)
+
+
+def _mode_switch(layer: Module) -> str:
+    code = getattr(getattr(type(layer), "forward", None), "__code__", None)
+    return "Call .eval() on the model" if code and "training" in code.co_names else ""
 
 
 def _weights(layer: Module) -> dict[str, object]:

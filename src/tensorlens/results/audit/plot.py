@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.analysis.verdict import Verdict
 from tensorlens.core.text import Json
 from tensorlens.results import figures
 from tensorlens.results.audit.records import AuditStep
@@ -36,7 +36,7 @@ def plot_gaps(rows: Sequence[Json], verdict: Verdict, ax: figures.Axes | None) -
         "as run": [row["gap"] for row in rows],
         "in high precision": [row["referenceGap"] for row in rows],
     }
-    first = next((at for at, row in enumerate(rows) if row["verdict"] not in FINE), None)
+    first = next((at for at, row in enumerate(rows) if row["isFault"]), None)
     _draw(axes, series, [row["b"] or row["a"] for row in rows], first, "first divergence")
     axes.set(title=f"Two runs: {verdict}", xlabel="layer or output", ylabel="relative gap")
     return figure

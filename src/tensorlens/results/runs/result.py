@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Gap
-from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.text import Json
 from tensorlens.results import figures, markup
 from tensorlens.results.audit.plot import plot_gaps
@@ -46,9 +46,9 @@ class RunComparison(Judgement):
         self.gap: float | None = max((x for x, _ in gaps if x is not None), default=None)
         self.reference_gap: float | None = max((x for _, x in gaps if x is not None), default=None)
         self.a, self.b = Audit(experiment.a), Audit(experiment.b)
-        self.layers: list[LayerPair] = [x for layer in experiment.layers for x in _pairs(layer)]
-        self.first_divergence = next((x for x in self.layers if x.verdict not in FINE), None)
-        # Now, because it reads the models' weights, which may change.
+        pairs = [(layer, _pairs(layer)) for layer in experiment.layers]
+        self.layers: list[LayerPair] = [x for _, each in pairs for x in each]
+        self.first_divergence = next((each[0] for layer, each in pairs if layer.is_blamed), None)
         self._paragraphs = summary.paragraphs(experiment)
 
     @property
@@ -81,7 +81,7 @@ class RunComparison(Judgement):
             "rows": every if whole else _around_the_first_fault(every, _ROWS),
             "audits": {side: x for side, x in audits.items() if len(json.dumps(x)) <= _AUDIT_BYTES},
             "rowCount": len(every),
-            "firstFault": next((row["index"] for row in every if row["verdict"] not in FINE), None),
+            "firstFault": _first_fault(every),
         }
 
     def _answer_whole(self) -> Json:
@@ -125,8 +125,9 @@ def _pairs(layer: LayerGap) -> list[LayerPair]:
     first = LayerPair(
         a[0] if a else None, b[0] if b else None, layer.verdict, *_absolute(layer.gap)
     )
-    fused = [LayerPair(x, None, layer.verdict) for x in a[1:]]
-    return [first, *fused, *(LayerPair(None, x, layer.verdict) for x in b[1:])]
+    verdict = max(layer.verdict, Verdict.ROUNDING, key=severity)
+    fused = [LayerPair(x, None, verdict) for x in a[1:]]
+    return [first, *fused, *(LayerPair(None, x, verdict) for x in b[1:])]
 
 
 def _rows(experiment: Experiment) -> list[Json]:
@@ -134,10 +135,13 @@ def _rows(experiment: Experiment) -> list[Json]:
         _row(
             " + ".join(each.names[0]), " + ".join(each.names[1]), each.kinds, each.verdict, each.gap
         )
+        | {"isFault": each.is_blamed, "isCompared": each.is_compared}
+        | ({} if each.added is None else {"added": each.added})
         for each in experiment.layers
     ]
     outputs = [
         _row(each.path, each.path, ("output", "output"), each.verdict, each.gap)
+        | {"isFault": each.verdict not in FINE}
         for each in experiment.outputs
     ]
     return [row | {"index": index} for index, row in enumerate(layers + outputs)]
@@ -157,7 +161,11 @@ def _row(a: str, b: str, kinds: tuple[str, str], verdict: Verdict, gap: Gap | No
     }
 
 
+def _first_fault(rows: list[Json]) -> int | None:
+    return next((row["index"] for row in rows if row["isFault"]), None)
+
+
 def _around_the_first_fault(every: list[Json], count: int) -> list[Json]:
-    first = next((row["index"] for row in every if row["verdict"] not in FINE), len(every))
-    start = max(0, min(first - count // 2, len(every) - count))
+    first = _first_fault(every)
+    start = max(0, min((len(every) if first is None else first) - count // 2, len(every) - count))
     return every[start : start + count]

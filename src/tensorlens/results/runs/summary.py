@@ -6,11 +6,16 @@ import math
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.outputs import RESULT
-from tensorlens.analysis.runs.experiment import Experiment, LayerGap, OutputGap
+from tensorlens.analysis.error import digits_of
+from tensorlens.analysis.runs.experiment import Experiment, OddDraw
 from tensorlens.analysis.runs.gaps import Gap, Why
+from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.results.audit.causes import explain, figure, remedy, where
-from tensorlens.results.comparison.items import compare
+from tensorlens.results.comparison import words
+from tensorlens.results.comparison.numbers import digits_text, index_text
+from tensorlens.results.runs import divergence, precisions
+from tensorlens.results.runs.flips import flip_lines
 from tensorlens.results.wording import listing
 
 
@@ -22,7 +27,14 @@ def paragraphs(experiment: Experiment) -> list[str]:
             "Undecided, because there is nothing to compare: neither side returns an array or a "
             "number, or changes its arguments. Return the values that ought to agree."
         ]
-    lines = [*_answer(experiment, worst), *_divergence(experiment), *_notes(experiment, worst)]
+    lines = [
+        *_answer(experiment, worst),
+        *flip_lines(experiment),
+        *precisions.lines(experiment, worst),
+        *divergence.lines(experiment, worst),
+        *_other_verdicts(worst),
+        *_notes(experiment, worst),
+    ]
     return [line for line in lines if line]
 
 
@@ -36,6 +48,8 @@ def closer(experiment: Experiment) -> str | None:
 def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     verdict, gap = worst.verdict.capitalize(), worst.gap
     subject = "The results" if worst.path == RESULT else f"The two `{worst.path}`"
+    if worst.path.isdigit():
+        subject = f"The results' items {worst.path}"
     if gap is None and not worst.missing_from:
         yield f"{verdict}. {subject} were not read: one at least is sparse, lazy or unreadable."
         yield "tl.compare(r.a.value, r.b.value) compares such arrays without loading them whole."
@@ -43,34 +57,91 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     if gap is None:
         yield f"{verdict}. Side {worst.missing_from} has no output `{worst.path}`."
         return
-    if gap.why is Why.REARRANGED:
-        shapes = "" if gap.real else f": a is {gap.shapes[0]} and b is {gap.shapes[1]}"
-        yield f"{verdict}. {subject} hold the same values in other places{shapes}."
-        yield "tl.compare(r.a.reference, r.b.reference) names the transposition, flip or reshape."
+    if len(worst.written_by) == 1 and worst.verdict not in FINE:
+        yield from _overwritten(experiment, worst, gap)
         return
-    if gap.real is None or gap.reference is None:
-        yield f"{verdict}. {subject} differ in shape: {gap.shapes[0]} and {gap.shapes[1]}."
-        return
-    apart = (
-        f"differ by up to {figure(gap.real.absolute)}, on values up to {figure(gap.real.magnitude)}"
-    )
-    if gap.real.absolute == math.inf:
-        apart = "differ in which of their values are finite"
+    if worst.written_by:
+        subject = f"Both write to their argument `{worst.path}`, and the two"
     if worst.verdict is Verdict.UNDECIDED and experiment.odd_draw:
-        side, step = experiment.odd_draw
-        yield f"Undecided, because the two sides draw different random numbers. {subject} {apart}."
-        yield (
-            f"The first such draw is {side}'s {step.op}, at {where(step)}. Switch dropout off with "
-            ".eval(), or draw the numbers once and pass them to both sides."
-        )
+        yield from _draws(experiment.odd_draw, f"{subject} {_apart(worst, gap)}.")
+    elif worst.verdict is Verdict.REARRANGED:
+        yield from _rearranged(subject, worst, gap)
     elif gap.why is Why.SAME:
         yield f"{verdict}. {subject} hold the same values."
+    elif gap.real is None or (experiment.flip and experiment.flip_decides):
+        yield f"{verdict}. {subject} {_apart(worst, gap)}."
+        return
     else:
-        yield f"{verdict}. {subject} {apart}. {_reason(experiment, worst, gap)}"
+        yield f"{verdict}. {subject} {_apart(worst, gap)}. {_reason(experiment, worst, gap)}"
+        yield _pattern(worst)
+        if worst.verdict is Verdict.UNDECIDED:
+            yield _unwatched_advice(experiment, gap)
         yield _closer(experiment, gap)
     if worst.blamed and (culprit := worst.blamed[1].ruling.culprit):
         yield f"In {worst.blamed[0]}: {explain(culprit)}"
         yield remedy(culprit)
+
+
+def _apart(worst: OutputGap, gap: Gap) -> str:
+    shapes = f"differ in shape: {gap.shapes[0]} and {gap.shapes[1]}"
+    if worst.mismatch:
+        position, (a, b) = worst.mismatch
+        place = f"first differ at {index_text(position)}" if position else "differ"
+        apart = f"{place}: a has {a} and b has {b}"
+        return apart if gap.real else f"{apart}. They also {shapes}"
+    if gap.real is None:
+        return shapes
+    if gap.real.absolute == math.inf:
+        return "differ in which of their values are finite"
+    return (
+        f"differ by up to {figure(gap.real.absolute)}, on values up to {figure(gap.real.magnitude)}"
+    )
+
+
+def _overwritten(experiment: Experiment, worst: OutputGap, gap: Gap) -> Iterator[str]:
+    writer, other = ("a", "b") if worst.written_by == "a" else ("b", "a")
+    results = [x.verdict for x in experiment.outputs if not x.written_by]
+    fact = f"writes to its argument `{worst.path}`, and {other} does not"
+    if results and set(results) <= FINE:
+        yield f"{worst.verdict.capitalize()}. The results agree, but {writer} {fact}."
+    else:
+        yield f"{worst.verdict.capitalize()}. Side {writer} {fact}."
+    yield (
+        f"Afterwards the two {_apart(worst, gap)}. Here each side had a copy, but any other caller "
+        f"of {writer} loses the values. Have it copy the argument before it writes."
+    )
+
+
+def _draws(draw: OddDraw, apart: str) -> Iterator[str]:
+    yield f"Undecided, because the two sides draw different random numbers. {apart}"
+    first = f"The first such draw is {draw.side}'s {draw.step.op}, at {where(draw.step)}."
+    if mode := draw.training:
+        sides = "Both sides are" if len(mode.sides) == 2 else f"Side {draw.side} is"
+        yield f"{sides} in training mode, which matters in layer {mode.layer}. {first}"
+        yield f"{mode.switch}, and compare again."
+    elif draw.is_in_eval:
+        yield f"{first} That layer draws although it is not in training mode."
+    else:
+        yield f"{first} Draw the numbers once, and pass them to both sides."
+
+
+def _rearranged(subject: str, worst: OutputGap, gap: Gap) -> Iterator[str]:
+    if worst.findings and worst.findings.diagnosis.verdict is Verdict.REARRANGED:
+        named = "" if worst.path == RESULT else f"In `{worst.path}`: "
+        yield f"Rearranged. {named}{words.headline(worst.findings)}"
+        return
+    shapes = "" if gap.real else f": a is {gap.shapes[0]} and b is {gap.shapes[1]}"
+    yield f"Rearranged. {subject} hold the same values in other places{shapes}."
+
+
+def _pattern(worst: OutputGap) -> str:
+    """What the values alone show: a common factor, say, or a quantization."""
+    found = worst.findings
+    if found is None or worst.verdict in FINE or worst.blamed:
+        return ""
+    trend = found.diagnosis.trend
+    has_pattern = found.diagnosis.cast or (trend and trend.everywhere)
+    return words.headline(found) if has_pattern else ""
 
 
 def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
@@ -80,39 +151,52 @@ def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
         return f"In high precision the gap shrinks to {lasting}, which is less than one rounding."
     if gap.why is Why.SHRINKS:
         return f"In high precision the gap shrinks to {lasting}, so both compute the same thing."
+    if gap.why is Why.INPUTS:
+        return "Both take the same steps, and differ only in how their numbers are rounded."
+    if gap.why is Why.SETTING:
+        return "Rounding alone could leave such a gap, but one layer computes something else."
     if gap.why is Why.CONSTANTS:
         return (
             f"In high precision a gap of {lasting} stays, which is as much as constants "
             "or weights that each side has rounded in its own way explain."
         )
-    if gap.why is Why.STAYS and gap.reference.absolute == math.inf:
-        return "That is so in high precision too."
+    if gap.why is Why.STAYS and (gap.reference.absolute == math.inf or worst.mismatch):
+        return "They differ in high precision too."
     if gap.why is Why.STAYS:
-        return f"In high precision a gap of {lasting} stays, which is not rounding."
-    if gap.why is Why.ELSEWHERE:
-        return "That may be lost digits or another formula. Do the work on one thread to settle it."
+        kind = "the arithmetic's rounding" if worst.verdict is Verdict.CAST else "rounding"
+        return f"In high precision a gap of {lasting} stays, which is not {kind}."
     if gap.why is Why.BOTH_UNWATCHED:
-        return "Neither side could be redone in high precision, so only the size of the gap counts."
+        return "Neither side could be watched in full, so there is no reference."
     unseen, seen = ("a", "b") if experiment.unwatched[0] else ("b", "a")
     assert gap.errors is not None
     errors = dict(zip("ab", map(figure, gap.errors), strict=True))
     return (
         f"Side {unseen} could not be watched in full, so it is judged against {seen}'s reference: "
-        f"it is off by {errors[unseen]}, and {seen} itself by {errors[seen]}. "
-        + _UNWATCHED.get(worst.verdict, "")
-    ).rstrip()
+        f"it is off by {errors[unseen]}, and {seen} itself by {errors[seen]}."
+    )
 
 
-_UNWATCHED = {
-    Verdict.DIFFERENT: "Either it computes something else, or it is unstable in a way unseen.",
-    Verdict.UNDECIDED: "That is too much for rounding and too little for a verdict. Running that "
-    "side in float64 would settle it.",
-}
+def _unwatched_advice(experiment: Experiment, gap: Gap) -> str:
+    if gap.real is None or not any(experiment.unwatched):
+        return ""
+    at = experiment.unwatched.index(True)
+    steps = [x for x in (experiment.a, experiment.b)[at].steps if x.unchecked]
+    held, left = digits_of(max(gap.units), None), digits_of(gap.real.relative, None)
+    measured = (
+        f"They agree to {digits_text(left)} digits of {digits_text(held)}. That is another "
+        "formula, or digits lost out of sight, and the size of a gap cannot tell which."
+    )
+    if steps:
+        measured += f" The first unwatched step is at {where(steps[0])}: {steps[0].unchecked}."
+    used = {name for step in steps for name in (*step.operand_dtypes, step.dtype)}
+    if (used | {gap.dtypes[at]}) & {"float64", "complex128"} or gap.dtypes[at].startswith("int"):
+        return measured
+    return f"{measured} If digits are lost, the gap shrinks once side {'ab'[at]} runs in float64."
 
 
 def _closer(experiment: Experiment, gap: Gap) -> str:
     side = closer(experiment)
-    if side is None or gap.errors is None:
+    if side is None or gap.errors is None or gap.why is Why.INPUTS:
         return ""
     a, b = map(figure, gap.errors)
     if a == b and side != "tie":
@@ -122,54 +206,32 @@ def _closer(experiment: Experiment, gap: Gap) -> str:
     return f"Against the reference, {side} is closer: a is off by up to {a}, and b by up to {b}."
 
 
-def layer_label(layer: LayerGap) -> str:
-    a, b = (" + ".join(names) for names in layer.names)
-    if not (a and b):
-        return f"{a or b} ({layer.kinds[0] or layer.kinds[1]}), which only {'a' if a else 'b'} has"
-    if a == b and layer.kinds[0] == layer.kinds[1]:
-        return f"{a} ({layer.kinds[0]})"
-    return f"{a} ({layer.kinds[0]}) of a and {b} ({layer.kinds[1]}) of b"
-
-
-def _divergence(experiment: Experiment) -> Iterator[str]:
-    at = next((i for i, x in enumerate(experiment.layers) if x.verdict not in FINE), None)
-    if at is None:
-        if experiment.layers and experiment.verdict not in FINE:
-            yield "Every paired layer agrees, so the two part outside those layers."
-        return
-    layer = experiment.layers[at]
-    agreed = "; those before it agree" if at else ""
-    yield f"They first part at layer {layer_label(layer)}{agreed}."
-    if layer.verdict not in (Verdict.DIFFERENT, Verdict.REARRANGED) or layer.gap is None:
-        return
-    if layer.gap.why is Why.SHAPES:
-        yield f"Its output is {layer.gap.shapes[0]} in a, and {layer.gap.shapes[1]} in b."
-    if side := experiment.training_side:
+def _other_verdicts(worst: OutputGap) -> Iterator[str]:
+    """Say why `audit` or `compare` answers otherwise, where one of them does."""
+    own = worst.own_verdicts
+    if worst.verdict is Verdict.CAST and own and set(own) <= FINE:
+        if worst.blamed:
+            yield (
+                f"By itself, {worst.blamed[0]}'s audit is ok, since its result is as good as that "
+                "dtype allows. The cast counts here because the other side does without it."
+            )
+        else:
+            yield "Each side's own audit is ok, since it takes that side's numbers as given."
+    alone = worst.findings.diagnosis.verdict if worst.findings else None
+    if alone is Verdict.DIFFERENT and worst.verdict in (*FINE, Verdict.CAST, Verdict.UNSTABLE):
         yield (
-            f"There {side} is in training mode, so it uses the batch's statistics. "
-            "Call .eval() on a torch model, and run a Gluon block outside autograd.record()."
+            "tl.compare calls the two results different, since it sees only their values, and not "
+            "how the errors in them arose and grew."
         )
-    elif layer.inputs_differ:
-        yield "Its inputs differ already, so look at the code between it and the layer before."
-    elif fault := experiment.weight_fault:
-        ours, theirs = fault.names
-        if ours is None or theirs is None:
-            yield f"The weights differ there: only {'a' if ours else 'b'} has `{ours or theirs}`."
-            return
-        named = f"`{ours}`" if ours == theirs else f"a's `{ours}` against b's `{theirs}`"
-        how = compare(*fault.arrays).summary.splitlines()[0]
-        yield f"The weights differ there, in {named}. {how}"
-    elif experiment.has_weights:
-        yield (
-            "Its weights hold the same values, so the operation differs: check its options, "
-            "and which weight goes where."
-        )
-    else:
-        yield "It has no weights and gets the same input, so the operation differs."
 
 
 def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     gap = worst.gap
+    for name, sides in experiment.in_place:
+        who = "Both sides work" if len(sides) == 2 else f"Side {sides} works"
+        yield f"{who} in place: the result is the argument `{name}`, overwritten."
+    if experiment.overwritten and worst.verdict not in FINE:
+        yield f"Both sides hold `{experiment.overwritten}`, and a had written to it before b ran."
     if experiment.uncompared_effects:
         yield "Gradients and trained weights are not compared: the models do not pair up."
     if gap and gap.why is Why.SAME:
@@ -186,8 +248,13 @@ def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
             x for x, unseen in zip("ab", experiment.unwatched, strict=True) if unseen
         )
         yield f"Some steps of {sides} could not be watched."
-    others = [x.path for x in experiment.outputs if x is not worst and x.verdict not in FINE]
-    if others:
-        yield f"Also not ok: {listing([f'`{path}`' for path in others])}."
+    others = [
+        f"`{x.path}`"
+        + f" (an argument that {' and '.join(x.written_by)} wrote to)" * bool(x.written_by)
+        for x in experiment.outputs
+        if x is not worst and x.verdict not in FINE
+    ]
+    if others and not experiment.flip_decides:
+        yield f"Also not ok: {listing(others)}."
     if experiment.layers_cut_short:
-        yield "The later layers were too large to keep, and are not paired. Use a smaller batch."
+        yield "The later calls of layers were too many or too large to keep, and are not paired."

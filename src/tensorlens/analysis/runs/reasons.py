@@ -1,0 +1,191 @@
+"""What can be shown about the layer at which two models part. Every field is something measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorlens.analysis.runs.gaps import Gap
+from tensorlens.analysis.runs.layers import Layers, Paired, Reading
+from tensorlens.analysis.runs.recorder import Recorder, Visit
+from tensorlens.analysis.runs.settings import Change, first_change
+from tensorlens.analysis.runs.weights import WeightFault, first_fault
+from tensorlens.analysis.verdict import FINE, Verdict
+
+
+@dataclass(frozen=True)
+class OddInput:
+    """An argument of a layer that differs, or that only one side passes."""
+
+    name: str  # a keyword, or a position counted from 0
+    gap: Gap | None = None
+    only_in: str = ""
+    shift: int = 0  # b's whole numbers are all this much higher
+
+
+@dataclass(frozen=True)
+class Training:
+    """Training mode, in a layer where it shows."""
+
+    sides: str
+    layer: str  # with its kind
+    has_statistics: bool  # running ones, for which training takes the batch's
+    switch: str
+
+    @staticmethod
+    def of(sides: str, visit: Visit) -> Training:
+        label = f"{visit.name} ({visit.kind})"
+        return Training(sides, label, visit.has_statistics, visit.call.mode_switch)
+
+
+@dataclass(frozen=True)
+class Parting:
+    call: tuple[int, int]  # which of how many calls, on the side that has more
+    surplus: tuple[int, int] | None  # the positions that only a has and only b, if lined up
+    odd_input: OddInput | None = None
+    inputs_agree: bool = False  # all of them were compared
+    # Where its first input differs:
+    parent: str = ""  # the layer whose own code has made that input, with its kind
+    parents_input: OddInput | None = None
+    uncompared: tuple[str, ...] = ()  # the layers just before it that could not be lined up
+    stacks: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # side, fused layer, order of parts
+    # Where its inputs do not:
+    training: Training | None = None
+    weight_fault: WeightFault | None = None
+    has_weights: bool = False
+    is_leaf: bool = True
+    setting: Change | None = None
+    steps: tuple[tuple[str, ...], tuple[str, ...]] | None = None  # its own code's, if they differ
+
+
+def parting_at(layers: Layers, reading: Reading) -> Parting:
+    a, b = (side[0] for side in reading.row.match)
+    counts = [len(x.visits) for x in (a, b)]
+    side = max((0, 1), key=lambda k: (counts[k], k == layers.lineup.leader))
+    gaps = list(_input_gaps(layers, reading))
+    found = Parting(
+        (reading.calls[side] + 1, counts[side]),
+        reading.surplus,
+        _odd_input(layers, reading, gaps),
+        all(gap and gap.verdict in FINE for _, gap in gaps),
+        has_weights=a.has_weights,
+        is_leaf=a.is_leaf and b.is_leaf,
+    )
+    if found.odd_input and found.odd_input.gap:
+        return _with_origin(found, layers, reading)
+    x, y = reading.visits
+    others = [row.match.a[0] for row in layers.rows if row.match.a]
+    is_alike = len(reading.row.match.a) == len(reading.row.match.b) and found.is_leaf
+    ops = tuple(each.op for each in x.settings), tuple(each.op for each in y.settings)
+    return replace(
+        found,
+        training=_training(x, y, bool(reading.surplus)),
+        weight_fault=first_fault(a, b, others),
+        setting=first_change(x.settings, y.settings) if is_alike or not reading.surplus else None,
+        steps=ops if is_alike and ops[0] != ops[1] and not a.has_weights else None,
+    )
+
+
+def _training(a: Visit, b: Visit, batches_differ: bool) -> Training | None:
+    """The mode matters to statistics, and to code that asks for it and then takes other steps."""
+    sides, visit = "a" * a.is_training + "b" * b.is_training, a if a.is_training else b
+    if len(sides) == 2:
+        matters = visit.has_statistics and batches_differ
+    else:
+        is_one_class = type(a.call.layer) is type(b.call.layer)
+        heeds = is_one_class and bool(visit.call.mode_switch) and a.settings != b.settings
+        matters = visit.has_statistics or heeds
+    return Training.of(sides, visit) if sides and matters else None
+
+
+def training_unchecked(a: Recorder, b: Recorder, layers: Layers) -> Training | None:
+    """Find a layer with no partner that took a batch's statistics, in a step that is its own."""
+    rows = (row for row in layers.rows if row.readings)
+    compared = {id(visit.call.layer) for row in rows for x in row.layers for visit in x.visits}
+    for side, ours, theirs in (("a", a, b), ("b", b, a)):
+        for visit in ours.visits:
+            is_open = visit.call.is_training and id(visit.call.layer) not in compared
+            if is_open and visit.has_statistics and theirs.settings.isdisjoint(visit.settings[-1:]):
+                return Training.of(side, visit)
+    return None
+
+
+def _input_gaps(layers: Layers, reading: Reading) -> Iterator[tuple[tuple[str, str], Gap | None]]:
+    """Layers of two kinds have only their first argument in common."""
+    x, y = reading.visits
+    firsts = list(zip(x.inputs, y.inputs, strict=False))[:1]
+    shared = [(name, name) for name in list(x.inputs)[1:] if name in y.inputs and x.kind == y.kind]
+    return ((names, layers.input_gap(reading, names)) for names in firsts + shared)
+
+
+def _odd_input(
+    layers: Layers, reading: Reading, gaps: list[tuple[tuple[str, str], Gap | None]]
+) -> OddInput | None:
+    for names, gap in gaps:
+        if gap and gap.real and gap.is_known_to_differ:
+            return OddInput(names[0], gap, shift=_shift(layers, reading, names))
+    x, y = reading.visits
+    if x.kind != y.kind or reading.surplus:  # a mask may be needed on one side only
+        return None
+    sides = ("a", x, y), ("b", y, x)
+    lone = (
+        (k, side)
+        for side, one, other in sides
+        for k in list(one.inputs)[1:]
+        if k not in other.inputs
+    )
+    return next(
+        (OddInput(name, only_in=side) for name, side in lone if not name[0].isdigit()), None
+    )
+
+
+def _shift(layers: Layers, reading: Reading, names: tuple[str, str]) -> int:
+    overlap = layers.input_overlap(reading, names)
+    if overlap is None or {x.value.dtype.kind for x in (overlap.a, overlap.b)} != {"i"}:
+        return 0
+    a, b = (x.on_host().value.widened() for x in (overlap.a, overlap.b))
+    shifts = np.unique(b - a)
+    return int(shifts[0]) if len(shifts) == 1 else 0
+
+
+def _with_origin(found: Parting, layers: Layers, reading: Reading) -> Parting:
+    """Its input was made by the code of a layer around it, or of the user's function."""
+    blind = layers.uncompared_before(reading.row)
+    found = replace(found, uncompared=tuple(row.match.a[0].name for row in blind))
+    visits = reading.visits
+    around = _enclosing(layers, reading)
+    if around is not None:
+        gaps = list(_input_gaps(layers, around))
+        odd = _odd_input(layers, around, gaps)
+        if odd is None or odd.name != next(iter(around.visits[0].inputs)):
+            layer = around.row.match.b[0]
+            found = replace(found, parent=f"{layer.name} ({layer.kind})", parents_input=odd)
+    stacks = {
+        ("ab"[side], layer.name, layer.stacked_as): None
+        for row in layers.rows[: layers.rows.index(reading.row)]
+        for side in (0, 1)
+        for layer in row.match[side]
+        if layer.stacked_as and layer.first.parent is visits[side].parent
+    }
+    return replace(found, stacks=tuple(stacks))
+
+
+def _enclosing(layers: Layers, reading: Reading) -> Reading | None:
+    """Return the innermost pair of layers that was running, and was given what agrees."""
+    visit: Visit | None = reading.visits[layers.lineup.leader]
+    while visit and (visit := visit.parent):
+        for each in layers.readings:
+            if each.visits[layers.lineup.leader] is visit:
+                given = layers.input_gap(each)
+                if given and given.verdict in FINE:
+                    return each
+    return None
+
+
+def proves_a_difference(parting: Parting, row: Paired) -> bool:
+    """Whether the layer computes something else, even if a step elsewhere could not be watched."""
+    fault = parting.weight_fault
+    verdict = fault.findings.diagnosis.verdict if fault and fault.findings else None
+    return row.verdict is Verdict.DIFFERENT or verdict in (Verdict.DIFFERENT, Verdict.REARRANGED)

@@ -1,0 +1,82 @@
+"""What a step does, apart from its arrays and their dtypes: its operator and its plain options."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from tensorlens.core.formats import float_format
+from tensorlens.operations.calls import Call, Role
+from tensorlens.operations.entry import Kind
+
+_LONGEST_OPTION = 8  # a longer list is data
+
+
+class Setting(NamedTuple):
+    op: str
+    options: tuple[Any, ...]
+
+
+class Change(NamedTuple):
+    """One step with other options on each side. An option left at its default is None."""
+
+    op: str
+    options: list[tuple[Any, Any]]
+
+    @property
+    def is_in_the_formula(self) -> bool:
+        """A size, a flag or a default may differ with no change in what is computed."""
+        kinds = [{type(x), type(y)} for x, y in self.options]
+        return any(each == {float} or str in each for each in kinds)
+
+
+def setting_of(call: Call, is_computed: Callable[[float], bool]) -> Setting | None:
+    """None for a step that only one of two dtypes needs, or that computes nothing."""
+
+    def plain(option: Any) -> Any:
+        kind = type(option)
+        if kind in (list, tuple) and len(option) <= _LONGEST_OPTION:
+            return tuple(x for x in map(plain, option) if x is not None) or None
+        if kind is slice:
+            return plain([option.start, option.stop, option.step])
+        if kind is float:
+            return None if option != option or is_limit(option) or is_computed(option) else option
+        if kind is str:
+            return None if option.startswith(("float", "bfloat", "complex")) else option
+        return option if kind in (int, bool) else None
+
+    if call.operator.kind is Kind.CAST or call.role in (Role.SOURCE, Role.CHOICE):
+        return None
+    given = map(plain, [*call.args, *call.kwargs.values()])
+    return Setting(call.operator.name, tuple(x for x in given if x is not None))
+
+
+def is_limit(number: float) -> bool:
+    """Whether code has asked its dtype for this number, to mask with or to clamp at."""
+    return abs(number) in _limits()
+
+
+@cache
+def _limits() -> frozenset[float]:
+    formats = [
+        x for name in ("bfloat16", "float16", "float32", "float64") if (x := float_format(name))
+    ]
+    return frozenset(end for x in formats for end in (x.largest, x.smallest_normal))
+
+
+def first_change(ours: Sequence[Setting], theirs: Sequence[Setting]) -> Change | None:
+    """Where two lists have the same steps, return the first that has other options."""
+    if [x.op for x in ours] != [x.op for x in theirs]:
+        return None
+    for x, y in zip(ours, theirs, strict=True):
+        if changed := [pair for pair in zip_longest(x.options, y.options) if not _is_same(*pair)]:
+            return Change(x.op, changed)
+    return None
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    """A constant may be typed to fewer digits."""
+    return math.isclose(x, y, rel_tol=1e-6) if type(x) is type(y) is float else bool(x == y)
