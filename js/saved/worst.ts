@@ -33,8 +33,13 @@ export function worstWithin(box: Box, [a, b, ...more]: [Side, Side, ...Side[]], 
   let worst: { index?: Index; gap: bigint; size: bigint; real?: bigint[] } = { gap: 0n, size: 1n };
   for (const index of positions(box, a.values, b.values)) {
     const [x, y] = [read(a, index), read(b, index)];
+    // An infinity or a NaN that both have in one part leaves the other part to be compared.
+    for (const part of [0, 1]) {
+      if (typeof x[part] === "bigint" || String(x[part]) !== String(y[part])) continue;
+      x[part] = 0n;
+      y[part] = 0n;
+    }
     if (!isFinitePair(x) || !isFinitePair(y)) {
-      if (String(x) === String(y)) continue;
       worst = { index, gap: 1n, size: 0n };
       break;
     }

@@ -8,10 +8,11 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar
 
+from tensorlens.analysis.memory.holdings import own_regions
 from tensorlens.analysis.memory.overlap import Sharing, sharing
-from tensorlens.arrays import adapt, is_container, type_name
+from tensorlens.arrays import adapt, find, is_container, type_name
 from tensorlens.hosts import display, session
 from tensorlens.results.base import BUDGET, Result
 from tensorlens.results.inspection.array import Inspection
@@ -47,17 +48,27 @@ def inspect(x: object, /, *, name: str | None = None) -> Inspection | ContainerI
     return display.inspection(x, name)
 
 
-def compare(a: object, b: object, /, *, reference: object = None) -> Comparison:
+def compare(
+    a: object,
+    b: object,
+    /,
+    *,
+    reference: object = None,
+    match: Literal["names", "values"] = "names",
+) -> Comparison:
     """Say how two arrays differ and what explains it, with no tolerance to choose.
 
     Args:
         a, b: Two arrays of any libraries, dtypes and devices, or two dicts, lists or models.
+            Two DataFrames or Series are compared by label, column by column.
         reference: The true values, if they are known, to tell which side is closer.
+        match: How the items of two containers are paired: by their "names", or by their "values",
+            allowing for transposition.
 
     Returns:
         The `verdict`, whether it is `ok`, a `summary`, the count of `mismatched` elements,
         `max_abs_diff` at `worst_index`, `max_ulps`, and with a reference the side that is
-        `closer`. For containers, `items` by path and the `first_divergence`.
+        `closer`. For containers and DataFrames, `items` by path and the `first_divergence`.
 
     >>> x = np.float32([1, 2, 3]) / 7
     >>> r = tl.compare(x, np.nextafter(x, 1))
@@ -66,7 +77,7 @@ def compare(a: object, b: object, /, *, reference: object = None) -> Comparison:
     """
     from tensorlens.results.comparison import items
 
-    return items.compare(a, b, reference)
+    return items.compare(a, b, reference, match=match)
 
 
 def audit(
@@ -151,7 +162,8 @@ def shares_memory(a: object, b: object, /) -> bool:
     """Tell exactly whether two arrays have a byte in common.
 
     Args:
-        a, b: Two arrays of any libraries.
+        a, b: Two arrays of any libraries, DataFrames or Series. What can be read only by copying
+            it, such as a list, is a `TypeError`.
 
     Returns:
         Whether they have. If strides make that too hard to settle, it warns and returns True.
@@ -160,12 +172,12 @@ def shares_memory(a: object, b: object, /) -> bool:
     >>> tl.shares_memory(x, x[::2]), tl.shares_memory(x[::2], x[1::2])
     (True, False)
     """
-    first, second = adapt(a), adapt(b)  # both stay alive, or a conversion's address could be reused
-    answer = sharing(first.info.regions, second.info.regions)
+    regions = own_regions("a", a)
+    answer = sharing(regions, own_regions("b", b))
     if answer is Sharing.MAYBE:
         message = "these arrays may share memory: their strides make it too hard to settle"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    if not first.info.regions and first.raw is second.raw:
+    if not regions and (first := find(a)) and (second := find(b)) and first.raw is second.raw:
         # Opaque storage, such as mkldnn's: all that is known is that an array is itself.
         return first.info.size > 0 and bool(first.info.shape) and not first.info.unreadable
     return answer is not Sharing.NO

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -92,3 +93,45 @@ def test_the_plot_has_a_row_for_each_array():
 def test_what_is_not_a_mapping_of_arrays_is_refused_by_its_type(bad, name):
     with pytest.raises(TypeError, match=name):
         tl.memory(bad)
+
+
+def test_a_frame_shares_through_the_buffers_of_its_columns():
+    x = np.arange(4.0)
+    columns = {
+        "x": x,
+        "text": list("abab"),
+        "kind": pd.Categorical(list("abab")),
+        "n": pd.array([1, None, 3, 4]),
+        "when": pd.date_range("2020", periods=4, tz="UTC"),
+    }
+    frame = pd.DataFrame(columns, copy=False)
+    assert np.shares_memory(frame["x"].to_numpy(), x)
+    assert tl.shares_memory(frame, x) and tl.shares_memory(frame, frame)
+    for name in columns:
+        assert tl.shares_memory(frame[name], frame[1:])
+        assert not tl.shares_memory(frame[name][:1], frame[1:])
+        assert not tl.shares_memory(frame[name], frame.copy())
+    result = tl.memory({"frame": frame, "x": x, "copy": frame.copy()})
+    assert result.groups == [["frame", "x"]]
+    assert "hidden" not in result.summary and result.to_html()
+    square = np.eye(3)
+    assert tl.memory({"a": pd.DataFrame(square, copy=False), "b": square}).nbytes == square.nbytes
+
+
+def test_there_is_no_answer_for_what_is_read_by_copying():
+    x = np.arange(4.0)
+
+    class Wrapper:
+        def __init__(self, read):
+            self.read = read
+
+        def __array__(self, dtype=None, copy=None):
+            return self.read()
+
+    assert tl.shares_memory(Wrapper(lambda: x[1:]), x)
+    for copied in (Wrapper(x.copy), [1.0, 2.0]):
+        with pytest.raises(TypeError, match=r"what memory b shares: .* makes a copy"):
+            tl.shares_memory(x, copied)
+        result = tl.memory({"x": x, "other": copied})
+        assert result.nbytes == x.nbytes
+        assert "memory of other is hidden" in result.summary and "No two" not in result.summary

@@ -33,6 +33,10 @@ const COLUMNS: Column<Item>[] = [
     sortBy: ({ digits }) => (digits ? Number(digits.replace("all", "Infinity")) : null),
   },
 ];
+const PARTNER: Column<Item> = {
+  label: "in b",
+  cell: ({ partner }) => <span class="mono">{partner}</span>,
+};
 const CLOSER: Column<Item> = { label: "closer", cell: ({ closer }) => closer };
 const WHY: Column<Item> = {
   label: "why",
@@ -45,7 +49,13 @@ export function Containers({ data, source }: ViewProps<ContainersData>) {
   const all = useRequest<{ items: Item[] }>(source, "items", wantsAll ? {} : undefined);
   const items = all.value?.items ?? data.items;
   const columns = useMemo(
-    () => [...COLUMNS, ...(items.some(({ closer }) => closer) ? [CLOSER] : []), WHY],
+    () => [
+      ...COLUMNS.slice(0, 1),
+      ...(items.some(({ partner }) => partner) ? [PARTNER] : []),
+      ...COLUMNS.slice(1),
+      ...(items.some(({ closer }) => closer) ? [CLOSER] : []),
+      WHY,
+    ],
     [items],
   );
   const saved = open?.order === data.items[0]?.order ? data.opened : null;

@@ -67,6 +67,8 @@ export interface Item {
   gapLog: number;
   digits: string;
   closer: string;
+  /** The item of b that it was paired with by its values. */
+  partner?: string;
 }
 
 export interface ContainersData extends Judged {
@@ -74,5 +76,5 @@ export interface ContainersData extends Judged {
   items: Item[];
   total: number;
   /** The view of the first item. */
-  opened: ArraysData | null;
+  opened: ArraysData | ContainersData | null;
 }

@@ -14,6 +14,7 @@ import numpy as np
 
 from tensorlens.arrays.base import Array, Block
 from tensorlens.arrays.memory import Location
+from tensorlens.arrays.tables import Table
 from tensorlens.arrays.values import Value
 from tensorlens.core.trees import Items
 from tensorlens.operations.calls import Call, LayerCall
@@ -39,6 +40,14 @@ class Backend:
 
     def convert(self, x: object) -> Array | None:
         """Return x as an array, if that needs a copy and more care than `np.asarray` takes."""
+        return None
+
+    def table(self, x: object) -> Table | None:
+        """Return x's columns and labels, if it is compared by them."""
+        return None
+
+    def buffers(self, x: object) -> list[tuple[str, np.ndarray]] | None:
+        """Return the memory behind what `convert` takes, by part. An empty list: it is hidden."""
         return None
 
     def locate(self, array: Block, /) -> Location | None:

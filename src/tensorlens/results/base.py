@@ -122,6 +122,10 @@ class Judgement(Result):
         """Whether nothing but rounding was found."""
         return self.verdict in FINE
 
+    def _least_digits(self) -> float | None:
+        """Return the fewest digits that are right, or agree; None if unknown, or more differs."""
+        return None
+
     def _opening(self, kind: str) -> Json:
         """Return what every judgement's dictionary starts with."""
         verdict = {"verdict": str(self.verdict), "ok": self.ok}

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from tensorlens.analysis.memory.buffers import Connections, HeldBuffer, buffers_of, connections
+from tensorlens.analysis.memory.holdings import regions_of
 from tensorlens.analysis.memory.layout import runs_of, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap, self_overlap, sharing, strongest
-from tensorlens.arrays import Array, Region, is_container, type_name
+from tensorlens.arrays import Array, Region, is_container, named_leaves, type_name
 from tensorlens.core.text import Json, json_number
 from tensorlens.results import figures, markup
 from tensorlens.results.base import SCHEMA, Recipe, Result
@@ -24,11 +25,15 @@ MAX_NAMED = 8  # arrays in one sentence
 MAX_RUNS = 64  # stretches drawn for one array; more are merged and hatched
 FIRST_LANES = 40  # in the first view, which is saved with the notebook
 
+_Held = Mapping[str, tuple[Region, ...]]
+
 
 class Survey:
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, arrays: Mapping[str, Array], held: _Held | None = None) -> None:
+        """`held` has the real memory of those that were converted."""
         self.arrays = dict(arrays)
         self.regions = {name: array.info.regions for name, array in arrays.items()}
+        self.regions |= held or {}
         self.buffers = buffers_of(self.regions)
         self.nbytes = sum(buffer.size for buffer in self.buffers)
         placed = {name for buffer in self.buffers for name in buffer.names}
@@ -173,8 +178,14 @@ def _lane(survey: Survey, buffer: HeldBuffer, name: str, region: Region) -> Json
 class MemoryMap(Result):
     """Which bytes each array touches, and who shares them, as of the moment it was made."""
 
-    def __init__(self, arrays: Mapping[str, Array], notes: list[str], recipe: Recipe) -> None:
-        self._survey = Survey(arrays)
+    def __init__(
+        self,
+        arrays: Mapping[str, Array],
+        notes: list[str],
+        recipe: Recipe,
+        held: _Held | None = None,
+    ) -> None:
+        self._survey = Survey(arrays, held)
         self._notes = notes
         self._made_by = recipe
 
@@ -299,6 +310,6 @@ def map_of(arrays: object) -> MemoryMap:
     if others and not found:
         raise TypeError(f"memory takes arrays, and was given only {listing(others)}.")
     notes = [f"Left out, since they are not arrays: {listing(others)}."] if others else []
-    if converted := [shortened(name, 60) for name, array in found.items() if array.converted]:
-        notes.append(f"Converted to numpy, which may have copied: {listing(converted)}.")
-    return MemoryMap(found, notes, (map_of, (arrays,)))
+    leaves = named_leaves(arrays)
+    held = {name: regions_of(leaves[name]) or () for name, x in found.items() if x.converted}
+    return MemoryMap(found, notes, (map_of, (arrays,)), held)

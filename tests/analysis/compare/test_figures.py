@@ -336,3 +336,22 @@ def test_one_misrounded_value_outside_the_sample_is_no_cast(wide, narrow, is_cas
     cast = tl.compare(a, b).to_dict()["cast"]
     assert (cast is not None) == is_cast
     assert not is_cast or cast["flushed"] == (narrow == 0)
+
+
+@pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_part_that_is_not_finite_on_both_sides_leaves_the_other_part(library, special, dtype):
+    ulp = float(np.finfo(dtype).eps)
+
+    def compared(a, b):
+        return tl.compare(library.array(a, dtype), library.array(b, dtype))
+
+    for make in (complex, lambda x, y: complex(y, x)):
+        result = compared([make(special, 1), 5], [make(special, 1 + ulp), 6])
+        assert (result.mismatched, result.max_abs_diff, result.worst_index) == (2, 1, (1,))
+        result = compared([make(special, 1)], [make(special, 1 + ulp)])
+        assert (result.verdict, result.max_abs_diff, result.max_ulps) == ("rounding", ulp, 1)
+        result = compared([make(special, 1.1), 5], [make(special, 3.1), 5])
+        assert (result.verdict, result.worst_index) == ("different", (0,))
+        assert result.max_abs_diff == pytest.approx(2)
+        assert compared([make(special, 1)], [make(1, 1)]).max_abs_diff == np.inf

@@ -127,3 +127,8 @@ def test_closer_and_the_digits_agree_or_the_sentence_says_why_not():
         assert is_behind == ("But digits go by each error relative to" in result.summary)
         explained += is_behind
     assert explained
+
+
+def test_a_factor_is_found_beside_a_mask():
+    x = np.ma.masked_less(normal(50), -1)
+    assert "a times 2 throughout" in tl.compare(x, 2 * x).summary

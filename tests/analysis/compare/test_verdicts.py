@@ -320,3 +320,10 @@ def test_an_input_that_fits_a_coarser_format_is_not_a_cast():
 
 def test_counts_held_in_floats_are_not_rounded():
     assert not tl.compare(np.float32([100_000, 5, 7]), np.float32([100_001, 5, 7])).ok
+
+
+def test_advice_fits_what_was_found():
+    huge, x = np.finfo("float64").max, normal(4, 5).numpy()
+    assert "dtype" not in tl.compare([huge, 1.0], [np.inf, 1.0]).summary
+    assert "reshape" not in tl.compare(x, x[::-1]).summary
+    assert "overflow" not in tl.compare(x, np.ma.masked_less(x, 0)).summary

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from types import ModuleType
 from typing import NamedTuple
@@ -16,11 +16,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlens.analysis.compare import thresholds
-from tensorlens.analysis.compare.equality import matches
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
 from tensorlens.analysis.compare.picture import Layout, Picture, lay_out, pooled
-from tensorlens.analysis.compare.rounding import FLOAT32, at_least, parts, round_to, ulp
+from tensorlens.analysis.compare.rounding import (
+    FLOAT32,
+    at_least,
+    finite_parts,
+    parts,
+    round_to,
+    ulp,
+)
 from tensorlens.analysis.compare.ulps import EDGES, Ulps, count_beyond, signed_ulps, ulps_between
 from tensorlens.analysis.error import relative_errors
 from tensorlens.arrays import Block, Index, namespace
@@ -210,12 +216,11 @@ def _flushed(
 
 def _without_specials(pair: BlockPair) -> tuple[BlockPair, Block]:
     """Return the pair with zeros where a side is not finite, and where those do not match."""
-    xp = namespace(pair.a)
-    finite = xp.isfinite(pair.a) & xp.isfinite(pair.b)
-    if pair.lone_mask is not None:
-        finite = finite & ~pair.lone_mask
-    unmatched = ~finite & ~matches(pair)
-    return pair.map(lambda x: xp.where(finite, x, xp.zeros_like(x))), unmatched
+    xp, (a, b, unmatched) = namespace(pair.a), finite_parts(pair.a, pair.b)
+    if pair.lone_mask is not None:  # its values are zeros already
+        unmatched = unmatched | pair.lone_mask
+    rests = pair.rests and pair.map(lambda x: xp.where(unmatched, xp.zeros_like(x), x)).rests
+    return replace(pair, a=a, b=b, rests=rests), unmatched
 
 
 def _errors(gap: Block, differs: Block, size: Block, floor: Real, careful: bool) -> Block:

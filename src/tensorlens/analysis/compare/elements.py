@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tensorlens.analysis.compare.operands import Aligned
+from tensorlens.analysis.compare.rounding import finite_parts
 from tensorlens.analysis.inspection.statistics import square_root
 from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import Position, point
@@ -35,7 +36,10 @@ class ElementPair:
 
     @cached_property
     def _exact(self) -> tuple[Exact, Exact]:
-        return exact(self.a), exact(self.b)
+        a, b = self.a, self.b
+        if a is not None and b is not None and "c" in (a.dtype.kind, b.dtype.kind):
+            a, b = _without_matched(a, b)
+        return exact(a), exact(b)
 
     @cached_property
     def gap(self) -> Amount:
@@ -72,6 +76,14 @@ def exact(value: StoredValue) -> Exact:
         return None
     imaginary = Fraction(*number.imag.as_integer_ratio()) if number.dtype.kind == "c" else _ZERO
     return Fraction(*number.real.as_integer_ratio()), imaginary
+
+
+def _without_matched(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An infinity or a NaN that both have in one part adds nothing to their distance."""
+    if "other" in (kind_of(a.dtype.name), kind_of(b.dtype.name)) or np.isfinite(a):
+        return a, b
+    x, y, unmatched = finite_parts(*(computable(side).reshape(1) + 0j for side in (a, b)))
+    return (a, b) if unmatched.any() else (x.reshape(()), y.reshape(()))
 
 
 def _distance(a: Exact, b: Exact) -> Amount:

@@ -19,7 +19,7 @@ from tensorlens.analysis.compare.sample import finite, joined
 from tensorlens.analysis.compare.signs import Signs, find_signs
 from tensorlens.analysis.compare.trend import Trend, find_trend
 from tensorlens.analysis.compare.ulps import EDGES
-from tensorlens.analysis.verdict import Verdict
+from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.arrays import Block, namespace
 from tensorlens.arrays.blocks import Position, point
 from tensorlens.core.formats import FloatFormat, Real
@@ -42,6 +42,7 @@ class Reason(StrEnum):
     INEXACT = auto()
     SHAPE = auto()
     MISSING = auto()
+    LABELS = auto()
     NOT_ARRAYS = auto()
     BETWEEN = auto()
     SUBNORMAL = auto()
@@ -72,6 +73,11 @@ class Diagnosis:
     signs: Signs | None = None
     quantization: Quantization | None = None
     detail: str = ""
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing but rounding was found, a correctly rounded narrower dtype included."""
+        return self.verdict in FINE or bool(self.cast and self.cast.correctly_rounded)
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ def is_small_among_neighbours(
     for at in suspects:
         sizes = (_local_size(operands, line, fills) for line in _lines_through(operands, at))
         element = operands.fetch(operands.read(point(at)))
-        if errors_of(element, max([floor, *sizes]))[0] > thresholds.ruined(u):
+        if (errors_of(finite(element), max([floor, *sizes])) > thresholds.ruined(u)).any():
             return False
     return True
 

@@ -129,7 +129,7 @@ def _moves(source: Ints, target: Ints) -> Iterator[Move]:
     long_axes = [axis for axis in axes if source[axis] > 1]
     if source != target:
         yield Move(source, axes)
-    transpositions = [Move(source, order) for order in _orders(len(source))]
+    transpositions = [Move(source, order) for order in orders(len(source))]
     yield from (move for move in transpositions if move.result == target)
     if source == target:
         for count in range(1, min(len(long_axes), FULL_RANK - 2) + 1):
@@ -143,7 +143,7 @@ def _moves(source: Ints, target: Ints) -> Iterator[Move]:
     if len(source) == 2 and source[::-1] == target:
         yield from (Move(source, (1, 0), flips) for flips in ((0,), (1,), (0, 1)))
     yield from transpositions
-    for order in _orders(len(target)):
+    for order in orders(len(target)):
         yield Move(tuple(target[order.index(axis)] for axis in range(len(target))), order)
     for axis in long_axes:
         for factor in _factors(source[axis]):
@@ -152,7 +152,7 @@ def _moves(source: Ints, target: Ints) -> Iterator[Move]:
                 yield Move(split, _swap(len(split), first, first + 1))
 
 
-def _orders(rank: int) -> list[Ints]:
+def orders(rank: int) -> list[Ints]:
     if rank <= FULL_RANK:
         return list(itertools.permutations(range(rank)))[1:]
     swaps = [_swap(rank, *pair) for pair in itertools.combinations(range(rank), 2)]

@@ -98,3 +98,24 @@ def significant_bits(x: np.ndarray) -> np.ndarray:
     whole = np.ldexp(fraction, 64).astype(np.uint64)
     last = whole & (~whole + np.uint64(1))
     return np.where(whole == 0, 0, 65 - np.frexp(last.astype(np.float64))[1])
+
+
+def finite_parts(x: Block, y: Block) -> tuple[Block, Block, Block]:
+    """Return both blocks with zeros for what is not finite, and where that is not on both sides.
+
+    An infinity or a NaN in one part of a complex value leaves the other part to be compared.
+    """
+    xp = namespace(x)
+    pairs = list(zip(parts(x), parts(y), strict=True))
+    are_finite = [xp.isfinite(p) & xp.isfinite(q) for p, q in pairs]
+    agree = (
+        f | (p == q) | ((p != p) & (q != q)) for f, (p, q) in zip(are_finite, pairs, strict=True)
+    )
+    paired = reduce(operator.and_, agree)
+
+    def kept(block: Block) -> Block:
+        both = zip(are_finite, parts(block), strict=True)
+        real, *imaginary = (xp.where(f & paired, part, xp.zeros_like(part)) for f, part in both)
+        return real + 1j * imaginary[0] if imaginary else real
+
+    return kept(x), kept(y), ~paired

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import BlockSummary, by_chunks, sweep
+from tensorlens.analysis.compare.rounding import finite_parts
 from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.core.formats import Real
@@ -49,6 +51,9 @@ def joined(pairs: Sequence[BlockPair]) -> BlockPair:
 
 def finite(sample: BlockPair) -> BlockPair:
     keep = np.isfinite(sample.a) & np.isfinite(sample.b)
+    if np.iscomplexobj(sample.a) and not keep.all():
+        a, b, _ = finite_parts(sample.a, sample.b)
+        sample, keep = replace(sample, a=a, b=b), keep | (a != 0) | (b != 0)
     return sample.map(lambda x: x[keep])
 
 

@@ -42,6 +42,9 @@ STEP_SPREAD = 0.25
 COARSE_LEVELS = 33
 FULL_NIBBLE = 14
 
+# Two unrelated arrays lie 1.4 of their spread apart. Within this share of it they are a pair.
+RELATED = 0.5
+
 # A factor is round by design if its last digit is worth this many times its uncertainty.
 ROUND_AMOUNT = 100
 # A mean is not chance at this many standard errors.

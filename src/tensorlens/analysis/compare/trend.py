@@ -63,7 +63,9 @@ class Trend:
 
 def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> Trend | None:
     """`u` is zero for integers, whose trend must be exact."""
-    sample = finite(sample).map(lambda x: x.astype(np.promote_types(x.dtype, "f8")))
+    sample = finite(replace(sample, lone_mask=None)).map(
+        lambda x: x.astype(np.promote_types(x.dtype, "f8"))
+    )
     a, b = sample.a, sample.b
     distinct = min(len(np.unique(a)), len(np.unique(b)))
     few = distinct < thresholds.MOVED_VALUES

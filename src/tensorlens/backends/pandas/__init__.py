@@ -13,27 +13,19 @@ from tensorlens.arrays.backend import Engine as Engine
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.registry import is_a, type_name
+from tensorlens.arrays.tables import Table
+from tensorlens.backends.pandas.private import stored_arrays
+from tensorlens.backends.pandas.tables import is_nullable, table_of, values_of
 from tensorlens.core.trees import Items as Items
-
-
-def _is_nullable(dtype: Any) -> bool:
-    return hasattr(dtype, "numpy_dtype") and dtype.numpy_dtype.kind in "biuf"
-
-
-def _column(x: Any) -> NDArray[Any]:
-    if not _is_nullable(x.dtype):
-        return np.asarray(x)
-    dtype = x.dtype.numpy_dtype
-    return np.ma.MaskedArray(x.to_numpy(dtype, na_value=dtype.type(0)), np.asarray(x.isna()))
 
 
 def _table(frame: Any) -> NDArray[Any]:
     dtypes = set(frame.dtypes)
-    if len(dtypes) <= 1 and not any(map(_is_nullable, dtypes)):
+    if len(dtypes) <= 1 and not any(map(is_nullable, dtypes)):
         return np.asarray(frame)
-    columns = [_column(column) for _, column in frame.items()]
+    columns = [values_of(column) for _, column in frame.items()]
     common = _exact_common_dtype(columns)
-    stack = np.ma.stack if any(map(_is_nullable, dtypes)) else np.stack
+    stack = np.ma.stack if any(map(is_nullable, dtypes)) else np.stack
     table: NDArray[Any] = stack([column.astype(common) for column in columns], axis=1)
     return table
 
@@ -53,10 +45,38 @@ class PandasBackend(Backend):
         if is_a(x, pd.DataFrame):
             values = _table(x)
         elif is_a(x, (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)):
-            values = _column(x)
+            values = values_of(x)
         else:
             return None
         return NumpyArray(values, f"Converted from {type_name(x)} to numpy {values.dtype.name}.")
+
+    def table(self, x: object) -> Table | None:
+        return table_of(x) if is_a(x, (pd.DataFrame, pd.Series)) else None
+
+    def buffers(self, x: Any) -> list[tuple[str, np.ndarray]] | None:
+        if is_a(x, pd.DataFrame):
+            parts = [(f"column {name}", column.array) for name, column in x.items()]
+        elif is_a(x, pd.MultiIndex):
+            parts = [("codes", codes) for codes in x.codes] + [("level", i.array) for i in x.levels]
+        elif is_a(x, (pd.Series, pd.Index)):
+            parts = [("", x.array)]
+        elif is_a(x, pd.api.extensions.ExtensionArray):
+            parts = [("", x)]
+        else:
+            return None
+        found = [(part, stored_arrays(values)) for part, values in parts]
+        if any(arrays is None for _, arrays in found):
+            return []
+        held = [(part, array) for part, arrays in found for array in arrays or ()]
+        return _as_one_block(x, held) or held or [("", np.empty(0))]
+
+
+def _as_one_block(x: Any, held: list[tuple[str, np.ndarray]]) -> list[tuple[str, np.ndarray]]:
+    """A frame over one array is drawn as that array, and not as each of its columns."""
+    if not is_a(x, pd.DataFrame) or len(set(x.dtypes)) != 1 or len(held) != x.shape[1]:
+        return []
+    values = np.asarray(x) if isinstance(x.dtypes.iloc[0], np.dtype) else np.empty(0)
+    return [("", values)] if np.may_share_memory(values, held[0][1]) else []
 
 
 BACKEND = PandasBackend()

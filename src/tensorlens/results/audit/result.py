@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.report import Report
-from tensorlens.analysis.verdict import Verdict, severity
+from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.text import Json
 from tensorlens.results import figures
 from tensorlens.results.audit import summary, view
@@ -43,6 +44,12 @@ class Audit(Judgement):
         self.culprit: AuditStep | None = steps[culprit.step] if culprit else None
         found = summary.first_non_finite(report, lead)
         self.first_non_finite: AuditStep | None = steps[found[0].step] if found else None
+
+    def _least_digits(self) -> float | None:
+        results = [each for each in self._report.outputs.values() if not each.is_temporary]
+        found = [_digits(each, self.outputs[each.path]) for each in results]
+        known = [digits for digits in found if digits is not None]
+        return min(known) if known and len(known) == len(found) else None
 
     @cached_property
     def _paragraphs(self) -> list[str]:
@@ -104,6 +111,14 @@ def _urgency(output: Measured) -> tuple[object, ...]:
     is_forward = bool(culprit and not culprit.step.backward and not output.is_trained)
     is_broken = bool(culprit) and (output.has_nan or output.has_inf)
     return severity(output.ruling.verdict), is_forward, is_broken, *_badness(output)
+
+
+def _digits(measured: Measured, output: Output) -> float | None:
+    """A NaN or an infinity that the code is to blame for is no matter of digits."""
+    is_broken = output.verdict not in FINE and (measured.has_nan or measured.has_inf)
+    if is_broken or output.verdict is Verdict.UNDEFINED:
+        return None
+    return math.inf if output.verdict is Verdict.IDENTICAL else output.correct_digits
 
 
 def _output(measured: Measured) -> Output:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.quantization.flaws import Quantization
 from tensorlens.analysis.compare.quantization.groups import Grouping
@@ -131,12 +133,13 @@ def _storage(found: Quantization) -> str:
 
 
 def _between(low: float, high: float) -> str:
-    """Write the shortest number within some bounds, or both bounds if they say little."""
-    if high - low > abs(low - 1) / 2 or high > 1.1 * low:
-        digits = next(n for n in range(3, 18) if f"{low:.{n}g}" != f"{high:.{n}g}")
-        return f"between {low:.{digits}g} and {high:.{digits}g}"
-    shorter = (float(f"{(low + high) / 2:.{n}g}") for n in range(1, 18))
-    return f"about {next(number for number in shorter if low <= number <= high):g}"
+    """Write a ratio to the digits that its bounds determine, or both bounds if they say little."""
+    places = -math.ceil(math.log10(max(high - low, 1e-6 * low))) if high < math.inf else 0
+    middle = round((low + high) / 2, places)
+    if middle not in (0, 1) and high <= 1.1 * low:
+        return f"about {middle:.7g}"
+    digits = next((n for n in range(3, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 17)
+    return f"between {low:.{digits}g} and {high:.{digits}g}"
 
 
 def relation(trend: Trend) -> str:

@@ -7,17 +7,28 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
-from types import MappingProxyType
+from functools import partial
 
-from tensorlens.analysis.compare.findings import Accuracy, ItemFindings, examine, examine_all
-from tensorlens.analysis.compare.judge import Reason
+from tensorlens.analysis.compare.containers import (
+    ItemFindings,
+    Match,
+    TableFindings,
+    examine_all,
+    examine_tables,
+)
+from tensorlens.analysis.compare.findings import Accuracy, Findings, examine
+from tensorlens.analysis.compare.judge import Diagnosis, Reason
+from tensorlens.analysis.compare.labels import VALUES
 from tensorlens.analysis.verdict import Verdict, severity, worst
 from tensorlens.arrays import Array, adapt, is_container, type_name
-from tensorlens.core.text import Json
+from tensorlens.core.text import Json, json_number
 from tensorlens.results import figures, markup
 from tensorlens.results.base import Recipe, Result
-from tensorlens.results.comparison.numbers import digits_text, gap_text
+from tensorlens.results.comparison import partners
+from tensorlens.results.comparison.numbers import WHOLE, digits_text, figure, gap_text
+from tensorlens.results.comparison.partners import short
 from tensorlens.results.comparison.result import ArrayComparison, Comparison
 from tensorlens.results.comparison.words import against_reference
 from tensorlens.results.saving import EmbeddedArrays, Saved
@@ -28,19 +39,27 @@ SUMMARY_ITEMS = 5
 LISTED_ITEMS = 30
 # Bytes of table rows that a view starts with and a notebook saves; it asks for the others.
 SAVED_BYTES = 20_000
-# Characters of a path in a sentence, and in the table, where it also finds the item.
-LONGEST_PATH = 100
+# Characters of a path in the table, where it also finds the item.
 LONGEST_KEY = 1000
+
+# The path under which two tables report the rows that one of them lacks.
+ROWS = "(rows)"
 
 _ADVICE = "The result's .items[path] has the evidence for each."
 
 
-def compare(a: object, b: object, reference: object = None) -> Comparison:
+def compare(
+    a: object, b: object, reference: object = None, *, match: Match = "names"
+) -> Comparison:
+    if not isinstance(match, str) or match not in ("names", "values"):
+        raise ValueError(f'match must be "names" or "values", not {shortened(repr(match), 80)}.')
     named = {"a": a, "b": b} | ({} if reference is None else {"the reference": reference})
     containers = [name for name, x in named.items() if is_container(x)]
-    recipe = (compare, tuple(named.values()))
+    recipe = (partial(compare, match=match), tuple(named.values()))
     if len(containers) == len(named):
-        return ContainerComparison(examine_all(a, b, reference), recipe)
+        return ContainerComparison(examine_all(a, b, reference, match), recipe)
+    if not containers and (tables := examine_tables(a, b, reference, match)):
+        return _of_tables(tables, recipe)
     arrays = {name: _adapted(name, x) for name, x in named.items() if name not in containers}
     if containers:
         name, other = containers[0], next(iter(arrays))
@@ -59,18 +78,35 @@ def _adapted(name: str, x: object) -> Array:
         raise TypeError(f"cannot compare {name}: {error}{hint}") from error
 
 
+def _of_tables(found: TableFindings, made_by: Recipe | None = None) -> Comparison:
+    """Two single columns with the same labels are two arrays, once their rows are lined up."""
+    table = TableComparison(found, made_by)
+    if len(found.lineup.shapes[0]) > 1 or list(table.items) != [VALUES]:
+        return table
+    column = table._items[VALUES]
+    column._made_by, column._remarks = made_by, tuple(partners.of_labels(found, VALUES))
+    return column
+
+
 class ContainerComparison(Comparison):
     """`worst_index` lies in the item named by `worst_path`, which has the largest difference."""
+
+    _noun, _key = "item", "Keys"
 
     def __init__(self, found: ItemFindings, made_by: Recipe | None = None) -> None:
         self._findings = found
         self._made_by = made_by
-        self._items = {p: ArrayComparison(x, found.arrays.get(p)) for p, x in found.items.items()}
-        self.items = MappingProxyType(self._items)
+        self._items = {
+            path: ArrayComparison(x, found.arrays.get(path))
+            if isinstance(x, Findings)
+            else _of_tables(x)
+            for path, x in found.items.items()
+        }
         items = self._items.values()
         nothing_compared = found.skipped and not items
         self.verdict = Verdict.UNDECIDED if nothing_compared else worst(i.verdict for i in items)
         self.mismatched = sum(item.mismatched or 0 for item in items)
+        self._size = sum(item._size or 0 for item in items)
         gaps = {path: item._gap for path, item in self._items.items() if item._gap}
         self.worst_path = max(gaps, key=gaps.__getitem__, default=None)
         largest = None if self.worst_path is None else self._items[self.worst_path]
@@ -87,62 +123,96 @@ class ContainerComparison(Comparison):
     def ok(self) -> bool:
         return all(item.ok for item in self._items.values()) if self._items else super().ok
 
-    def _ranked(self) -> list[tuple[str, ArrayComparison]]:
+    @property
+    def _digits(self) -> float:
+        return min((item._digits for item in self._items.values()), default=math.inf)
+
+    def _least_digits(self) -> float | None:
+        is_known = all(item._least_digits() is not None for item in self._items.values())
+        return self._digits if is_known and (self._items or self.ok) else None
+
+    def _other_dtypes(self) -> Iterator[tuple[str, str, str]]:
+        for path, item in self._items.items():
+            for inner, *dtypes in item._other_dtypes():
+                yield f"{path}.{inner}" if inner else path, dtypes[0], dtypes[1]
+
+    def _ranked(self) -> list[tuple[str, Comparison]]:
         """List the items from the worst; within a verdict, from the fewest digits that agree."""
 
-        def badness(entry: tuple[str, ArrayComparison]) -> tuple[int, bool, bool, float]:
+        def badness(entry: tuple[str, Comparison]) -> tuple[int, bool, bool, float]:
             item = entry[1]
-            return -severity(item.verdict), item.ok, item.mismatched is None, item._found.digits
+            return -severity(item.verdict), item.ok, item.mismatched is None, item._digits
 
         return sorted(self._items.items(), key=badness)
 
+    def _of_arrays(self) -> dict[str, Findings]:
+        return {path: x for path, x in self._findings.items.items() if isinstance(x, Findings)}
+
     def _lacking(self, side: str) -> list[str]:
-        diagnoses = ((path, found.diagnosis) for path, found in self._findings.items.items())
+        diagnoses = ((path, found.diagnosis) for path, found in self._of_arrays().items())
         return [path for path, r in diagnoses if r.reason == Reason.MISSING and r.detail == side]
 
     @property
     def _headline(self) -> str:
-        total = len(self._items)
+        total, paired = len(self._items), partners.in_brief(self._findings.pairing)
         if not total:
             return "The containers hold no arrays."
         if self.verdict == Verdict.IDENTICAL:
-            return f"All {total:,} items are equal." if total > 1 else "The one item is equal."
+            every = f"All {total:,} {self._noun}s are" if total > 1 else f"The one {self._noun} is"
+            return f"{every} equal{paired}."
+        if (first := self.first_divergence) is None:
+            return f"{self._tally}."
+        return f"{self._tally}; the first that is not ok is {short(first)}."
+
+    @property
+    def _tally(self) -> str:
         counts = Counter(item.verdict for item in self._items.values())
         tally = ", ".join(f"{counts[v]:,} {v}" for v in sorted(counts, key=severity, reverse=True))
-        sentence = f"Of {plural(total, 'item')}: {tally}"
-        if (first := self.first_divergence) is None:
-            return f"{sentence}."
-        return f"{sentence}; the first that is not ok is {_short(first)}."
+        paired = partners.in_brief(self._findings.pairing)
+        return f"Of {plural(len(self._items), self._noun)}{paired}: {tally}"
+
+    def _unlisted(self) -> set[str]:
+        """Return the paths that the summary tells of elsewhere than in its list."""
+        return {*self._lacking("a"), *self._lacking("b")}
+
+    def _by_name(self) -> list[str]:
+        """List the items that were to be paired by values, and have only a name in common."""
+        pairing = self._findings.pairing
+        return [] if pairing is None else [p for p in self._findings.arrays if p not in pairing]
 
     def _notes(self) -> Iterator[str]:
         for side, other in ("ba", "ab"):
             if lacking := self._lacking(side):
-                yield f"Keys that only {other} has: {listing(list(map(_short, lacking)), 6)}."
-                if prefix := _prefix_of(lacking, self._lacking(other)):
+                yield f"{self._key} that only {other} has: {listing(list(map(short, lacking)), 6)}."
+                is_by_name = self._findings.pairing is None
+                if is_by_name and (prefix := _prefix_of(lacking, self._lacking(other))):
                     yield (
-                        f"Those are {side}'s keys with `{_short(prefix)}` in front. "
+                        f"Those are {side}'s keys with `{short(prefix)}` in front. "
                         "Their values are compared only once the keys agree."
                     )
+        yield from partners.elsewhere(self._findings.elsewhere)
+        yield from partners.doubts(self._findings.pairing, self._by_name())
         if self._accuracy:
             yield against_reference("", *self._accuracy)
         if paths := self._findings.unreferenced:
-            yield f"The reference lacks {listing(list(map(_short, paths)))}."
+            yield f"The reference lacks {listing(list(map(short, paths)))}."
         if paths := self._findings.skipped:
-            yield f"Not compared, since they are not arrays: {listing(list(map(_short, paths)))}."
+            yield f"Not compared, since they are not arrays: {listing(list(map(short, paths)))}."
         yield from self._remarks
 
     def _lines(self, most: int = SUMMARY_ITEMS, advice: str = _ADVICE) -> list[str]:
-        lacking = {*self._lacking("a"), *self._lacking("b")}
+        unlisted = self._unlisted()
         differing = [
-            f"  {_short(path)}: {item.verdict}. {item._headline}"
+            f"  {short(path)}: {item.verdict}. {item._headline}"
             for path, item in self._ranked()
-            if item.verdict != Verdict.IDENTICAL and path not in lacking
+            if item.verdict != Verdict.IDENTICAL and path not in unlisted
         ]
         lines = differing[:most]
         if len(differing) > most:
             lines.append(f"  and {len(differing) - most:,} more")
+        lines += partners.listed(self._findings.pairing)
         lines += self._notes()
-        equal = (found.equality for found in self._findings.items.values())
+        equal = (found.equality for found in self._of_arrays().values())
         if count := sum(equality.zero_signs + equality.nan_bits for equality in equal):
             values = plural(count, "equal value")
             lines.append(f"The bits of {values} differ: signed zeros or NaNs.")
@@ -156,6 +226,7 @@ class ContainerComparison(Comparison):
             "worst_path": self.worst_path,
             "only_in_a": self._lacking("b"),
             "only_in_b": self._lacking("a"),
+            "pairing": partners.data(self._findings.pairing),
             "skipped": list(self._findings.skipped),
             "items": {path: item.to_dict() for path, item in self._items.items()},
         }
@@ -168,7 +239,7 @@ class ContainerComparison(Comparison):
         for label, marker, colour in (("ok", "o", "#009e73"), ("not ok", "X", "#d55e00")):
             is_ok = label == "ok"
             if places := [i for i, x in enumerate(items) if x.mismatched != 0 and x.ok == is_ok]:
-                errors = [10 ** -items[i]._found.digits for i in places]
+                errors = [10 ** -items[i]._digits for i in places]
                 axes.scatter(places, errors, marker=marker, c=colour, label=label)
                 axes.set_yscale("log")
                 axes.legend()
@@ -183,7 +254,10 @@ class ContainerComparison(Comparison):
 
     def _rows(self) -> list[Json]:
         order = {path: i for i, path in enumerate(self._items)}
-        return [_row(order[path], path, item) for path, item in self._ranked()]
+        pairing = self._findings.pairing or {}
+        return [
+            _row(order[p], p, item) | partners.cell(pairing.get(p)) for p, item in self._ranked()
+        ]
 
     def _view(self) -> Json:
         rows, room = [], SAVED_BYTES
@@ -220,7 +294,7 @@ class ContainerComparison(Comparison):
 
     def _digest(self) -> int:
         items = [(path, item._digest()) for path, item in self._items.items()]
-        left_out = self._findings.skipped, self._findings.unreferenced
+        left_out = self._findings.skipped, self._findings.unreferenced, self._findings.pairing
         return zlib.crc32(ascii((items, left_out)).encode())
 
     def _child(self, key: str) -> Result:
@@ -231,6 +305,76 @@ class ContainerComparison(Comparison):
         rows = [[row[key] for key in keys] for row in self._rows()[:LISTED_ITEMS]]
         header = "item", "verdict", "values that differ", "largest difference", "digits that agree"
         return markup.report(self.summary.split("\n"), header, rows)
+
+
+class TableComparison(ContainerComparison):
+    """The items are the columns. `worst_index` is a place in a: its row, and then its column."""
+
+    _noun, _key = "column", "Columns"
+
+    def __init__(self, found: TableFindings, made_by: Recipe | None = None) -> None:
+        self._table, columns, lineup = found, found.columns, found.lineup
+        if detail := partners.lone_rows(lineup):
+            rows = Findings(Diagnosis(Verdict.DIFFERENT, Reason.LABELS, detail=detail))
+            columns = replace(columns, items={ROWS: rows, **columns.items})
+        super().__init__(columns, made_by)
+        places = {}
+        for path, item in self._items.items():
+            partner = (columns.pairing or {}).get(path)
+            dtypes = (
+                lineup.dtypes[0].get(path),
+                lineup.dtypes[1].get(partner.path if partner else path),
+            )
+            if isinstance(item, ArrayComparison) and dtypes[0] and dtypes[1]:
+                item._dtypes = dtypes[0], dtypes[1]
+            if item.worst_index and (item._gap or 0) == self._gap:
+                places[path] = (*item.worst_index, lineup.positions[path])[: len(lineup.shapes[0])]
+        self.worst_path = min(places, key=places.__getitem__, default=None)
+        self.worst_index = None if self.worst_path is None else places[self.worst_path]
+
+    @property
+    def _lead(self) -> str:
+        return ROWS if ROWS in self._items else self._ranked()[0][0]
+
+    @property
+    def _headline(self) -> str:
+        if not self._items:
+            return "Neither table has a column."
+        path, item = self._lead, self._items[self._lead]
+        if self.verdict == Verdict.IDENTICAL:
+            return super()._headline
+        if self._of_arrays()[path].diagnosis.reason == Reason.LABELS:
+            return item._headline
+        for side, other in ("ba", "ab"):
+            if path in self._lacking(side):
+                return f"{self._tally}. Only {other} has the column `{short(path)}`."
+        return f"{self._tally}. Column `{short(path)}`: {item._headline}"
+
+    def _unlisted(self) -> set[str]:
+        return {*super()._unlisted(), self._lead} if self._items else set()
+
+    def _notes(self) -> Iterator[str]:
+        yield from super()._notes()
+        found = self._of_arrays().get(self.worst_path or "")
+        is_told = found is None or found.diagnosis.reason == Reason.LABELS
+        yield from partners.of_labels(self._table, None if is_told else self.worst_path)
+
+    def to_dict(self) -> Json:
+        """Besides a container's members, it has an array's: those of the worst column."""
+        path, item = self._ranked()[0] if self._items else ("", None)
+        data = ({} if item is None else item.to_dict()) | super().to_dict()
+        lineup = self._table.lineup
+        for side, shape, dtypes in zip("ab", lineup.shapes, lineup.dtypes, strict=True):
+            dtype = ", ".join(dict.fromkeys(dtypes.values()))
+            data[side] = {"library": "numpy", "dtype": dtype, "shape": list(shape), "device": "cpu"}
+        for element in data.get("worst", ()):
+            element["index"] = [*element["index"], lineup.positions[path]][: len(lineup.shapes[0])]
+        return data | {
+            "rows_only_in": dict(zip("ab", map(json_number, lineup.lone_rows), strict=True))
+        }
+
+    def _digest(self) -> int:
+        return zlib.crc32(ascii((super()._digest(), self._table.lineup)).encode())
 
 
 def _least(sides: list[Accuracy]) -> Accuracy:
@@ -245,21 +389,18 @@ def _prefix_of(longer: list[str], shorter: list[str]) -> str:
     return prefix if {prefix + key for key in shorter} == set(longer) else ""
 
 
-def _short(path: str) -> str:
-    return shortened(path, LONGEST_PATH)
-
-
-def _row(order: int, path: str, item: ArrayComparison) -> Json:
-    found = item._found
-    is_measured = item.mismatched is not None and found.a is not None
+def _row(order: int, path: str, item: Comparison) -> Json:
+    gap = "" if item._gap is None else figure(item._gap, whole=WHOLE if item._is_whole else 10**9)
+    if isinstance(item, ArrayComparison) and item._gap is not None:
+        gap = gap_text(item._found, item._gap)
     return {
         "order": order,
         "path": shortened(path, LONGEST_KEY),
         "verdict": item.verdict.value,
         "headline": "" if item.verdict == Verdict.IDENTICAL else item._headline,
-        "mismatched": f"{item.mismatched:,} of {found.a.size:,}" if is_measured and found.a else "",
-        "gap": "" if item._gap is None else gap_text(found, item._gap),
-        "digits": digits_text(item._found.digits) if item._gap is not None else "",
+        "mismatched": "" if item._size is None else f"{item.mismatched:,} of {item._size:,}",
+        "gap": gap,
+        "digits": digits_text(item._digits) if item._gap is not None else "",
         "closer": item.closer or "",
         # For sorting only.
         "gapLog": math.log2(min(max(item._gap or 0, 5e-324), 1e308)),

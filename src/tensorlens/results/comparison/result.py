@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import textwrap
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from types import MappingProxyType
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
 from tensorlens.analysis.compare.findings import Accuracy, Changed, Findings, examine, worst_within
+from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.arrays import Array
 from tensorlens.arrays.lazy import hold_whole
@@ -38,13 +39,19 @@ class Comparison(Judgement):
 
     mismatched: int | None
     worst_index: tuple[int, ...] | None
-    items: Mapping[str, Comparison] = MappingProxyType({})
 
+    _items: Mapping[str, Comparison] = MappingProxyType({})
     _gap: Amount | None
     _ulps: Amount | None
     _accuracy: tuple[Accuracy, Accuracy] | None
+    _size: int | None = None  # how many pairs of values were compared
     _is_whole = False  # both sides hold integers
     _remarks: tuple[str, ...] = ()  # a host's sentences on where the sides came from
+
+    @property
+    def items(self) -> Mapping[str, Comparison]:
+        """For containers and tables, the comparison at each path."""
+        return MappingProxyType(self._items)
 
     @property
     def max_abs_diff(self) -> Real | None:
@@ -87,6 +94,15 @@ class Comparison(Judgement):
     @abstractmethod
     def _lines(self) -> list[str]: ...
 
+    @property
+    @abstractmethod
+    def _digits(self) -> float:
+        """Those that agree, for ranking; 0 where elements cannot be paired."""
+
+    @abstractmethod
+    def _other_dtypes(self) -> Iterator[tuple[str, str, str]]:
+        """Yield the path and both dtypes of each pair of arrays that has two."""
+
     def to_dict(self) -> Json:
         def by_side(sides: dict[str, Real] | None) -> Json | None:
             return sides and {side: json_number(value) for side, value in sides.items()}
@@ -119,12 +135,26 @@ class ArrayComparison(Comparison):
         self._gap, self._ulps, self._accuracy = found.max_abs_diff, found.max_ulps, found.accuracy
         sides = (found.a, found.b)
         self._is_whole = all(side and side.kind in ("bool", "int", "uint") for side in sides)
+        self._size = found.a.size if found.a and found.mismatched is not None else None
+        self._dtypes = (found.a.dtype, found.b.dtype) if found.a and found.b else None
 
     @property
     def ok(self) -> bool:
         """Whether nothing but rounding was found, a correctly rounded narrower dtype included."""
-        cast = self._found.diagnosis.cast
-        return super().ok or bool(cast and cast.correctly_rounded)
+        return self._found.diagnosis.ok
+
+    @property
+    def _digits(self) -> float:
+        return self._found.digits
+
+    def _least_digits(self) -> float | None:
+        found = self._found
+        is_measured = found.mismatched == 0 or (found.difference and not found.unmatched)
+        return found.digits if is_measured and found.diagnosis.reason != Reason.LABELS else None
+
+    def _other_dtypes(self) -> Iterator[tuple[str, str, str]]:
+        if self._dtypes and self._dtypes[0] != self._dtypes[1]:
+            yield "", *self._dtypes
 
     @property
     def _headline(self) -> str:

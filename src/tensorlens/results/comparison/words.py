@@ -96,7 +96,7 @@ def headline(found: Findings) -> str:
             return f"{shapes}, so their values do not pair up."
         case Reason.MISSING:
             return f"Only {OTHER[diagnosis.detail]} has this key."
-        case Reason.NOT_ARRAYS | Reason.UNREADABLE:
+        case Reason.NOT_ARRAYS | Reason.UNREADABLE | Reason.LABELS:
             return diagnosis.detail
     return _UNDECIDED[diagnosis.reason].format(format=name)
 
