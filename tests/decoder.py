@@ -29,10 +29,11 @@ class Attention(nn.Module):
         self.q, self.k, self.v, self.out = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
         self.softmax, self.masks = nn.Softmax(-1), True
 
+    def project(self, x):
+        return self.q(x), self.k(x), self.v(x)
+
     def forward(self, x, mask, angles, cache):
-        q, k, v = (
-            f(x).unflatten(-1, (HEADS, -1)).transpose(1, 2) for f in (self.q, self.k, self.v)
-        )
+        q, k, v = (each.unflatten(-1, (HEADS, -1)).transpose(1, 2) for each in self.project(x))
         if angles is not None:
             q, k = _turned(q, angles), _turned(k, angles)
         if self in cache.held:

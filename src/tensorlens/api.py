@@ -132,7 +132,7 @@ def compare_runs(
     >>> print(tl.compare_runs(np.std, lambda x: x.std(ddof=1), x).verdict)
     different
     """
-    from tensorlens.analysis.runs.experiment import run_both
+    from tensorlens.analysis.runs.trial import run_both
     from tensorlens.hosts.tracking import auditing
     from tensorlens.results.runs.result import RunComparison
 

@@ -19,12 +19,18 @@ interface Row {
   gap: number | null;
   referenceGap: number | null;
   worst: WorstRow[];
+  /** Why it has no gap. Format 1 lacks this and the next. */
+  remark?: string;
+  /** What it adds to the relative error, between two precisions. */
+  added?: number;
 }
 
 interface RunsData extends ViewData {
   verdict: Verdict;
   lines: string[];
   rows: Row[];
+  /** The layers that add the most error, of all the rows. */
+  ranking?: Row[];
   rowCount: number;
   firstFault: number | null;
   /** Each side's audit, where it is small enough to be saved with the notebook. */
@@ -34,12 +40,21 @@ interface RunsData extends ViewData {
 export function RunsView({ data: first, source }: ViewProps<RunsData>) {
   const [data, more] = useWhole(source, first);
   const [picked, setPicked] = useState(data.firstFault ?? data.rows.at(-1)?.index ?? null);
+  const ranking = data.ranking ?? [];
+  const find = (index: number | null) =>
+    [...data.rows, ...ranking].find((each) => each.index === index);
   const pick = (index: number) => {
     setPicked(index);
-    const row = data.rows.find((each) => each.index === index);
+    const row = find(index);
     source.select({ name_a: row?.a || null, name_b: row?.b || null });
   };
-  const row = data.rows.find((each) => each.index === picked);
+  const row = find(picked);
+  const chosen = row && row.worst.length > 0 && (
+    <section class="stack" aria-label="Chosen layer">
+      <b>{title(row)}</b>
+      <WorstElements rows={row.worst} names={["a", "b"]} />
+    </section>
+  );
   const gaps = () => (
     <>
       {data.rows.length > 2 && (
@@ -57,14 +72,15 @@ export function RunsView({ data: first, source }: ViewProps<RunsData>) {
           onPick={pick}
         />
       )}
-      {row && row.worst.length > 0 && (
-        <section class="stack" aria-label="Chosen layer">
-          <b>{title(row)}</b>
-          <WorstElements rows={row.worst} names={["a", "b"]} />
-        </section>
-      )}
+      {chosen}
       <Rows rows={data.rows} picked={picked} onPick={pick} />
       {more(data.rows.length, data.rowCount, "rows")}
+    </>
+  );
+  const added = () => (
+    <>
+      <Rows rows={ranking} picked={picked} onPick={pick} />
+      {ranking.some((each) => each.index === picked) && chosen}
     </>
   );
   const audit = (side: "a" | "b") => ({
@@ -74,7 +90,14 @@ export function RunsView({ data: first, source }: ViewProps<RunsData>) {
   return (
     <>
       <Answer verdict={data.verdict} lines={data.lines} />
-      <Tabs tabs={[{ label: "Gaps", render: gaps }, audit("a"), audit("b")]} />
+      <Tabs
+        tabs={[
+          { label: "Gaps", render: gaps },
+          ...(ranking.length > 1 ? [{ label: "Most error added", render: added }] : []),
+          audit("a"),
+          audit("b"),
+        ]}
+      />
     </>
   );
 }
@@ -99,7 +122,17 @@ function Rows(props: { rows: Row[]; picked: number | null; onPick(index: number)
       columns={[
         { label: "a", cell: (row) => name(row.a, row.kinds[0]) },
         { label: "b", cell: (row) => name(row.b, row.kinds[1]) },
-        { label: "verdict", cell: (row) => <VerdictChip verdict={row.verdict} /> },
+        {
+          label: "verdict",
+          cell: (row) => (
+            <>
+              <VerdictChip verdict={row.verdict} /> <span class="muted">{row.remark}</span>
+            </>
+          ),
+        },
+        ...(props.rows.some((row) => row.added)
+          ? [{ label: "adds (RMS)", numeric: true, cell: (row: Row) => brief(row.added ?? null) }]
+          : []),
         { label: "relative gap", numeric: true, cell: (row) => brief(row.gap) },
         { label: "in high precision", numeric: true, cell: (row) => brief(row.referenceGap) },
       ]}

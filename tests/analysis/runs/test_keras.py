@@ -100,6 +100,34 @@ def test_a_wrong_port_parts_at_the_faulty_layer(original, fault, names, words):
     assert words in runs.summary
 
 
+def _gru_pair(order, shifts_biases=False):
+    torch.manual_seed(0)
+    original = nn.GRU(5, 4, batch_first=True)
+    port = keras.Sequential([keras.Input((6, 5)), keras.layers.GRU(4, return_sequences=True)])
+    weights = [each.numpy().T[..., order] for each in original.state_dict().values()]
+    port.set_weights([*weights[:2], np.stack(weights[2:]) + 0.1 * shifts_biases])
+    x = torch.randn(2, 6, 5)
+    return tl.compare_runs(lambda x: original(x)[0], port, x)
+
+
+RESET_SECOND = np.r_[4:8, 0:4, 8:12]
+
+
+def test_a_gru_whose_gates_were_reordered_agrees():
+    assert _gru_pair(RESET_SECOND).verdict == "rounding"
+
+
+def test_a_gru_whose_gates_were_copied_as_they_are_is_told_so():
+    summary = _gru_pair(np.arange(12)).summary
+    assert "gates" in summary and "b has 2, 1, 3" in summary
+    assert "only a has" not in summary and "training" not in summary
+
+
+def test_the_two_biases_of_a_gru_are_found_in_their_stack():
+    summary = _gru_pair(RESET_SECOND, shifts_biases=True).summary
+    assert "`bias_ih_l0` against" in summary and "gates" not in summary
+
+
 class Foreign:
     """An array of a library that cannot be watched, as JAX's and TensorFlow's are."""
 
@@ -110,7 +138,7 @@ class Foreign:
         return np.frombuffer(self._bytes, "float32").reshape(self._shape)
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [({}, "rounding"), ({"pads": None}, "different")])
+@pytest.mark.parametrize(("fault", "verdict"), [({}, "rounding"), ({"pads": None}, "undecided")])
 def test_a_side_that_cannot_be_watched_is_judged_against_the_others_reference(
     original, fault, verdict
 ):

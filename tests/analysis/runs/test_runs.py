@@ -95,7 +95,17 @@ PAIRS = {
     "unwatched and wrong": (
         lambda x: scipy.special.logsumexp(x.numpy() * 1.1, 0),
         lambda x: x.logsumexp(0),
+        "undecided",
+    ),
+    "unwatched and off by a factor": (
+        lambda x: scipy.special.logsumexp(x.numpy(), 0) * 2,
+        lambda x: x.logsumexp(0),
         "different",
+    ),
+    "columns with the other sign": (
+        lambda x: x / 3,
+        lambda x: x * (-1) ** torch.arange(40) / 3,
+        "rearranged",
     ),
     "unwatched and nearly right": (
         lambda x: x.logsumexp(0),
@@ -315,7 +325,7 @@ def test_an_extra_layer_has_no_partner_and_is_where_they_part():
     pairs = [(each.name_a, each.name_b, each.verdict) for each in runs.layers]
     assert pairs == [
         ("0", "0", "identical"),
-        (None, "1", "identical"),
+        (None, "1", "rounding"),
         ("1", "2", "identical"),
         (None, "3", "different"),
         ("2", "4", "different"),

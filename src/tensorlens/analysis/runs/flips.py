@@ -10,10 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlens.analysis.audit.history import Step
+from tensorlens.analysis.audit.judge import rule_on
 from tensorlens.analysis.audit.measuring import with_measured_error
 from tensorlens.analysis.runs.gaps import Gap, gap_between
 from tensorlens.analysis.runs.recorder import Pick
+from tensorlens.analysis.runs.settings import common_formats
 from tensorlens.analysis.runs.snapshots import Snapshot
+from tensorlens.analysis.verdict import FINE
 
 _SCORES_COMPARED = 64  # to find a row's partner among runs of different shapes
 _MOST_ROW_PAIRS = 1 << 20
@@ -35,6 +38,12 @@ class Flip:
     margins: tuple[Margin, Margin]
     gap: Gap  # between the two rows of scores
     turn: tuple[int, int]  # which of how many such calls
+    are_scores_sound: bool  # by each side's own audit
+
+    @property
+    def is_close_call(self) -> bool:
+        """Whether the scores differ by no more than sound rounding leaves."""
+        return self.gap.verdict in FINE and self.are_scores_sound
 
     @property
     def references_agree(self) -> bool:
@@ -61,7 +70,8 @@ def first_flip(a: list[Pick], b: list[Pick], share_constants: Callable[[], bool]
             rows = _row(x, i), _row(y, j)
             margins = _margin(x.pick, rows[0], choices), _margin(y.pick, rows[1], choices)
             turn = (k + 1, len(ours)) if len(ours) >= len(theirs) else (m + 1, len(theirs))
-            return Flip(choices, margins, gap_between(*rows, share_constants), turn)
+            are_sound = not any(rule_on(x.history, x.value.dtype).culprit for x in rows)
+            return Flip(choices, margins, gap_between(*rows, share_constants), turn, are_sound)
     return None
 
 
@@ -142,6 +152,7 @@ def _margin(pick: Pick, row: Snapshot, choices: tuple[int, int]) -> Margin:
     def of(values: np.ndarray) -> tuple[float, float]:
         return float(values[choices[0]].real), float(values[choices[1]].real)
 
-    return Margin(
-        pick.step, row.value.dtype.name, of(row.value.widened()), of(row.twin.hi), pick.time
-    )
+    # Scores are often widened just before the choice, and still tie as the narrow ones did.
+    unit = row.history.coarsest_unit
+    dtype = next((x.name for x in common_formats() if x.unit == unit), row.value.dtype.name)
+    return Margin(pick.step, dtype, of(row.value.widened()), of(row.twin.hi), pick.time)

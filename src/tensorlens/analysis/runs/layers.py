@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tensorlens.analysis.audit.history import Finding
 from tensorlens.analysis.audit.judge import rule_on
+from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between
-from tensorlens.analysis.runs.lineup import Calls, Lineup, Overlap
+from tensorlens.analysis.runs.lineup import Alignment, Calls, Overlap
 from tensorlens.analysis.runs.pairing import Match, pair
 from tensorlens.analysis.runs.recorder import Visit
 from tensorlens.analysis.runs.repeats import Layer, layers_of
-from tensorlens.analysis.runs.settings import Change, first_change
+from tensorlens.analysis.runs.settings import OptionChange, first_change
 from tensorlens.analysis.runs.snapshots import Snapshot
 from tensorlens.analysis.verdict import FINE, Verdict
 
@@ -79,7 +81,7 @@ class Layers:
     def __init__(
         self, a: Sequence[Visit], b: Sequence[Visit], share_constants: Callable[[], bool]
     ) -> None:
-        self._share_constants, self.lineup = share_constants, Lineup()
+        self._share_constants, self.lineup = share_constants, Alignment()
         self.rows = [Paired(x) for x in pair(layers_of(a), layers_of(b))] if a and b else []
         for row in self.rows:
             if row.has_partner:
@@ -110,8 +112,8 @@ class Layers:
         worst = tuple(x._replace(position=overlap.in_a(x.position)) for x in gap.worst)
         return replace(gap, worst=worst)
 
-    def overlap_of(self, given: Calls | None, call: int) -> Overlap | None:
-        """Line up what a layer was given in one call of the leading side."""
+    def _overlap(self, reading: Reading, given: Calls | None) -> Overlap | None:
+        call = reading.calls[self.lineup.leader]
         overlaps = (self.lineup.overlaps(given) if given else None) or ()
         return next((x for x in overlaps if x.calls[self.lineup.leader] == call), None)
 
@@ -121,7 +123,11 @@ class Layers:
 
     def input_overlap(self, reading: Reading, names: tuple[str, str] | None) -> Overlap | None:
         a, b = reading.row.match
-        return self.overlap_of(inputs_of(a[0], b[0], names), reading.calls[self.lineup.leader])
+        return self._overlap(reading, inputs_of(a[0], b[0], names))
+
+    def output_overlap(self, reading: Reading) -> Overlap | None:
+        a, b = reading.row.match
+        return self._overlap(reading, (a[-1].outputs, b[-1].outputs))
 
     def _undo(self, differs: Callable[[Reading], bool]) -> None:
         """Reordered channels or shifted rotary positions are no fault if their use agrees again."""
@@ -149,10 +155,10 @@ class Layers:
         given = self.input_gap(lasting[0])
         if given is None or given.real is None or given.lasts or not self._share_constants():
             return False
-        self.mark(lasting)
+        self._mark(lasting)
         return True
 
-    def first_other_setting(self) -> tuple[Reading, Change] | None:
+    def first_other_setting(self) -> tuple[Reading, OptionChange] | None:
         """Find two layers of one kind whose formulas differ in a constant, such as an epsilon."""
         for each in self.readings:
             change = first_change(*(visit.settings for visit in each.visits))
@@ -160,9 +166,26 @@ class Layers:
                 return each, change
         return None
 
-    def mark(self, readings: Sequence[Reading]) -> None:
+    def mark_other_setting(self, is_hidden: bool) -> bool:
+        """Such a constant is a difference if it moves the layer's twin at all.
+
+        Between weights that are rounded differently that cannot be seen, and it counts as it is.
+        """
+        reading, _ = self.first_other_setting() or (None, None)
+        if reading is None or reading.gap.verdict not in FINE or not reading.gap.reference:
+            return False
+        given, unit = self.input_gap(reading), twin_unit(max(reading.gap.units))
+        noise = max(given.reference.relative, unit) if given and given.reference else math.inf
+        moves = (
+            reading.gap.has_two_references and reading.gap.reference.relative > NOISE_SLACK * noise
+        )
+        if is_hidden or (moves and self._share_constants()):
+            self._mark([reading])
+        return reading.is_proven
+
+    def _mark(self, readings: Sequence[Reading]) -> None:
         for each in readings:
-            each.is_proven = True
+            each.is_proven, each.is_undone = True, False
             each.verdict = Verdict.DIFFERENT if each.verdict in FINE else each.verdict
 
     def excuse(self, verdict: Verdict) -> None:

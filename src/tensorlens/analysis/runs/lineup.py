@@ -19,7 +19,7 @@ import numpy as np
 from tensorlens.analysis.audit.history import merge
 from tensorlens.analysis.audit.measuring import with_measured_error
 from tensorlens.analysis.runs.gaps import in_layout_of
-from tensorlens.analysis.runs.positions import Grid, Stretch, stretches, symbols_of
+from tensorlens.analysis.runs.positions import Positions, Stretch, stretches, symbols_of
 from tensorlens.analysis.runs.snapshots import Snapshot, permuted
 from tensorlens.arrays import Block
 from tensorlens.arrays.spaces import HOST_SPACE
@@ -61,16 +61,16 @@ class _Layout(NamedTuple):
         order = (*self.axes, *(x for x in range(len(shape)) if x not in self.axes))
         return snapshot.moved(lambda x: permuted(snapshot.value, x.reshape(shape), order))
 
-    def grids(self) -> list[Grid]:
+    def grids(self) -> list[Positions]:
         outer, line = self.axes[:2]
-        return [Grid([(x[outer], x[line]) for x in side]) for side in self.shapes]
+        return [Positions([(x[outer], x[line]) for x in side]) for side in self.shapes]
 
 
 @dataclass
 class _Frame:
     """One set of positions: the tokens of an encoder, say. The leading side comes first."""
 
-    grids: tuple[Grid, Grid]
+    grids: tuple[Positions, Positions]
     stretches: list[Stretch]
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +83,7 @@ def _start(stretch: Stretch) -> int:
     return stretch.start
 
 
-class Lineup:
+class Alignment:
     def __init__(self) -> None:
         self._frames: list[_Frame] = []
         self.leader = 0  # the side with the fewer positions, whose calls set the time
@@ -193,7 +193,7 @@ def _frame(layout: _Layout, calls: Calls) -> _Frame:
     return _Frame((ours, theirs), stretches((ours, theirs), symbols_of(values, scales), are_tokens))
 
 
-def _figures(layout: _Layout, side: int, calls: Sequence[Snapshot], grid: Grid) -> np.ndarray:
+def _figures(layout: _Layout, side: int, calls: Sequence[Snapshot], grid: Positions) -> np.ndarray:
     """Return a random projection of each position's twin, and the size of its terms."""
     values, scales = [], []
     for call, snapshot in enumerate(calls):

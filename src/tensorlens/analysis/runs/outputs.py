@@ -11,19 +11,18 @@ import numpy as np
 from tensorlens.analysis.audit.judge import Ruling
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.scales import sample
-from tensorlens.analysis.compare.findings import Findings, examine
+from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched
 from tensorlens.analysis.runs.sides import Side, snapshot_of
-from tensorlens.analysis.runs.snapshots import Snapshot
+from tensorlens.analysis.runs.snapshots import Snapshot, compared
 from tensorlens.analysis.verdict import FINE, Verdict, severity
-from tensorlens.arrays import adapt
 from tensorlens.arrays.registry import value_of
 
 # A factor or an offset that this many different values share is no work of rounding.
 _FEWEST_FOR_A_PATTERN = 3
 
 
-class Mismatch(NamedTuple):
+class FirstMismatch(NamedTuple):
     """The first place at which two arrays of whole numbers differ."""
 
     position: tuple[int, ...]
@@ -39,7 +38,7 @@ class OutputGap:
     missing_from: str = ""
     written_by: str = ""  # the sides that changed it, if it is an argument
     findings: Findings | None = None  # what the values alone show, unless they agree closely
-    mismatch: Mismatch | None = None
+    mismatch: FirstMismatch | None = None
     own_verdicts: tuple[Verdict, Verdict] | None = None
 
 
@@ -115,7 +114,7 @@ def judge_output(
     if gap.why is not Why.SAME:
         found = replace(found, mismatch=_first_mismatch(x, y))
     if gap.verdict not in FINE or (gap.verdict is Verdict.ROUNDING and gap.needs_explaining):
-        found = replace(found, findings=examine(adapt(x.value.real), adapt(y.value.real)))
+        found = replace(found, findings=compared(x, y))
     # That two sides agree on a NaN is no comfort.
     if gap.verdict is Verdict.ROUNDING or (Verdict.UNDEFINED in own and gap.verdict in FINE):
         return with_blame(found, a, b, weights_units)
@@ -155,8 +154,9 @@ def _by_its_values(found: OutputGap, a: Snapshot) -> OutputGap:
     diagnosis = found.findings.diagnosis
     if diagnosis.verdict is Verdict.REARRANGED:
         return replace(found, verdict=Verdict.REARRANGED)
-    if diagnosis.verdict is Verdict.CAST and not (diagnosis.cast and diagnosis.cast.direct):
-        return replace(found, verdict=Verdict.CAST) if diagnosis.cast else found
+    is_coarse_cast = diagnosis.quantization or (diagnosis.cast and not diagnosis.cast.direct)
+    if diagnosis.verdict is Verdict.CAST and is_coarse_cast:
+        return replace(found, verdict=Verdict.CAST)
     has_pattern = diagnosis.verdict is Verdict.DIFFERENT and diagnosis.trend is not None
     if has_pattern and found.verdict is Verdict.UNDECIDED:
         distinct = np.unique(sample(a.on_host().value.widened()))
@@ -165,7 +165,7 @@ def _by_its_values(found: OutputGap, a: Snapshot) -> OutputGap:
     return found
 
 
-def _first_mismatch(a: Snapshot, b: Snapshot) -> Mismatch | None:
+def _first_mismatch(a: Snapshot, b: Snapshot) -> FirstMismatch | None:
     """Two generated sequences may end at different lengths, so this looks at what both have."""
     if a.value.is_float or b.value.is_float or len(a.shape) != len(b.shape):
         return None
@@ -174,4 +174,4 @@ def _first_mismatch(a: Snapshot, b: Snapshot) -> Mismatch | None:
     if not (differs := x != y).any():
         return None
     at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
-    return Mismatch(at, (int(x[at]), int(y[at])))
+    return FirstMismatch(at, (int(x[at]), int(y[at])))

@@ -19,7 +19,7 @@ _MOST_PAIRS = 1 << 22
 _SAME_ROW = 2.0**-36
 
 
-class Grid:
+class Positions:
     """One side's positions, numbered so that each line is followed by its continuation."""
 
     def __init__(self, shapes: Sequence[tuple[int, int]]) -> None:
@@ -60,7 +60,7 @@ class Stretch:
 
 
 class _Text(NamedTuple):
-    grid: Grid
+    grid: Positions
     symbols: np.ndarray
 
     def is_padding(self, start: int, stop: int) -> bool:
@@ -93,7 +93,9 @@ def symbols_of(figures: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return symbols
 
 
-def stretches(grids: tuple[Grid, Grid], symbols: np.ndarray, are_tokens: bool) -> list[Stretch]:
+def stretches(
+    grids: tuple[Positions, Positions], symbols: np.ndarray, are_tokens: bool
+) -> list[Stretch]:
     """Cover the first grid with the longest stretches of it that the second has too.
 
     Two prompts share some tokens by chance, so a stretch of tokens has to fill a line.

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.runs.layers import Layers, Paired, Reading
 from tensorlens.analysis.runs.recorder import Recorder, Visit
-from tensorlens.analysis.runs.settings import Change, first_change
+from tensorlens.analysis.runs.settings import OptionChange, first_change
+from tensorlens.analysis.runs.snapshots import compared
 from tensorlens.analysis.runs.weights import WeightFault, first_fault
 from tensorlens.analysis.verdict import FINE, Verdict
 
@@ -46,7 +48,8 @@ class Parting:
     surplus: tuple[int, int] | None  # the positions that only a has and only b, if lined up
     odd_input: OddInput | None = None
     inputs_agree: bool = False  # all of them were compared
-    # Where its first input differs:
+    findings: Findings | None = None  # on the input that differs, or else on its output
+    # Where an input differs:
     parent: str = ""  # the layer whose own code has made that input, with its kind
     parents_input: OddInput | None = None
     uncompared: tuple[str, ...] = ()  # the layers just before it that could not be lined up
@@ -55,8 +58,9 @@ class Parting:
     training: Training | None = None
     weight_fault: WeightFault | None = None
     has_weights: bool = False
+    is_table: bool = False  # it has a matrix of weights, and so a value for each position
     is_leaf: bool = True
-    setting: Change | None = None
+    setting: OptionChange | None = None
     steps: tuple[tuple[str, ...], tuple[str, ...]] | None = None  # its own code's, if they differ
 
 
@@ -71,19 +75,26 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
         _odd_input(layers, reading, gaps),
         all(gap and gap.verdict in FINE for _, gap in gaps),
         has_weights=a.has_weights,
+        is_table=any(len(x.shape) > 1 for x in a.first.weights.values()),
         is_leaf=a.is_leaf and b.is_leaf,
     )
+    odd = next((names for names, gap in gaps if gap and gap.is_known_to_differ), None)
+    overlap = layers.input_overlap(reading, odd) if odd else layers.output_overlap(reading)
+    found = replace(found, findings=overlap and compared(overlap.a, overlap.b))
     if found.odd_input and found.odd_input.gap:
         return _with_origin(found, layers, reading)
     x, y = reading.visits
     others = [row.match.a[0] for row in layers.rows if row.match.a]
     is_alike = len(reading.row.match.a) == len(reading.row.match.b) and found.is_leaf
     ops = tuple(each.op for each in x.settings), tuple(each.op for each in y.settings)
+    change = first_change(x.settings, y.settings)
+    # Runs of different shapes have other sizes among their options, and other flags for masks.
+    counts_here = change and (change.is_in_the_formula or not reading.surplus)
     return replace(
         found,
         training=_training(x, y, bool(reading.surplus)),
         weight_fault=first_fault(a, b, others),
-        setting=first_change(x.settings, y.settings) if is_alike or not reading.surplus else None,
+        setting=change if counts_here else None,
         steps=ops if is_alike and ops[0] != ops[1] and not a.has_weights else None,
     )
 

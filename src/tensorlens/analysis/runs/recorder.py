@@ -40,7 +40,7 @@ class Visit:
     call: LayerCall
     parent: Visit | None
     inputs: dict[str, Snapshot]  # by position or keyword; an array that is passed twice counts once
-    settings: list[Setting] = field(default_factory=list)  # of the arithmetic in its own code
+    settings: list[Setting] = field(default_factory=list)  # of the steps of its own code
     output: Snapshot | None = None
     writes_weights: bool = False  # as a batch norm does in training
     time: int = 0  # how many visits had ended before this one
@@ -148,10 +148,10 @@ class Recorder(Auditor):
         visit = self._open[-1] if self._open else None
         if setting := setting_of(call, self._is_computed):
             self.course = hash((self.course, setting))
-            computes = call.role is not Role.VIEW and call.operator.kind is not Kind.MOVE
-            if computes and visit and len(visit.settings) < _SETTINGS_KEPT:
+        if setting and call.role is not Role.VIEW:
+            if visit and len(visit.settings) < _SETTINGS_KEPT:
                 visit.settings.append(setting)
-            if computes and len(self.settings) < _SETTINGS_KEPT**2:
+            if len(self.settings) < _SETTINGS_KEPT**2:
                 self.settings.add(setting)
         if not isinstance(prepared, Operands):
             return

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from tensorlens.core.formats import float_format
+from tensorlens.core.formats import FloatFormat, float_format
 from tensorlens.operations.calls import Call, Role
 from tensorlens.operations.entry import Kind
 
@@ -20,7 +20,7 @@ class Setting(NamedTuple):
     options: tuple[Any, ...]
 
 
-class Change(NamedTuple):
+class OptionChange(NamedTuple):
     """One step with other options on each side. An option left at its default is None."""
 
     op: str
@@ -56,24 +56,21 @@ def setting_of(call: Call, is_computed: Callable[[float], bool]) -> Setting | No
 
 def is_limit(number: float) -> bool:
     """Whether code has asked its dtype for this number, to mask with or to clamp at."""
-    return abs(number) in _limits()
+    return any(abs(number) in (x.largest, x.smallest_normal) for x in common_formats())
 
 
 @cache
-def _limits() -> frozenset[float]:
-    formats = [
-        x for name in ("bfloat16", "float16", "float32", "float64") if (x := float_format(name))
-    ]
-    return frozenset(end for x in formats for end in (x.largest, x.smallest_normal))
+def common_formats() -> list[FloatFormat]:
+    return list(filter(None, map(float_format, ("bfloat16", "float16", "float32", "float64"))))
 
 
-def first_change(ours: Sequence[Setting], theirs: Sequence[Setting]) -> Change | None:
+def first_change(ours: Sequence[Setting], theirs: Sequence[Setting]) -> OptionChange | None:
     """Where two lists have the same steps, return the first that has other options."""
     if [x.op for x in ours] != [x.op for x in theirs]:
         return None
     for x, y in zip(ours, theirs, strict=True):
         if changed := [pair for pair in zip_longest(x.options, y.options) if not _is_same(*pair)]:
-            return Change(x.op, changed)
+            return OptionChange(x.op, changed)
     return None
 
 

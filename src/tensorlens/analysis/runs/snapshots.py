@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlens.analysis.audit.history import History
-from tensorlens.arrays import Block
+from tensorlens.analysis.compare.findings import Findings, examine
+from tensorlens.arrays import Block, adapt
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Twin, Value
 
@@ -48,3 +49,8 @@ class Snapshot(NamedTuple):
 def permuted(value: Value, array: Block, order: tuple[int, ...]) -> Block:
     xp = value.space.xp
     return (getattr(xp, "permute_dims", None) or xp.transpose)(array, order)
+
+
+def compared(a: Snapshot, b: Snapshot) -> Findings:
+    """Return what `tl.compare` makes of the real values."""
+    return examine(adapt(a.value.real), adapt(b.value.real))

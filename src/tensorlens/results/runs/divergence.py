@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Why
 from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.runs.reasons import OddInput, Parting, Training
-from tensorlens.analysis.runs.settings import Change
+from tensorlens.analysis.runs.settings import OptionChange
 from tensorlens.analysis.runs.weights import WeightFault
 from tensorlens.analysis.verdict import FINE
 from tensorlens.results.audit.causes import figure
@@ -37,13 +38,25 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     if (odd := parting.odd_input) and odd.gap:
         yield from _inherited(parting, odd)
         later = next((x for x in layers[at + 1 :] if x.is_blamed), None)
-        if later and odd.shift and not parting.has_weights and call == 1:
+        if later and odd.shift and not parting.is_table and call == 1:
             yield (
                 "A model that goes only by the distances between positions undoes such a shift. "
                 f"If this one does, look at {layer_label(later)}, which is the next to part."
             )
+            yield from _surplus(parting)
     elif not (experiment.rounded and experiment.rounded.count and experiment.rounded.same_steps):
         yield from _made_here(parting)
+    if (shown := pattern(parting.findings)) and not (parting.weight_fault or (odd and odd.shift)):
+        yield f"In its {'input' if odd and odd.gap else 'output'}, {shown[0].lower()}{shown[1:]}"
+
+
+def pattern(found: Findings | None) -> str:
+    """Say what all the values show, if anything: a common factor, say, or a quantization."""
+    if found is None:
+        return ""
+    diagnosis, trend = found.diagnosis, found.diagnosis.trend
+    is_named = diagnosis.cast or diagnosis.quantization or diagnosis.rearrangement
+    return words.headline(found) if is_named or (trend and trend.everywhere) else ""
 
 
 def layer_label(layer: LayerGap) -> str:
@@ -83,7 +96,10 @@ def _without_a_layer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         return
     elif paired and not experiment.layers_cut_short:
         positions = " at the positions that both runs have" * experiment.is_lined_up
-        yield f"Every paired layer agrees{positions}, so the two part outside those layers."
+        if undone := listing([x.names[1][0] for x in paired if x.is_undone]):
+            yield f"No layer is blamed: the runs differ at {undone}, and agree again after that."
+        else:
+            yield f"Every paired layer agrees{positions}, so the two part outside those layers."
 
 
 def _before(earlier: list[LayerGap], layer: LayerGap) -> str:
@@ -191,7 +207,7 @@ def _operation(parting: Parting) -> Iterator[str]:
         yield f"{weights}, and it gets the same input, so the operation differs{hint}."
 
 
-def _change(change: Change) -> str:
+def _change(change: OptionChange) -> str:
     a, b = (listing([_option(x[side]) for x in change.options]) for side in (0, 1))
     return f"its {change.op} is given {a} in a, and {b} in b"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.flips import Margin
-from tensorlens.analysis.verdict import FINE, Verdict
+from tensorlens.analysis.verdict import Verdict
 from tensorlens.results.audit.causes import figure, where
 
 _FEWEST_DIGITS, _MOST_DIGITS = 5, 17
@@ -22,7 +22,7 @@ def flip_lines(experiment: Experiment) -> Iterator[str]:
     yield f"In a ({a.dtype}) the two {_scores(a)}. In b ({b.dtype}) they {_scores(b)}."
     assert flip.gap.real is not None and flip.gap.reference is not None
     apart = figure(flip.gap.real.absolute)
-    if flip.gap.verdict in FINE:
+    if flip.is_close_call:
         why = f"differ by rounding only ({apart})" if flip.gap.real.absolute else "are the same"
         yield (
             f"The two runs' scores there {why}, so rounding decides the choice. What follows it is "

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass
 
+from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict, severity
@@ -20,6 +22,7 @@ from tensorlens.results.saving import EmbeddedArrays, Saved
 
 # The first view is saved with the notebook, so it holds only the rows around the first divergence.
 _ROWS = 60
+_RANKED = 10
 _AUDIT_BYTES = 16_000
 _STATIC_ROWS = 12
 
@@ -55,6 +58,11 @@ class RunComparison(Judgement):
     def summary(self) -> str:
         return "\n".join(self._paragraphs)
 
+    def _least_digits(self) -> float | None:
+        gaps = [each.gap and each.gap.real for each in self._experiment.outputs]
+        errors = [each.relative for each in gaps if each and each.relative < math.inf]
+        return digits_of(max(errors), None) if errors and len(errors) == len(gaps) else None
+
     def to_dict(self) -> Json:
         return {
             **self._opening("runs"),
@@ -80,6 +88,9 @@ class RunComparison(Judgement):
             "lines": self._paragraphs,
             "rows": every if whole else _around_the_first_fault(every, _ROWS),
             "audits": {side: x for side, x in audits.items() if len(json.dumps(x)) <= _AUDIT_BYTES},
+            "ranking": sorted((x for x in every if x.get("added")), key=lambda x: -x["added"])[
+                :_RANKED
+            ],
             "rowCount": len(every),
             "firstFault": _first_fault(every),
         }
@@ -135,7 +146,7 @@ def _rows(experiment: Experiment) -> list[Json]:
         _row(
             " + ".join(each.names[0]), " + ".join(each.names[1]), each.kinds, each.verdict, each.gap
         )
-        | {"isFault": each.is_blamed, "isCompared": each.is_compared}
+        | {"isFault": each.is_blamed, "remark": _remark(each)}
         | ({} if each.added is None else {"added": each.added})
         for each in experiment.layers
     ]
@@ -145,6 +156,13 @@ def _rows(experiment: Experiment) -> list[Json]:
         for each in experiment.outputs
     ]
     return [row | {"index": index} for index, row in enumerate(layers + outputs)]
+
+
+def _remark(layer: LayerGap) -> str:
+    """Say why a row has no gap."""
+    if layer.is_compared:
+        return "differs, and is undone later" * layer.is_undone
+    return "not lined up" if all(layer.names) else "no partner"
 
 
 def _row(a: str, b: str, kinds: tuple[str, str], verdict: Verdict, gap: Gap | None) -> Json:

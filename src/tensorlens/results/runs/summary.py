@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.error import digits_of
-from tensorlens.analysis.runs.experiment import Experiment, OddDraw
+from tensorlens.analysis.runs.draws import OddDraw
+from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.gaps import Gap, Why
 from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.verdict import FINE, Verdict
@@ -70,10 +71,11 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield f"{verdict}. {subject} hold the same values."
     elif gap.real is None or (experiment.flip and experiment.flip_decides):
         yield f"{verdict}. {subject} {_apart(worst, gap)}."
-        return
+        if experiment.flip and experiment.flip.is_close_call:
+            return
     else:
         yield f"{verdict}. {subject} {_apart(worst, gap)}. {_reason(experiment, worst, gap)}"
-        yield _pattern(worst)
+        yield "" if worst.verdict in FINE or worst.blamed else divergence.pattern(worst.findings)
         if worst.verdict is Verdict.UNDECIDED:
             yield _unwatched_advice(experiment, gap)
         yield _closer(experiment, gap)
@@ -132,16 +134,6 @@ def _rearranged(subject: str, worst: OutputGap, gap: Gap) -> Iterator[str]:
         return
     shapes = "" if gap.real else f": a is {gap.shapes[0]} and b is {gap.shapes[1]}"
     yield f"Rearranged. {subject} hold the same values in other places{shapes}."
-
-
-def _pattern(worst: OutputGap) -> str:
-    """What the values alone show: a common factor, say, or a quantization."""
-    found = worst.findings
-    if found is None or worst.verdict in FINE or worst.blamed:
-        return ""
-    trend = found.diagnosis.trend
-    has_pattern = found.diagnosis.cast or (trend and trend.everywhere)
-    return words.headline(found) if has_pattern else ""
 
 
 def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
