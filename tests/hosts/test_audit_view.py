@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import tensorlens as tl
 from tests.cases import ports
+from tests.decoder import PROMPT, Decoder
 
 X = (1e4 + np.random.default_rng(0).random(500)).astype("float32")
 
@@ -48,6 +49,17 @@ def test_two_runs_open_at_the_layer_where_they_part(open_page, runs):
     page = open_page(runs)
     expect(page.locator("tr.picked")).to_contain_text("different")
     expect(page.get_by_label("Chosen layer").locator("b")).to_have_text("Layer 4")
+
+
+def test_two_precisions_list_the_layers_that_add_most_error(open_page):
+    runs = tl.compare_runs(Decoder(), Decoder().bfloat16(), PROMPT)
+    page = open_page(runs)
+    page.get_by_role("tab", name="Most error added").click()
+    first = page.locator("table button").first
+    name = first.inner_text().split()[0]
+    assert f"(RMS) are {name} (" in runs.summary
+    first.click()
+    expect(page.get_by_label("Chosen layer").locator("b")).to_have_text(f"Layer {name}")
 
 
 def test_plots_and_saved_views_are_complete_and_small(runs):

@@ -61,7 +61,7 @@ def test_the_layer_that_magnifies_the_error_is_ranked_first():
     wide[2].bias.data += 3
     narrow = copy.deepcopy(wide).bfloat16()
     runs = tl.compare_runs(wide, lambda x: narrow(x.bfloat16()), x)
-    assert "add most to the relative error are 3 (" in runs.summary
+    assert "add most to the relative error (RMS) are 3 (" in runs.summary
     assert runs._view()["ranking"][0]["b"] == "3"
 
 

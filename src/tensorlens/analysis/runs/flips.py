@@ -14,7 +14,7 @@ from tensorlens.analysis.audit.judge import rule_on
 from tensorlens.analysis.audit.measuring import with_measured_error
 from tensorlens.analysis.runs.gaps import Gap, gap_between
 from tensorlens.analysis.runs.recorder import Pick
-from tensorlens.analysis.runs.settings import common_formats
+from tensorlens.analysis.runs.settings import format_with_unit
 from tensorlens.analysis.runs.snapshots import Snapshot
 from tensorlens.analysis.verdict import FINE
 
@@ -153,6 +153,5 @@ def _margin(pick: Pick, row: Snapshot, choices: tuple[int, int]) -> Margin:
         return float(values[choices[0]].real), float(values[choices[1]].real)
 
     # Scores are often widened just before the choice, and still tie as the narrow ones did.
-    unit = row.history.coarsest_unit
-    dtype = next((x.name for x in common_formats() if x.unit == unit), row.value.dtype.name)
+    dtype = format_with_unit(row.history.coarsest_unit) or row.value.dtype.name
     return Margin(pick.step, dtype, of(row.value.widened()), of(row.twin.hi), pick.time)

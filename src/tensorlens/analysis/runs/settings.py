@@ -56,11 +56,15 @@ def setting_of(call: Call, is_computed: Callable[[float], bool]) -> Setting | No
 
 def is_limit(number: float) -> bool:
     """Whether code has asked its dtype for this number, to mask with or to clamp at."""
-    return any(abs(number) in (x.largest, x.smallest_normal) for x in common_formats())
+    return any(abs(number) in (x.largest, x.smallest_normal) for x in _common_formats())
+
+
+def format_with_unit(unit: float) -> str | None:
+    return next((x.name for x in _common_formats() if x.unit == unit), None)
 
 
 @cache
-def common_formats() -> list[FloatFormat]:
+def _common_formats() -> list[FloatFormat]:
     return list(filter(None, map(float_format, ("bfloat16", "float16", "float32", "float64"))))
 
 

@@ -8,6 +8,7 @@ from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.gaps import Gap, Why
 from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.runs.rounded import RoundedInputs
+from tensorlens.analysis.runs.settings import format_with_unit
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.results.audit.causes import figure
 from tensorlens.results.comparison import words
@@ -21,15 +22,17 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     gap = flip.gap if flip else worst.gap
     if gap is None or gap.real is None or worst.verdict in (Verdict.DIFFERENT, Verdict.REARRANGED):
         return
+    narrow = int(gap.units[1] >= gap.units[0])
+    is_its_own = worst.own_verdicts and worst.own_verdicts[narrow] is worst.verdict
+    dtype = format_with_unit(gap.units[narrow])
+    if dtype and is_its_own and experiment.rounded and gap.is_of_two_precisions:
+        yield f"Side {'ab'[narrow]} works in {dtype}, and this is the verdict of its own audit."
     if gap.has_two_references and (experiment.rounded or gap.is_of_two_precisions):
         yield from _shares(experiment.rounded, gap, "those scores" if flip else "the result")
     ranked = sorted((x for x in experiment.layers if x.added), key=lambda x: -(x.added or 0))
     if len(ranked) > 1:
         named = [f"{x.names[1][0]} ({figure(x.added or 0)})" for x in ranked[:_LAYERS_NAMED]]
-        yield (
-            f"The layers that add most to the relative error are {listing(named)}. "
-            f"In all it comes to {figure(gap.real.rms)}, as a root mean square."
-        )
+        yield f"The layers that add most to the relative error (RMS) are {listing(named)}."
 
 
 def _shares(rounded: RoundedInputs | None, gap: Gap, of: str) -> Iterator[str]:
