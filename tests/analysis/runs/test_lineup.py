@@ -184,3 +184,14 @@ def test_a_layer_that_changes_the_shape_is_blamed():
     runs = tl.compare_runs(net, port, BATCH)
     assert runs.first_divergence.name_b == "1"
     assert "(10, 3, 1) in a, and (10, 3, 2) in b" in runs.summary
+
+
+def test_a_fault_is_not_undone_by_the_next_token_being_the_same():
+    def last_scores(model, tokens):
+        return plain(model, decoder.generated(model, tokens, count=2))
+
+    port = Decoder()
+    port.blocks[0].attention.k.weight.data *= 1.001
+    runs = tl.compare_runs(partial(last_scores, Decoder()), partial(last_scores, port), PROMPT)
+    assert runs.first_divergence.name_b == "blocks.0.attention.k"
+    assert "call 1 of 3" in runs.summary

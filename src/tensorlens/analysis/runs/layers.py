@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
 from tensorlens.analysis.audit.history import Finding
 from tensorlens.analysis.audit.judge import rule_on
@@ -54,6 +55,9 @@ class Reading:
         is_vague = self.gap.why is Why.BOTH_UNWATCHED and not self.gap.is_wide
         return self.verdict not in FINE and not is_vague
 
+    def shares_pass(self, later: Reading) -> bool:
+        return all(x <= y for x, y in zip(later.calls, self.calls, strict=True))
+
     def ends(self, side: int) -> int:
         return self.row.match[side][-1].visits[self.calls[side]].time
 
@@ -87,7 +91,7 @@ class Layers:
             if row.has_partner:
                 row.readings = self._read(row)
         self.readings = sorted((x for row in self.rows for x in row.readings), key=_time)
-        self._undo(lambda x: x.lasts)
+        self._undo(lambda x: x.lasts or x.parts)
 
     def _read(self, row: Paired) -> list[Reading]:
         a, b = row.match
@@ -136,7 +140,8 @@ class Layers:
             if not differs(reading):
                 continue
             later = (self.readings[k] for k in range(at + 1, len(self.readings)))
-            users = (x for x in later if _uses(x, reading))
+            # The next pass may agree just because it starts from the same token.
+            users = (x for x in takewhile(reading.shares_pass, later) if _uses(x, reading))
             if handed_on.isdisjoint(map(id, reading.outputs)) and _ends_in_agreement(
                 users, differs
             ):
@@ -328,7 +333,7 @@ def _ends_in_agreement(users: Iterable[Reading], differs: Callable[[Reading], bo
     for user in users:
         if differs(user):
             return any(_uses(user, x) for x in agreeing if not x.is_undone)
-        if user.verdict in FINE:
+        if not user.parts:
             agreeing.append(user)
     return bool(agreeing)
 

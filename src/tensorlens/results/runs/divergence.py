@@ -87,11 +87,13 @@ def _without_a_layer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     blind = next((x for x in paired if not x.is_compared and x.verdict not in FINE), None)
     if blind:
         a, b = blind.shapes
-        is_first = not any(x.is_compared for x in paired[: paired.index(blind)])
+        earlier = {x.verdict for x in paired[: paired.index(blind)]}
         yield (
             f"The runs cannot be lined up at layer {layer_label(blind)}, which gives {a} in a and "
             f"{b} in b, so no layer is blamed."
-        ) + ("" if is_first else " Those before it agree at the positions that both runs have.")
+        ) + " Those before it agree at the positions that both have." * bool(
+            earlier and earlier <= FINE
+        )
     elif any(x.verdict not in FINE for x in paired) or experiment.flip_decides or worst.blamed:
         return
     elif paired and not experiment.layers_cut_short:

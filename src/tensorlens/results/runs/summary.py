@@ -174,14 +174,16 @@ def _unwatched_advice(experiment: Experiment, gap: Gap) -> str:
     at = experiment.unwatched.index(True)
     steps = [x for x in (experiment.a, experiment.b)[at].steps if x.unchecked]
     held, left = digits_of(max(gap.units), None), digits_of(gap.real.relative, None)
-    measured = (
-        f"They agree to {digits_text(left)} digits of {digits_text(held)}. That is another "
-        "formula, or digits lost out of sight, and the size of a gap cannot tell which."
+    measured = f"They agree to {digits_text(left)} digits of {digits_text(held)}. " + (
+        "That is another formula, or digits lost out of sight, and a gap's size cannot tell which."
+        if gap.needs_explaining
+        else "Rounding often leaves that much, but so does a slight fault."
     )
     if steps:
         measured += f" The first unwatched step is at {where(steps[0])}: {steps[0].unchecked}."
     used = {name for step in steps for name in (*step.operand_dtypes, step.dtype)}
-    if (used | {gap.dtypes[at]}) & {"float64", "complex128"} or gap.dtypes[at].startswith("int"):
+    is_wide = (used | {gap.dtypes[at]}) & {"float64", "complex128"} or "int" in gap.dtypes[at]
+    if is_wide or not gap.needs_explaining:
         return measured
     return f"{measured} If digits are lost, the gap shrinks once side {'ab'[at]} runs in float64."
 
