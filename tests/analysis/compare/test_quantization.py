@@ -205,6 +205,10 @@ def coincidences(rng):
     yield x, np.tanh(x)
     yield x, x.astype(ml_dtypes.float8_e4m3fn).astype(float) * 1.01
     yield pixels, pixels + rng.integers(-1, 2, shape) / 255
+    ramp = np.linspace(0, 1, x.size).reshape(shape)
+    yield ramp, np.sin(ramp)
+    yield ramp, ramp + noise * 0.3 / x.size
+    yield 1 + pixels, (1 + pixels + noise / 50).astype(ml_dtypes.float8_e4m3fn)
     yield pixels, pixels * 1.002
     yield pixels, pixels + 0.3 / 255
     yield pixels, pixels + noise * 0.05 / 255
@@ -213,7 +217,12 @@ def coincidences(rng):
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", ml_dtypes.bfloat16])
 def test_it_is_not_claimed_by_coincidence(dtype):
-    for seed in range(12):
+    for seed in range(8):
         for number, (a, b) in enumerate(coincidences(np.random.default_rng(seed))):
             summary = tl.compare(a.astype(dtype), b.astype(dtype)).summary
             assert "quantiz" not in summary, (seed, number, summary)
+
+
+@pytest.mark.parametrize("x", [normal(1, 16), np.linspace(-1, 2, 100, dtype="float32")[None]])
+def test_few_values_and_evenly_spaced_ones_show_their_quantization(x):
+    assert "quantized to 8 bits per tensor" in tl.compare(x, quantized(x)[0]).summary

@@ -108,6 +108,7 @@ def _check(scheme: Scheme, grid: Grid, rows: Rows) -> _Check:
     shows_step = has_step & (grid.is_usual | (levels > 3) | (len(step) == 1))
     counts: dict[str, SupportsInt] = {"values": real.sum(), "groups": has_step.sum()}
     counts["beyond"] = np.count_nonzero(far & real)
+    counts["fractions"] = np.count_nonzero(np.abs(y - np.round(y)) > FLOAT32.unit * np.abs(y))
     counts["zeroed"] = np.count_nonzero((y == 0) & (x != 0) & real)
     most = {
         "levels": levels.max(),
@@ -145,7 +146,10 @@ def _check(scheme: Scheme, grid: Grid, rows: Rows) -> _Check:
         shift = shift if scheme.through_zero else np.where(has_step, middle / step, 0)
         counts["zero point"] = np.count_nonzero(np.abs(gap - shift * step) > step / 2 + allowance)
         most |= {"zero point": (-shift).max(), "-zero point": shift.max()}
-    least, greatest = _ratios(grid, x, y, allowance)
+    # Levels that do not reach zero may still be counted from it.
+    origins = [0.0] if scheme.through_zero else [0.0, grid.origin]
+    bounds = (_ratios(x - origin, y - origin, step / 2 + allowance) for origin in origins)
+    least, greatest = min(bounds, key=lambda each: np.count_nonzero(each[0] > each[1]))
     counts["scale"] = np.count_nonzero(np.where(has_step, least > greatest, far.any(1)[:, None]))
     least, greatest = least[has_step], greatest[has_step]
     most |= {"least": least.max(initial=0), "-greatest": (-greatest).max(initial=-np.inf)}
@@ -153,12 +157,9 @@ def _check(scheme: Scheme, grid: Grid, rows: Rows) -> _Check:
     return _Check(Counter({name: int(n) for name, n in counts.items()}), most)
 
 
-def _ratios(
-    grid: Grid, x: np.ndarray, y: np.ndarray, allowance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _ratios(x: np.ndarray, y: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the bounds on the restored step over one with which every level is the nearest."""
-    x, y = x - grid.origin, y - grid.origin
-    along, half = y * np.sign(x), grid.step / 2 + allowance
+    along = y * np.sign(x)
     least = np.where(x == 0, np.where(np.abs(y) > half, np.inf, 0), (along - half) / np.abs(x))
     greatest = np.where(x == 0, np.inf, (along + half) / np.abs(x))
     return least.max(1, keepdims=True).clip(0), greatest.min(1, keepdims=True)
@@ -170,16 +171,16 @@ def named(result: str, scheme: Scheme, check: _Check, is_declared: bool) -> Quan
     flaw = _flaw(scheme, counts, most)
     if not steps[1] or (flaw == "scatter" and 4 * counts["beyond"] > 3 * counts["values"]):
         return None
+    if flaw in ("strays", "scatter") and levels * scheme.held.unit > 1 / 8:
+        return None  # in bfloat16, so many levels may be slightly other ones
     filled = [bits for bits in WIDTHS if 2 * counts[f"fills {bits}"] > counts["groups"]]
     filled = [bits for bits in filled if levels <= 2**bits and (bits in (4, 8) or not is_declared)]
     used = max(levels, most["reach"] + 1)
     # Rounding to a decimal place is common enough without a quantizer. It takes a sign of 8 bits.
-    is_about = partial(math.isclose, rel_tol=ROUNDINGS * max(scheme.held.unit, FLOAT32.unit))
-    plain = 10.0 ** round(math.log10(steps[0])), round(steps[0])
+    is_about = partial(math.isclose, rel_tol=2 * max(scheme.held.unit, ROUNDINGS * FLOAT32.unit))
+    is_decimal = all(is_about(step, 10.0 ** round(math.log10(steps[0]))) for step in steps)
+    is_round = (is_decimal or not counts["fractions"]) and not is_declared
     is_byte = most["reach"] in (127, 128, 255) or levels >= 255
-    is_round = not is_declared and any(
-        is_about(x, steps[0]) and is_about(x, steps[1]) for x in plain
-    )
     are_codes = flaw == "scale" and not 1 / 2 < most["least"] < 2
     if is_round and not (is_byte and (flaw == "clipping" or are_codes)):
         return None
@@ -214,12 +215,16 @@ def _flaw(scheme: Scheme, counts: Counter[str], most: dict[str, float]) -> Flaw 
     """Return the first that accounts for every value."""
     if not counts["beyond"]:
         return None
-    flaws: list[Flaw] = ["last level", "clipping", "toward zero", "down", "up", "wrapped"]
+    flaws: list[Flaw] = ["last level", "clipping", "wrapped"]
+    # The others act on every value, and one or two that are off fit any of them.
+    is_common = counts["beyond"] >= thresholds.MOVED_VALUES
+    if is_common:
+        flaws += ["toward zero", "down", "up"]
     # One large group is read in pieces, and all of them must tell of the same amount.
     is_one = scheme.grouping.per == "tensor"
-    if not is_one or most["zero point"] + most["-zero point"] < 0.5:
+    if is_common and (not is_one or most["zero point"] + most["-zero point"] < 0.5):
         flaws.append("zero point")
-    if not is_one or most["least"] <= -most["-greatest"]:
+    if is_common and (not is_one or most["least"] <= -most["-greatest"]):
         flaws.append("scale")
     is_rare = counts["beyond"] <= thresholds.NOISY_SHARE * counts["values"]
     return next((flaw for flaw in flaws if not counts[flaw]), "strays" if is_rare else "scatter")

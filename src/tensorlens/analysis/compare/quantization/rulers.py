@@ -14,6 +14,8 @@ MOST_STEPS = 255
 # Roundings that restoring a value may take in float32 or float64. In 16 bits only one is allowed
 # for: more would leave no trace of the levels.
 ROUNDINGS = 4
+# How many times wider than some of its values a whole group is allowed to be.
+_WIDER_GROUP = 16
 # Values of a group on which every count of steps is tried, before the rest see those that pass.
 _FIRST_TRIED = 3
 # Elements in the temporaries of that search.
@@ -87,5 +89,7 @@ def ruler(y: np.ndarray, held: FloatFormat, through_zero: bool) -> Ruler:
     slack = stored_error(held, y) + np.abs(shares) * stored_error(held, span)
     if not through_zero:  # the ends were rounded too, and so was the product before the sum
         slack += (1 - shares) * stored_error(held, low) + shares * stored_error(held, high)
-        slack += stored_error(held, y - origin)
+        # These may be only some of a group, whose first level lies far below theirs.
+        is_wide = held.precision >= FLOAT32.precision
+        slack += stored_error(held, _WIDER_GROUP * span if is_wide else y - origin)
     return Ruler(origin, span, shares, slack / unit)

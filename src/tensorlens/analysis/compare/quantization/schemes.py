@@ -27,12 +27,16 @@ from tensorlens.analysis.compare.rounding import (
 )
 from tensorlens.core.formats import FloatFormat
 
+# The most steps from zero to a level of 4 bits.
+FEW_STEPS = 16
+
 
 @dataclass(frozen=True)
 class Scheme:
     grouping: Grouping
     through_zero: bool
     held: FloatFormat  # that the restored values were rounded to
+    coarsest: FloatFormat  # that they all fit
     source: FloatFormat  # that the originals were divided in
     scales: FloatFormat | None = None  # that the scales were kept in, if that has 16 bits
     usual: int = 0  # the count of steps that most groups span
@@ -53,7 +57,7 @@ class Grid:
 
 def learnt_from(scheme: Scheme, rows: Rows) -> Scheme | None:
     """Complete a scheme from a few groups, if they are quantized beyond any coincidence."""
-    x, y, _ = rows
+    x, y, real = rows
     rule = ruler(y, scheme.held, scheme.through_zero)
     counts = rule.fewest_steps(np.arange(len(y)))
     if not counts.all():
@@ -69,10 +73,14 @@ def learnt_from(scheme: Scheme, rows: Rows) -> Scheme | None:
     if (grid := grid_of(scheme, x, y)) is None:
         return None
     scheme = replace(scheme, scales=_scale_format(scheme.held, grid.step[grid.step > 0]))
-    is_evident = rule.evidence(grid.counts, grid.is_usual).sum() >= 2 * thresholds.CHANCE_BITS
-    if not (is_evident or (grid.counts.max() <= 16 and _found_the_nearest(scheme, grid, x, y))):
+    evidence = rule.evidence(grid.counts, grid.is_usual)
+    if 2 * np.count_nonzero((evidence < 0) & (grid.counts > FEW_STEPS)) > len(y):
+        return None  # most fit only because their ulps are as coarse as these steps
+    if grid.counts.max() <= FEW_STEPS:
+        evidence = evidence.clip(0).sum() + _found_the_nearest(scheme, grid, x, y)
+    if evidence.sum() < 2 * thresholds.CHANCE_BITS:
         return None
-    return scheme if _fills_steps(scheme, grid, x, y) else None
+    return scheme if _fills_steps(scheme, grid, x, y, real & ~_are_ramps(grid, x, y)) else None
 
 
 def _expected(scheme: Scheme, rule: Ruler, x: np.ndarray) -> np.ndarray:
@@ -90,12 +98,12 @@ def _is_usual(rule: Ruler, expected: np.ndarray, fewest: np.ndarray) -> np.ndarr
     return np.asarray(rule.fits(expected) & ~is_multiple)
 
 
-def _found_the_nearest(scheme: Scheme, grid: Grid, x: np.ndarray, y: np.ndarray) -> bool:
-    """A few levels lie evenly by chance. Then the evidence is that many values went to them."""
+def _found_the_nearest(scheme: Scheme, grid: Grid, x: np.ndarray, y: np.ndarray) -> int:
+    """A few levels lie evenly by chance. Each value that went to its own is worth one more bit."""
     far = np.abs(x - y) > grid.step / 2 + allowance_of(scheme, grid, y)
     if grid.counts.max() >= thresholds.PATTERN - 1:  # enough levels for a flaw to show on
         far &= np.abs(x - y) > grid.step * grid.counts / 2
-    return not far.any() and len(np.unique(x[(y != 0) & (x != y)])) >= 2 * thresholds.CHANCE_BITS
+    return 0 if far.any() else len(np.unique(x[(y != 0) & (x != y)]))
 
 
 def _scale_format(held: FloatFormat, steps: np.ndarray) -> FloatFormat | None:
@@ -129,14 +137,26 @@ def grid_of(scheme: Scheme, x: np.ndarray, y: np.ndarray) -> Grid | None:
     return Grid(rule.origin, rule.span / counts, counts, is_usual[:, None], ends, reach)
 
 
-def _fills_steps(scheme: Scheme, grid: Grid, x: np.ndarray, y: np.ndarray) -> bool:
+def _are_ramps(grid: Grid, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Whether a group's values are evenly spaced and each from one original, as by `linspace`."""
+    before, gaps = np.diff(np.sort(x)), np.diff(np.sort(y))
+    merged = np.count_nonzero(gaps, 1) < np.count_nonzero(before, 1)
+    unevenness = gaps.max(1) - np.where(gaps > 0, gaps, np.inf).min(1)
+    return np.asarray(~merged & (unevenness < grid.step[:, 0] / 2))[:, None]
+
+
+def _fills_steps(
+    scheme: Scheme, grid: Grid, x: np.ndarray, y: np.ndarray, counted: np.ndarray
+) -> bool:
     """Whether the originals lie all over the steps. If not, both sides have levels of their own."""
     # Clipped values gather at the ends, and small ones around zero.
     inner = (grid.ends[0] < y) & (y < grid.ends[1]) & (np.abs(y) > grid.step / 2)
     if grid.counts.max() < 3:  # then there is hardly any other
         inner = y != 0
     inner &= 8 * stored_error(scheme.source, x) < grid.step  # or their own rounding spreads them
+    inner &= 3 * ulp(scheme.coarsest, y) < grid.step  # a format's own spacing is no quantizer's
     inner &= 2 * allowance_of(scheme, grid, y) < grid.step
+    inner &= counted
     count = inner.sum(1, keepdims=True)
     if count.sum() < thresholds.PATTERN:
         return False
@@ -154,14 +174,18 @@ def _fills_steps(scheme: Scheme, grid: Grid, x: np.ndarray, y: np.ndarray) -> bo
 
 def allowance_of(scheme: Scheme, grid: Grid, y: np.ndarray) -> np.ndarray:
     """Return how much more than half a step the rounding of values and scales can explain."""
-    reach = np.abs(y - grid.origin) + grid.step
+    reach = np.maximum(np.abs(y - grid.origin), np.abs(y)) + grid.step
     # A zero point is added before the rounding to a level, and may be as large as the whole span.
     sizes = np.maximum(np.abs(y), grid.ends[1] - grid.ends[0])
     allowance = stored_error(scheme.held, y) + scheme.source.unit * reach
     allowance += ROUNDINGS * FLOAT32.unit * np.minimum(sizes, MOST_STEPS * grid.step)
     if not scheme.through_zero:
-        allowance += stored_error(scheme.held, reach) + stored_error(scheme.source, sizes)
+        allowance += stored_error(scheme.held, y - grid.origin + grid.step) + stored_error(
+            scheme.source, sizes
+        )
     if scheme.scales:
+        # A rounded scale also shortens the whole range, which shows at its ends.
+        reach = np.where((y == grid.ends[0]) | (y == grid.ends[1]), np.maximum(reach, sizes), reach)
         allowance += reach * np.nan_to_num(ulp(scheme.scales, grid.step) / 2 / grid.step, posinf=0)
         allowance += 0 if scheme.through_zero else ulp(scheme.scales, grid.origin) / 2
     return np.asarray(allowance)

@@ -7,6 +7,7 @@ against them, so that a wrong scale or zero point is seen as well as a right one
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -28,6 +29,7 @@ from tensorlens.analysis.compare.rounding import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INTERMEDIATES,
     representable,
 )
 from tensorlens.analysis.compare.sample import finite, joined
@@ -39,7 +41,7 @@ from tensorlens.core.formats import FloatFormat, float_format
 # Values on which a grouping is tried before every element is, and on which its shortest blocks are.
 _TRIED, _FIRST_TRIED = 2048, 128
 # Groupings that may fail the check of every element, before the search is given up.
-_FULL_CHECKS = 3
+_FULL_CHECKS = 4
 
 
 def is_quantized(info: Description) -> bool:
@@ -60,7 +62,11 @@ def find_quantization(
             if found.flaw not in ("strays", "scatter"):
                 return found
             weaker = weaker or found
-    return weaker
+    return None if _may_be_rounding(operands, difference) else weaker
+
+
+def _may_be_rounding(operands: Aligned, difference: Difference) -> bool:
+    return bool(operands.narrow and difference.error <= thresholds.ordinary(operands.narrow.unit))
 
 
 def _is_worth_trying(operands: Aligned, known: BlockPair, difference: Difference) -> bool:
@@ -84,7 +90,7 @@ def _is_worth_trying(operands: Aligned, known: BlockPair, difference: Difference
 
 def _candidates(operands: Aligned, known: BlockPair, difference: Difference) -> str:
     """Return the sides to try. Where 16-bit rounding may be all, this must be quick to say none."""
-    if operands.narrow and difference.error > thresholds.ordinary(operands.narrow.unit):
+    if not _may_be_rounding(operands, difference):
         return "ba"
     # Noise leaves values smaller than their error, while a level other than zero is a whole step.
     farthest = operands.fetch(operands.read(point(difference.farthest[0].position)))
@@ -108,24 +114,29 @@ class _Search:
         shape, checks = self.operands.shape, 0
         has_levels = cache(partial(self._has_levels, result))
         ways = list(itertools.product(_formats(target, y), (True, False)))
+        coarsest = next(fmt for fmt in INTERMEDIATES if representable(fmt, y).all())
         for grouping in groups.groupings(shape):
             # The whole tensor's sample is at hand, and its short blocks may tell little.
             parts = [] if grouping.per == "tensor" else grouping.parts(shape)
             for held, through_zero in ways:
-                scheme = Scheme(grouping, through_zero, held, origin)
+                scheme = Scheme(grouping, through_zero, held, coarsest, origin)
                 if not all(has_levels(replace(scheme, grouping=part)) for part in parts):
                     continue
                 if not (learnt := learnt_from(scheme, self._tried(result, grouping))):
                     continue
-                check = check_all(self.operands, result, learnt)
-                if check and (found := named(result, learnt, check, is_quantized(target))):
+                if found := self._checked(result, learnt, is_quantized(target)):
                     yield found
-                elif check:  # these are the levels, and they are no quantizer's
-                    return
                 if (checks := checks + 1) == _FULL_CHECKS:
                     return
-                if check:
-                    break
+
+    def _checked(self, result: str, scheme: Scheme, is_declared: bool) -> Quantization | None:
+        check = check_all(self.operands, result, scheme)
+        found = named(result, scheme, check, is_declared) if check else None
+        is_one = found and math.isclose(*found.steps, rel_tol=2 * scheme.held.unit)
+        if is_one and scheme.grouping.per != "tensor":  # whose sample had too few of the levels
+            scheme = replace(scheme, grouping=Grouping("tensor"), usual=0)
+            return self._checked(result, scheme, is_declared) or found
+        return found
 
     def _tried(self, result: str, grouping: Grouping, count: int = _TRIED) -> Rows:
         if grouping.per == "tensor":
@@ -139,7 +150,8 @@ class _Search:
         rule = ruler(y, scheme.held, scheme.through_zero)
         # Short blocks of 8 bits in bfloat16 say little, so they only must not speak against it.
         counts = rule.fewest_steps(np.arange(len(y)))
-        return bool(counts.all() and rule.evidence(counts[:, None]).mean() > -2)
+        evidence = rule.evidence(counts.clip(1)[:, None])[counts > 0]
+        return bool(4 * len(evidence) >= 3 * len(y) and evidence.mean() > -2)
 
 
 def _formats(target: Description, y: np.ndarray) -> list[FloatFormat]:
