@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 from playwright.sync_api import expect
 
 import tensorlens as tl
@@ -89,3 +90,17 @@ def test_user_text_stays_text(open_page):
     expect(page.locator(".opened h4").first).to_have_text(HTML)
     expect(rows(page, "Side by side")).to_contain_text(re.compile(re.escape(HTML)))
     expect(page.locator("#zoo")).to_have_count(0)
+
+
+def test_a_pairing_by_values_shows_each_partner(open_page):
+    w = np.random.default_rng(0).normal(size=(4, 3))
+    page = open_page(tl.compare({"fc.weight": w}, {"dense/kernel": w.T}, match="values"))
+    expect(rows(page, "Items, the worst first")).to_contain_text("dense/kernel, transposed (b.T)")
+
+
+def test_a_table_within_a_container_opens_down_to_its_values(open_page):
+    frame = pd.DataFrame({"shop": ["x", "y"], "price": [1.5, 2.5]})
+    page = open_page(tl.compare({"t": frame}, {"t": frame.assign(price=[1.5, 2.75])}))
+    expect(rows(page, "Worst elements")).to_contain_text("2.75")
+    page.get_by_role("button", name="shop").click()
+    expect(page.locator(".opened .opened .banner")).to_contain_text("All 2 values are equal")

@@ -156,3 +156,9 @@ def test_a_nan_on_one_side_is_the_worst_of_its_cell(probe):
     a[1] = b[1] = b[5] = np.nan
     (found,) = page_answers(probe, tl.compare(a, b), [["cell", {"box": [[0, 8]]}]])
     assert found["element"]["index"] == [5] and found["element"]["values"][1] == "nan"
+
+
+def test_a_page_compares_complex_values_part_by_part(probe):
+    a, b = np.array([complex(np.inf, 1), 5]), np.array([complex(np.inf, 1 + 2e-16), 6])
+    (found,) = page_answers(probe, tl.compare(a, b), [["cell", {"box": [[0, 2]]}]])
+    assert found["element"]["index"] == [1]

@@ -132,3 +132,8 @@ def test_closer_and_the_digits_agree_or_the_sentence_says_why_not():
 def test_a_factor_is_found_beside_a_mask():
     x = np.ma.masked_less(normal(50), -1)
     assert "a times 2 throughout" in tl.compare(x, 2 * x).summary
+
+
+def test_constant_integers_have_only_a_whole_factor():
+    summary = tl.compare(np.full(4, 7), np.full(4, 6)).summary
+    assert "a minus 1 throughout" in summary and "times" not in summary

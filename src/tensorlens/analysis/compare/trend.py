@@ -80,6 +80,8 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
     # On constant values both fit, and neither is better by more than rounding.
     is_tie = len(fits) == 2 and fits[1][0] <= 2 * fits[0][0] + max(u, 2.0**-52)
     found = [replace(guess, few=few) for _, guess in fits]
+    if few and not u:  # any two whole numbers have some ratio
+        found = [trend for trend in found if trend.known == round(trend.known.real)]
     if is_tie:
         found.sort(key=lambda trend: trend.kind != "factor")
     if np.iscomplexobj(a) and np.abs(a.imag / scale).max() > thresholds.ruined(u):
