@@ -32,6 +32,7 @@ class Backend:
     # What it calls a kind of layer -> the usual name, both without digits, case or a trailing "d".
     layer_names: Mapping[str, str] = {}
     computes_in_numpy = False  # so that no other library's hook hears it
+    runs_programs = False  # on other libraries' arrays, so it is watched though it has none
     array_type: type | None = None  # of the arrays that `locate` and the engine take
 
     def adapt(self, x: object) -> Array | None:

@@ -60,6 +60,7 @@ class Call:
     mutates: Sequence[Any] = ()  # operands that `func` changes in place
     overwrites: Sequence[Any] = ()  # every array whose memory the real step changes
     layer: str = ""
+    node: str = ""  # of a graph. Its step goes by this, and not by the layer that it is in
     backward: bool = False
     derivative_of: str = ""  # the forward operation that a backward step belongs to, if known
     autocast: bool = False  # a cast that the library chose, not the user
@@ -93,6 +94,8 @@ class LayerCall:
     is_training: bool = False
     only_chains: bool = False  # it computes nothing but its children
     mode_switch: str = ""  # how to leave training mode, if its code heeds that mode
+    exported_from: str = ""  # the path of the layer that it stands for, in the original model
+    is_node: bool = False  # one step of a graph, which may be a mere part of a layer
     is_outermost: bool = False
     has_children: bool = False
 

@@ -112,7 +112,7 @@ class Tracer:
         """Attach each library's hook once the user has imported it."""
         for library in [name for name in self._waiting if sys.modules.get(name) is not None]:
             self._waiting.remove(library)
-            if registry.backend(library).array_type:
+            if (backend := registry.backend(library)).array_type or backend.runs_programs:
                 self.watchers.append(watcher := registry.engine(library).watcher(self))
                 watcher.attach()
 
@@ -184,8 +184,8 @@ class Tracer:
         return result
 
     def before(self, call: Call) -> Any:
-        if self.layers and not call.backward:
-            call.layer = self.layers[-1].name
+        if call.node or (self.layers and not call.backward):
+            call.layer = call.node or self.layers[-1].name
         return self.tell(self.listener.before, call)
 
     def after(self, call: Call, prepared: object, result: object) -> None:

@@ -38,6 +38,13 @@ def test_training_mode_is_named_with_its_layer_and_the_advice_works(layer):
     assert tl.compare_runs(net, port.eval(), X).ok
 
 
+def test_a_batch_norm_that_was_left_out_is_not_taken_for_folded():
+    net = network(nn.BatchNorm1d(8)).eval()
+    net[1].running_mean += 1
+    runs = tl.compare_runs(net, network().eval(), X)
+    assert (runs.first_divergence.name_a, runs.first_divergence.name_b) == ("1", None)
+
+
 def test_training_mode_is_not_named_where_it_does_not_matter():
     runs = tl.compare_runs(network(nn.LayerNorm(8)).eval(), network(nn.LayerNorm(8, 1e-2)), X)
     assert runs.verdict == "different" and "training" not in runs.summary

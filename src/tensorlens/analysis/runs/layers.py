@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,13 +9,13 @@ from itertools import takewhile
 
 from tensorlens.analysis.audit.history import Finding
 from tensorlens.analysis.audit.judge import rule_on
-from tensorlens.analysis.audit.thresholds import NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.thresholds import COMPARABLE, NOISE_SLACK, twin_unit
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between
 from tensorlens.analysis.runs.lineup import Alignment, Calls, Overlap
 from tensorlens.analysis.runs.pairing import Match, pair
 from tensorlens.analysis.runs.recorder import Visit
 from tensorlens.analysis.runs.repeats import Layer, layers_of
-from tensorlens.analysis.runs.settings import OptionChange, first_change
+from tensorlens.analysis.runs.settings import OptionChange, first_change, other_constant
 from tensorlens.analysis.runs.snapshots import Snapshot
 from tensorlens.analysis.verdict import FINE, Verdict
 
@@ -164,29 +163,33 @@ class Layers:
         return True
 
     def first_other_setting(self) -> tuple[Reading, OptionChange] | None:
-        """Find two layers of one kind whose formulas differ in a constant, such as an epsilon."""
-        for each in self.readings:
-            change = first_change(*(visit.settings for visit in each.visits))
-            if change and change.is_in_the_formula and _is_one_kind(each.row.match):
-                return each, change
-        return None
+        """Find two layers whose formulas differ in a constant, such as an epsilon."""
+        return next(((x, change) for x in self.readings if (change := other_setting(x))), None)
 
     def mark_other_setting(self, is_hidden: bool) -> bool:
-        """Such a constant is a difference if it moves the layer's twin at all.
+        """Such a constant is a difference if the layer widens the gap between the twins.
 
         Between weights that are rounded differently that cannot be seen, and it counts as it is.
         """
-        reading, _ = self.first_other_setting() or (None, None)
-        if reading is None or reading.gap.verdict not in FINE or not reading.gap.reference:
+        for each in self.readings:
+            # A wide gap is judged by its size, and may be a scale that another layer takes back.
+            if not (each.gap.is_wide and each.gap.verdict not in FINE) and other_setting(each):
+                is_alike = is_hidden and _is_one_kind(each.row.match)
+                if is_alike or self._widens(each, self.input_gap(each)):
+                    self._mark([each])
+                    return True
+            if each.verdict not in FINE:
+                break
+        return False
+
+    def _widens(self, reading: Reading, given: Gap | None) -> bool:
+        made = reading.gap
+        if not (given and given.reference and made.reference and made.has_two_references):
             return False
-        given, unit = self.input_gap(reading), twin_unit(max(reading.gap.units))
-        noise = max(given.reference.relative, unit) if given and given.reference else math.inf
-        moves = (
-            reading.gap.has_two_references and reading.gap.reference.relative > NOISE_SLACK * noise
-        )
-        if is_hidden or (moves and self._share_constants()):
-            self._mark([reading])
-        return reading.is_proven
+        # Constants that were rounded apart leave as much as the real run's own roundoff.
+        unit = max(made.units)
+        least = NOISE_SLACK * twin_unit(unit) if self._share_constants() else unit / 4
+        return made.reference.rms > COMPARABLE * max(given.reference.rms, least)
 
     def _mark(self, readings: Sequence[Reading]) -> None:
         for each in readings:
@@ -219,6 +222,7 @@ class Layers:
             ):
                 each.verdict = overall
         first = next((x for x in self.readings if x.parts), None)
+        first = first and self._traced_back(first)
         given = self.input_gap(first) if first else None
         inherits = first is not None and not (given and given.verdict in FINE)
         self._show(first)
@@ -228,6 +232,23 @@ class Layers:
                     row.verdict, row.is_blamed = Verdict.UNDECIDED, False
             first = None
         self._judge_the_rest(first, bool(given and given.verdict in _APART), overall)
+
+    def _traced_back(self, first: Reading) -> Reading:
+        """A gap that has only crept over the bar here began where it leapt."""
+        given = self.input_gap(first)
+        if first.is_proven or first.verdict not in _APART or not (given and given.lasts):
+            return first
+        if given.verdict not in FINE or self._widens(first, given):
+            return first
+        earlier = [x for x in self.readings if x.time < first.time and x.lasts and x.gap.reference]
+        for at, each in reversed(list(enumerate(earlier))):
+            widest = max(
+                (x.gap for x in earlier[:at]), key=_lasting_rms, default=self.input_gap(each)
+            )
+            if _uses(first, each) and self._widens(each, widest):
+                self._mark([each])
+                return each
+        return first
 
     def _show(self, first: Reading | None) -> None:
         """Up to the first divergence, a layer goes by the calls before it: the rest only follow."""
@@ -309,7 +330,22 @@ def _outermost_inputs(a: Layer, b: Layer) -> Calls | None:
 
 def _is_one_kind(match: Match) -> bool:
     a, b = match
-    return len(a) == len(b) and a[0].kind == b[0].kind and a[0].is_leaf and b[0].is_leaf
+    is_alike = a[0].kind == b[0].kind and a[0].is_exported == b[0].is_exported
+    return is_alike and len(a) == len(b) and a[0].is_leaf and b[0].is_leaf
+
+
+def other_setting(reading: Reading) -> OptionChange | None:
+    (a, b), settings = reading.row.match, [visit.settings for visit in reading.visits]
+    if _is_one_kind(reading.row.match):
+        change = first_change(*settings)
+        return change if change and change.is_in_the_formula else None
+    is_export = a[0].is_exported or b[0].is_exported
+    are_leaves = len(a) == len(b) == 1 and a[0].is_leaf and b[0].is_leaf
+    return other_constant(*settings) if is_export and are_leaves else None
+
+
+def _lasting_rms(gap: Gap) -> float:
+    return gap.reference.rms if gap.reference else 0.0
 
 
 def _time(reading: Reading) -> int:
@@ -356,6 +392,8 @@ def _blame_the_first_change(rows: list[Paired], agreed: list[Snapshot], verdict:
     changed = False
     for row in rows:
         (layer,) = row.layers
+        if layer.first.call.is_node:
+            continue
         # A block may only hand on what its last layer gave, and a dropout what it was given.
         earlier = [*agreed, *filter(None, [layer.first.input])]
         step = layer.outputs[0].history.step

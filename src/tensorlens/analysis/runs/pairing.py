@@ -49,20 +49,25 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
             digits = _agreeing_digits(statistics(ours[-1]), statistics(theirs[-1]))
         alike = x.has_weights == y.has_weights and family(x.kind) == family(y.kind)
         same_place = x.has_weights == y.has_weights and x.is_leaf == y.is_leaf and digits > 0
+        same_place &= x.first.call.is_node == y.first.call.is_node
         # This tells a whole attention block from its last projection, whose output is the same.
         as_large = x.has_weights and x.weight_count == y.weight_count
-        if not (alike or same_place or as_large or digits >= _SURE_DIGITS):
+        is_export = _is_export(x, y) or _is_export(y, x)
+        if not (is_export or alike or same_place or as_large or digits >= _SURE_DIGITS):
             return -math.inf
         is_fused = len(ours) != len(theirs)
         if is_fused and not (x.has_weights and y.has_weights):
             return -math.inf
+        # A batch norm with no partner is folded into the layer before, unless that one agrees.
         return (
             digits
             + 2 * alike
             + 2 * as_large
             + (alike and x.name == y.name) / 2
-            + _MOST_DIGITS * (x.first.call.layer is y.first.call.layer)
+            + _MOST_DIGITS * (is_export or x.first.call.layer is y.first.call.layer)
             + x.has_weights * y.has_weights
+            + (ours[-1].outputs[0].shape == theirs[-1].outputs[0].shape) / 50
+            + _SURE_DIGITS * any(each.first.has_statistics for each in (*ours[1:], *theirs[1:]))
             - is_fused / 100
         )
 
@@ -91,6 +96,19 @@ def pair(a: list[Layer], b: list[Layer]) -> list[Match]:
 
 def _identity(layer: Layer) -> tuple[str, bool]:
     return layer.name, layer.has_weights
+
+
+def does_the_same_work(match: Match) -> bool:
+    """Not if one side has folded two sets of weights into one, or is just the last node of many."""
+    a, b = match
+    if any(x.has_weights for x in (*a[1:], *b[1:])):
+        return False
+    is_node = a[0].first.call.is_node != b[0].first.call.is_node
+    return not is_node or _family(a[0].kind) == _family(b[0].kind)
+
+
+def _is_export(export: Layer, original: Layer) -> bool:
+    return export.first.call.exported_from == original.name
 
 
 def _size(layer: Layer) -> int:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.runs.gaps import Gap
-from tensorlens.analysis.runs.layers import Layers, Paired, Reading
+from tensorlens.analysis.runs.layers import Layers, Paired, Reading, other_setting
+from tensorlens.analysis.runs.pairing import does_the_same_work
 from tensorlens.analysis.runs.recorder import Recorder, Visit
 from tensorlens.analysis.runs.settings import OptionChange, first_change
 from tensorlens.analysis.runs.snapshots import compared
@@ -52,12 +54,13 @@ class Parting:
     # Where an input differs:
     parent: str = ""  # the layer whose own code has made that input, with its kind
     parents_input: OddInput | None = None
-    uncompared: tuple[str, ...] = ()  # the layers just before it that could not be lined up
+    uncompared: tuple[str, ...] = ()  # the layers and nodes just before it
     stacks: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # side, fused layer, order of parts
     # Where its inputs do not:
     training: Training | None = None
     weight_fault: WeightFault | None = None
     has_weights: bool = False
+    are_alike: bool = True  # the two do the same share of the work, so their weights should agree
     is_table: bool = False  # it has a matrix of weights, and so a value for each position
     is_leaf: bool = True
     setting: OptionChange | None = None
@@ -68,6 +71,12 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
     a, b = (side[0] for side in reading.row.match)
     counts = [len(x.visits) for x in (a, b)]
     side = max((0, 1), key=lambda k: (counts[k], k == layers.lineup.leader))
+    if not does_the_same_work(reading.row.match):
+        lone = _lone_before(layers, reading.row)
+        return Parting(
+            (reading.calls[side] + 1, counts[side]),
+            reading.surplus,
+            uncompared=lone, are_alike=False, training=_folded_training(reading))
     gaps = list(_input_gaps(layers, reading))
     found = Parting(
         (reading.calls[side] + 1, counts[side]),
@@ -87,14 +96,15 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
     others = [row.match.a[0] for row in layers.rows if row.match.a]
     is_alike = len(reading.row.match.a) == len(reading.row.match.b) and found.is_leaf
     ops = tuple(each.op for each in x.settings), tuple(each.op for each in y.settings)
+    training, fault = _training(x, y, bool(reading.surplus)), first_fault(a, b, others)
     change = first_change(x.settings, y.settings)
     # Runs of different shapes have other sizes among their options, and other flags for masks.
     counts_here = change and (change.is_in_the_formula or not reading.surplus)
     return replace(
         found,
-        training=_training(x, y, bool(reading.surplus)),
-        weight_fault=first_fault(a, b, others),
-        setting=change if counts_here else None,
+        training=training,
+        weight_fault=None if training and fault and not fault.findings else fault,
+        setting=change if counts_here else other_setting(reading),
         steps=ops if is_alike and ops[0] != ops[1] and not a.has_weights else None,
     )
 
@@ -109,6 +119,13 @@ def _training(a: Visit, b: Visit, batches_differ: bool) -> Training | None:
         heeds = is_one_class and bool(visit.call.mode_switch) and a.settings != b.settings
         matters = visit.has_statistics or heeds
     return Training.of(sides, visit) if sides and matters else None
+
+
+def _folded_training(reading: Reading) -> Training | None:
+    """A batch norm can only be folded into another layer with its stored statistics."""
+    sides = zip("ab", reading.row.match, strict=True)
+    folded = ((side, x.first) for side, layers in sides for x in layers[1:])
+    return next((Training.of(k, x) for k, x in folded if x.has_statistics and x.is_training), None)
 
 
 def training_unchecked(a: Recorder, b: Recorder, layers: Layers) -> Training | None:
@@ -161,10 +178,21 @@ def _shift(layers: Layers, reading: Reading, names: tuple[str, str]) -> int:
     return int(shifts[0]) if len(shifts) == 1 else 0
 
 
+def _lone_before(layers: Layers, row: Paired) -> tuple[str, ...]:
+    """Name the nodes with no partner that have run since the last pair."""
+    earlier = takewhile(
+        lambda x: not x.has_partner, reversed(layers.rows[: layers.rows.index(row)])
+    )
+    return tuple(x.layers[0].name for x in earlier if x.layers[0].first.call.is_node)[::-1]
+
+
 def _with_origin(found: Parting, layers: Layers, reading: Reading) -> Parting:
     """Its input was made by the code of a layer around it, or of the user's function."""
     blind = layers.uncompared_before(reading.row)
-    found = replace(found, uncompared=tuple(row.match.a[0].name for row in blind))
+    found = replace(
+        found,
+        uncompared=(*(row.match.a[0].name for row in blind), *_lone_before(layers, reading.row)),
+    )
     visits = reading.visits
     around = _enclosing(layers, reading)
     if around is not None:

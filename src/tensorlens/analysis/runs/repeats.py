@@ -34,6 +34,10 @@ class Layer:
     def is_leaf(self) -> bool:
         return not self.first.call.has_children
 
+    @property
+    def is_exported(self) -> bool:
+        return self.first.call.is_node or bool(self.first.call.exported_from)
+
     @cached_property
     def outputs(self) -> list[Snapshot]:
         return [visit.output for visit in self.visits if visit.output]

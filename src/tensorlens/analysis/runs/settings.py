@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
 from tensorlens.core.formats import FloatFormat, float_format
@@ -15,15 +16,17 @@ from tensorlens.operations.entry import Kind
 _LONGEST_OPTION = 8  # a longer list is data
 
 
-class Setting(NamedTuple):
+@dataclass(frozen=True)
+class Setting:
     op: str
     options: tuple[Any, ...]
+    node: str = field(default="", compare=False)  # its name, if it is a node of a graph
 
 
 class OptionChange(NamedTuple):
-    """One step with other options on each side. An option left at its default is None."""
+    """A step of each side, and their options that differ. One left at its default is None."""
 
-    op: str
+    steps: tuple[Setting, Setting]
     options: list[tuple[Any, Any]]
 
     @property
@@ -51,7 +54,7 @@ def setting_of(call: Call, is_computed: Callable[[float], bool]) -> Setting | No
     if call.operator.kind is Kind.CAST or call.role in (Role.SOURCE, Role.CHOICE):
         return None
     given = map(plain, [*call.args, *call.kwargs.values()])
-    return Setting(call.operator.name, tuple(x for x in given if x is not None))
+    return Setting(call.operator.name, tuple(x for x in given if x is not None), call.node)
 
 
 def is_limit(number: float) -> bool:
@@ -74,8 +77,26 @@ def first_change(ours: Sequence[Setting], theirs: Sequence[Setting]) -> OptionCh
         return None
     for x, y in zip(ours, theirs, strict=True):
         if changed := [pair for pair in zip_longest(x.options, y.options) if not _is_same(*pair)]:
-            return OptionChange(x.op, changed)
+            return OptionChange((x, y), changed)
     return None
+
+
+def other_constant(ours: Sequence[Setting], theirs: Sequence[Setting]) -> OptionChange | None:
+    """Where each of two spellings of a layer has a constant of its own, return the nearest two."""
+    a, b = (
+        [(x, v) for x in side for v in x.options if type(v) is float and v]
+        for side in (ours, theirs)
+    )
+    own = (
+        [(x, v) for x, v in one if not any(_is_same(v, w) for _, w in other)]
+        for one, other in ((a, b), (b, a))
+    )
+    changes = (OptionChange((x, y), [(v, w)]) for (x, v), (y, w) in product(*own))
+    return min(
+        changes,
+        key=lambda x: abs(math.log(abs(x.options[0][0])) - math.log(abs(x.options[0][1]))),
+        default=None,
+    )
 
 
 def _is_same(x: Any, y: Any) -> bool:

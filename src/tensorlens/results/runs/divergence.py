@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.gaps import Why
@@ -35,7 +37,18 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         return
     if layer.gap.why is Why.SHAPES:
         yield f"Its output is {layer.gap.shapes[0]} in a, and {layer.gap.shapes[1]} in b."
-    if (odd := parting.odd_input) and odd.gap:
+    odd = parting.odd_input
+    if not parting.are_alike and (mode := parting.training):
+        yield (
+            f"Side {mode.sides} is in training mode, so its layer {mode.layer} uses the batch's "
+            f"statistics. The other side has no such layer there. {_advice(mode)}"
+        ).rstrip()
+    elif not parting.are_alike:
+        yield "The two sides divide this work differently, so their weights are not compared."
+        if nodes := parting.uncompared:
+            count = plural(len(nodes), "node")
+            yield f"The cause may also lie in the {count} with no partner, from {nodes[0]} on."
+    elif odd and odd.gap:
         yield from _inherited(parting, odd)
         later = next((x for x in layers[at + 1 :] if x.is_blamed), None)
         if later and odd.shift and not parting.is_table and call == 1:
@@ -151,7 +164,7 @@ def _inherited(parting: Parting, odd: OddInput) -> Iterator[str]:
         origin = f"That comes from the code of {parting.parent} that runs before it."
     yield f"Its inputs differ already{detail}. {origin}"
     if parting.uncompared:
-        yield f"Just before it, {listing(parting.uncompared)} could not be lined up."
+        yield f"Just before it, {listing(parting.uncompared)} could not be compared."
     for side, name, order in parting.stacks:
         yield f"There {side}'s {name} has {listing(order)} stacked in that order."
     if odd.gap and "float" in odd.gap.dtypes[0]:
@@ -211,10 +224,15 @@ def _operation(parting: Parting) -> Iterator[str]:
 
 def _change(change: OptionChange) -> str:
     a, b = (listing([_option(x[side]) for x in change.options]) for side in (0, 1))
-    return f"its {change.op} is given {a} in a, and {b} in b"
+    ours, theirs = (x.op + f" (node {x.node})" * bool(x.node) for x in change.steps)
+    if ours == theirs:
+        return f"its {ours} is given {a} in a, and {b} in b"
+    return f"a's {ours} is given {a}, and b's {theirs} {b}"
 
 
 def _option(value: Any) -> str:
+    if type(value) is float and float(np.float32(value)) == value:  # as a graph stores it
+        return str(np.float32(value))
     return (
         "no such option" if value is None else str(list(value) if type(value) is tuple else value)
     )
