@@ -76,7 +76,10 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
         return Parting(
             (reading.calls[side] + 1, counts[side]),
             reading.surplus,
-            uncompared=lone, are_alike=False, training=_folded_training(reading))
+            uncompared=lone,
+            are_alike=False,
+            training=_folded_training(reading),
+        )
     gaps = list(_input_gaps(layers, reading))
     found = Parting(
         (reading.calls[side] + 1, counts[side]),
