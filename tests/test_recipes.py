@@ -46,13 +46,14 @@ def test_a_library_is_one_new_folder(package):
 
 def test_an_operation_is_a_reference_an_entry_and_a_word(package):
     code = """
-        audit = tl.audit(lambda x: np.sinc(x), np.array([0.0, 0.3]))
+        from scipy.special import exprel
+        audit = tl.audit(lambda x: exprel(x), np.array([0.0, 0.3]))
         print(audit.verdict, len(audit.unchecked))
     """
     assert printed(package, code) == "undecided 1\n"
-    files = ("precision/trigonometric.py", "operations/table.py")
+    files = ("precision/exponential.py", "operations/table.py")
     for file, addition in zip(files, code_under("Adding an operation"), strict=True):
         (package / file).write_text((package / file).read_text() + addition)
     rows = package / "backends/numpy/operators.py"
-    rows.write_text(rows.read_text().replace('""": unary', ' sinc""": unary'))
+    rows.write_text(rows.read_text().replace('""": unary', ' exprel""": unary'))
     assert printed(package, code) == "rounding 0\n"

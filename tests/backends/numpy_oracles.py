@@ -72,6 +72,7 @@ ORACLES = {
     **all_of("pow float_power", ELEMENTWISE["power"]),
     "divmod": lambda a, b: (ELEMENTWISE["floor_divide"](a, b), ELEMENTWISE["remainder"](a, b)),
     **all_of("round around", oracles.round_to),
+    "modf": lambda x: (x - ELEMENTWISE["trunc"](x), ELEMENTWISE["trunc"](x)),
     "astype": _astype,
     "nan_to_num": oracles.nan_to_num,
     "clip": oracles.clip,

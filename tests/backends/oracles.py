@@ -134,6 +134,15 @@ _FLOATS = {
     "fmin": _skipping_nan(min),
     "copysign": lambda a, b: abs(a) * mp.sign(b),
     "hypot": mp.hypot,
+    **{f"arc{name}": getattr(mp, f"a{name}") for name in "sin cos tan sinh cosh tanh".split()},
+    "arctan2": mp.atan2,
+    "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)),
+    "logit": lambda x: mp.log(x / (1 - x)),
+    "xlogy": lambda x, y: x * mp.log(y),
+    "ndtr": mp.ncdf,
+    "heaviside": lambda x, at_zero: (mp.sign(x) + 1) / 2 if x else at_zero,
+    "ldexp": lambda x, n: x * 2**n,
+    "logaddexp2": lambda a, b: mp.log(2**a + 2**b, 2),
 }
 _TRUTHS = {
     "isnan": mp.isnan,

@@ -1,12 +1,16 @@
 """Give a call's floats low words, and hold a rule's result against an oracle's."""
 
+from fnmatch import fnmatch
+
 import numpy as np
 import torch
 
+from tensorlens.operations.entry import Kind
 from tensorlens.precision import DoubleWord
 from tests.backends.calls import leaves, map_leaves
 from tests.backends.oracles import Claim, exact
 from tests.precision.oracle import assert_accurate, values
+from tests.precision.special_oracles import SPECIAL
 
 # As docs/reference.md says. Not the package's constant, which would move the test along with it.
 CLAIMED_BITS = 100
@@ -86,3 +90,18 @@ def assert_as_claimed(got, want):
             value = np.asarray(value)
             assert value.dtype.kind in "biu"
             assert value.tolist() == np.asarray(getattr(truth, "value", truth)).tolist()
+
+
+def swept(operators, derived):
+    """Name the operators with a rule, apart from those that are held to their oracles elsewhere.
+
+    That is in test_derived.py, which names them, and in the tests of `precision`: special
+    functions, transforms, factorizations, and the sums that a library's own kernel makes.
+    """
+    return {
+        name
+        for name, each in operators.listed.items()
+        if each.signature and each.operation.reference
+        if each.operation.name not in {*SPECIAL, "fourier", "gather_sums", "bincount", "complex"}
+        if each.kind is not Kind.SOLVE and not any(fnmatch(x.strip("_"), name) for x in derived)
+    }

@@ -18,7 +18,7 @@ from tensorlens.precision.balls import Balls, Evaluation, as_balls
 from tests.backends import numpy_calls, torch_calls
 from tests.backends.calls import leaves, map_leaves
 from tests.backends.test_numpy_references import function
-from tests.backends.test_torch_references import overload_for
+from tests.backends.torch_calls import overload_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

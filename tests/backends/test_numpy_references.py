@@ -9,11 +9,13 @@ import pytest
 
 from tensorlens.backends.numpy import references
 from tensorlens.backends.numpy.operators import OPERATORS
+from tensorlens.backends.numpy.watcher import describe
 from tensorlens.precision import DoubleWord, NoRule
 from tests.backends.calls import call, leaves, map_leaves
 from tests.backends.numpy_calls import CALLS, DELICATE, INDEX, A, B, V
 from tests.backends.numpy_oracles import COPYING, ORACLES
-from tests.backends.sweep import assert_as_claimed, computed, moved, with_low_words
+from tests.backends.sweep import assert_as_claimed, computed, moved, swept, with_low_words
+from tests.backends.test_derived import NUMPY
 from tests.precision.oracle import assert_accurate, mp, values, wide
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -24,11 +26,7 @@ def redo(name, *args, **kwargs):
 
 
 def test_the_sweep_covers_every_rule():
-    assert CALLS.keys() == {
-        name
-        for name, each in OPERATORS.listed.items()
-        if each.signature and each.operation.reference
-    }
+    assert swept(OPERATORS, [describe(each[0], ())[0] for each in NUMPY]) <= CALLS.keys()
 
 
 METHODS = {
@@ -49,7 +47,7 @@ def doubled(tree):
 def function(name):
     if name == "mT" and not hasattr(np.ndarray, name):
         pytest.skip(f"numpy {np.__version__} has no {name}")
-    if name in ("erf", "erfc", "expit"):
+    if name in ("erf", "erfc", "expit", "ndtr", "xlogy", "logit"):
         return getattr(pytest.importorskip("scipy.special"), name)
     try:
         return METHODS.get(name) or operator.attrgetter(name)(np)
@@ -111,8 +109,8 @@ def test_factories_are_redone():
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("arctan", call(A)),
-        ("add", call(A, 1j)),
+        ("frexp", call(A)),
+        ("maximum", call(A, 1j)),
         ("add", call(A, B, where=A > 0)),
         ("add", call(A, B, dtype=np.float32)),
         ("sum", call(A, initial=1.0)),

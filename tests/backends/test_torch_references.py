@@ -13,7 +13,8 @@ from tensorlens.precision import DoubleWord, NoRule
 from tests import toy_device
 from tests.backends.calls import call, leaves, map_leaves
 from tests.backends.network_oracles import gelu, silu
-from tests.backends.sweep import assert_as_claimed, computed, moved, with_low_words
+from tests.backends.sweep import assert_as_claimed, computed, moved, swept, with_low_words
+from tests.backends.test_derived import TORCH
 from tests.backends.torch_calls import (
     CALLS,
     DELICATE,
@@ -22,12 +23,12 @@ from tests.backends.torch_calls import (
     FOREACH_CALLS,
     GRID,
     INDEX,
-    ONE,
     QKV,
     A,
     B,
     aten,
     normal,
+    overload_for,
 )
 from tests.backends.torch_oracles import COPYING, ORACLES
 from tests.precision.oracle import assert_accurate, each, mp, values, wide
@@ -38,12 +39,7 @@ def redo(func, args, kwargs):
 
 
 def test_the_sweep_covers_every_rule():
-    with_references = {
-        name
-        for name, each in OPERATORS.listed.items()
-        if each.signature and each.operation.reference
-    }
-    assert {name.strip("_") for name in CALLS} == with_references
+    assert swept(OPERATORS, [each[0] for each in TORCH]) <= {name.strip("_") for name in CALLS}
     assert FOREACH_CALLS.keys() == references.FOREACH
 
 
@@ -54,11 +50,6 @@ def doubled(tree):
         )
 
     return map_leaves(convert, tree)
-
-
-def overload_for(name, args, kwargs):
-    packet = getattr(aten, name)
-    return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
 
 
 def assert_agrees(got, want):
@@ -273,15 +264,13 @@ def test_integer_division_is_redone_in_double_words():
 @pytest.mark.parametrize(
     ("func", "arguments"),
     [
-        (aten.atan.default, call(A)),
+        (aten.nextafter.default, call(A, B)),
         (aten.normal_.default, call(A)),
-        (aten.mul.Tensor, call(A, 1j)),
+        (aten.histc.default, call(A)),
         (aten.view.dtype, call(A, torch.int64)),
         (aten._to_copy.default, call(A, dtype=torch.float32)),
-        (aten.sum.default, call(A, dtype=torch.int64)),
-        (aten.scatter.reduce, call(A, 1, GRID, B, reduce="add")),
-        (aten.masked_fill.Tensor, call(INDEX, INDEX > 0, ONE)),
-        (aten.cross_entropy_loss.default, call(A, INDEX, None, 1, -100, 0.1)),
+        (aten.sum.default, call(A, dtype=torch.float32)),
+        (aten.scatter.reduce, call(A, 1, GRID, B, reduce="multiply")),
         (aten.scaled_dot_product_attention.default, call(*QKV, None, 0.5)),
     ],
 )

@@ -10,6 +10,11 @@ F64 = torch.float64
 RNG = np.random.default_rng(0)
 
 
+def overload_for(name, args, kwargs):
+    packet = getattr(aten, name)
+    return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
+
+
 def normal(*shape):
     return torch.tensor(RNG.standard_normal(shape))
 
@@ -175,6 +180,11 @@ CALLS = {
 CALLS |= {
     **each_of("softmax log_softmax", call(A, 1)),
     **each_of("dot vdot", call(V, V)),
+    **each_of("asin acos atan asinh atanh", call(A / 3)),
+    **each_of("atan2 heaviside", call(A, V)),
+    **each_of("xlogy logaddexp2", call(A, POSITIVE + 1)),
+    "acosh": (call(POSITIVE + 1),),
+    "logit": (call(POSITIVE / 3),),
     "true_divide": (call(A, 3), call(INDEX, INDEX + 1)),
     "mm": (call(A, SQUARE),),
     "bmm": (call(CUBE, CUBE),),

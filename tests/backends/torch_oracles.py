@@ -117,12 +117,13 @@ def _convolution(x, weight, bias, stride, padding, dilation, transposed, extra, 
 
 
 def _solve_ex(a, b):
-    """The LU factors and pivots are scratch space, which stays that of float64."""
+    """The LU factors and pivots are scratch space, which other tests cover."""
     return oracles.solve(a, b), NotImplemented, NotImplemented, np.zeros(a.shape[:-2], int)
 
 
 ORACLES = {
     **ELEMENTWISE,
+    **{f"a{x}": ELEMENTWISE[f"arc{x}"] for x in "sin cos tan sinh cosh tanh tan2".split()},
     "neg": ELEMENTWISE["negative"],
     "sgn": ELEMENTWISE["sign"],
     "mul": ELEMENTWISE["multiply"],

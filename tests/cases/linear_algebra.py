@@ -13,7 +13,7 @@ from tests.cases.kinds import FINE, Function, Pair, Runs
 def an_ill_conditioned_system() -> Function:
     hilbert = 1 / (torch.arange(8.0)[:, None] + torch.arange(8.0) + 1)
     solve = lambda a: torch.linalg.solve(a, torch.ones(8))  # noqa: E731
-    return Function(solve, (hilbert,), "unstable", None, ("linalg.solve",), "cancellation")
+    return Function(solve, (hilbert,), "unstable", None, ("linalg.solve",), "conditioning")
 
 
 def _residual(matrix, target):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 import tensorlens as tl
@@ -79,7 +80,7 @@ def test_each_reference_is_reached_by_some_operator():
 
 
 def numpy_has(name):
-    for home in (np, np.ndarray, math, operator, np.lib.stride_tricks):
+    for home in (np, np.ndarray, math, operator, np.lib.stride_tricks, scipy.special):
         for spelling in (name.removeprefix("math."), f"{name}_"):
             try:
                 return bool(operator.attrgetter(spelling)(home))
@@ -94,23 +95,16 @@ def test_the_tables_list_only_operators_that_exist():
         return any(hasattr(torch.ops.aten, x) or hasattr(torch.Tensor, x) for x in spellings)
 
     has = {"numpy": numpy_has, "torch": torch_has}
-    missing = {x.name for x in LISTED if "*" not in x.name and not has[x.library](x.name)}
-    # Python's conversions, scipy's ufuncs, and what numpy had before version 2.4.
-    assert missing <= {
-        "float",
-        "int",
-        "expit",
-        "logit",
-        "trapz",
-        *"xlogy gammaln erfinv ndtr".split(),
-    }
+    missing = {x.name for x in LISTED if not ({"*", "?"} & set(x.name) or has[x.library](x.name))}
+    # Python's conversions, and what numpy had before version 2.4.
+    assert missing <= {"float", "int", "complex", "trapz"}
 
 
 def test_operators_of_one_name_are_one_operation_in_both_libraries():
     ours, theirs = TABLES["numpy"].listed, TABLES["torch"].listed
     apart = {x for x in ours.keys() & theirs.keys() if ours[x].operation is not theirs[x].operation}
     # These mean other things: torch's `copy` writes to an operand, and its `put` can add.
-    assert apart == {"copy", "put", "repeat", "dot", "vdot"}
+    assert apart == {"copy", "put", "repeat", "dot"}
 
 
 def test_an_operator_that_is_not_listed_is_still_redone():

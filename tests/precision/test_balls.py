@@ -9,7 +9,7 @@ import pytest
 from flint import ctx
 
 from tensorlens.core.trees import leaves
-from tensorlens.precision import contractions, layers, reductions
+from tensorlens.precision import contractions, layers, reductions, special
 from tensorlens.precision.ball_rules import COMPOSITES, POINTWISE, RULES
 from tensorlens.precision.balls import Data, Evaluation, as_balls, numbered
 
@@ -40,6 +40,7 @@ UNARY = {
     "normal_cdf": mp.ncdf,
     "normal_pdf": mp.npdf,
     "trunc": lambda x: mp.mpf(int(x)),
+    "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)),
     "frac": lambda x: x - int(x),
 }
 OTHERS = {
@@ -55,6 +56,7 @@ OTHERS = {
     "minimum": lambda a, b: min(a, b),
     "xlogy": lambda a, b: a * mp.log(b),
     "floor_divide": lambda a, b: mp.floor(a / b),
+    "trunc_divide": lambda a, b: mp.mpf(int(a / b)),
     "remainder": lambda a, b: a % b,
     "fmod": lambda a, b: a - b * int(a / b),
     "lerp": lambda a, b, t: (1 - t) * a + t * b,
@@ -128,11 +130,11 @@ def _encloses(ball, truth):
 
 
 def test_every_rule_has_an_oracle():
-    assert set(POINTWISE) == {*UNARY, *OTHERS}
+    assert set(POINTWISE) == {*UNARY, *OTHERS, *special.FUNCTIONS}  # those are in test_special.py
     assert set(RULES) == {*POINTWISE, *ARRAYS}
 
 
-@pytest.mark.parametrize("name", POINTWISE)
+@pytest.mark.parametrize("name", UNARY | OTHERS)
 def test_a_pointwise_rule_encloses_the_truth_or_gives_no_value(name):
     oracle = UNARY.get(name) or OTHERS[name]
     points = list(

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
 
 from tensorlens.precision import DoubleWord, NoRule, scalars
 from tensorlens.precision.double import sqrt
@@ -113,7 +112,7 @@ def test_numbers_and_arrays_mix_in_on_either_side(to):
     assert_accurate(1 - plain * x, 1 - values(x) * [0.1, 0.2])
 
 
-@pytest.mark.parametrize("x", [1j, np.ones(2, complex), torch.ones(2, dtype=torch.cfloat), "1"])
-def test_what_is_not_real_is_refused(x):
+@pytest.mark.parametrize("x", [np.array(["1"]), np.ones(2, object), "1"])
+def test_what_is_no_number_is_refused(x):
     with pytest.raises(NoRule):
         DoubleWord.of(x)

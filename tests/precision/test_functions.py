@@ -6,7 +6,14 @@ import pytest
 import torch
 
 from tensorlens.operations.table import OPERATIONS
-from tensorlens.precision import DoubleWord, NoRule, exponential, gaussian, ordering
+from tensorlens.precision import (
+    DoubleWord,
+    NoRule,
+    exponential,
+    gaussian,
+    inverse_functions,
+    ordering,
+)
 from tensorlens.precision.double import lift
 from tests.precision.oracle import (
     SPECIALS,
@@ -186,3 +193,13 @@ def test_order_heeds_the_low_word(to):
     assert ordering.argmax(x, 0).tolist() == [1]
     for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
         assert FUNCTIONS[name](x, 1.0).tolist() == getattr(np, name)(values(x), 1).tolist()
+
+
+@pytest.mark.parametrize(
+    "name", "arcsin arccos arctan arcsinh arccosh arctanh cbrt arctan2".split()
+)
+def test_inverse_functions_have_float64s_special_values(name):
+    operands = np.meshgrid(*[np.array(SPECIALS)] * getattr(np, name).nin)
+    with np.errstate(all="ignore"):
+        found = getattr(inverse_functions, name)(*map(DoubleWord.of, operands))
+        assert_like_float64(found, getattr(np, name)(*operands))

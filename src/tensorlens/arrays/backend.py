@@ -114,6 +114,10 @@ class Engine:
     intents: Mapping[Intent, str] = {}  # patterns for the names of the user's calls
     plumbing: tuple[str, ...] = ()  # modules that run only to get into the hook, or out of it
 
+    def decomposes(self, call: Call) -> bool:
+        """Whether `redo` can spell out an operator that is in no row, in ball arithmetic too."""
+        return False
+
     def read(self, array: Block, /) -> Value | None:
         """Return None for an array without plain numbers: sparse, quantized, meta, strings."""
         raise NotImplementedError

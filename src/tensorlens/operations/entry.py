@@ -76,12 +76,16 @@ class Trait(Enum):
     SHUFFLES = auto()
     PIVOTS = auto()  # its integers are a factorisation's, and belong with their own floats
     FREE_ORDER = auto()  # any order of its first result's values is right
+    # A linear transform, or eigenvalues: its zeros are meant, and are only as sharp as its operand.
+    SPECTRUM = auto()
+    CUTS_RANK = auto()  # drops small singular values, which a twin in float64 would do too
 
 
 class Way(Enum):
     """How to get a reference in double words, for an operation with no function of its own."""
 
     MOVED = auto()  # the library's operator moves each word by itself
+    ADDED = auto()  # it only adds elements up, which it does exactly to short slices of the words
     COMPOSED = auto()  # a backend puts it together from other references
 
 
@@ -91,7 +95,7 @@ class Operation:
 
     name: str
     kind: Kind
-    # In double words. With None, its reference is the library's own operator in float64.
+    # In double words. With None, a backend may still derive one from the library's own code.
     reference: Rule | Way | None = None
     # In order, each `name` or `name:use`, and `_` for an option. `a|b` gives one two names.
     operands: str = "x"
@@ -99,9 +103,12 @@ class Operation:
     degree: float = 1.0  # scaling its operand by t scales the result by this power of t
     on_scalars: Callable[..., tuple[float, float]] | None = None  # the reference, on plain floats
     in_balls: Rule | None = None  # the reference at any precision, with the same arguments
+    on_complex: Rule | Way | None = None  # the reference where an operand is complex
+    condition: Callable[..., float] | None = None  # one of `precision.conditioning`
     is_pointwise: bool = False
     # The result whose columns may have any sign, and the one whose rows must follow them.
     free_signs: tuple[int, int | None] | None = None
+    values_at: int | None = None  # the result whose equal values leave their columns free to turn
 
     @property
     def can_wrap(self) -> bool:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
+from tensorlens.core.faults import attempt
+from tensorlens.core.trees import leaves
 from tensorlens.operations.entry import UNKNOWN, Kind, Operation, Rule, Trait, Use, Way
 from tensorlens.precision.balls import Balls
-from tensorlens.precision.double import DoubleWord, lift
+from tensorlens.precision.double import DoubleWord, is_complex, lift
+from tensorlens.precision.edges import on_side_of_cut, with_edges
 from tensorlens.precision.errors import call_rule, require
+from tensorlens.precision.evaluation import Evaluated
 from tensorlens.precision.movement import move
+from tensorlens.precision.probing import added, high_words
 
 ArgumentKey = int | str  # a position or a keyword
 
@@ -60,9 +66,26 @@ class Operator:
         """Redo a call whose floats are double words, or raise `NoRule`. Nothing is mutated."""
         require(self.signature, self.name)
         assert self.signature is not None
+        operation, rule = self.operation, self.operation.reference
         if any(isinstance(each, Balls) for each in args):  # a signature may look at `hi` itself
-            require(self.operation.in_balls or isinstance(self.operation.reference, Way), self.name)
-        return call_rule(self.name, self.signature, (Reference(self, func), *args), kwargs)
+            require(operation.in_balls or isinstance(rule, Way), self.name)
+            rule = None
+        elif _has_complex(args, kwargs):
+            require(rule := operation.on_complex, f"{self.name} of complex numbers")
+        found = call_rule(self.name, self.signature, (Reference(self, func), *args), kwargs)
+        if not isinstance(rule, Evaluated):
+            return found
+        plain = cache(lambda: attempt(func, *high_words(args), **high_words(kwargs)))
+        found = with_edges(found, args, plain)
+        return (
+            on_side_of_cut(found, DoubleWord.of(args[0], found), plain)
+            if rule.is_complex
+            else found
+        )
+
+
+def _has_complex(*arguments: object) -> bool:
+    return any(is_complex(x.hi if isinstance(x, DoubleWord) else x) for x in leaves(arguments))
 
 
 @dataclass(frozen=True)
@@ -75,14 +98,27 @@ class Reference:
     def __call__(self, *args: object, **kwargs: object) -> Any:
         operator = self.operator
         rule = operator.operation.reference
+        if rule is Way.ADDED:
+            key = operator.key_of(Use.DATA, args, kwargs)
+            require(key is not None, operator.name)
+            x = DoubleWord.of(args[key] if isinstance(key, int) else kwargs[key or ""])
+            return added(partial(self._with, key, high_words(args), high_words(kwargs)), x)
         if rule is not Way.MOVED:
             if any(isinstance(each, Balls) for each in args):
                 rule = operator.operation.in_balls
+            elif _has_complex(args, kwargs):
+                rule = operator.operation.on_complex
             require(rule, operator.name)
             assert callable(rule)
             return call_rule(operator.name, rule, args, kwargs)
         values = [key for key, use in operator.uses.items() if use not in (Use.OPTION, Use.INDEX)]
         return move(self.func, values, args, kwargs)
+
+    def _with(
+        self, key: object, args: Sequence[object], kwargs: Mapping[str, object], word: object
+    ) -> Any:
+        named = {name: word if name == key else x for name, x in kwargs.items()}
+        return attempt(self.func, *(word if at == key else x for at, x in enumerate(args)), **named)
 
 
 def as_is(reference: Reference, /, *args: object, **kwargs: object) -> Any:
@@ -95,6 +131,14 @@ def unary(reference: Reference, x: object, /) -> Any:
 
 def binary(reference: Reference, a: object, b: object, /) -> Any:
     return reference(*lift(a, b))
+
+
+def plain_number(x: Any) -> Any:
+    """An option, such as the order of a norm, may be a float that the run has worked out."""
+    if not isinstance(x, DoubleWord):
+        return x
+    require(math.prod(x.shape) == 1 and not x.lo.any(), "an option that is not one exact number")
+    return x.hi.item()
 
 
 def takes(parameters: str, then: Rule = as_is, **checks: Callable[[Any], object]) -> Rule:
@@ -139,7 +183,7 @@ def arg_extreme(
 class Operators:
     """One library's table.
 
-    Each row gives a signature, or None where the operators have no double-word reference. Its key
+    Each row gives a signature, or None where the operators have no reference of their own. Its key
     lists them: `sum` for one that has its operation's name, `amax,nanmax=max` for others, and
     `linalg_*=linear_algebra` for all of a family that are not listed.
     """
@@ -163,7 +207,7 @@ class Operators:
                     assert name not in self.listed, name
                     order = (operands or {}).get(name, operation.operands)
                     self.listed[name] = Operator(name, library, operation, order, signature)
-        self._families = [each for name, each in self.listed.items() if "*" in name]
+        self._families = [each for name, each in self.listed.items() if {"*", "?"} & set(name)]
 
     def get(self, name: str, shown_as: str = "") -> Operator:
         """Return the same object each time. One that is not listed is still redone in float64."""

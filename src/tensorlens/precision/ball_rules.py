@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat
 
-from tensorlens.precision import contractions, layers, reductions
+from tensorlens.precision import contractions, layers, reductions, special
 from tensorlens.precision.balls import MISSING, Balls, as_balls, combined, joined, pointwise
 from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.errors import require
@@ -53,14 +53,10 @@ def _trunc(x: arb) -> arb:
     return x.floor() if x >= 0 else x.ceil() if x <= 0 else x.floor().union(x.ceil())
 
 
-def _lgamma(x: arb) -> arb:
-    return x.lgamma() if x > 0 else abs(x.gamma()).log()
-
-
 # By the name of the operation. arb has the rest as methods.
 POINTWISE: dict[str, Callable[..., arb]] = {
     name: getattr(arb, name)
-    for name in "rsqrt exp expm1 sin cos tan sinh cosh tanh erf erfc erfinv floor ceil".split()
+    for name in "rsqrt exp expm1 sin cos tan sinh cosh tanh erf erfc floor ceil".split()
 } | {
     "add": operator.add,
     "subtract": operator.sub,
@@ -93,18 +89,21 @@ POINTWISE: dict[str, Callable[..., arb]] = {
     "arcsinh": arb.asinh,
     "arccosh": arb.acosh,
     "arctanh": arb.atanh,
-    "arctan2": arb.atan2,
+    # A ball has no sign of zero, which chooses between π and -π.
+    "arctan2": lambda y, x: arb.nan() if y.is_zero() and not x > 0 else arb.atan2(y, x),
     "logit": lambda x: _log(x) - _log(1 - x),
     "xlogy": lambda x, y: x if x.is_zero() and not y.is_nan() else x * _log(y),
-    "lgamma": _lgamma,
     "normal_cdf": lambda x: (-x / arb(2).sqrt()).erfc() / 2,
     "normal_pdf": lambda x: (-x * x / 2).exp() / (2 * arb.pi()).sqrt(),
     "trunc": _trunc,
     "frac": lambda x: x - _trunc(x),
     "floor_divide": lambda a, b: (a / b).floor(),
+    "trunc_divide": lambda a, b: _trunc(a / b),
     "remainder": lambda a, b: a - b * (a / b).floor(),
     "fmod": lambda a, b: a - b * _trunc(a / b),
+    "cbrt": lambda x: x if x.is_zero() else x.sgn() * abs(x).root(3),
 }
+POINTWISE |= special.FUNCTIONS
 
 
 def _total(terms: Terms) -> arb:

@@ -1,4 +1,4 @@
-"""einsum, tensordot and linear systems, all through the reference matmul."""
+"""einsum, tensordot and their kin, all through the reference matmul."""
 
 from __future__ import annotations
 
@@ -9,18 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorlens.precision.double import DoubleWord, exact, quiet
-from tensorlens.precision.errors import NoRule, require
+from tensorlens.precision.double import DoubleWord
 from tensorlens.precision.matmul import matmul
 from tensorlens.precision.reductions import total
 
 Term: TypeAlias = tuple[DoubleWord, list[Hashable]]
-
-REFINEMENTS = 12
-# Refinement stalls at the condition number times 2^-106. A solution is kept only if that leaves
-# it far better than float64 could be.
-SOLVED = 2.0**-80
-SETTLED = 2.0**-102
 
 
 def tensordot(
@@ -43,7 +36,7 @@ def inner(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 
 
 def vdot(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-    return matmul(a.reshape([-1]), b.reshape([-1]))
+    return matmul(a.conj().reshape([-1]), b.reshape([-1]))
 
 
 def outer(a: DoubleWord, b: DoubleWord) -> DoubleWord:
@@ -109,32 +102,3 @@ def _contract(left: Term, right: Term, kept: list[Hashable]) -> Term:
     a, b = grouped(a, a_labels, batch, rows, inner), grouped(b, b_labels, batch, inner, columns)
     labels = batch + rows + columns
     return matmul(a, b).reshape([sizes[label] for label in labels]), labels
-
-
-@quiet
-def solve(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-    """Solve a x = b by iterative refinement: float64 solves, with residuals in double words."""
-    if b.ndim == 1:
-        return solve(a, b[:, None])[..., 0]
-    xp = a.xp
-    require(0 not in a.shape + b.shape, "an empty linear system")
-    try:
-        x = exact(xp.linalg.solve(a.hi, b.hi))
-    except (np.linalg.LinAlgError, RuntimeError) as error:
-        raise NoRule("no double-word rule for a singular system") from error
-    previous = math.inf
-    for _ in range(REFINEMENTS):
-        step = xp.linalg.solve(a.hi, (b - matmul(a, x)).hi)
-        x = x + step
-        moved, size = xp.max(abs(step), axis=-2), xp.max(abs(x.hi), axis=-2)
-        change = float(xp.max(xp.where(moved == 0, 0.0, moved / size)))
-        if not SETTLED < change < previous / 2:
-            break
-        previous = change
-    require(change <= SOLVED, "a system too ill-conditioned for iterative refinement")
-    return x
-
-
-def inverse(a: DoubleWord) -> DoubleWord:
-    ones = a.array([1.0] * a.shape[-1])
-    return solve(a, exact(a.xp.diag(ones)).broadcast_to(a.shape))

@@ -54,6 +54,7 @@ class DoubleWord:
     """The unevaluated sum `hi + lo` of two float64 arrays, of which `hi` is the rounded value.
 
     `lo` is zero where `hi` is not finite. The words may be shared, so they are never written to.
+    They may be complex128, for the rules that `complex_numbers` lists and for no others.
     """
 
     hi: Block
@@ -64,11 +65,14 @@ class DoubleWord:
 
     @staticmethod
     def of(x: object, like: DoubleWord | None = None) -> DoubleWord:
-        """Convert a real array or number exactly. A number goes to the device of `like`."""
+        """Convert an array or a number exactly. A number goes to the device of `like`."""
         if isinstance(x, DoubleWord):
-            value = DoubleWord(np.float64(x.hi), np.float64(x.lo)) if type(x.hi) is float else x
+            is_plain = type(x.hi) in (float, complex)
+            value = DoubleWord(np.asarray(x.hi)[()], np.asarray(x.lo)[()]) if is_plain else x
         elif isinstance(x, float):
             value = DoubleWord(np.float64(x), np.float64(0.0))
+        elif isinstance(x, complex):
+            value = DoubleWord(np.complex128(x), np.complex128(0.0))
         elif isinstance(x, int | Fraction):
             require(-(2**1023) < x < 2**1023, "an integer beyond the range of float64")
             value = DoubleWord(np.float64(float(x)), np.float64(float(x - Fraction(float(x)))))
@@ -76,6 +80,8 @@ class DoubleWord:
             value = _of_array(x)
         is_number = isinstance(value.hi, np.generic | np.ndarray) and value.ndim == 0
         if like is not None and is_number and like.xp is not value.xp:
+            if value.is_complex:
+                return from_parts(DoubleWord.of(value.real, like), DoubleWord.of(value.imag, like))
             return DoubleWord(like.array(float(value.hi)), like.array(float(value.lo)))
         return value
 
@@ -90,6 +96,21 @@ class DoubleWord:
     @property
     def ndim(self) -> int:
         return len(self.hi.shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return is_complex(self.hi)
+
+    @property
+    def real(self) -> DoubleWord:
+        return self.map(self.xp.real) if self.is_complex else self
+
+    @property
+    def imag(self) -> DoubleWord:
+        return self.map(self.xp.imag if self.is_complex else self.xp.zeros_like)
+
+    def conj(self) -> DoubleWord:
+        return from_parts(self.real, -self.imag) if self.is_complex else self
 
     def array(self, values: object) -> Block:
         """Return Python floats as a float64 array of this library, on this device."""
@@ -139,6 +160,24 @@ class DoubleWord:
     __rmul__ = __mul__
 
 
+def is_complex(x: object) -> bool:
+    dtype = getattr(x, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return dtype.kind == "c"
+    return isinstance(x, complex) or getattr(dtype, "is_complex", False) is True
+
+
+def from_parts(real: DoubleWord, imag: DoubleWord) -> DoubleWord:
+    """Not `real + 1j * imag`, which would spread a NaN and lose the sign of a zero."""
+    xp = real.xp
+
+    def word(*parts: Block) -> Block:
+        pairs = xp.stack(xp.broadcast_arrays(*parts), axis=-1)
+        return pairs.reshape(-1).view(xp.complex128).reshape(pairs.shape[:-1])
+
+    return DoubleWord(word(real.hi, imag.hi), word(real.lo, imag.lo))
+
+
 def lift(*operands: object) -> list[DoubleWord]:
     """Convert operands to double words of one library: numbers follow the arrays."""
     values = [DoubleWord.of(x) for x in operands]
@@ -159,9 +198,11 @@ def _of_array(x: Block) -> DoubleWord:
     name = str(getattr(x, "dtype", type(x).__name__))
     if isinstance(x, np.ndarray | np.generic):
         name = x.dtype.name  # the same for either byte order
-    is_real = any(kind in name for kind in ("float", "int", "bool"))
-    require(is_real and hasattr(x, "dtype"), f"values of type {name}")
+    is_number = any(kind in name for kind in ("float", "int", "bool", "complex64", "complex128"))
+    require(is_number and hasattr(x, "dtype"), f"values of type {name}")
     xp = namespace(x)
+    if "complex" in name:
+        return exact(xp.astype(x, xp.complex128, copy=False))
     if name.endswith("int64"):
         # Each half fits a float64. torch cannot shift uint64, so its bits are read as int64.
         bits = xp.astype(x, xp.int64)
@@ -206,6 +247,8 @@ def power_of_two(exponent: Block) -> Block:
 @quiet
 def ldexp(x: DoubleWord, exponent: Block) -> DoubleWord:
     """Multiply by 2^exponent, which is exact unless the result leaves the normal range."""
+    if x.is_complex:
+        return from_parts(ldexp(x.real, exponent), ldexp(x.imag, exponent))
     xp = x.xp
     last = exponent.clip(-1022, 1023)
     if bool((last != exponent).any()):
@@ -230,6 +273,8 @@ def frexp(x: DoubleWord) -> tuple[DoubleWord, Block]:
 
 @quiet
 def _add(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    if a.is_complex or b.is_complex:
+        return from_parts(_add(a.real, b.real), _add(a.imag, b.imag))
     xp = a.xp
     result = DoubleWord(*words.add(a.hi, a.lo, b.hi, b.lo))
     finite = xp.isfinite(result.hi)
@@ -248,6 +293,8 @@ def _add(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 def _scaling(x: object, y: object, divides: bool) -> DoubleWord:
     """Multiply or divide. Near the ends of the range, work on significands and add exponents."""
     a, b = lift(x, y)
+    if a.is_complex or b.is_complex:
+        return _complex_quotient(a, b) if divides else bilinear(DoubleWord.__mul__, a, b)
     core, plain = (words.divide, a.hi / b.hi) if divides else (words.multiply, a.hi * b.hi)
     xp, sign = a.xp, -1 if divides else 1
     result = DoubleWord(*core(a.hi, a.lo, b.hi, b.lo))
@@ -262,6 +309,26 @@ def _scaling(x: object, y: object, divides: bool) -> DoubleWord:
         scaled = DoubleWord(*core(a.hi, a.lo, b.hi, b.lo))
         result = where(edge, ldexp(scaled, a_exponent + sign * b_exponent), result)
     return result
+
+
+def bilinear(product: Rule, a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    """Extend a product of real arrays to complex ones. Its error is relative to the moduli."""
+    if not b.is_complex:
+        return from_parts(product(a.real, b), product(a.imag, b))
+    if not a.is_complex:
+        return from_parts(product(a, b.real), product(a, b.imag))
+    real = product(a.real, b.real) - product(a.imag, b.imag)
+    return from_parts(real, product(a.real, b.imag) + product(a.imag, b.real))
+
+
+def _complex_quotient(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    if not b.is_complex:
+        return from_parts(a.real / b, a.imag / b)
+    # Both are scaled near 1, so that no square leaves the range.
+    top, bottom = (exponent_of(x.xp.maximum(abs(x.real.hi), abs(x.imag.hi))) for x in (a, b))
+    p, q = ldexp(a, -top), ldexp(b, -bottom)
+    value = ldexp(p * q.conj() / (q.real * q.real + q.imag * q.imag), top - bottom)
+    return patch(a.xp.isfinite(value.hi), value, a.hi / b.hi)
 
 
 @quiet

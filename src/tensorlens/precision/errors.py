@@ -14,6 +14,15 @@ class NoRule(Unsupported):
     """The operation, or one of its arguments or options, cannot be redone in double words."""
 
 
+class Declined(NoRule):
+    """There is a rule, but these operands are beyond it. The message says so to the user."""
+
+
+def insist(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
 def require(condition: object, otherwise: str) -> None:
     """Refuse unless `condition` holds. `otherwise` names what has no rule."""
     if not condition:

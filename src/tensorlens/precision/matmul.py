@@ -40,6 +40,8 @@ def matmul(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     """numpy's `matmul`, each entry within 2^-BITS of Σ|a||b|."""
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    if a.is_complex or b.is_complex:
+        return double.bilinear(matmul, a, b)
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
     if a.ndim == 1:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorlens.core.dtypes import Block
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves, map_leaves
@@ -25,7 +27,7 @@ def move(
     def run(word_of: Callable[[object], Block]) -> Block:
         def pick(leaf: object) -> Block:
             value = word_of(leaf)
-            return float(value) if isinstance(leaf, int | float) else value
+            return value.item() if isinstance(leaf, int | float | complex) else value
 
         def argument(slot: int | str, value: object) -> object:
             if slot in slots:
@@ -49,6 +51,6 @@ def _joined(hi: Block, lo: Block) -> object:
     if isinstance(hi, list | tuple):
         parts = [_joined(*pair) for pair in zip(hi, lo, strict=True)]
         return parts if isinstance(hi, list) else tuple(parts)
-    name = str(getattr(hi, "dtype", "float64" if isinstance(hi, float) else type(hi).__name__))
-    require(name.endswith("float64"), f"a result of type {name}")
+    name = str(getattr(hi, "dtype", None) or np.asarray(hi).dtype)
+    require(name.endswith(("float64", "complex128")), f"a result of type {name}")
     return DoubleWord.of(DoubleWord(hi, lo))

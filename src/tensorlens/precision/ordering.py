@@ -114,6 +114,10 @@ def trunc(x: DoubleWord) -> DoubleWord:
     return copysign(floor(absolute(x)), x)
 
 
+def modf(x: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    return copysign(where(x.xp.isinf(x.hi), 0.0, x - trunc(x)), x), trunc(x)
+
+
 def is_odd(x: DoubleWord) -> Block:
     """For whole numbers."""
     return (x.hi % 2 == 1) ^ (x.lo % 2 == 1)
@@ -176,6 +180,7 @@ def fmod(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return _truncated_divmod(a, b)[1]
 
 
+@primitive("trunc_divide")
 def trunc_divide(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return _truncated_divmod(a, b)[0]
 
@@ -188,6 +193,7 @@ def floor_divmod(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
     return where(opposed, quotient - 1.0, quotient), copysign(where(opposed, rest + b, rest), b)
 
 
+@primitive("floor_divide")
 def floor_divide(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     return floor_divmod(a, b)[0]
 

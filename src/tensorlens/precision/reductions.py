@@ -65,7 +65,7 @@ def kept_shape(x: DoubleWord, axis: Axes) -> list[int]:
     return [1 if a in axes else n for a, n in enumerate(x.shape)]
 
 
-def _fold(x: DoubleWord, combine: Combine, empty: float) -> DoubleWord:
+def fold(x: DoubleWord, combine: Combine, empty: float) -> DoubleWord:
     if x.shape[0] == 0:
         return exact(x.hi.sum(0) + empty)
     while (n := x.shape[0]) > 1:
@@ -88,13 +88,13 @@ def _without_overflow(linear: Callable[[DoubleWord], DoubleWord], x: DoubleWord)
 @reduction
 def total(x: DoubleWord) -> DoubleWord:
     # Libraries start from +0, which shows in a sum of negative zeros.
-    return _without_overflow(lambda x: _fold(x, operator.add, 0.0), x).map(lambda word: word + 0.0)
+    return _without_overflow(lambda x: fold(x, operator.add, 0.0), x).map(lambda word: word + 0.0)
 
 
 @primitive("mean")
 @reduction
 def mean(x: DoubleWord) -> DoubleWord:
-    return _without_overflow(lambda x: _fold(x, operator.add, 0.0) / x.shape[0], x)
+    return _without_overflow(lambda x: fold(x, operator.add, 0.0) / x.shape[0], x)
 
 
 @reduction
@@ -145,7 +145,7 @@ def product(x: DoubleWord) -> DoubleWord:
         drifts.append(drift.sum(0))
         return value
 
-    value = _fold(x, multiply, 1.0)
+    value = fold(x, multiply, 1.0)
     return _restored(value, sum(exponents), sum(drifts))
 
 
@@ -172,6 +172,25 @@ def median(x: DoubleWord) -> DoubleWord:
     ordered = ordering.take_along(x, ordering.argsort(x, 0), 0)
     middle = mean(ordered[(n - 1) // 2 : n // 2 + 1], 0)
     return where(x.xp.isnan(ordered.hi[-1]), math.nan, middle)
+
+
+@reduction
+def nanmedian(x: DoubleWord) -> DoubleWord:
+    require(x.shape[0], "the median of no values")
+    ordered = ordering.take_along(x, ordering.argsort(x, 0), 0)  # NaN comes last
+    n = (x.hi == x.hi).sum(0)[None]
+    middle = [ordering.take_along(ordered, at, 0) for at in ((n - 1) // 2, n // 2)]
+    return mean(concatenate(middle), 0)
+
+
+@reduction
+def nanvariance(x: DoubleWord, correction: float = 0, root: bool = False) -> DoubleWord:
+    require(not bool(x.xp.isinf(x.hi).any()), "an infinity among missing values")
+    near = x - nanmean(x, 0, True).hi
+    x, exponent = _scaled(where(x.hi == x.hi, near - nanmean(near, 0, True), 0.0))
+    freedom = total(DoubleWord.of(near.hi == near.hi), 0) - correction
+    value = where(freedom.hi > 0, total(x * x, 0) / freedom, math.nan)
+    return ldexp(double.sqrt(value), exponent) if root else ldexp(value, 2 * exponent)
 
 
 @primitive("centred")

@@ -79,9 +79,9 @@ HIDDEN = {
         "def f(x): return torch.from_numpy(x.numpy() / 3) * 2"
     )(torch.from_numpy(x)),
     "bits": lambda x: ((x / 3).view("int32") + 1).view("float32"),
-    "float64 without a rule": lambda x: np.linalg.eigvalsh(x.astype(float)),
+    "float64 without a rule": lambda x: scipy.special.dawsn(x.astype(float)),
     "longdouble": lambda x: x.astype(np.longdouble) / 3,
-    "a twin that overflows, with no replay": lambda x: np.cbrt(1 / (1 + np.exp(x * 1000))),
+    "a twin that overflows, with no replay": lambda x: np.sinc(1 / (1 + np.exp(x * 1000))),
     "a shuffle": lambda x: np.random.default_rng(0).permutation(x / 3),
     "a residual of unknown code": lambda x: x @ scipy.linalg.solve(x, x[0]) - x[0],
 }

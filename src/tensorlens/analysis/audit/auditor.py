@@ -280,7 +280,7 @@ class Auditor:
             # A mask for a gradient. At a kink either side is right, so the real one counts.
             is_lost = any(is_ruined(x) and x.rms > 1 / 2 for x in operands.histories)
             self._carry_over(operands, made, _MASKED_BY_RUIN * is_lost)
-        elif not operands.has_twin and not operands.may_round(first):
+        elif not operands.has_twin and not any(map(operands.may_round, made)):
             is_computed = any(each.recipe for each in operands.histories)
             recipe = self._recipe(call, operands, made) if is_computed and len(made) == 1 else None
             self._carry_over(operands, made, recipe=recipe)
@@ -295,9 +295,10 @@ class Auditor:
     def _check(self, redo: Redo, operands: Operands, first: Value) -> None:
         twins, branch = twins_of(redo, operands)
         local: Twins = [None] * len(twins)
-        if operands.may_round(first):
+        if any(x and operands.may_round(x) for x in redo.outputs):
             local = redo.run(lambda _: None) if operands.has_twin else twins
-            operands.step.note_precision(redo.double, first.is_float)
+            is_copy = first.dtype.part == "float64" and operands.step.kind in (Kind.CAST, Kind.MOVE)
+            operands.step.note_precision(redo.double, first.is_float and not is_copy)
         followed = perturbed_twins(redo, operands) if not branch else [None] * len(twins)
         results = []
         for at, (output, twin) in enumerate(zip(redo.outputs, twins, strict=True)):
@@ -376,7 +377,7 @@ def _exposed(call: Call, operands: Operands) -> list[Value]:
 
 def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) -> bool:
     """Whether the draws hand on values, or use a scale, that are noticeably inexact."""
-    if call.mutates or call.operator.has(Trait.DRAWS_BITS):
+    if call.operator.has(Trait.DRAWS_BITS):
         return False
     return any(each.is_float for each in made) and any(
         (history.unchecked and history.from_arrays)
@@ -384,6 +385,7 @@ def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) ->
         or history.is_in_doubt
         or history.error > thresholds.ordinary(history.coarsest_unit)
         for value, history in zip(operands.carried, operands.histories, strict=True)
+        if not any(value.source is each for each in call.mutates)
     )
 
 

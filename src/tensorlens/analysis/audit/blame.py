@@ -12,7 +12,7 @@ from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, H
 from tensorlens.analysis.audit.noise import noise_of
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTABLE_GAIN, ordinary
 from tensorlens.core.dtypes import DType
-from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind, Trait
+from tensorlens.operations.entry import ADDITIVE, Kind, Trait
 
 _CAN_CANCEL = (Kind.ADD, Kind.SUM, Kind.CONTRACTION)
 _CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
@@ -37,6 +37,7 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
         history.last_move = history.last_move or each.last_move
         history.from_gradient |= each.from_gradient
         history.from_arrays |= each.from_arrays
+        history.from_spectrum |= each.from_spectrum
         # A constant worked out in Python floats is finer than any narrower array can show.
         if each.unchecked and (each.from_arrays or dtype.unit <= FLOAT64_UNIT):
             history.unchecked |= each.unchecked
@@ -55,6 +56,8 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     step.note_added(evidence.own.relative)
     history = inherit(step, evidence.histories, dtype, evidence.output.is_array)
     history.magnitude, history.absolute = error.magnitude, error.absolute
+    history.resolution = evidence.resolution
+    history.from_spectrum |= step.operator.has(Trait.SPECTRUM)
     step.turns.note(history, evidence.histories, dtype.unit, evidence.output.shape)
     if evidence.call.autocast:
         history.working_unit = max(history.working_unit, dtype.unit)
@@ -64,8 +67,9 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     if not error.absolute:
         return history
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
-    # A function that we do not know may work in its operands' dtype, whatever it returns.
-    inner = evidence.operands if step.operator.operation is UNKNOWN else ()
+    # A function without a rule of ours may work in its operands' dtype, whatever it returns.
+    is_foreign = step.operator.signature is None and step.kind not in (Kind.CAST, Kind.MOVE)
+    inner = evidence.operands if is_foreign else ()
     u = max([_coarsest(dtype, contributors), *(each.dtype.unit for each in inner)])
     history.coarsest_unit = u
     before = max(carrier.error if carrier else 0.0, u)
@@ -87,6 +91,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     ):
         history.origin, history.leader = _own_finding(history, evidence), step
         if history.origin.cause in (Cause.CANCELLATION, Cause.ACCUMULATION):
+            history.origin = _conditioned(history.origin, evidence, min(history.error, 1.0) / u)
             history.magnifier = replace(history.origin, size=history.error / u)
             _blame_an_earlier_step(history, evidence)
     else:
@@ -212,7 +217,8 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
         return Finding(step, Cause.DISCONTINUITY, size, evidence.at_worst())
     if step.kind in (Kind.SUM, Kind.PRODUCT, Kind.CONTRACTION) and not evidence.terms_cancel():
         return Finding(step, Cause.ACCUMULATION, size, {"terms": evidence.terms()})
-    return Finding(step, Cause.CANCELLATION, size, {"inside": True})
+    is_function = step.kind is Kind.OTHER and step.operator.operation.is_pointwise
+    return Finding(step, Cause.CANCELLATION, size, {"inside": True, "is_function": is_function})
 
 
 def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: float) -> None:
@@ -227,11 +233,24 @@ def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: flo
         if history.magnifier is None or (gain > history.magnifier.size and not was_ruined):
             facts = evidence.agreement() if history.error > ordinary(u) else {}
             history.magnifier = Finding(step, Cause.CANCELLATION, gain, facts)
+            if history.error > ordinary(u):
+                history.magnifier = _conditioned(history.magnifier, evidence, min(gain, 1 / u))
             if step.kind in _CANNOT_MAGNIFY and history.last_sum:
                 # The error was there already, in values too small to count until now.
                 facts = {"shown_by": step.op}
                 history.magnifier = Finding(history.last_sum, Cause.CANCELLATION, gain, facts)
         _blame_an_earlier_step(history, evidence)
+
+
+def _conditioned(finding: Finding, evidence: Evidence, gain: float) -> Finding:
+    """Blame the problem itself, if its condition number accounts for the digits that were lost."""
+    condition = evidence.condition_number()
+    # Least squares with a residual is sensitive to the square.
+    reach = condition * condition if evidence.step.operator.has(Trait.CUTS_RANK) else condition
+    if reach * thresholds.NOISE_SLACK < gain or condition < NOTABLE_GAIN:
+        return finding
+    facts: Facts = {"condition": condition}
+    return replace(finding, cause=Cause.CONDITIONING, facts=facts)
 
 
 def _blame_an_earlier_step(history: History, evidence: Evidence) -> None:

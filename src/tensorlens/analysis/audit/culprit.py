@@ -17,6 +17,8 @@ from tensorlens.analysis.twin.program import Recipe
 from tensorlens.operations.entry import Kind
 from tensorlens.precision.balls import Evaluation, Formula, Known
 
+_OWN_CAUSES = (Cause.ACCUMULATION, Cause.CANCELLATION, Cause.CONDITIONING)
+
 
 class Blame(NamedTuple):
     culprit: Finding
@@ -39,7 +41,7 @@ def culprit_of(history: History) -> Blame:
         cause = Cause.ABSORPTION if absorbs else Cause.ACCUMULATION
         return Blame(Finding(leader, cause, error, {"chain": 1.0}))
     step = origin.step
-    if magnifier.step is step and origin.cause in (Cause.ACCUMULATION, Cause.CANCELLATION):
+    if magnifier.step is step and origin.cause in _OWN_CAUSES:
         return Blame(origin)
     if origin.cause is Cause.ABSORPTION and step.count == 1:
         return Blame(origin, origin, magnifier)

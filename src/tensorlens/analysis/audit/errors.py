@@ -94,11 +94,13 @@ def measure(
     careful: bool = False,
     whole_range: bool = False,
     is_rough: bool = False,
+    resolution: float = 0.0,
     find_flushed: bool = False,
     with_rms: bool = True,
 ) -> Error:
     """Measure an array. With `whole_range`, values below the normal range count as typical too.
-    A rough twin comes from an unchecked step, and is no better than float64.
+    A rough twin comes from an unchecked step, and is no better than float64. That of a spectrum has
+    no zeros sharper than its `resolution`.
 
     A careful measure also takes the median of each element's row and column as a floor, since
     rows of very different scales are common, in gradients above all.
@@ -111,7 +113,8 @@ def measure(
         error = measure_number(output.real.item(), twin.hi.item(), lo, output.dtype)
         error.worst = (0,) * len(output.shape)
         return error
-    typical = typical_magnitude(output, twin, whole_range, is_rough) if typical is None else typical
+    if typical is None:
+        typical = typical_magnitude(output, twin, whole_range, is_rough, resolution)
     flat = _Flat(output, twin, axis_scales(output, twin) if careful else None)
 
     def measure_block(start: int) -> tuple[Error, int]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit import thresholds
+from tensorlens.analysis.audit import spectra, thresholds
 from tensorlens.analysis.audit.errors import Element, Error, measure, measure_number, worst_elements
 from tensorlens.analysis.audit.history import Facts, Finding
 from tensorlens.analysis.audit.operands import Operands
@@ -19,12 +19,14 @@ from tensorlens.analysis.twin.redo import Choose, Redo
 from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import FLOAT64, DType
+from tensorlens.core.faults import Unsupported
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.core.trees import (
     leaves,
 )
 from tensorlens.operations.entry import Kind, Trait, Use
+from tensorlens.precision.host import fetched
 
 _NARROWS_INTEGERS = (Kind.ADD, Kind.MULTIPLY)
 _FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost
@@ -49,13 +51,18 @@ class Evidence:
         self.call, self.is_first = redo.call, not any(redo.outputs[:at])
         self.is_in_double_words = redo.double
         self._redo, self.at, self.twin, self.local = redo, at, twin, local
-        self.error = measure(
+        measured = partial(
+            measure,
             output,
             twin,
             whole_range=self.step.backward,
             is_rough=any(x.unchecked for x in self.histories),
             find_flushed=local is twin,
         )
+        self.resolution = spectra.handed_on(operands)
+        self.error = measured(resolution=self.resolution)
+        if resolution := spectra.resolution_of(operands, redo, at, twin, self.error):
+            self.resolution, self.error = resolution, measured(resolution=resolution)
         self.own = self.error if local is twin else Error()
         if local is not twin and local is not None:
             typical = self.error.typical if self.error.relative < 1 / 2 else None
@@ -95,6 +102,18 @@ class Evidence:
             cured is not None and measure(self.output, cured).absolute < self.own.absolute / 4
         )
         return dtype if is_cured else ""
+
+    def condition_number(self) -> float:
+        """Return that of the problem which the step was given, or 0 if none is known."""
+        condition = self.step.operator.operation.condition
+        if condition is None or not self.operands:
+            return 0.0
+        given = (self._redo.operands.get(id(x), x) for x in self.call.args)
+        args = [fetched(x.widened()) if isinstance(x, Value) else x for x in given]
+        try:
+            return condition(self.at, *args)
+        except (Unsupported, TypeError, ValueError, AttributeError):  # its matrix is no plain array
+            return 0.0
 
     def made_the_error(self) -> bool:
         """Whether the step's own error explains the worst element's."""

@@ -45,6 +45,7 @@ class Cause(StrEnum):
     DISCONTINUITY = "discontinuity"
     DOMAIN = "domain"
     SINGULARITY = "singularity"
+    CONDITIONING = "conditioning"
 
 
 # These are faults in themselves. The others are rounding, which takes a magnifier to do harm.
@@ -75,7 +76,8 @@ class Turns:
         move = abs(magnitude - self.magnitude) if is_fed_back else 0.0
         self.largest_move = max(self.largest_move, move) if is_fed_back else 0.0
         self.is_at_rest = move < min(self.largest_move, magnitude) * DIED_AWAY**2
-        if self.is_at_rest:
+        # A library's function may move the same values twice, and that is no loop.
+        if self.is_at_rest and history.step and history.step.kind not in (Kind.MOVE, Kind.CAST):
             history.last_move = max(move / magnitude, twin_unit(unit))
         self.count, self.magnitude, self.shape = self.count + 1, magnitude, shape
         self.peak = max(self.peak, magnitude)
@@ -177,6 +179,7 @@ class History:
     magnitude: float = 0.0
     working_unit: float = 0.0  # of the coarsest input, or of autocast; 0 for data made on the way
     coarsest_unit: float = 0.0  # of the formats whose rounding is a part of the error
+    resolution: float = 0.0  # of a spectrum: the roundoff that blurs its zeros, in the twin too
     origin: Finding | None = None
     magnifier: Finding | None = None
     leader: Step | None = None  # the step that has added the most error over all its runs
@@ -200,6 +203,7 @@ class History:
     last_move: float = 0.0  # relative, of a loop's twin that has come to rest; 0 for no such loop
     ruined_for: int = 0  # how many steps in a row have had no digit right
     from_gradient: bool = False
+    from_spectrum: bool = False
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
     recipe: Recipe | None = None
     is_leafs_gradient: bool = False  # and so still a gradient after it was clipped or unscaled
@@ -235,6 +239,7 @@ def merge(old: History, new: History) -> History:
         absolute=max(old.absolute, new.absolute),
         magnitude=max(old.magnitude, new.magnitude),
         working_unit=max(old.working_unit, new.working_unit),
+        resolution=max(old.resolution, new.resolution),
         narrowing=main.narrowing or other.narrowing,
         underflow=main.underflow or other.underflow,
         absorbed=new.absorbed,
@@ -252,5 +257,6 @@ def merge(old: History, new: History) -> History:
         last_move=max(old.last_move, new.last_move),
         has_converged=old.has_converged or new.has_converged,
         from_gradient=old.from_gradient or new.from_gradient,
+        from_spectrum=old.from_spectrum or new.from_spectrum,
         from_arrays=True,
     )

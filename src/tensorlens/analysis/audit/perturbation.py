@@ -223,7 +223,8 @@ def _lost_in_sum(evidence: Evidence, result: Twin) -> Block:
     def lost_in(part: str) -> Block:
         size = abs(getattr(result.hi, part))
         least = reduce(space.xp.minimum, (abs(getattr(x, part)) for x in terms), size + math.inf)
-        last = size if result.lo is None else abs(result.lo) + size * (_FINEST / FLOAT64_UNIT)
+        low = None if result.lo is None else abs(getattr(result.lo, part))
+        last = size if low is None else low + size * (_FINEST / FLOAT64_UNIT)
         return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
 
     return lost_in("real") | lost_in("imag") if evidence.dtype.kind == "c" else lost_in("real")
@@ -237,13 +238,11 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
         return _lost_in_sum(evidence, result)
     if step.kind in (Kind.CAST, Kind.MOVE) or not any(x.is_float for x in evidence.operands):
         return None
-    if not (saturates or evidence.error.agrees):
+    if not (saturates or evidence.error.agrees) or step.operator.has(Trait.SPECTRUM):
         return None
     is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
     # A kernel's later results are kept for its gradient, as a loss keeps its count of targets.
     is_opaque &= step.kind is Kind.OTHER and not step.backward and evidence.is_first
-    # What goes to or from complex numbers is a transform, which is linear: its zeros are meant.
-    is_opaque &= len({x.dtype.kind == "c" for x in (evidence.output, *evidence.operands)}) == 1
     may_flush = saturates or is_opaque or step.kind in _MULTIPLYING
     size = abs(result.hi)
     lost = size < _TINY if may_flush else (size > 0) & (size < _TINY)

@@ -89,7 +89,7 @@ def _register(auditor: Auditor, arguments: Roots, captured: Roots) -> set[int]:
 
 def _bits(steps: list[Step]) -> int:
     """Return the least precision of any step of the twin that had to round."""
-    is_double = any(step.in_double_words and step.dtype == "float64" for step in steps)
+    is_double = any(x.in_double_words and x.dtype in ("float64", "complex128") for x in steps)
     return BITS if is_double and not any(step.in_float64 for step in steps) else FLOAT64_BITS
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOISE_SLACK, twin_unit
-from tensorlens.analysis.error import median
+from tensorlens.analysis.error import median, ordinary
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
 
@@ -58,7 +58,9 @@ def sample(array: Any) -> Any:
     ]
 
 
-def typical_magnitude(output: Value, twin: Twin, whole_range: bool, is_rough: bool) -> float:
+def typical_magnitude(
+    output: Value, twin: Twin, whole_range: bool, is_rough: bool, resolution: float = 0.0
+) -> float:
     space, limits = output.space, output.dtype.format
     if limits is None:
         return 1.0
@@ -69,7 +71,13 @@ def typical_magnitude(output: Value, twin: Twin, whole_range: bool, is_rough: bo
     meaningful = (size >= lowest) & (size < highest)
     wrong = meaningful & (gap > size / 2)
     floor = 0.0
-    if wrong.any():
+    if resolution and (meaningful & (gap > size * ordinary(resolution))).any():
+        # Nor do the zeros of a spectrum, which the rounding of its signal has filled in.
+        magnitudes = abs(twin.hi)
+        largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
+        floor = NOISE_SLACK * resolution * largest
+        meaningful &= size > floor
+    elif wrong.any():
         # Nor do values that ought to be zero, which the twin shows at its own roundoff.
         finer = FLOAT64_UNIT if is_rough else twin_unit(limits.unit)
         magnitudes = abs(twin.hi)

@@ -22,13 +22,11 @@ def conform(twin: Twin, output: Value, keeps_fractions: bool = False) -> Twin:
     hi, lo = space.take(twin.hi), None if twin.lo is None else space.take(twin.lo)
     found = space.dtype_name(hi)
     if found.startswith("complex") and dtype.kind == "f":
-        hi = _without_negligible_imaginary_part(hi, dtype.unit, xp)
+        if _is_nearly_real(hi, dtype.unit):
+            hi, lo = hi.real, None if lo is None else lo.real
     elif found.endswith("int64") and dtype.part == "float64":
         exact = DoubleWord.of(hi)
-        hi, lo = (
-            space.cast(space.take(exact.hi), dtype.wide),
-            None if dtype.kind == "c" else space.take(exact.lo),
-        )
+        hi, lo = (space.cast(space.take(x), dtype.wide) for x in (exact.hi, exact.lo))
     elif dtype.kind == "b":
         hi, lo = space.take(hi != 0), None
     elif dtype.kind == "i" and found.startswith(("float", "complex")):
@@ -36,8 +34,10 @@ def conform(twin: Twin, output: Value, keeps_fractions: bool = False) -> Twin:
         hi, lo = xp.real(hi) if has_fractions else _truncated(xp.real(hi), lo, output), None
     elif dtype.kind != "i" or not found.endswith("int64"):
         hi = space.cast(hi, dtype.wide)
-    if dtype.kind != "f":
+    if dtype.format is None:
         lo = None
+    elif lo is not None and lo.dtype != hi.dtype:
+        lo = space.cast(lo, space.dtype_name(hi))
     if tuple(hi.shape) == output.shape:
         return Twin(hi, lo)
     return Twin(_broadcast(hi, output), None if lo is None else _broadcast(lo, output))
@@ -53,10 +53,10 @@ def _broadcast(word: Any, output: Value) -> Any:
         raise Misshapen from None
 
 
-def _without_negligible_imaginary_part(z: Any, unit: float, xp: Any) -> Any:
-    if 0 in z.shape or abs(z.imag).max() <= unit**_NEGLIGIBLE_IMAGINARY * abs(z.real).max():
-        return z.real
-    return z
+def _is_nearly_real(z: Any, unit: float) -> bool:
+    return 0 in z.shape or bool(
+        abs(z.imag).max() <= unit**_NEGLIGIBLE_IMAGINARY * abs(z.real).max()
+    )
 
 
 def _truncated(hi: Any, lo: Any, output: Value) -> Any:

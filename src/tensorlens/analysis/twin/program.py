@@ -20,7 +20,7 @@ from tensorlens.core.dtypes import DType
 from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.trees import leaves, map_leaves
 from tensorlens.operations.calls import Call
-from tensorlens.operations.entry import Kind, Use, Way
+from tensorlens.operations.entry import UNKNOWN, Kind, Use, Way
 from tensorlens.precision import DoubleWord, balls
 from tensorlens.precision.balls import Balls, Data, Formula
 
@@ -107,7 +107,11 @@ class Program:
         kept: dict[int, object] = {}
         operation = call.operator.operation
         # A layer's rule may unfold its operands.
-        most = LARGEST_TWIN if operation.reference is Way.COMPOSED else math.inf
+        most = (
+            LARGEST_TWIN
+            if operation.reference is Way.COMPOSED or operation is UNKNOWN
+            else math.inf
+        )
         branch = call.operand(Use.BRANCH) if call.backward else None
         for known in operands:
             # At a kink either gradient is right, so the real run's side is taken.
@@ -205,7 +209,8 @@ def _can_replay(call: Call) -> bool:
     computes = operation.kind not in _COPYING or operator.has(Use.BRANCH)
     is_composed = operation.reference is Way.COMPOSED and computes
     has_rule = operator.signature and (is_move or is_composed or operation.in_balls)
-    return bool(has_rule or _converted(call) is not None) and not call.writes_some
+    is_derived = operation is UNKNOWN and engine(operator.library).decomposes(call)
+    return bool(has_rule or is_derived or _converted(call) is not None) and not call.writes_some
 
 
 def _converted(call: Call) -> object:

@@ -25,9 +25,11 @@ from tensorlens.core.trees import (
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import INTEGER_ARITHMETIC, Kind, Trait, Use
 from tensorlens.precision import DoubleWord, NoRule
+from tensorlens.precision.errors import Declined
 
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
+_NO_RULE = "there is no rule for it beyond float64"
 
 Choose = Callable[[Value], Twin | None]
 
@@ -61,6 +63,7 @@ class Redo:
             self.double = has_low_words or not moves
         elif not self.wants_floats:
             self.double = has_low_words
+        self.double |= self.call.operator.has(Trait.CUTS_RANK)
 
     def run(self, choose: Choose) -> list[Twin | None]:
         """Return a twin for each output. `choose` gives an operand's twin; None for the real."""
@@ -106,12 +109,13 @@ class Redo:
             return self._call(choose)
         try:
             return self._call(choose)
-        except NoRule:
+        except NoRule as refusal:
             self.double = False
+            reason = str(refusal) if isinstance(refusal, Declined) else _NO_RULE
         if self.call.operator.has(Trait.WORDWISE):
             return self._word_by_word(choose)
         if any(x and x.dtype.part == "float64" for x in self.outputs):
-            self.no_rule = "there is no rule for it beyond float64"
+            self.no_rule = reason
         return self._call(choose)
 
     def _word_by_word(self, choose: Choose) -> list[Twin | None]:
@@ -156,9 +160,12 @@ class Redo:
         returned = len(self.outputs) - len(call.mutates)
         if self.double and call.mutates:
             # A rule changes nothing in place: it returns what the operation would have written.
-            if len(call.mutates) != len(found) or found[0] is None:
-                raise NoRule("it also writes to an operand")
-            found = (found if returned == len(found) else [None] * returned) + found
+            if len(found) != len(self.outputs):
+                if len(call.mutates) != len(found) or found[0] is None:
+                    raise NoRule("it also writes to an operand")
+                found = (found if returned == len(found) else [None] * returned) + found
+        elif self.double and len(found) != returned:
+            raise NoRule("its result has another form")
         else:
             found = found if len(found) == returned else [None] * returned
             found += [arguments.get(id(each)) for each in call.mutates]
@@ -172,8 +179,6 @@ class Redo:
         if self.integers_as_floats and value.dtype.kind == "i":
             return space.cast(hi, "float64", copy=True)
         if self.double and value.is_float:
-            if space.dtype_name(hi) != "float64":
-                raise NoRule("complex numbers")
             return DoubleWord(hi, space.xp.zeros_like(hi) if lo is None else lo)
         if value.location is None and (
             self.call.operator.library != HOST_LIBRARY or type(value.source) is float

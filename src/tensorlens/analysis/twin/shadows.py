@@ -56,8 +56,7 @@ class Shadow(Generic[Note]):
         """Return an array's twin as views; None where it is exact."""
         if self.hi is None or 0 in at.shape:
             return None
-        lo = None if at.dtype.kind == "c" else self.lo
-        return Twin(self.hi, lo).mapped(
+        return Twin(self.hi, self.lo).mapped(
             lambda x: _signed(self._view(x, value.space, at), value, at)
         )
 
@@ -93,6 +92,7 @@ class Shadow(Generic[Note]):
             self.dtype = at.dtype
         if _RANK[stored] > _RANK[space.dtype_name(self._view(self.hi, space, at))]:
             self.hi = space.cast(self.hi, stored)  # a twin can outgrow integers, or turn complex
+            self.lo = None if self.lo is None else space.cast(self.lo, stored)
         if twin.lo is not None and self.lo is None:
             self.lo = space.xp.zeros_like(self.hi)
         self._view(self.hi, space, at)[...] = twin.hi

@@ -12,7 +12,7 @@ from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Engine, Intent, Rerun
 from tensorlens.arrays.host import locate_on_host
 from tensorlens.arrays.values import Value, on_host
-from tensorlens.backends.numpy import references, stores
+from tensorlens.backends.numpy import references, sources, stores
 from tensorlens.backends.numpy.operators import OPERATORS
 from tensorlens.backends.numpy.watcher import NumpyWatcher
 from tensorlens.core.dtypes import host_dtype, numpy_dtype
@@ -50,7 +50,9 @@ class NumpyEngine(Engine):
         if "dtype" in kwargs:
             kwargs = kwargs | {"dtype": _widened(kwargs["dtype"])}
         if rerun.in_double_words:
-            return references.redo(call.operator, call.func, args, kwargs)
+            # Where only integers come of it, float64's own choice among the high words will do.
+            redo = sources.redo if rerun.gives_floats and not call.mutates else references.redo
+            return redo(call.operator, call.func, args, kwargs)
         return attempt(call.func, *args, **kwargs)
 
     def copied(

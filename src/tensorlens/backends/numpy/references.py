@@ -16,15 +16,17 @@ from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves, map_leaves
 from tensorlens.operations import operators
 from tensorlens.operations.entry import Rule, Trait, Way
-from tensorlens.operations.operators import Operator, Reference
+from tensorlens.operations.operators import Operator, Reference, plain_number
 from tensorlens.precision import ordering, reductions
 from tensorlens.precision.double import DoubleWord, exact, lift, quiet
 from tensorlens.precision.errors import require
 from tensorlens.precision.matmul import matmul
 from tensorlens.precision.movement import holds_doubles, move
+from tensorlens.precision.probing import high_words, picked
 from tensorlens.precision.reductions import Axes
 
 _COPYING_PADS = {"constant", "edge", "wrap", "reflect", "symmetric", "even"}
+_WIDE = (np.dtype(float), np.dtype(complex))
 _MOST_PRODUCTS = 1 << 22  # of a convolution, which holds them all at once
 
 
@@ -49,21 +51,18 @@ def redo(operator: Operator, func: Rule, args: Sequence[object], kwargs: Mapping
     return map_leaves(_as_numpy_gives, operator.redo(func, args, options))
 
 
-def _hi(x: object) -> Any:
-    return x.hi if isinstance(x, DoubleWord) else x
-
-
 def _has_floats(result: object) -> bool:
     return any(np.asarray(leaf).dtype.kind not in "biu" for leaf in leaves(result))
 
 
 def _as_numpy_gives(result: Any) -> object:
     """Results without axes are scalars."""
-    return result[()] if isinstance(_hi(result), np.ndarray) else result
+    return result[()] if isinstance(high_words(result), np.ndarray) else result
 
 
 def _check_dtype(dtype: DTypeLike | None) -> None:
-    require(dtype is None or np.dtype(dtype) == np.float64, f"dtype={dtype}")
+    dtype = getattr(dtype, "type", dtype)  # a ufunc also takes the class of a dtype
+    require(dtype is None or np.dtype(dtype) in _WIDE, f"dtype={dtype}")
 
 
 takes = partial(operators.takes, dtype=_check_dtype, out=lambda _: require(False, "out="))
@@ -81,7 +80,7 @@ def reshape(reference: Reference, /, *args: object, **kwargs: object) -> Any:
 
 def filling(reference: Reference, /, *args: object, **kwargs: object) -> Any:
     if kwargs.get("dtype") is None:
-        require(args and _has_floats(map_leaves(_hi, args[0])), "floats stored among integers")
+        require(args and _has_floats(high_words(args[0])), "floats stored among integers")
     return reference(*args, **kwargs)
 
 
@@ -97,7 +96,7 @@ def each(reference: Reference, /, *args: object, **kwargs: object) -> Any:
     moved = move(reference.func, range(len(args)), args, kwargs)
     if isinstance(moved, DoubleWord):
         return moved
-    plain = reference.func(*map_leaves(_hi, args), **kwargs)
+    plain = reference.func(*high_words(args), **kwargs)
     return type(moved)(x if _has_floats(p) else p for x, p in zip(moved, plain, strict=True))
 
 
@@ -123,14 +122,14 @@ def astype(
 
         return ordering.to_integer(value, cast)
     _check_dtype(target)
-    return value.map(np.array)
+    return (value if target.kind == "c" else value.real).map(lambda word: np.array(word, target))
 
 
 def constant(reference: Reference, /, *args: object, **kwargs: object) -> object:
     """A factory of zeros and ones, which float64 holds exactly."""
-    result = reference.func(*map_leaves(_hi, args), **kwargs)
-    require(result.dtype == np.float64 or not _has_floats(result), f"dtype={result.dtype}")
-    return exact(result) if result.dtype == np.float64 else result
+    result = reference.func(*high_words(args), **kwargs)
+    require(result.dtype in _WIDE or not _has_floats(result), f"dtype={result.dtype}")
+    return exact(result) if result.dtype in _WIDE else result
 
 
 def scan(reference: Reference, x: DoubleWord, axis: int | None = None) -> Any:
@@ -163,11 +162,10 @@ def sort(reference: Reference, x: DoubleWord, axis: int | None) -> DoubleWord:
 def norm(
     reference: Reference, x: object, ord: object = None, axis: Axes = None, keepdims: bool = False
 ) -> Any:
-    x = DoubleWord.of(x)
+    x, ord = DoubleWord.of(x), plain_number(ord)
     if ord is None or ord in ("fro", "f"):
         return reference(x, axis, keepdims)
     require(len(reductions.axes_of(x, axis)) == 1, f"the matrix norm of order {ord}")
-    require(not isinstance(ord, DoubleWord), "an order that is a numpy float")
     return reference(x, axis, keepdims, order=ord)
 
 
@@ -196,7 +194,7 @@ def convolve(_: Reference, a: object, v: object, mode: str = "full") -> DoubleWo
 def correlate(reference: Reference, a: object, v: object, mode: str = "valid") -> DoubleWord:
     a, v = lift(a, v)
     require(mode != "same" or a.shape >= v.shape, "a kernel that is longer than the signal")
-    return convolve(reference, a, v[::-1], mode)
+    return convolve(reference, a, v[::-1].conj(), mode)
 
 
 def solve(reference: Reference, a: object, b: object, /) -> Any:
@@ -205,12 +203,58 @@ def solve(reference: Reference, a: object, b: object, /) -> Any:
     return reference(a, b)
 
 
+def vecdot(_: Reference, a: object, b: object, /, *, axis: int = -1) -> DoubleWord:
+    a, b = (x.map(lambda word: np.moveaxis(word, axis, -1)) for x in lift(a, b))
+    return reductions.total(a.conj() * b, -1)
+
+
+def add_at(reference: Reference, x: DoubleWord, indices: Any, values: object, /) -> Any:
+    require(isinstance(x, DoubleWord), "floats stored among integers")
+    positions = np.arange(math.prod(x.shape)).reshape(x.shape)[indices]
+    return reference(x, np.asarray(positions), DoubleWord.of(values))
+
+
+def by_order(reference: Reference, /, *args: object, **kwargs: object) -> Any:
+    """For what leaves its values in an order of the library's own choosing."""
+    return picked(reference.func, args, kwargs)
+
+
+def interp(
+    reference: Reference,
+    x: object,
+    xp: object,
+    fp: object,
+    left: object = None,
+    right: object = None,
+) -> Any:
+    return reference(*lift(x, xp, fp), left, right)
+
+
+def fft(inverse: bool, half: bool) -> Rule:
+    def transform(
+        reference: Reference, x: DoubleWord, axis: int, n: int | None = None, norm: str = "backward"
+    ) -> Any:
+        scaling = ["backward", "ortho", "forward"].index(norm)
+        if n is None and half and inverse:
+            n = 2 * (x.shape[axis] - 1)
+        return reference(x, [axis], inverse, 2 - scaling if inverse else scaling, n, half)
+
+    return takes("a n axis=-1 norm ~out", transform)
+
+
 def linspace(
-    reference: Reference, start: object, stop: object, num: int = 50, endpoint: bool = True
+    reference: Reference,
+    start: object,
+    stop: object,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    axis: int = 0,
 ) -> Any:
     first, last = lift(start, stop)
     counts = np.arange(num).reshape([num] + [1] * max(first.ndim, last.ndim))
-    return reference(counts, first, last, num - 1 if endpoint else num)
+    found = reference(counts, first, last, num - 1 if endpoint else num)
+    return found.map(lambda word: np.moveaxis(word, 0, axis))
 
 
 def arange(reference: Reference, start: object, stop: object = None, step: object = None) -> Any:

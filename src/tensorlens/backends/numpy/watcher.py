@@ -23,7 +23,7 @@ from tensorlens.tracing.reach import peek
 from tensorlens.tracing.tracer import Tracer
 from tensorlens.tracing.unknown_calls import is_plain
 
-_UFUNCS: dict[str, np.ufunc] = {
+UFUNCS: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide,
     "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
     "lshift": np.left_shift, "rshift": np.right_shift, "and": np.bitwise_and,
@@ -32,6 +32,11 @@ _UFUNCS: dict[str, np.ufunc] = {
     "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
 _PURE_MODULES = ("numpy.core", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft")
+# By a part of their module's name. They reuse names such as `polyval` for other things.
+_FAMILIES = {
+    "linalg": "linalg.", "fft": "fft.", "numpy.polynomial": "polynomial.polynomial.",
+    "scimath": "emath.",
+}  # fmt: skip
 # Of the public modules above, what reads or writes something other than its arguments.
 _UNINITIALISED = frozenset(["empty", "empty_like", "ndarray"])
 _READING = frozenset(
@@ -85,6 +90,8 @@ def _plan_operator(run: Run, site: Site, name: str, operands: Sequence[Any]) -> 
     first, last = operands[0], operands[-1]
     if type(first) is np.flatiter and name in ("getitem", "setitem"):
         return _plan_through_flat(run, site, name, first.base, *operands[1:])
+    if name == "getitem" and (first is np.r_ or first is np.c_):
+        return _plan_joining(run, site, first, last)
     scalars = is_a(first, _SCALARS) and is_a(last, _SCALARS)
     if not scalars and not (
         any(is_a(each, (np.ndarray, np.generic)) for each in operands)
@@ -102,6 +109,14 @@ def _plan_operator(run: Run, site: Site, name: str, operands: Sequence[Any]) -> 
     return _plan_ufunc(run, site, name, operands)
 
 
+def _plan_joining(run: Run, site: Site, joiner: Any, parts: object) -> Plan | None:
+    """Only of arrays and numbers: a slice or a string there computes, or changes the meaning."""
+    if not all(is_a(x, (np.ndarray, *_SCALARS)) and is_plain(x) for x in leaves(parts)):
+        return None
+    joins = OPERATORS.get("concatenate", "r_" if joiner is np.r_ else "c_")
+    return Plan(run, Call(joins, joiner.__getitem__, (parts,), {}, site))
+
+
 def _plan_through_flat(run: Run, site: Site, name: str, *operands: Any) -> Plan | None:
     def through_flat(array: Any, *rest: Any) -> Any:
         return getattr(operator, name)(array.flat, *rest)
@@ -115,9 +130,9 @@ def _plan_through_flat(run: Run, site: Site, name: str, *operands: Any) -> Plan 
 
 
 def _plan_ufunc(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan:
-    ufunc = _UFUNCS.get(name) or _UFUNCS[name[1:]]
+    ufunc = UFUNCS.get(name) or UFUNCS[name[1:]]
     call = Call(OPERATORS.get(ufunc.__name__), ufunc, operands, {}, site)
-    if name not in _UFUNCS and isinstance(operands[0], np.ndarray):
+    if name not in UFUNCS and isinstance(operands[0], np.ndarray):
         call.overwrites = operands[:1]
     return Plan(run, call)
 
@@ -153,7 +168,7 @@ def _keeping_a_view(parts: tuple[Any, ...]) -> tuple[Any, ...]:
 def _plan_call(
     tracer: Tracer, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Plan | None:
-    described = _describe(func, args)
+    described = describe(func, args)
     if described is None:
         return None
     name, unbound, operands = described
@@ -217,7 +232,7 @@ def _is_text(value: Any) -> bool:
     return is_a(value, (str, bytes)) or (is_a(value, np.ndarray) and value.dtype.kind in "SUT")
 
 
-def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
+def describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
     """Return the name of a numpy callable, with a form that takes every operand as an argument."""
     if isinstance(func, np.ufunc):
         # np.frompyfunc makes a ufunc that runs arbitrary code.
@@ -227,7 +242,7 @@ def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
     if not isinstance(name, str):
         return None
     if isinstance(owner, np.ufunc):
-        return _describe(owner, args) and (f"{owner.__name__}.{name}", func, args)
+        return describe(owner, args) and (f"{owner.__name__}.{name}", func, args)
     if isinstance(owner, np.ndarray | np.generic):
         return (name, _method(name), (owner, *args))
     if isinstance(func, type):
@@ -243,7 +258,7 @@ def _describe(func: Any, args: Any) -> tuple[str, Any, Sequence[Any]] | None:
     is_function = isinstance(owner, ModuleType | None) and not isinstance(func, np.vectorize)
     if not is_function or not _is_numpys(func):
         return None
-    family = next((f"{part}." for part in ("linalg", "fft") if part in func.__module__), "")
+    family = next((prefix for part, prefix in _FAMILIES.items() if part in func.__module__), "")
     return family + name, func, args
 
 

@@ -40,6 +40,11 @@ class TorchEngine(Engine):
     link_view = staticmethod(spaces.link_view)
     redo = staticmethod(rerun.redo)
 
+    def decomposes(self, call: Call) -> bool:
+        return isinstance(call.func, private.OpOverload) and bool(
+            private.decomposition_of(call.func)
+        )
+
     def present(self, twin: Block, like: Tensor) -> Tensor:
         return torch.from_numpy(twin) if isinstance(twin, np.ndarray) else twin
 

@@ -57,14 +57,19 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         return True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        if not any(isinstance(x, torch.Tensor) and x.is_complex() for x in args):
+            return self._dispatch(func, args, kwargs or {})
+        with private.with_lazy_signs():
+            return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         tracer = self._tracer
         if tracer.paused or (schema := schemas.schema_of(func)).is_query:
             return attempt(func, *args, **kwargs)
         if schema.needs_decomposing:
             with self:
                 return func.decompose(*args, **kwargs)
-        caller = sys._getframe(1)
+        caller = sys._getframe(2)
         frame = user_frame(caller)
         node = private.running_node()
         call = schemas.describe(schema, func, args, kwargs, site_of(frame), node)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import FrameType
@@ -20,7 +20,7 @@ from torch._ops import OpOverload as OpOverload
 from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
-from tensorlens.core.faults import Unsupported
+from tensorlens.core.faults import Unsupported, attempt
 from tensorlens.core.undo import Undo, Undoing
 
 # Modules that run only to get into a dispatch mode, or out of it.
@@ -85,10 +85,24 @@ def is_mutable(func: OpOverload) -> bool:
     return bool(func._schema.is_mutable)
 
 
-def decomposition_of(func: OpOverload) -> Callable[..., object]:
+def overload_for(packet: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> OpOverload:
+    name = attempt(torch._C._jit_resolve_packet, packet._qualified_op_name, *args, **kwargs)
+    return getattr(packet, name)
+
+
+def is_composite(func: OpOverload) -> bool:
+    return bool(func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd))
+
+
+def decomposition_of(func: OpOverload) -> Callable[..., object] | None:
+    """Return the operator as written in terms of others, if torch has that."""
+    if func.namespace == "prims":
+        return getattr(func, "impl_aten", None)
     if func is torch.ops.aten.nll_loss.default:  # the table's has the signature of F.nll_loss
         return partial(func._op_dk, torch.DispatchKey.CompositeImplicitAutograd)
-    found: Callable[..., object] = decomposition_table.get(func, func.decompose)
+    found: Callable[..., object] | None = decomposition_table.get(func)
+    if is_composite(func) and (found is None or func.is_view):
+        return partial(func._op_dk, torch.DispatchKey.CompositeImplicitAutograd)
     return found
 
 
@@ -108,6 +122,17 @@ def as_outside_the_dispatcher() -> AbstractContextManager[None]:
         torch.DispatchKey.Functionalize, False
     )
     return guard
+
+
+@contextmanager
+def with_lazy_signs() -> Iterator[None]:
+    """Under a dispatch mode a kernel's own `conj()` views are read as if they were plain.
+
+    That would change results, such as the `pinv` of a complex matrix.
+    """
+    guard, keys = torch._C._SetExcludeDispatchKeyGuard, torch.DispatchKey
+    with guard(keys.Conjugate, False), guard(keys.Negative, False):
+        yield
 
 
 @contextmanager

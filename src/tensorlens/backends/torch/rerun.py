@@ -16,7 +16,7 @@ from tensorlens.backends.torch.spaces import packed
 from tensorlens.backends.torch.storage import dtype_of
 from tensorlens.core.faults import attempt
 from tensorlens.core.trees import map_leaves
-from tensorlens.operations.entry import Rule
+from tensorlens.operations.entry import Rule, Trait
 from tensorlens.precision import DoubleWord
 
 _CPU = torch.device("cpu")
@@ -33,7 +33,10 @@ def redo(rerun: Rerun) -> Any:
     # TF32 and the like apply to float32 only, and autocast leaves float64 alone.
     with private.without_gradients():
         if rerun.in_double_words:
-            result = references.redo(call.func, args, kwargs)
+            if call.operator.has(Trait.CUTS_RANK):  # by default, at the real dtype's precision
+                kwargs["eps"] = torch.finfo(call.args[0].dtype).eps
+            written = [at for at, x in enumerate(call.args) if any(x is y for y in call.mutates)]
+            result = _warning_at_once(partial(references.redo, call.func, args, kwargs, written))
         elif substitute := _SUBSTITUTES.get(call.operator.name):
             result = substitute(rerun, *args, **kwargs)
         else:

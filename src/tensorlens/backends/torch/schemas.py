@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tensorlens.backends.torch import private
-from tensorlens.backends.torch.operators import operator_named
+from tensorlens.backends.torch.operators import OPERATORS, operator_named
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Remark, Role, Site
 
@@ -62,7 +62,7 @@ def schema_of(func: Any) -> Schema:
     if func.namespace == "prim":
         return Schema(name, Role.VIEW, is_query=True)
     # Under inference_mode composites arrive whole, and may return a view or a copy.
-    composite = func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    composite = private.is_composite(func)
     is_view = (func.is_view and not composite) or torch.Tag.inplace_view in func.tags
     role = Role.PURE
     if func.namespace not in _PURE_NAMESPACES:
@@ -110,6 +110,8 @@ def describe(
         call.autocast = node is not None or _autocast_is_on()
     elif name in _WATCHED_ALGORITHMS:
         call.remark = _other_algorithm(_WATCHED_ALGORITHMS[name])
+    elif name in ("sgn", "sgn_") and args[0].is_complex():  # smooth, unlike a real sign
+        call.operator = OPERATORS.get("complex_sgn", "sgn")
     elif name in _MATMULS:
         call.remark = _reduced_precision(name, args[0])
     if node is not None and node.name().startswith("ProdBackward"):

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import string
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tensorlens.core.trees import map_leaves
 from tensorlens.operations import operators
 from tensorlens.operations.entry import Rule, Use
-from tensorlens.operations.operators import Reference, arg_extreme
-from tensorlens.precision import contractions, layers, ordering, reductions
-from tensorlens.precision.double import DoubleWord, exact, lift, where
+from tensorlens.operations.operators import Reference, arg_extreme, plain_number
+from tensorlens.precision import contractions, exponential, layers, ordering, reductions
+from tensorlens.precision.double import DoubleWord, exact, from_parts, lift, where
 from tensorlens.precision.errors import require
 from tensorlens.precision.matmul import matmul
-from tensorlens.precision.movement import holds_doubles, move
+from tensorlens.precision.movement import holds_doubles
+from tensorlens.precision.probing import high_words
 from tensorlens.precision.reductions import Axes
 
 aten = torch.ops.aten
 
 # The kernel's 1e-12 is a float32, and the decomposition's is not.
 _LEAST_VARIANCE = 9.999999960041972e-13
+_RENORM_EPS = 1e-7
+_WIDE = (torch.float64, torch.complex128)
+_MOST_DIFFERENCES = 1 << 24  # between two sets of points, which are all held at once
 _ROUNDED_DIVISIONS = {"floor": ordering.floor_divide, "trunc": ordering.trunc_divide}
 
 
@@ -33,18 +37,20 @@ def is_inexact(x: object) -> bool:
 
 
 def check_dtype(dtype: torch.dtype | None) -> None:
-    require(dtype in (None, torch.float64), f"dtype={dtype}")
+    require(dtype in (None, *_WIDE), f"dtype={dtype}")
 
 
 def _all_if_empty(dim: Axes) -> Axes:
     return None if isinstance(dim, Sequence) and not dim else dim
 
 
-takes = partial(operators.takes, axis=_all_if_empty, dtype=lambda x: check_dtype(x or None))
+takes = partial(
+    operators.takes, axis=_all_if_empty, order=plain_number, dtype=lambda x: check_dtype(x or None)
+)
 
 
 def decomposed(_: Reference, /, *args: object, **kwargs: object) -> None:
-    """Marks an operator whose decomposition holds no rounded constant."""
+    """Marks an operator whose decomposition serves a replay in balls too."""
 
 
 # The same without `label_smoothing`, which torch divides by the number of classes.
@@ -63,21 +69,23 @@ def moved(reference: Reference, x: object, /, *args: object, **kwargs: object) -
 
 def _fill_with_number(func: Rule, /, *args: Any, **kwargs: object) -> Any:
     """A float that the run has computed comes as a tensor, which not every overload takes."""
-    value = float(args[-1]) if is_inexact(args[-1]) and not args[-1].ndim else args[-1]
+    value = args[-1].item() if is_inexact(args[-1]) and not args[-1].ndim else args[-1]
     return getattr(func, "overloadpacket", func)(*args[:-1], value, **kwargs)
 
 
 def _cast(x: Any, dtype: torch.dtype | None, device: object = None) -> Any:
-    if dtype is not None and dtype != torch.float64:
+    if dtype is not None and dtype not in _WIDE:
         require(not (dtype.is_floating_point or dtype.is_complex), f"dtype={dtype}")
-    if not isinstance(x, DoubleWord) and dtype is not torch.float64:
+    if not isinstance(x, DoubleWord) and dtype not in _WIDE:
         return x.to(device=device, dtype=dtype, copy=True)
     value = DoubleWord.of(x).map(lambda word: word.to(device=device, copy=True))
     if dtype is torch.bool:
         return ordering.not_equal(value, 0.0)
-    if dtype in (None, torch.float64):
+    if dtype is None:
         return value
-    return ordering.to_integer(value, lambda word: word.to(dtype))
+    if dtype in _WIDE:
+        return (value if dtype.is_complex else value.real).map(lambda word: word.to(dtype))
+    return ordering.to_integer(value.real, lambda word: word.to(dtype))
 
 
 def to_copy(
@@ -106,16 +114,18 @@ def filled(reference: Reference, /, *args: object, **kwargs: Any) -> object:
     """A factory, of zeros and ones or of a value that it is given."""
     uses = reference.operator.uses
     places = [at for at in range(len(args)) if uses.get(at) in (Use.FILL, Use.DATA)]
-    plain = map_leaves(lambda x: x.hi if isinstance(x, DoubleWord) else x, list(args))
+    plain = high_words(list(args))
     for at in places:  # torch takes no tensor there
         plain[at] = plain[at].item() if isinstance(plain[at], torch.Tensor) else plain[at]
     result = reference.func(*plain, **kwargs)
     if not is_inexact(result):
         return result
-    require(not result.is_complex(), "complex values")
     check_dtype(kwargs.get("dtype"))
-    value, fills = exact(result.double()), [args[at] for at in places]
-    return DoubleWord.of(fills[0], value).broadcast_to(value.shape) if fills else value
+    value, fills = DoubleWord.of(result), [args[at] for at in places]
+    if not fills:
+        return value
+    fill = DoubleWord.of(fills[0], value).broadcast_to(value.shape)
+    return from_parts(fill.real, fill.imag) if value.is_complex else fill
 
 
 def _counting(
@@ -158,7 +168,10 @@ def divide(reference: Reference, a: object, b: object, *, rounding_mode: str | N
 def plus_product(
     reference: Reference, bias: object, a: object, b: object, *, beta: object = 1, alpha: object = 1
 ) -> DoubleWord:
-    value = _scaled(reference(a, b), alpha)
+    value = reference(a, b)
+    value = _scaled(
+        reductions.total(value, 0) if reference.operator.name == "addbmm" else value, alpha
+    )
     return value if beta == 0 else value + _scaled(bias, beta)  # beta = 0 ignores even NaN
 
 
@@ -220,11 +233,91 @@ def index_add(
     return reference(x, positions(x).index_select(dim, index), _scaled(source, alpha))
 
 
-def scatter_add(
-    reference: Reference, x: DoubleWord, dim: int, index: Tensor, source: DoubleWord
-) -> Any:
+def scatter_add(reference: Rule, x: DoubleWord, dim: int, index: Tensor, source: DoubleWord) -> Any:
     used = source[tuple(slice(n) for n in index.shape)]
     return reference(x, positions(x).gather(dim, index), used)
+
+
+def scatter_reduce(
+    reference: Reference,
+    x: DoubleWord,
+    dim: int,
+    index: Tensor,
+    source: DoubleWord,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Any:
+    require(reduce in ("sum", "mean") and x.ndim and index.ndim, f"reduce={reduce}")
+    counts = torch.zeros_like(x.hi).scatter_add(dim, index, torch.ones_like(source.hi))
+    start = x if include_self else where(counts > 0, 0.0, x)
+    total = scatter_add(reference, start, dim, index, source)
+    return total if reduce == "sum" else total / (counts + include_self).clip(1)
+
+
+def index_reduce(
+    reference: Reference,
+    x: DoubleWord,
+    dim: int,
+    index: Tensor,
+    source: DoubleWord,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    along = [-1 if axis == dim % max(x.ndim, 1) else 1 for axis in range(x.ndim)]
+    spread_out = index.long().reshape(along).expand(source.shape)
+    return scatter_reduce(reference, x, dim, spread_out, source, *rest, **options)
+
+
+def scatter(
+    reference: Reference, x: DoubleWord, dim: int, index: Tensor, source: Any, *, reduce: str = ""
+) -> Any:
+    if not reduce:
+        return reference(x, dim, index, source)
+    require(reduce == "add" and x.ndim and index.ndim, f"reduce={reduce}")
+    values = DoubleWord.of(source, x)
+    values = values if values.ndim else values.broadcast_to(index.shape)
+    return scatter_add(layers.add_at, x, dim, index, values)
+
+
+def renormalised(
+    _: Reference, weight: DoubleWord, indices: Tensor, largest: object, order: object
+) -> DoubleWord:
+    norms = reductions.norm(weight, 1, True, order=plain_number(order))
+    is_used = torch.zeros_like(norms.hi, dtype=torch.bool).index_fill(0, indices.ravel().long(), 1)
+    is_long = is_used & ordering.less(largest, norms)
+    return where(is_long, weight * largest / (norms + _RENORM_EPS), weight)
+
+
+def put(
+    reference: Reference, x: DoubleWord, index: Tensor, source: DoubleWord, accumulate: bool = False
+) -> Any:
+    at, values = [index.reshape(-1)], source.reshape([-1])
+    return index_put(reference, x.reshape([-1]), at, values, accumulate).reshape(x.shape)
+
+
+def trilinear(_: Reference, *arguments: Any, unroll_dim: int = 1) -> DoubleWord:
+    """Three factors, the axes that each lacks, and the axes that are summed."""
+    labels = string.ascii_letters[: arguments[0].ndim + len(arguments[3])]
+    *terms, kept = (
+        "".join(label for at, label in enumerate(labels) if at not in axes)
+        for axes in arguments[3:7]
+    )
+    return contractions.einsum(f"{','.join(terms)}->{kept}", arguments[:3])
+
+
+def distances(reference: Reference, a: DoubleWord, b: DoubleWord, p: object, *_: object) -> Any:
+    require(a.hi.numel() * b.shape[-2] <= _MOST_DIFFERENCES, "so many distances")
+    return reference(a[..., None, :] - b[..., None, :, :], -1, order=plain_number(p))
+
+
+def pair_distances(reference: Reference, x: DoubleWord, p: object = 2) -> Any:
+    rows, columns = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.hi.device)
+    return distances(reference, x, x, p)[rows, columns]
+
+
+def running_logsumexp(_: Reference, x: DoubleWord, dim: int) -> DoubleWord:
+    return reductions.accumulate(x, dim, exponential.logaddexp)
 
 
 def embedding_backward(
@@ -241,21 +334,15 @@ def dropout(_: Reference, x: DoubleWord, p: float, train: bool) -> DoubleWord:
     return x
 
 
-def solve(reference: Reference, a: DoubleWord, b: DoubleWord, *, left: bool = True) -> Any:
-    require(left, "left=False")
-    is_batch_of_vectors = b.ndim > 1 and b.shape == a.shape[:-1]
-    return reference(a, b[..., None])[..., 0] if is_batch_of_vectors else reference(a, b)
+def fft(inverse: bool | None, half: bool) -> Rule:
+    """The last argument is the direction, whether to leave out the mirrored half, or the length."""
 
+    def transform(reference: Reference, x: DoubleWord, dim: Axes, scaling: int, last: int) -> Any:
+        if inverse:
+            return reference(x, dim, True, scaling, last, True)
+        return reference(x, dim, inverse is None and not last, scaling, None, half and bool(last))
 
-def solve_ex(reference: Reference, a: DoubleWord, b: DoubleWord, left: bool = True) -> object:
-    """The LU factors are float64's own: they are scratch space that torch keeps for backward."""
-    x = solve(reference, a, b, left=left)
-    factors, pivots, info = reference.func(a.hi, b.hi)[1:]
-    return x, exact(factors), pivots, info
-
-
-def inverse_ex(reference: Reference, a: DoubleWord, *, check_errors: bool = False) -> object:
-    return reference(a), a.hi.new_zeros(a.shape[:-2], dtype=torch.int32)
+    return transform
 
 
 def mse_loss(_: Reference, x: DoubleWord, target: DoubleWord, reduction: int = 1) -> DoubleWord:
@@ -304,58 +391,3 @@ def flash_attention_backward(
     _: Reference, grad: DoubleWord, q: DoubleWord, k: DoubleWord, v: DoubleWord, **options: Any
 ) -> tuple[DoubleWord, DoubleWord, DoubleWord]:
     return layers.attention_backward(grad, q, k, v, _scores(q, k, **options), options["scale"])
-
-
-def _patches(word: Tensor, kernel: Sequence[int], geometry: Sequence[Any], fill: int = 0) -> Tensor:
-    """Unfold (batch, channel, *space) into (batch, channel, *output, *kernel)."""
-    *steps, transposed = geometry[:4]
-    require(not transposed, "transposed convolution")
-    stride, padding, dilation = (list(s) * (len(kernel) // len(s)) for s in steps)
-    word = aten.constant_pad_nd(word, [p for p in reversed(padding) for _ in range(2)], fill)
-    for axis, size in enumerate(kernel):
-        span = (size - 1) * dilation[axis] + 1
-        word = word.unfold(2 + axis, span, stride[axis])[..., :: dilation[axis]]
-    return word
-
-
-def _unfolded(
-    x: DoubleWord, weight: DoubleWord, geometry: Sequence[Any]
-) -> tuple[DoubleWord, DoubleWord, Any]:
-    """Return patches (batch, group, channel, place, tap), filters and the output's extent."""
-    require(x.ndim == weight.ndim and 0 not in x.shape, "an unbatched or empty convolution")
-    groups, kernel = geometry[-1], weight.shape[2:]
-    patches = move(lambda word: _patches(word, kernel, geometry), [0], [x], {})
-    extent = patches.shape[2 : x.ndim]
-    patches = patches.reshape([x.shape[0], groups, -1, math.prod(extent), math.prod(kernel)])
-    return patches, weight.reshape([groups, -1, weight.shape[1], math.prod(kernel)]), extent
-
-
-def convolution(
-    _: Reference, x: DoubleWord, weight: DoubleWord, bias: DoubleWord | None, *geometry: Any
-) -> DoubleWord:
-    """`geometry` is stride, padding, dilation, transposed, output_padding and groups."""
-    patches, filters, extent = _unfolded(x, weight, geometry)
-    out = contractions.einsum("ngcpt,goct->ngop", [patches, filters])
-    out = out.reshape([x.shape[0], -1, *extent])
-    return out if bias is None else out + bias.reshape([-1] + [1] * len(extent))
-
-
-def convolution_backward(
-    _: Reference, grad: DoubleWord, x: DoubleWord, weight: DoubleWord, *rest: Any
-) -> Any:
-    _bias_shape, *geometry, wanted = rest
-    patches, filters, _extent = _unfolded(x, weight, geometry)
-    grad = grad.reshape([x.shape[0], *filters.shape[:2], -1])
-
-    def to_input() -> DoubleWord:
-        size = x.hi.numel()  # one more position collects what falls on the padding
-        at = _patches(positions(x), weight.shape[2:], geometry, size).reshape(patches.shape)
-        spread = contractions.einsum("ngop,goct->ngcpt", [grad, filters])
-        return layers.add_at(exact(x.hi.new_zeros(size + 1)), at, spread)[:-1].reshape(x.shape)
-
-    parts: tuple[Callable[[], DoubleWord], ...] = (
-        to_input,
-        lambda: contractions.einsum("ngop,ngcpt->goct", [grad, patches]).reshape(weight.shape),
-        lambda: reductions.total(grad, (0, 3)).reshape([-1]),
-    )
-    return tuple(part() if needed else None for part, needed in zip(parts, wanted, strict=True))

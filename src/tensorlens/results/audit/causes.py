@@ -29,6 +29,7 @@ _REMEDIES = {
     "Keep such operands out of this step.",
     Cause.SINGULARITY: "That is so in high precision too, so a wider dtype will not help. "
     "Keep the values away from that point.",
+    Cause.CONDITIONING: "Centre and scale the data, regularise, or solve the problem in {wider}.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
 }
@@ -62,7 +63,7 @@ _DIVERGES = (
     "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
     "values grow: in training, try a lower learning rate."
 )
-_CONDITION = "Rescale or regularise the problem, or solve it in {wider}."
+_OTHER_FUNCTION = "Its operands are not at fault. Try another implementation of this function."
 
 
 def figure(value: float | complex | str) -> str:
@@ -116,6 +117,8 @@ def remedy(finding: Finding) -> str:
         advice = _SENSITIVE
     elif finding.cause is Cause.ACCUMULATION and _grows(finding):
         advice = _GROWS
+    elif facts.get("is_function"):
+        advice = _OTHER_FUNCTION
     elif facts.keys() == {"fed"}:
         advice = _CLAMP
     elif "share" in facts:
@@ -125,7 +128,7 @@ def remedy(finding: Finding) -> str:
     elif facts.get("is_centring"):
         advice = _OFFSET
     elif finding.cause is Cause.CANCELLATION and step.kind is Kind.SOLVE:
-        advice = _CONDITION
+        advice = _REMEDIES[Cause.CONDITIONING]
     elif finding.cause is Cause.NARROWING and _drops_imaginary(finding):
         advice = _KEEP_COMPLEX
     elif finding.cause is Cause.NARROWING and "parameter" in facts:
@@ -193,6 +196,8 @@ def _cancellation(finding: Finding) -> str:
         digits = int(facts["digits"])
         agree = "their first digit" if digits <= 1 else f"their first {digits} digits"
         return f"subtracts two numbers that agree in {agree}, and {_holds(step.dtype)}"
+    if facts.get("is_function"):
+        return f"loses its digits inside {step.op}, and {_holds(step.dtype)}"
     if "inside" in facts:
         return (
             f"loses its digits inside {step.op}, where large terms cancel, and {_holds(step.dtype)}"
@@ -200,6 +205,13 @@ def _cancellation(finding: Finding) -> str:
     if step.kind is Kind.ADD:
         return f"subtracts nearly equal numbers, which magnifies their error {_times(finding.size)}"
     return f"takes the {step.op} of values at which it magnifies their error {_times(finding.size)}"
+
+
+def _conditioning(finding: Finding) -> str:
+    step, condition = finding.step, finding.facts["condition"]
+    size = figure(condition) if condition < math.inf else "too large to measure"
+    problem = f"gives {step.op} an ill-conditioned problem: its condition number is {size}"
+    return f"{problem}, and {_holds(step.dtype)} digits"
 
 
 def _times(gain: float) -> str:
@@ -308,6 +320,7 @@ _PREDICATES = {
     Cause.SINGULARITY: _singularity,
     Cause.NARROWING: _narrowing,
     Cause.CANCELLATION: _cancellation,
+    Cause.CONDITIONING: _conditioning,
     Cause.ABSORPTION: _absorption,
     Cause.ACCUMULATION: _accumulation,
     Cause.OVERFLOW: _overflow,
