@@ -295,7 +295,7 @@ def _gather(layout: _Layout, side: int, calls: Sequence[Snapshot], places: np.nd
     first = parts[0].value
 
     def joined(arrays: list[Block]) -> Block:
-        return arrays[0] if len(arrays) == 1 else first.space.xp.concat(arrays)
+        return arrays[0] if len(arrays) == 1 else first.space.xp.concatenate(arrays)
 
     twins = [x.twin for x in parts]
     lows = [x.lo if x.lo is not None else first.space.xp.zeros_like(x.hi) for x in twins]

@@ -124,7 +124,8 @@ def _family(kind: str) -> str:
 def _statistics(layer: Layer) -> tuple[float, ...]:
     """Return figures that do not depend on the layout: the RMS, then others on its scale."""
     space = layer.outputs[0].value.space
-    x = space.xp.concat([space.cast(y.twin.hi.real, "float64").reshape(-1) for y in layer.outputs])
+    parts = [space.cast(y.twin.hi.real, "float64").reshape(-1) for y in layer.outputs]
+    x = space.xp.concatenate(parts)  # numpy 1 has no `concat`
     x = space.xp.where(abs(x) < math.inf, x, 0.0)
     return math.sqrt(float((x * x).mean())), float(x.mean()), float(abs(x).mean())
 
