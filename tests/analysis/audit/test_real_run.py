@@ -232,6 +232,9 @@ def test_a_complex_number_keeps_its_twin_on_its_way_into_a_kernel():
 
 def test_operations_that_torch_does_differently_when_watched_are_named():
     assert "another algorithm" in tl.audit(torch.linalg.svdvals, normal(6, 6)).summary
+    stack, one = normal(5, 5, 5), normal(1, 5, 5)
+    assert "another algorithm" in tl.audit(lambda a, b: a @ b, stack, one).summary
+    assert "another algorithm" not in tl.audit(lambda a, b: a @ b.squeeze(0), stack, one).summary
 
 
 def test_bad_arguments_name_their_cause():

@@ -50,6 +50,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         self.items: dict[float, float] = {}
         # The float that a library's code has just taken out of a tensor, and at which instruction.
         self._taken: tuple[float, Site, tuple[int, int]] | None = None
+        self._squeezed: tuple[int, int] | None = None  # the instruction that dropped a batch of one
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -74,6 +75,8 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         node = private.running_node()
         call = schemas.describe(schema, func, args, kwargs, site_of(frame), node)
         self._place(call, node)
+        if node is None and (self._squeezed or schema.name == "squeeze"):
+            self._note_folding(call, schema.name, caller)
         if self._taken:
             self._pass_on_taken(call, caller)
         if private.is_under_compiler(caller):
@@ -113,6 +116,19 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             self._nodes.append(newest)
             if len(self._nodes) > REMEMBERED_NODES:
                 del self._forward[self._nodes.popleft()]
+
+    def _note_folding(self, call: Call, name: str, caller: FrameType) -> None:
+        """Under a mode, matmul drops a batch of one first, as it does in training."""
+        frame = _outside_plumbing(caller)
+        place, squeezed = (id(frame), frame.f_lasti), self._squeezed
+        self._squeezed = place if place == squeezed else None
+        if name == "squeeze":
+            x, *axis = call.args
+            if axis == [0] and x.ndim == 3 and not x.requires_grad:
+                self._squeezed = place
+        elif name in ("mm", "bmm") and place == squeezed:
+            call.remark = call.remark or schemas.other_algorithm("a product with a batch of one")
+            self._squeezed = None
 
     def _restore_python_data(self, call: Call, plan: Plan | None, frame: FrameType | None) -> None:
         """Put back the Python objects that torch turned into C numbers before the dispatcher."""

@@ -109,13 +109,13 @@ def describe(
     elif name in _CASTS:
         call.autocast = node is not None or _autocast_is_on()
     elif name in _WATCHED_ALGORITHMS:
-        call.remark = _other_algorithm(_WATCHED_ALGORITHMS[name])
+        call.remark = other_algorithm(_WATCHED_ALGORITHMS[name])
     elif name in ("sgn", "sgn_") and args[0].is_complex():  # smooth, unlike a real sign
         call.operator = OPERATORS.get("complex_sgn", "sgn")
     elif name in _MATMULS:
         call.remark = _reduced_precision(name, args[0])
     if node is not None and node.name().startswith("ProdBackward"):
-        call.remark = _other_algorithm("the gradient of prod")
+        call.remark = other_algorithm("the gradient of prod")
     return call
 
 
@@ -186,7 +186,7 @@ def _reduced_precision(name: str, operand: torch.Tensor) -> str:
     return remark
 
 
-def _other_algorithm(what: str) -> Remark:
+def other_algorithm(what: str) -> Remark:
     return Remark(
         f"torch can pick another algorithm for {what} while it is watched, "
         "so the last bits may differ from a plain call's"
