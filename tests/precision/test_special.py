@@ -51,6 +51,13 @@ def test_at_a_pole_or_a_limit_the_librarys_value_holds():
     assert audit.ok and audit.reference[::2].tolist() == [-np.inf, np.inf]
 
 
+@pytest.mark.parametrize(("name", "a", "x"), [("gammainc", -1, 2), ("gammaincc", 2, -0.5)])
+def test_a_function_is_not_continued_beyond_the_librarys_domain(name, a, x):
+    function = getattr(scipy.special, name)
+    audit = tl.audit(lambda a, x: function(a, x), *np.array([[a], [x]], float))
+    assert audit.verdict == "undefined"
+
+
 def test_too_many_elements_are_unchecked_with_the_limit():
     audit = tl.audit(lambda x: scipy.special.j0(x) * 1j, np.ones(evaluation.MOST_EVALUATED + 1))
     assert audit.verdict == "undecided" and "131,072 elements" in audit.unchecked[0].reason

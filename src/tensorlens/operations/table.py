@@ -157,14 +157,16 @@ solve("a", Trait.FREE_ORDER, free_signs=(1, None))(eig=evaluation.eig)
 solve("a", Trait.FREE_ORDER)(eigvals=evaluation.eigenvalues)
 solve("x", Trait.CUTS_RANK, condition=conditioning.of_fit)(polyfit=None)
 of_matrix = partial(solve, condition=conditioning.of_matrix)
-of_matrix()(solve=elimination.solve, inverse=elimination.inverse, cholesky=elimination.cholesky)
+of_matrix()(solve=elimination.solve, inverse=elimination.inverse)
+solve(condition=conditioning.of_hermitian)(cholesky=elimination.cholesky)
 of_matrix()(det=elimination.det, slogdet=elimination.slogdet)
 of_matrix("x", Trait.CUTS_RANK)(lstsq=orthogonal.least_squares, pinv=orthogonal.pseudoinverse)
 of_matrix(free_signs=(0, 1))(qr=orthogonal.qr)
 spectral = partial(solve, "x", Trait.SPECTRUM)
 spectral(free_signs=(0, 2), values_at=1, condition=conditioning.of_svd)(svd=orthogonal.svd)
 spectral(free_signs=(1, None), values_at=0, condition=conditioning.of_eigh)(eigh=orthogonal.eigh)
-spectral(condition=conditioning.of_matrix)(eigvalsh=orthogonal.eigh, svdvals=orthogonal.svd)
+spectral(condition=conditioning.of_matrix)(svdvals=orthogonal.svd)
+spectral(condition=conditioning.of_hermitian)(eigvalsh=orthogonal.eigh)
 
 step = partial(_entries, Kind.STEP)
 step()(
@@ -209,7 +211,7 @@ other("x", Trait.SHAPED_BY_VALUES)(unique=None, arange=elementwise.arange)
 other()(linspace=elementwise.linspace, polyval=elementwise.polyval)
 other()(median=reductions.median, nanmedian=reductions.nanmedian, ptp=reductions.span)
 other()(logsumexp=reductions.logsumexp, log_softmax=reductions.log_softmax, accumulate=COMPOSED)
-other("p", Trait.FREE_ORDER)(roots=None)
+other("p", Trait.FREE_ORDER, condition=conditioning.of_roots)(roots=None)
 other("array _ _ constant_values:fill")(pad=MOVED)  # some of its modes compute
 other("x index:index source")(index_put=MOVED)  # which may add instead
 other("x _ index:index source")(scatter=MOVED)  # which may reduce instead

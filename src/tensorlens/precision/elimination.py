@@ -20,7 +20,7 @@ from tensorlens.precision.double import (
     sqrt,
     where,
 )
-from tensorlens.precision.errors import insist, require
+from tensorlens.precision.errors import insist, limit, require
 from tensorlens.precision.exponential import log
 from tensorlens.precision.host import on_host
 from tensorlens.precision.layers import transposed
@@ -57,8 +57,7 @@ def hermitian(a: DoubleWord, upper: bool) -> DoubleWord:
 
 def check_work(work: int, most: int = MOST_WORK) -> None:
     side = round(most ** (1 / 3))
-    size = f"the work of a real {side} by {side} matrix"
-    insist(work <= most, f"its reference beyond float64 takes at most {size}")
+    limit(work <= most, f"the work of a real {side} by {side} matrix")
 
 
 def check(a: DoubleWord, most_work: int = MOST_WORK) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from tensorlens.core.faults import Unsupported
 
 Rule = Callable[..., Any]
+TOO_LARGE = "its reference beyond float64 takes at most"
 
 
 class NoRule(Unsupported):
@@ -21,6 +22,10 @@ class Declined(NoRule):
 def insist(condition: object, reason: str) -> None:
     if not condition:
         raise Declined(reason)
+
+
+def limit(is_within: bool, most: str) -> None:
+    insist(is_within, f"{TOO_LARGE} {most}")
 
 
 def require(condition: object, otherwise: str) -> None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flint import acb, acb_mat, arb, ctx
+from flint import acb, acb_mat, arb, ctx, fmpq, fmpq_mat
 
 from tensorlens.precision.double import DoubleWord, from_parts, lift
-from tensorlens.precision.errors import Declined, insist, require
+from tensorlens.precision.errors import Declined, limit, require
 from tensorlens.precision.host import on_host
 
 PRECISIONS = (160, 640, 2560)
@@ -20,6 +20,7 @@ _LEAST_FLOAT = arb(2) ** -1076
 # Each limit keeps a step to a few seconds.
 MOST_EVALUATED = 1 << 17
 _MOST_IN_MATRICES = 64**3  # rows cubed, over a whole stack, and 8 rows at least
+_MOST_EXACT_ROWS = 24
 
 
 def balls_of(x: DoubleWord) -> list[Any]:
@@ -55,8 +56,7 @@ class Evaluated:
 
     def _on_host(self, *operands: DoubleWord) -> DoubleWord:
         shape = np.broadcast_shapes(*(x.shape for x in operands))
-        reason = f"its reference beyond float64 takes at most {MOST_EVALUATED:,} elements"
-        insist(math.prod(shape) <= MOST_EVALUATED, reason)
+        limit(math.prod(shape) <= MOST_EVALUATED, f"{MOST_EVALUATED:,} elements")
         flat = [x.broadcast_to(shape).reshape([-1]) for x in operands]
         flat = [from_parts(x.real, x.imag) for x in flat] if self.is_complex else flat
         hi = np.full(math.prod(shape), math.nan, complex if self.is_complex else float)
@@ -76,10 +76,10 @@ def _of_matrices(function: Callable[[Any], list[Any]], a: DoubleWord, reason: st
     n, batch = a.shape[-1], a.shape[:-2]
     require(0 not in a.shape and np.isfinite(a.hi).all(), "an empty or non-finite matrix")
     is_small = math.prod(batch) * max(n, 8) ** 3 <= _MOST_IN_MATRICES
-    insist(is_small, "its reference beyond float64 takes at most 64 rows, and fewer in a stack")
+    limit(is_small, "64 rows, and fewer in a stack")
 
     def settled(matrix: DoubleWord) -> DoubleWord:
-        for bits in PRECISIONS[: 3 if n <= 24 else 2]:
+        for bits in PRECISIONS[: 3 if n <= _MOST_EXACT_ROWS else 2]:
             with ctx.workprec(bits + 64):
                 try:
                     found = function(acb_mat(n, n, balls_of(matrix)))
@@ -101,10 +101,23 @@ def matrix_exp(a: DoubleWord) -> DoubleWord:
     return (found if a.is_complex else found.real).reshape(a.shape)
 
 
+def _eigenvalues(matrix: Any) -> list[Any]:
+    """Balls cannot show that two are equal. The exact characteristic polynomial can."""
+    try:
+        return list(matrix.eig(multiple=True))
+    except ValueError:
+        n, entries = matrix.nrows(), matrix.entries()
+        if n > _MOST_EXACT_ROWS or not all(x.is_exact() and x.imag.is_zero() for x in entries):
+            raise
+    parts = (x.real.man_exp() for x in entries)
+    exactly = fmpq_mat(n, n, [mantissa * fmpq(2) ** int(power) for mantissa, power in parts])
+    return [root for root, count in exactly.charpoly().complex_roots() for _ in range(count)]
+
+
 @on_host
 def eigenvalues(a: DoubleWord) -> DoubleWord:
     reason = "its eigenvalues lie too close together to be told apart"
-    return _of_matrices(lambda x: x.eig(multiple=True), a, reason)
+    return _of_matrices(_eigenvalues, a, reason)
 
 
 @on_host

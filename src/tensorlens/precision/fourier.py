@@ -10,7 +10,7 @@ from flint import acb, ctx
 
 from tensorlens.precision.constants import root
 from tensorlens.precision.double import DoubleWord, concatenate
-from tensorlens.precision.errors import insist, require
+from tensorlens.precision.errors import limit, require
 from tensorlens.precision.evaluation import PRECISIONS, balls_of, words_of
 from tensorlens.precision.host import on_host
 
@@ -25,8 +25,7 @@ def resized(x: DoubleWord, length: int, axis: int) -> DoubleWord:
 
 
 def _along(x: DoubleWord, axis: int, inverse: bool) -> DoubleWord:
-    reason = f"its reference beyond float64 takes at most {MOST_TRANSFORMED:,} elements"
-    insist(math.prod(x.shape) <= MOST_TRANSFORMED, reason)
+    limit(math.prod(x.shape) <= MOST_TRANSFORMED, f"{MOST_TRANSFORMED:,} elements")
     rows, n = x.map(lambda word: word.swapaxes(axis, -1)), x.shape[axis]
     with ctx.workprec(PRECISIONS[0]):
         terms = balls_of(rows.conj() if inverse else rows)

@@ -29,6 +29,11 @@ def _hurwitz_zeta(s: arb, a: arb) -> arb:
     return s.zeta(a) if s > 1 else arb.nan()
 
 
+def _incomplete_gamma(method: _Function) -> _Function:
+    """arb continues it to negative operands, where the libraries' functions have no value."""
+    return lambda a, x: method(x, a, regularized=1) if a >= 0 and x >= 0 else arb.nan()
+
+
 def _of_order(method: _Function, order: int) -> _Function:
     return lambda x: method(x, order)
 
@@ -60,8 +65,8 @@ FUNCTIONS: dict[str, _Function] = {
     "polygamma": _polygamma,
     "beta": lambda a, b: a.gamma() * b.gamma() * (a + b).rgamma(),
     "betaln": lambda a, b: _lgamma(a) + _lgamma(b) - _lgamma(a + b),
-    "gammainc": lambda a, x: x.gamma_lower(a, regularized=1),
-    "gammaincc": lambda a, x: x.gamma_upper(a, regularized=1),
+    "gammainc": _incomplete_gamma(arb.gamma_lower),
+    "gammaincc": _incomplete_gamma(arb.gamma_upper),
     "zeta": _hurwitz_zeta,
     "erfinv": arb.erfinv,
     "erfcinv": arb.erfcinv,

@@ -1,5 +1,6 @@
 """Audits through factorizations, transforms and complex numbers, in both libraries and dtypes."""
 
+import math
 import re
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 import torch
 
 import tensorlens as tl
-from tests.precision.complex_oracle import drawn
+from tensorlens.precision.conditioning import of_hermitian
+from tests.precision.complex_oracle import drawn, exact
 from tests.precision.oracle import mp
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -95,9 +97,49 @@ def test_an_ill_conditioned_solve_gets_its_answer_and_its_condition_number(n, xp
     assert (audit.verdict, audit.culprit.cause) == ("unstable", "conditioning")
     truth = mp.lu_solve(mp.matrix(a.tolist()), b.tolist())
     np.testing.assert_allclose(audit.reference, list(map(float, truth)), rtol=1e-10)
-    sizes = mp.svd(mp.matrix(a.tolist()), compute_uv=False)
+    assert _shown_condition(audit) == _condition(mp.matrix(a.tolist()))
+
+
+def _shown_condition(audit):
     [shown] = re.findall(r"condition number is ([\d.e]+)", audit.summary)
-    assert float(shown) == pytest.approx(float(sizes[0] / sizes[n - 1]), rel=0.01)
+    return pytest.approx(float(shown), rel=0.01)
+
+
+def _condition(matrix):
+    sizes = mp.svd(matrix, compute_uv=False)
+    return float(max(sizes) / min(sizes))
+
+
+@pytest.mark.parametrize("weights", [None, 2.0 ** np.arange(12)])
+def test_the_condition_number_of_a_fit_is_that_of_its_exact_weighted_powers(weights):
+    t = np.linspace(1990, 2020, 12)
+    audit = tl.audit(lambda t, y, w: np.polyfit(t, y, deg=8, w=w), t, drawn(12), weights)
+    powers = exact(t)[:, None] ** np.arange(9) * (1 if weights is None else weights[:, None])
+    scaled = powers / [mp.norm(column.tolist()) for column in powers.T]
+    assert _shown_condition(audit) == _condition(mp.matrix(scaled.tolist()))
+
+
+def test_the_condition_number_goes_by_the_triangle_that_is_read():
+    a = 1 / (1 + np.add.outer(np.arange(12), np.arange(12)))
+    truth = pytest.approx(_condition(mp.matrix(a.tolist())))
+    assert of_hermitian(0, np.tril(a)) == of_hermitian(0, np.tril(a), "L") == truth
+    assert of_hermitian(0, np.triu(a), upper=True) == of_hermitian(0, np.triu(a), "U") == truth
+
+
+def test_wilkinsons_polynomial_is_ill_conditioned():
+    p = np.poly(np.arange(1.0, 16))  # exact
+    audit = tl.audit(lambda p: np.roots(p), p)
+    np.testing.assert_allclose(np.sort(audit.reference), np.arange(1, 16), rtol=1e-15)
+    assert _shown_condition(audit) == max(
+        np.polyval(abs(p), k) / (k * math.factorial(k - 1) * math.factorial(15 - k))
+        for k in range(1, 16)
+    )
+
+
+def test_a_triple_root_is_found_exactly():
+    audit = tl.audit(lambda p: np.roots(p), np.array([1.0, -3, 3, -1]))
+    assert (audit.verdict, audit.culprit.cause) == ("unstable", "conditioning")
+    assert audit.reference.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +193,7 @@ def test_floats_beside_a_first_result_of_integers_are_not_taken_for_exact():
 def test_what_is_beyond_a_rule_is_unchecked_with_the_reason(function, shape, reason):
     audit = tl.audit(function, np.ones(shape))
     assert audit.verdict == "undecided" and reason in audit.unchecked[0].reason
+    assert ("smaller input" in audit.summary) == (reason != "not unique")
 
 
 def test_a_kernel_that_conjugates_lazily_gives_the_same_result_when_watched():

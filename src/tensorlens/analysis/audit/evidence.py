@@ -24,6 +24,7 @@ from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.core.trees import (
     leaves,
+    map_leaves,
 )
 from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.precision.host import fetched
@@ -108,10 +109,14 @@ class Evidence:
         condition = self.step.operator.operation.condition
         if condition is None or not self.operands:
             return 0.0
-        given = (self._redo.operands.get(id(x), x) for x in self.call.args)
-        args = [fetched(x.widened()) if isinstance(x, Value) else x for x in given]
+
+        def on_host(x: object) -> object:
+            value = self._redo.operands.get(id(x))
+            return fetched(value.widened()) if value and value.is_array else x
+
+        args, options = map_leaves(on_host, (self.call.args, self.call.kwargs))
         try:
-            return condition(self.at, *args)
+            return condition(self.at, *args, **options)
         except (Unsupported, TypeError, ValueError, AttributeError):  # its matrix is no plain array
             return 0.0
 

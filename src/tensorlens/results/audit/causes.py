@@ -42,6 +42,10 @@ _SENSITIVE = (
     "The function is very sensitive at these values. Clamp its argument to its domain, use a "
     "form made for this range (log1p, expm1, atan2), or work out the argument in {wider}."
 )
+_SENSITIVE_STEP = (
+    "This step is very sensitive at these values. Look for a form that avoids it, or do it and "
+    "the steps that feed it in {wider}."
+)
 _GROWS = (
     "The calculation itself magnifies small changes, a little at each step, so a wider dtype only "
     "puts this off. Look for a stable form of it."
@@ -114,7 +118,7 @@ def remedy(finding: Finding) -> str:
         and facts.keys() <= {"beyond_twin"}
         and step.kind not in ADDITIVE
     ):
-        advice = _SENSITIVE
+        advice = _SENSITIVE if step.operator.operation.is_pointwise else _SENSITIVE_STEP
     elif finding.cause is Cause.ACCUMULATION and _grows(finding):
         advice = _GROWS
     elif facts.get("is_function"):
@@ -176,6 +180,13 @@ def _narrowing(finding: Finding) -> str:
     return f"{conversion}, which moves values by up to {moved}"
 
 
+def _is_opaque(step: Step) -> bool:
+    """Whether we do not know its formula, and so cannot say that its terms cancel."""
+    is_function = step.kind is Kind.OTHER and step.operator.operation.is_pointwise
+    is_foreign = step.operator.signature is None and step.kind not in ADDITIVE
+    return is_function or is_foreign or step.kind is Kind.SOLVE
+
+
 def _cancellation(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
     if "noise" in facts:
@@ -196,7 +207,7 @@ def _cancellation(finding: Finding) -> str:
         digits = int(facts["digits"])
         agree = "their first digit" if digits <= 1 else f"their first {digits} digits"
         return f"subtracts two numbers that agree in {agree}, and {_holds(step.dtype)}"
-    if facts.get("is_function"):
+    if "inside" in facts and _is_opaque(step):
         return f"loses its digits inside {step.op}, and {_holds(step.dtype)}"
     if "inside" in facts:
         return (

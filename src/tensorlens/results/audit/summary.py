@@ -17,6 +17,7 @@ from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.operations.calls import Remark
 from tensorlens.precision import BITS
+from tensorlens.precision.errors import TOO_LARGE
 from tensorlens.results.audit.causes import (
     capitalised,
     explain,
@@ -163,6 +164,9 @@ def _undecided(report: Report, worst: Measured) -> Iterator[str]:
             "The result may well be wrong: it hangs on digits that were dropped there. A replay "
             "reaches further in a smaller array, or a shorter loop."
         )
+        return
+    if all(step.unchecked.startswith(TOO_LARGE) for step in steps):
+        yield "Nothing wrong was found elsewhere. Audit it on a smaller input."
         return
     yield (
         "Nothing wrong was found elsewhere. To settle it, write that part in plain, uncompiled "
