@@ -5,7 +5,7 @@
 Each call is audited as it is, and must be neither changed nor called unstable. Then it is ruined:
 `f(x * (1 + h)) - f(x)`, with h a few ulps, keeps no digit. Plain float64 gives the truth of that
 from central differences with a large step. The audit must not be ok, and must have that reference.
-It fails on any fault, or if more than 5% of the operators are unchecked in some call.
+It fails on any fault, or if more than 5% of the operators are left undecided in some call.
 """
 
 import linecache
@@ -23,6 +23,7 @@ import tensorlens as tl
 from tensorlens.core.trees import leaves, map_leaves
 
 MOST_UNCHECKED = 0.05
+CAUGHT = "caught when ruined"
 SAMPLES = 3  # of each of torch's operators: its first, middle and last
 NUDGES = {"float32": 2.0**-22, "float64": 2.0**-51}
 # What returns uninitialised memory or addresses, or needs a GPU.
@@ -30,10 +31,10 @@ LEFT_OUT = re.compile("empty|jiterator|resize_|as_strided.partial_views")
 DRAWING = re.compile("normal|rrelu")
 # Alarms that are right, as scipy's values or the plain float64 result show.
 TRUE_ALARMS = {
-    "special.bessel_j0": "torch's own function has 7 digits between 5 and 9",
-    "special.bessel_j1": "the same",
-    "special.ndtr": "torch computes 1 + erf, which cancels in the tail",
-    "prod": "a product of float32 underflows",
+    ("special.bessel_j0", "float64"): "torch's own function has about 6 digits between 5 and 9",
+    ("special.bessel_j1", "float64"): "the same",
+    ("special.ndtr", "float32"): "torch computes 1 + erf, which cancels in the tail",
+    ("prod", "float32"): "the product underflows",
 }
 
 
@@ -141,7 +142,8 @@ def ruined(call, args, nudge):
         return ""
     if audit.ok and real > 1e-2 * abs(truth).max():
         return "false all-clear"
-    return "wrong reference" * bool(not audit.unchecked and reference > 1e-3 * abs(truth).max())
+    is_wrong = not audit.unchecked and reference > 1e-3 * abs(truth).max()
+    return "wrong reference" if is_wrong else CAUGHT
 
 
 def outcome(call, args, nudge):
@@ -158,8 +160,10 @@ def outcome(call, args, nudge):
             return "changed", ""
         if audit.unchecked and audit.verdict == "undecided":
             return "unchecked", f"{audit.unchecked[0].op}: {audit.unchecked[0].reason}"
+        if audit.verdict == "undecided":
+            return "unchecked", audit.summary[:200].replace("\n", " ")
         is_undefined = audit.verdict == "undefined" and any(np.isnan(x).any() for x in plain)
-        if not (audit.ok or is_undefined or audit.verdict in ("undecided", "cast")):
+        if not (audit.ok or is_undefined or audit.verdict == "cast"):
             return "false alarm", audit.summary[:300].replace("\n", " ")
         return ruined(call, args, nudge), ""
     except Exception as error:
@@ -167,19 +171,20 @@ def outcome(call, args, nudge):
 
 
 def sweep(library, dtype, wanted):
-    counts, operators = Counter(), 0
+    counts, operators, caught = Counter(), 0, 0
     for name, trials in {"numpy": numpy_trials, "torch": torch_trials}[library](dtype):
         if wanted and not any(part in name for part in wanted):
             continue
         found = dict(outcome(call, args, NUDGES[dtype]) for call, args in trials)
         operators += bool(found)
-        if "false alarm" in found and name in TRUE_ALARMS:
-            print(f"  true alarm: {name}: {TRUE_ALARMS[name]}")
+        caught += found.pop(CAUGHT, None) is not None
+        if "false alarm" in found and (name, dtype) in TRUE_ALARMS:
+            print(f"  true alarm: {name}: {TRUE_ALARMS[name, dtype]}")
             del found["false alarm"]
         for fault in found.keys() - {""}:
             counts[fault] += 1
             print(f"  {fault}: {name} {found[fault]}", flush=True)
-    print(f"{library}, {dtype}: {operators} operators; {dict(counts)}", flush=True)
+    print(f"{library}, {dtype}: {operators} operators, {caught} {CAUGHT}; {dict(counts)}")
     return counts.pop("unchecked", 0) > MOST_UNCHECKED * operators or bool(counts)
 
 
