@@ -12,6 +12,7 @@ export interface Line {
   digits: number | null;
   held: number;
   isExact: boolean;
+  isEstimate?: boolean;
   gradientDigits: number | null;
   isUnchecked: boolean;
 }

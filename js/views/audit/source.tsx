@@ -61,6 +61,7 @@ function Digits({ line }: { line: Line }) {
   if (line.step === null || isBackwardOnly) return <span />;
   if (line.digits === null)
     return <span class="figure">{line.isUnchecked ? "unchecked" : "?"}</span>;
+  const digits = line.isEstimate ? `≈ ${Math.floor(line.digits)}` : line.digits.toFixed(1);
   const share = line.digits / line.held;
   const tone = share < 1 / 3 ? "bad" : share < 2 / 3 ? "warn" : "good";
   return (
@@ -68,7 +69,7 @@ function Digits({ line }: { line: Line }) {
       <i>
         <i style={{ width: `${Math.min(100, 100 * share)}%` }} />
       </i>
-      <span class="figure">{line.isExact ? "exact" : line.digits.toFixed(1)}</span>
+      <span class="figure">{line.isExact ? "exact" : digits}</span>
     </span>
   );
 }

@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
+from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +35,8 @@ class Backend:
     layer_names: Mapping[str, str] = {}
     computes_in_numpy = False  # so that no other library's hook hears it
     runs_programs = False  # on other libraries' arrays, so it is watched though it has none
+    is_checked_whole = False  # its calls cannot be watched, so the pure ones are made again
+    marks_missing_values = False  # with NaN, which is then no fault of its calls
     array_type: type | None = None  # of the arrays that `locate` and the engine take
 
     def adapt(self, x: object) -> Array | None:
@@ -74,6 +78,33 @@ class Backend:
     def settings(self) -> dict[str, str]:
         """Return what changes the library's digits, by label."""
         return {}
+
+    def is_pure(self, module: str, name: str) -> bool:
+        """Whether a function, a method or a class changes nothing but what it is given."""
+        return False
+
+    def iterates(self, module: str) -> bool:
+        """Whether its functions stop at a tolerance, and so anywhere near the answer."""
+        return False
+
+    def require_pure_arguments(self, run: partial[Any]) -> None:
+        """Raise `Unsupported` if they make a pure call do something else."""
+
+    def parts(self, x: object) -> Items | None:
+        """Return what an object stores, without a copy, unless its attributes show that."""
+        return None
+
+    def columns(self, x: object) -> list[tuple[str, np.ndarray]] | None:
+        """Return, by name, the stored arrays that are x's values to a user."""
+        return None
+
+    def python_source(self, func: object) -> FunctionType | None:
+        """Return the function from which this one was compiled."""
+        return None
+
+    def recompiled(self, func: object) -> Callable[..., Any]:
+        """Return a copy of a compiled function, which takes any dtype."""
+        raise NotImplementedError
 
     def is_compiling(self) -> bool:
         """Whether the library's compiler is tracing the caller, and should not see a watcher."""

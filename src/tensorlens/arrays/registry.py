@@ -58,6 +58,17 @@ def find(x: object) -> Array | None:
     return cast(Array, x) if is_a(x, Array) else ask(lambda each: each.adapt(x))
 
 
+def whole_library(package: str) -> Backend | None:
+    """Return the backend of a library whose calls are checked as wholes."""
+    found = backend(package) if package in LIBRARIES and sys.modules.get(package) else None
+    return found if found and found.is_checked_whole else None
+
+
+def columns(x: object) -> list[tuple[str, np.ndarray]] | None:
+    found = whole_library(str(type(x).__module__).partition(".")[0])
+    return found.columns(x) if found else None
+
+
 def model_members(x: object) -> Items | None:
     return ask(lambda each: each.members(x))
 

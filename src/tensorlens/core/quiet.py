@@ -14,6 +14,8 @@ from tensorlens.core.undo import Undoing
 class Quiet(Undoing):
     """`warnings.catch_warnings` would silence every thread, and repeat what is shown only once."""
 
+    pattern = ""  # scikit-learn copies the filters by their patterns
+
     def __init__(self) -> None:
         self._thread, self._errors = threading.get_ident(), np.geterr()
         self._filters: Any = warnings.filters

@@ -30,6 +30,7 @@ class Role(Enum):
     RANDOM = auto()  # runs once; what it returns is data
     SOURCE = auto()  # as RANDOM, for files, literals and uninitialised memory
     OPAQUE = auto()  # runs once, and computes in a way that cannot be seen
+    WHOLE = auto()  # cannot be seen into either, but `func` is a `WholeCall` that can repeat it
     ESCAPE = auto()  # hands its operands to unseen code, whose results may turn up at any time
     CHOICE = auto()  # Python chooses by its operands; `func`, if any, gives the choice
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,17 @@ from tensorlens.arrays.registry import has_engine, is_a, is_array_class
 from tensorlens.operations.calls import Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing import choices, copies, methods, unknown_calls
+from tensorlens.tracing.purity import python_source
 from tensorlens.tracing.python_calls import PythonCall
-from tensorlens.tracing.sites import Author, author_of, author_of_class, is_array_library
+from tensorlens.tracing.sites import (
+    Author,
+    author_of,
+    author_of_class,
+    is_array_library,
+    package_of,
+)
 from tensorlens.tracing.tracer import Tracer, active
-from tensorlens.tracing.unknown_calls import is_number, package_of
+from tensorlens.tracing.unknown_calls import is_number
 
 OPERATOR_FUNCTIONS = {
     name.strip("_"): getattr(operator, name) for name in dir(operator) if name.startswith("__")
@@ -46,6 +53,8 @@ class Planner:
         if type(func) is partial:
             merged = {**func.keywords, **kwargs}
             return self.call(tracer, site, func.func, (*func.args, *args), merged)
+        if tracer.fuel is not None and (source := python_source(func)):
+            func = source
         tracer.attach_imported()
         for each in (func, *args):
             self.meet(tracer, each if is_a(each, type) else type(each))
@@ -200,8 +209,14 @@ class Planner:
             return Plan(run)
 
         def report(value: Any) -> Any:
+            member = class_member(owner, name)
+            is_computed = (
+                hasattr(type(member), "__get__") and type(member) is not MemberDescriptorType
+            )
+            if is_computed and unknown_calls.report_property(tracer, site, owner, name, value):
+                return value
             if is_a(value, _HELD_AS_DATA):
-                is_stored = not is_a(class_member(owner, name), property)
+                is_stored = not is_a(member, property)
                 unknown_calls.report_read(tracer, site, owner, name, value, is_stored)
             return value
 

@@ -31,8 +31,9 @@ from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing import choices, unknown_calls
 from tensorlens.tracing.reach import peek
+from tensorlens.tracing.sites import package_of
 from tensorlens.tracing.tracer import Tracer, active, host_operator
-from tensorlens.tracing.unknown_calls import is_number, is_plain, owner_of, package_of
+from tensorlens.tracing.unknown_calls import is_number, is_plain, owner_of
 
 
 def whole_part(x: Any) -> Any:

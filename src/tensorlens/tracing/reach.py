@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.arrays.registry import is_a
+from tensorlens.tracing.purity import python_source
 from tensorlens.tracing.sites import Author, author_of_class, names_in
 
 # A step looks at this many items of a container, so that it costs the same as the container grows.
@@ -67,6 +68,8 @@ def within(
 
 
 def _referents(item: Any, is_users: Callable[[object], bool]) -> Iterable[object]:
+    if source := python_source(item):
+        return [source]
     if type(item) is FunctionType:
         held = item.__closure__, item.__defaults__, item.__kwdefaults__, vars(item)
         return [*held, item.__code__, *_named_by(item)] if is_users(item) else held

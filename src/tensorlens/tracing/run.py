@@ -8,16 +8,19 @@ from types import TracebackType
 from typing import Any
 
 from tensorlens.arrays import registry
-from tensorlens.core.faults import tolerate
+from tensorlens.core.faults import Unsupported, attempt, tolerate
 from tensorlens.core.trees import members_of, walk
 from tensorlens.core.undo import Shelter, Undoing
-from tensorlens.operations.calls import Listener
+from tensorlens.operations.calls import Listener, Site
 from tensorlens.tracing import choices
 from tensorlens.tracing.failures import Failure, failure_of
 from tensorlens.tracing.listeners import join
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, current
+from tensorlens.tracing.whole_calls import Parts, WholeCall, parts_of
+
+MOST_SOURCE_STEPS = 50_000
 
 
 def run_watched(
@@ -35,12 +38,27 @@ def call_watched(
 ) -> Any:
     """Call `fn` within a run. It is rewritten even if it comes from an installed package."""
     file = getattr(getattr(fn, "__code__", None), "co_filename", "")
-    if author_of(file) is Author.THIRD_PARTY:
-        tracer.own_packages.add(installed_package(file) or "")
+    package = installed_package(file) or ""
+    if author_of(file) is Author.THIRD_PARTY and not registry.whole_library(package):
+        tracer.own_packages.add(package)
     if is_first:
         admit(tracer, [fn, args, kwargs])
     site = site_of(user_frame(sys._getframe()))
     return tracer.execute(PLANNER.call(tracer, site, fn, args, kwargs))
+
+
+def watch_source(whole: WholeCall, site: Site, numbers: Sequence[object]) -> Parts:
+    """Run a compiled function's Python source, from within a listener."""
+    tracer, run = whole.tracer, whole.in_python(numbers)
+    if run.func in tracer.too_long:
+        raise Unsupported("its source takes too many steps")
+    try:
+        tracer.paused, tracer.fuel = False, MOST_SOURCE_STEPS
+        result = attempt(tracer.execute, PLANNER.call(tracer, site, run, (), {}))
+    finally:
+        tracer.too_long.update([run.func] * ((tracer.fuel or 0) < 0))
+        tracer.paused, tracer.fuel = True, None
+    return parts_of(result, run)
 
 
 def admit(tracer: Tracer, roots: Sequence[object]) -> None:

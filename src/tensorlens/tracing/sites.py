@@ -8,7 +8,7 @@ import sysconfig
 from enum import Enum, auto
 from functools import cache, lru_cache
 from pathlib import Path
-from types import CodeType, FrameType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType
 
 from tensorlens.arrays import registry
 from tensorlens.core.faults import PACKAGE
@@ -28,6 +28,23 @@ class Author(Enum):
 
 def is_array_library(module: str) -> bool:
     return any(module.partition(".")[0] in each.packages for each in registry.imported().values())
+
+
+def is_routine(value: object) -> bool:
+    """Cython and scipy's FFTs have their own types of function."""
+    is_foreign = str(type(value).__module__).startswith(("_cython", "uarray"))
+    return is_foreign or registry.is_a(value, (FunctionType, BuiltinFunctionType))
+
+
+def package_of(value: object) -> str:
+    is_defined = is_routine(value) or registry.is_a(value, type)
+    return str(getattr(value if is_defined else type(value), "__module__", "")).partition(".")[0]
+
+
+def family_of(value: object) -> object:
+    """A library's objects hand values to each other. The array libraries have too many for that."""
+    package = package_of(value)
+    return type(value) if is_array_library(package) else package
 
 
 @cache

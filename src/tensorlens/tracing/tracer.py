@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorlens.arrays import registry
+from tensorlens.core.faults import Unsupported
 from tensorlens.core.undo import Undo, pending, unwind
 from tensorlens.operations.calls import Call, LayerCall, Listener, Site
 from tensorlens.operations.operators import Operator
@@ -65,6 +66,12 @@ class Ledger(Protocol):
     def admit(self, number: object) -> None:
         """Take a float or an array for an input, unless it is known."""
 
+    def is_computed(self, number: object) -> bool:
+        """Whether a step has made this float, or it is among the run's data."""
+
+    def is_new(self, number: object) -> bool:
+        """Whether this is a float, or an array of them, that has not been met."""
+
     def is_doubtful(self, scalar: object) -> bool:
         """Whether it is ruined or unchecked, or its twin may be wrong."""
 
@@ -84,6 +91,9 @@ class Tracer:
         self.under_way: dict[int, Plan] = {}
         self.classes: dict[int, type] = {}  # those that have been met, by id
         self.tainted: set[object] = set()  # families of objects that unseen code has computed with
+        self.lost_sight_of: set[object] = set()  # those of them that may hold unknown floats
+        self.fuel: int | None = None  # steps left, while a compiled function's source runs
+        self.too_long: set[object] = set()  # the sources that have run out of it
         self.writers: set[Site] = set()  # where numbers may have gone into text, bytes or a file
         self.written: deque[object] = deque(maxlen=SAMPLE)  # the latest floats that did
         self.texts: dict[int, object] = {}  # literal or there before, by id
@@ -222,6 +232,10 @@ class Tracer:
         return output
 
     def begin(self, plan: Plan) -> None:
+        if self.fuel is not None:
+            self.fuel -= 1
+            if self.fuel < 0:
+                raise Unsupported("its source takes too many steps")
         if plan.call is not None:
             plan.call.written = plan.run
             plan.prepared = self.before(plan.call)

@@ -17,12 +17,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays.registry import has_engine, is_a
+from tensorlens.arrays.registry import has_engine, is_a, whole_library
+from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing.reach import peek, within
-from tensorlens.tracing.sites import Author, author_of_class, is_array_library
+from tensorlens.tracing.sites import (
+    Author,
+    author_of_class,
+    family_of,
+    is_array_library,
+    package_of,
+)
 from tensorlens.tracing.tracer import Tracer, host_operator
+from tensorlens.tracing.whole_calls import WholeCall, library_of, parts_of
 
 FLOATS = (float, complex, np.generic)
 _NO_FLOATS = (int, slice, range, type, type(None), type(...), np.dtype, ModuleType)
@@ -60,11 +68,6 @@ def owner_of(func: Any) -> Any:
     """Return what a method is bound to, or else the callable itself."""
     owner = func.__self__ if is_a(func, (MethodType, BuiltinFunctionType)) else None
     return func if owner is None or is_a(owner, ModuleType) else owner
-
-
-def package_of(value: Any) -> str:
-    home = value if is_a(value, (*_ROUTINES[:2], type)) else type(value)
-    return str(home.__module__).partition(".")[0]
 
 
 def plan(
@@ -110,17 +113,35 @@ def plan(
             call.role = Role.SOURCE
             return Plan(partial(func, *args, **kwargs), call, result=partial(_data, tracer, call))
         call.remark = "it reads numbers back from text or bytes that the run may have written"
+    run, families = partial(func, *args, **kwargs), set(map(family_of, taken))
+    whole = _as_whole(tracer, run, call)
     # A literal that is only kept or spelled out, such as an option's default, comes back the same.
     is_kept = package_of(owner) in ("argparse", "json") and all(map(tracer.is_constant, numbers))
-    if users or tables or (numbers and not is_kept):
+    if not whole and (users or tables or (numbers and not is_kept)):
         tracer.writers.add(site)
-    tracer.tainted.update(map(_family, taken))
+    marked = [tracer.tainted] if whole else [tracer.tainted, tracer.lost_sight_of]
 
     def taint(result: Any) -> Any:
-        tracer.tainted.update(map(_family, [result, *peek(result)]))
+        for each in marked:
+            each.update(families, map(family_of, [result, *peek(result)]))
         return result
 
-    return Plan(partial(func, *args, **kwargs), call, result=taint)
+    taint(None)
+    return Plan(run, whole or call, result=taint)
+
+
+def _as_whole(tracer: Tracer, run: partial[Any], unseen: Call) -> Call | None:
+    """Return a call that an audit can repeat, or else tell `unseen` why there is none."""
+    library = tracer.ledger and library_of(run)
+    if not library:
+        return None
+    try:
+        whole: WholeCall = tracer.tell(WholeCall, tracer, library, run)
+    except Exception as error:
+        tolerate(error)
+        unseen.remark = f"it was not run a second time, since {error}"
+        return None
+    return whole.as_call(unseen.operator.name, unseen.site)
 
 
 def _data(tracer: Tracer, call: Call, result: Any) -> Any:
@@ -150,6 +171,23 @@ def report_read(
     tracer.report(call, peek(value))
 
 
+def report_property(tracer: Tracer, site: Site, owner: object, name: str, value: object) -> bool:
+    """Report what a property of a library's object has computed. False if it is no such thing."""
+    backend, run = whole_library(package_of(owner)), partial(getattr, owner, name)
+    if backend is None or callable(value) or not backend.is_pure(type(owner).__module__, name):
+        return False
+    with suppress(Unsupported):
+        parts = tracer.tell(parts_of, value).values()
+        if tracer.ledger and not any(tracer.ledger.is_new(each.value) for each in parts):
+            return False
+        found = plan(tracer, site, getattr, (owner, name), {}, name)
+        found.run = run
+        tracer.begin(found)
+        tracer.end(found, value)
+        return True
+    return False
+
+
 def is_table(tracer: Tracer, value: object) -> bool:
     """Whether this is an array of a library that cannot be watched."""
     return type(value) is array.array or (_is_array_like(value) and not _is_watched(tracer, value))
@@ -159,13 +197,7 @@ def _holds_data(tracer: Tracer, value: object) -> bool:
     """Whether this is a library's object, of a family that has been given nothing to compute."""
     author = author_of_class(type(value).__module__)
     is_foreign = author is Author.THIRD_PARTY or is_array_library(package_of(value))
-    return (is_foreign or type(value) is array.array) and _family(value) not in tracer.tainted
-
-
-def _family(value: object) -> object:
-    """A library's objects hand values to each other. The array libraries have too many for that."""
-    package = package_of(value)
-    return type(value) if is_array_library(package) else package
+    return (is_foreign or type(value) is array.array) and family_of(value) not in tracer.tainted
 
 
 def wrapped(func: object) -> FunctionType | None:

@@ -22,7 +22,16 @@ from tensorlens.analysis.audit.operands import (
 )
 from tensorlens.analysis.audit.store import Entry, TwinStore, input_history, is_ruined
 from tensorlens.analysis.audit.twins import Twins, perturbed_twins, twins_of
+from tensorlens.analysis.audit.whole_steps import (
+    Checked,
+    Made,
+    as_in_source,
+    checked,
+    drop_unused,
+    from_source,
+)
 from tensorlens.analysis.twin.conform import Misshapen
+from tensorlens.analysis.twin.estimates import Estimate
 from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays.registry import (
@@ -39,6 +48,7 @@ from tensorlens.core.work import progress
 from tensorlens.operations.calls import Call, LayerCall, Role
 from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.tracing.reach import peek, within
+from tensorlens.tracing.run import watch_source
 
 _MOST_IN_REACH = 512
 _WRONG_ODDS = 0.5  # a sound model in 16 bits has large errors in its small probabilities
@@ -110,7 +120,7 @@ class Auditor:
             with Quiet():
                 self.choices.judge(call, self._settled(call, gather(self.store, step, call)))
             return None
-        if scalar_steps.applies_to(call):
+        if call.role is not Role.WHOLE and scalar_steps.applies_to(call):
             return step
         try:
             return self._prepare(step, call)
@@ -131,6 +141,10 @@ class Auditor:
                 self.store.unseen, self.store.is_loading = step, False
             for value in _exposed(call, operands):
                 self.store.seal(value, step)
+        elif call.role is Role.WHOLE:
+            self.store.unseen, self.store.is_loading = step, False
+            for value in operands.values.values():  # any of them may be written to
+                value.real = value.real.copy("K")
         elif call.overwrites:
             keep_what_is_overwritten(self.store, call, operands)
         return operands
@@ -254,6 +268,79 @@ class Auditor:
         if made or step.unchecked != was_unchecked:
             self._count(operands, made)
 
+    def _after_whole(self, call: Call, operands: Operands, result: object) -> None:
+        step, made = operands.step, None
+        try:
+            made = Made.by(call.func, result, operands, self.store)
+            if operands.obstacle:
+                raise Unsupported(operands.obstacle)
+            results = self._by_source(call, operands, made) or self._by_repeats(
+                call, operands, made
+            )
+        except Exception as error:  # the real run must go on whatever happens to its twin
+            call.remark = step.remark = _failure(error)
+            changed = made.changed if made else filter(_has_changed, operands.values.values())
+            for value in changed:
+                self.store.lose(value, step, call.remark)
+            self._carry_over(operands, list(made.numbers.values()) if made else [], call.remark)
+            self._after_opaque(call, operands, result)
+            return
+        if not results and not made.changed:
+            return
+        self._count(operands, [each.output for each in results])
+        covered = {self.store.shadow(each.output) for each in results}
+        for value in made.changed:
+            if self.store.shadow(value) not in covered:
+                self.store.lose(value, step, "it writes to an array that it was given")
+        for output, twin, history in results:
+            if twin is not None and isinstance(output.source, int | np.bool_):
+                self.choices.note_flip(operands, history)
+            self._write(output, twin, history)
+
+    def _by_repeats(self, call: Call, operands: Operands, made: Made) -> list[Checked]:
+        step, repeats, results = operands.step, made.repeats(call.func, operands), []
+        if made.numbers:
+            drop_unused(operands, call.func, repeats)
+        if made.labels and (operands.has_twin or any(x.is_float for x in operands.carried)):
+            self.choices.note_unchecked(*operands.histories)
+            if not all(map(repeats.is_steady, made.labels)):
+                step.remark = "rounding decides which labels it gives, or in what order"
+                self.choices.note_unseen(step)
+        for key, output in made.numbers.items():
+            try:
+                part = made.parts[key]
+                found = repeats.estimate(key, output, part.is_attribute and not output.location)
+                results.append(checked(call, operands, output, part, found, self.home_unit))
+            except Unsupported as error:
+                history = blame.inherit(step, operands.histories, output.dtype, True)
+                blame.mark_unchecked(history, str(error))
+                step.only_if_reached = made.parts[key].is_attribute
+                results.append(Checked(output, None, history))
+        return results
+
+    def _by_source(self, call: Call, operands: Operands, made: Made) -> list[Checked]:
+        """Return nothing if there is no source, or it does not stand for the compiled code."""
+        if call.func.source is None:
+            return []
+        known, choices, self.choices = set(self.steps), self.choices, Choices()
+        results = []
+        try:
+            watch = partial(watch_source, call.func, call.site)
+            for key, twin, source in from_source(call.func, operands, made, self.store, watch):
+                found = Estimate(twin, twin, True)
+                own = checked(call, operands, made.numbers[key], made.parts[key], found, 0.0)
+                history = as_in_source(own, source, own.history.absolute)
+                if history is None or self.choices.flipped or self.choices.unchecked:
+                    raise Unsupported("its source goes another way")
+                results.append(own._replace(history=history))
+        except Exception as error:
+            tolerate(error)
+            self.steps = {key: step for key, step in self.steps.items() if key in known}
+            results = []
+        finally:
+            self.choices = choices
+        return results
+
     def _after_pure(self, call: Call, operands: Operands, result: object) -> None:
         outputs = outputs_of(self.store, call, result)
         made = [each for each in outputs if each is not None]
@@ -345,6 +432,10 @@ class Auditor:
         )
 
 
+def _has_changed(before: Value) -> bool:
+    return bool(before.location) and before.real.tobytes() != before.source.tobytes()
+
+
 def _orders_nan(call: Call, operands: Operands) -> str:
     """Say so, if a choice is made among values that the run has all turned into NaN."""
     if call.backward or not call.operator.has(Trait.ORDERS):
@@ -413,5 +504,6 @@ _HANDLERS = {
     Role.RANDOM: Auditor._after_source,
     Role.SOURCE: Auditor._after_source,
     Role.OPAQUE: Auditor._after_opaque,
+    Role.WHOLE: Auditor._after_whole,
     Role.ESCAPE: Auditor._after_opaque,
 }

@@ -41,6 +41,8 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
         # A constant worked out in Python floats is finer than any narrower array can show.
         if each.unchecked and (each.from_arrays or dtype.unit <= FLOAT64_UNIT):
             history.unchecked |= each.unchecked
+        if each.estimated:
+            history.estimated |= each.estimated
     return history
 
 
@@ -266,7 +268,7 @@ def _blame_an_earlier_step(history: History, evidence: Evidence) -> None:
     elif evidence.step.kind is Kind.ADD and history.rms > 1 / COMPARABLE:
         # An unchecked value is only as good as its dtype. Against a checked one that it ought to
         # equal, as in a residual, the twin keeps that rounding and proves nothing.
-        checked = [not each.unchecked for each in evidence.histories]
+        checked = [not each.is_rough for each in evidence.histories]
         if any(checked) and not all(checked):
             history.noise = Noise(evidence.step, evidence.largest_operand())
             history.error = history.rms = history.coarsest_unit

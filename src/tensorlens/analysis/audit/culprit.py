@@ -17,7 +17,7 @@ from tensorlens.analysis.twin.program import Recipe
 from tensorlens.operations.entry import Kind
 from tensorlens.precision.balls import Evaluation, Formula, Known
 
-_OWN_CAUSES = (Cause.ACCUMULATION, Cause.CANCELLATION, Cause.CONDITIONING)
+_OWN_CAUSES = (Cause.ACCUMULATION, Cause.CANCELLATION, Cause.CONDITIONING, Cause.INTERNAL)
 
 
 class Blame(NamedTuple):

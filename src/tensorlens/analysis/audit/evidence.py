@@ -57,7 +57,7 @@ class Evidence:
             output,
             twin,
             whole_range=self.step.backward,
-            is_rough=any(x.unchecked for x in self.histories),
+            is_rough=any(x.is_rough for x in self.histories),
             find_flushed=local is twin,
         )
         self.resolution = spectra.handed_on(operands)

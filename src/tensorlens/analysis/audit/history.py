@@ -15,6 +15,7 @@ from typing import Any
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.thresholds import (
+    COMPARABLE,
     DIED_AWAY,
     FLOAT64_UNIT,
     GOOD_ENOUGH,
@@ -46,6 +47,7 @@ class Cause(StrEnum):
     DOMAIN = "domain"
     SINGULARITY = "singularity"
     CONDITIONING = "conditioning"
+    INTERNAL = "internal"
 
 
 # These are faults in themselves. The others are rounding, which takes a magnifier to do harm.
@@ -105,6 +107,8 @@ class Step:
     worst: tuple[Element, ...] = ()
     worst_error: float = 0.0  # when `worst` was taken
     unchecked: str = ""
+    is_estimated: bool = False  # its twin only shows how large its error may be
+    follows_estimate: bool = False  # its own error so far, or an earlier step's, is estimated
     is_tainted: bool = False  # it took what an unchecked step made
     drops_most: bool = False  # its twin has lost a term in most of its elements
     has_drifted: bool = False  # its twin was in doubt, and so is its error
@@ -124,6 +128,11 @@ class Step:
         """Return a stand-in for whatever made a value that no watched call did."""
         return Step(Operator(name, "", UNKNOWN, UNKNOWN.operands), NOWHERE, "", False)
 
+    @property
+    def shown(self) -> tuple[Element, ...]:
+        """Its worst elements, unless their twins are no true values."""
+        return () if self.follows_estimate else self.worst
+
     def note_precision(self, is_double: bool, is_float: bool) -> None:
         self.in_double_words |= is_double
         self.in_float64 |= is_float and not is_double
@@ -136,6 +145,7 @@ class Step:
     def note_error(self, history: History, dtype: str) -> bool:
         """Take in the error so far of one run. Return whether `worst` should now be replaced."""
         error = history.error
+        self.follows_estimate |= history.is_estimate
         if error > self.error_so_far:
             self.error_so_far, self.coarsest_unit = error, history.coarsest_unit
         if not error > self.worst_error * _NEW_RECORD:
@@ -197,6 +207,7 @@ class History:
     first_nan: Finding | None = None
     first_inf: Finding | None = None
     unchecked: frozenset[Step] = frozenset()
+    estimated: frozenset[Step] = frozenset()
     last_sum: Step | None = None  # the latest step on the error's path at which terms could cancel
     upstream: int = 0  # a bit for each instruction that it depends on
     has_converged: bool = False  # it comes from a loop whose residual has died away
@@ -213,13 +224,30 @@ class History:
         return self.coarsest_unit or FLOAT64_UNIT
 
     @property
+    def is_rough(self) -> bool:
+        """Whether its twin is no better than float64."""
+        return bool(self.unchecked or self.estimated)
+
+    @property
+    def is_estimate(self) -> bool:
+        """An estimate in float64 counts for nothing beside the measured error of a narrower step."""
+        is_outweighed = self.unit > FLOAT64_UNIT and self.overstated == 1
+        return bool(self.estimated) and not is_outweighed
+
+    @property
+    def overstated(self) -> float:
+        """The factor by which an estimated error may exceed the true one."""
+        factor = self.origin.facts.get("overstated") if self.origin else None
+        return 1.0 if factor is None else float(factor) * COMPARABLE
+
+    @property
     def is_in_doubt(self) -> bool:
         return self.lost is not None and self.lost.size > GOOD_ENOUGH * self.magnitude
 
     @property
     def doubt(self) -> float:
         """How far the twin may be from the truth: it has lost as many digits as the real values."""
-        if self.unchecked or self.is_in_doubt:
+        if self.is_rough or self.is_in_doubt:
             return math.inf
         u = self.coarsest_unit or 1.0
         flushed = sys.float_info.min if self.blind else 0.0
@@ -253,6 +281,7 @@ def merge(old: History, new: History) -> History:
         first_nan=old.first_nan or new.first_nan,
         first_inf=old.first_inf or new.first_inf,
         unchecked=old.unchecked | new.unchecked,
+        estimated=old.estimated | new.estimated,
         upstream=old.upstream | new.upstream,
         last_move=max(old.last_move, new.last_move),
         has_converged=old.has_converged or new.has_converged,

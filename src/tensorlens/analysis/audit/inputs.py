@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType
@@ -26,6 +26,7 @@ from tensorlens.core.trees import (
     stored_members,
     walk,
 )
+from tensorlens.tracing.purity import python_source
 from tensorlens.tracing.sites import Author, author_of, names_in
 from tensorlens.tracing.tracer import MOST_OBJECTS
 
@@ -112,18 +113,23 @@ def _referents(item: Any) -> Items | None:
         found = _variables([("", item.__self__), ("", item.__func__)])
     elif isinstance(item, partial):
         found = _variables(roots_of(item.func, item.args, item.keywords))
-    elif isinstance(item, FunctionType):
-        found = _variables(_captured(item))
+    elif isinstance(function := python_source(item) or item, FunctionType):
+        found = _variables(_captured(function))
     elif isinstance(item, dict):
         pairs = enumerate(dict.items(item))
         found = [(key if isinstance(key, str | int) else _Nth(i), x) for i, (key, x) in pairs]
     elif type(item) in COLLECTIONS:
         found = enumerate(list(islice(item, MOST_OBJECTS)))
-    elif not isinstance(item, list | tuple) and (attributes := getattr(item, "__dict__", None)):
+    elif not isinstance(item, list | tuple) and (attributes := _attributes(item)):
         found = [(Field(key), x) for key, x in [*(model_members(item) or ()), *attributes.items()]]
     else:
         found = islice(stored_members(item) or (), MOST_OBJECTS)
     return ((key, x) for key, x in found if not isinstance(x, _NOT_DATA))
+
+
+def _attributes(item: object) -> Mapping[str, object] | None:
+    found = getattr(item, "__dict__", None)
+    return found if isinstance(found, Mapping) else None
 
 
 def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:

@@ -8,7 +8,7 @@ from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
 from tensorlens.analysis.error import digits_of, ordinary, ruined, suspect
-from tensorlens.analysis.verdict import Verdict
+from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.core.dtypes import FLOAT64, DType
 from tensorlens.operations.entry import Kind, Trait
 
@@ -30,6 +30,28 @@ def rule_on(
     A trained weight answers only for outright faults. Its gradient is judged by itself, and an
     optimizer such as Adam turns even the noise in a zero gradient into a full step.
     """
+    if not history.is_estimate:
+        return _rule_on(history, dtype, is_broken, is_trained)
+    # A verdict must hold at both ends of the estimate's range.
+    best, worst = (_rule_on(x, dtype, is_broken, is_trained) for x in estimated_range(history))
+    if best.culprit and best.culprit.cause is not Cause.DISCONTINUITY:
+        return best
+    is_fine = worst.verdict in FINE and not history.noise
+    return Ruling(Verdict.ROUNDING if is_fine else Verdict.UNDECIDED)
+
+
+def estimated_range(history: History) -> tuple[History, History]:
+    """Return the history with the least error that an estimate allows, and with the most."""
+
+    def scaled(factor: float) -> History:
+        sizes = history.error, history.absolute, history.rms
+        error, absolute, rms = (factor and factor * size for size in sizes)
+        return replace(history, error=error, absolute=absolute, rms=min(rms, 1.0))
+
+    return scaled(1 / history.overstated), scaled(thresholds.UNDERSTATED)
+
+
+def _rule_on(history: History, dtype: DType, is_broken: bool, is_trained: bool) -> Ruling:
     if unseen := (history.beyond_range if is_broken else None) or history.hidden:
         return Ruling(Verdict.UNSTABLE, unseen)
     if history.absolute and not history.noise:
@@ -113,7 +135,7 @@ def undefined_by(history: History, ruling: Ruling, has_nan: bool, has_inf: bool)
     first = history.first_nan if has_nan else None
     if first is None or first.facts["given"]:
         first = history.first_inf if has_inf and history.is_gradient else None
-    if first is None or first.facts["given"]:
+    if first is None or first.facts["given"] or "is_unexplained" in first.facts:
         return None
     if ruling.culprit and (history.beyond_range or not first.facts["in_twin"]):
         return None  # precision broke it first
@@ -125,6 +147,8 @@ def undefined_by(history: History, ruling: Ruling, has_nan: bool, has_inf: bool)
 
 def correct_digits(history: History, dtype: DType) -> float:
     """Noise has no digits of its own, so it is counted against the numbers that it is left from."""
+    if history.is_estimate and not history.noise:
+        return digits_of(estimated_range(history)[1].error, dtype.format or FLOAT64.format)
     noise = history.noise
     error = history.absolute ** (1 / noise.order) / noise.scale if noise else history.error
     return digits_of(error, dtype.format or FLOAT64.format)

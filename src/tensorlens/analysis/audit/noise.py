@@ -47,7 +47,7 @@ def noise_of(evidence: Evidence, carrier: History | None, u: float) -> Noise | N
     elif kind in (Kind.MOVE, Kind.CAST) and carrier and carrier.error <= thresholds.ordinary(u):
         scale = max(scale, carrier.absolute / u)  # it picks the zeros out of a sound array
     # An unchecked operand is no better than float64.
-    is_finer = evidence.is_in_double_words and not any(x.unchecked for x in evidence.histories)
+    is_finer = evidence.is_in_double_words and not any(x.is_rough for x in evidence.histories)
     if not is_twins_roundoff(error.magnitude, scale, 0.0 if is_finer else 1.0):
         return None
     return noises[0] if noises else Noise(evidence.step, scale)

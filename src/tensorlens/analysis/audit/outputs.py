@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -26,6 +27,7 @@ from tensorlens.analysis.audit.thresholds import (
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.arrays import adapt, is_array_like, whole
 from tensorlens.arrays.registry import (
+    columns,
     engine_of,
     value_of,
 )
@@ -85,33 +87,30 @@ class Collector:
 
     def _read_series(self, series: list[Any]) -> tuple[Value, History] | None:
         parts = [found for each in series if (found := self._read(each))]
-        twins = [value.twin or Twin(value.widened()) for value, _ in parts]
-        lows = np.array([0.0 if each.lo is None else each.lo for each in twins])
-        twin = Twin(np.array([each.hi for each in twins]), lows if lows.any() else None)
-        histories = [history for _, history in parts if history.step] or [parts[0][1]]
-        value = Value(series, parts[0][0].dtype, HOST_SPACE, np.array(series), twin=twin)
-        return value, reduce(merge, histories)
+        return _stacked(series, parts, np.array)
 
     def reference(self, source: Any) -> Any:
-        found = self._read(source)
+        found = self._read(source) or self._read_table(source)
         if found is None:
             return source
         value, space = found[0], found[0].space
+        if found[1].is_estimate and found[1].overstated > 1:
+            value.twin = None  # which is further from the truth than the real values are
         twin = self._settled[id(source)][1] if id(source) in self._settled else value.twin
         wide = twin.hi if twin else value.widened()
         if space.dtype_name(wide) == "uint64" and (0 in value.shape or wide.max() < 2**63):
             wide = space.cast(wide, "int64")
         if (engine := engine_of(source)) is not None:
             return engine.present(space.copy(wide), source)
-        return wide[()] if isinstance(source, np.generic) else wide.item()
+        return wide[()] if isinstance(source, np.generic) or wide.shape else wide.item()
 
     def add_returned(self, returned: Any, given: set[int] | None) -> None:
         """Judge what a call returned, apart from the inputs, whose ids are `given`.
 
         A cell assigns plain data too, so with None only what the run computed is judged.
         """
-        for path, leaf in paths(returned):
-            found = self._read(leaf) or self._read_foreign(leaf)
+        for path, leaf in self._with_columns(paths(returned)):
+            found = self._read(leaf) or self._read_table(leaf) or self._read_foreign(leaf)
             if found is None:
                 if isinstance(leaf, int) and (value := value_of(leaf, integers=True)):
                     self._pass_through(path, value, History(_VIEW))
@@ -129,6 +128,24 @@ class Collector:
                 if is_argument is not None:
                     history = replace(history, step=_VIEW)
             self._add(self._measured(path, value, history))
+
+    def _with_columns(self, leaves: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        """A table's columns have scales of their own. Two runs compare it as one array, if it is."""
+        for path, leaf in leaves:
+            found = columns(leaf)
+            if not found or (self._keep and len({x.dtype for _, x in found}) == 1):
+                yield path, leaf
+            elif len(found) == 1:
+                yield path, found[0][1]
+            else:
+                yield from ((f"{path}.{name}".lstrip("."), array) for name, array in found)
+
+    def _read_table(self, table: Any) -> tuple[Value, History] | None:
+        parts = [x for _, array in columns(table) or () if (x := self._read(array))]
+        shape = tuple(table.shape) if parts else ()
+        if not parts or len(parts) * parts[0][0].real.size != math.prod(shape):
+            return parts[0] if len(parts) == 1 and len(parts[0][0].real) == shape[0] else None
+        return _stacked(table, parts, lambda words: np.stack(words, -1).reshape(shape))
 
     def _pass_through(self, path: str, value: Value, history: History) -> None:
         if self._keep:
@@ -234,7 +251,9 @@ class Collector:
                 self._add(from_history(RESULT, BOOL, decision))
             for path, output in self.outputs.items():
                 if output.ruling.culprit is None:
-                    self.outputs[path] = replace(output, ruling=replace(ruling, is_branch=True))
+                    history = output.history if ruling.culprit else decision
+                    branched = replace(ruling, is_branch=True)
+                    self.outputs[path] = replace(output, history=history, ruling=branched)
         if doubts := self._auditor.choices.unchecked:
             for path, output in self.outputs.items():
                 if output.ruling.verdict in FINE:
@@ -269,6 +288,17 @@ class Collector:
                     if each.ruling.culprit is None:
                         ruling = Ruling(Verdict.UNSTABLE, each.history.absorbed)
                         self.outputs[each.path] = replace(each, ruling=ruling)
+
+
+def _stacked(
+    source: object, parts: list[tuple[Value, History]], stack: Callable[[list[Any]], np.ndarray]
+) -> tuple[Value, History]:
+    twins = [value.twin or Twin(value.widened()) for value, _ in parts]
+    lows = stack([np.zeros(np.shape(x.hi)) if x.lo is None else x.lo for x in twins])
+    twin = Twin(stack([each.hi for each in twins]), lows if lows.any() else None)
+    histories = [history for _, history in parts if history.step] or [parts[0][1]]
+    real = stack([value.real for value, _ in parts])
+    return Value(source, parts[0][0].dtype, HOST_SPACE, real, twin=twin), reduce(merge, histories)
 
 
 def _is_made_from(later: Measured, earlier: Measured) -> bool:

@@ -53,7 +53,7 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
             return False
         _, hi, lo, history = entry or (None, None, 0.0, None)
         if history is not None:
-            if history.noise or history.unchecked or history.blind or type(hi) is complex:
+            if history.noise or history.is_rough or history.blind or type(hi) is complex:
                 return False
             if type(operand) not in (float, type(result)):
                 return False

@@ -107,6 +107,13 @@ class TwinStore:
         )
         return first != second
 
+    def is_computed(self, number: object) -> bool:
+        return self.scalar(number) is not None
+
+    def is_new(self, number: object) -> bool:
+        value = value_of(number)
+        return value is not None and value.is_float and not self.knows(value)
+
     def is_doubtful(self, scalar: object) -> bool:
         entry = self.scalar(scalar)
         return entry is not None and _is_doubtful(entry[3])
@@ -249,6 +256,13 @@ class TwinStore:
             shadow.seal, shadow.note.glimpse = checksum, _glimpse(shadow)
         if not keep:
             shadow.seal = None
+
+    def lose(self, value: Value, step: Step, reason: str) -> None:
+        """A step has written to this array in a way that cannot be followed."""
+        if shadow := self.shadow(value):
+            step.unchecked = reason
+            self._lose_unseen(shadow, value, step)
+            shadow.note.glimpse = _glimpse(shadow)
 
     def _lose_unseen(self, shadow: Shadow[Entry], value: Value, step: Step | None) -> None:
         self._lose(shadow, step, step.unchecked or step.remark if step else "")

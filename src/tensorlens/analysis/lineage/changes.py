@@ -22,7 +22,7 @@ from tensorlens.operations.entry import INTEGER_ARITHMETIC, Kind, Trait, Use
 
 _ELEMENTWISE = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.POWER)
 _KEEPS_INTEGERS = INTEGER_ARITHMETIC | {Kind.MOVE, Kind.DIVIDE, Kind.STEP}
-_UNSEEN = (Role.OPAQUE, Role.ESCAPE)
+_UNSEEN = (Role.OPAQUE, Role.WHOLE, Role.ESCAPE)
 _Why = tuple[Occasion, Decider | None]
 
 

@@ -4,43 +4,54 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from tensorlens.analysis.lineage import columns
 from tensorlens.analysis.lineage.changes import Flow, trail_of
 from tensorlens.analysis.lineage.held import Held, hold
 from tensorlens.analysis.lineage.operands import operands_of
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.lineage.trails import Trail, followed
-from tensorlens.arrays.registry import HOST_LIBRARY
+from tensorlens.arrays.registry import HOST_LIBRARY, backend
 from tensorlens.core.faults import tolerate
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Listener, Role
 from tensorlens.operations.entry import Trait
+from tensorlens.tracing.whole_calls import library_of
 
 # Of a list such as `tolist` makes, this many numbers carry the history for all.
 _MOST_SCALARS = 64
 _PYTHON_NUMBERS = frozenset({int, float, bool, complex})
+_FOREIGN = (Role.OPAQUE, Role.WHOLE, Role.ESCAPE, Role.SOURCE)
+
+Prepared = Flow | list[columns.NamedColumn] | None
 
 
 class Tracker(Listener):
     """The user's code must run on whatever happens here; its results then have no history."""
 
-    def before(self, call: Call) -> Flow | None:
+    def before(self, call: Call) -> Prepared:
         try:
             return self._prepare(call)
         except Exception as error:
             tolerate(error)
             return None
 
-    def after(self, call: Call, prepared: Flow | None, result: object) -> None:
+    def after(self, call: Call, prepared: Prepared, result: object) -> None:
         try:
-            self._record(call, prepared, result)
+            if isinstance(prepared, list):
+                columns.record(call, prepared, result)
+            self._record(call, prepared if isinstance(prepared, Flow) else None, result)
         except Exception as error:
             tolerate(error)
             with suppress(Exception):
                 for held in filter(None, map(hold, call.overwrites)):
                     STORE.forget(held)
 
-    def _prepare(self, call: Call) -> Flow | None:
+    def _prepare(self, call: Call) -> Prepared:
+        if call.role in _FOREIGN and call.written and _works_on_tables(call.written):
+            return columns.given_to(call.written)
         if call.role is Role.RESIZE and (held := hold(call.args[0])):
             STORE.forget(held)  # numpy refuses to resize what has a weak reference
         if not call.overwrites or call.role is Role.VIEW:
@@ -74,6 +85,11 @@ class Tracker(Listener):
                 trail = trail_of(flow, held, position if held.location else 0, False)
                 if trail.has_changed or type(value) not in _PYTHON_NUMBERS:
                     STORE.put(held, trail)
+
+
+def _works_on_tables(run: partial[Any]) -> bool:
+    library = library_of(run)
+    return library is not None and backend(library).marks_missing_values
 
 
 def _flow(call: Call) -> Flow:

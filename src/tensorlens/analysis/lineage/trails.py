@@ -24,6 +24,7 @@ class Occasion(StrEnum):
     GRADIENT = auto()
     PYTHON = auto()  # into a Python float
     OPERATION = auto()  # the operation's own rule
+    MISSING = auto()  # integers cannot hold a missing value
     UNSEEN = auto()  # inside a call that cannot be watched
 
 
@@ -60,6 +61,7 @@ class Change:
     decider: Decider | None = None
     layer: str = ""
     count: int = 1
+    changed: str = ""  # the first whole numbers that became other ones
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -24,6 +24,7 @@ _TYPED_CONSTANT = 2.0**-23
 _CONSTANTS_RMS, _CONSTANTS_MAX = 4.0, 16.0
 # Another library's sound kernels can have this many times the error of the watched side's.
 _OTHER_KERNELS = 32.0
+_FAR_BEYOND = 1e4  # times an estimate, which a constant or a solver's tolerance can be off by
 _TIE = 1e-6
 _MOST_AXES_TO_PERMUTE = 5
 
@@ -37,6 +38,7 @@ class Why(Enum):
     SETTING = auto()  # rounded inputs could explain it, but a layer has another option
     SHAPES = auto()
     REARRANGED = auto()
+    ESTIMATED = auto()  # the references are only as good as an estimate of the errors
     ONE_UNWATCHED = auto()
     BOTH_UNWATCHED = auto()
 
@@ -105,6 +107,8 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
         return found
     if not found.has_two_references:
         found = _against_the_watched_side(found, a, b)
+    elif a.history.is_estimate or b.history.is_estimate:
+        found = _by_estimates(found, a, b)
     elif _shrinks(reference, a, b) and not _hides_a_small_value(found, _unit(a, b)):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
     elif (
@@ -205,6 +209,32 @@ def _constants_can_explain(reference: Error, a: Snapshot, b: Snapshot) -> bool:
         reference.relative <= _CONSTANTS_MAX * min(largest, 1.0)
         and reference.rms <= _CONSTANTS_RMS * rms
     )
+
+
+def _by_estimates(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:
+    """The references agree if the estimates cover their gap. Far beyond them, the gap stays."""
+    assert gap.reference is not None
+    estimates = [x.history for x in (a, b) if x.history.is_estimate]
+    if any(x.history.noise for x in (a, b)):
+        times = gap.reference.absolute / (sum(x.history.absolute for x in (a, b)) or _unit(a, b))
+    else:
+        times = gap.reference.relative / (sum(x.error for x in estimates) + _unit(a, b))
+    if times > _FAR_BEYOND:
+        return replace(gap, verdict=Verdict.DIFFERENT, why=Why.STAYS)
+    verdict = Verdict.ROUNDING if times <= _CONSTANTS_MAX else Verdict.UNDECIDED
+    errors = None
+    for at, (estimated, other) in enumerate([(a, b), (b, a)]):
+        ours, theirs = estimated.history, other.history
+        if not ours.is_estimate:
+            continue
+        if not theirs.is_estimate and _unit(other) <= _unit(estimated):
+            error, _ = _distance(
+                estimated.value, Twin(estimated.value.widened()), other.twin, other.value
+            )
+            errors = (error.absolute, theirs.absolute)[:: 1 - 2 * at]
+        elif ours.absolute * thresholds.UNDERSTATED < theirs.absolute / theirs.overstated:
+            errors = a.history.absolute, b.history.absolute
+    return replace(gap, verdict=verdict, why=Why.ESTIMATED, errors=errors, lasts=False)  # type: ignore[arg-type]
 
 
 def _against_the_watched_side(gap: Gap, a: Snapshot, b: Snapshot) -> Gap:

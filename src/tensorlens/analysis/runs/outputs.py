@@ -130,7 +130,9 @@ def with_blame(
     sides = [("a", _against(a, b, weights_units[0])), ("b", _against(b, a, weights_units[1]))]
     faulty = [(name, each) for name, each in sides if each.ruling.culprit]
     if not faulty:
-        return found
+        is_open = any(x.history.is_estimate and x.ruling.verdict not in FINE for x in (a, b))
+        is_wide = found.gap is not None and found.gap.needs_explaining
+        return replace(found, verdict=Verdict.UNDECIDED) if is_open and is_wide else found
     blamed = max(faulty, key=lambda x: (severity(x[1].ruling.verdict), x[1].history.error))
     return replace(found, verdict=blamed[1].ruling.verdict, blamed=blamed)
 

@@ -14,6 +14,7 @@ from tensorlens.arrays.base import Array
 from tensorlens.arrays.host import NumpyArray
 from tensorlens.arrays.registry import is_a, type_name
 from tensorlens.arrays.tables import Table
+from tensorlens.backends.pandas import calls
 from tensorlens.backends.pandas.private import stored_arrays
 from tensorlens.backends.pandas.tables import is_nullable, table_of, values_of
 from tensorlens.core.trees import Items as Items
@@ -41,6 +42,14 @@ def _exact_common_dtype(columns: list[NDArray[Any]]) -> np.dtype[Any]:
 
 
 class PandasBackend(Backend):
+    is_checked_whole = marks_missing_values = True
+    is_pure = staticmethod(calls.is_pure)
+    require_pure_arguments = staticmethod(calls.require_pure_arguments)
+    parts = staticmethod(calls.parts)
+
+    def columns(self, x: object) -> list[tuple[str, np.ndarray]] | None:
+        return list(calls.columns(x)) if is_a(x, (pd.DataFrame, pd.Series)) else None
+
     def convert(self, x: Any) -> Array | None:
         if is_a(x, pd.DataFrame):
             values = _table(x)

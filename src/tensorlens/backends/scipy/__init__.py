@@ -1,8 +1,10 @@
-"""scipy's sparse arrays and matrices, in every storage format."""
+"""scipy's sparse arrays and matrices, in every storage format, and its pure calls."""
 
 from __future__ import annotations
 
+import re
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,13 @@ from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows
 
 _PARTS = ("data", "indices", "indptr", "offsets")
+_IMPURE_MODULES = re.compile(r"scipy\.(io|datasets|odr|__config__|.*_backend|.*_testutils).*")
+_ITERATIVE = tuple(
+    f"scipy.{x}"
+    for x in "optimize integrate._ivp integrate._ode integrate._quadpack sparse.linalg._isolve".split()
+)
+# The `fmin` functions print unless they are told not to.
+_IMPURE = re.compile(r"(save|load|set_|seterr|errstate|show|fmin|dendrogram|LowLevel).*|.*plot_2d")
 
 
 class ScipyArray(SparseArray):
@@ -55,7 +64,16 @@ def _diagonals(x: Block) -> Entries:
 
 class ScipyBackend(Backend):
     packages = ("scipy",)
-    computes_in_numpy = True
+    computes_in_numpy = is_checked_whole = True
+
+    def is_pure(self, module: str, name: str) -> bool:
+        return not (_IMPURE_MODULES.fullmatch(module) or _IMPURE.fullmatch(name))
+
+    def iterates(self, module: str) -> bool:
+        return module.startswith(_ITERATIVE)
+
+    def columns(self, x: Any) -> list[tuple[str, np.ndarray]] | None:
+        return [("", x.data)] if self.adapt(x) and x.format not in ("lil", "dok") else None
 
     def adapt(self, x: object) -> Array | None:
         sparse = sys.modules.get("scipy.sparse")

@@ -30,6 +30,8 @@ _REMEDIES = {
     Cause.SINGULARITY: "That is so in high precision too, so a wider dtype will not help. "
     "Keep the values away from that point.",
     Cause.CONDITIONING: "Centre and scale the data, regularise, or solve the problem in {wider}.",
+    Cause.INTERNAL: "Such a loss often comes of data that lie far from zero, or differ much in size. "
+    "Try another method for this step, or give it {wider}.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
 }
@@ -142,10 +144,15 @@ def remedy(finding: Finding) -> str:
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
     if wide := re.search(r", or [^,]*{(wider|roomier)}", advice):
-        if "beyond_twin" in facts:
+        is_out_of_range = finding.cause in (Cause.OVERFLOW, Cause.UNDERFLOW)
+        if "beyond_twin" in facts and is_out_of_range and step.dtype == "float64":
+            advice = advice.replace(wide[0], "")
+        elif "beyond_twin" in facts:
             advice = advice.replace(wide[0], "") + " A format twice as wide fails here too."
         elif finding.cause is Cause.OVERFLOW and not facts.keys() & {"magnitude", "inside"}:
             advice = advice.replace(wide[0], "")  # the reference overflows too
+        elif "overstated" in facts:
+            advice = advice.replace(wide[0], "")  # the library has nothing wider
     limits = float_format(step.dtype)
     precision = limits.precision if limits else 0
     wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
@@ -201,6 +208,8 @@ def _cancellation(finding: Finding) -> str:
     if "peak" in facts:
         peak = f"on the way the sum reaches {figure(facts['peak'])}"
         return f"adds terms that cancel: {peak}, and {_holds(step.dtype)} digits of that"
+    if "is_whole" in facts:
+        return f"magnifies the error of what {step.op} is given {_times(finding.size)}"
     if "shown_by" in facts:
         return f"subtracts nearly equal numbers in places, as a later {facts['shown_by']} shows"
     if "digits" in facts:
@@ -223,6 +232,11 @@ def _conditioning(finding: Finding) -> str:
     size = figure(condition) if condition < math.inf else "too large to measure"
     problem = f"gives {step.op} an ill-conditioned problem: its condition number is {size}"
     return f"{problem}, and {_holds(step.dtype)} digits"
+
+
+def _internal(finding: Finding) -> str:
+    step = finding.step
+    return f"loses the digits inside {step.op}, which cannot be watched step by step"
 
 
 def _times(gain: float) -> str:
@@ -332,6 +346,7 @@ _PREDICATES = {
     Cause.NARROWING: _narrowing,
     Cause.CANCELLATION: _cancellation,
     Cause.CONDITIONING: _conditioning,
+    Cause.INTERNAL: _internal,
     Cause.ABSORPTION: _absorption,
     Cause.ACCUMULATION: _accumulation,
     Cause.OVERFLOW: _overflow,

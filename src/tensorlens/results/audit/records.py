@@ -41,6 +41,7 @@ class Output:
     verdict: Verdict
     max_abs_error: float | None
     correct_digits: float | None
+    estimated_digits: tuple[float, float] | None = None  # the least and the most, if not measured
 
 
 def step_of(step: Step, cause: Cause | None = None) -> AuditStep:
@@ -56,7 +57,7 @@ def step_of(step: Step, cause: Cause | None = None) -> AuditStep:
         step.dtype,
         None if step.unchecked else step.error_added,
         None if step.unchecked else step.error_so_far,
-        step.worst,
+        step.shown,
         cause,
         step.unchecked or None,
     )

@@ -12,6 +12,7 @@ from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.text import Json
 from tensorlens.results import figures
 from tensorlens.results.audit import summary, view
+from tensorlens.results.audit.estimates import digit_range
 from tensorlens.results.audit.plot import plot_steps
 from tensorlens.results.audit.records import AuditStep, Output, as_json, step_of
 from tensorlens.results.base import Judgement
@@ -41,6 +42,7 @@ class Audit(Judgement):
         }
         self.steps: list[AuditStep] = list(steps.values())
         self.unchecked: list[AuditStep] = [step for step in self.steps if step.reason]
+        self.estimated: list[AuditStep] = [x for step, x in steps.items() if step.is_estimated]
         self.culprit: AuditStep | None = steps[culprit.step] if culprit else None
         found = summary.first_non_finite(report, lead)
         self.first_non_finite: AuditStep | None = steps[found[0].step] if found else None
@@ -72,6 +74,7 @@ class Audit(Judgement):
             "culprit": as_json(self.culprit),
             "first_non_finite": as_json(self.first_non_finite),
             "unchecked": as_json(self.unchecked),
+            "estimated": as_json(self.estimated),
             "steps": as_json(self.steps),
         }
 
@@ -124,7 +127,7 @@ def _digits(measured: Measured, output: Output) -> float | None:
 def _output(measured: Measured) -> Output:
     verdict, history = measured.ruling.verdict, measured.history
     if verdict is Verdict.UNDECIDED:
-        return Output(verdict, None, None)
+        return Output(verdict, None, None, digit_range(measured))
     if verdict is Verdict.UNDEFINED:
         return Output(verdict, None, 0.0)
     if measured.ruling.culprit and measured.ruling.culprit in (
@@ -132,4 +135,4 @@ def _output(measured: Measured) -> Output:
         history.hidden,
     ):
         return Output(verdict, history.absolute or None, 0.0)
-    return Output(verdict, history.absolute, measured.digits)
+    return Output(verdict, history.absolute, measured.digits, digit_range(measured))

@@ -18,6 +18,7 @@ from tensorlens.core.text import text
 from tensorlens.operations.calls import Remark
 from tensorlens.precision import BITS
 from tensorlens.precision.errors import TOO_LARGE
+from tensorlens.results.audit import estimates
 from tensorlens.results.audit.causes import (
     capitalised,
     explain,
@@ -60,6 +61,8 @@ def _tenths(digits: float) -> str:
 
 
 def _digits_phrase(output: Measured, subject: str) -> str:
+    if estimates.digit_range(output):
+        return estimates.digits_phrase(output, subject)
     count = _tenths(output.digits)
     if output.size != 1:
         right = "no digit is" if output.digits < 1 else f"{count} digits are"
@@ -109,6 +112,9 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
             f"Rounding. {_zero(history.noise, subject)}. What it holds is rounding noise of up "
             f"to {figure(history.absolute)}, whose sign and digits mean nothing."
         )
+    elif history.is_estimate:
+        digits = _digits_phrase(worst, subject) if worst.dtype.format else "No run changes it"
+        yield f"Rounding. {digits}{_holds(worst)}."
     else:
         digits, aside = _digits_phrase(worst, subject), ""
         if history.is_gradient and worst.size > 1 and history.magnitude:
@@ -149,6 +155,9 @@ def _apart_from(report: Report) -> str:
 def _undecided(report: Report, worst: Measured) -> Iterator[str]:
     subject = _subject(report, worst)
     steps = [step for step in report.steps if step in worst.history.unchecked]
+    if not steps and worst.history.is_estimate:
+        yield from estimates.undecided(worst, subject)
+        return
     if not steps:
         yield f"Undecided, because no watched step produced {subject}."
         yield "Audit the code that computes it, or check it with tl.compare(a, b, reference=...)."
@@ -218,6 +227,8 @@ def _truth(report: Report, worst: Measured) -> str:
         return ""
     if worst.history.unchecked:
         return "Unchecked steps feed it too, so the true value is not known."
+    if worst.history.is_estimate:
+        return ""
     if _has_rough_reference(worst) and not worst.settled_bits:
         return f"That leaves even {_precision(worst)} with few digits, so the reference is rough."
     element = worst.worst[0]
@@ -296,6 +307,8 @@ def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
             f"{', with no effect on the outputs' if harmless else ''}. "
             f"The first is the {step.op} at {where(step)}: {step.unchecked}."
         )
+    if any(each.history.is_estimate for each in report.outputs.values()):
+        yield estimates.note([step for step in report.steps if step.is_estimated])
     for step in report.loop_exits[:1]:
         yield sentence(step, "is a convergence test that high precision would answer differently")
     settings = {step.remark: step for step in report.steps if isinstance(step.remark, Remark)}

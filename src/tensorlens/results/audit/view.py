@@ -88,7 +88,7 @@ def _step(index: int, step: Step) -> Json:
         "added": drawable(step.error_added),
         "soFar": drawable(step.error_so_far),
         "reason": step.unchecked,
-        "worst": [element_row(each, step.dtype) for each in step.worst],
+        "worst": [element_row(each, step.dtype) for each in step.shown],
     }
 
 
@@ -175,7 +175,8 @@ def _line(
         "held": round(
             digits_of(forward.coarsest_unit if forward else 0.0, limits or FLOAT64.format), 1
         ),
-        "isExact": bool(forward and not forward.error_so_far),
+        "isExact": bool(forward and not (forward.error_so_far or forward.follows_estimate)),
+        "isEstimate": bool(forward and forward.follows_estimate),
         "gradientDigits": backward and _digits(backward),
         "isUnchecked": unchecked is not None,
     }
@@ -189,7 +190,7 @@ def static_html(data: Json) -> str:
             if line["digits"] is None
             else "exact"
             if line["isExact"]
-            else f"{line['digits']:g}",
+            else "≈ " * line["isEstimate"] + f"{line['digits']:g}",
             line["text"].strip() + "   ← culprit" * (line["step"] == data["culprit"]),
         ]
         for listing in data["listings"]

@@ -9,8 +9,9 @@ from tensorlens.analysis.inspection.values import is_cheap
 from tensorlens.analysis.lineage.held import hold
 from tensorlens.analysis.lineage.inference import narrower_fit
 from tensorlens.analysis.lineage.store import STORE
-from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail
+from tensorlens.analysis.lineage.trails import Change, Occasion, Origin, Trail, followed
 from tensorlens.arrays import Array, Badge
+from tensorlens.arrays.registry import columns
 from tensorlens.core.dtypes import integer_range, kind_of
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import Json, json_number
@@ -59,7 +60,9 @@ class Lineage(Result):
         """`given` is what the array was converted from. Without `scan` a large one is not read."""
         info = array.info
         held = hold(array.raw if given is None else given) or hold(array.raw)
-        trail = held and STORE.find(held)
+        stored = [held, *(hold(column) for _, column in columns(given) or ())]
+        trails = [trail for each in stored if each and (trail := STORE.find(each))]
+        trail = followed(trails) if trails else None
         self.name = name
         self.recorded = trail is not None
         self._trail = trail = trail or Trail(Origin(info.dtype, info.device))

@@ -21,6 +21,7 @@ _REASONS = {
     Occasion.GRADIENT: "a gradient takes the dtype and device of its tensor",
     Occasion.PYTHON: "a Python number is {dtype}",
     Occasion.OPERATION: "{op} gives {dtype} here",
+    Occasion.MISSING: "{op} leaves values missing, which {source} cannot hold and a nullable dtype can",
     Occasion.UNSEEN: "inside {op}, which cannot be watched",
 }
 
@@ -52,6 +53,7 @@ def reason(change: Change) -> str:
     text = _REASONS[change.cause].format(
         op=_called(change.op),
         dtype=change.to_dtype,
+        source=change.from_dtype,
         target=change.device if is_move else change.to_dtype,
         other=f"`{decider.text}`" if decider and decider.text else "another operand",
     )
@@ -95,7 +97,8 @@ def headline(trail: Trail) -> str:
     if lossy:
         first, worst = lossy[0], max(lossy, key=lambda each: each.loss or 0.0)
         text = f"The first lossy step is {_step(first)}"
-        return text + ("." if worst is first else f"; the largest loss is at {_step(worst)}.")
+        text += "." if worst is first else f"; the largest loss is at {_step(worst)}."
+        return text + f" There {worst.changed}." * bool(worst.changed)
     if part := next(filter(None, map(_part_left_out, trail.changes)), ""):
         return f"The {part} part was left out on purpose and not measured. No other loss was found."
     if any(each.loss is None for each in trail.changes):

@@ -157,6 +157,14 @@ def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
     if gap.why is Why.STAYS:
         kind = "the arithmetic's rounding" if worst.verdict is Verdict.CAST else "rounding"
         return f"In high precision a gap of {lasting} stays, which is not {kind}."
+    if gap.why is Why.ESTIMATED and gap.verdict is Verdict.UNDECIDED:
+        return (
+            "That is more than the estimated rounding error of the library calls, but not so much "
+            "more that it proves a difference."
+        )
+    if gap.why is Why.ESTIMATED:
+        doubt = " That may be too large: see r.a and r.b." * (worst.verdict is Verdict.UNDECIDED)
+        return f"The rounding error, which for library calls is estimated, covers that gap.{doubt}"
     if gap.why is Why.BOTH_UNWATCHED:
         return "Neither side could be watched in full, so there is no reference."
     unseen, seen = ("a", "b") if experiment.unwatched[0] else ("b", "a")
@@ -193,6 +201,8 @@ def _closer(experiment: Experiment, gap: Gap) -> str:
     if side is None or gap.errors is None or gap.why is Why.INPUTS:
         return ""
     a, b = map(figure, gap.errors)
+    if gap.why is Why.ESTIMATED and side != "tie":
+        return f"Side {side} is closer: a is off by about {a}, and b by about {b}."
     if a == b and side != "tie":
         return f"Both are off by about {a} from the reference; {side} is closer by a hair."
     if side == "tie":

@@ -1,0 +1,340 @@
+"""The twin of a call that cannot be watched, from making it again on other numbers.
+
+In float64 there is nothing wider to run. A run that rounds every operation one way then stands in
+for the truth: it is as far from the real run as rounding can take it, and mostly further.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlens.analysis.error import median, ordinary, suspect
+from tensorlens.arrays.registry import is_a, value_of
+from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.faults import Unsupported, attempt, tolerate
+from tensorlens.core.rounding import rounded
+from tensorlens.tracing.whole_calls import Parts, WholeCall
+
+Key = tuple[str, int]
+World = dict[Key, Any]  # what one run gives, where that has the real result's shape
+
+# A low word is put into the high one at this many times its size, and its effect scaled back.
+_LEVER = 2.0**12
+_NEGLIGIBLE = 1 / 64
+_OPPOSITE = -0.99  # the cosine between a vector and one that has the other sign
+_NOT_REPEATABLE = "it gives another result each time, so set its seed"
+_NOT_UNIQUE = "its result is not unique: another order, or another basis, is as right"
+_STOPS_EARLY = (
+    "it iterates up to a tolerance, and a run that rounds otherwise ends a relative {:.1g} away"
+)
+
+
+class Estimate(NamedTuple):
+    twin: Twin
+    local: Twin  # from the real operands
+    is_measured: bool
+    overstated: float = 1.0  # by up to this factor
+    overflows: bool = False
+
+
+class Repeats:
+    """The runs of one call. Each is made when it is first needed."""
+
+    def __init__(self, whole: WholeCall, operands: dict[int, Value], real: World) -> None:
+        self._whole, self._operands, self._real = whole, operands, real
+        self._has_twin = any(x.twin for x in operands.values())
+
+    def estimate(self, key: Key, output: Value, may_be_a_setting: bool) -> Estimate:
+        real = output.widened()
+        if (nearest := self.nearest.get(key)) is None:
+            raise Unsupported("in float64 its result has another form")
+        if not output.is_float:
+            return self._of_choices(key, real, nearest)
+        base = _wide(nearest)
+        shifts = [_difference(each[key], base) for each in self._directed if key in each]
+        shift = shifts[0] if shifts else np.zeros_like(base)
+        spread = np.max(np.abs([shift, *shifts]), 0)
+        # One direction may leave an element as it is. Its rounding counts all the same.
+        shift = np.where(shift == 0, shifts[-1], shift) if shifts else shift
+        local = _wide(self._local.get(key, real))
+        if _is_negligible(spread + _unit(nearest) * abs(base), real, base, output.dtype.unit):
+            found = Estimate(Twin(base), Twin(local), True)
+        elif not shifts:
+            raise Unsupported("it fails when the processor rounds up or down")
+        elif may_be_a_setting and all(np.array_equal(x.get(key, real), real) for x in self._all):
+            return Estimate(Twin(real), Twin(real), True)
+        elif not spread.any() and (copied := self._copied(key, base)):
+            return Estimate(copied, Twin(real), True)
+        else:
+            shift = shift + _last_bit(base, spread, _unit(nearest))
+            twin, own = (
+                _plus(base, shift + self._effect_of_low_words(key, base)),
+                _plus(local, shift),
+            )
+            overflows = bool((np.isinf(base) & self._is_finite_when_directed(key)).any())
+            found = Estimate(twin, own, False, self._overstated(key, base, spread), overflows)
+        u = max(x.dtype.unit for x in (output, *self._operands.values()))
+        if _distance(real, found.local.hi) > ordinary(u):
+            self._require_one_answer(key, real, found.local.hi, u)
+        return found
+
+    def ignores(self, scalars: set[Value]) -> bool:
+        """Whether the results stay as they are when these operands are far off."""
+        other = self._tried(lambda x: 2 * abs(_high(x)) + 1 if x in scalars else _high(x))
+        return all(key in other and _is_same(other[key], x) for key, x in self.nearest.items())
+
+    def is_steady(self, key: Key) -> bool:
+        """Whether a label, or anything else that is no number, is the same in every run."""
+        real = self._real[key]
+        return key in self.nearest and all(_is_same(x[key], real) for x in self._all if key in x)
+
+    def _of_choices(self, key: Key, real: np.ndarray, nearest: Any) -> Estimate:
+        found = (np.asarray(x[key]) for x in self._all if key in x)
+        other = next((x for x in found if not np.array_equal(x, real)), real)
+        if other is not real and not np.array_equal(self._repeated.get(key), real):
+            raise Unsupported(_NOT_REPEATABLE)
+        is_measured = other is real or not np.array_equal(nearest, real)
+        return Estimate(Twin(other.astype(real.dtype)), Twin(real), is_measured, math.inf)
+
+    def _require_one_answer(self, key: Key, real: np.ndarray, other: np.ndarray, u: float) -> None:
+        if key not in self._repeated or _distance(real, _wide(self._repeated[key])) > ordinary(u):
+            raise Unsupported(_NOT_REPEATABLE)
+        apart = _distance(real, other)
+        is_reordered = _distance(np.sort(real, None), np.sort(other, None)) < apart * _NEGLIGIBLE**2
+        is_basis = apart > 1 / 8 and all(_is_orthonormal(x, u) for x in (real, other))
+        if is_reordered or is_basis:
+            raise Unsupported(_NOT_UNIQUE)
+        if self._whole.is_iterative and apart > suspect(u) / 4:
+            raise Unsupported(_STOPS_EARLY.format(apart))
+
+    def _overstated(self, key: Key, base: np.ndarray, spread: np.ndarray) -> float:
+        """Errors of one sign add up faster than those of rounding to nearest.
+
+        Operands that are moved by their last bit draw those anew, though not always.
+        """
+        size = _distance(base + spread, base)
+        if size <= ordinary(_unit(base)) or key not in self._nudged:
+            return math.inf
+        drawn = _distance(_wide(self._nudged[key]), base)
+        return max(min(size, 1.0) / drawn, 1.0) if drawn else math.inf
+
+    def _effect_of_low_words(self, key: Key, base: np.ndarray) -> Any:
+        if self._levered is None:
+            return 0.0
+        if key not in self._levered:
+            raise Unsupported("the form of its result hangs on the last bits of what it takes")
+        return _difference(self._levered[key], base) / _LEVER
+
+    def _is_finite_when_directed(self, key: Key) -> Any:
+        """An overflow that is rounded towards zero gives the largest number."""
+        return np.any([np.isfinite(each[key]) for each in self._directed if key in each], 0)
+
+    def _copied(self, key: Key, base: np.ndarray) -> Twin | None:
+        """Return the twins of the operands' values, if the result holds nothing else."""
+        found = base if self._levered is None else self._levered.get(key)
+        sources = [x for x in self._operands.values() if x.dtype.kind in "fi"]
+        if found is None or base.dtype.kind == "c":
+            return None
+        constants = np.array([0.0, *(x for x in self._whole.numbers if type(x) is float)])
+        known, highs, lows = (
+            np.concatenate([np.ravel(x) for x in (*map(pick, sources), rest)], dtype=float)
+            for pick, rest in ((_with_lever, constants), (_high, constants), (_low, constants * 0))
+        )
+        order = np.argsort(known)
+        at = order[np.searchsorted(known, found, sorter=order).clip(0, len(known) - 1)]
+        is_number = np.isfinite(base)
+        if not ((known[at] == found) & (highs[at] == base) | ~is_number).all():
+            return None
+        return Twin(base, None if self._levered is None else np.where(is_number, lows[at], 0.0))
+
+    @cached_property
+    def nearest(self) -> World:
+        """It comes first, so that what the library caches is not rounded one way."""
+        return self._run(_high)
+
+    @cached_property
+    def _directed(self) -> list[World]:
+        """The one that goes further comes first, for all results, since they belong together."""
+
+        def reach(world: World) -> float:
+            floats = (key for key in world.keys() & self.nearest.keys() if _is_float(world[key]))
+            return sum(min(_distance(world[x], self.nearest[x]), 1.0) for x in floats)
+
+        worlds = [self._tried(_high, partial(rounded, upwards)) for upwards in (True, False)]
+        return sorted(worlds, key=reach, reverse=True)
+
+    @cached_property
+    def _levered(self) -> World | None:
+        has_low_words = any(x.twin and x.twin.lo is not None for x in self._operands.values())
+        return self._tried(_with_lever) if has_low_words else None
+
+    @cached_property
+    def _all(self) -> list[World]:
+        return [self.nearest, *self._directed, self._levered or {}]
+
+    @cached_property
+    def _local(self) -> World:
+        return self._tried(Value.widened) if self._has_twin else self.nearest
+
+    @cached_property
+    def _repeated(self) -> World:
+        return self._tried(lambda x: x.real, is_wide=False)
+
+    @cached_property
+    def _nudged(self) -> World:
+        return self._tried(_with_other_last_bits)
+
+    def _tried(self, choose: Callable[[Value], Any], *rest: Any, **options: Any) -> World:
+        try:
+            return self._run(choose, *rest, **options)
+        except Exception as error:
+            tolerate(error)
+            return {}
+
+    def _run(
+        self, choose: Callable[[Value], Any], through: Any = attempt, is_wide: bool = True
+    ) -> World:
+        numbers = [
+            _like(choose(value), value) if (value := self._operands.get(id(x))) else _copy(x)
+            for x in self._whole.numbers
+        ]
+        return dict(self._matched(self._whole.again(numbers, is_wide, through)))
+
+    def _matched(self, parts: Parts) -> Iterable[tuple[Key, Any]]:
+        for key in self._real.keys() & parts.keys():
+            real, found = self._real[key], parts[key].value
+            ours, theirs = value_of(real, integers=True), value_of(found, integers=True)
+            if ours is None:
+                yield key, found
+            elif theirs and ours.shape == theirs.shape and ours.is_float == theirs.is_float:
+                yield key, _conformed(theirs.real, ours.real) if ours.is_float else theirs.real
+
+
+def _high(value: Value) -> np.ndarray:
+    high: np.ndarray = value.twin.hi if value.twin else value.widened()
+    return high
+
+
+def _low(value: Value) -> np.ndarray:
+    twin = value.twin
+    return np.zeros(value.shape) if twin is None or twin.lo is None else twin.lo
+
+
+def _with_lever(value: Value) -> np.ndarray:
+    return _high(value) + _LEVER * _low(value) if value.is_float else _high(value)
+
+
+def _with_other_last_bits(value: Value) -> np.ndarray:
+    high = _high(value)
+    is_data = value.is_float and value.shape
+    return high * (1 + np.round(_scattered(high.real) * 4) * 2.0**-52) if is_data else high
+
+
+def _like(chosen: Any, value: Value) -> Any:
+    """Return a copy, of the kind that the real call was given."""
+    copy = np.array(chosen, None if value.is_float else value.real.dtype, order="K")
+    if value.dtype.kind == "f" and copy.dtype.kind == "c":
+        raise Unsupported("in high precision it is given complex numbers")
+    if value.location:
+        return copy
+    return copy[()] if value.is_array else copy.item()
+
+
+def _copy(number: Any) -> Any:
+    return number.copy("K") if is_a(number, np.ndarray) else number
+
+
+def _is_float(found: Any) -> bool:
+    return is_a(found, np.ndarray) and found.dtype.kind in "fc"
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if is_a(a, np.ndarray) and is_a(b, np.ndarray):
+        return a.shape == b.shape and (
+            a.tobytes() == b.tobytes() or repr(a.tolist()) == repr(b.tolist())
+        )
+    return repr(a) == repr(b)
+
+
+def _wide(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values, np.result_type(values, np.float64))
+
+
+def _unit(values: np.ndarray) -> float:
+    return float(np.finfo(values.dtype).eps) / 2
+
+
+def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where one alone is finite, the other's size stands for the gap."""
+    gap = _wide(a) - b
+    return np.where(np.isfinite(gap), gap, np.where(np.isfinite(b), b, 0))
+
+
+def _scale(values: np.ndarray) -> np.ndarray:
+    sizes = np.where(np.isfinite(values), abs(values), 0)
+    return np.maximum(sizes, median(sizes[sizes > 0]))
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> float:
+    gaps = abs(_difference(a, b))
+    return float(np.where(gaps > 0, gaps / _scale(b), 0).max(initial=0))
+
+
+def _is_negligible(doubt: np.ndarray, real: np.ndarray, twin: np.ndarray, u: float) -> bool:
+    allowed = np.maximum(abs(real - twin), u * _scale(twin)) * _NEGLIGIBLE
+    return (u > _unit(twin) and not (doubt > allowed).any()) or bool((doubt < allowed).all())
+
+
+def _scattered(values: np.ndarray) -> np.ndarray:
+    """Return a number from -1 to 1 for each magnitude, so that equal values stay equal."""
+    bits = np.asarray(abs(values), np.float64).view(np.uint64)
+    mixed = (bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray(mixed / 2.0**63 - 1)
+
+
+def _last_bit(values: np.ndarray, spread: np.ndarray, u: float) -> np.ndarray:
+    """Return a share of an ulp. Two whole ulps could cancel, and a function may ignore the mode."""
+    if values.dtype.kind == "c":
+        return _last_bit(values.real, spread, u) + 1j * _last_bit(values.imag, spread, u)
+    is_long = np.asarray(values, np.float64).view(np.uint64) & np.uint64(0xFF) != 0
+    has_rounded = ((spread > 0) | is_long) & np.isfinite(values)
+    return np.where(has_rounded, values * _scattered(values) * u / 2, 0.0)
+
+
+def _plus(values: np.ndarray, shift: np.ndarray) -> Twin:
+    hi = np.asarray(values + shift)
+    return Twin(hi, np.where(np.isfinite(hi), shift - (hi - values), 0))
+
+
+def _conformed(found: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Whether roots or eigenvalues come out complex can hang on their last bits."""
+    if found.dtype.kind != real.dtype.kind and real.dtype.kind == "c":
+        found = found + 0j
+    elif found.dtype.kind != real.dtype.kind:
+        found = np.asarray(found.real + np.copysign(found.imag, found.real))
+    return _with_signs_of(real, found)
+
+
+def _with_signs_of(real: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """An eigenvector, a singular vector or a row of a triangular factor may have either sign."""
+    if found.ndim < 2 or min(found.shape[-2:]) < 2:
+        return found
+    options = [found]
+    for axis in (-1, -2):
+        sizes = np.prod([np.linalg.norm(x, axis=axis, keepdims=True) for x in (real, found)], 0)
+        is_opposite = (real.conj() * found).real.sum(axis, keepdims=True) < _OPPOSITE * sizes
+        options += [np.where(is_opposite, -found, found)] * bool(is_opposite.any())
+    return min(options, key=lambda x: np.nansum(abs(x - real))) if options[1:] else found
+
+
+def _is_orthonormal(vectors: np.ndarray, u: float) -> bool:
+    if vectors.ndim != 2 or max(vectors.shape) < 2:
+        return False
+    tall = vectors if len(vectors) >= vectors.shape[1] else vectors.T
+    return bool(abs(tall.conj().T @ tall - np.eye(tall.shape[1])).max() < ordinary(u))
