@@ -20,7 +20,7 @@ from tensorlens.tracing.sites import Author, author_of, installed_package, site_
 from tensorlens.tracing.tracer import Tracer, current
 from tensorlens.tracing.whole_calls import Parts, WholeCall, parts_of
 
-MOST_SOURCE_STEPS = 50_000
+MOST_SOURCE_STEPS = 20_000
 
 
 def run_watched(

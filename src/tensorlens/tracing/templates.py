@@ -9,7 +9,7 @@ import io
 import pickle
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,22 +30,9 @@ _WIDER: dict[object, object] = {
 }
 
 
-class Template(pickle.Pickler):
-    def __init__(self, call: object, is_operand: Callable[[float], bool]) -> None:
-        """A Python float for which `is_operand` is false is a setting, and stays as it is."""
-        super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-        self.numbers: list[Any] = []
-        self.has_most_iterations = False
-        self._is_operand, self._places = is_operand, dict[int, int]()
-        self._shared: list[Any] = []  # what is not copied: code, modules and dtypes
-        try:
-            attempt(self.dump, call)
-        except Unsupported:
-            raise
-        except Exception as error:
-            tolerate(error)
-            raise Unsupported("what it takes cannot be copied") from error
-        self._pickled = file.getvalue()
+class Template(NamedTuple):
+    pickled: bytes
+    shared: list[Any]  # what is not copied: code, modules and dtypes
 
     def filled(self, numbers: Sequence[object], is_wide: bool) -> Any:
         """Return a new copy of the call. A wide one has float64 wherever a dtype is asked for."""
@@ -53,14 +40,34 @@ class Template(pickle.Pickler):
         def load(place: int) -> object:
             if place >= 0:
                 return numbers[place]
-            item = self._shared[~place]
+            item = self.shared[~place]
             if is_wide and is_a(item, np.dtype):
                 return np.result_type(item, np.float64)
             return _WIDER.get(item, item) if is_wide else item
 
-        unpickler = pickle.Unpickler(io.BytesIO(self._pickled))
+        unpickler = pickle.Unpickler(io.BytesIO(self.pickled))
         setattr(unpickler, "persistent_load", load)  # noqa: B010
         return attempt(unpickler.load)
+
+
+class Stencil(pickle.Pickler):
+    """Cuts a call into its `numbers` and its `template`."""
+
+    def __init__(self, call: object, is_operand: Callable[[float], bool]) -> None:
+        """A Python float for which `is_operand` is false is a setting, and stays as it is."""
+        super().__init__(file := io.BytesIO(), 4)  # for the next, pandas copies its views
+        self.numbers: list[Any] = []
+        self.has_most_iterations = False
+        self._is_operand, self._places = is_operand, dict[int, int]()
+        self._shared: list[Any] = []
+        try:
+            attempt(self.dump, call)
+        except Unsupported:
+            raise
+        except Exception as error:
+            tolerate(error)
+            raise Unsupported("what it takes cannot be copied") from error
+        self.template = Template(file.getvalue(), self._shared)
 
     def reducer_override(self, item: Any) -> Any:
         """A callback gets its own copy of all that it captures."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from tensorlens.operations.operators import Operator
 from tensorlens.tracing.purity import require_no_effects, require_pure
 from tensorlens.tracing.reach import peek
 from tensorlens.tracing.sites import family_of, is_routine, package_of
-from tensorlens.tracing.templates import Template
+from tensorlens.tracing.templates import Stencil, Template
 from tensorlens.tracing.tracer import Tracer
 
 MOST_PARTS = 8192
@@ -58,6 +57,22 @@ def _operator(name: str) -> Operator:
     return Operator(name, registry.HOST_LIBRARY, UNKNOWN, UNKNOWN.operands)
 
 
+class Repetition(NamedTuple):
+    """Makes a call again, on other numbers. It can be sent to another process."""
+
+    template: Template
+    random_state: Any
+    compiled: Any  # the function, unless the template has it
+
+    def __call__(self, numbers: Sequence[object], is_wide: bool, through: Any = attempt) -> Parts:
+        """`through` is given the work, and may do it in its own way."""
+        func, args, kwargs = self.template.filled(numbers, is_wide)
+        run = partial(func or self.compiled, *args, **kwargs)
+        with Undoing(partial(np.random.set_state, np.random.get_state())):
+            np.random.set_state(self.random_state)
+            return parts_of(through(run), run)
+
+
 class WholeCall:
     """Make this before the real call, whose arguments and random state it then has."""
 
@@ -73,11 +88,11 @@ class WholeCall:
         self._given = {id(each) for each in peek(call[1:])}
         self.families = {family_of(each) for each in _parts_and_holders(call)}
         self._has_seen_all = self.families.isdisjoint(tracer.lost_sight_of)
-        self._template = Template(call, self._is_operand)
-        self.numbers = self._template.numbers
-        self._random_state = _random_state()
+        stencil = Stencil(call, self._is_operand)
+        self.numbers, self._template = stencil.numbers, stencil.template
+        self._random_state = np.random.get_state()
         module = str(getattr(run.func, "__module__", ""))
-        self.is_iterative = self._template.has_most_iterations or self.backend.iterates(module)
+        self.is_iterative = stencil.has_most_iterations or self.backend.iterates(module)
 
     def as_call(self, name: str, site: Site) -> Call:
         call = Call(_operator(name), self, self.numbers, {}, site, Role.WHOLE)
@@ -102,23 +117,16 @@ class WholeCall:
             self.tracer.lost_sight_of.update(self.families, map(family_of, [result, *peek(result)]))
             raise
 
-    def again(self, numbers: Sequence[object], is_wide: bool, through: Any = attempt) -> Parts:
-        """Make the call on copies. `through` is given the work, and may do it in its own way."""
-        func, args, kwargs = self._template.filled(numbers, is_wide)
-        run = partial(func or self.backend.recompiled(self._run.func), *args, **kwargs)
-        with Undoing(_random_state()):
-            self._random_state()
-            return parts_of(through(partial(attempt, run)), run)
+    @cached_property
+    def again(self) -> Repetition:
+        compiled = self.source and self.backend.recompiled(self._run.func)
+        return Repetition(self._template, self._random_state, compiled)
 
     def in_python(self, numbers: Sequence[object]) -> partial[Any]:
         """Return the call of a compiled function's source."""
         assert self.source is not None
         _, args, kwargs = self._template.filled(numbers, False)
         return partial(self.source, *args, **kwargs)
-
-
-def _random_state() -> partial[None]:
-    return partial(np.random.set_state, np.random.get_state())
 
 
 def _members(item: Any) -> Items | None:
@@ -134,10 +142,6 @@ def _members(item: Any) -> Items | None:
 
 
 def _attributes(item: object) -> list[tuple[str, Any]]:
-    """An extension type shows what it holds only to `pickle`."""
-    if is_routine(own := type(item).__getstate__) and type(own) is not FunctionType:
-        with suppress(TypeError):
-            return [("state", own(item))]
     state: Any = object.__getstate__(item)
     spaces = filter(None, state if type(state) is tuple else [state])
     return [pair for space in spaces for pair in space.items()]

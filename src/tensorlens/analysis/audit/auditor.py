@@ -309,7 +309,7 @@ class Auditor:
         for key, output in made.numbers.items():
             try:
                 part = made.parts[key]
-                found = repeats.estimate(key, output, part.is_attribute and not output.location)
+                found = repeats.estimate(key, output, part.is_attribute)
                 results.append(checked(call, operands, output, part, found, self.home_unit))
             except Unsupported as error:
                 history = blame.inherit(step, operands.histories, output.dtype, True)

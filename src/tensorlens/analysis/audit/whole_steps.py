@@ -56,6 +56,8 @@ class Made:
                 is_returned and not is_attribute and (item is result or not whole.is_iterative)
             )
             value = value_of(item, integers=is_shown)
+            if value and not value.is_float and "iter" in key[0]:
+                continue
             if value is None:
                 is_records = is_a(item, np.ndarray) and item.dtype.names
                 store.has_hidden_floats |= bool(is_records and is_attribute)
@@ -77,7 +79,8 @@ def drop_unused(operands: Operands, whole: WholeCall, repeats: Repeats) -> None:
     doubtful = {
         value
         for value, history in pairs
-        if not (value.location or whole.is_given(value.source))
+        if value.is_float
+        and not (value.location or whole.is_given(value.source))
         and (history.unchecked or history.noise or is_ruined(history))
     }
     if doubtful and repeats.ignores(doubtful):

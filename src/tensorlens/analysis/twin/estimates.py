@@ -7,6 +7,7 @@ for the truth: it is as far from the real run as rounding can take it, and mostl
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from tensorlens.arrays.registry import is_a, value_of
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported, attempt, tolerate
 from tensorlens.core.rounding import rounded
-from tensorlens.tracing.whole_calls import Parts, WholeCall
+from tensorlens.core.worker import in_worker
+from tensorlens.tracing.whole_calls import Repetition, WholeCall
 
 Key = tuple[str, int]
 World = dict[Key, Any]  # what one run gives, where that has the real result's shape
@@ -26,6 +28,7 @@ World = dict[Key, Any]  # what one run gives, where that has the real result's s
 # A low word is put into the high one at this many times its size, and its effect scaled back.
 _LEVER = 2.0**12
 _NEGLIGIBLE = 1 / 64
+_PATIENCE = 60  # seconds for the worker, and so many more for each that the call takes here
 _OPPOSITE = -0.99  # the cosine between a vector and one that has the other sign
 _NOT_REPEATABLE = "it gives another result each time, so set its seed"
 _NOT_UNIQUE = "its result is not unique: another order, or another basis, is as right"
@@ -47,14 +50,15 @@ class Repeats:
 
     def __init__(self, whole: WholeCall, operands: dict[int, Value], real: World) -> None:
         self._whole, self._operands, self._real = whole, operands, real
+        self._seconds = 0.0
         self._has_twin = any(x.twin for x in operands.values())
 
-    def estimate(self, key: Key, output: Value, may_be_a_setting: bool) -> Estimate:
+    def estimate(self, key: Key, output: Value, is_attribute: bool) -> Estimate:
         real = output.widened()
         if (nearest := self.nearest.get(key)) is None:
             raise Unsupported("in float64 its result has another form")
         if not output.is_float:
-            return self._of_choices(key, real, nearest)
+            return self._of_choices(key, real, nearest, is_attribute)
         base = _wide(nearest)
         shifts = [_difference(each[key], base) for each in self._directed if key in each]
         shift = shifts[0] if shifts else np.zeros_like(base)
@@ -66,7 +70,11 @@ class Repeats:
             found = Estimate(Twin(base), Twin(local), True)
         elif not shifts:
             raise Unsupported("it fails when the processor rounds up or down")
-        elif may_be_a_setting and all(np.array_equal(x.get(key, real), real) for x in self._all):
+        elif (
+            is_attribute
+            and not output.location
+            and all(np.array_equal(x.get(key, real), real) for x in self._all)
+        ):
             return Estimate(Twin(real), Twin(real), True)
         elif not spread.any() and (copied := self._copied(key, base)):
             return Estimate(copied, Twin(real), True)
@@ -93,11 +101,13 @@ class Repeats:
         real = self._real[key]
         return key in self.nearest and all(_is_same(x[key], real) for x in self._all if key in x)
 
-    def _of_choices(self, key: Key, real: np.ndarray, nearest: Any) -> Estimate:
+    def _of_choices(self, key: Key, real: np.ndarray, nearest: Any, is_attribute: bool) -> Estimate:
         found = (np.asarray(x[key]) for x in self._all if key in x)
         other = next((x for x in found if not np.array_equal(x, real)), real)
         if other is not real and not np.array_equal(self._repeated.get(key), real):
             raise Unsupported(_NOT_REPEATABLE)
+        if other is not real and is_attribute:
+            raise Unsupported("rounding decides some of the labels or indices that it keeps")
         is_measured = other is real or not np.array_equal(nearest, real)
         return Estimate(Twin(other.astype(real.dtype)), Twin(real), is_measured, math.inf)
 
@@ -154,8 +164,10 @@ class Repeats:
 
     @cached_property
     def nearest(self) -> World:
-        """It comes first, so that what the library caches is not rounded one way."""
-        return self._run(_high)
+        start = time.perf_counter()
+        found = self._run(_high)
+        self._seconds = time.perf_counter() - start
+        return found
 
     @cached_property
     def _directed(self) -> list[World]:
@@ -165,8 +177,26 @@ class Repeats:
             floats = (key for key in world.keys() & self.nearest.keys() if _is_float(world[key]))
             return sum(min(_distance(world[x], self.nearest[x]), 1.0) for x in floats)
 
-        worlds = [self._tried(_high, partial(rounded, upwards)) for upwards in (True, False)]
+        worlds = [x for upwards in (True, False) if (x := self._rounded(upwards))]
         return sorted(worlds, key=reach, reverse=True)
+
+    def _rounded(self, upwards: bool) -> World:
+        """The worker has other threads and settings, so only its own difference counts."""
+        if not self.nearest:
+            return {}
+        numbers, keys = self._numbers(_high), list(self._real)
+        work = partial(_run_rounded, self._whole.again, numbers, keys, upwards)
+        try:
+            found = in_worker(work, _PATIENCE * (1 + self._seconds))
+        except Exception as error:
+            tolerate(error)
+            return {}
+        plain, world = (dict(self._matched(each)) for each in found)
+        for key in world.keys() & plain.keys() & self.nearest.keys():
+            if _is_float(world[key]):
+                moved = self.nearest[key] + (_wide(world[key]) - plain[key])
+                world[key] = np.where(np.isfinite(moved), moved, world[key])
+        return world
 
     @cached_property
     def _levered(self) -> World | None:
@@ -189,30 +219,43 @@ class Repeats:
     def _nudged(self) -> World:
         return self._tried(_with_other_last_bits)
 
-    def _tried(self, choose: Callable[[Value], Any], *rest: Any, **options: Any) -> World:
+    def _tried(self, choose: Callable[[Value], Any], is_wide: bool = True) -> World:
         try:
-            return self._run(choose, *rest, **options)
+            return self._run(choose, is_wide)
         except Exception as error:
             tolerate(error)
             return {}
 
-    def _run(
-        self, choose: Callable[[Value], Any], through: Any = attempt, is_wide: bool = True
-    ) -> World:
-        numbers = [
-            _like(choose(value), value) if (value := self._operands.get(id(x))) else _copy(x)
-            for x in self._whole.numbers
-        ]
-        return dict(self._matched(self._whole.again(numbers, is_wide, through)))
+    def _run(self, choose: Callable[[Value], Any], is_wide: bool = True) -> World:
+        parts = self._whole.again(self._numbers(choose), is_wide)
+        return dict(self._matched({key: part.value for key, part in parts.items()}))
 
-    def _matched(self, parts: Parts) -> Iterable[tuple[Key, Any]]:
-        for key in self._real.keys() & parts.keys():
-            real, found = self._real[key], parts[key].value
+    def _numbers(self, choose: Callable[[Value], Any]) -> list[Any]:
+        """An object keeps its real integers: compiled code trusts them to fit its other arrays."""
+
+        def copied(number: Any) -> Any:
+            value = self._operands.get(id(number))
+            is_replaced = value and (value.is_float or self._whole.is_given(number))
+            return _like(choose(value), value) if value and is_replaced else _copy(number)
+
+        return list(map(copied, self._whole.numbers))
+
+    def _matched(self, results: World) -> Iterable[tuple[Key, Any]]:
+        for key in self._real.keys() & results.keys():
+            real, found = self._real[key], results[key]
             ours, theirs = value_of(real, integers=True), value_of(found, integers=True)
             if ours is None:
                 yield key, found
             elif theirs and ours.shape == theirs.shape and ours.is_float == theirs.is_float:
                 yield key, _conformed(theirs.real, ours.real) if ours.is_float else theirs.real
+
+
+def _run_rounded(
+    again: Repetition, numbers: list[Any], keys: list[Key], upwards: bool
+) -> list[World]:
+    """The plain run comes first, so that what the library caches is not rounded one way."""
+    runs = [again(list(map(_copy, numbers)), True, x) for x in (attempt, partial(rounded, upwards))]
+    return [{key: parts[key].value for key in keys if key in parts} for parts in runs]
 
 
 def _high(value: Value) -> np.ndarray:

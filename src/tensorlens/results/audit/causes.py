@@ -31,7 +31,7 @@ _REMEDIES = {
     "Keep the values away from that point.",
     Cause.CONDITIONING: "Centre and scale the data, regularise, or solve the problem in {wider}.",
     Cause.INTERNAL: "Such a loss often comes of data that lie far from zero, or differ much in size. "
-    "Try another method for this step, or give it {wider}.",
+    "Try another method for this step.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
 }
@@ -143,6 +143,8 @@ def remedy(finding: Finding) -> str:
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
+    elif finding.cause is Cause.INTERNAL and "overstated" not in facts:
+        advice = f"Give it float64, in which it does far better. {advice}"
     if wide := re.search(r", or [^,]*{(wider|roomier)}", advice):
         is_out_of_range = finding.cause in (Cause.OVERFLOW, Cause.UNDERFLOW)
         if "beyond_twin" in facts and is_out_of_range and step.dtype == "float64":
@@ -151,8 +153,6 @@ def remedy(finding: Finding) -> str:
             advice = advice.replace(wide[0], "") + " A format twice as wide fails here too."
         elif finding.cause is Cause.OVERFLOW and not facts.keys() & {"magnitude", "inside"}:
             advice = advice.replace(wide[0], "")  # the reference overflows too
-        elif "overstated" in facts:
-            advice = advice.replace(wide[0], "")  # the library has nothing wider
     limits = float_format(step.dtype)
     precision = limits.precision if limits else 0
     wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
