@@ -31,6 +31,7 @@ class Role(Enum):
     SOURCE = auto()  # as RANDOM, for files, literals and uninitialised memory
     OPAQUE = auto()  # runs once, and computes in a way that cannot be seen
     WHOLE = auto()  # cannot be seen into either, but `func` is a `WholeCall` that can repeat it
+    RECOMPUTED = auto()  # compiled code's result, whose operand is that of its watched source
     ESCAPE = auto()  # hands its operands to unseen code, whose results may turn up at any time
     CHOICE = auto()  # Python chooses by its operands; `func`, if any, gives the choice
 

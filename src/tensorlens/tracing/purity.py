@@ -132,7 +132,12 @@ def require_known(module: str) -> None:
         raise Unsupported(f"it uses {package}, which is not known to be free of side effects")
 
 
-def require_plain(function: FunctionType) -> None:
+def require_plain(function: FunctionType, is_callback: bool = False) -> None:
+    """A callback can be handed any library's objects, and other code only uses those it names."""
+    homes = [_home(value) for _, value in captured_by(function)]
+    if any("random" in home for home in homes):
+        raise Unsupported(f"{function.__name__} draws random numbers")
+    libraries = registry.LIBRARIES if is_callback else [home.partition(".")[0] for home in homes]
     for each in _instructions(function.__code__):
         is_outer = each.opname == "STORE_DEREF" and each.argval in function.__code__.co_freevars
         if is_outer or each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
@@ -140,22 +145,20 @@ def require_plain(function: FunctionType) -> None:
         if each.opname == "IMPORT_NAME":
             require_known(each.argval)
         is_read = each.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-        if is_read and _has_effects(each.argval):
+        if is_read and _has_effects(each.argval, libraries):
             raise Unsupported(
                 f"{function.__name__} uses `{each.argval}`, which may have side effects"
             )
-    for _, value in captured_by(function):
-        home = (
-            vars(value)["__name__"]
-            if is_a(value, ModuleType)
-            else is_routine(value) and value.__module__
-        )
-        if "random" in str(home):
-            raise Unsupported(f"{function.__name__} draws random numbers")
 
 
-def _has_effects(name: str) -> bool:
-    backends = ((x, each) for x, each in registry.imported().items() if each.is_checked_whole)
+def _home(value: Any) -> str:
+    if is_a(value, ModuleType):
+        return str(value.__name__)
+    return str(value.__module__) if is_routine(value) else ""
+
+
+def _has_effects(name: str, libraries: list[str]) -> bool:
+    backends = ((x, each) for x in libraries if (each := registry.whole_library(x)))
     is_refused = any(each.is_pure(x, "") and not each.is_pure(x, name) for x, each in backends)
     return name == "random" or bool(_EFFECTS.fullmatch(name)) or is_refused
 

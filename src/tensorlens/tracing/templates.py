@@ -73,7 +73,7 @@ class Stencil(pickle.Pickler):
         """A callback gets its own copy of all that it captures."""
         if not purity.is_users_function(item):
             return NotImplemented
-        purity.require_plain(item)
+        purity.require_plain(item, is_callback=True)
         state = dict(purity.captured_by(item)), item.__defaults__, item.__kwdefaults__, vars(item)
         return empty_function, (item.__code__,), state, None, None, fill_function
 

@@ -217,18 +217,22 @@ class Tracer:
         finally:
             self.paused = was_paused
 
-    def within_layer(self, layer: LayerCall, given: object, run: Callable[[], Any]) -> Any:
+    def within_layer(
+        self, layer: LayerCall, given: object, run: Callable[[], Any], is_heard: bool = True
+    ) -> Any:
         """Run a layer's call, with its steps going by its name."""
         layer.is_outermost = not self.layers
-        if self.layers:
-            self.layers[-1].has_children = True
-        self.tell(self.listener.layer_starts, layer, given)
+        if is_heard:
+            if self.layers:
+                self.layers[-1].has_children = True
+            self.tell(self.listener.layer_starts, layer, given)
         self.layers.append(layer)
         try:
             output = run()
         finally:
             self.layers.pop()
-        self.tell(self.listener.layer_ends, layer, output)
+        if is_heard:
+            self.tell(self.listener.layer_ends, layer, output)
         return output
 
     def begin(self, plan: Plan) -> None:

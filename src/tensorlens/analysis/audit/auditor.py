@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlens.analysis.audit import blame, perturbation, scalar_steps, thresholds
+from tensorlens.analysis.audit import blame, perturbation, recomputed, scalar_steps, thresholds
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Step, Turns
@@ -268,6 +268,14 @@ class Auditor:
         if made or step.unchecked != was_unchecked:
             self._count(operands, made)
 
+    def _after_recomputed(self, call: Call, operands: Operands, result: object) -> None:
+        output = value_of(result)
+        if output and operands.carried and (call.mutates or not self.store.knows(output)):
+            self._count(operands, [output])
+            given = operands.carried[0], operands.histories[0]
+            history = recomputed.history_of(operands.step, output, *given)
+            self._write(output, output.twin if history.absolute else None, history)
+
     def _after_whole(self, call: Call, operands: Operands, result: object) -> None:
         step, made = operands.step, None
         try:
@@ -504,6 +512,7 @@ _HANDLERS = {
     Role.RANDOM: Auditor._after_source,
     Role.SOURCE: Auditor._after_source,
     Role.OPAQUE: Auditor._after_opaque,
+    Role.RECOMPUTED: Auditor._after_recomputed,
     Role.WHOLE: Auditor._after_whole,
     Role.ESCAPE: Auditor._after_opaque,
 }

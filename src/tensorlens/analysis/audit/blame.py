@@ -29,6 +29,7 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
         history.underflow = history.underflow or each.underflow
         history.beyond_range = history.beyond_range or each.beyond_range
         history.hidden = history.hidden or each.hidden
+        history.stray = history.stray or each.stray
         if each.lost and each.is_in_doubt:
             history.lost = each.lost
         history.branch = history.branch or each.branch

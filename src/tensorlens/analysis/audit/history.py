@@ -198,6 +198,7 @@ class History:
     absorbed: Finding | None = None  # the last arithmetic was an update that mostly vanished
     beyond_range: Finding | None = None  # it left float64's range, so the twin cannot show it
     hidden: Finding | None = None  # an overflow that a clamp has made finite, in the twin too
+    stray: Finding | None = None  # compiled code has computed something other than its source
     lost: Finding | None = None  # a cancellation that may have cost the twin up to `size`
     blind: Step | None = None  # its twin dropped a term too, so a perturbed twin goes along
     blind_for: int = 0  # how many steps ago
@@ -273,6 +274,7 @@ def merge(old: History, new: History) -> History:
         absorbed=new.absorbed,
         beyond_range=old.beyond_range or new.beyond_range,
         hidden=old.hidden or new.hidden,
+        stray=old.stray or new.stray,
         lost=old.lost or new.lost,
         blind=old.blind or new.blind,
         recipe=new.recipe,

@@ -30,6 +30,8 @@ def rule_on(
     A trained weight answers only for outright faults. Its gradient is judged by itself, and an
     optimizer such as Adam turns even the noise in a zero gradient into a full step.
     """
+    if history.stray and history.absolute:
+        return Ruling(Verdict.DIFFERENT, history.stray)
     if not history.is_estimate:
         return _rule_on(history, dtype, is_broken, is_trained)
     # A verdict must hold at both ends of the estimate's range.

@@ -34,6 +34,8 @@ LONGEST_RUIN = 8
 OWN_SHARE = 0.5
 # An addition has absorbed its operand when more than this share of its changes were lost.
 ABSORBED_SHARE = 0.5
+# Compiled code with this many times its source's error computes something else.
+STRAYS = 1000.0
 # An estimated error may fall short of the true one by this factor.
 UNDERSTATED = 4.0
 

@@ -65,6 +65,11 @@ class Tracker(Listener):
     def _record(self, call: Call, prepared: Flow | None, result: object) -> None:
         if type(result) in _PYTHON_NUMBERS and _is_plain_python(call, result):
             return
+        if call.role is Role.RECOMPUTED:  # its source's trail stands for it
+            source, made = hold(call.args[0]), hold(result)
+            if source and made and source.dtype == made.dtype:
+                STORE.put(made, STORE.trail_of(source))
+            return
         if call.role is Role.VIEW:
             _link(call, result)
             return

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 import torch
@@ -176,6 +176,23 @@ def is_compiled(func: object) -> bool:
         return func._compiled_call_impl is not None or is_compiled(getattr(func, "forward", None))
     attributes = getattr(getattr(func, "__func__", func), "__dict__", None) or ()
     return "_torchdynamo_orig_callable" in attributes and "_torchdynamo_disable" not in attributes
+
+
+def eager_source(func: Any) -> Any:
+    """Return what was compiled. A module that was compiled in place loses that when it is copied."""
+    if not isinstance(func, torch.nn.Module):
+        owner, home = getattr(func, "__self__", None), getattr(func, "__func__", func)
+        eager = home._torchdynamo_orig_callable
+        return eager if owner is None else MethodType(eager, owner)
+    if func._compiled_call_impl is not None:
+        return func
+    if func._forward_hooks or func._forward_pre_hooks:
+        raise Unsupported("it has hooks around its compiled part")
+    return (
+        func._modules.get("_orig_mod", None)
+        if "_orig_mod" in func._modules
+        else eager_source(func.forward)
+    )
 
 
 def is_under_compiler(frame: FrameType | None) -> bool:

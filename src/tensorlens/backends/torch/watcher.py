@@ -12,11 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from tensorlens.arrays import registry
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private
+from tensorlens.backends.torch.compiled import EagerCopy
 from tensorlens.backends.torch.layers import LayerNames
 from tensorlens.backends.torch.mode import COMPILED, Mode
 from tensorlens.backends.torch.operators import operator_named
+from tensorlens.core.faults import Unsupported, attempt, tolerate
+from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import members_of, walk
 from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan, Run, Watcher
@@ -46,6 +51,7 @@ class TorchWatcher(Watcher):
         self._tracer = tracer
         self._mode = Mode(tracer)
         self._names = LayerNames()
+        self._is_in_source = False  # of compiled code, whose layers have given no real result
 
     def attach(self) -> None:
         _PATCHES.install(self._tracer, self._handlers())
@@ -68,7 +74,7 @@ class TorchWatcher(Watcher):
         self, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Plan | None:
         if self.is_compiled(func):
-            return self._plan_compiled(site, partial(func, *args, **kwargs), args, kwargs)
+            return self._plan_compiled(site, partial(func, *args, **kwargs))
         owner = getattr(func, "__self__", None)
         if isinstance(func, torch.nn.Module):
             return Plan(partial(func, *args, **kwargs))
@@ -116,12 +122,49 @@ class TorchWatcher(Watcher):
                 tracer.admitted_number(each)
         return result
 
-    def _plan_compiled(
-        self, site: Site, run: Run, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Plan:
-        call = Call(operator_named("compiled"), None, args, kwargs, site, Role.ESCAPE)
+    def _plan_compiled(self, site: Site, run: Run) -> Plan:
+        """Tracking must not run anything twice, so only an audit follows the source."""
+        call = Call(operator_named("compiled"), None, run.args, run.keywords, site, Role.ESCAPE)
         call.remark = COMPILED
-        return Plan(partial(self._unwatched, run), call)
+        plan = Plan(partial(self._unwatched, run), call)
+        return Plan(partial(self._beside_source, run, plan)) if self._tracer.ledger else plan
+
+    def _beside_source(self, run: Run, plan: Plan) -> Any:
+        tracer, call = self._tracer, plan.call
+        assert call is not None
+        try:
+            expected, written = self._run_source(call.site, run)
+        except Exception as error:  # the user has their result whatever happens here
+            tolerate(error)
+            call.remark = f"{COMPILED}, and its source was not run beside it: {error}"
+            return tracer.execute(plan)
+
+        def link(result: Any) -> Any:
+            made = [(x, expected.get(path), ()) for path, x in _tensors_in(result).items()]
+            for real, eager, mutates in (*made, *((x, y, [x]) for x, y in written)):
+                if eager is not None and (eager.shape, eager.device) == (real.shape, real.device):
+                    step = Call(
+                        call.operator, None, [eager], {}, call.site, Role.RECOMPUTED, mutates
+                    )
+                    tracer.report(step, real)
+            return result
+
+        plan.handed_back = link
+        return tracer.execute(plan)
+
+    def _run_source(self, site: Site, run: Run) -> tuple[dict[str, Any], list[Any]]:
+        tracer, states = self._tracer, self._tracer.tell(_random_states)
+        restore = registry.engine("torch").random_state()
+        with Undoing(lambda: [tracer.tell(each) for each in restore]):
+            with Undoing(partial(setattr, self, "_is_in_source", self._is_in_source)):
+                self._is_in_source, eager = True, EagerCopy(run)
+                with Quiet():
+                    result = attempt(tracer.execute, PLANNER.call(tracer, site, eager.run, (), {}))
+            if states != tracer.tell(_random_states):
+                raise Unsupported(
+                    "it draws random numbers, which compiled code does in its own way"
+                )
+        return _tensors_in(result), tracer.tell(eager.written)
 
     def _unwatched(self, run: Run) -> Any:
         """Run with no trace of the watcher, so that the compiler does what it would have done."""
@@ -142,11 +185,11 @@ class TorchWatcher(Watcher):
 
         def run() -> Any:
             if self.is_compiled(layer):
-                return tracer.execute(self._plan_compiled(site, plain, args, kwargs))
+                return tracer.execute(self._plan_compiled(site, partial(layer, *args, **kwargs)))
             with self._watched_forward(layer, site):
                 return plain()
 
-        return tracer.within_layer(record, (args, kwargs), run)
+        return tracer.within_layer(record, (args, kwargs), run, is_heard=not self._is_in_source)
 
     @contextmanager
     def _watched_forward(self, layer: torch.nn.Module, site: Site) -> Iterator[None]:
@@ -163,6 +206,16 @@ class TorchWatcher(Watcher):
         with Undoing(lambda: attributes.get("forward") is stand_in and attributes.pop("forward")):
             attributes["forward"] = stand_in
             yield
+
+
+def _tensors_in(result: object) -> dict[str, Any]:
+    nodes = walk([("", result)], members_of)
+    return {node.path: node.value for node in nodes if is_a(node.value, torch.Tensor)}
+
+
+def _random_states() -> list[bytes]:
+    devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return [state.numpy().tobytes() for state in (torch.get_rng_state(), *devices)]
 
 
 def _is_torchs(func: Any, owner: Any) -> bool:

@@ -69,6 +69,9 @@ _DIVERGES = (
     "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
     "values grow: in training, try a lower learning rate."
 )
+_COMPILER = (
+    "The source is not at fault. Compile less of it, or with other settings, to find the part."
+)
 _OTHER_FUNCTION = "Its operands are not at fault. Try another implementation of this function."
 
 
@@ -143,6 +146,8 @@ def remedy(finding: Finding) -> str:
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
+    elif "times" in facts:
+        advice = _COMPILER
     elif finding.cause is Cause.INTERNAL and "overstated" not in facts:
         advice = f"Give it float64, in which it does far better. {advice}"
     if wide := re.search(r", or [^,]*{(wider|roomier)}", advice):
@@ -236,6 +241,9 @@ def _conditioning(finding: Finding) -> str:
 
 def _internal(finding: Finding) -> str:
     step = finding.step
+    if times := finding.facts.get("times"):
+        size = f"{figure(times)} times" if times < math.inf else "infinitely"
+        return f"runs compiled code that is {size} further from the reference than its source is"
     return f"loses the digits inside {step.op}, which cannot be watched step by step"
 
 

@@ -139,6 +139,8 @@ def _rearranged(subject: str, worst: OutputGap, gap: Gap) -> Iterator[str]:
 def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
     assert gap.reference is not None
     lasting = figure(gap.reference.absolute)
+    if gap.why is Why.SHRINKS and worst.verdict is Verdict.DIFFERENT:
+        return "Their sources compute the same thing, but one's compiled code does not."
     if gap.why is Why.SHRINKS and gap.lasts:
         return f"In high precision the gap shrinks to {lasting}, which is less than one rounding."
     if gap.why is Why.SHRINKS:
