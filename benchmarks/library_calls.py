@@ -19,14 +19,18 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 from sklearn import (
     cluster,
+    covariance,
     decomposition,
+    gaussian_process,
     linear_model,
     metrics,
+    model_selection,
+    naive_bayes,
     neighbors,
     pipeline,
     preprocessing,
+    svm,
 )
-from sklearn import covariance, gaussian_process, model_selection, naive_bayes, svm
 
 TIMES = np.linspace(0, 1, 60)
 GROUPS = np.arange(60) % 3

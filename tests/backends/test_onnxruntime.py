@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """ONNX Runtime sessions: each node's reference, an audit, and an export against its original."""
 
 import sys

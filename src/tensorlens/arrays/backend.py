@@ -87,6 +87,10 @@ class Backend:
         """Whether its functions stop at a tolerance, and so anywhere near the answer."""
         return False
 
+    def matrix_of(self, run: partial[Any]) -> object:
+        """Return the argument whose condition number is that of the call's problem."""
+        return None
+
     def require_pure_arguments(self, run: partial[Any]) -> None:
         """Raise `Unsupported` if they make a pure call do something else."""
 

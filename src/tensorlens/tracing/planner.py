@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.arrays.registry import has_engine, is_a, is_array_class
+from tensorlens.arrays.registry import columns, has_engine, is_a, is_array_class
 from tensorlens.operations.calls import Site
 from tensorlens.operations.plans import Plan
 from tensorlens.tracing import choices, copies, methods, unknown_calls
@@ -238,6 +238,12 @@ class Planner:
         array = vars(iterable).get("iterable") if kind.__module__ in _BARS else None
         if type(array) is np.ndarray and array.ndim == 1:
             return map(partial(self._nth, site, array), iterable, count())
+        if (
+            (held := columns(iterable))
+            and len(iterable.shape) == 1
+            and len(held[0][1]) == iterable.shape[0]
+        ):
+            return map(partial(self._nth, site, held[0][1]), iterable, count())
         if unknown_calls.is_table(tracer, iterable):
             return map(partial(_item_of_table, site, iterable), iterable)
         return iterable

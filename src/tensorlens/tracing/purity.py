@@ -97,8 +97,8 @@ def require_no_effects(
     waiting: list[Any] = list(roots)
     seen = set()
     while waiting:
-        item = waiting.pop()
-        item = python_source(item) or getattr(item, "__func__", item)
+        found = waiting.pop()
+        item: Any = python_source(found) or getattr(found, "__func__", found)
         if id(item) in seen:
             continue
         seen.add(id(item))

@@ -23,7 +23,11 @@ MOST_NUMBERS = 100_000  # arrays and single floats
 _PLAIN = frozenset({int, bool, bytes, type(None), list, tuple, set, frozenset, slice, range})
 _SIDE_EFFECTS = ("verbose", "disp", "iprint", "show", "printmessg", "memory")
 _WORKERS = ("n_jobs", "workers")
-_NARROW = {np.float16: np.float64, np.float32: np.float64, np.complex64: np.complex128}
+_NARROW: dict[Any, type] = {
+    np.float16: np.float64,
+    np.float32: np.float64,
+    np.complex64: np.complex128,
+}
 _WIDER: dict[object, object] = {
     **_NARROW,
     **{narrow.__name__: wide.__name__ for narrow, wide in _NARROW.items()},

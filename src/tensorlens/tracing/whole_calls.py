@@ -91,12 +91,14 @@ class WholeCall:
         stencil = Stencil(call, self._is_operand)
         self.numbers, self._template = stencil.numbers, stencil.template
         self._random_state = np.random.get_state()
+        self.is_unary = is_a(run.func, np.ufunc) and len(run.args) == 1
+        self.matrix = self.backend.matrix_of(run)
         module = str(getattr(run.func, "__module__", ""))
         self.is_iterative = stencil.has_most_iterations or self.backend.iterates(module)
 
     def as_call(self, name: str, site: Site) -> Call:
         call = Call(_operator(name), self, self.numbers, {}, site, Role.WHOLE)
-        call.remark = f"it takes values that {name} has kept out of sight"
+        call.remark = "it keeps some of its results where they cannot be followed"
         return call
 
     def is_given(self, number: object) -> bool:

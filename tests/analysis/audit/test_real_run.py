@@ -186,7 +186,7 @@ def _counting_compiler(runs):
 
 
 @pytest.mark.parametrize("through", ["itself", "a call", "a layer", "a library"])
-def test_a_compiled_function_stays_compiled_and_is_reported_as_unchecked(through):
+def test_a_compiled_function_stays_compiled(through):
     torch.compiler.reset()
     runs, x = [], normal(8, 8)
     options = {"backend": _counting_compiler(runs), "fullgraph": True}
@@ -201,8 +201,11 @@ def test_a_compiled_function_stays_compiled_and_is_reported_as_unchecked(through
     plain, second = fn(x), tl.audit(fn, x)
     assert len(runs) == 3
     assert torch.equal(first.value, plain) and torch.equal(second.value, plain)
-    assert (first.verdict, second.verdict) == ("undecided", "undecided")
-    assert "torch.compile" in second.unchecked[0].reason
+    expected = "undecided" if through == "a library" else "rounding"
+    assert (first.verdict, second.verdict) == (expected, expected)
+    assert ["torch.compile" in step.reason for step in second.unchecked[:1]] == [True] * (
+        not second.ok
+    )
 
 
 @pytest.mark.filterwarnings("ignore")

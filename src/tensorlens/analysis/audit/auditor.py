@@ -26,8 +26,8 @@ from tensorlens.analysis.audit.whole_steps import (
     Checked,
     Made,
     as_in_source,
+    by_repeats,
     checked,
-    drop_unused,
     from_source,
 )
 from tensorlens.analysis.twin.conform import Misshapen
@@ -282,8 +282,8 @@ class Auditor:
             made = Made.by(call.func, result, operands, self.store)
             if operands.obstacle:
                 raise Unsupported(operands.obstacle)
-            results = self._by_source(call, operands, made) or self._by_repeats(
-                call, operands, made
+            results = self._by_source(call, operands, made) or by_repeats(
+                call, operands, made, self.choices, self.home_unit
             )
         except Exception as error:  # the real run must go on whatever happens to its twin
             call.remark = step.remark = _failure(error)
@@ -304,27 +304,6 @@ class Auditor:
             if twin is not None and isinstance(output.source, int | np.bool_):
                 self.choices.note_flip(operands, history)
             self._write(output, twin, history)
-
-    def _by_repeats(self, call: Call, operands: Operands, made: Made) -> list[Checked]:
-        step, repeats, results = operands.step, made.repeats(call.func, operands), []
-        if made.numbers:
-            drop_unused(operands, call.func, repeats)
-        if made.labels and (operands.has_twin or any(x.is_float for x in operands.carried)):
-            self.choices.note_unchecked(*operands.histories)
-            if not all(map(repeats.is_steady, made.labels)):
-                step.remark = "rounding decides which labels it gives, or in what order"
-                self.choices.note_unseen(step)
-        for key, output in made.numbers.items():
-            try:
-                part = made.parts[key]
-                found = repeats.estimate(key, output, part.is_attribute)
-                results.append(checked(call, operands, output, part, found, self.home_unit))
-            except Unsupported as error:
-                history = blame.inherit(step, operands.histories, output.dtype, True)
-                blame.mark_unchecked(history, str(error))
-                step.only_if_reached = made.parts[key].is_attribute
-                results.append(Checked(output, None, history))
-        return results
 
     def _by_source(self, call: Call, operands: Operands, made: Made) -> list[Checked]:
         """Return nothing if there is no source, or it does not stand for the compiled code."""

@@ -94,7 +94,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     ):
         history.origin, history.leader = _own_finding(history, evidence), step
         if history.origin.cause in (Cause.CANCELLATION, Cause.ACCUMULATION):
-            history.origin = _conditioned(history.origin, evidence, min(history.error, 1.0) / u)
+            history.origin = conditioned(history.origin, evidence, min(history.error, 1.0) / u)
             history.magnifier = replace(history.origin, size=history.error / u)
             _blame_an_earlier_step(history, evidence)
     else:
@@ -237,7 +237,7 @@ def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: flo
             facts = evidence.agreement() if history.error > ordinary(u) else {}
             history.magnifier = Finding(step, Cause.CANCELLATION, gain, facts)
             if history.error > ordinary(u):
-                history.magnifier = _conditioned(history.magnifier, evidence, min(gain, 1 / u))
+                history.magnifier = conditioned(history.magnifier, evidence, min(gain, 1 / u))
             if step.kind in _CANNOT_MAGNIFY and history.last_sum:
                 # The error was there already, in values too small to count until now.
                 facts = {"shown_by": step.op}
@@ -245,7 +245,7 @@ def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: flo
         _blame_an_earlier_step(history, evidence)
 
 
-def _conditioned(finding: Finding, evidence: Evidence, gain: float) -> Finding:
+def conditioned(finding: Finding, evidence: Evidence, gain: float) -> Finding:
     """Blame the problem itself, if its condition number accounts for the digits that were lost."""
     condition = evidence.condition_number()
     # Least squares with a residual is sensitive to the square.

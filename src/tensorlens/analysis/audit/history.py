@@ -231,7 +231,7 @@ class History:
 
     @property
     def is_estimate(self) -> bool:
-        """An estimate in float64 counts for nothing beside the measured error of a narrower step."""
+        """One in float64 counts for nothing beside the measured error of a narrower step."""
         is_outweighed = self.unit > FLOAT64_UNIT and self.overstated == 1
         return bool(self.estimated) and not is_outweighed
 

@@ -130,7 +130,7 @@ class Collector:
             self._add(self._measured(path, value, history))
 
     def _with_columns(self, leaves: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-        """A table's columns have scales of their own. Two runs compare it as one array, if it is."""
+        """Each column has its own scale. Two runs compare a table of one dtype as one array."""
         for path, leaf in leaves:
             found = columns(leaf)
             if not found or (self._keep and len({x.dtype for _, x in found}) == 1):

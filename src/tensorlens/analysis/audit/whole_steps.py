@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlens.analysis.audit import blame
+from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding, History
+from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.store import TwinStore, is_ruined
 from tensorlens.analysis.audit.thresholds import ALARMING_GAIN, ordinary
@@ -22,11 +23,19 @@ from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.dtypes import DType
 from tensorlens.core.faults import Unsupported
 from tensorlens.operations.calls import Call
+from tensorlens.precision.conditioning import of_matrix
 from tensorlens.tracing.whole_calls import Part, WholeCall
 
 _NO_NUMBER = "it gives {}, and whether that is the true value cannot be seen from outside"
 # An estimated error of so many roundoffs of the operands may be all that is left of a true zero.
 _NOISE = ALARMING_GAIN**2
+_SEEN_FROM_OUTSIDE = (
+    None,
+    Cause.NARROWING,
+    Cause.WRAPAROUND,
+    Cause.DISCONTINUITY,
+    Cause.CONDITIONING,
+)
 
 
 class Checked(NamedTuple):
@@ -73,7 +82,31 @@ class Made:
         return Repeats(whole, operands.values, real)
 
 
-def drop_unused(operands: Operands, whole: WholeCall, repeats: Repeats) -> None:
+def by_repeats(
+    call: Call, operands: Operands, made: Made, choices: Choices, home_unit: float
+) -> list[Checked]:
+    step, repeats, results = operands.step, made.repeats(call.func, operands), []
+    if made.numbers:
+        _drop_unused(operands, call.func, repeats)
+    if made.labels and (operands.has_twin or any(x.is_float for x in operands.carried)):
+        choices.note_unchecked(*operands.histories)
+        if not all(map(repeats.is_steady, made.labels)):
+            step.remark = "rounding decides which labels it gives, or in what order"
+            choices.note_unseen(step)
+    for key, output in made.numbers.items():
+        try:
+            part = made.parts[key]
+            found = repeats.estimate(key, output, part.is_attribute)
+            results.append(checked(call, operands, output, part, found, home_unit))
+        except Unsupported as error:
+            history = blame.inherit(step, operands.histories, output.dtype, True)
+            blame.mark_unchecked(history, str(error))
+            step.only_if_reached = made.parts[key].is_attribute
+            results.append(Checked(output, None, history))
+    return results
+
+
+def _drop_unused(operands: Operands, whole: WholeCall, repeats: Repeats) -> None:
     """A fitted model keeps figures that it never reads, such as the time that fitting took."""
     pairs = list(zip(operands.carried, operands.histories, strict=True))
     doubtful = {
@@ -101,6 +134,12 @@ class _OutsideEvidence(Evidence):
     def is_at_a_pole(self) -> bool:
         return not self.overflows
 
+    def condition_number(self) -> float:
+        matrix = self.call.func.matrix
+        value = next((x for x in self.operands if x.source is matrix and x.is_float), None)
+        is_plain = value and len(value.shape) == 2 and np.isfinite(value.real).all()
+        return of_matrix(0, value.widened()) if value and is_plain else 0.0
+
     def made_nan_at(self) -> None:
         return None
 
@@ -124,10 +163,10 @@ def checked(
     evidence.overflows = found.overflows
     history = blame.advance(evidence, home_unit)
     history.from_arrays = True
-    _name_the_cause(history, found)
     if not found.is_measured:
         history.estimated |= {step}
         _doubt_the_noise(history, evidence)
+    _name_the_cause(history, found)
     _weigh_non_finite(history, call.func, part, found, is_scalar=math.prod(output.shape) == 1)
     if step.note_error(history, output.dtype.name):
         step.worst = evidence.worst_elements()
@@ -140,12 +179,15 @@ def _name_the_cause(history: History, found: Estimate) -> None:
     origin, magnifier, step = history.origin, history.magnifier, history.step
     if origin and origin.step is step:
         facts = {} if found.is_measured else {"overstated": found.overstated}
-        is_named = origin.cause in (None, Cause.NARROWING, Cause.WRAPAROUND, Cause.DISCONTINUITY)
-        origin = origin if is_named else Finding(step, Cause.INTERNAL, origin.size)
+        origin = (
+            origin
+            if origin.cause in _SEEN_FROM_OUTSIDE
+            else Finding(step, Cause.INTERNAL, origin.size)
+        )
         history.origin = origin = origin.noting(**facts)
         if origin.cause is Cause.INTERNAL:
             history.magnifier = replace(origin, size=history.error / history.unit)
-    elif magnifier and magnifier.step is step and not (origin and origin.cause in OUTRIGHT):
+    elif magnifier and magnifier.step is step and magnifier.cause is Cause.CANCELLATION:
         history.magnifier = magnifier.noting(is_whole=True)
 
 
@@ -160,20 +202,24 @@ def _doubt_the_noise(history: History, evidence: Evidence) -> None:
             evidence.error.rms,
         )
         assert history.step is not None
-        history.origin = Finding(history.step, Cause.INTERNAL, history.error)
+        origin = Finding(history.step, Cause.INTERNAL, history.error)
+        history.origin = blame.conditioned(origin, evidence, min(history.error, 1.0) / u)
+        history.magnifier = replace(history.origin, size=history.error / u)
 
 
 def _weigh_non_finite(
     history: History, whole: WholeCall, part: Part, found: Estimate, is_scalar: bool
 ) -> None:
-    is_meant = whole.backend.marks_missing_values or (part.is_attribute and is_scalar)
+    """Where a NaN marks a missing value, only a function of one number can be said to fail."""
+    is_bound = part.is_attribute and is_scalar
     for name, what in (("first_inf", "an infinity"), ("first_nan", "a NaN")):
         first: Finding | None = getattr(history, name)
         if first is None or first.step is not history.step or first.facts["given"]:
             continue
-        if first.facts["in_twin"] and not found.overflows:
+        is_nan = name == "first_nan"
+        if first.facts["in_twin"] and not (whole.is_unary if is_nan else found.overflows):
             setattr(history, name, first.noting(in_twin=False, is_unexplained=True))
-            if not is_meant:
+            if not (is_bound or (is_nan and whole.backend.marks_missing_values)):
                 blame.mark_unchecked(history, _NO_NUMBER.format(what))
                 first.step.only_if_reached = True
 

@@ -14,7 +14,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlens.analysis.error import median, ordinary, suspect
+from tensorlens.analysis.error import ordinary, suspect
+from tensorlens.analysis.twin.spreads import (
+    NEGLIGIBLE,
+    conformed,
+    difference,
+    distance,
+    is_negligible,
+    is_orthonormal,
+    last_bit,
+    plus,
+    scattered,
+    unit_of,
+    widened,
+)
 from tensorlens.arrays.registry import is_a, value_of
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported, attempt, tolerate
@@ -27,9 +40,8 @@ World = dict[Key, Any]  # what one run gives, where that has the real result's s
 
 # A low word is put into the high one at this many times its size, and its effect scaled back.
 _LEVER = 2.0**12
-_NEGLIGIBLE = 1 / 64
+_NUDGES = 3
 _PATIENCE = 60  # seconds for the worker, and so many more for each that the call takes here
-_OPPOSITE = -0.99  # the cosine between a vector and one that has the other sign
 _NOT_REPEATABLE = "it gives another result each time, so set its seed"
 _NOT_UNIQUE = "its result is not unique: another order, or another basis, is as right"
 _STOPS_EARLY = (
@@ -54,19 +66,20 @@ class Repeats:
         self._has_twin = any(x.twin for x in operands.values())
 
     def estimate(self, key: Key, output: Value, is_attribute: bool) -> Estimate:
-        real = output.widened()
+        real: Any = output.widened()
         if (nearest := self.nearest.get(key)) is None:
             raise Unsupported("in float64 its result has another form")
         if not output.is_float:
-            return self._of_choices(key, real, nearest, is_attribute)
-        base = _wide(nearest)
-        shifts = [_difference(each[key], base) for each in self._directed if key in each]
+            wrapped = None if is_attribute else self._unwrapped(key, output)
+            return wrapped or self._of_choices(key, real, is_attribute)
+        base = widened(nearest)
+        shifts = [difference(each[key], base) for each in self._directed if key in each]
         shift = shifts[0] if shifts else np.zeros_like(base)
         spread = np.max(np.abs([shift, *shifts]), 0)
         # One direction may leave an element as it is. Its rounding counts all the same.
         shift = np.where(shift == 0, shifts[-1], shift) if shifts else shift
-        local = _wide(self._local.get(key, real))
-        if _is_negligible(spread + _unit(nearest) * abs(base), real, base, output.dtype.unit):
+        local = widened(self._local.get(key, real))
+        if is_negligible(spread + unit_of(nearest) * abs(base), real, base, output.dtype.unit):
             found = Estimate(Twin(base), Twin(local), True)
         elif not shifts:
             raise Unsupported("it fails when the processor rounds up or down")
@@ -79,15 +92,15 @@ class Repeats:
         elif not spread.any() and (copied := self._copied(key, base)):
             return Estimate(copied, Twin(real), True)
         else:
-            shift = shift + _last_bit(base, spread, _unit(nearest))
+            shift = shift + last_bit(base, spread, unit_of(nearest))
             twin, own = (
-                _plus(base, shift + self._effect_of_low_words(key, base)),
-                _plus(local, shift),
+                plus(base, shift + self._effect_of_low_words(key, base)),
+                plus(local, shift),
             )
             overflows = bool((np.isinf(base) & self._is_finite_when_directed(key)).any())
             found = Estimate(twin, own, False, self._overstated(key, base, spread), overflows)
         u = max(x.dtype.unit for x in (output, *self._operands.values()))
-        if _distance(real, found.local.hi) > ordinary(u):
+        if distance(real, found.local.hi) > ordinary(u):
             self._require_one_answer(key, real, found.local.hi, u)
         return found
 
@@ -101,22 +114,36 @@ class Repeats:
         real = self._real[key]
         return key in self.nearest and all(_is_same(x[key], real) for x in self._all if key in x)
 
-    def _of_choices(self, key: Key, real: np.ndarray, nearest: Any, is_attribute: bool) -> Estimate:
+    def _of_choices(self, key: Key, real: np.ndarray, is_attribute: bool) -> Estimate:
         found = (np.asarray(x[key]) for x in self._all if key in x)
         other = next((x for x in found if not np.array_equal(x, real)), real)
-        if other is not real and not np.array_equal(self._repeated.get(key), real):
+        if other is not real and not np.array_equal(self._repeated.get(key, ()), real):
             raise Unsupported(_NOT_REPEATABLE)
         if other is not real and is_attribute:
             raise Unsupported("rounding decides some of the labels or indices that it keeps")
-        is_measured = other is real or not np.array_equal(nearest, real)
+        is_measured = all(np.array_equal(x.get(key, other), other) for x in self._all)
         return Estimate(Twin(other.astype(real.dtype)), Twin(real), is_measured, math.inf)
 
+    def _unwrapped(self, key: Key, output: Value) -> Estimate | None:
+        """Integers that have wrapped round show when the call is given floats."""
+        operands = self._operands.values()
+        if output.dtype.kind != "i" or not any(
+            x.dtype.kind == "i" and x.location for x in operands
+        ):
+            return None
+        found, real = self._in_floats.get(key), output.widened()
+        if not _is_float(found := np.asarray(found)) or found.shape != real.shape:
+            return None
+        wraps = abs(found - real) >= 2.0 ** (8 * output.dtype.itemsize - 1)
+        twin = Twin(np.where(wraps, found.round(), real))
+        return Estimate(twin, twin, True) if (wraps & np.isfinite(found)).any() else None
+
     def _require_one_answer(self, key: Key, real: np.ndarray, other: np.ndarray, u: float) -> None:
-        if key not in self._repeated or _distance(real, _wide(self._repeated[key])) > ordinary(u):
+        if key not in self._repeated or distance(real, widened(self._repeated[key])) > ordinary(u):
             raise Unsupported(_NOT_REPEATABLE)
-        apart = _distance(real, other)
-        is_reordered = _distance(np.sort(real, None), np.sort(other, None)) < apart * _NEGLIGIBLE**2
-        is_basis = apart > 1 / 8 and all(_is_orthonormal(x, u) for x in (real, other))
+        apart = distance(real, other)
+        is_reordered = distance(np.sort(real, None), np.sort(other, None)) < apart * NEGLIGIBLE**2
+        is_basis = apart > 1 / 8 and all(is_orthonormal(x, u) for x in (real, other))
         if is_reordered or is_basis:
             raise Unsupported(_NOT_UNIQUE)
         if self._whole.is_iterative and apart > suspect(u) / 4:
@@ -127,10 +154,11 @@ class Repeats:
 
         Operands that are moved by their last bit draw those anew, though not always.
         """
-        size = _distance(base + spread, base)
-        if size <= ordinary(_unit(base)) or key not in self._nudged:
+        size = distance(base + spread, base)
+        if size <= ordinary(unit_of(base)):
             return math.inf
-        drawn = _distance(_wide(self._nudged[key]), base)
+        draws = [distance(widened(each[key]), base) for each in self._nudged if key in each]
+        drawn = sum(min(each, 1.0) for each in draws) / _NUDGES
         return max(min(size, 1.0) / drawn, 1.0) if drawn else math.inf
 
     def _effect_of_low_words(self, key: Key, base: np.ndarray) -> Any:
@@ -138,7 +166,7 @@ class Repeats:
             return 0.0
         if key not in self._levered:
             raise Unsupported("the form of its result hangs on the last bits of what it takes")
-        return _difference(self._levered[key], base) / _LEVER
+        return difference(self._levered[key], base) / _LEVER
 
     def _is_finite_when_directed(self, key: Key) -> Any:
         """An overflow that is rounded towards zero gives the largest number."""
@@ -155,6 +183,7 @@ class Repeats:
             np.concatenate([np.ravel(x) for x in (*map(pick, sources), rest)], dtype=float)
             for pick, rest in ((_with_lever, constants), (_high, constants), (_low, constants * 0))
         )
+        known, highs, lows = (np.r_[x, -x] for x in (known, highs, lows))
         order = np.argsort(known)
         at = order[np.searchsorted(known, found, sorter=order).clip(0, len(known) - 1)]
         is_number = np.isfinite(base)
@@ -175,7 +204,7 @@ class Repeats:
 
         def reach(world: World) -> float:
             floats = (key for key in world.keys() & self.nearest.keys() if _is_float(world[key]))
-            return sum(min(_distance(world[x], self.nearest[x]), 1.0) for x in floats)
+            return sum(min(distance(world[x], self.nearest[x]), 1.0) for x in floats)
 
         worlds = [x for upwards in (True, False) if (x := self._rounded(upwards))]
         return sorted(worlds, key=reach, reverse=True)
@@ -194,7 +223,7 @@ class Repeats:
         plain, world = (dict(self._matched(each)) for each in found)
         for key in world.keys() & plain.keys() & self.nearest.keys():
             if _is_float(world[key]):
-                moved = self.nearest[key] + (_wide(world[key]) - plain[key])
+                moved = self.nearest[key] + (widened(world[key]) - plain[key])
                 world[key] = np.where(np.isfinite(moved), moved, world[key])
         return world
 
@@ -216,8 +245,28 @@ class Repeats:
         return self._tried(lambda x: x.real, is_wide=False)
 
     @cached_property
-    def _nudged(self) -> World:
-        return self._tried(_with_other_last_bits)
+    def _in_floats(self) -> World:
+        is_table = self._whole.backend.marks_missing_values
+
+        def floats(number: Any) -> Any:
+            value = self._operands.get(id(number))
+            is_data = value and value.location and (is_table or self._whole.is_given(number))
+            return (
+                _high(value) * 1.0
+                if value and is_data and value.dtype.kind == "i"
+                else _copy(number)
+            )
+
+        try:
+            parts = self._whole.again(list(map(floats, self._whole.numbers)), True)
+        except Exception as error:
+            tolerate(error)
+            return {}
+        return {key: part.value for key, part in parts.items()}
+
+    @cached_property
+    def _nudged(self) -> list[World]:
+        return [self._tried(partial(_with_other_last_bits, 3 + 2 * k)) for k in range(_NUDGES)]
 
     def _tried(self, choose: Callable[[Value], Any], is_wide: bool = True) -> World:
         try:
@@ -247,7 +296,7 @@ class Repeats:
             if ours is None:
                 yield key, found
             elif theirs and ours.shape == theirs.shape and ours.is_float == theirs.is_float:
-                yield key, _conformed(theirs.real, ours.real) if ours.is_float else theirs.real
+                yield key, conformed(theirs.real, ours.real) if ours.is_float else theirs.real
 
 
 def _run_rounded(
@@ -272,10 +321,10 @@ def _with_lever(value: Value) -> np.ndarray:
     return _high(value) + _LEVER * _low(value) if value.is_float else _high(value)
 
 
-def _with_other_last_bits(value: Value) -> np.ndarray:
+def _with_other_last_bits(salt: int, value: Value) -> np.ndarray:
     high = _high(value)
     is_data = value.is_float and value.shape
-    return high * (1 + np.round(_scattered(high.real) * 4) * 2.0**-52) if is_data else high
+    return high * (1 + np.round(scattered(high.real * salt) * 2) * 2.0**-52) if is_data else high
 
 
 def _like(chosen: Any, value: Value) -> Any:
@@ -302,82 +351,3 @@ def _is_same(a: Any, b: Any) -> bool:
             a.tobytes() == b.tobytes() or repr(a.tolist()) == repr(b.tolist())
         )
     return repr(a) == repr(b)
-
-
-def _wide(values: np.ndarray) -> np.ndarray:
-    return np.asarray(values, np.result_type(values, np.float64))
-
-
-def _unit(values: np.ndarray) -> float:
-    return float(np.finfo(values.dtype).eps) / 2
-
-
-def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Where one alone is finite, the other's size stands for the gap."""
-    gap = _wide(a) - b
-    return np.where(np.isfinite(gap), gap, np.where(np.isfinite(b), b, 0))
-
-
-def _scale(values: np.ndarray) -> np.ndarray:
-    sizes = np.where(np.isfinite(values), abs(values), 0)
-    return np.maximum(sizes, median(sizes[sizes > 0]))
-
-
-def _distance(a: np.ndarray, b: np.ndarray) -> float:
-    gaps = abs(_difference(a, b))
-    return float(np.where(gaps > 0, gaps / _scale(b), 0).max(initial=0))
-
-
-def _is_negligible(doubt: np.ndarray, real: np.ndarray, twin: np.ndarray, u: float) -> bool:
-    allowed = np.maximum(abs(real - twin), u * _scale(twin)) * _NEGLIGIBLE
-    return (u > _unit(twin) and not (doubt > allowed).any()) or bool((doubt < allowed).all())
-
-
-def _scattered(values: np.ndarray) -> np.ndarray:
-    """Return a number from -1 to 1 for each magnitude, so that equal values stay equal."""
-    bits = np.asarray(abs(values), np.float64).view(np.uint64)
-    mixed = (bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.asarray(mixed / 2.0**63 - 1)
-
-
-def _last_bit(values: np.ndarray, spread: np.ndarray, u: float) -> np.ndarray:
-    """Return a share of an ulp. Two whole ulps could cancel, and a function may ignore the mode."""
-    if values.dtype.kind == "c":
-        return _last_bit(values.real, spread, u) + 1j * _last_bit(values.imag, spread, u)
-    is_long = np.asarray(values, np.float64).view(np.uint64) & np.uint64(0xFF) != 0
-    has_rounded = ((spread > 0) | is_long) & np.isfinite(values)
-    return np.where(has_rounded, values * _scattered(values) * u / 2, 0.0)
-
-
-def _plus(values: np.ndarray, shift: np.ndarray) -> Twin:
-    hi = np.asarray(values + shift)
-    return Twin(hi, np.where(np.isfinite(hi), shift - (hi - values), 0))
-
-
-def _conformed(found: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Whether roots or eigenvalues come out complex can hang on their last bits."""
-    if found.dtype.kind != real.dtype.kind and real.dtype.kind == "c":
-        found = found + 0j
-    elif found.dtype.kind != real.dtype.kind:
-        found = np.asarray(found.real + np.copysign(found.imag, found.real))
-    return _with_signs_of(real, found)
-
-
-def _with_signs_of(real: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """An eigenvector, a singular vector or a row of a triangular factor may have either sign."""
-    if found.ndim < 2 or min(found.shape[-2:]) < 2:
-        return found
-    options = [found]
-    for axis in (-1, -2):
-        sizes = np.prod([np.linalg.norm(x, axis=axis, keepdims=True) for x in (real, found)], 0)
-        is_opposite = (real.conj() * found).real.sum(axis, keepdims=True) < _OPPOSITE * sizes
-        options += [np.where(is_opposite, -found, found)] * bool(is_opposite.any())
-    return min(options, key=lambda x: np.nansum(abs(x - real))) if options[1:] else found
-
-
-def _is_orthonormal(vectors: np.ndarray, u: float) -> bool:
-    if vectors.ndim != 2 or max(vectors.shape) < 2:
-        return False
-    tall = vectors if len(vectors) >= vectors.shape[1] else vectors.T
-    return bool(abs(tall.conj().T @ tall - np.eye(tall.shape[1])).max() < ordinary(u))

@@ -61,7 +61,7 @@ class NodeFunction:
     def options(self, first: Any) -> dict[str, Any]:
         """Return the plain attributes, with the meaning that the newest opset gives them."""
         values = {x.name: onnx.helper.get_attribute_value(x) for x in self._node.attribute}
-        found = {
+        found: dict[str, Any] = {
             name: x.decode() if type(x) is bytes else x
             for name, x in values.items()
             if type(x) in (int, float, bytes, list) and name not in ("to", "saturate", "momentum")
@@ -80,7 +80,7 @@ class NodeFunction:
         arrays = [None if x is None else np.asarray(x) for x in inputs]
         if node.op_type in _OWN:
             return _OWN[node.op_type](*arrays, **options)
-        found = self._evaluator.run(None, {f"x{k}": x for k, x in enumerate(arrays)})
+        found: Any = self._evaluator.run(None, {f"x{k}": x for k, x in enumerate(arrays)})
         return found[0] if len(found) == 1 else found
 
     @cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,8 @@ from tensorlens.arrays.sparse import SparseArray, compressed_rows
 
 _PARTS = ("data", "indices", "indptr", "offsets")
 _IMPURE_MODULES = re.compile(r"scipy\.(io|datasets|odr|__config__|.*_backend|.*_testutils).*")
-_ITERATIVE = tuple(
-    f"scipy.{x}"
-    for x in "optimize integrate._ivp integrate._ode integrate._quadpack sparse.linalg._isolve".split()
-)
+_ITERATIVE = re.compile(r"scipy\.(optimize|integrate\._(ivp|ode|quadpack)|.*\._isolve|.*arpack).*")
+_SOLVERS = frozenset("solve inv det lstsq pinv pinvh cholesky".split())
 # The `fmin` functions print unless they are told not to.
 _IMPURE = re.compile(r"(save|load|set_|seterr|errstate|show|fmin|dendrogram|LowLevel).*|.*plot_2d")
 
@@ -70,7 +69,11 @@ class ScipyBackend(Backend):
         return not (_IMPURE_MODULES.fullmatch(module) or _IMPURE.fullmatch(name))
 
     def iterates(self, module: str) -> bool:
-        return module.startswith(_ITERATIVE)
+        return bool(_ITERATIVE.fullmatch(module))
+
+    def matrix_of(self, run: partial[Any]) -> object:
+        is_dense = str(getattr(run.func, "__module__", "")).startswith("scipy.linalg")
+        return run.args[0] if is_dense and run.args and run.func.__name__ in _SOLVERS else None
 
     def columns(self, x: Any) -> list[tuple[str, np.ndarray]] | None:
         return [("", x.data)] if self.adapt(x) and x.format not in ("lil", "dok") else None

@@ -43,7 +43,7 @@ class EagerCopy:
         self.run = partial(_capturing(function, state) if function else eager, *args, **kwargs)
 
     def written(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Return each tensor that the source has changed, with its copy. Ask before the real call."""
+        """Return each tensor whose copy has changed, with that copy. Ask before the real call."""
         return [pair for pair in self.tensors if not torch.equal(*pair)]
 
 

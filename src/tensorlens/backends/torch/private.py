@@ -179,7 +179,7 @@ def is_compiled(func: object) -> bool:
 
 
 def eager_source(func: Any) -> Any:
-    """Return what was compiled. A module that was compiled in place loses that when it is copied."""
+    """Return what was compiled. The copy of a module that was compiled in place is eager."""
     if not isinstance(func, torch.nn.Module):
         owner, home = getattr(func, "__self__", None), getattr(func, "__func__", func)
         eager = home._torchdynamo_orig_callable

@@ -30,7 +30,7 @@ _REMEDIES = {
     Cause.SINGULARITY: "That is so in high precision too, so a wider dtype will not help. "
     "Keep the values away from that point.",
     Cause.CONDITIONING: "Centre and scale the data, regularise, or solve the problem in {wider}.",
-    Cause.INTERNAL: "Such a loss often comes of data that lie far from zero, or differ much in size. "
+    Cause.INTERNAL: "Data that lie far from zero, or differ much in size, are a common cause. "
     "Try another method for this step.",
     Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
     "truncating, or count in integers.",
@@ -332,6 +332,7 @@ def _occasion(finding: Finding) -> str:
 
 def turn(finding: Finding) -> str:
     count = finding.facts["turns"].count
+    count *= "is_unexplained" not in finding.facts  # each of a library's results is counted
     return f", in call {finding.facts['call']:,} of {count:,}" if count > 1 else ""
 
 

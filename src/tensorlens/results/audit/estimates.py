@@ -64,6 +64,6 @@ def note(steps: list[Step]) -> str:
     first = f"the {steps[0].op} at line {steps[0].site.line}"
     which = f"{plural(len(steps), 'library call')}, from {first} on," if steps[1:] else first
     return (
-        f"The error of {which} is estimated, from runs that round up and down. That shows rounding, "
-        "and not the error of a method, such as a solver's tolerance."
+        f"The error of {which} is estimated, from runs that round up and down. That shows "
+        "rounding, and not the error of a method, such as a solver's tolerance."
     )

@@ -196,7 +196,7 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
     elif worst.dtype.format is None:
         share = f" in {worst.wrong:,} of {worst.size:,} elements" * (worst.size > 1)
         damage = f"{capitalised(subject)} is wrong{share}"
-    elif worst.has_nan or worst.has_inf:
+    elif (worst.has_nan or worst.has_inf) and not _is_only_missing(worst):
         damage = f"{capitalised(subject)} holds {'NaN' if worst.has_nan else 'infinity'}"
     elif worst.history.unchecked:
         damage = f"{capitalised(subject)} has lost digits"
@@ -206,6 +206,12 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
     yield f"{answer} {_truth(report, worst)}".rstrip()
     yield partner(culprit, ruling.origin, ruling.magnifier)
     yield remedy(culprit)
+
+
+def _is_only_missing(output: Measured) -> bool:
+    first = output.history.first_nan
+    is_meant = first is not None and (first.facts["given"] or "is_unexplained" in first.facts)
+    return is_meant and not output.has_inf and output.history.error < math.inf
 
 
 def _has_rough_reference(output: Measured) -> bool:

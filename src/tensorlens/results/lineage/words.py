@@ -21,7 +21,7 @@ _REASONS = {
     Occasion.GRADIENT: "a gradient takes the dtype and device of its tensor",
     Occasion.PYTHON: "a Python number is {dtype}",
     Occasion.OPERATION: "{op} gives {dtype} here",
-    Occasion.MISSING: "{op} leaves values missing, which {source} cannot hold and a nullable dtype can",
+    Occasion.MISSING: "{op} leaves values missing, and {source} has no NaN: use a nullable dtype",
     Occasion.UNSEEN: "inside {op}, which cannot be watched",
 }
 
