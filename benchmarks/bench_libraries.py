@@ -59,7 +59,7 @@ def check_estimates():
         if is_wrong:
             print(f"  {name}: {audit.verdict}, with {digits:.1f} digits")
     print(
-        f"true digits against the range: {dict(places)}, by {worst:.1f} at most; {dict(verdicts)}"
+        f"true digits and the range: {dict(places)}, by {worst:.1f} at most; {dict(verdicts)}"
     )
     return not verdicts["wrong"]
 

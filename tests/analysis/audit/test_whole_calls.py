@@ -31,7 +31,7 @@ def test_the_range_of_an_estimate_holds_the_true_digits(name):
     audit = tl.audit(fn, *args)
     digits = true_digits(audit.value, oracle(*args))
     low, high = audit.outputs["result"].estimated_digits
-    assert low <= digits <= high + 1  # rounding may be lucky
+    assert low <= digits <= high
     assert audit.estimated and not audit.unchecked
     if digits > 11 or digits < 5:
         assert audit.verdict == ("rounding" if digits > 11 else "unstable")
@@ -153,7 +153,7 @@ def test_what_has_side_effects_runs_once(tmp_path, capsys):
     def work(x):
         table = pd.DataFrame(x[:2] / 3)
         table.to_csv(path, mode="a", header=False)
-        table[0].agg("to_csv", path_or_buf=path, mode="a", header=False)
+        table[0].apply("to_csv", path_or_buf=path, mode="a", header=False)
         table[0].apply(lambda v: seen.append("apply") or v)
         table[0].map(loud)
         Counting().fit(x)

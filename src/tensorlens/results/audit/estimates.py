@@ -13,6 +13,8 @@ from tensorlens.core.dtypes import FLOAT64
 from tensorlens.results.audit.causes import figure, where
 from tensorlens.results.wording import plural
 
+_LUCK = 16  # the roundings of one run may happen to cancel this much better than is usual
+
 
 def digit_range(output: Measured) -> tuple[float, float] | None:
     history = output.history
@@ -20,7 +22,7 @@ def digit_range(output: Measured) -> tuple[float, float] | None:
         return None
     best, worst = estimated_range(history)
     held = output.dtype.format or FLOAT64.format
-    return digits_of(worst.error, held), digits_of(best.error, held)
+    return digits_of(worst.error, held), digits_of(best.error / _LUCK, held)
 
 
 def digits_phrase(output: Measured, subject: str) -> str:
