@@ -58,9 +58,7 @@ def check_estimates():
         verdicts["wrong" if is_wrong else str(audit.verdict)] += 1
         if is_wrong:
             print(f"  {name}: {audit.verdict}, with {digits:.1f} digits")
-    print(
-        f"true digits and the range: {dict(places)}, by {worst:.1f} at most; {dict(verdicts)}"
-    )
+    print(f"true digits and the range: {dict(places)}, by {worst:.1f} at most; {dict(verdicts)}")
     return not verdicts["wrong"]
 
 

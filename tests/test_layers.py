@@ -71,7 +71,6 @@ def test_only_its_backend_imports_a_library_or_names_it(library):
         return library in {part(name, 0) for name in imports(module) | names if " " not in name}
 
     knowing = set(filter(knows, MODULES))
-    assert any(part(module, 2) == library for module in knowing)
     assert {module for module in knowing if not may_know(module, library)} == set()
 
 

@@ -1,6 +1,7 @@
 """Inputs and formulas that the cases of several subjects use."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -43,3 +44,9 @@ def fine_as_in_float64(fn, *args):
     wide = [a.double() if torch.is_tensor(a) else a.astype("float64") for a in args]
     twin = copy.deepcopy(fn).double() if isinstance(fn, nn.Module) else fn
     return Function(fn, args, FINE, twin(*wide))
+
+
+def unseen(func, *args):
+    """Call a function where nothing is watched."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(func, *args).result()

@@ -628,7 +628,7 @@ OTHERS = {
         x * int(torch.multinomial(torch.tensor(_row(1e-9, lose(x, big))), 1))
     ),
     "arange": lambda x, big: x * len(torch.arange(float(lose(x, big)))),
-    "a table's choice": lambda x, big: x * pd.Series([1, float(lose(x, big))]).idxmax(),
+    "a table's choice": lambda x, big: x * pd.Series([0, float(lose(x, big))]).idxmax(),
     "equal records": lambda x, big: x * (1 + (Made(float(lose(x, big)), 0) == Made(0.0, 0))),
     "an integer from text": lambda x, big: x * int(f"{float(lose(x, big)):.0f}"),
     "a chain": lambda x, big: x * (1 < float(lose(x, big)) < 5),

@@ -19,7 +19,7 @@ from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.entry import UNKNOWN
 from tensorlens.operations.operators import Operator
-from tensorlens.tracing.purity import require_no_effects, require_pure
+from tensorlens.tracing.purity import holds_data, require_no_effects, require_pure
 from tensorlens.tracing.reach import peek
 from tensorlens.tracing.sites import family_of, is_routine, package_of
 from tensorlens.tracing.templates import Stencil, Template
@@ -48,7 +48,9 @@ Parts = dict[tuple[str, int], Part]  # by path, and how often that has come befo
 def library_of(run: partial[Any]) -> str | None:
     """Return the library that does a call's work: `np.log` of a Series is the Series' own."""
     owner = getattr(run.func, "__self__", None) if is_a(run.func, _METHODS) else None
-    packages = map(package_of, [run.func, owner, *peek([run.args, run.keywords], 3)])
+    hands_on = holds_data(package_of(run.func)) or is_a(owner, np.ndarray)
+    given = peek([run.args, run.keywords], 3) if hands_on and not is_a(run.func, MethodType) else ()
+    packages = map(package_of, [run.func, owner, *given])
     return next((name for name in packages if registry.whole_library(name)), None)
 
 

@@ -6,11 +6,8 @@ import statistics
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.interpolate
-import scipy.linalg
-import scipy.ndimage
+import scipy.fft
 import scipy.optimize
-import scipy.sparse
 import scipy.special
 import torch
 
@@ -31,8 +28,12 @@ def _without_source(text):
 
 def _written_by_unknown_code(x):
     out = np.zeros_like(x)
-    scipy.ndimage.uniform_filter(x, output=out)
+    _without_source("def f(x, out): np.divide(x, 3, out=out)")(x, out)
     return out * 2
+
+
+def _noting(least):
+    return lambda t: print(end="") or (t - least) ** 2
 
 
 class _InNumpy(torch.autograd.Function):
@@ -52,17 +53,12 @@ def _in_a_thread(x):
 
 
 HIDDEN = {
-    "a library call": lambda x: scipy.linalg.expm(x) * 2,
-    "a scalar from a library": lambda x: x * scipy.special.logsumexp(x),
     "the standard library": lambda x: statistics.variance(x[0].tolist()) * 2,
-    "an object from a library": lambda x: scipy.interpolate.CubicSpline(range(6), x)(0.5) * 2,
-    "an attribute of one": lambda x: (
-        scipy.optimize.minimize_scalar(lambda t: (t - x[0, 0]) ** 2).x * 2
-    ),
-    "pandas": lambda x: pd.DataFrame(x).var().to_numpy() * 2,
-    "pandas operators": lambda x: (pd.Series(x[0]) / 3).values * 2,
-    "a pandas result": lambda x: pd.DataFrame(x) / 3,
-    "sparse": lambda x: scipy.sparse.csr_array(x) @ x,
+    "a library's call with workers": lambda x: scipy.fft.dct(x, workers=2) * 2,
+    "an object from one": lambda x: np.polynomial.Polynomial(x[0])(0.5) * 2,
+    "an attribute of one": lambda x: scipy.optimize.minimize_scalar(_noting(x[0, 0])).x * 2,
+    "a table's own language": lambda x: pd.DataFrame({"a": x[0]}).eval("a / 3").values * 2,
+    "a table": lambda x: pd.DataFrame({"a": x[0]}).eval("b = a / 3"),
     "sparse torch": lambda x: torch.from_numpy(x).to_sparse() @ torch.from_numpy(x),
     "a masked array": lambda x: np.ma.masked_less(x, 0).mean() * 2,
     "a callback": lambda x: np.apply_along_axis(lambda row: row.var(), 0, x) * 2,
@@ -71,7 +67,7 @@ HIDDEN = {
     "a custom autograd function": lambda x: _InNumpy.apply(torch.from_numpy(x)) * 2,
     "a custom operator": lambda x: _cube(torch.from_numpy(x)) * 2,
     "bytes": lambda x: np.frombuffer((x / 3).tobytes(), "float32") * 2,
-    "a float from a library": lambda x: x * scipy.optimize.brentq(lambda t: t * t - 2, 0, 2),
+    "a float from a library": lambda x: x * scipy.optimize.fminbound(_noting(0.3), 0, 2),
     "a thread": _in_a_thread,
     "eval": lambda x: eval("x / 3") * 2,
     "no source": _without_source("def f(x): return x / 3"),
@@ -83,7 +79,7 @@ HIDDEN = {
     "longdouble": lambda x: x.astype(np.longdouble) / 3,
     "a twin that overflows, with no replay": lambda x: np.sinc(1 / (1 + np.exp(x * 1000))),
     "a shuffle": lambda x: np.random.default_rng(0).permutation(x / 3),
-    "a residual of unknown code": lambda x: x @ scipy.linalg.solve(x, x[0]) - x[0],
+    "a residual of unknown code": lambda x: x @ (np.matrix(x).I.A @ x[0]) - x[0],
 }
 
 
@@ -97,17 +93,17 @@ def test_an_output_that_depends_on_unseen_arithmetic_is_undecided(name):
 
 def test_an_unchecked_step_that_reaches_no_output_is_listed_and_harmless():
     def work(x):
-        scipy.linalg.expm(x)
+        scipy.fft.dct(x, workers=2)
         return x / 3
 
     audit = tl.audit(work, X)
     assert audit.verdict == "rounding"
-    assert [step.op for step in audit.unchecked] == ["expm"]
+    assert [step.op for step in audit.unchecked] == ["dct"]
 
 
 def test_a_fault_is_still_found_after_an_unchecked_step():
     def variance(x):
-        x = scipy.ndimage.uniform_filter(x, 2) + 1e4
+        x = scipy.fft.dct(x, workers=2) + 1e4
         return (x * x).mean() - x.mean() ** 2
 
     assert tl.audit(variance, X).culprit.cause == "cancellation"

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import tensorlens as tl
-from tests.cases.common import normal
+from tests.cases.common import normal, unseen
 from tests.decoder import PROMPT, WIDTH, Attention, Decoder
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -204,7 +204,7 @@ def test_a_setting_that_does_not_show_in_the_results_is_mentioned():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_an_unwatched_side_is_told_to_use_float64_only_if_it_has_not(dtype):
     def unwatched(x):
-        return scipy.special.logsumexp(x.to(dtype).numpy() * 1.1, 0).astype("float32")
+        return unseen(scipy.special.logsumexp, x.to(dtype).numpy() * 1.1, 0)
 
     runs = tl.compare_runs(lambda x: x.logsumexp(0), unwatched, X)
     assert runs.verdict == "undecided"

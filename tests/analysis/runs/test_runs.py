@@ -13,7 +13,7 @@ from torch import nn
 
 import tensorlens as tl
 from tests.cases import builders
-from tests.cases.common import normal
+from tests.cases.common import normal, unseen
 from tests.cases.kinds import Runs
 from tests.toy_device import to_toy
 
@@ -89,16 +89,16 @@ PAIRS = {
     "dropout on one side": (lambda x: F.dropout(x), lambda x: x * 1, "undecided"),
     "unwatched and right": (
         lambda x: x.logsumexp(0),
-        lambda x: scipy.special.logsumexp(x.numpy(), 0),
+        lambda x: unseen(scipy.special.logsumexp, x.numpy(), 0),
         "identical rounding",
     ),
     "unwatched and wrong": (
-        lambda x: scipy.special.logsumexp(x.numpy() * 1.1, 0),
+        lambda x: unseen(scipy.special.logsumexp, x.numpy() * 1.1, 0),
         lambda x: x.logsumexp(0),
         "undecided",
     ),
     "unwatched and off by a factor": (
-        lambda x: scipy.special.logsumexp(x.numpy(), 0) * 2,
+        lambda x: unseen(scipy.special.logsumexp, x.numpy(), 0) * 2,
         lambda x: x.logsumexp(0),
         "different",
     ),
@@ -109,7 +109,7 @@ PAIRS = {
     ),
     "unwatched and nearly right": (
         lambda x: x.logsumexp(0),
-        lambda x: scipy.special.logsumexp(x.numpy(), 0) * 1.0001,
+        lambda x: unseen(scipy.special.logsumexp, x.numpy(), 0) * 1.0001,
         "undecided",
     ),
     "two devices": (

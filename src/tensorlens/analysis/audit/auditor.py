@@ -27,6 +27,7 @@ from tensorlens.analysis.audit.whole_steps import (
     Made,
     as_in_source,
     by_repeats,
+    changed_among,
     checked,
     from_source,
 )
@@ -282,17 +283,20 @@ class Auditor:
             made = Made.by(call.func, result, operands, self.store)
             if operands.obstacle:
                 raise Unsupported(operands.obstacle)
+            if made.numbers or made.labels:
+                self._settled(call, operands)
             results = self._by_source(call, operands, made) or by_repeats(
                 call, operands, made, self.choices, self.home_unit
             )
         except Exception as error:  # the real run must go on whatever happens to its twin
             call.remark = step.remark = _failure(error)
-            changed = made.changed if made else filter(_has_changed, operands.values.values())
-            for value in changed:
+            for value in changed_among(operands):
                 self.store.lose(value, step, call.remark)
-            self._carry_over(operands, list(made.numbers.values()) if made else [], call.remark)
+            new = [x for x in made.numbers.values() if x not in made.unchanged] if made else []
+            self._carry_over(operands, new, call.remark)
             self._after_opaque(call, operands, result)
             return
+        results = [each for each in results if made.is_news(each, self.store)]
         if not results and not made.changed:
             return
         self._count(operands, [each.output for each in results])
@@ -417,10 +421,6 @@ class Auditor:
         return self.program.record(
             operands.step, call, given, output, rest, 0 if call.mutates else at
         )
-
-
-def _has_changed(before: Value) -> bool:
-    return bool(before.location) and before.real.tobytes() != before.source.tobytes()
 
 
 def _orders_nan(call: Call, operands: Operands) -> str:

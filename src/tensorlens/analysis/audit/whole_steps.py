@@ -52,34 +52,52 @@ class Made:
     numbers: dict[Key, Value]
     labels: list[Key]  # what it has returned that is no number
     changed: list[Value]  # its operands, as they are now
+    unchanged: set[Value]  # among `numbers`: it may have written the same values, with other twins
 
     @staticmethod
     def by(whole: WholeCall, result: object, operands: Operands, store: TwinStore) -> Made:
-        now = ((x, value_of(x.source)) for x in operands.values.values() if x.location)
-        changed = [new for old, new in now if new and old.real.tobytes() != new.real.tobytes()]
+        changed = changed_among(operands)
         written = {store.shadow(each) for each in changed}
-        made, seen = Made(whole.parts(result), {}, [], changed), set()
+        made, seen = Made(whole.parts(result), {}, [], changed, set()), set()
         for key, (item, is_returned, is_attribute) in made.parts.items():
             # A solver's count of its steps is meant to differ from run to run.
             is_shown = (
                 is_returned and not is_attribute and (item is result or not whole.is_iterative)
             )
             value = value_of(item, integers=is_shown)
-            if value and not value.is_float and "iter" in key[0]:
-                continue
             if value is None:
                 is_records = is_a(item, np.ndarray) and item.dtype.names
                 store.has_hidden_floats |= bool(is_records and is_attribute)
                 made.labels += [key] * is_shown
-            elif id(item) not in seen and not (id(item) in operands.values and not value.location):
+            elif id(item) not in seen and (value.is_float or "iter" not in key[0]):
                 seen.add(id(item))
-                if not store.knows(value) or (value.location and store.shadow(value) in written):
+                if not value.location:
+                    is_new = id(item) not in operands.values and not store.knows(value)
+                elif not (is_new := store.shadow(value) in (None, *written)) and result is None:
+                    made.unchanged.add(value)
+                if is_new or value in made.unchanged:
                     made.numbers[key] = value
         return made
+
+    def is_news(self, result: Checked, store: TwinStore) -> bool:
+        value = result.output
+        if value not in self.unchanged:
+            return True
+        store.read(value)
+        pair = (x or Twin(value.widened()) for x in (value.twin, result.twin))
+        before, after = (
+            (x.hi.tobytes(), x.lo is not None and x.lo.any() and x.lo.tobytes()) for x in pair
+        )
+        return bool(before != after)
 
     def repeats(self, whole: WholeCall, operands: Operands) -> Repeats:
         real = {key: self.parts[key].value for key in (*self.numbers, *self.labels)}
         return Repeats(whole, operands.values, real)
+
+
+def changed_among(operands: Operands) -> list[Value]:
+    now = ((x, value_of(x.source)) for x in operands.values.values() if x.location)
+    return [new for old, new in now if new and old.real.tobytes() != new.real.tobytes()]
 
 
 def by_repeats(
@@ -88,11 +106,15 @@ def by_repeats(
     step, repeats, results = operands.step, made.repeats(call.func, operands), []
     if made.numbers:
         _drop_unused(operands, call.func, repeats)
-    if made.labels and (operands.has_twin or any(x.is_float for x in operands.carried)):
+    # Python can ask for a label or a size, and neither carries a doubt.
+    given = operands.carried
+    if made.labels or not all(x.is_float for x in (*given, *made.numbers.values())):
         choices.note_unchecked(*operands.histories)
-        if not all(map(repeats.is_steady, made.labels)):
-            step.remark = "rounding decides which labels it gives, or in what order"
-            choices.note_unseen(step)
+    shown = [key for key in made.numbers if not made.parts[key].is_attribute]
+    labels = made.labels if any(x.is_float or x.twin for x in given) else []
+    if not (all(map(repeats.is_steady, labels)) and all(map(repeats.keeps_shape, shown))):
+        step.remark = "rounding decides which labels it gives, or how many values"
+        choices.note_unseen(step)
     for key, output in made.numbers.items():
         try:
             part = made.parts[key]

@@ -109,6 +109,9 @@ class Repeats:
         other = self._tried(lambda x: 2 * abs(_high(x)) + 1 if x in scalars else _high(x))
         return all(key in other and _is_same(other[key], x) for key, x in self.nearest.items())
 
+    def keeps_shape(self, key: Key) -> bool:
+        return key in self.nearest and (self._levered is None or key in self._levered)
+
     def is_steady(self, key: Key) -> bool:
         """Whether a label, or anything else that is no number, is the same in every run."""
         real = self._real[key]
@@ -207,6 +210,8 @@ class Repeats:
             return sum(min(distance(world[x], self.nearest[x]), 1.0) for x in floats)
 
         worlds = [x for upwards in (True, False) if (x := self._rounded(upwards))]
+        if worlds and any(x.perturbed for x in self._operands.values()):
+            worlds.append(self._tried(_past_dropped_terms))
         return sorted(worlds, key=reach, reverse=True)
 
     def _rounded(self, upwards: bool) -> World:
@@ -325,6 +330,15 @@ def _with_other_last_bits(salt: int, value: Value) -> np.ndarray:
     high = _high(value)
     is_data = value.is_float and value.shape
     return high * (1 + np.round(scattered(high.real * salt) * 2) * 2.0**-52) if is_data else high
+
+
+def _past_dropped_terms(value: Value) -> np.ndarray:
+    """Move by an ulp each twin that may have dropped a term, as the real value has."""
+    high, other = _high(value), value.perturbed
+    if other is None or not value.is_float:
+        return high
+    is_blind = (other.hi != high) | (False if other.lo is None else other.lo != _low(value))
+    return np.where(is_blind, np.where(high == 0, other.hi, high * (1 + 2.0**-52)), high)
 
 
 def _like(chosen: Any, value: Value) -> Any:

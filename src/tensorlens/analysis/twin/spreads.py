@@ -27,7 +27,7 @@ def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _scale(values: np.ndarray) -> np.ndarray:
     sizes = np.where(np.isfinite(values), abs(values), 0)
-    return np.maximum(sizes, median(sizes[sizes > 0]))
+    return np.asarray(np.maximum(sizes, median(sizes[sizes > 0])))
 
 
 def distance(a: np.ndarray, b: np.ndarray) -> float:
@@ -51,7 +51,7 @@ def scattered(values: np.ndarray) -> np.ndarray:
 def last_bit(values: np.ndarray, spread: np.ndarray, u: float) -> np.ndarray:
     """Return a share of an ulp. Two whole ulps could cancel, and a function may ignore the mode."""
     if values.dtype.kind == "c":
-        return last_bit(values.real, spread, u) + 1j * last_bit(values.imag, spread, u)
+        return np.asarray(last_bit(values.real, spread, u) + 1j * last_bit(values.imag, spread, u))
     is_long = np.asarray(values, np.float64).view(np.uint64) & np.uint64(0xFF) != 0
     has_rounded = ((spread > 0) | is_long) & np.isfinite(values)
     return np.where(has_rounded, values * scattered(values) * u / 2, 0.0)

@@ -78,7 +78,7 @@ def _holds(output: Measured) -> str:
     """Name the coarsest format behind an output, which sets how many digits to expect."""
     limits = output.dtype.format
     for name in ("float32", "float16", "bfloat16"):
-        coarser = float_format(name)
+        coarser = None if output.history.is_estimate else float_format(name)
         if limits and coarser and limits.unit < coarser.unit == output.history.coarsest_unit:
             return f" (it went through {name}, which holds {coarser.digits:.1f})"
     return f" ({output.dtype.name} holds {limits.digits:.1f})" if limits else ""
