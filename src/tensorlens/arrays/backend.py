@@ -71,6 +71,10 @@ class Backend:
         """Describe a layer of this library that another library's watcher has heard."""
         return None
 
+    def layer_class(self, library: str) -> type | None:
+        """Return the class whose `__call__` that library's watcher must hear, for those layers."""
+        return None
+
     def printout(self, values: np.ndarray) -> str | None:
         """Return how the library would print these values."""
         return None
@@ -209,6 +213,10 @@ class Engine:
 
     def intent(self, name: str) -> Intent | None:
         return next((key for key, names in self.intents.items() if re.fullmatch(names, name)), None)
+
+    def advice(self, words: str, dtypes: Sequence[str]) -> str:
+        """Put the usual remedy for a step, whose operands have these dtypes, in its own terms."""
+        return words
 
     def conversion(self, dtype: str | None, device: str | None) -> str:
         """Return the method call that converts an array, such as `.float()`."""

@@ -24,7 +24,7 @@ def adapt(x: object) -> Array:
         values = _from_protocol(x)
     else:
         raise TypeError(
-            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch, MXNet, "
+            f"expected an array, not {_what(x)}. Arrays are those of numpy, torch, JAX, MXNet, "
             "scipy.sparse, dask, xarray and zarr, numbers, nested lists of numbers, and objects "
             "with __array__ or __dlpack__."
         )

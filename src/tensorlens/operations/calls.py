@@ -111,7 +111,7 @@ class Listener(Protocol):
     def after(self, call: Call, prepared: Any, result: object) -> None: ...
 
     def gradient(self, leaf: object, gradient: object) -> None:
-        """Hear that a backward pass has stored `gradient` for `leaf`."""
+        """Hear that a backward pass has stored `gradient` for `leaf`, or the name that it has."""
         return None
 
     def layer_starts(self, layer: LayerCall, args: object) -> None:

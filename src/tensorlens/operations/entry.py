@@ -64,6 +64,7 @@ class Trait(Enum):
     BITWISE = auto()  # an integer result is a pattern, and cannot wrap round
     PACKS = auto()  # the width of its integers is a part of its meaning
     CONVERTS = auto()  # a change of dtype or device is all that it is for
+    FUSED = auto()  # what a program gives when compiled; its operand is what its steps gave
     TO_PYTHON = auto()
     TAKES_PART = auto()  # of a complex number
     JOINS = auto()  # every value of every operand is in the result

@@ -37,6 +37,8 @@ class Plan:
 class Watcher:
     """One library's part in one run. The defaults suit a library with a hook of its own."""
 
+    outranks_host = False  # numpy leaves an operator to it, even with its own array on the left
+
     def attach(self) -> None:
         """Install the hook, and list its removal among the tracer's undos."""
 

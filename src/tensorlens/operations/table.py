@@ -71,6 +71,7 @@ def _entries(kind: Kind, operands: str = "x", *traits: Trait, **facts: Any) -> C
 cast = partial(_entries, Kind.CAST)
 cast()(array=MOVED, int=None)
 cast("x", Trait.CONVERTS)(astype=COMPOSED)
+cast("x", Trait.FUSED)(fused=COMPOSED)
 cast("x", Trait.WORDWISE)(copy=MOVED)
 cast("x", Trait.WORDWISE, Trait.TO_PYTHON)(item=MOVED)
 cast("dst:target src:stored _ where:index", Trait.WORDWISE)(copyto=COMPOSED)

@@ -50,7 +50,7 @@ class Patches:
         @wraps(original, updated=())
         def stand_in(*args: object, **kwargs: object) -> object:
             tracer = None if is_bypassed() else current.tracer
-            if tracer is None or tracer.paused or tracer not in handlers:
+            if tracer is None or tracer.paused or point not in handlers.get(tracer, ()):
                 return original(*args, **kwargs)
             return handlers[tracer][point](original, *args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections import deque
 from collections.abc import Sequence
@@ -40,6 +41,7 @@ _COMPARISONS = frozenset("eq ne lt le gt ge".split())
 _SCALAR_PARTS = frozenset({"real", "imag"})
 _ARRAY_ITERATORS = (type(iter(np.empty(0))), reversed)
 _BARS = ("tqdm.std", "tqdm.asyncio", "tqdm.auto", "tqdm.notebook")
+_DEEPEST_WRAPPER = 5
 _HELD_AS_DATA = (float, np.generic, np.ndarray, list, tuple, dict)
 
 
@@ -129,6 +131,15 @@ class Planner:
             for member in methods.called_by_python(base):
                 if not self._swap(tracer, member) and is_a(member, type):
                     self.meet(tracer, member)
+
+    def watch_callbacks(self, tracer: Tracer, given: Sequence[Any], depth: int = 0) -> None:
+        """Watch the user's functions that a library is about to call, through its wrappers."""
+        for each in filter(callable, given if depth < _DEEPEST_WRAPPER else ()):
+            if type(each) is FunctionType and tracer.is_users(each.__code__):
+                self._swap(tracer, each)
+            elif not is_a(each, type):
+                self.meet(tracer, type(each))
+                self.watch_callbacks(tracer, _wrapped_in(each), depth + 1)
 
     def _swap(self, tracer: Tracer, function: Any) -> bool:
         if type(function) is not FunctionType or not tracer.is_users(function):
@@ -267,6 +278,16 @@ class Planner:
         if tracer and (call := self.operator(tracer, site, "getitem", (array, index)).call):
             tracer.report(call, item)
         return item
+
+
+def _wrapped_in(func: Any) -> list[Any]:
+    if is_a(func, partial):
+        return [func.func, *func.args, *func.keywords.values()]
+    if type(func) is MethodType:
+        return [func.__func__]
+    cells = (func.__closure__ or ()) if type(func) is FunctionType else ()
+    held = object.__getattribute__(func, "__dict__") if type(func).__dictoffset__ else {}
+    return [*held.values(), *gc.get_referents(*cells)]
 
 
 def _item_of_table(site: Site, table: object, item: object) -> object:

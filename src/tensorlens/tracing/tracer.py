@@ -59,6 +59,8 @@ def active() -> Tracer | None:
 class Ledger(Protocol):
     """Where an audit keeps the values that it knows."""
 
+    has_doubtful_scalars: bool
+
     @property
     def constant(self) -> Callable[[object], object]:
         """What gives None, unless it is given a Python float that is an input."""
@@ -71,6 +73,9 @@ class Ledger(Protocol):
 
     def is_new(self, number: object) -> bool:
         """Whether this is a float, or an array of them, that has not been met."""
+
+    def has_met(self, array: object) -> bool:
+        """Whether it knows this array's buffer."""
 
     def is_doubtful(self, scalar: object) -> bool:
         """Whether it is ruined or unchecked, or its twin may be wrong."""

@@ -129,7 +129,7 @@ def test_the_two_biases_of_a_gru_are_found_in_their_stack():
 
 
 class Foreign:
-    """An array of a library that cannot be watched, as JAX's and TensorFlow's are."""
+    """An array of a library that cannot be watched, as TensorFlow's are."""
 
     def __init__(self, values):
         self._bytes, self._shape = values.tobytes(), values.shape

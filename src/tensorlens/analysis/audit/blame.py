@@ -97,6 +97,8 @@ def advance(evidence: Evidence, home_unit: float) -> History:
             history.origin = conditioned(history.origin, evidence, min(history.error, 1.0) / u)
             history.magnifier = replace(history.origin, size=history.error / u)
             _blame_an_earlier_step(history, evidence)
+        elif history.origin.cause is Cause.INTERNAL:
+            history.magnifier = replace(history.origin, size=history.error / u)
     else:
         _hand_on(history, carrier)
         _mark_jump(history, evidence, carrier, history.error / before if before < math.inf else 1.0)
@@ -198,6 +200,8 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
         wraps = evidence.dtype.kind == "i" and evidence.own.absolute
         cause = Cause.WRAPAROUND if wraps else Cause.DISCONTINUITY
         return Finding(step, cause, size, evidence.at_worst())
+    if size > bar and step.operator.has(Trait.FUSED):
+        return Finding(step, Cause.INTERNAL, size)
     is_flushed = size > bar and evidence.worst_is_flushed()
     if history.narrowing and history.narrowing.step is step and size < math.inf and not is_flushed:
         return history.narrowing

@@ -124,6 +124,10 @@ class Evidence:
         """Whether the step's own error explains the worst element's."""
         if self.local is None or self.local is self.twin:
             return self.local is not None
+        if self.step.operator.has(Trait.FUSED) and any(
+            x.error > thresholds.ordinary(x.unit) for x in self.histories
+        ):
+            return False  # code that magnifies rounding gives another result for any other rounding
         own, total = (self._gap_at_worst(self.output.real, x) for x in (self.local, self.twin))
         return own > 0 and own >= thresholds.OWN_SHARE * total
 

@@ -19,7 +19,7 @@ from tensorlens.core.trees import (
     leaves,
 )
 from tensorlens.operations.calls import Call, Role
-from tensorlens.operations.entry import Kind, Use
+from tensorlens.operations.entry import Kind, Trait, Use
 
 UNREADABLE = "it works on a sparse, quantized or otherwise special tensor"
 _HIDDEN = "it reads an array of records or text, into which the run has put its own floats"
@@ -41,7 +41,7 @@ class Operands:
     def may_round(self, first_output: Value) -> bool:
         """Whether the step can add an error of its own."""
         step, dtype = self.step, first_output.dtype
-        if self.is_narrowed:
+        if self.is_narrowed or step.operator.has(Trait.FUSED):
             return True
         if dtype.format is None:
             from_floats = step.kind is not Kind.CAST and any(x.is_float for x in self.carried)

@@ -152,7 +152,7 @@ class Collector:
             self.passed_through[path or RESULT] = self._measured(path, value, history)
 
     def _read_foreign(self, leaf: Any) -> tuple[Value, History] | None:
-        """Read an array of a library that cannot be watched: JAX, pandas, a sparse one."""
+        """Read an array of a library that cannot be watched: pandas, a sparse one."""
         if isinstance(leaf, int | np.ndarray | np.generic) or not is_array_like(leaf):
             return None
         step = self._auditor.opaque_results.get(type(leaf))
@@ -193,7 +193,7 @@ class Collector:
         names = {id(item): name for name, item in named}
         for key, gradient in gradients.items():
             leaf, path = gradient.leaf(), f"{names.get(key) or 'a leaf'}.grad"
-            engine = engine_of(leaf)
+            path, engine = leaf if type(leaf) is str else path, engine_of(leaf)
             found = engine and self._read(engine.gradient_of(leaf))
             if found and (found[1].absolute or not gradient.history.absolute):
                 self._add_effect(path, found[0], replace(found[1], is_leafs_gradient=True))

@@ -131,6 +131,9 @@ class TwinStore:
             return self.shadow(value) is not None
         return bool(self.scalar(value.source) or self.constant(value.source))
 
+    def has_met(self, array: object) -> bool:
+        return (value := value_of(array)) is not None and self.knows(value)
+
     def release(self, value: Value, step: Step) -> None:
         """Let go of a buffer, since a weak reference would keep it from being resized."""
         if self.read(value).absolute:

@@ -12,7 +12,7 @@ from tensorlens.analysis.audit.judge import rule_on
 from tensorlens.analysis.audit.thresholds import COMPARABLE, NOISE_SLACK, twin_unit
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between
 from tensorlens.analysis.runs.lineup import Alignment, Calls, Overlap
-from tensorlens.analysis.runs.pairing import Match, pair
+from tensorlens.analysis.runs.pairing import Match, does_the_same_work, is_port, pair
 from tensorlens.analysis.runs.recorder import Visit
 from tensorlens.analysis.runs.repeats import Layer, layers_of
 from tensorlens.analysis.runs.settings import OptionChange, first_change, other_constant
@@ -336,10 +336,12 @@ def _is_one_kind(match: Match) -> bool:
 
 def other_setting(reading: Reading) -> OptionChange | None:
     (a, b), settings = reading.row.match, [visit.settings for visit in reading.visits]
-    if _is_one_kind(reading.row.match):
+    ops = [[each.op for each in side] for side in settings]
+    if _is_one_kind(reading.row.match) and ops[0] == ops[1]:
         change = first_change(*settings)
         return change if change and change.is_in_the_formula else None
     is_export = a[0].is_exported or b[0].is_exported
+    is_export |= does_the_same_work(reading.row.match) and is_port(a[0], b[0])
     are_leaves = len(a) == len(b) == 1 and a[0].is_leaf and b[0].is_leaf
     return other_constant(*settings) if is_export and are_leaves else None
 

@@ -107,6 +107,12 @@ def does_the_same_work(match: Match) -> bool:
     return not is_node or _family(a[0].kind) == _family(b[0].kind)
 
 
+def is_port(a: Layer, b: Layer) -> bool:
+    """Whether two libraries' layers of one family spell it out in different steps."""
+    is_one_class = type(a.first.call.layer) is type(b.first.call.layer)
+    return not is_one_class and _family(a.kind) == _family(b.kind)
+
+
 def _is_export(export: Layer, original: Layer) -> bool:
     return export.first.call.exported_from == original.name
 

@@ -25,6 +25,7 @@ from tensorlens.arrays.values import Value
 
 Weights = dict[str, Value]
 _ROWS_TRIED = 16
+_SCALES = ("weight", "scale", "gamma")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,13 @@ def first_fault(a: Layer, b: Layer, in_a: Sequence[Layer]) -> WeightFault | None
     if ours.keys() == theirs.keys():
         return None
     lone = [((k, None), x) for k, x in ours.items()] + [((None, k), x) for k, x in theirs.items()]
-    return next((WeightFault(names) for names, weight in lone if weight.widened().any()), None)
+    return next((WeightFault(names) for names, x in lone if not _does_nothing(names, x)), None)
+
+
+def _does_nothing(names: tuple[str | None, str | None], weight: Value) -> bool:
+    """A shift by zeros, or a scale of ones, is as good as none."""
+    is_scale = any(name and name.endswith(_SCALES) for name in names) and len(weight.shape) == 1
+    return bool((weight.widened() == int(is_scale)).all())
 
 
 def _weights(layer: Layer, in_training: bool) -> Weights:

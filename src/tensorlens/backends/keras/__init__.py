@@ -48,6 +48,9 @@ class KerasBackend(Backend):
         for child in inner:
             yield child.name, child
 
+    def layer_class(self, library: str) -> type | None:
+        return keras.layers.Layer if keras.backend.backend() == library else None
+
     def describe_layer(self, layer: Any) -> LayerCall | None:
         """Keras goes by an argument to train, so a layer has no such mode."""
         if not is_a(layer, keras.layers.Layer):

@@ -81,8 +81,9 @@ class NumpyWatcher(Watcher):
             return _plan_ufunc(run, site, name, operands)
         if plan := _plan_operator(run, site, name, operands):
             return plan
-        # With another library's array, numpy still carries it out.
-        is_mixed = any(is_a(x, np.ndarray) for x in operands) and self._tracer.watcher_of(operands)
+        # With another library's array, numpy may still carry it out.
+        other = any(is_a(x, np.ndarray) for x in operands) and self._tracer.watcher_of(operands)
+        is_mixed = other and not other.outranks_host
         return _plan_ufunc(run, site, name, operands) if is_mixed and "item" not in name else None
 
 

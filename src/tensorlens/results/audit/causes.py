@@ -7,6 +7,7 @@ import re
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
 from tensorlens.analysis.audit.thresholds import ALARMING_GAIN
+from tensorlens.arrays.registry import engine
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.operations.entry import ADDITIVE, Kind, Trait
@@ -69,6 +70,7 @@ _DIVERGES = (
     "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
     "values grow: in training, try a lower learning rate."
 )
+_APART = "Keep the compiler from rearranging these steps."
 _COMPILER = (
     "The source is not at fault. Compile less of it, or with other settings, to find the part."
 )
@@ -146,6 +148,8 @@ def remedy(finding: Finding) -> str:
         advice = _WIDER_INDICES
     elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
         advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
+    elif step.operator.has(Trait.FUSED):
+        advice = _APART
     elif "times" in facts:
         advice = _COMPILER
     elif finding.cause is Cause.INTERNAL and "overstated" not in facts:
@@ -162,7 +166,9 @@ def remedy(finding: Finding) -> str:
     precision = limits.precision if limits else 0
     wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
     roomier = "float64" if step.dtype == "bfloat16" else wider
-    return advice.format(wider=wider, roomier=roomier, dtype=step.dtype)
+    advice = advice.format(wider=wider, roomier=roomier, dtype=step.dtype)
+    library = step.operator.library
+    return engine(library).advice(advice, step.operand_dtypes) if library else advice
 
 
 def _holds(dtype: str) -> str:
@@ -244,6 +250,8 @@ def _internal(finding: Finding) -> str:
     if times := finding.facts.get("times"):
         size = f"{figure(times)} times" if times < math.inf else "infinitely"
         return f"runs compiled code that is {size} further from the reference than its source is"
+    if step.operator.has(Trait.FUSED):
+        return f"loses the digits in the {step.op}, whose steps keep them when run one by one"
     return f"loses the digits inside {step.op}, which cannot be watched step by step"
 
 
