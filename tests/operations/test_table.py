@@ -18,6 +18,7 @@ from tensorlens.operations.table import OPERATIONS
 ROOT = Path(tl.__file__).parent
 TABLES = {library: registry.engine(library).operators for library in ("numpy", "torch")}
 LISTED = [each for table in TABLES.values() for each in table.listed.values()]
+EVERY = [*LISTED, *registry.engine("jax").operators.listed.values()]
 
 
 def judging_code():
@@ -64,17 +65,17 @@ def test_each_trait_and_use_is_given_by_the_table_and_read_outside_it():
     others = [x for x in ROOT.rglob("*.py") if x.name != "table.py"]
     code = "".join(each.read_text() for each in others)
     for fact in [*Trait, *Use]:
-        assert any(each.has(fact) for each in LISTED), fact
+        assert any(each.has(fact) for each in EVERY), fact
         assert str(fact) in code, fact
 
 
 def test_an_operator_with_a_signature_has_a_reference_to_call():
-    lacking = [x for x in LISTED if not (x.operation.reference or x.operation.in_balls)]
+    lacking = [x for x in EVERY if not (x.operation.reference or x.operation.in_balls)]
     assert [x.name for x in lacking if x.signature] == []
 
 
 def test_each_reference_is_reached_by_some_operator():
-    reached = {each.operation.name for each in LISTED if each.signature}
+    reached = {each.operation.name for each in EVERY if each.signature}
     unreached = {name for name, each in OPERATIONS.items() if each.reference} - reached
     assert unreached == set()
 

@@ -1,0 +1,72 @@
+"""JAX's part in audits and lineage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tensorlens.arrays import Block
+from tensorlens.arrays.backend import Engine, Intent, Rerun
+from tensorlens.arrays.registry import is_a
+from tensorlens.arrays.spaces import HOST_SPACE
+from tensorlens.arrays.values import Value
+from tensorlens.backends.jax import arrays, training
+from tensorlens.backends.jax.kernels import WIDE_DTYPES
+from tensorlens.backends.jax.operators import OPERATORS
+from tensorlens.backends.jax.watcher import JaxWatcher
+from tensorlens.core.dtypes import numpy_dtype
+from tensorlens.core.faults import attempt
+
+_X64 = ' JAX has 64-bit dtypes only after jax.config.update("jax_enable_x64", True).'
+_SAFE_OPERAND = ": replace the operand with jnp.where. Under grad, masking the result is too late."
+_IN_JAX = {
+    "(torch.amp.GradScaler)": "(multiply it by 1024, and divide the gradients by that)",
+    "rearranging these steps.": "rearranging these steps, with jax.lax.optimization_barrier.",
+    "as autocast does": "as flax's param_dtype and dtype do",
+    "out of this step.": f"out of this step{_SAFE_OPERAND}",
+    "away from that point.": f"away from that point{_SAFE_OPERAND}",
+}
+
+
+class JaxEngine(Engine):
+    operators = OPERATORS
+    watcher = JaxWatcher
+    intents = {Intent.CONVERT: "astype"}  # noqa: RUF012
+
+    def read(self, array: jax.Array) -> Value | None:
+        """Twins lie on the host, where float64 needs no switch."""
+        at = arrays.locate(array)
+        if at is None or not at.dtype.kind or arrays.why_no_values(array):
+            return None
+        values = np.asarray(array)
+        return Value(array, at.dtype, HOST_SPACE, values, at, lambda *_: values.reshape(-1))
+
+    def redo(self, rerun: Rerun) -> Any:
+        call = rerun.call
+        if rerun.in_double_words:
+            return call.operator.redo(call.func, rerun.args, {})
+        return attempt(call.func, *rerun.args)
+
+    def is_trained(self, array: jax.Array) -> bool:
+        return training.is_updated(array)
+
+    def is_made_under_hook(self, array: jax.Array) -> bool:
+        return False
+
+    def converted(self, array: Block, dtype: str, device: str | None = None) -> np.ndarray:
+        return attempt(np.asarray(array).astype, numpy_dtype(dtype))
+
+    def is_dtype(self, value: object) -> bool:
+        return is_a(value, type(jnp.float32))
+
+    def advice(self, words: str, dtypes: Sequence[str]) -> str:
+        for usual, ours in _IN_JAX.items():
+            words = words.replace(usual, ours)
+        is_wider = "float64" in words or not WIDE_DTYPES.isdisjoint(dtypes)
+        is_wider |= "wider dtype here" in words and not dtypes  # that of Python's floats
+        is_wider |= "wider integer type" in words and any("32" in each for each in dtypes)
+        return words + _X64 * (is_wider and not jax.config.jax_enable_x64)
