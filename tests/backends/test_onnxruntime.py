@@ -104,12 +104,12 @@ NODES = {
 }  # fmt: skip
 
 
-def one_node(name, dtype="float32", opset=23):
+def one_node(name, dtype="float32", opset=20):
     inputs, attributes, _ = NODES[name]
     used = {k: GIVEN[k].numpy() for k in [*inputs.split(), "three"]}
     used = {k: x.astype(dtype) if x.dtype.kind == "f" else x for k, x in used.items()}
     nodes = [("Div", "x three", "third"), (name.split()[0], f"third {inputs}", "y", attributes)]
-    return runner(model_of(nodes, dtype, opset, **used))
+    return runner(model_of(nodes, dtype, 23 if name.startswith("RMS") else opset, **used))
 
 
 @pytest.mark.parametrize("name", NODES)
@@ -223,6 +223,12 @@ def test_a_changed_epsilon_is_found_at_its_node(opset, eps, tmp_path):
     runs = tl.compare_runs(network(), exported(network(eps), tmp_path / "m.onnx", opset), X)
     assert (runs.verdict, runs.first_divergence.name_a) == ("different", "2.1"), runs.summary
     assert "(node /2/2.1/" in runs.summary and str(eps) in runs.summary
+
+
+def test_the_constants_of_another_spelling_are_no_other_setting(tmp_path):
+    net = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Upsample(scale_factor=2, mode="bilinear")).eval()
+    runs = tl.compare_runs(net, exported(net, tmp_path / "m.onnx", 17), X)
+    assert runs.ok and "is given" not in runs.summary
 
 
 def test_a_transposed_weight_is_found_in_an_export(tmp_path):

@@ -124,7 +124,6 @@ def test_harm_is_found_through_a_table(name):
 UNCLEAR = {
     "residual does": lambda x: x[:4] @ linalg.solve(x[:4], x[5]) - x[5],
     "only be estimated": lambda x: distance.cosine(x[0] * [1, 1e-9, 0, 0], x[0] * [1, 0, 0, 0]),
-    "estimated": lambda x: pd.Series(1 + x[:, 0] * 1e-40) - 1,
     "gives an infinity": lambda x: special.comb(2000.0 + x[0], 1000),
     "gives a NaN": lambda x: stats.pearsonr(x[:, 0] * 0, x[:, 1])[0],
     "up to a tolerance": lambda x: optimize.minimize(lambda w: ((x @ w - 1) ** 4).sum(), x[0]).x,
@@ -137,6 +136,10 @@ UNCLEAR = {
 def test_what_an_estimate_cannot_settle_is_undecided(reason):
     audit = tl.audit(UNCLEAR[reason], X)
     assert audit.verdict == "undecided" and reason in audit.summary
+
+
+def test_a_term_that_the_twin_drops_too_is_not_taken_for_exact():
+    assert not tl.audit(lambda x: pd.Series(1 + x * 1e-40) - 1, V).ok
 
 
 def test_what_has_side_effects_runs_once(tmp_path, capsys):

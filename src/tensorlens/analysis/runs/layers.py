@@ -163,8 +163,9 @@ class Layers:
         return True
 
     def first_other_setting(self) -> tuple[Reading, OptionChange] | None:
-        """Find two layers whose formulas differ in a constant, such as an epsilon."""
-        return next(((x, change) for x in self.readings if (change := other_setting(x))), None)
+        """Find two layers of one kind whose formulas differ in a constant, such as an epsilon."""
+        alike = (x for x in self.readings if _is_one_kind(x.row.match))
+        return next(((x, change) for x in alike if (change := other_setting(x))), None)
 
     def mark_other_setting(self, is_hidden: bool) -> bool:
         """Such a constant is a difference if the layer widens the gap between the twins.
@@ -343,7 +344,8 @@ def other_setting(reading: Reading) -> OptionChange | None:
     is_export = a[0].is_exported or b[0].is_exported
     is_export |= does_the_same_work(reading.row.match) and is_port(a[0], b[0])
     are_leaves = len(a) == len(b) == 1 and a[0].is_leaf and b[0].is_leaf
-    return other_constant(*settings) if is_export and are_leaves else None
+    # Two spellings have other constants anyway, so one counts only beside a gap that stays.
+    return other_constant(*settings) if is_export and are_leaves and reading.gap.lasts else None
 
 
 def _lasting_rms(gap: Gap) -> float:
