@@ -17,3 +17,10 @@ def test_checking_a_ported_model():
     assert padded.startswith("Different.") and "layer 4 (SameConv) of a and 4 (Conv2d)" in padded
     assert "layer 0 (SameConv)" in swapped and "The weights differ" in swapped
     assert right.startswith(("Rounding.", "Identical."))
+
+
+def test_checking_a_port_to_jax_and_an_export_to_onnx():
+    _, default, ported, exported, converted = answers("exporting.ipynb")
+    assert default.startswith("Different.") and "norm (LayerNorm) of b" in default
+    assert ported.startswith("Rounding.") and exported.startswith(("Rounding.", "Identical."))
+    assert converted.startswith("Different.") and "/1/Gelu" in converted

@@ -98,6 +98,7 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
     x, y = reading.visits
     others = [row.match.a[0] for row in layers.rows if row.match.a]
     is_alike = len(reading.row.match.a) == len(reading.row.match.b) and found.is_leaf
+    is_alike &= a.is_exported == b.is_exported  # or the same steps have other names
     ops = tuple(each.op for each in x.settings), tuple(each.op for each in y.settings)
     training, fault = _training(x, y, bool(reading.surplus)), first_fault(a, b, others)
     change = first_change(x.settings, y.settings)

@@ -40,7 +40,7 @@ World = dict[Key, Any]  # what one run gives, where that has the real result's s
 
 # A low word is put into the high one at this many times its size, and its effect scaled back.
 _LEVER = 2.0**12
-_NUDGES = 3
+_NUDGES = 2**4, 2**10, 2**16  # in ulps
 _PATIENCE = 60  # seconds for the worker, and so many more for each that the call takes here
 _NOT_REPEATABLE = "it gives another result each time, so set its seed"
 _NOT_UNIQUE = "its result is not unique: another order, or another basis, is as right"
@@ -155,13 +155,15 @@ class Repeats:
     def _overstated(self, key: Key, base: np.ndarray, spread: np.ndarray) -> float:
         """Errors of one sign add up faster than those of rounding to nearest.
 
-        Operands that are moved by their last bit draw those anew, though not always.
+        Operands that are moved a little draw those anew, though not always. A move each way
+        cancels the true change, and leaves the errors of three runs.
         """
         size = distance(base + spread, base)
         if size <= ordinary(unit_of(base)):
             return math.inf
-        draws = [distance(widened(each[key]), base) for each in self._nudged if key in each]
-        drawn = sum(min(each, 1.0) for each in draws) / _NUDGES
+        pairs = ((a[key], b[key]) for a, b in self._nudged if key in a and key in b)
+        draws = [distance((widened(a) + b) / 2, base) for a, b in pairs]
+        drawn = sum(min(each, 1.0) for each in draws) / len(_NUDGES)
         return max(min(size, 1.0) / drawn, 1.0) if drawn else math.inf
 
     def _effect_of_low_words(self, key: Key, base: np.ndarray) -> Any:
@@ -270,8 +272,8 @@ class Repeats:
         return {key: part.value for key, part in parts.items()}
 
     @cached_property
-    def _nudged(self) -> list[World]:
-        return [self._tried(partial(_with_other_last_bits, 3 + 2 * k)) for k in range(_NUDGES)]
+    def _nudged(self) -> list[list[World]]:
+        return [[self._tried(partial(_moved, x)) for x in (ulps, -ulps)] for ulps in _NUDGES]
 
     def _tried(self, choose: Callable[[Value], Any], is_wide: bool = True) -> World:
         try:
@@ -326,10 +328,12 @@ def _with_lever(value: Value) -> np.ndarray:
     return _high(value) + _LEVER * _low(value) if value.is_float else _high(value)
 
 
-def _with_other_last_bits(salt: int, value: Value) -> np.ndarray:
+def _moved(most_ulps: int, value: Value) -> np.ndarray:
     high = _high(value)
-    is_data = value.is_float and value.shape
-    return high * (1 + np.round(scattered(high.real * salt) * 2) * 2.0**-52) if is_data else high
+    if not (value.is_float and value.shape):
+        return high
+    ulps = np.round(scattered(high.real * (2 * abs(most_ulps) + 1)) * most_ulps)
+    return np.where(high.real != 0, high + ulps * np.nan_to_num(np.spacing(high.real)), high)
 
 
 def _past_dropped_terms(value: Value) -> np.ndarray:

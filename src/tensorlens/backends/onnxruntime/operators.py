@@ -12,9 +12,6 @@ from tensorlens.operations.operators import Operators, Reference, as_is, binary,
 from tensorlens.operations.table import OPERATIONS
 from tensorlens.precision.errors import require
 
-# The step from the nodes' results to the session's, whose optimizer may have fused them.
-OPTIMIZED = "the optimized graph"
-
 
 def _reduction(reference: Reference, x: Any, given: Any = None, /, **options: Any) -> Any:
     """The axes are an attribute in older opsets, and an input in newer ones."""

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 from tensorlens.arrays.registry import is_a
-from tensorlens.backends.onnxruntime.operators import OPERATORS, OPTIMIZED
+from tensorlens.backends.onnxruntime.operators import OPERATORS
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.operations.calls import Call, LayerCall, Role, Site
@@ -58,9 +58,9 @@ class SessionWatcher(Watcher):
             nodes.report(group, graph.ends.get(group[-1].module) is group[-1])
         names = given["output_names"] or [each.name for each in session.get_outputs()]
         for name, result in zip(names, results, strict=True):
-            is_same = np.array_equal(values[name], result)
-            operator = OPERATORS.get("Identity", "run") if is_same else OPERATORS.get(OPTIMIZED)
-            tracer.report(Call(operator, np.asarray, (nodes.array(name),), {}, site), result)
+            # The session's optimizer may have fused the nodes.
+            call = Call(OPERATORS.get("run"), None, (nodes.array(name),), {}, site, Role.RECOMPUTED)
+            tracer.report(call, result)
         return results
 
 
