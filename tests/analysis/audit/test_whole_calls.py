@@ -142,6 +142,14 @@ def test_a_term_that_the_twin_drops_too_is_not_taken_for_exact():
     assert not tl.audit(lambda x: pd.Series(1 + x * 1e-40) - 1, V).ok
 
 
+def test_a_sound_column_does_not_excuse_a_cells_ruined_one(shell):
+    shell.user_ns.update(pd=pd, x=V)
+    shown = shell.run(
+        "%%tensorlens\nt = pd.DataFrame({'x': x, 'y': x + 1e15 - 1e15})\nm = t.x.mean()"
+    )
+    assert "Unstable" in str(shown)
+
+
 def test_what_has_side_effects_runs_once(tmp_path, capsys):
     seen, path = [], tmp_path / "log.csv"
 

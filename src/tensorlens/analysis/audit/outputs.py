@@ -180,10 +180,15 @@ class Collector:
                 self._add(replace(self._measured(name, *found), was_returned=False))
 
     def add_variables(self, assigned: dict[str, Any], shown: object) -> None:
-        """Judge what a cell assigned. The value that it ends in is never a mere temporary."""
+        """Judge what a cell assigned. The value that it ends in is never a mere temporary.
+
+        Nor is a table, since what is made from one of its columns seems to be made from all.
+        """
         self.add_returned(assigned, None)
         ids = {id(leaf) for _, leaf in paths(shown)}
         kept = {path for path, leaf in paths(assigned) if id(leaf) in ids}
+        tables = ((path, leaf) for path, leaf in paths(assigned) if len(columns(leaf) or ()) > 1)
+        kept.update(path for path, _ in self._with_columns(tables))
         self._variables = [path for path in self.outputs if path not in kept]
 
     def add_side_effects(self, roots: Roots) -> None:

@@ -49,7 +49,7 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
         # After a culprit's remedy, whose "this step" must not be read as the NaN's.
         at = len(lines) if worst.ruling.culprit else 1
         lines[at:at] = traced = first_non_finite_lines(report, worst)
-        if traced and worst.ruling.verdict in FINE:
+        if traced and worst.ruling.verdict in FINE and not _is_marked_missing(worst):
             # Accurate arithmetic is no comfort to someone looking at a NaN.
             verdict, _, accuracy = lines[0].partition(". ")
             lines[:2] = [f"{verdict}. {traced[0]}", accuracy]
@@ -208,9 +208,14 @@ def _fault(report: Report, worst: Measured) -> Iterator[str]:
     yield remedy(culprit)
 
 
+def _is_marked_missing(output: Measured) -> bool:
+    first = output.history.first_nan
+    return first is not None and "is_unexplained" in first.facts
+
+
 def _is_only_missing(output: Measured) -> bool:
     first = output.history.first_nan
-    is_meant = first is not None and (first.facts["given"] or "is_unexplained" in first.facts)
+    is_meant = _is_marked_missing(output) or bool(first and first.facts["given"])
     return is_meant and not output.has_inf and output.history.error < math.inf
 
 
