@@ -111,7 +111,8 @@ def test_the_compiled_result_is_the_one_that_is_judged():
         return keep(x / a) / b  # which XLA turns into x / (a * b)
 
     args = np.float32([1e30]), np.float32([1e25]), np.float32([1e25])
-    assert jax.jit(rescale)(*args) == 0
+    if jax.jit(rescale)(*args) != 0:
+        pytest.skip("this version of XLA keeps the two divisions")
     audit = tl.audit(jax.jit(rescale), *args)
     assert (audit.verdict, audit.culprit.cause) == ("unstable", "internal"), audit.summary
     assert "optimization_barrier" in audit.summary

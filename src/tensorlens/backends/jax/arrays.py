@@ -116,7 +116,7 @@ def device_of(x: jax.Array) -> str:
     first = min(devices, key=lambda each: each.id)
     if len(devices) > 1:
         return f"{len(devices)} {first.platform} devices"
-    return HOST if (first.platform, first.id) == (HOST, 0) else str(first)
+    return HOST if (first.platform, first.id) == (HOST, 0) else f"{first.platform}:{first.id}"
 
 
 def _is_in_host_memory(x: jax.Array) -> bool:

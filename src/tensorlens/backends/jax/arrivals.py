@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tensorlens.arrays.registry import is_a
+from tensorlens.arrays.registry import is_a, type_name
+from tensorlens.backends.jax import private
 from tensorlens.backends.jax.given import NUMBERS, Caller, Given, is_nested_list
 from tensorlens.backends.jax.literals import LiteralFinder, report_constant
 from tensorlens.backends.jax.operators import OPERATORS
 from tensorlens.backends.jax.places import Place
 from tensorlens.core.dtypes import host_dtype
+from tensorlens.core.faults import Unsupported
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.operators import Operator
 from tensorlens.tracing.reach import peek
@@ -40,9 +42,11 @@ class Arrivals:
         return self._arrived(value, dtype, place, is_argument=False)
 
     def _arrived(self, value: Any, dtype: Any, place: Place, is_argument: bool) -> Any:
-        if not is_a(value, (*NUMBERS, np.ndarray, np.generic)) or not host_dtype(dtype).kind:
+        if is_a(value, jax.Array) or not (isinstance(dtype, np.dtype) and host_dtype(dtype).kind):
             return value
-        value = self._given.before_narrowing(value)
+        value = private.unwrapped(self._given.before_narrowing(value))
+        if not is_a(value, (*NUMBERS, np.ndarray, np.generic)):
+            raise Unsupported(f"it is given a {type_name(value)}, which tensorlens cannot read")
         if not np.shape(value):
             return self._literals.original(value, dtype, place, is_argument)
         if id(value) not in self._arrays:

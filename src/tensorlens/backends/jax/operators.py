@@ -11,7 +11,7 @@ _ROWS: dict[str, Rule | None] = {
     """neg=negative abs=absolute sign square sqrt rsqrt cbrt exp exp2 expm1 log log1p sin cos tan
     sinh cosh tanh logistic=sigmoid asin=arcsin acos=arccos atan=arctan asinh=arcsinh
     acosh=arccosh atanh=arctanh erf erfc erf_inv=erfinv lgamma digamma bessel_i0e=i0e
-    bessel_i1e=i1e floor ceil is_finite=isfinite cholesky eigvals inv=inverse""": unary,
+    bessel_i1e=i1e floor ceil is_finite=isfinite log2 cholesky eigvals inv=inverse""": unary,
     """add add_any=add sub=subtract mul=multiply div=divide rem=fmod max=maximum min=minimum
     atan2=arctan2 igamma=gammainc igammac=gammaincc polygamma zeta complex lt=less le=less_equal
     gt=greater ge=greater_equal eq=equal ne=not_equal solve""": binary,

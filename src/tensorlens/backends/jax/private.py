@@ -1,12 +1,12 @@
 """All that is used of JAX's and flax's private interfaces.
 
-Tried on JAX 0.8.0 and 0.10.2, and on flax 0.12.0 and 0.12.8.
+Tried on JAX 0.8.0, 0.10.2 and 0.12.2, and on flax 0.12.0 and 0.12.8.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType
@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, dispatch, dtypes, pjit, source_info_util, tree_util
+from jax._src import config, core, dispatch, dtypes, literals, pjit, source_info_util
 from jax._src.array import ArrayImpl as ArrayImpl
 from jax._src.core import Literal as Literal
 from jax._src.interpreters import partial_eval
@@ -115,8 +115,18 @@ def package_of(jaxpr: Any) -> str:
     return next((name for file, name in _PACKAGES.items() if f"/jax/_src/{file}" in where), "")
 
 
-def is_pytree_class(kind: type) -> bool:
-    return kind in tree_util._registry
+def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
+    """Return how many of a scan's operands are constants, and how many are carried."""
+    if "ft_in" in params:
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+        return fixed, carried
+    return params["num_consts"], params["num_carry"]
+
+
+def unwrapped(value: Any) -> Any:
+    """Before it became a subclass of ndarray, a `TypedNdArray` held one."""
+    is_wrapper = type(value) is literals.TypedNdArray and not isinstance(value, np.ndarray)
+    return value.val if is_wrapper else value
 
 
 def key_bits(keys: jax.Array) -> Any:

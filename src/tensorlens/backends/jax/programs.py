@@ -28,7 +28,7 @@ _IDENTITIES = frozenset(
 # These only call the jaxpr that is their parameter of this name.
 _CALLS = {
     "jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr", "composite": "jaxpr",
-    "closed_call": "call_jaxpr", "call": "call_jaxpr", "custom_vmap_call": "call",
+    "eval_jaxpr": "call_jaxpr", "closed_call": "call_jaxpr", "call": "call_jaxpr", "custom_vmap_call": "call",
     "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "linear_call": "callee",
 }  # fmt: skip
 
@@ -199,8 +199,8 @@ class Interpreter:
             state = later
 
     def _scan(self, params: Mapping[str, Any], args: Values, place: Place) -> Values:
-        body, carried, length = params["jaxpr"], params["num_carry"], params["length"]
-        fixed, state, rows = _split(args, params["num_consts"], carried)
+        body, length, counts = params["jaxpr"], params["length"], private.scan_counts(params)
+        (fixed, state, rows), carried = _split(args, *counts), counts[1]
         avals, turns = body.out_avals[carried:], []
         for at in range(length)[:: -1 if params["reverse"] else 1]:
             given = [self._row(each, at, place) for each in rows]

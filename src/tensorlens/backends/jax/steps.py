@@ -25,7 +25,7 @@ from tensorlens.tracing.tracer import Tracer, host_operator
 _IN_FLOAT64 = frozenset(
     """reduce_precision regularized_incomplete_beta igamma_grad_a select_and_gather_add
     cholesky_update symmetric_product ragged_dot_general tridiagonal
-    ormqr""".split()
+    ormqr one_minus_square polynomial""".split()
 )
 _BIT_LEVEL = "it works on the bits of floats, or with a function of its own"
 _OPAQUE = frozenset(
