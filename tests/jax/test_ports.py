@@ -146,6 +146,33 @@ def test_a_kernel_that_was_not_transposed_is_found(original):
     assert runs.first_divergence.name_b == "first.up" and "transpose" in runs.summary, runs.summary
 
 
+class Normed(linen.Module):
+    is_training: bool = False
+
+    @linen.compact
+    def __call__(self, x):
+        x = linen.relu(linen.BatchNorm(not self.is_training, name="norm")(x))
+        return linen.Dense(WIDTH, name="last")(x if self.is_training else x[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("is_training", "name", "reason"),
+    [(True, "norm", "use_running_average=True"), (False, "last", "inputs differ already")],
+)
+def test_a_compiled_port_in_training_or_in_another_order_is_told_so(is_training, name, reason):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH)).eval()
+    ones, last = jnp.ones(WIDTH), model[2].requires_grad_(False)
+    dense = {"kernel": last.weight.numpy().T, "bias": last.bias.numpy()}
+    variables = {
+        "params": {"norm": {"scale": ones + 0, "bias": ones - 1}, "last": dense},
+        "batch_stats": {"norm": {"mean": ones * 0, "var": ones}},
+    }
+    ported = jax.jit(lambda x: Normed(is_training).apply(variables, x, mutable=True)[0])
+    runs = tl.compare_runs(model, lambda x: ported(x.numpy()), torch.randn(5, WIDTH))
+    assert runs.first_divergence.name_b == name and reason in runs.summary, runs.summary
+
+
 def test_a_compiled_gradient_names_its_modules_in_both_passes():
     class Head(linen.Module):
         @linen.compact

@@ -12,7 +12,7 @@ from tensorlens.analysis.audit.judge import rule_on
 from tensorlens.analysis.audit.thresholds import COMPARABLE, NOISE_SLACK, twin_unit
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between
 from tensorlens.analysis.runs.lineup import Alignment, Calls, Overlap
-from tensorlens.analysis.runs.pairing import Match, does_the_same_work, is_port, pair
+from tensorlens.analysis.runs.pairing import Match, is_activation, is_port, pair
 from tensorlens.analysis.runs.recorder import Visit
 from tensorlens.analysis.runs.repeats import Layer, layers_of
 from tensorlens.analysis.runs.settings import OptionChange, first_change, other_constant
@@ -20,6 +20,8 @@ from tensorlens.analysis.runs.snapshots import Snapshot
 from tensorlens.analysis.verdict import FINE, Verdict
 
 _APART = (Verdict.DIFFERENT, Verdict.REARRANGED)
+# A port has counts and momenta among its constants, which the original spells in other ways.
+_LARGEST_EPSILON = 0.01
 
 
 @dataclass(eq=False)
@@ -232,7 +234,7 @@ class Layers:
                 if row.is_blamed:
                     row.verdict, row.is_blamed = Verdict.UNDECIDED, False
             first = None
-        self._judge_the_rest(first, bool(given and given.verdict in _APART), overall)
+        self._judge_the_rest(first, given and given.verdict, overall)
 
     def _traced_back(self, first: Reading) -> Reading:
         """A gap that has only crept over the bar here began where it leapt."""
@@ -281,7 +283,9 @@ class Layers:
         blind = self.uncompared_before(first.row)
         return any(not is_inside or row.match.a[0].first.parent is not parent for row in blind)
 
-    def _judge_the_rest(self, first: Reading | None, inputs_differ: bool, overall: Verdict) -> None:
+    def _judge_the_rest(
+        self, first: Reading | None, of_input: Verdict | None, overall: Verdict
+    ) -> None:
         """A layer that was compared with nothing is as good as what comes after it shows."""
         waiting: list[Paired] = []
         agreed: list[Snapshot] = []  # the outputs of the last pair
@@ -290,8 +294,8 @@ class Layers:
                 waiting.append(row)
                 continue
             is_first = first is not None and row is first.row
-            if is_first and inputs_differ:
-                _blame_the_first_change(waiting, agreed, row.verdict)
+            if is_first and of_input in _APART:
+                _blame_the_first_change(waiting, agreed, row.verdict, of_input)
             elif row.verdict in FINE or is_first:
                 _clear(waiting)
             waiting, agreed = [], [side[-1].outputs[0] for side in row.match]
@@ -302,7 +306,7 @@ class Layers:
             and agreed
             and all(x.verdict in FINE for x in self.readings)
         ):
-            _blame_the_first_change(waiting, agreed, overall)
+            _blame_the_first_change(waiting, agreed, overall, overall)
 
 
 def inputs_of(a: Layer, b: Layer, names: tuple[str, str] | None = None) -> Calls | None:
@@ -342,10 +346,13 @@ def other_setting(reading: Reading) -> OptionChange | None:
         change = first_change(*settings)
         return change if change and change.is_in_the_formula else None
     is_export = a[0].is_exported or b[0].is_exported
-    is_export |= does_the_same_work(reading.row.match) and is_port(a[0], b[0])
     are_leaves = len(a) == len(b) == 1 and a[0].is_leaf and b[0].is_leaf
     # Two spellings have other constants anyway, so one counts only beside a gap that stays.
-    return other_constant(*settings) if is_export and are_leaves and reading.gap.lasts else None
+    if not (are_leaves and reading.gap.lasts):
+        return None
+    if is_export:
+        return other_constant(*settings)
+    return other_constant(*settings, _LARGEST_EPSILON) if is_port(a[0], b[0]) else None
 
 
 def _lasting_rms(gap: Gap) -> float:
@@ -390,7 +397,10 @@ def _clear(rows: list[Paired]) -> None:
         row.verdict = Verdict.ROUNDING
 
 
-def _blame_the_first_change(rows: list[Paired], agreed: list[Snapshot], verdict: Verdict) -> None:
+def _blame_the_first_change(
+    rows: list[Paired], agreed: list[Snapshot], verdict: Verdict, of_result: Verdict | None
+) -> None:
+    """`of_result` is the verdict on what these layers lead to."""
     if any(row.has_partner for row in rows):
         return
     changed = False
@@ -401,5 +411,8 @@ def _blame_the_first_change(rows: list[Paired], agreed: list[Snapshot], verdict:
         # A block may only hand on what its last layer gave, and a dropout what it was given.
         earlier = [*agreed, *filter(None, [layer.first.input])]
         step = layer.outputs[0].history.step
-        changed = changed or all(each.history.step is not step for each in earlier)
+        is_new = all(each.history.step is not step for each in earlier)
+        # A function of each element cannot have moved them.
+        is_innocent = of_result is Verdict.REARRANGED and is_activation(layer)
+        changed = changed or (is_new and not is_innocent)
         row.verdict, row.is_blamed = verdict if changed else Verdict.ROUNDING, changed

@@ -113,6 +113,10 @@ def is_port(a: Layer, b: Layer) -> bool:
     return not is_one_class and _family(a.kind) == _family(b.kind)
 
 
+def is_activation(layer: Layer) -> bool:
+    return _family(layer.kind) == "activation"
+
+
 def _is_export(export: Layer, original: Layer) -> bool:
     return export.first.call.exported_from == original.name
 

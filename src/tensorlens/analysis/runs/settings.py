@@ -81,10 +81,12 @@ def first_change(ours: Sequence[Setting], theirs: Sequence[Setting]) -> OptionCh
     return None
 
 
-def other_constant(ours: Sequence[Setting], theirs: Sequence[Setting]) -> OptionChange | None:
+def other_constant(
+    ours: Sequence[Setting], theirs: Sequence[Setting], below: float = math.inf
+) -> OptionChange | None:
     """Where each of two spellings of a layer has a constant of its own, return the nearest two."""
     a, b = (
-        [(x, v) for x in side for v in x.options if type(v) is float and v]
+        [(x, v) for x in side for v in x.options if type(v) is float and 0 < abs(v) < below]
         for side in (ours, theirs)
     )
     own = (

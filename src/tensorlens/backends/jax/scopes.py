@@ -84,6 +84,11 @@ class Scopes:
             place.at is None and place.outer is not None and self.is_in_librarys_layer(place.outer)
         )
 
+    def note_sum(self) -> None:
+        """A batch norm adds nothing up unless it trains, which a jaxpr shows in no other way."""
+        for layer in self._tracer.layers[-1:]:
+            layer.is_training |= layer.kind.startswith("BatchNorm")
+
     def parts(
         self, lines: list[Line], depth: int, known: Mapping[Any, Any]
     ) -> Iterator[Line | Span]:
@@ -119,6 +124,8 @@ class Scopes:
         held = set(map(_identity, leaves(weights)))
         path = f"{open_[-1].name}.{name}" if name and open_[1:] else name * bool(open_)
         layer = self._models.nameless(path or kind.name, kind.name, weights)
+        if kind.is_linen and kind.name == "BatchNorm":
+            layer.mode_switch = "Pass it use_running_average=True"
         layer.only_chains |= not weights and not is_leaf  # nothing is known to pair it by
         return Span(lines, layer, [x for x in given if _identity(x) not in held])
 

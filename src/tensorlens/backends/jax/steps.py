@@ -66,6 +66,8 @@ class Steps:
         if name == "convert_element_type" and self._scopes.is_in_librarys_layer(place):
             given, made = (host_dtype(x[0].aval.dtype) for x in (equation.invars, equation.outvars))
             call.autocast = 0 < given.unit < made.unit and made.itemsize < 4  # mixed precision
+        elif name == "reduce_sum" and not place.is_backward:
+            self._scopes.note_sum()
         elif name in _DRAWS:
             call.role, call.args = Role.RANDOM, list(filter(_has_numbers, args))
         elif name in _OPAQUE:
