@@ -226,3 +226,11 @@ def test_it_is_not_claimed_by_coincidence(dtype):
 @pytest.mark.parametrize("x", [normal(1, 16), np.linspace(-1, 2, 100, dtype="float32")[None]])
 def test_few_values_and_evenly_spaced_ones_show_their_quantization(x):
     assert "quantized to 8 bits per tensor" in tl.compare(x, quantized(x)[0]).summary
+
+
+def test_a_channel_of_zeros_is_off_by_the_largest_step():
+    x = normal(64, 64)
+    steps = abs(x).max(1, keepdims=True) / 127
+    y = np.round(x / steps) * steps
+    y[5] = 0
+    assert f"by up to {abs(x[5]).max() / steps.max():.3g} steps" in tl.compare(x, y).summary

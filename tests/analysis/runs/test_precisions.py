@@ -154,3 +154,89 @@ def test_a_token_that_ruined_scores_flip_is_no_close_call():
     runs = tl.compare_runs(lambda x: x.argmax(), lambda x: ((x + 1e8) - 1e8).argmax(), x)
     assert runs.verdict == "unstable"
     assert "In b: " in runs.summary and "rounding decides" not in runs.summary
+
+
+SCORES = torch.tensor([1.0, 19.6, 3.0, 19.627])
+PICKS = {
+    "topk": lambda x: x.topk(2).indices,
+    "max": lambda x: x.max(0).indices,
+    "sort": lambda x: x.sort(descending=True).indices.tolist(),
+    "item": lambda x: x.argmax().item(),
+}
+
+
+@pytest.mark.parametrize("name", PICKS)
+def test_a_flip_is_found_however_the_choice_is_made_and_returned(name):
+    runs = tl.compare_runs(PICKS[name], lambda x: PICKS[name](x.bfloat16()), SCORES)
+    assert runs.verdict == "unstable", runs.summary
+    assert "picks 3 in a, and 1 in b" in runs.summary and "watched" not in runs.summary
+
+
+def test_a_max_whose_indices_are_not_used_is_no_choice():
+    runs = tl.compare_runs(lambda x: x.max(0).values, lambda x: -x.bfloat16().max(0).values, SCORES)
+    assert runs.verdict == "different" and "picks" not in runs.summary
+
+
+def test_a_flip_does_not_excuse_another_result():
+    sides = lambda x: (x.argmax(), x * 2), lambda x: (x.bfloat16().argmax(), x * 3)
+    runs = tl.compare_runs(*sides, SCORES)
+    assert runs.verdict == "different" and "times 1.5" in runs.summary
+
+
+def test_a_result_that_python_makes_from_the_choice_follows_the_flip():
+    def row(x):
+        return x.argmax(), torch.eye(4)[x.argmax().item()]
+
+    assert tl.compare_runs(row, lambda x: row(x.bfloat16()), SCORES).verdict == "unstable"
+
+
+def test_a_count_that_rounding_changes_is_not_said_to_differ_in_high_precision():
+    def count(x):
+        return int((x > x[1]).sum())
+
+    assert tl.compare_runs(count, lambda x: count(x.bfloat16()), SCORES).verdict == "undecided"
+
+
+def test_another_way_to_sort_does_not_hide_a_later_layer():
+    first, second = nn.Linear(4, 2), nn.Linear(4, 2)
+    runs = tl.compare_runs(
+        lambda x: first(x[(-x).argsort()]), lambda x: second(x[x.argsort().flip(0)]), SCORES
+    )
+    assert runs.first_divergence and "picks" not in runs.summary
+
+
+def with_quantized_twin():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(32, 32), nn.GELU(), nn.Linear(32, 32))
+    twin = copy.deepcopy(model)
+    for layer in twin[::2]:
+        step = layer.weight.abs().amax(1, keepdim=True) / 7
+        layer.weight.data = (layer.weight / step).round() * step
+    return model, twin, normal(64, 32)
+
+
+def test_a_token_that_quantized_weights_flip_is_a_cast():
+    model, twin, x = with_quantized_twin()
+    runs = tl.compare_runs(lambda x: model(x).argmax(1), lambda x: twin(x).argmax(1), x)
+    assert runs.verdict == "cast" and "picks" in runs.summary
+
+
+def test_quantized_weights_in_a_run_of_another_shape_prove_no_difference():
+    model, twin, x = with_quantized_twin()
+    runs = tl.compare_runs(model, lambda x: torch.cat([twin(each) for each in x.split(32)]), x)
+    assert runs.verdict == "undecided" and "same weights to tell" in runs.summary
+
+
+@pytest.mark.parametrize(
+    ("plant", "words"),
+    [
+        (lambda twin: twin.__setitem__(1, nn.ReLU()), "a runs gelu, and b runs relu"),
+        (lambda twin: twin[2].bias.data.zero_(), "layer 2 (Linear) differs otherwise"),
+        (lambda twin: twin[0].bias.data.zero_(), "differ there, in `bias`"),
+    ],
+)
+def test_a_fault_beside_quantized_weights_is_named(plant, words):
+    model, twin, x = with_quantized_twin()
+    plant(twin)
+    runs = tl.compare_runs(model, twin, x)
+    assert runs.verdict == "different" and words in runs.summary

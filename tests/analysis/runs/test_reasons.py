@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 import scipy.special
@@ -243,3 +244,35 @@ def test_an_epsilon_is_found_beside_values_that_dwarf_it():
     net, port = (nn.Sequential(nn.LayerNorm(8, eps), network()) for eps in (1e-5, 1e-6))
     runs = tl.compare_runs(net, lambda x: port(x) * 3 / 3, X * 1e3)
     assert (runs.verdict, runs.first_divergence.name_b) == ("different", "0"), runs.summary
+
+
+def _batch():
+    return {"x": X, "alias": X, "more": [X + 1], "table": pd.DataFrame({"a": [2.0, 1.0]})}
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda d: d.update(x=d["x"] * 2), "d['x']"),
+        (lambda d: d.pop("alias"), "d['alias']"),
+        (lambda d: d["more"].append(d["x"]), "d['more'][1]"),
+        (lambda d: d["table"].insert(1, "b", 0), "d['table']"),
+        (lambda d: d["table"].sort_values("a", inplace=True), "d['table']"),
+        (lambda d: d.update(x=d["x"].clone()), None),
+    ],
+)
+def test_a_change_to_a_container_or_a_table_is_a_write(change, name):
+    def changes(d):
+        result = d["x"] * 3
+        change(d)
+        return result
+
+    runs = tl.compare_runs(lambda d: d["x"] * 3, changes, _batch())
+    assert runs.verdict == ("different" if name else "identical")
+    assert (f"b writes to its argument `{name}`" in runs.summary) == bool(name)
+    assert tl.compare_runs(changes, changes, _batch()).verdict == "identical"
+
+
+def test_a_side_that_returns_the_dict_it_changed_is_judged_by_that():
+    runs = tl.compare_runs(lambda d: {"x": -d["x"]}, lambda d: d.update(x=-d["x"]) or d, {"x": X})
+    assert runs.verdict == "identical" and "Side b works in place" in runs.summary

@@ -44,6 +44,8 @@ class Experiment:
     layers_cut_short: bool
     is_lined_up: bool  # the runs have different shapes, and were compared at matching positions
     parting: Parting | None  # at the first layer that is blamed, if that has a partner
+    beside_casts: tuple[int, Parting] | None  # a layer's fault, where they part by a sound cast
+    casts_may_hide: bool  # they part by such a cast, and no fault is known
     unseen_change: tuple[int, OptionChange] | None  # in this layer, though the results are ok
     flip: Flip | None
     flip_decides: bool  # the results differ because of it

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlens.analysis.audit.inputs import Roots
 from tensorlens.analysis.audit.judge import Ruling
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.scales import sample
@@ -89,6 +90,20 @@ def written_arguments(a: Side, b: Side, given: dict[str, Any]) -> Iterator[tuple
             yield OutputPair(name, x, y, written_by), is_result
 
 
+def changed_containers(
+    a: Side, b: Side, roots: Roots, written: list[str]
+) -> Iterator[tuple[OutputPair, bool]]:
+    """As `written_arguments`, for a container or a table that one side alone has changed."""
+    for name, original in roots:
+        ours, theirs = (side.changes_to(name, original) for side in (a, b))
+        if bool(ours) != bool(theirs):
+            writer, side = ("a", a) if ours else ("b", b)
+            if side.returns(name):
+                yield OutputPair(name, None, None, writer), True
+            elif path := next((x for x in ours or theirs if x not in written), None):
+                yield OutputPair(path, None, None, writer), False
+
+
 def _has_changed(original: object, used: object) -> bool:
     """A model that is converted as a whole gets new arrays, and nothing is written to the old."""
     x, y = value_of(original), value_of(used)
@@ -103,6 +118,8 @@ def judge_output(
     pair: OutputPair, share_constants: Callable[[], bool], weights_units: tuple[float, float]
 ) -> OutputGap:
     path, a, b, written_by = pair
+    if written_by and a is b is None:
+        return OutputGap(path, Verdict.DIFFERENT, None, written_by=written_by)
     if a is None or b is None:
         return OutputGap(path, Verdict.DIFFERENT, None, missing_from="a" if a is None else "b")
     if a.is_unread or b.is_unread:

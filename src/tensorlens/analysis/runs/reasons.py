@@ -95,6 +95,11 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
     found = replace(found, findings=overlap and compared(overlap.a, overlap.b))
     if found.odd_input and found.odd_input.gap:
         return _with_origin(found, layers, reading)
+    return _with_own_causes(found, layers, reading)
+
+
+def _with_own_causes(found: Parting, layers: Layers, reading: Reading) -> Parting:
+    a, b = (side[0] for side in reading.row.match)
     x, y = reading.visits
     others = [row.match.a[0] for row in layers.rows if row.match.a]
     is_alike = len(reading.row.match.a) == len(reading.row.match.b) and found.is_leaf
@@ -111,6 +116,41 @@ def parting_at(layers: Layers, reading: Reading) -> Parting:
         setting=change if counts_here else other_setting(reading),
         steps=ops if is_alike and ops[0] != ops[1] and not a.has_weights else None,
     )
+
+
+def is_only_cast(parting: Parting) -> bool:
+    """Whether all that is known against the layer is a weight that is soundly quantized."""
+    fault = parting.weight_fault
+    return bool(fault and fault.is_cast) and not _has_a_fault(parting)
+
+
+def _has_a_fault(parting: Parting) -> bool:
+    fault, setting = parting.weight_fault, parting.setting
+    is_set_apart = setting is not None and setting.is_in_the_formula
+    return bool((fault and not fault.is_cast) or parting.training or is_set_apart or parting.steps)
+
+
+def fault_beside_casts(layers: Layers) -> tuple[int, Parting] | None:
+    """Find the first row that differs in its weights, mode, options or steps, and not by a cast.
+
+    Quantized weights move every later output, so the gaps no longer show where a fault is.
+    """
+    for at, row in enumerate(layers.rows):
+        if row.shown and does_the_same_work(row.match):
+            a, b = (side[0] for side in row.match)
+            blank = Parting(
+                (1, 1),
+                row.shown.surplus,
+                has_weights=a.has_weights,
+                is_leaf=a.is_leaf and b.is_leaf,
+            )
+            if blank.is_leaf and _has_a_fault(found := _with_own_causes(blank, layers, row.shown)):
+                return at, replace(found, weight_fault=_unless_cast(found.weight_fault))
+    return None
+
+
+def _unless_cast(fault: WeightFault | None) -> WeightFault | None:
+    return None if fault and fault.is_cast else fault
 
 
 def _training(a: Visit, b: Visit, batches_differ: bool) -> Training | None:

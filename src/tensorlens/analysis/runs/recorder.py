@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -31,6 +31,7 @@ ELEMENTS_KEPT, SCORES_KEPT = 1 << 28, 1 << 25
 _INPUTS_KEPT, _SETTINGS_KEPT = 8, 64  # of each call of a layer
 # All but the first four bits of a float64's significand: zero for 1, 0.5, 3 and their like.
 _LONG_BITS = (1 << 48) - 1
+_PICKERS = Kind.OTHER, Kind.MOVE  # torch's topk, sort and max move values, and give their indices
 
 
 @dataclass(eq=False)
@@ -96,7 +97,9 @@ class Recorder(Auditor):
         super().__init__()
         self.visits: list[Visit] = []  # as they ended
         self.draws: list[Draw] = []
-        self.picks: list[Pick] = []
+        self._picks: list[Pick] = []
+        # Indices that came with values, and that nothing has read: by their buffer, kept alive.
+        self._unused: dict[int, tuple[Pick, Any]] = {}
         self.layers_cut_short = False
         self.inputs: dict[tuple[Entry, Any], Value] = {}  # each view of one, as it is first read
         self.course = 0  # a hash of the steps with their settings, which no dtype changes
@@ -106,6 +109,17 @@ class Recorder(Auditor):
         self._room, self._room_for_scores = ELEMENTS_KEPT, SCORES_KEPT
         self._open: list[Visit] = []
         self._kept: dict[tuple[int, Any], tuple[object, Snapshot]] = {}  # which pins the id
+
+    @property
+    def picks(self) -> list[Pick]:
+        """A `max` or a `sort` chooses nothing if only its values are used."""
+        unused = {id(pick) for pick, _ in self._unused.values()}
+        return [pick for pick in self._picks if id(pick) not in unused]
+
+    def note_uses(self, values: Iterable[Value | None]) -> None:
+        for value in values if self._unused else ():
+            if value and value.location:
+                self._unused.pop(_buffer(value), None)
 
     def layer_starts(self, call: LayerCall, args: Any) -> None:
         self._calls[id(call.layer)] += 1
@@ -155,6 +169,8 @@ class Recorder(Auditor):
                 self.settings.add(setting)
         if not isinstance(prepared, Operands):
             return
+        if not call.backward:
+            self.note_uses(prepared.values.values())
         for value in prepared.values.values():
             shadow = self.store.shadow(value)
             if shadow and shadow.note.is_input:
@@ -171,7 +187,7 @@ class Recorder(Auditor):
             elif drawn and 0 not in drawn[0].shape:
                 fingerprint = _fingerprint(drawn[0])
                 self.draws.append(Draw(prepared.step, fingerprint, visit, len(self.visits)))
-        elif call.role is Role.PURE and call.operator.kind is Kind.OTHER and not call.backward:
+        elif call.role is Role.PURE and call.operator.kind in _PICKERS and not call.backward:
             self._note_pick(call, prepared, result)
 
     def _is_computed(self, number: float) -> bool:
@@ -181,7 +197,8 @@ class Recorder(Auditor):
     def _note_pick(self, call: Call, operands: Operands, result: Any) -> None:
         if len(operands.carried) != 1 or not (scores := operands.carried[0]).is_float:
             return
-        indices, size = value_of((leaves(result) or [None])[-1]), math.prod(scores.shape)
+        made = leaves(result) or [None]
+        indices, size = value_of(made[-1]), math.prod(scores.shape)
         if indices is None or not 1 < size <= self._room_for_scores:
             return
         are_indices = indices.dtype.kind == "i" or call.operator.has(Trait.GIVES_INDICES)
@@ -189,7 +206,9 @@ class Recorder(Auditor):
             self._room_for_scores -= size
             self.store.read(indices)
             kept = _snapshot(scores, operands.histories[0])
-            self.picks.append(Pick(operands.step, kept, indices.copied(), len(self.visits)))
+            self._picks.append(Pick(operands.step, kept, indices.copied(), len(self.visits)))
+            if len(made) > 1:
+                self._unused[_buffer(indices)] = self._picks[-1], made[-1]
 
     @cached_property
     def constants_sum(self) -> int:
@@ -199,6 +218,11 @@ class Recorder(Auditor):
             if value.is_float and not self.known_inputs.get(entry) and (at := value.location):
                 total += _long_bits(value, value.buffer(at.start, at.nbytes))
         return total % 2**64
+
+
+def _buffer(value: Value) -> int:
+    at = value.location
+    return (at.start or id(at.owner)) if at else id(value)
 
 
 def _view(value: Value) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -76,6 +76,11 @@ def added_errors(layers: Layers) -> dict[Paired, float]:
     reached.update(given.items())
     own: dict[Visit | None, float] = defaultdict(float)
     added: dict[Paired, float] = defaultdict(float)
+    sizes: Counter[Paired] = (
+        Counter()
+    )  # one decoded token says little, so calls count by their size
+    for each in by_visit.values():
+        sizes[each.row] += each.outputs[leader].size
     for visit, each in by_visit.items():
         assert each.gap.real is not None
         parent = visit.parent
@@ -84,7 +89,7 @@ def added_errors(layers: Layers) -> dict[Paired, float]:
         own[parent] += max(given[visit] - reached[parent], 0.0)
         reached[parent] = max(reached[parent], given[visit], each.gap.real.rms)
         gain = own[visit] + max(each.gap.real.rms - reached[visit], 0.0)
-        added[each.row] = max(added[each.row], gain)
+        added[each.row] += gain * each.outputs[leader].size / sizes[each.row]
     return added
 
 

@@ -12,6 +12,7 @@ from tensorlens.analysis.audit.judge import Ruling
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import RESULT, paths
 from tensorlens.analysis.audit.report import Report, audit_call
+from tensorlens.analysis.runs.containers import changed_items, items_in
 from tensorlens.analysis.runs.gaps import is_watched
 from tensorlens.analysis.runs.recorder import Recorder
 from tensorlens.analysis.runs.snapshots import Snapshot
@@ -31,8 +32,10 @@ class Side:
         # Both sides' arguments go by the names that `namer` has for them.
         roots = roots_of(namer, *arguments)[:-1]
         given = dict(reachable(roots))
+        self._roots = {name: (root, dict(items_in(name, root))) for name, root in roots}
         self.recorder = Recorder()
         self.report = report = audit_call(self.recorder, fn, *arguments, keep=True)
+        self.recorder.note_uses(value_of(leaf) for _, leaf in paths(report.value))
         after = dict(reachable(roots))
         # A float cannot change, but its place in a list can get another.
         self.arguments = {
@@ -47,7 +50,7 @@ class Side:
         self.overwritten: dict[int, str] = {}  # other arrays that `fn` holds, by their ids
         # By the id of each weight of a model that `fn` holds: its gradient and its new value.
         self.trained: dict[int, list[Measured]] = {id(x): [] for x in self.held.values()}
-        for path, output in (report.passed_through | report.outputs).items():
+        for path, output in self._outputs().items():
             stem = path.removesuffix(".grad")
             if output.kept is not None and output.was_returned:
                 self.returned[path] = output
@@ -59,6 +62,19 @@ class Side:
                 else:
                     self.overwritten[id(self.held[stem])] = stem
         self.trained = {key: outputs for key, outputs in self.trained.items() if outputs}
+
+    def _outputs(self) -> dict[str, Measured]:
+        """A Python integer has no twin, so after a choice that flips its reference is unknown."""
+        passed = dict(self.report.passed_through)
+        for path, output in passed.items() if self.has_branched else ():
+            if output.kept is not None and not (output.kept.is_float or output.kept.shape):
+                passed[path] = replace(output, history=History())
+        return passed | {k: x for k, x in self.report.outputs.items() if x.kept or k not in passed}
+
+    @property
+    def has_branched(self) -> bool:
+        """Whether Python went by a choice that the reference would have made otherwise."""
+        return self.recorder.choices.flipped is not None
 
     @property
     def is_unwatched(self) -> bool:
@@ -89,6 +105,14 @@ class Side:
         history = History(_GIVEN, unchecked=_UNSEEN if has_changed else frozenset())
         ruling = Ruling(Verdict.UNDECIDED if has_changed else Verdict.IDENTICAL)
         return Measured(name, value.dtype, 0, history, ruling, 0.0, kept=value.copied())
+
+    def changes_to(self, name: str, original: Any) -> list[str]:
+        """Name the arrays added to, removed from or replaced in an argument, and changed tables."""
+        root, before = self._roots[name]
+        return changed_items(original, before, name, root)
+
+    def returns(self, name: str) -> bool:
+        return self.report.value is self._roots[name][0]
 
     def returned_as(self, name: str) -> str | None:
         """Return the path of the result that is this argument, or a view of all of it."""

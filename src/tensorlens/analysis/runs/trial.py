@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from tensorlens.analysis.audit.history import History
-from tensorlens.analysis.audit.inputs import reachable, roots_of
+from tensorlens.analysis.audit.inputs import Roots, reachable, roots_of
 from tensorlens.analysis.audit.judge import is_too_wrong
 from tensorlens.analysis.runs.draws import first_odd_draw
 from tensorlens.analysis.runs.experiment import Experiment, LayerGap
@@ -19,6 +19,7 @@ from tensorlens.analysis.runs.layers import Layers, Paired
 from tensorlens.analysis.runs.outputs import (
     OutputGap,
     OutputPair,
+    changed_containers,
     judge_output,
     paired_results,
     training_effects,
@@ -27,6 +28,8 @@ from tensorlens.analysis.runs.outputs import (
 )
 from tensorlens.analysis.runs.reasons import (
     Parting,
+    fault_beside_casts,
+    is_only_cast,
     parting_at,
     proves_a_difference,
     training_unchecked,
@@ -51,17 +54,18 @@ def run_both(
     restore()
     b = Side(g, f, copies[1])
     with Quiet():
-        return _Trial(a, b, dict(reachable(roots_of(f, args, kwargs)[:-1]))).conclude()
+        return _Trial(a, b, roots_of(f, args, kwargs)[:-1]).conclude()
 
 
 class _Trial:
     """The outputs are judged first. Draws, flips and layers may then revise those verdicts."""
 
-    def __init__(self, a: Side, b: Side, given: dict[str, Any]) -> None:
+    def __init__(self, a: Side, b: Side, roots: Roots) -> None:
         self.a, self.b = a, b
         self.share_constants = cache(lambda: a.recorder.constants_sum == b.recorder.constants_sum)
         self.units = a.weights_unit, b.weights_unit
-        written = list(written_arguments(a, b, given))
+        written = list(written_arguments(a, b, dict(reachable(roots))))
+        written += changed_containers(a, b, roots, [pair.path for pair, _ in written])
         self.in_place = [(pair.path, pair.written_by) for pair, is_result in written if is_result]
         self.pairs = paired_results(a, b) + [pair for pair, is_result in written if not is_result]
         self.outputs = [judge_output(x, self.share_constants, self.units) for x in self.pairs]
@@ -90,6 +94,12 @@ class _Trial:
         layers = Layers(a.visits[: ends[0]], b.visits[: ends[1]], self.share_constants)
         rounded = None if self.draw else self._weigh_slight_gaps(layers, deciding)
         parting = self._locate(layers, deciding)
+        is_open = (
+            self.verdict is Verdict.DIFFERENT and parting is not None and is_only_cast(parting)
+        )
+        beside_casts = fault_beside_casts(layers) if is_open else None
+        if is_open and not beside_casts:
+            self._leave_open(layers)
         is_mixed = (rounded and rounded.count) or any(
             x.gap.is_of_two_precisions for x in layers.readings
         )
@@ -107,6 +117,8 @@ class _Trial:
             layers_cut_short=a.layers_cut_short or b.layers_cut_short,
             is_lined_up=layers.lineup.is_in_use,
             parting=parting,
+            beside_casts=beside_casts,
+            casts_may_hide=is_open and self.verdict is Verdict.UNDECIDED,
             unseen_change=changed and (layers.rows.index(changed[0].row), changed[1]),
             flip=flip,
             flip_decides=deciding is not None,
@@ -126,13 +138,23 @@ class _Trial:
         first = next((x.mismatch for x in self.outputs if x.mismatch), None)
         is_shown = first is not None and first.values == flip.choices
         rulings = [x.ruling for pair in self.pairs for x in (pair.a, pair.b) if x]
-        misleads = not flip.references_agree or any(x.is_branch for x in rulings)
-        if flip.gap.verdict in FINE and (is_shown or misleads):
+        misleads = not flip.references_agree or self.a.has_branched or self.b.has_branched
+        if flip.gap.verdict not in FINE:
+            return is_shown  # else they may be other scores altogether, such as negated ones
+        if is_shown or misleads:
             is_by_inputs = flip.gap.lasts and not any(x.culprit for x in rulings)
             verdict = Verdict.CAST if is_by_inputs else Verdict.UNSTABLE
             verdict = verdict if is_shown else Verdict.UNDECIDED
-            self._revise(lambda x, _: replace(x, verdict=verdict) if x.verdict in _APART else None)
-        return is_shown or misleads or flip.gap.verdict not in FINE
+            self._revise(
+                lambda x, _: replace(x, verdict=verdict) if _may_follow(x, misleads) else None
+            )
+        return is_shown or misleads
+
+    def _leave_open(self, layers: Layers) -> None:
+        """The gap may be all from quantized weights, or hide a fault that no layer gives away."""
+        self._revise(lambda x, _: _as_open(x))
+        for row in layers.rows if self.verdict is Verdict.UNDECIDED else ():
+            row.verdict = Verdict.UNDECIDED if row.verdict is Verdict.DIFFERENT else row.verdict
 
     def _weigh_slight_gaps(self, layers: Layers, flip: Flip | None) -> RoundedInputs | None:
         """A gap that stays is a difference however slight, unless it is from rounded inputs."""
@@ -144,9 +166,9 @@ class _Trial:
         is_mixed = any(x.lasts or x.is_of_two_precisions for x in gaps)
         rounded = rounded_inputs(self.a, self.b) if is_mixed else None
         if rounded and rounded.count and rounded.same_steps:
-            if not flip:
-                self._revise(lambda x, pair: self._by_rounded_inputs(x, pair, rounded))
-            layers.excuse(Verdict.CAST if self.verdict is Verdict.CAST else Verdict.ROUNDING)
+            self._revise(lambda x, pair: self._by_rounded_inputs(x, pair, rounded, flip))
+            is_cast = self.verdict is Verdict.CAST and not (flip and rounded.are_nearest)
+            layers.excuse(Verdict.CAST if is_cast else Verdict.ROUNDING)
         elif any(x.why is not Why.SAME for x in gaps):
             is_hidden = bool(rounded and rounded.count)
             if layers.mark_other_setting(is_hidden):
@@ -155,12 +177,16 @@ class _Trial:
         return rounded
 
     def _by_rounded_inputs(
-        self, output: OutputGap, pair: OutputPair, rounded: RoundedInputs
+        self, output: OutputGap, pair: OutputPair, rounded: RoundedInputs, flip: Flip | None
     ) -> OutputGap | None:
         """It is a cast if that costs more digits than sound code in the narrower dtype loses."""
         gap, (_, a, b, _) = output.gap, pair
         if not (gap and gap.lasts and gap.reference and a and b) or gap.why is Why.SAME:
             return None
+        if flip and output.verdict is not Verdict.DIFFERENT:
+            return None  # the flip has decided it
+        if flip and output.mismatch:
+            return replace(output, verdict=Verdict.CAST)
         moved, narrow = gap.reference, b if gap.units[1] > gap.units[0] else a
         cost = History(
             narrow.history.step, moved.relative, moved.absolute, moved.rms, moved.magnitude
@@ -200,6 +226,16 @@ def _worst(outputs: list[OutputGap]) -> Verdict:
 def _after_other_draws(output: OutputGap) -> OutputGap | None:
     is_apart = output.gap and output.gap.real and output.gap.verdict not in FINE
     return replace(output, verdict=Verdict.UNDECIDED) if is_apart else None
+
+
+def _may_follow(output: OutputGap, misleads: bool) -> bool:
+    """A gap between two references that have gone on from one choice has another cause."""
+    return output.verdict in _APART and (misleads or not (output.gap and output.gap.lasts))
+
+
+def _as_open(output: OutputGap) -> OutputGap | None:
+    stays = output.verdict is Verdict.DIFFERENT and output.gap and output.gap.why is Why.STAYS
+    return replace(output, verdict=Verdict.UNDECIDED) if stays else None
 
 
 def _lasts_slightly(output: OutputGap) -> bool:

@@ -37,6 +37,10 @@ class WeightFault:
     blocks: tuple[int, ...] = ()  # b holds these blocks of a's, in this order
     found_as: str = ""  # b's is this other weight of a
 
+    @property
+    def is_cast(self) -> bool:
+        return self.findings is not None and self.findings.diagnosis.verdict is Verdict.CAST
+
 
 def first_fault(a: Layer, b: Layer, in_a: Sequence[Layer]) -> WeightFault | None:
     """`in_a` has a's other layers, which a misplaced weight may belong to."""
@@ -48,14 +52,19 @@ def first_fault(a: Layer, b: Layer, in_a: Sequence[Layer]) -> WeightFault | None
     else:
         ours, theirs = _left_over(ours, theirs)
         pairs = list(_rivals(ours, theirs))
-    for name, key in pairs[:1]:
+    cast = None  # which is the fault only if there is no other
+    for name, key in pairs:
         x, y = ours[name], _turned_like(ours[name], theirs[key])
         found = examine(adapt(x.real), adapt(y.real))
-        return WeightFault((name, key), found, _block_order(x, y), _found_as(y, x, [a, *in_a]))
+        if found.diagnosis.verdict is not Verdict.CAST:
+            return WeightFault((name, key), found, _block_order(x, y), _found_as(y, x, [a, *in_a]))
+        cast = cast or WeightFault((name, key), found)
     if ours.keys() == theirs.keys():
-        return None
-    lone = [((k, None), x) for k, x in ours.items()] + [((None, k), x) for k, x in theirs.items()]
-    return next((WeightFault(names) for names, x in lone if not _does_nothing(names, x)), None)
+        return cast
+    lone: list[tuple[tuple[str | None, str | None], Value]]
+    lone = [((k, None), x) for k, x in ours.items() if all(k != name for name, _ in pairs)]
+    lone += [((None, k), x) for k, x in theirs.items() if all(k != key for _, key in pairs)]
+    return next((WeightFault(names) for names, x in lone if not _does_nothing(names, x)), cast)
 
 
 def _does_nothing(names: tuple[str | None, str | None], weight: Value) -> bool:

@@ -59,6 +59,15 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
             yield from _surplus(parting)
     elif not (experiment.rounded and experiment.rounded.count and experiment.rounded.same_steps):
         yield from _made_here(parting)
+    if experiment.beside_casts:
+        other, fault = experiment.beside_casts
+        yield f"That alone is a cast. But layer {layer_label(layers[other])} differs otherwise."
+        yield from _made_here(fault)
+    elif experiment.casts_may_hide:
+        yield (
+            "That alone is a cast. But the two also take different steps, and a fault in "
+            "those could hide in the gap. Give both sides the same weights to tell."
+        )
     if (shown := pattern(parting.findings)) and not (parting.weight_fault or (odd and odd.shift)):
         yield f"In its {'input' if odd and odd.gap else 'output'}, {shown[0].lower()}{shown[1:]}"
 

@@ -51,15 +51,15 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     subject = "The results" if worst.path == RESULT else f"The two `{worst.path}`"
     if worst.path.isdigit():
         subject = f"The results' items {worst.path}"
+    if len(worst.written_by) == 1 and worst.verdict not in FINE:
+        yield from _overwritten(experiment, worst, gap)
+        return
     if gap is None and not worst.missing_from:
         yield f"{verdict}. {subject} were not read: one at least is sparse, lazy or unreadable."
         yield "tl.compare(r.a.value, r.b.value) compares such arrays without loading them whole."
         return
     if gap is None:
         yield f"{verdict}. Side {worst.missing_from} has no output `{worst.path}`."
-        return
-    if len(worst.written_by) == 1 and worst.verdict not in FINE:
-        yield from _overwritten(experiment, worst, gap)
         return
     if worst.written_by:
         subject = f"Both write to their argument `{worst.path}`, and the two"
@@ -69,7 +69,7 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield from _rearranged(subject, worst, gap)
     elif gap.why is Why.SAME:
         yield f"{verdict}. {subject} hold the same values."
-    elif gap.real is None or (experiment.flip and experiment.flip_decides):
+    elif gap.real is None or (experiment.flip_decides and not _is_apart_from_a_flip(worst)):
         yield f"{verdict}. {subject} {_apart(worst, gap)}."
         if experiment.flip and experiment.flip.is_close_call:
             return
@@ -82,6 +82,10 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     if worst.blamed and (culprit := worst.blamed[1].ruling.culprit):
         yield f"In {worst.blamed[0]}: {explain(culprit)}"
         yield remedy(culprit)
+
+
+def _is_apart_from_a_flip(worst: OutputGap) -> bool:
+    return worst.verdict is Verdict.DIFFERENT and not worst.mismatch
 
 
 def _apart(worst: OutputGap, gap: Gap) -> str:
@@ -100,7 +104,7 @@ def _apart(worst: OutputGap, gap: Gap) -> str:
     )
 
 
-def _overwritten(experiment: Experiment, worst: OutputGap, gap: Gap) -> Iterator[str]:
+def _overwritten(experiment: Experiment, worst: OutputGap, gap: Gap | None) -> Iterator[str]:
     writer, other = ("a", "b") if worst.written_by == "a" else ("b", "a")
     results = [x.verdict for x in experiment.outputs if not x.written_by]
     fact = f"writes to its argument `{worst.path}`, and {other} does not"
@@ -108,9 +112,10 @@ def _overwritten(experiment: Experiment, worst: OutputGap, gap: Gap) -> Iterator
         yield f"{worst.verdict.capitalize()}. The results agree, but {writer} {fact}."
     else:
         yield f"{worst.verdict.capitalize()}. Side {writer} {fact}."
-    yield (
-        f"Afterwards the two {_apart(worst, gap)}. Here each side had a copy, but any other caller "
-        f"of {writer} loses the values. Have it copy the argument before it writes."
+    yield (f"Afterwards the two {_apart(worst, gap)}. " if gap else "") + (
+        f"Here each side had a copy, but any other caller of {writer} "
+        f"{'loses the values' if gap else 'sees the change'}. Have it copy the argument before it "
+        "writes."
     )
 
 
@@ -157,7 +162,8 @@ def _reason(experiment: Experiment, worst: OutputGap, gap: Gap) -> str:
     if gap.why is Why.STAYS and (gap.reference.absolute == math.inf or worst.mismatch):
         return "They differ in high precision too."
     if gap.why is Why.STAYS:
-        kind = "the arithmetic's rounding" if worst.verdict is Verdict.CAST else "rounding"
+        is_cast = worst.verdict is Verdict.CAST or experiment.casts_may_hide
+        kind = "the arithmetic's rounding" if is_cast else "rounding"
         return f"In high precision a gap of {lasting} stays, which is not {kind}."
     if gap.why is Why.ESTIMATED and gap.verdict is Verdict.UNDECIDED:
         return (
@@ -260,7 +266,8 @@ def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         for x in experiment.outputs
         if x is not worst and x.verdict not in FINE
     ]
-    if others and not experiment.flip_decides:
-        yield f"Also not ok: {listing(others)}."
+    if others:
+        maybe = ", which may follow from that choice" * experiment.flip_decides
+        yield f"Also not ok{maybe}: {listing(others)}."
     if experiment.layers_cut_short:
         yield "The later calls of layers were too many or too large to keep, and are not paired."

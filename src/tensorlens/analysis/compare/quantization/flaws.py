@@ -116,6 +116,7 @@ def _check(scheme: Scheme, grid: Grid, rows: Rows) -> _Check:
         "step": step[shows_step].max(initial=0),
         "-step": (-step[shows_step]).max(initial=-np.inf),
         "farthest": np.where(has_step, np.abs(gap).max(1, keepdims=True) / step, 0).max(),
+        "stepless": np.where(has_step | ~far, 0, np.abs(gap)).max(),  # as in a channel of zeros
     }
     # How far off the ends may be, since a scale is worked out from them.
     leeway = allowance.max(1, keepdims=True) * 2 + step / 256
@@ -196,7 +197,8 @@ def named(result: str, scheme: Scheme, check: _Check, is_declared: bool) -> Quan
     elif flaw == "zero point":
         amounts = -most["-zero point"], most["zero point"]
         varies = amounts[0] != amounts[1]
-    figures = counts["beyond"], most["farthest"], scheme.scales.name if scheme.scales else None
+    farthest = max(most["farthest"], most["stepless"] / steps[1])
+    figures = counts["beyond"], farthest, scheme.scales.name if scheme.scales else None
     return Quantization(
         result,
         scheme.grouping,
