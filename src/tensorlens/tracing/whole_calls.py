@@ -88,7 +88,9 @@ class WholeCall:
             require_no_effects([self.source], arrays_are_frozen=True)
         call = (None if self.source else run.func, run.args, run.keywords)
         self._given = {id(each) for each in peek(call[1:])}
-        self.families = {family_of(each) for each in _parts_and_holders(call)}
+        holders = _parts_and_holders(call)
+        self._columns = [x for each in holders for _, x in registry.columns(each) or ()]
+        self.families = set(map(family_of, holders))
         self._has_seen_all = self.families.isdisjoint(tracer.lost_sight_of)
         stencil = Stencil(call, self._is_operand)
         self.numbers, self._template = stencil.numbers, stencil.template
@@ -106,6 +108,10 @@ class WholeCall:
     def is_given(self, number: object) -> bool:
         """Whether it is an argument itself, and not something that an argument holds."""
         return id(number) in self._given
+
+    def is_data(self, number: Any) -> bool:
+        """Whether it is an argument, or holds a column of one. Other integers are codes."""
+        return self.is_given(number) or any(np.may_share_memory(number, x) for x in self._columns)
 
     def _is_operand(self, number: float) -> bool:
         """An object's other floats are its defaults, unless unseen code can have left them."""

@@ -121,12 +121,47 @@ def test_harm_is_found_through_a_table(name):
     assert tl.audit(fn, x).culprit.cause in causes.split()
 
 
+def revenue(table):
+    table["total"] = table.price * table.sold
+    return table.groupby("shop").total.mean()
+
+
+WRAPPED = {
+    "a product": (revenue, 60_000 * 50_000),
+    "a cast": (lambda table: table.astype({"price": "int16"}).price.mean(), 60_000),
+    "an argument": (lambda t: stats.gmean(abs(t.price.values * t.sold.values)), 60_000 * 50_000),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPED)
+def test_integers_that_have_wrapped_round_stay_wrong_in_the_next_call(name):
+    fn, truth = WRAPPED[name]
+    audit = tl.audit(fn, pd.DataFrame({"shop": [1], "price": 60_000, "sold": 50_000}, dtype="i4"))
+    assert (audit.verdict, audit.culprit.cause) == ("unstable", "wraparound")
+    np.testing.assert_allclose(audit.reference, truth)
+
+
+def test_a_mask_that_rounding_decides_is_followed_through_a_table():
+    x = pd.Series(V, dtype="float32")
+    audit = tl.audit(lambda x: (x + 1 > 1).sum(), abs(x) / 1e9)
+    assert (audit.verdict, audit.value, audit.reference) == ("unstable", 0, len(V))
+
+
+def test_columns_that_are_handed_back_as_they_came_are_exact():
+    audit = tl.audit(lambda table: table.assign(c=table.a / 3), pd.DataFrame({"a": V, "n": 1}))
+    assert [each.verdict for each in audit.outputs.values()] == ["identical"] * 2 + ["rounding"]
+
+
 UNCLEAR = {
     "residual does": lambda x: x[:4] @ linalg.solve(x[:4], x[5]) - x[5],
     "only be estimated": lambda x: distance.cosine(x[0] * [1, 1e-9, 0, 0], x[0] * [1, 0, 0, 0]),
     "gives an infinity": lambda x: special.comb(2000.0 + x[0], 1000),
     "gives a NaN": lambda x: stats.pearsonr(x[:, 0] * 0, x[:, 1])[0],
     "up to a tolerance": lambda x: optimize.minimize(lambda w: ((x @ w - 1) ** 4).sum(), x[0]).x,
+    "rounding has decided": lambda x: (
+        (s := pd.Series([3]) * 0.1).groupby(pd.cut(s, [0, 0.3, 1])).sum()
+    ),
+    "hangs on a comparison": lambda x: (pd.Series([19.99, 0.29]) * 100).astype(int) / 100,
     "other threads": lambda x: metrics.pairwise_distances(x, n_jobs=2),
     "going the other way": lambda x: pd.Series(x[:, 0] * 0.1 * 10) == pd.Series(x[:, 0]),
 }

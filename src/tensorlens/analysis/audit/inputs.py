@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.arrays.registry import (
+    columns,
     engine_of,
     has_engine,
     model_members,
@@ -115,6 +116,8 @@ def _referents(item: Any) -> Items | None:
         found = _variables(roots_of(item.func, item.args, item.keywords))
     elif isinstance(function := python_source(item) or item, FunctionType):
         found = _variables(_captured(function))
+    elif table := columns(item):
+        found = [(name or _Variable(), column) for name, column in table]
     elif isinstance(item, dict):
         pairs = enumerate(dict.items(item))
         found = [(key if isinstance(key, str | int) else _Nth(i), x) for i, (key, x) in pairs]

@@ -64,9 +64,12 @@ class Repeats:
         self._whole, self._operands, self._real = whole, operands, real
         self._seconds = 0.0
         self._has_twin = any(x.twin for x in operands.values())
+        self._codes = {x for x in operands.values() if not (x.is_float or whole.is_data(x.source))}
 
     def estimate(self, key: Key, output: Value, is_attribute: bool) -> Estimate:
         real: Any = output.widened()
+        if any(x.twin and (x.twin.hi != x.real).any() for x in self._codes):
+            raise Unsupported("it is given labels or indices that rounding has decided")
         if (nearest := self.nearest.get(key)) is None:
             raise Unsupported("in float64 its result has another form")
         if not output.is_float:
@@ -135,6 +138,8 @@ class Repeats:
         ):
             return None
         found, real = self._in_floats.get(key), output.widened()
+        if cast := _before_a_cast(output, operands):
+            return Estimate(cast, cast, True)
         if not _is_float(found := np.asarray(found)) or found.shape != real.shape:
             return None
         wraps = abs(found - real) >= 2.0 ** (8 * output.dtype.itemsize - 1)
@@ -287,11 +292,11 @@ class Repeats:
         return dict(self._matched({key: part.value for key, part in parts.items()}))
 
     def _numbers(self, choose: Callable[[Value], Any]) -> list[Any]:
-        """An object keeps its real integers: compiled code trusts them to fit its other arrays."""
+        """An object keeps its real codes: compiled code trusts them to fit its other arrays."""
 
         def copied(number: Any) -> Any:
             value = self._operands.get(id(number))
-            is_replaced = value and (value.is_float or self._whole.is_given(number))
+            is_replaced = value and value not in self._codes
             return _like(choose(value), value) if value and is_replaced else _copy(number)
 
         return list(map(copied, self._whole.numbers))
@@ -312,6 +317,17 @@ def _run_rounded(
     """The plain run comes first, so that what the library caches is not rounded one way."""
     runs = [again(list(map(_copy, numbers)), True, x) for x in (attempt, partial(rounded, upwards))]
     return [{key: parts[key].value for key in keys if key in parts} for parts in runs]
+
+
+def _before_a_cast(output: Value, operands: Iterable[Value]) -> Twin | None:
+    """Return the column of wider integers that has wrapped round to give the output."""
+    real = output.real
+    for each in operands:
+        if each.dtype.kind == "i" and each.shape[-1:] == output.shape != ():
+            for column in _high(each).reshape(-1, real.size) if real.size else ():
+                if (column != real).any() and (column.astype(real.dtype) == real).all():
+                    return Twin(column.copy())
+    return None
 
 
 def _high(value: Value) -> np.ndarray:
@@ -347,7 +363,10 @@ def _past_dropped_terms(value: Value) -> np.ndarray:
 
 def _like(chosen: Any, value: Value) -> Any:
     """Return a copy, of the kind that the real call was given."""
-    copy = np.array(chosen, None if value.is_float else value.real.dtype, order="K")
+    copy = np.array(chosen, order="K")
+    if not value.is_float:  # what has wrapped round needs a wider dtype
+        casts = (copy.astype(x) for x in (value.real.dtype, np.int64))
+        copy = next((x for x in casts if (x == copy).all()), copy)
     if value.dtype.kind == "f" and copy.dtype.kind == "c":
         raise Unsupported("in high precision it is given complex numbers")
     if value.location:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tensorlens.analysis.audit.history import Step
+from tensorlens.analysis.audit.history import Cause, Step
 from tensorlens.analysis.audit.judge import estimated_range
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.error import digits_of
@@ -20,6 +20,8 @@ def digit_range(output: Measured) -> tuple[float, float] | None:
     history = output.history
     if not history.is_estimate or history.noise or history.unchecked or not output.dtype.format:
         return None
+    if history.origin and history.origin.cause is Cause.DISCONTINUITY:
+        return None  # it has flipped, or it has not
     best, worst = estimated_range(history)
     held = output.dtype.format or FLOAT64.format
     return digits_of(worst.error, held), digits_of(best.error / _LUCK, held)
