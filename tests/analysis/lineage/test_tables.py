@@ -54,3 +54,13 @@ def test_an_earlier_loss_stays_with_its_column():
     table = tl.track(work)(np.array([0.1, 0.2]))
     assert tl.lineage(table["narrow"]).dtypes == ["float64", "float32"]
     assert tl.lineage(table["wide"]).dtypes == ["float64"]
+
+
+def test_a_row_of_mixed_columns_rounds_its_id():
+    row = tl.track(lambda table: table.iloc[1])(accounts(IDS).assign(share=0.5))
+    assert tl.lineage(row).steps[0].max_abs_loss == IDS[1] - int(row["account"]) == 77
+
+
+def test_arithmetic_on_large_ids_is_not_called_lossless():
+    [step] = tl.lineage(tl.track(lambda ids: pd.Series(ids) / 2)(IDS)).steps
+    assert step.lossy is None

@@ -20,6 +20,7 @@ from tensorlens.core.quiet import Quiet
 from tensorlens.core.text import text
 from tensorlens.operations.calls import Call
 from tensorlens.tracing.reach import peek
+from tensorlens.tracing.sites import package_of
 
 _MOST_CANDIDATES = 64
 _EXAMPLES = 3
@@ -34,7 +35,8 @@ class NamedColumn(NamedTuple):
 def given_to(run: partial[Any]) -> list[NamedColumn]:
     """Return the columns and the arrays that a call takes."""
     owner = getattr(run.func, "__self__", None)
-    arguments = [owner, getattr(owner, "obj", None), *run.args, *run.keywords.values()]
+    indexed = [_table_behind(x) for x in (owner, *run.args[:1])]
+    arguments = [owner, *indexed, *run.args, *run.keywords.values()]
     named = [
         *run.keywords.items(),
         *(x for each in run.args if type(each) is dict for x in each.items()),
@@ -43,6 +45,12 @@ def given_to(run: partial[Any]) -> list[NamedColumn]:
     return [
         column for each in peek(arguments) for column in _columns(each, names.get(id(each), ""))
     ]
+
+
+def _table_behind(item: object) -> object:
+    """Return the table of an indexer, a grouping or a window."""
+    is_helper = registry.whole_library(package_of(item)) and registry.columns(item) is None
+    return getattr(item, "obj", None) if is_helper else None
 
 
 def _columns(item: object, name: str = "") -> Iterator[NamedColumn]:
@@ -92,7 +100,7 @@ def _trail(call: Call, source: NamedColumn, result: Held) -> Trail | None:
     images = values.astype(result.source.dtype)
     is_kept = np.isin(images, result.source)
     if not is_kept.any():  # it has computed something
-        is_lossy = can_lose(before, after) and before.format
+        is_lossy = can_lose(before, after) and (before.format or largest_change(values, images))
         return (
             source.trail.then(replace(change, loss=None if is_lossy else 0.0))
             if after.format
