@@ -13,6 +13,7 @@ import mpmath
 import numpy as np
 import optax
 import pytest
+from flax import linen
 from jax import lax
 
 import tensorlens as tl
@@ -238,6 +239,31 @@ def test_an_optimizers_step_is_judged_by_its_gradient():
     assert audit.value != 0 and audit.verdict == "rounding", audit.summary
     audit = tl.audit(adam_step(lambda w: w * variance(jnp.asarray(FAR))), jnp.ones(()))
     assert audit.verdict == "unstable" and "- mean * mean" in audit.culprit.source
+
+
+def test_running_averages_do_not_answer_for_a_bias_that_drifts():
+    norm, x = linen.BatchNorm(use_running_average=False), jnp.asarray(X)[:, None]
+    state = norm.init(jax.random.key(0), x)
+
+    def apply(bias):
+        return norm.apply(state, x + bias, mutable="batch_stats")
+
+    step = adam_step(lambda bias: (apply(bias)[0] ** 3).sum())
+    audit = tl.audit(jax.jit(lambda bias: apply(step(bias))[1]), jnp.full(1, 0.1))
+    assert audit.ok, audit.summary
+
+
+def test_a_cached_derivative_has_the_line_of_its_present_caller():
+    def first(x):
+        return jnp.sqrt(x).sum()
+
+    def second(x):
+        return jnp.exp(x).sum()
+
+    x = jnp.linspace(1, 2, 11)
+    jax.grad(first)(x)
+    steps = tl.audit(jax.grad(second), x).steps
+    assert not any("sqrt" in step.source for step in steps)
 
 
 def test_draws_are_data():

@@ -39,6 +39,8 @@ class Place:
     def _with(self, source: Any, whole: bool, number: int) -> Place:
         frames = private.frames_of(source, whole)
         at = next((k for k, x in enumerate(frames) if author_of(x[0].co_filename) in _BLAMED), None)
+        if not whole and self._is_linearized and private.is_linearizing(frames[:at]):
+            frames, at = [], None  # JAX has cached this derivative, with its first caller's frames
         file, line, instruction = self.site.file, self.site.line, self.site.instruction
         if at is not None:
             code, instruction = frames[at]
@@ -46,6 +48,12 @@ class Place:
         transforms = self.transforms | private.transforms_of(source)
         site = Site(file, line, hash((instruction, number)))
         return Place(site, frames, tuple(private.scopes_of(source)), transforms, at, self)
+
+    @cached_property
+    def _is_linearized(self) -> bool:
+        if self.at is None and self.outer is not None and self.outer._is_linearized:
+            return True
+        return private.is_linearizing(self.frames[: self.at])
 
     @property
     def is_backward(self) -> bool:
@@ -58,6 +66,10 @@ class Place:
         is_here = any(installed_package(x) == "optax" and "losses" not in x for x in files)
         is_outside = self.at is None and self.outer is not None and self.outer.is_in_optimizer
         return (is_here or is_outside) and "jvp" not in self.transforms
+
+    @cached_property
+    def is_in_batch_norm(self) -> bool:
+        return any(code.co_qualname.startswith("BatchNorm") for code, _ in self.frames[: self.at])
 
     @cached_property
     def converts_on_request(self) -> bool:

@@ -97,6 +97,10 @@ def frames_of(source: Any, whole: bool) -> Frames:
     return frames if whole else frames[: next(ends, None)]
 
 
+def is_linearizing(frames: Frames) -> bool:
+    return any(code.co_name == "tangent_fun" for code, _ in frames)
+
+
 def line_of(code: CodeType, instruction: int) -> int:
     return int(source_info_util.raw_frame_to_frame(code, instruction).start_line)
 

@@ -38,6 +38,9 @@ class Updates:
             self._gradients.update(made)
         elif is_copy and is_updated(operands[0]):
             _updated.update(made)
+        elif place.is_in_batch_norm:
+            # Its running averages take up the drift of a bias, which the layer itself removes.
+            _updated.update({key: x for key, x in made.items() if x.ndim == 1})
         elif place.is_in_optimizer:
             _updated.update(made)
             for gradient in filter(self.is_gradient, operands):
