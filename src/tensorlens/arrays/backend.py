@@ -91,6 +91,10 @@ class Backend:
         """Whether its functions stop at a tolerance, and so anywhere near the answer."""
         return False
 
+    def gives_spectra(self, module: str) -> bool:
+        """Whether its functions are Fourier transforms, or the like."""
+        return False
+
     def matrix_of(self, run: partial[Any]) -> object:
         """Return the argument whose condition number is that of the call's problem."""
         return None

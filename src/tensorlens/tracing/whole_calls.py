@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice
 from types import BuiltinFunctionType, MethodType
@@ -17,7 +18,7 @@ from tensorlens.core.faults import Unsupported, attempt
 from tensorlens.core.trees import Field, Items, stored_members, walk
 from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.operations.entry import UNKNOWN
+from tensorlens.operations.entry import UNKNOWN, Trait
 from tensorlens.operations.operators import Operator
 from tensorlens.tracing.purity import holds_data, require_no_effects, require_pure
 from tensorlens.tracing.reach import peek
@@ -55,8 +56,9 @@ def library_of(run: partial[Any]) -> str | None:
 
 
 @cache
-def _operator(name: str) -> Operator:
-    return Operator(name, registry.HOST_LIBRARY, UNKNOWN, UNKNOWN.operands)
+def _operator(name: str, is_spectrum: bool) -> Operator:
+    operation = replace(UNKNOWN, traits=(Trait.SPECTRUM,)) if is_spectrum else UNKNOWN
+    return Operator(name, registry.HOST_LIBRARY, operation, UNKNOWN.operands)
 
 
 class Repetition(NamedTuple):
@@ -99,9 +101,10 @@ class WholeCall:
         self.matrix = self.backend.matrix_of(run)
         module = str(getattr(run.func, "__module__", ""))
         self.is_iterative = stencil.has_most_iterations or self.backend.iterates(module)
+        self._is_spectrum = self.backend.gives_spectra(module)
 
     def as_call(self, name: str, site: Site) -> Call:
-        call = Call(_operator(name), self, self.numbers, {}, site, Role.WHOLE)
+        call = Call(_operator(name, self._is_spectrum), self, self.numbers, {}, site, Role.WHOLE)
         call.remark = "it keeps some of its results where they cannot be followed"
         return call
 

@@ -61,6 +61,20 @@ def test_numba_is_not_blamed_for_what_only_python_loses():
     assert len(excess.signatures) == 1
 
 
+def test_an_integer_that_wraps_round_only_when_compiled_is_not_passed():
+    @numba.njit
+    def factorial(n):
+        product = 1
+        for k in range(1, n + 1):
+            product *= k
+        return product
+
+    for n in (20, 21):
+        audit = tl.audit(lambda n: 1 / factorial(n), n)
+        assert audit.ok == (audit.value == pytest.approx(1 / math.factorial(n), 1e-15, 0))
+    assert "integers wrap round" in audit.summary
+
+
 def test_another_order_of_adding_is_rounding():
     def total(weights):
         return weights.sum()

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, linalg, optimize, signal, sparse, special, stats
+from scipy import fft, integrate, linalg, optimize, signal, sparse, special, stats
 from scipy.spatial import distance
 from sklearn import decomposition, linear_model, metrics, model_selection, neighbors, preprocessing
 
@@ -69,10 +69,13 @@ def edited(x):
     return table.groupby("name").mean(), sum(table.e), table.iloc[:5, :2].sum()
 
 
+TONE = {x: np.sin(np.arange(64) * np.pi / 8 + 1).astype(x) for x in ("float32", "float64")}
 SOUND = {
     "a table": edited,
     "a filter": lambda x: linalg.expm(signal.sosfilt(signal.butter(4, 0.3, output="sos"), x[:4])),
     "vectors of either sign": lambda x: (linalg.svd(x, False), linalg.qr(x[:4]), linalg.eig(x[:4])),
+    "a pure tone": lambda x: abs(fft.rfft(TONE[x.dtype.name])),
+    "zeros in a wider dtype": lambda x: np.corrcoef(decomposition.PCA().fit_transform(x).T),
     "a distribution": lambda x: stats.norm(0.5, 2.0).logpdf(x),
     "a sparse product": lambda x: sparse.csr_array(x) @ sparse.csr_array(x.T),
     "a pure callback": lambda x: integrate.quad(lambda t: np.exp(-t * t) * x[0, 0], 0, 1)[0],
@@ -162,6 +165,9 @@ UNCLEAR = {
         (s := pd.Series([3]) * 0.1).groupby(pd.cut(s, [0, 0.3, 1])).sum()
     ),
     "hangs on a comparison": lambda x: (pd.Series([19.99, 0.29]) * 100).astype(int) / 100,
+    "ought to be zero": lambda x: signal.detrend(3.1 * np.arange(64)),
+    "ends a relative": lambda x: stats.boxcox(abs(x[:, 0]))[1],
+    "the true value": lambda x: special.comb(np.array([2000.0]), 1000) * 0.5**2000,
     "other threads": lambda x: metrics.pairwise_distances(x, n_jobs=2),
     "going the other way": lambda x: pd.Series(x[:, 0] * 0.1 * 10) == pd.Series(x[:, 0]),
 }
@@ -171,6 +177,18 @@ UNCLEAR = {
 def test_what_an_estimate_cannot_settle_is_undecided(reason):
     audit = tl.audit(UNCLEAR[reason], X)
     assert audit.verdict == "undecided" and reason in audit.summary
+
+
+def test_a_cast_that_the_code_asks_for_is_not_called_silent():
+    audit = tl.audit(lambda x: pd.Series(x).astype("float32").diff(), V + 1e9)
+    assert audit.verdict == "cast" and "silently" not in audit.summary
+
+
+def test_a_function_is_not_said_to_cancel_terms_that_were_never_seen():
+    def decibels(x):
+        return np.log(abs(np.fft.fft(np.exp(-200 * (x - 0.5) ** 2))))
+
+    assert "large terms" not in tl.audit(decibels, np.arange(64) / 64).summary
 
 
 def test_a_term_that_the_twin_drops_too_is_not_taken_for_exact():

@@ -29,6 +29,7 @@ from tensorlens.analysis.audit.whole_steps import (
     by_repeats,
     changed_among,
     checked,
+    doubt_strays,
     from_source,
 )
 from tensorlens.analysis.twin.conform import Misshapen
@@ -285,9 +286,11 @@ class Auditor:
                 raise Unsupported(operands.obstacle)
             if made.numbers or made.labels:
                 self._settled(call, operands)
-            results = self._by_source(call, operands, made) or by_repeats(
+            gaps: dict[Value, float] = {}
+            results = self._by_source(call, operands, made, gaps) or by_repeats(
                 call, operands, made, self.choices, self.home_unit
             )
+            doubt_strays(results, gaps)
         except Exception as error:  # the real run must go on whatever happens to its twin
             call.remark = step.remark = _failure(error)
             for value in changed_among(operands):
@@ -309,8 +312,13 @@ class Auditor:
                 self.choices.note_flip(operands, history)
             self._write(output, twin, history)
 
-    def _by_source(self, call: Call, operands: Operands, made: Made) -> list[Checked]:
-        """Return nothing if there is no source, or it does not stand for the compiled code."""
+    def _by_source(
+        self, call: Call, operands: Operands, made: Made, gaps: dict[Value, float]
+    ) -> list[Checked]:
+        """Return nothing if there is no source, or it does not stand for the compiled code.
+
+        `gaps` then says how far each result is from the source's reference.
+        """
         if call.func.source is None:
             return []
         known, choices, self.choices = set(self.steps), self.choices, Choices()
@@ -321,7 +329,10 @@ class Auditor:
                 found = Estimate(twin, twin, True)
                 own = checked(call, operands, made.numbers[key], made.parts[key], found, 0.0)
                 history = as_in_source(own, source, own.history.absolute)
-                if history is None or self.choices.flipped or self.choices.unchecked:
+                is_followed = not (self.choices.flipped or self.choices.unchecked)
+                if is_followed and history is None and own.history.absolute > source.absolute:
+                    gaps[own.output] = own.history.absolute
+                if history is None or not is_followed:
                     raise Unsupported("its source goes another way")
                 results.append(own._replace(history=history))
         except Exception as error:

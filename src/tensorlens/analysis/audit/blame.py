@@ -224,8 +224,9 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
         return Finding(step, Cause.DISCONTINUITY, size, evidence.at_worst())
     if step.kind in (Kind.SUM, Kind.PRODUCT, Kind.CONTRACTION) and not evidence.terms_cancel():
         return Finding(step, Cause.ACCUMULATION, size, {"terms": evidence.terms()})
-    is_function = step.kind is Kind.OTHER and step.operator.operation.is_pointwise
-    return Finding(step, Cause.CANCELLATION, size, {"inside": True, "is_function": is_function})
+    return Finding(
+        step, Cause.CANCELLATION, size, {"inside": True, "is_function": step.is_function}
+    )
 
 
 def _mark_jump(history: History, evidence: Evidence, carrier: History, gain: float) -> None:

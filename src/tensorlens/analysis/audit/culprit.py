@@ -83,7 +83,10 @@ def culprit_by_replay(
     if first == len(made):  # rounding each step's result is not enough
         steps = [worst(each)[0] for each in made]
         sums = [each for each in steps if each.kind in (Kind.SUM, Kind.CONTRACTION)]
-        return Blame(Finding((sums or steps)[-1], Cause.CANCELLATION, math.inf, {"inside": True}))
+        kernels = sums or [each for each in steps if not each.is_function]
+        if not kernels:
+            return None  # the digits went in a step that the replay does not reach
+        return Blame(Finding(kernels[-1], Cause.CANCELLATION, math.inf, {"inside": True}))
     step, element, truth = worst(made[first])
     held, size = makers[made[first]].placement.dtype.format, abs(truth.mid())
     if held and not held.smallest_normal <= size <= held.largest:

@@ -95,12 +95,13 @@ def measure(
     whole_range: bool = False,
     is_rough: bool = False,
     resolution: float = 0.0,
+    unit: float = 0.0,
     find_flushed: bool = False,
     with_rms: bool = True,
 ) -> Error:
     """Measure an array. With `whole_range`, values below the normal range count as typical too.
     A rough twin comes from an unchecked step, and is no better than float64. That of a spectrum has
-    no zeros sharper than its `resolution`.
+    no zeros sharper than its `resolution`. `unit` is that of the coarsest format on the way.
 
     A careful measure also takes the median of each element's row and column as a floor, since
     rows of very different scales are common, in gradients above all.
@@ -114,7 +115,7 @@ def measure(
         error.worst = (0,) * len(output.shape)
         return error
     if typical is None:
-        typical = typical_magnitude(output, twin, whole_range, is_rough, resolution)
+        typical = typical_magnitude(output, twin, whole_range, is_rough, resolution, unit)
     flat = _Flat(output, twin, axis_scales(output, twin) if careful else None)
 
     def measure_block(start: int) -> tuple[Error, int]:

@@ -58,6 +58,7 @@ class Evidence:
             twin,
             whole_range=self.step.backward,
             is_rough=any(x.is_rough for x in self.histories),
+            unit=max((x.coarsest_unit for x in self.histories), default=0.0),
             find_flushed=local is twin,
         )
         self.resolution = spectra.handed_on(operands)

@@ -25,7 +25,7 @@ from tensorlens.analysis.audit.thresholds import (
 from tensorlens.analysis.twin.program import Recipe
 from tensorlens.arrays.values import Twin
 from tensorlens.operations.calls import Site
-from tensorlens.operations.entry import UNKNOWN, Kind
+from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind
 from tensorlens.operations.operators import Operator
 from tensorlens.tracing.sites import NOWHERE
 
@@ -127,6 +127,11 @@ class Step:
     def unwatched(name: str) -> Step:
         """Return a stand-in for whatever made a value that no watched call did."""
         return Step(Operator(name, "", UNKNOWN, UNKNOWN.operands), NOWHERE, "", False)
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is a function of single elements, whose formula is the library's choice."""
+        return self.kind not in ADDITIVE and self.operator.operation.is_pointwise
 
     @property
     def shown(self) -> tuple[Element, ...]:

@@ -139,6 +139,8 @@ def undefined_by(history: History, ruling: Ruling, has_nan: bool, has_inf: bool)
         first = history.first_inf if has_inf and history.is_gradient else None
     if first is None or first.facts["given"] or "is_unexplained" in first.facts:
         return None
+    if "is_unexplained" in getattr(first.facts.get("after"), "facts", ()):
+        return None  # that infinity may stand for a finite number
     if ruling.culprit and (history.beyond_range or not first.facts["in_twin"]):
         return None  # precision broke it first
     # An infinite derivative is the cause, and not the product that turns it into NaN.

@@ -162,7 +162,7 @@ def with_measured_error(
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
     twin = value.twin or Twin(value.widened())
     scale = {"whole_range": history.is_gradient, "is_rough": history.is_rough}
-    error = measure(value, twin, resolution=history.resolution, **scale)
+    error = measure(value, twin, resolution=history.resolution, unit=history.coarsest_unit, **scale)
     noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
     if noise and not noise.is_converged and is_nonzero():
         noise = None

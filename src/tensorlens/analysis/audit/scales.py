@@ -59,7 +59,7 @@ def sample(array: Any) -> Any:
 
 
 def typical_magnitude(
-    output: Value, twin: Twin, whole_range: bool, is_rough: bool, resolution: float = 0.0
+    output: Value, twin: Twin, whole_range: bool, is_rough: bool, resolution: float, unit: float
 ) -> float:
     space, limits = output.space, output.dtype.format
     if limits is None:
@@ -79,10 +79,11 @@ def typical_magnitude(
         meaningful &= size > floor
     elif wrong.any():
         # Nor do values that ought to be zero, which the twin shows at its own roundoff.
-        finer = FLOAT64_UNIT if is_rough else twin_unit(limits.unit)
+        unit = max(unit, limits.unit)
+        finer = FLOAT64_UNIT if is_rough else twin_unit(unit)
         magnitudes = abs(twin.hi)
         largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
-        noise = float(median(gap[wrong])) / limits.unit
+        noise = float(median(gap[wrong])) / unit
         floor = NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
         meaningful &= ~((wrong | is_rough) & (size <= floor))
     size = size[meaningful]

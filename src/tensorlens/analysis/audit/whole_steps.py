@@ -12,7 +12,7 @@ import numpy as np
 from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.history import Cause, Finding, History
+from tensorlens.analysis.audit.history import Cause, Finding, History, Noise
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.store import TwinStore, is_ruined
 from tensorlens.analysis.audit.thresholds import ALARMING_GAIN, ordinary
@@ -27,6 +27,10 @@ from tensorlens.precision.conditioning import of_matrix
 from tensorlens.tracing.whole_calls import Part, WholeCall
 
 _NO_NUMBER = "it gives {}, and whether that is the true value cannot be seen from outside"
+_NOT_ITS_SOURCE = (
+    "its result is not what its Python source gives. Compiled, integers wrap round, and a global "
+    "keeps the value that it had at first"
+)
 # An estimated error of so many roundoffs of the operands may be all that is left of a true zero.
 _NOISE = ALARMING_GAIN**2
 _SEEN_FROM_OUTSIDE = (
@@ -216,8 +220,13 @@ def _name_the_cause(history: History, found: Estimate) -> None:
 def _doubt_the_noise(history: History, evidence: Evidence) -> None:
     """Without a finer twin, only its size tells the rest of a true zero from ruin."""
     noise, u = history.noise, history.unit
-    largest = evidence.largest_operand()
-    if noise and noise.step is history.step and history.absolute > _NOISE * u * largest:
+    is_small = history.absolute <= _NOISE * u * evidence.largest_operand()
+    is_all_error = 0 < history.magnitude <= ALARMING_GAIN * history.absolute
+    was_sound = all(each.error <= ordinary(u) for each in evidence.histories)
+    if not noise and is_small and is_all_error and was_sound and evidence.output.is_float:
+        history.noise = Noise(evidence.step, history.absolute / u)
+        history.error, history.rms, history.magnifier = u, u, None
+    elif noise and noise.step is history.step and not is_small:
         history.noise, history.error, history.rms = (
             None,
             evidence.error.relative,
@@ -268,6 +277,9 @@ def from_source(
     parts = watch([copied(each) for each in whole.numbers])
     for key, output in made.numbers.items():
         value = value_of(parts[key].value, integers=True) if key in parts else None
+        if value is None and key in parts and type(huge := parts[key].value) is int:
+            yield key, Twin(np.array(2.0**64 if huge > 0 else -(2.0**64))), History()  # at least
+            continue
         if value is None or value.shape != output.shape or value.dtype.kind != output.dtype.kind:
             raise Unsupported("its source gives another kind of result")
         history = store.read(value)
@@ -275,6 +287,13 @@ def from_source(
         if history.unchecked or history.branch or history.is_in_doubt or history.beyond_range:
             raise Unsupported("its source has no reference")
         yield key, twin.mapped(np.array), history
+
+
+def doubt_strays(results: list[Checked], gaps: dict[Value, float]) -> None:
+    """Repeats of compiled code share its faults, which only its source's reference shows."""
+    for output, _, history in results:
+        if gaps.get(output, 0.0) > _NOISE * history.absolute:
+            blame.mark_unchecked(history, _NOT_ITS_SOURCE)
 
 
 def as_in_source(compiled: Checked, source: History, gap: float) -> History | None:

@@ -7,9 +7,11 @@ for the truth: it is as far from the real run as rounding can take it, and mostl
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ from tensorlens.analysis.twin.spreads import (
     unit_of,
     widened,
 )
-from tensorlens.arrays.registry import is_a, value_of
+from tensorlens.arrays.registry import is_a, value_of, whole_library
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported, attempt, tolerate
 from tensorlens.core.rounding import rounded
@@ -42,7 +44,7 @@ World = dict[Key, Any]  # what one run gives, where that has the real result's s
 _LEVER = 2.0**12
 _NUDGES = 2**4, 2**10, 2**16  # in ulps
 _PATIENCE = 60  # seconds for the worker, and so many more for each that the call takes here
-_NOT_REPEATABLE = "it gives another result each time, so set its seed"
+_NOT_REPEATABLE = "it gives another result each time. If it draws random numbers, set its seed"
 _NOT_UNIQUE = "its result is not unique: another order, or another basis, is as right"
 _STOPS_EARLY = (
     "it iterates up to a tolerance, and a run that rounds otherwise ends a relative {:.1g} away"
@@ -154,7 +156,7 @@ class Repeats:
         is_basis = apart > 1 / 8 and all(is_orthonormal(x, u) for x in (real, other))
         if is_reordered or is_basis:
             raise Unsupported(_NOT_UNIQUE)
-        if self._whole.is_iterative and apart > suspect(u) / 4:
+        if apart > suspect(u) / 4 and (self._whole.is_iterative or self._calls_a_solver):
             raise Unsupported(_STOPS_EARLY.format(apart))
 
     def _overstated(self, key: Key, base: np.ndarray, spread: np.ndarray) -> float:
@@ -240,6 +242,19 @@ class Repeats:
         return world
 
     @cached_property
+    def _calls_a_solver(self) -> bool:
+        """A distribution's `fit`, say, hands its work to an optimizer."""
+        work = partial(_modules_called, self._whole.again, self._numbers(_high))
+        try:
+            modules = in_worker(work, _PATIENCE * (1 + self._seconds))
+        except Exception as error:
+            tolerate(error)
+            return False
+        return any(
+            (x := whole_library(name.partition(".")[0])) and x.iterates(name) for name in modules
+        )
+
+    @cached_property
     def _levered(self) -> World | None:
         has_low_words = any(x.twin and x.twin.lo is not None for x in self._operands.values())
         return self._tried(_with_lever) if has_low_words else None
@@ -317,6 +332,20 @@ def _run_rounded(
     """The plain run comes first, so that what the library caches is not rounded one way."""
     runs = [again(list(map(_copy, numbers)), True, x) for x in (attempt, partial(rounded, upwards))]
     return [{key: parts[key].value for key in keys if key in parts} for parts in runs]
+
+
+def _modules_called(again: Repetition, numbers: list[Any]) -> set[str]:
+    found = set()
+
+    def note(frame: FrameType, *_: object) -> None:
+        found.add(frame.f_globals.get("__name__", ""))
+
+    sys.settrace(note)
+    try:
+        again(numbers, True)
+    finally:
+        sys.settrace(None)
+    return found
 
 
 def _before_a_cast(output: Value, operands: Iterable[Value]) -> Twin | None:

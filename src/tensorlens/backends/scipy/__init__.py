@@ -71,6 +71,9 @@ class ScipyBackend(Backend):
     def iterates(self, module: str) -> bool:
         return bool(_ITERATIVE.fullmatch(module))
 
+    def gives_spectra(self, module: str) -> bool:
+        return module.startswith(("scipy.fft", "scipy.signal._spectral"))
+
     def matrix_of(self, run: partial[Any]) -> object:
         is_dense = str(getattr(run.func, "__module__", "")).startswith("scipy.linalg")
         return run.args[0] if is_dense and run.args and run.func.__name__ in _SOLVERS else None

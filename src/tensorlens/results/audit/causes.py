@@ -10,7 +10,7 @@ from tensorlens.analysis.audit.thresholds import ALARMING_GAIN
 from tensorlens.arrays.registry import engine
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
-from tensorlens.operations.entry import ADDITIVE, Kind, Trait
+from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind, Trait
 from tensorlens.results.wording import listing
 from tensorlens.tracing.sites import file_label, source_of
 
@@ -193,16 +193,16 @@ def _narrowing(finding: Finding) -> str:
         what = "keeps a parameter or a partial result in" if is_float else "truncates its scalar to"
         return f"silently {what} {facts['to']}, which moves the result by up to {moved}"
     how = " under autocast" if facts["autocast"] and not finding.step.backward else ""
-    silently = "" if finding.step.kind is Kind.CAST else "silently "
+    may_be_asked = finding.step.kind is Kind.CAST or finding.step.operator.operation is UNKNOWN
+    silently = "" if may_be_asked else "silently "
     conversion = f"{silently}converts {facts['from']} to {facts['to']}{how}"
     return f"{conversion}, which moves values by up to {moved}"
 
 
 def _is_opaque(step: Step) -> bool:
     """Whether we do not know its formula, and so cannot say that its terms cancel."""
-    is_function = step.kind is Kind.OTHER and step.operator.operation.is_pointwise
     is_foreign = step.operator.signature is None and step.kind not in ADDITIVE
-    return is_function or is_foreign or step.kind is Kind.SOLVE
+    return step.is_function or is_foreign or step.kind is Kind.SOLVE
 
 
 def _cancellation(finding: Finding) -> str:

@@ -14,6 +14,10 @@ from tensorlens.results.audit.causes import figure, where
 from tensorlens.results.wording import plural
 
 _LUCK = 16  # the roundings of one run may happen to cancel this much better than is usual
+NO_REPLAY = (
+    "Unless it ought to be zero, the result may well be wrong: it hangs on the last digits of a "
+    "library's call. To settle it, audit the same thing in plain array arithmetic."
+)
 
 
 def digit_range(output: Measured) -> tuple[float, float] | None:

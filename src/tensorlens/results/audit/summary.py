@@ -168,6 +168,9 @@ def _undecided(report: Report, worst: Measured) -> Iterator[str]:
     )
     for step in steps[:_UNCHECKED_NAMED]:
         yield f"The {step.op} at {where(step)}: {step.unchecked}."
+    if all(step.unchecked == SHARES_THE_LOSS for step in steps) and worst.history.estimated:
+        yield estimates.NO_REPLAY
+        return
     if all(step.unchecked == SHARES_THE_LOSS for step in steps):
         yield (
             "The result may well be wrong: it hangs on digits that were dropped there. A replay "
