@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 
@@ -21,6 +22,12 @@ toy_device.start()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup():
+    """Many tests collect garbage, which takes a second once all the libraries are loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=PLACES)

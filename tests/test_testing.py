@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.linalg
 
 import tensorlens as tl
 
@@ -26,7 +25,7 @@ def test_assert_accurate_fails_with_the_culprit():
 
 def test_undecided_is_not_a_pass():
     with pytest.raises(AssertionError, match="Undecided"):
-        tl.testing.assert_accurate(scipy.linalg.expm, np.eye(2))
+        tl.testing.assert_accurate(np.sqrt, X.astype(np.longdouble))
 
 
 def test_assert_equivalent_sees_a_difference_of_a_few_ulps():
@@ -81,7 +80,7 @@ def test_digits_of_an_audit():
     x = X - 9900
     fails("Unstable", accurate, one_pass, x)
     accurate(one_pass, x, digits=1)
-    fails("no count", accurate, scipy.linalg.expm, np.eye(2), digits=0)
+    fails("no count", accurate, np.sqrt, X.astype(np.longdouble), digits=0)
     with np.errstate(all="ignore"):
         fails("no count", accurate, lambda x: np.sqrt(-x), X, digits=0)
         fails("no count", accurate, lambda x: np.exp(x) / np.exp(x), X, digits=0)

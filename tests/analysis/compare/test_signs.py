@@ -120,8 +120,8 @@ def test_closer_and_the_digits_agree_or_the_sentence_says_why_not():
     explained = 0
     for seed in range(30):
         x, w = normal(16, 256, seed=seed), normal(256, 16, seed=seed + 99)
-        other = x[:, :128] @ w[:128] + x[:, 128:] @ w[128:]
-        result = tl.compare(x[:, ::-1].copy() @ w[::-1].copy(), other, reference=x.astype("f8") @ w)
+        terms = x.T[:, :, None] * w[:, None]  # BLAS would add them in an order of the machine's
+        result = tl.compare(sum(terms), sum(terms[::-1]), reference=x.astype("f8") @ w)
         digits = result.correct_digits
         is_behind = result.closer != "tie" and digits[result.closer] < max(digits.values())
         assert is_behind == ("But digits go by each error relative to" in result.summary)

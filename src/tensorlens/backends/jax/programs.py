@@ -28,7 +28,8 @@ _IDENTITIES = frozenset(
 # These only call the jaxpr that is their parameter of this name.
 _CALLS = {
     "jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr", "composite": "jaxpr",
-    "eval_jaxpr": "call_jaxpr", "closed_call": "call_jaxpr", "call": "call_jaxpr", "custom_vmap_call": "call",
+    "eval_jaxpr": "call_jaxpr", "closed_call": "call_jaxpr", "call": "call_jaxpr",
+    "custom_vmap_call": "call",
     "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "linear_call": "callee",
 }  # fmt: skip
 
