@@ -266,6 +266,13 @@ def test_a_cached_derivative_has_the_line_of_its_present_caller():
     assert not any("sqrt" in step.source for step in steps)
 
 
+def test_a_distance_of_zero_is_exact_beside_a_tiny_term():
+    def total(x):
+        return jnp.sqrt((x * x).sum(-1)).sum()
+
+    assert tl.audit(jax.grad(total), jnp.array([[0, 0], [1, 1e-5], [1, 0]])).verdict == "undefined"
+
+
 def test_draws_are_data():
     audit = tl.audit(jax.jit(lambda key: 0.1 * jax.random.uniform(key, (3,))), jax.random.key(0))
     assert (audit.verdict, audit.unchecked) == ("rounding", [])

@@ -49,7 +49,7 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     hi, lo = followed or twin
     lost = _lost_whole(evidence, Twin(hi, lo))
     if is_hiding and evidence.step.kind is not Kind.SOLVE:
-        lost = _agreeing(evidence)
+        lost = _agreeing(evidence) & _has_terms(evidence, redo)
     if lost is not None and evidence.step.kind is Kind.ADD and followed:
         lost = lost & (_gaps(followed, twin, space.xp) == 0)  # a second move could undo the first
     if followed and evidence.error.agrees and evidence.step.kind in (Kind.LOG, Kind.ROOT):
@@ -69,6 +69,15 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
     hi = hi + floor * ulps * is_zero
     moved = Twin(hi + move * FLOAT64_UNIT) if lo is None else Twin(hi, lo + move * _FINEST)
     return moved.mapped(space.take)
+
+
+def _has_terms(evidence: Evidence, redo: Redo) -> Block:
+    """A sum of nothing but zeros is exact, as a point's distance from itself is."""
+    if evidence.step.kind is not Kind.SUM or evidence.dtype.kind == "c" or evidence.twin.hi.all():
+        return True
+    sizes = redo.run(lambda x: Twin(x.space.take(abs(_wide(x)))) if x.dtype.kind == "f" else x.twin)
+    found = sizes[evidence.at]
+    return True if found is None else (found.hi != 0) | (evidence.twin.hi != 0)
 
 
 def _moved(evidence: Evidence) -> Block:
