@@ -20,6 +20,7 @@ from tensorlens.arrays.tables import Table
 from tensorlens.arrays.values import Value
 from tensorlens.core.trees import Items
 from tensorlens.operations.calls import Call, LayerCall
+from tensorlens.operations.entry import UNKNOWN, Operation
 from tensorlens.operations.operators import ArgumentKey, Operators
 from tensorlens.operations.plans import Watcher
 
@@ -91,9 +92,9 @@ class Backend:
         """Whether its functions stop at a tolerance, and so anywhere near the answer."""
         return False
 
-    def gives_spectra(self, module: str) -> bool:
-        """Whether its functions are Fourier transforms, or the like."""
-        return False
+    def operation_of(self, module: str, name: str) -> Operation:
+        """Say what is known of a function from outside: that it jumps, or gives a spectrum."""
+        return UNKNOWN
 
     def matrix_of(self, run: partial[Any]) -> object:
         """Return the argument whose condition number is that of the call's problem."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice
 from types import BuiltinFunctionType, MethodType
@@ -15,10 +14,10 @@ import numpy as np
 from tensorlens.arrays import registry
 from tensorlens.arrays.registry import is_a
 from tensorlens.core.faults import Unsupported, attempt
-from tensorlens.core.trees import Field, Items, stored_members, walk
+from tensorlens.core.trees import Field, Items, leaves, stored_members, walk
 from tensorlens.core.undo import Undoing
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.operations.entry import UNKNOWN, Trait
+from tensorlens.operations.entry import UNKNOWN, Operation
 from tensorlens.operations.operators import Operator
 from tensorlens.tracing.purity import holds_data, require_no_effects, require_pure
 from tensorlens.tracing.reach import peek
@@ -28,6 +27,7 @@ from tensorlens.tracing.tracer import Tracer
 
 MOST_PARTS = 8192
 _METHODS = (MethodType, BuiltinFunctionType)
+_NESTED = (list, tuple, dict)
 _FLOATS = (float, complex, np.inexact)
 
 
@@ -56,8 +56,7 @@ def library_of(run: partial[Any]) -> str | None:
 
 
 @cache
-def _operator(name: str, is_spectrum: bool) -> Operator:
-    operation = replace(UNKNOWN, traits=(Trait.SPECTRUM,)) if is_spectrum else UNKNOWN
+def _operator(name: str, operation: Operation) -> Operator:
     return Operator(name, registry.HOST_LIBRARY, operation, UNKNOWN.operands)
 
 
@@ -101,10 +100,10 @@ class WholeCall:
         self.matrix = self.backend.matrix_of(run)
         module = str(getattr(run.func, "__module__", ""))
         self.is_iterative = stencil.has_most_iterations or self.backend.iterates(module)
-        self._is_spectrum = self.backend.gives_spectra(module)
+        self.operation = self.backend.operation_of(module, str(getattr(run.func, "__name__", "")))
 
     def as_call(self, name: str, site: Site) -> Call:
-        call = Call(_operator(name, self._is_spectrum), self, self.numbers, {}, site, Role.WHOLE)
+        call = Call(_operator(name, self.operation), self, self.numbers, {}, site, Role.WHOLE)
         call.remark = "it keeps some of its results where they cannot be followed"
         return call
 
@@ -161,7 +160,8 @@ def _attributes(item: object) -> list[tuple[str, Any]]:
 
 
 def _holds_only_labels(items: np.ndarray) -> bool:
-    return not any(is_a(x, _FLOATS) and x == x for x in items.flat)
+    held = (x for each in items.flat for x in (leaves(each) if type(each) in _NESTED else [each]))
+    return not any(is_a(x, np.ndarray) or (is_a(x, _FLOATS) and x == x) for x in held)
 
 
 def _parts_and_holders(call: tuple[Any, ...]) -> list[Any]:

@@ -76,6 +76,7 @@ SOUND = {
     "vectors of either sign": lambda x: (linalg.svd(x, False), linalg.qr(x[:4]), linalg.eig(x[:4])),
     "a pure tone": lambda x: abs(fft.rfft(TONE[x.dtype.name])),
     "zeros in a wider dtype": lambda x: np.corrcoef(decomposition.PCA().fit_transform(x).T),
+    "ties in round": lambda x: pd.Series([12.35, 2.675, 99.85], dtype=x.dtype).round(1).sum(),
     "a distribution": lambda x: stats.norm(0.5, 2.0).logpdf(x),
     "a sparse product": lambda x: sparse.csr_array(x) @ sparse.csr_array(x.T),
     "a pure callback": lambda x: integrate.quad(lambda t: np.exp(-t * t) * x[0, 0], 0, 1)[0],
@@ -109,6 +110,8 @@ HARMED = {
     "an error below one ulp": (lambda x: pd.Series(x / 1e3 + 1e8).diff(), V, "cancellation"),
     "a cast": (lambda x: pd.Series(x).astype("float32").std(), V + 1e9, "narrowing"),
     "integers": (lambda x: x * x, pd.Series([2**40, 3]), "wraparound"),
+    "cents": (lambda x: np.floor(pd.Series(x) * 100), np.float32([100.35, 99.85]), "discontinuity"),
+    "lists": (lambda x: sparse.lil_array(x + 1e15 - 1e15).toarray(), X[:2], "cancellation"),
     "a root": (np.sqrt, pd.Series(V), "domain"),
     "one column": (
         lambda x: pd.DataFrame({"a": x * 1e9, "b": x * 1e8, "c": (x + 1e5) - 1e5}),

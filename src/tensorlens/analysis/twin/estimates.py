@@ -35,6 +35,7 @@ from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported, attempt, tolerate
 from tensorlens.core.rounding import rounded
 from tensorlens.core.worker import in_worker
+from tensorlens.operations.entry import Trait
 from tensorlens.tracing.whole_calls import Repetition, WholeCall
 
 Key = tuple[str, int]
@@ -43,6 +44,7 @@ World = dict[Key, Any]  # what one run gives, where that has the real result's s
 # A low word is put into the high one at this many times its size, and its effect scaled back.
 _LEVER = 2.0**12
 _NUDGES = 2**4, 2**10, 2**16  # in ulps
+_TIE = 8  # roundoffs from halfway, within which either way is right
 _PATIENCE = 60  # seconds for the worker, and so many more for each that the call takes here
 _NOT_REPEATABLE = "it gives another result each time. If it draws random numbers, set its seed"
 _NOT_UNIQUE = "its result is not unique: another order, or another basis, is as right"
@@ -316,7 +318,26 @@ class Repeats:
 
         return list(map(copied, self._whole.numbers))
 
+    @cached_property
+    def _ties(self) -> dict[Key, tuple[np.ndarray, np.ndarray]]:
+        """Where a call rounds a value that lies halfway, and the side that the real run took."""
+        if Trait.TIES not in self._whole.operation.traits:
+            return {}
+        runs = (self._whole.again(self._numbers(partial(_scaled, x)), True) for x in (_TIE, -_TIE))
+        up, down = (dict(self._alike({k: x.value for k, x in parts.items()})) for parts in runs)
+        found = {}
+        for key in (x for x in up.keys() & down.keys() if _is_float(up[x])):
+            real, a, b = np.asarray(self._real[key]), up[key], down[key]
+            side = np.where(abs(a - real) < abs(b - real), a, b)
+            is_taken = abs(side - real) <= _TIE * unit_of(real) * abs(real)
+            found[key] = is_taken & (abs(a - b) > _TIE**2 * unit_of(real) * abs(real)), side
+        return found
+
     def _matched(self, results: World) -> Iterable[tuple[Key, Any]]:
+        for key, found in self._alike(results):
+            yield key, np.where(*self._ties[key], found) if key in self._ties else found
+
+    def _alike(self, results: World) -> Iterable[tuple[Key, Any]]:
         for key in self._real.keys() & results.keys():
             real, found = self._real[key], results[key]
             ours, theirs = value_of(real, integers=True), value_of(found, integers=True)
@@ -371,6 +392,10 @@ def _low(value: Value) -> np.ndarray:
 
 def _with_lever(value: Value) -> np.ndarray:
     return _high(value) + _LEVER * _low(value) if value.is_float else _high(value)
+
+
+def _scaled(roundoffs: int, value: Value) -> np.ndarray:
+    return _high(value) * (1 + roundoffs * value.dtype.unit) if value.is_float else _high(value)
 
 
 def _moved(most_ulps: int, value: Value) -> np.ndarray:

@@ -46,6 +46,7 @@ class PandasBackend(Backend):
     is_pure = staticmethod(calls.is_pure)
     require_pure_arguments = staticmethod(calls.require_pure_arguments)
     parts = staticmethod(calls.parts)
+    operation_of = staticmethod(calls.operation_of)
 
     def columns(self, x: object) -> list[tuple[str, np.ndarray]] | None:
         return list(calls.columns(x)) if is_a(x, (pd.DataFrame, pd.Series)) else None

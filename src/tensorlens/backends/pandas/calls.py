@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from tensorlens.arrays.registry import is_a
 from tensorlens.backends.pandas.private import stored_arrays
 from tensorlens.core.faults import Unsupported
 from tensorlens.core.trees import Field, Items, leaves
+from tensorlens.operations.entry import UNKNOWN, Kind, Operation, Trait
 
 _PURE_MODULES = re.compile(r"pandas(\.(core|_libs|arrays|tseries|api\.typing|api\.indexers).*)?")
 # `query` and `eval` read their caller's variables.
@@ -23,6 +25,15 @@ _IMPURE = re.compile(
     r"|plot|hist|boxplot|info|style|query|eval"
 )
 _TAKE_A_METHODS_NAME = frozenset("agg aggregate apply transform pivot_table crosstab".split())
+_JUMPS = {
+    "round around rint": replace(UNKNOWN, traits=(Trait.TIES,)),
+    "floor ceil trunc floordiv floor_divide": replace(UNKNOWN, kind=Kind.STEP),
+    "mod remainder fmod": replace(UNKNOWN, traits=(Trait.MODULO,)),
+}
+
+
+def operation_of(module: str, name: str) -> Operation:
+    return next((each for names, each in _JUMPS.items() if name in names.split()), UNKNOWN)
 
 
 def is_pure(module: str, name: str) -> bool:

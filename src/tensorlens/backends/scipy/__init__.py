@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,10 +15,12 @@ from tensorlens.arrays.backend import Backend
 from tensorlens.arrays.host import region_of
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows
+from tensorlens.operations.entry import UNKNOWN, Operation, Trait
 
 _PARTS = ("data", "indices", "indptr", "offsets")
 _IMPURE_MODULES = re.compile(r"scipy\.(io|datasets|odr|__config__|.*_backend|.*_testutils).*")
 _ITERATIVE = re.compile(r"scipy\.(optimize|integrate\._(ivp|ode|quadpack)|.*\._isolve|.*arpack).*")
+_TRANSFORM = replace(UNKNOWN, traits=(Trait.SPECTRUM,))
 _SOLVERS = frozenset("solve inv det lstsq pinv pinvh cholesky".split())
 # The `fmin` functions print unless they are told not to.
 _IMPURE = re.compile(r"(save|load|set_|seterr|errstate|show|fmin|dendrogram|LowLevel).*|.*plot_2d")
@@ -71,8 +74,8 @@ class ScipyBackend(Backend):
     def iterates(self, module: str) -> bool:
         return bool(_ITERATIVE.fullmatch(module))
 
-    def gives_spectra(self, module: str) -> bool:
-        return module.startswith(("scipy.fft", "scipy.signal._spectral"))
+    def operation_of(self, module: str, name: str) -> Operation:
+        return _TRANSFORM if module.startswith(("scipy.fft", "scipy.signal._spectral")) else UNKNOWN
 
     def matrix_of(self, run: partial[Any]) -> object:
         is_dense = str(getattr(run.func, "__module__", "")).startswith("scipy.linalg")
