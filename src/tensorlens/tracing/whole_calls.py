@@ -150,7 +150,9 @@ def _members(item: Any) -> Items | None:
         return stored
     if (parts := backend.parts(item)) is not None:
         return parts
-    return [*(stored or ()), *((_Attribute(name), x) for name, x in _attributes(item))]
+    counts = [id(x) for _, x in backend.columns(item) or () if x.dtype.kind in "iu"]  # can wrap
+    held = (((Field if id(x) in counts else _Attribute)(name), x) for name, x in _attributes(item))
+    return [*(stored or ()), *held]
 
 
 def _attributes(item: object) -> list[tuple[str, Any]]:

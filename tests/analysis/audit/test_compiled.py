@@ -72,7 +72,7 @@ def test_an_integer_that_wraps_round_only_when_compiled_is_not_passed():
     for n in (20, 21):
         audit = tl.audit(lambda n: 1 / factorial(n), n)
         assert audit.ok == (audit.value == pytest.approx(1 / math.factorial(n), 1e-15, 0))
-    assert "integers wrap round" in audit.summary
+    assert "an integer wraps round" in audit.summary
 
 
 def test_another_order_of_adding_is_rounding():

@@ -112,6 +112,7 @@ HARMED = {
     "integers": (lambda x: x * x, pd.Series([2**40, 3]), "wraparound"),
     "cents": (lambda x: np.floor(pd.Series(x) * 100), np.float32([100.35, 99.85]), "discontinuity"),
     "lists": (lambda x: sparse.lil_array(x + 1e15 - 1e15).toarray(), X[:2], "cancellation"),
+    "counts": (lambda a: (a @ a.T).sum(), sparse.csr_array(np.ones((1, 300), "i1")), "wraparound"),
     "a root": (np.sqrt, pd.Series(V), "domain"),
     "one column": (
         lambda x: pd.DataFrame({"a": x * 1e9, "b": x * 1e8, "c": (x + 1e5) - 1e5}),

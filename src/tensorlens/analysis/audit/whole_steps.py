@@ -28,8 +28,8 @@ from tensorlens.tracing.whole_calls import Part, WholeCall
 
 _NO_NUMBER = "it gives {}, and whether that is the true value cannot be seen from outside"
 _NOT_ITS_SOURCE = (
-    "its result is not what its Python source gives. Compiled, integers wrap round, and a global "
-    "keeps the value that it had at first"
+    "its result is not what its Python source gives, as when an integer wraps round, a "
+    "signature narrows, or a global has changed since it was compiled"
 )
 # An estimated error of so many roundoffs of the operands may be all that is left of a true zero.
 _NOISE = ALARMING_GAIN**2

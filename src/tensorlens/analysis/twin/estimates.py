@@ -275,11 +275,9 @@ class Repeats:
 
     @cached_property
     def _in_floats(self) -> World:
-        is_table = self._whole.backend.marks_missing_values
-
         def floats(number: Any) -> Any:
             value = self._operands.get(id(number))
-            is_data = value and value.location and (is_table or self._whole.is_given(number))
+            is_data = value and value.location and value not in self._codes
             return (
                 _high(value) * 1.0
                 if value and is_data and value.dtype.kind == "i"
