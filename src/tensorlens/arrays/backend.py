@@ -170,6 +170,15 @@ class Engine:
         """Return the results, as arrays of the call's space. `NoRule` asks for float64 instead."""
         raise NotImplementedError
 
+    def repeater(
+        self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Callable[[], object]:
+        """Return what runs a pure call's real kernel, on its device, and gives a host array.
+
+        The arguments have ndarrays for the call's arrays, laid out alike. Each run reads them anew.
+        """
+        return partial(call.func, *args, **kwargs)
+
     def link_view(self, call: Call, result: object) -> None:
         """Hear of a view, in case its location cannot be read off it."""
 

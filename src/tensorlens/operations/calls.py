@@ -114,6 +114,10 @@ class Listener(Protocol):
         """Hear that a backward pass has stored `gradient` for `leaf`, or the name that it has."""
         return None
 
+    def program_ran(self, program: Call, results: list[Any], steps: int) -> None:
+        """Hear that the latest `steps` calls stood for one run of compiled code."""
+        return None
+
     def layer_starts(self, layer: LayerCall, args: object) -> None:
         return None
 

@@ -42,6 +42,7 @@ _ALSO = {
     erf erfc normal_cdf gelu special_function logaddexp2""".split()
     + list(special.FUNCTIONS),
     Trait.LOG_OF_SUM: ["log_softmax", "logsumexp"],
+    Trait.ADDS_TERMS: "sum mean matmul dot inner vdot tensordot einsum linear".split(),
     Trait.ORDERS: "less less_equal greater greater_equal argmax argmin argsort".split(),
     Trait.FILLS_LIMITS: ["nan_to_num"],
     Trait.POLE: """gamma lgamma digamma polygamma zeta beta betaln erfinv erfcinv ndtri y0 y1 yv

@@ -28,6 +28,10 @@ class Both:
         self.first.gradient(leaf, gradient)
         self.second.gradient(leaf, gradient)
 
+    def program_ran(self, program: Call, results: list[Any], steps: int) -> None:
+        self.first.program_ran(program, results, steps)
+        self.second.program_ran(program, results, steps)
+
     def layer_starts(self, call: LayerCall, args: Any) -> None:
         self.first.layer_starts(call, args)
         self.second.layer_starts(call, args)

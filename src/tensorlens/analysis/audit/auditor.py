@@ -100,6 +100,9 @@ class Auditor:
     def layer_ends(self, layer: LayerCall, output: object) -> None:
         """An audit has no use for a layer's output."""
 
+    def program_ran(self, program: Call, results: list[Any], steps: int) -> None:
+        """An audit has heard all that it needs in the steps."""
+
     def gradient(self, leaf: object, gradient: object) -> None:
         if value := value_of(gradient):
             key = id(leaf)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,11 +15,12 @@ from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Value
 from tensorlens.backends.jax import arrays, training
-from tensorlens.backends.jax.kernels import WIDE_DTYPES
+from tensorlens.backends.jax.kernels import WIDE_DTYPES, Kernel
 from tensorlens.backends.jax.operators import OPERATORS
 from tensorlens.backends.jax.watcher import JaxWatcher
 from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.core.faults import attempt
+from tensorlens.operations.calls import Call
 
 _X64 = ' JAX has 64-bit dtypes only after jax.config.update("jax_enable_x64", True).'
 _SAFE_OPERAND = ": replace the operand with jnp.where. Under grad, masking the result is too late."
@@ -50,6 +51,12 @@ class JaxEngine(Engine):
         if rerun.in_double_words:
             return call.operator.redo(call.func, rerun.args, {})
         return attempt(call.func, *rerun.args)
+
+    def repeater(
+        self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Callable[[], object]:
+        run = call.func.real if isinstance(call.func, Kernel) else call.func
+        return lambda: run(args)[0]
 
     def is_trained(self, array: jax.Array) -> bool:
         return training.is_updated(array)

@@ -111,6 +111,11 @@ def _undisturbed(is_wide: bool) -> Iterator[None]:
         yield
 
 
+def rerun_compiled(executable: Any, is_wide: bool, args: Sequence[Any]) -> Any:
+    with jax.enable_x64(is_wide), jax.transfer_guard("allow"), jax.debug_nans(False):
+        return private.run_compiled(executable, args)
+
+
 def _kind(dtype: Any) -> str:
     return host_dtype(dtype).kind if isinstance(dtype, np.dtype) else ""
 

@@ -6,7 +6,7 @@ Tried on JAX 0.8.0, 0.10.2 and 0.12.2, and on flax 0.12.0 and 0.12.8.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType
@@ -53,6 +53,11 @@ def at_top_level() -> Iterator[None]:
     """Compute at once, even while JAX traces the caller."""
     with core.eval_context():
         yield
+
+
+def run_compiled(executable: Any, args: Sequence[Any]) -> Any:
+    """Run again the code that `EXECUTE` has returned beside its results."""
+    return executable.unsafe_call(*args)
 
 
 def is_tracing() -> bool:

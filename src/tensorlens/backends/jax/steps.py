@@ -46,6 +46,7 @@ class Steps:
     def __init__(self, tracer: Tracer, scopes: Scopes, training: Updates) -> None:
         self._tracer, self._scopes, self._training = tracer, scopes, training
         self._closed: tuple[str, Place] | None = None  # the primitive that ended the steps
+        self.count = 0  # of those reported
 
     def primitive(
         self, equation: Any, args: list[Any], place: Place, real: Sequence[Any], is_alone: bool
@@ -179,6 +180,7 @@ class Steps:
         is_backward: bool = False,
         is_copy: bool = False,
     ) -> None:
+        self.count += 1
         call.backward = place.is_backward or is_backward
         if call.backward:
             call.layer = self._scopes.label(place)

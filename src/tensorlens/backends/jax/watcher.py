@@ -16,7 +16,9 @@ from tensorlens.arrays.registry import has_engine, is_a
 from tensorlens.backends.jax import private
 from tensorlens.backends.jax.arrivals import Arrivals
 from tensorlens.backends.jax.given import Caller, Given
+from tensorlens.backends.jax.kernels import rerun_compiled
 from tensorlens.backends.jax.layers import Models
+from tensorlens.backends.jax.operators import OPERATORS
 from tensorlens.backends.jax.places import Place
 from tensorlens.backends.jax.programs import Interpreter
 from tensorlens.backends.jax.scopes import Scopes
@@ -25,7 +27,7 @@ from tensorlens.backends.jax.training import Updates
 from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.undo import Undoing
-from tensorlens.operations.calls import Call, Site
+from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.plans import Plan, Run, Watcher
 from tensorlens.tracing import choices
 from tensorlens.tracing.patching import Handlers, Original, Patches, Point
@@ -130,6 +132,11 @@ class JaxWatcher(Watcher):
             result = run()
             made = self._aside(follow, result[0])
         self._aside(steps.conclude, made, list(result[0]), given, place, params["name"])
+        again = partial(rerun_compiled, result[1], jax.config.jax_enable_x64)
+        whole = Call(OPERATORS.get("compiled"), again, args, {}, place.site)
+        if program.effects or any(params["donated_invars"]):
+            whole.role = Role.OPAQUE
+        self._aside(self._tracer.listener.program_ran, whole, list(result[0]), steps.count)
         return result
 
     def _transfer(self, original: Original, *arrays: Any, **params: Any) -> Any:

@@ -25,6 +25,7 @@ from tensorlens.operations.entry import Kind, Use
 from tensorlens.precision.double import DoubleWord
 
 _INTENTS = {Intent.CONVERT: "as_in_context|as_in_ctx|copyto"}
+_ALIGNMENT = 64
 
 
 class MXNetEngine(Engine):
@@ -73,6 +74,26 @@ class MXNetEngine(Engine):
         if any(each.dtype.kind == "f" and each.itemsize < 8 for each in leaves(twins)):
             raise Unsupported("MXNet does not compute it in float64")
         return twins
+
+    def repeater(
+        self, call: Call, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Callable[[], object]:
+        def placed(x: object, real: NDArray) -> object:
+            """As far into a buffer as the real one is, and so aligned alike."""
+            if not isinstance(x, np.ndarray):
+                return x
+            if not (start := storage.laid_out(real).offset % _ALIGNMENT // x.itemsize):
+                return self.present(x, real)
+            padded = from_host(np.concatenate([np.zeros(start, x.dtype), x.ravel()]), real.ctx)
+            view = padded[start:].reshape(x.shape)
+            return view.as_np_ndarray() if isinstance(real, mx.np.ndarray) else view
+
+        def run() -> object:
+            with mx.autograd.pause():
+                result = call.func(*map(placed, args, call.args), **kwargs)
+                return copy_to_host(leaves(result)[0])
+
+        return run
 
     def present(self, twin: Block, like: NDArray) -> NDArray:
         return from_host(twin, like.ctx, isinstance(like, mx.np.ndarray))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Engine, Intent
-from tensorlens.backends.torch import private, rerun, schemas, spaces
+from tensorlens.backends.torch import private, repeating, rerun, schemas, spaces
 from tensorlens.backends.torch.operators import OPERATORS
 from tensorlens.backends.torch.watcher import TorchWatcher
 from tensorlens.core.faults import attempt
@@ -39,6 +39,7 @@ class TorchEngine(Engine):
     read = staticmethod(spaces.read)
     link_view = staticmethod(spaces.link_view)
     redo = staticmethod(rerun.redo)
+    repeater = staticmethod(repeating.repeater)
 
     def decomposes(self, call: Call) -> bool:
         return isinstance(call.func, private.OpOverload) and bool(
