@@ -19,6 +19,7 @@ PUBLIC = {
     "lineage",
     "memory",
     "shares_memory",
+    "summation_order",
     "testing",
     "track",
 }

@@ -6,6 +6,7 @@ import { ContainerView } from "./container";
 import { LineageView } from "./lineage";
 import { MemoryView } from "./memory";
 import { RunsView } from "./runs";
+import { SummationView } from "./summation";
 
 /** The view for each `kind` that a result's `_view()` can name. */
 export const VIEWS: Views = {
@@ -16,4 +17,5 @@ export const VIEWS: Views = {
   container: ContainerView,
   lineage: LineageView,
   memory: MemoryView,
+  summation: SummationView,
 };

@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
         lineage,
         memory,
         shares_memory,
+        summation_order,
         track,
     )
 
@@ -33,6 +34,7 @@ __all__ = [
     "lineage",
     "memory",
     "shares_memory",
+    "summation_order",
     "testing",
     "track",
 ]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tensorlens.results.audit.result import Audit
     from tensorlens.results.comparison.result import Comparison
     from tensorlens.results.runs.result import RunComparison
+    from tensorlens.results.summation.result import SummationOrder
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -139,6 +140,34 @@ def compare_runs(
     options = _checked("compare_runs", kwargs, f=f, g=g)
     with auditing():
         return RunComparison(run_both(f, g, args, options))
+
+
+def summation_order(
+    fn: Callable[..., object], /, *args: object, kwargs: Mapping[str, object] | None = None
+) -> SummationOrder:
+    """Find by experiment in which order the last sum, mean, dot or matrix product in `fn` adds.
+
+    Args:
+        fn: A function or a model. It really runs, once. Then that one kernel runs many times, on
+            other arrays with the same shapes, strides, alignment and device.
+        args, kwargs: Its positional arguments, and a dict of its keyword arguments.
+
+    Returns:
+        A `summary`, the distinct `orders` of the result's positions, `order_at(index)` for one, and
+        whether they are `exact`: replayed on the real operands, they give the real bits. An order
+        has its `additions`, its `accumulator` dtype, and the `count` of positions that use it.
+
+    >>> r = tl.summation_order(np.sum, np.ones((4, 3)), kwargs={"axis": 0})
+    >>> r.exact, r.order_at(0).additions
+    (True, ((0, 1), (4, 2), (5, 3)))
+    """
+    from tensorlens.analysis.summation.study import study_call
+    from tensorlens.hosts.tracking import auditing
+    from tensorlens.results.summation.result import SummationOrder
+
+    options = _checked("summation_order", kwargs, fn=fn)
+    with auditing():
+        return SummationOrder(study_call(fn, args, options))
 
 
 def memory(arrays: object = None, /) -> MemoryMap:

@@ -17,6 +17,7 @@ from tensorlens.analysis.runs.reasons import (
 )
 from tensorlens.analysis.runs.rounded import RoundedInputs
 from tensorlens.analysis.runs.settings import OptionChange
+from tensorlens.analysis.runs.sums import SumsApart
 from tensorlens.analysis.verdict import FINE, Verdict, severity
 
 
@@ -55,6 +56,7 @@ class Experiment:
     uncompared_effects: bool  # gradients or trained weights that could not be paired
     overwritten: str  # an array that both sides hold, and that a changed before b ran
     unwatched: tuple[bool, bool]
+    sums: SumsApart | None = None  # at which the rounding starts
 
     @property
     def worst(self) -> OutputGap | None:

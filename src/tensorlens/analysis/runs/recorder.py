@@ -18,6 +18,7 @@ from tensorlens.analysis.audit.outputs import paths
 from tensorlens.analysis.audit.store import Entry
 from tensorlens.analysis.runs.settings import Setting, setting_of
 from tensorlens.analysis.runs.snapshots import Snapshot
+from tensorlens.analysis.runs.sums import Sums
 from tensorlens.arrays.registry import value_of
 from tensorlens.arrays.values import Value
 from tensorlens.core.quiet import Quiet
@@ -97,6 +98,7 @@ class Recorder(Auditor):
         super().__init__()
         self.visits: list[Visit] = []  # as they ended
         self.draws: list[Draw] = []
+        self.sums = Sums()
         self._picks: list[Pick] = []
         # Indices that came with values, and that nothing has read: by their buffer, kept alive.
         self._unused: dict[int, tuple[Pick, Any]] = {}
@@ -178,6 +180,9 @@ class Recorder(Auditor):
                 self.inputs.setdefault(key, replace(value, twin=None, _wide=None))
                 if visit and call.overwrites and shadow.note in self.store.written_inputs:
                     visit.writes_weights = True
+        if call.operator.has(Trait.ADDS_TERMS) and call.role is Role.PURE and not call.overwrites:
+            with Quiet():
+                self.sums.note(call, prepared, result, self.steps.values())
         is_draw = call.role is Role.RANDOM or call.draws_at is not None
         if is_draw or call.is_literal:
             made = leaves([result, *call.overwrites])[call.draws_at :]

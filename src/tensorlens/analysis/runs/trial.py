@@ -36,6 +36,7 @@ from tensorlens.analysis.runs.reasons import (
 )
 from tensorlens.analysis.runs.rounded import RoundedInputs, added_errors, rounded_inputs
 from tensorlens.analysis.runs.sides import Side
+from tensorlens.analysis.runs.sums import first_apart, spelled
 from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.quiet import Quiet
 
@@ -54,7 +55,13 @@ def run_both(
     restore()
     b = Side(g, f, copies[1])
     with Quiet():
-        return _Trial(a, b, roots_of(f, args, kwargs)[:-1]).conclude()
+        roots = roots_of(f, args, kwargs)[:-1]
+        experiment = _Trial(a, b, roots).conclude()
+    if experiment.verdict is not Verdict.ROUNDING:
+        return experiment
+    given = [name for name, _ in roots], bool(kwargs)
+    calls = spelled(f, "f", *given), spelled(g, "g", *given)
+    return replace(experiment, sums=first_apart(a.recorder.sums, b.recorder.sums, calls))
 
 
 class _Trial:

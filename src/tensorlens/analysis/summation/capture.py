@@ -51,21 +51,25 @@ class Catcher(Listener):
         self._is_fused = False
 
     def before(self, call: Call) -> Caught | None:
-        return _caught(call) if call.operator.has(Trait.ADDS_TERMS) else None
+        is_sum = call.role is Role.PURE and call.operator.has(Trait.ADDS_TERMS)
+        return _caught(call) if is_sum else None
 
     def after(self, call: Call, prepared: Caught | None, result: object) -> None:
         last = self.last
+        is_same_call = last is not None and astuple(call.site) == astuple(last.call.site)
         if prepared is not None:
-            prepared.result = _copied(result)
+            prepared.result = _copied(next(iter(leaves(result)), None))
             # In `total / mask.sum()`, the count is not the sum that is meant.
             if last is None or last.is_of_integers or not prepared.is_of_integers:
                 self.last, self.later = prepared, None
                 self._pending = [*self._pending[-1:], call]
-        elif call.operator.kind in (Kind.SUM, Kind.CONTRACTION) or call.role in _UNSEEN:
+        elif call.role in _UNSEEN:
+            self.later = self.later if is_same_call else call
+        elif call.operator.kind in (Kind.SUM, Kind.CONTRACTION):
             self.later = call
         elif call.operator.has(Trait.FUSED):
             self._is_fused = True
-        elif call.role is Role.VIEW and last and astuple(call.site) == astuple(last.call.site):
+        elif call.role is Role.VIEW and last and is_same_call:
             # A library may fold a batch into a matrix, and unfold the product afterwards.
             at, made = locate(result), last.result and last.result.at
             if at and made and at.owner is made.owner and at.fills_buffer() and made.fills_buffer():
@@ -81,7 +85,7 @@ class Catcher(Listener):
 
 
 def step_of(call: Call) -> Step:
-    return Step(call.operator, call.site, call.layer, call.backward)
+    return Step(call.operator, call.site, call.layer, call.backward, remark=str(call.remark))
 
 
 def _caught(call: Call) -> Caught:

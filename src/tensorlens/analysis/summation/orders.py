@@ -19,6 +19,7 @@ class Division(NamedTuple):
 
     by_reciprocal: bool
     dtype: str
+    either_fits: bool = False  # the other way gave the same bits in all that was tried
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,11 @@ class Outcome(Enum):
     ONLY_ON_RANDOM = auto()  # the orders replay on random operands, and not on the real ones
     NO_REPLAY = auto()
     ONLY_ALONE = auto()  # they replay the step by itself, but compiled code gave other bits
+    COMPENSATED = auto()  # with no orders, if not even a huge term makes it lose one
     # With the rest there are no orders.
     NO_SUM = auto()
     INTEGERS = auto()
     VARIES = auto()
-    COMPENSATED = auto()
     TOO_LARGE = auto()
     UNDECIDED = auto()
 
@@ -69,7 +70,7 @@ class Study:
     mismatched: int = 0  # positions at which the replay misses the real result
     is_bland: bool = False  # the real operands give the same bits in another order
     step: Step | None = None
-    dtype: str = ""
     device: str = ""
     is_compiled: bool = False  # it ran within a larger program, and was probed by itself
+    shares_memory: bool = False  # two of its operands do
     later: Step | None = None  # the last one after it that adds too, and cannot be probed

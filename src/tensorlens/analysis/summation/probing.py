@@ -79,7 +79,7 @@ class Prober:
         # No later addition shows the last one's precision. The replay settles it.
         return Order(additions, (*dtypes, ladder[0].name), fused)
 
-    def require_uncompensated(self, order: Order) -> None:
+    def is_compensated(self, order: Order) -> bool:
         """Huge terms defeat Kahan's method, so it probes as a plain sum. Two slight ones do not."""
         self._terms.clear()
         count = self._terms.count
@@ -92,11 +92,8 @@ class Prober:
                     left, right, *_ = (first[each] for each in order.additions[x - count])
                     terms = [left, right, beside[x], beside[k]]
                     if self._terms.probe(terms, [_ONE, slight, slight, -_ONE])[self._position]:
-                        raise NoOrder(
-                            f"of two terms that {name} loses one at a time, it keeps the sum. "
-                            "So it carries rounding errors along, as Kahan's method does",
-                            Outcome.COMPENSATED,
-                        )
+                        return True
+        return False
 
     def _lost(self, i: int, j: int, witnesses: list[int]) -> list[int]:
         values = [self._huge, -self._huge, *self._weights[: len(witnesses)]]

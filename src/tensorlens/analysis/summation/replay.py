@@ -22,7 +22,7 @@ class Addend(NamedTuple):
     rest: np.ndarray | None = None  # of a float64 product, which no wider dtype holds
 
 
-def last_addends(order: Order, example: Example, positions: np.ndarray) -> list[Addend]:
+def _last_addends(order: Order, example: Example, positions: np.ndarray) -> list[Addend]:
     """Replay all but the last addition, and return what goes into that."""
     count, sums = order.terms, {}
     factors = [(x.table, x.of_position[positions]) for x in example.factors]
@@ -43,7 +43,7 @@ def last_addends(order: Order, example: Example, positions: np.ndarray) -> list[
     return [addend(x) for x in order.additions[-1]]
 
 
-def finished(order: Order, addends: list[Addend], dtype: np.dtype) -> np.ndarray:
+def _finished(order: Order, addends: list[Addend], dtype: np.dtype) -> np.ndarray:
     total = _added(addends, _dtype(order.dtypes[-1]))
     if order.division:
         total = total.astype(order.division.dtype)
@@ -57,10 +57,10 @@ def agree(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
-def replays(order: Order, example: Example, positions: np.ndarray) -> np.ndarray:
-    """Return whether it gives the kernel's result, at each of these positions."""
-    made = finished(order, last_addends(order, example, positions), example.result.dtype)
-    return agree(made, example.result[positions])
+def misses(orders: list[Order], example: Example, positions: np.ndarray) -> list[int]:
+    """Count where each does not give the kernel's result. They differ only in how they end."""
+    addends, result = _last_addends(orders[0], example, positions), example.result[positions]
+    return [int((~agree(_finished(x, addends, result.dtype), result)).sum()) for x in orders]
 
 
 def _product(factors: list[np.ndarray], is_fused: bool) -> Addend:

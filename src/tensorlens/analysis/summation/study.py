@@ -15,17 +15,16 @@ from tensorlens.analysis.summation.capture import MOST_ELEMENTS, Catcher, Caught
 from tensorlens.analysis.summation.examples import random_example, require_steady
 from tensorlens.analysis.summation.orders import Division, NoOrder, Order, Outcome, Study
 from tensorlens.analysis.summation.probing import Prober, accumulators
-from tensorlens.analysis.summation.replay import agree, finished, last_addends, replays
-from tensorlens.analysis.summation.terms import Example, Terms, find_terms
+from tensorlens.analysis.summation.replay import agree, misses
+from tensorlens.analysis.summation.terms import Example, Terms, find_terms, require_room
 from tensorlens.core.faults import tolerate
 from tensorlens.core.quiet import Quiet
+from tensorlens.core.trees import leaves
 from tensorlens.core.work import stage
-from tensorlens.operations.calls import Role
 from tensorlens.tracing.run import run_watched
 from tensorlens.tracing.tracer import Tracer
 
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
-_CALLS_A_TERM = 2  # at least, for each order
 _SAMPLE, _BLOCK = 512, 1 << 14  # positions: of each order on random operands, and replayed at once
 
 
@@ -38,11 +37,15 @@ def study_call(fn: Callable[..., object], args: Sequence[Any], kwargs: dict[str,
     with Quiet(), stage("Probing the sum"):
         # Compiled code may add in its own way, so it is probed whole wherever it is just that sum.
         found = _study(caught.program) if caught.program else None
-        if found is None or (caught.is_compiled and found.outcome is not Outcome.EXACT):
+        if found is None or (caught.is_compiled and not _is_explained(found)):
             found = replace(_study(caught), is_compiled=caught.is_compiled)
             if found.outcome is Outcome.EXACT and caught.is_changed_by_compiling:
                 found = replace(found, outcome=Outcome.ONLY_ALONE)
     return replace(found, step=step_of(caught.call), later=later)
+
+
+def _is_explained(found: Study) -> bool:
+    return bool(found.orders) and found.outcome in (Outcome.EXACT, Outcome.COMPENSATED)
 
 
 def _study(caught: Caught) -> Study:
@@ -63,13 +66,16 @@ def _study(caught: Caught) -> Study:
             for x in (at, view)
         )
         by_kernel[...], chosen = chosen, by_user
-    return replace(found, chosen=chosen.copy(), device=at.device)
+    given = [caught.operands.get(id(x)) for x in leaves((caught.call.args, caught.call.kwargs))]
+    starts = [x.at.address + x.at.offset for x in given if x and x.at.address]
+    shares = len(set(starts)) < len(starts)
+    return replace(found, chosen=chosen.copy(), device=at.device, shares_memory=shares)
 
 
 def _checked_result(caught: Caught) -> np.ndarray:
     if caught.is_of_integers:
         raise NoOrder("", Outcome.INTEGERS)
-    if caught.call.role is not Role.PURE or caught.result is None or not caught.operands:
+    if caught.result is None or not caught.operands:
         raise NoOrder("its terms are Python numbers, or in no dense array")
     arrays = [*caught.operands.values(), caught.result]
     for each in arrays:
@@ -92,39 +98,37 @@ def _checked_result(caught: Caught) -> np.ndarray:
 def study_kernel(bench: Bench, result: np.ndarray) -> Study:
     """The bench holds the real operands, of which `result` was made. Raises `NoOrder`."""
     operands, again = [x.copy() for x in bench.arrays], bench()
-    bench()  # the first call may have compiled something
-    shortest = min((n for x in bench.arrays for n in x.shape if n > 1), default=0)
-    bench.require_time(_CALLS_A_TERM * shortest)
     terms = find_terms(bench)
     if terms.count < 2:
         raise NoOrder("each position has one term, so it adds nothing", Outcome.NO_SUM)
-    bench.require_time(_CALLS_A_TERM * terms.count)
     drawn = random_example(terms)
     for array, values in zip(bench.arrays, operands, strict=True):
         array[...] = values
     require_steady(terms, again)
     if again.dtype != result.dtype or not agree(again, result.reshape(-1)).all():
         raise NoOrder(
-            "run again on copies of its operands, it gives other bits. A library may take another "
+            "it gives other bits on copies of its operands. A library may take another "
             "kernel where operands share memory, or under a setting that has ended"
         )
     real, chosen = terms.example(again), np.full(terms.positions, -1)
-    orders, mismatched, all_fit, is_bland = [], 0, True, terms.count > 2
+    orders, faults, mismatched, is_bland = list[Order](), set(), 0, terms.count > 2
     while (open_ := chosen < 0).any():
-        bench.require_time(_CALLS_A_TERM * terms.count)
+        require_room(bench, terms.length)
         prober = Prober(terms, int(open_.argmax()))
-        order, fits = _completed(terms, prober.order(), drawn, prober.alike & open_)
-        positions = np.flatnonzero(prober.alike & open_)
-        if not fits:
-            prober.require_uncompensated(order)
+        endings = list(_endings(terms, prober.order()))
+        alike = prober.alike & open_
+        positions, fitting = np.flatnonzero(alike), _fitting(endings, drawn, alike)
         blocks = np.array_split(positions, -(-len(positions) // _BLOCK))
-        mismatched += sum(int((~replays(order, real, x)).sum()) for x in blocks)
-        is_bland = is_bland and all(replays(_rival(order), real, x).all() for x in blocks)
-        chosen[positions], all_fit = len(orders), all_fit and fits
+        order, missed = _best(fitting or endings[:1], real, blocks)
+        mismatched += missed
+        if not fitting:
+            faults.add(Outcome.COMPENSATED if prober.is_compensated(order) else Outcome.NO_REPLAY)
+        is_bland = is_bland and not any(misses([_rival(order)], real, x)[0] for x in blocks)
+        chosen[positions] = len(orders)
         orders.append(replace(order, count=len(positions)))
     outcome = Outcome.ONLY_ON_RANDOM if mismatched else Outcome.EXACT
     return Study(
-        outcome if all_fit else Outcome.NO_REPLAY,
+        Outcome.COMPENSATED if Outcome.COMPENSATED in faults else next(iter(faults), outcome),
         orders=tuple(orders),
         chosen=chosen.reshape(result.shape),
         factors=tuple(x.view.dtype.name for x in terms.factors),
@@ -132,19 +136,24 @@ def study_kernel(bench: Bench, result: np.ndarray) -> Study:
         calls=bench.calls,
         mismatched=mismatched,
         is_bland=is_bland,
-        dtype=result.dtype.name,
     )
 
 
-def _completed(terms: Terms, order: Order, drawn: Example, alike: np.ndarray) -> tuple[Order, bool]:
-    """Return the order with the ending that replays on the random operands, and whether any does."""
+def _fitting(endings: list[Order], drawn: Example, alike: np.ndarray) -> list[Order]:
+    """Return those that replay on the random operands."""
     every = np.flatnonzero(np.tile(alike, len(drawn.result) // len(alike)))
     sample = np.random.default_rng(0).choice(every, min(_SAMPLE, len(every)), replace=False)
-    addends, endings = last_addends(order, drawn, sample), list(_endings(terms, order))
-    for each in endings:
-        if agree(finished(each, addends, terms.dtype), drawn.result[sample]).all():
-            return each, True
-    return endings[0], False
+    return [x for x, n in zip(endings, misses(endings, drawn, sample), strict=True) if not n]
+
+
+def _best(endings: list[Order], real: Example, blocks: list[np.ndarray]) -> tuple[Order, int]:
+    """Return the first that misses the fewest real results, and how many."""
+    counts = np.sum([misses(endings, real, x) for x in blocks], 0)
+    order, *equals = (x for x, n in zip(endings, counts, strict=True) if n == counts.min())
+    if way := order.division:
+        other = replace(order, division=way._replace(by_reciprocal=not way.by_reciprocal))
+        order = replace(order, division=way._replace(either_fits=other in equals))
+    return order, int(counts.min())
 
 
 def _endings(terms: Terms, order: Order) -> Iterator[Order]:

@@ -18,6 +18,7 @@ from tensorlens.analysis.summation.orders import NoOrder, Outcome
 from tensorlens.core.dtypes import host_dtype
 
 MOST_TERMS = 1 << 16
+_CALLS_A_TERM = 2  # at least
 _MARK = 64.0  # as the only term of a mean, it leaves a normal number even in float16
 _NOT_A_SUM = "it is not a plain sum, mean or sum of products of its operands"
 
@@ -106,6 +107,9 @@ class Terms:
 
 def find_terms(bench: Bench) -> Terms:
     """Raises `NoOrder` unless small whole numbers give what the terms that were found say."""
+    # The terms are at least as many as the shortest axis is long, which settles most refusals.
+    bench()  # timed, now that any compiling is over
+    require_room(bench, min((n for x in bench.arrays for n in x.shape if n > 1), default=1))
     factors, biases = _roles(bench)
     if len(factors) > 2 or len(biases) > 1:
         raise NoOrder(_NOT_A_SUM)
@@ -113,10 +117,7 @@ def find_terms(bench: Bench) -> Terms:
     axes = [_axes(bench, x, factors) for x in factors]
     first = _slots(factors[0], *axes[0])
     bias = _slots(biases[0], *_axes(bench, biases[0], [])) if biases else None
-    length = math.prod(first.summed)
-    if length > MOST_TERMS:
-        why = f"it has {length:,} terms, and the limit is {MOST_TERMS:,}"
-        raise NoOrder(why, Outcome.TOO_LARGE)
+    require_room(bench, math.prod(first.summed))
     marked = _response(bench, factors[0], (0,) * factors[0].ndim, factors)
     for summed in permutations(axes[-1][0] if len(factors) == 2 else ()):
         slots = [first, *(_slots(x, summed, axes[1][1]) for x in factors[1:])]
@@ -124,6 +125,14 @@ def find_terms(bench: Bench) -> Terms:
         if _is_right(terms):
             return terms
     raise NoOrder(_NOT_A_SUM)
+
+
+def require_room(bench: Bench, terms: int) -> None:
+    """Refuse before one more order of so many terms is begun, if it is past a limit."""
+    if terms > MOST_TERMS:
+        why = f"its sums have at least {terms:,} terms, and the limit is {MOST_TERMS:,}"
+        raise NoOrder(why, Outcome.TOO_LARGE)
+    bench.require_time(_CALLS_A_TERM * terms)
 
 
 def _with_ones(bench: Bench, ones: Iterable[np.ndarray]) -> None:

@@ -33,6 +33,7 @@ def paragraphs(experiment: Experiment) -> list[str]:
         *flip_lines(experiment),
         *precisions.lines(experiment, worst),
         *divergence.lines(experiment, worst),
+        _sums(experiment),
         *_other_verdicts(worst),
         *_notes(experiment, worst),
     ]
@@ -216,6 +217,20 @@ def _closer(experiment: Experiment, gap: Gap) -> str:
     if side == "tie":
         return f"Both are off by up to {a} from the reference."
     return f"Against the reference, {side} is closer: a is off by up to {a}, and b by up to {b}."
+
+
+def _sums(experiment: Experiment) -> str:
+    if (sums := experiment.sums) is None:
+        return ""
+    a, b = (f"{step.op} ({where(step)})" for step in sums.steps)
+    if sums.take_same_values:
+        fact = f"From the same values, a's {a} and b's {b} make other bits."
+    else:
+        fact = f"The first steps that round are a's {a} and b's {b}."
+    if not sums.are_last:
+        return f"{fact} tl.summation_order shows how each adds, given code that ends at that step."
+    calls = " and ".join(f"`tl.summation_order({each})`" for each in sums.calls)
+    return f"{fact} To see the order in which each adds, call {calls}."
 
 
 def _other_verdicts(worst: OutputGap) -> Iterator[str]:
