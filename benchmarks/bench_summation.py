@@ -39,5 +39,5 @@ if __name__ == "__main__":
         start = time.perf_counter()
         results.append(found := tl.summation_order(fn, *args))
         cells = len(found.orders), found.exact, f"{found.kernel_calls:,}"
-        print("", name, *cells, f"{time.perf_counter() - start:.1f}", "", sep=" | ")
+        print(f"| {name}", *cells, f"{time.perf_counter() - start:.1f} |", sep=" | ")
     sys.exit(results[0].kernel_calls >= TARGET or not all(each.exact for each in results))

@@ -85,6 +85,13 @@ def lineage(lab):
     view.locator("button.lineage").click()
 
 
+def summation(lab):
+    output = lab.run(
+        "import tensorlens as tl\n\ntl.summation_order(lambda x: x.sum(0), torch.randn(256, 9, 9))"
+    )
+    output.locator(".legend button").last.click()
+
+
 def panel(lab):
     """Unlike the others this shows the whole window, and leaves the panel open."""
     lab.page.set_viewport_size({"width": 1180, "height": 820})
@@ -126,7 +133,7 @@ def main():
     ):
         lab = Lab(page, url, token, Path(home))
         page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
-        for scene in (inspector, heatmap, memory, audit, runs, lineage, panel):
+        for scene in (inspector, heatmap, memory, audit, runs, lineage, summation, panel):
             if sys.argv[1:] and scene.__name__ not in sys.argv[1:]:
                 continue
             lab.clear()

@@ -8,7 +8,8 @@ export interface SummationData {
   exact: boolean;
   headline: string;
   notes: string[];
-  orderCount: number;
+  /** The first few in words, for a view that cannot get the picture. */
+  orders: string[];
   /** Left out if it is too large to save with a notebook. */
   picture: Picture | null;
 }

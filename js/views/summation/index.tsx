@@ -3,20 +3,20 @@ import { useState } from "preact/hooks";
 import { Prose } from "../../components/answer";
 import { useRequest } from "../../components/hooks";
 import { Note, Pending } from "../../components/note";
-import { count } from "../../formats/words";
 import type { DataSource, ViewProps } from "../../protocol";
 import { firstPosition, indexOf, orderAt, type Picture, type SummationData } from "./data";
 import { colourOf, OrderMap } from "./map";
 import { Branch } from "./tree";
 
 export function SummationView({ data, source }: ViewProps<SummationData>) {
-  const isMissing = data.orderCount > 0 && !data.picture;
+  const isMissing = data.orders.length > 0 && !data.picture;
   const answer = useRequest<Picture>(source, "picture", isMissing ? {} : undefined);
   const picture = data.picture ?? answer.value;
   return (
     <div class="stack answer summation">
       <Note tone={data.tone}>{data.headline}</Note>
       {picture && <Orders picture={picture} exact={data.exact} source={source} />}
+      {!picture && data.orders.map((words) => <p key={words}>{words}</p>)}
       {isMissing && !picture && <Pending answer={answer} />}
       {data.notes.map((note) => (
         <p key={note} class="muted">
@@ -45,7 +45,7 @@ function Orders(props: { picture: Picture; exact: boolean; source: DataSource })
         {isMapped && (
           <figure class="stack">
             <OrderMap picture={picture} chosen={position} onChoose={choose} />
-            <figcaption class="muted">The result, {shape.join(" × ")}</figcaption>
+            <figcaption class="muted">Result of shape ({shape.join(", ")})</figcaption>
           </figure>
         )}
         <div class="legend">
@@ -71,7 +71,7 @@ function Orders(props: { picture: Picture; exact: boolean; source: DataSource })
           <span class="muted">terms</span>
           <span class="ends muted">
             <span>0</span>
-            <span>{count(total - 1)}</span>
+            <span>{total - 1}</span>
           </span>
         </div>
         <Branch

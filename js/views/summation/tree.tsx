@@ -25,7 +25,7 @@ export function Branch({ picture, tree, total, depth, leads }: BranchProps) {
   const parts = useMemo(() => partsOf(patterns, tree), [patterns, tree.pattern, tree.first]);
   const terms = useMemo(() => termsOf(patterns, tree), [patterns, tree.pattern, tree.first]);
   const isFlat = parts.length === terms.length;
-  const [open, setOpen] = useState(leads && depth < OPEN_DEPTH && !isFlat);
+  const [open, setOpen] = useState(leads && depth < OPEN_DEPTH && (!isFlat || !depth));
   const [shown, setShown] = useState(SHOWN);
   const hidden = parts.length - shown - 1;
   const branch = (part: Subtree) => (

@@ -89,7 +89,8 @@ def test_a_random_tree_is_recovered_with_its_accumulator(dtype, accumulator, see
     [order] = found.orders
     assert found.outcome is Outcome.EXACT
     assert (tree_of(order), order.accumulator) == (unordered(tree), np.dtype(accumulator).name)
-    assert unordered(unfolded(fold := folded(order))) == unordered(tree)
+    fold = folded(order)
+    assert unordered(unfolded(fold)) == unordered(tree)
 
     shapes, [root] = patterns([fold])
 

@@ -203,7 +203,7 @@ def test_the_function_runs_once_and_its_arrays_and_random_state_stay():
         (lambda x: x.sum(0), np.ones((0, 3)), "adds nothing"),
         (lambda x: x.sum(0), np.ones((1, 3)), "adds nothing"),
         (lambda x: sum(x.tolist()), np.ones(5), "Python numbers"),
-        (lambda x: x.sum(), torch.ones(1).expand(5), "not a plain sum"),
+        (lambda x: x.sum(), torch.ones(1).expand(5), "not act as a plain sum"),
         (lambda x: x.sum(), torch.eye(3).to_sparse(), "no dense array"),
         (lambda x: x.sum(), torch.ones(5, device="meta"), "Undecided"),
         (lambda x: x.sum(), np.ones(70_000), "70,000 terms, and the limit is 65,536"),

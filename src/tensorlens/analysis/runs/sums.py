@@ -55,9 +55,9 @@ class Sums:
                 x.error_added for x in steps if x is not step
             )
             self._has_rounded = not is_first or step.error_added > 0
-            sums = tuple(sorted(map(_checksum, floats))), _checksum(made)
+            given = tuple(sorted(map(_checksum, floats)))
             facts = math.prod(made.shape), made.dtype.name, is_first and self._has_rounded
-            self.kept.append(Summed(step, self.last_place, *sums, *facts))
+            self.kept.append(Summed(step, self.last_place, given, _checksum(made), *facts))
 
 
 def first_apart(a: Sums, b: Sums, calls: tuple[str, str]) -> SumsApart | None:

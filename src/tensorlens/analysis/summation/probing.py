@@ -191,7 +191,7 @@ class Prober:
 
 def _landmarks(additions: Additions, count: int) -> tuple[list[int], dict[int, int]]:
     """Return a term of each node, and for each but the last, a term of what it is added to."""
-    first, beside = list(range(count)), {}
+    first, beside = list(range(count)), dict[int, int]()
     for parts in additions:
         first.append(first[parts[0]])
         beside |= {x: first[parts[x == parts[0]]] for x in parts}

@@ -24,7 +24,7 @@ class Addend(NamedTuple):
 
 def _last_addends(order: Order, example: Example, positions: np.ndarray) -> list[Addend]:
     """Replay all but the last addition, and return what goes into that."""
-    count, sums = order.terms, {}
+    count, sums = order.terms, dict[int, np.ndarray]()
     factors = [(x.table, x.of_position[positions]) for x in example.factors]
     is_narrowed = example.result.itemsize < factors[0][0].itemsize
 
@@ -76,7 +76,7 @@ def _product(factors: list[np.ndarray], is_fused: bool) -> Addend:
 
 def _added(addends: list[Addend], dtype: np.dtype) -> np.ndarray:
     if len(addends) > 2:  # taken to be exact, and rounded once
-        return np.sum([x.value for x in addends], 0, np.longdouble).astype(dtype)
+        return np.asarray(np.sum([x.value for x in addends], 0, np.longdouble), dtype)
     a, b = addends if addends[1].is_fused else addends[::-1]
     if b.rest is not None and dtype.itemsize == 8:  # Boldo and Melquiond's fused multiply-add
         total, error = two_sum(a.value.astype(float), b.value)
@@ -97,4 +97,4 @@ def _odd_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Round to odd, after which a second rounding does no harm."""
     total, error = two_sum(a, b)
     moves = (abs(error) > 0) & (total.view(np.int64) & 1 == 0)
-    return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
+    return np.asarray(np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total))

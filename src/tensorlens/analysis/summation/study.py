@@ -31,7 +31,7 @@ _SAMPLE, _BLOCK = 512, 1 << 14  # positions: of each order on random operands, a
 def study_call(fn: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> Study:
     catcher = Catcher()
     run_watched(Tracer(catcher), fn, args, kwargs)
-    later = catcher.later and step_of(catcher.later)
+    later = step_of(catcher.later) if catcher.later else None
     if (caught := catcher.last) is None:
         return Study(Outcome.NO_SUM, later=later)
     with Quiet(), stage("Probing the sum"):
@@ -89,7 +89,8 @@ def _checked_result(caught: Caught) -> np.ndarray:
             raise NoOrder("its arrays' values cannot be read")
         if each.at.dtype.format and name not in _DTYPES:
             raise NoOrder(f"it works on {name}, and the probes only on {', '.join(_DTYPES)}")
-    if not any(x.at.dtype.format for x in caught.operands.values()):
+    kinds = {x.at.dtype.kind for x in caught.operands.values()}
+    if "i" in kinds or "f" not in kinds:
         raise NoOrder("it converts integers, which cannot hold the probes. Cast them first")
     assert caught.result.values is not None
     return caught.result.values

@@ -20,7 +20,7 @@ from tensorlens.core.dtypes import host_dtype
 MOST_TERMS = 1 << 16
 _CALLS_A_TERM = 2  # at least
 _MARK = 64.0  # as the only term of a mean, it leaves a normal number even in float16
-_NOT_A_SUM = "it is not a plain sum, mean or sum of products of its operands"
+_NOT_A_SUM = "it does not act as a plain sum or mean of one array, or sum of products of two"
 
 
 class Columns(NamedTuple):
@@ -102,7 +102,8 @@ class Terms:
 
     def example(self, result: np.ndarray) -> Example:
         """Return a copy of what the stand-ins hold."""
-        return Example([x.read() for x in self.factors], self.bias and self.bias.read(), result)
+        bias = self.bias.read() if self.bias else None
+        return Example([x.read() for x in self.factors], bias, result)
 
 
 def find_terms(bench: Bench) -> Terms:

@@ -89,5 +89,5 @@ def draw_tree(order: Order, ax: figures.Axes) -> None:
     ax.add_collection(LineCollection(lines, colors=_COLOURS[0], linewidths=0.8))
     ax.set(xlim=(-1, count), yscale="log", ylim=(1, 1.3 * count), ylabel="terms in the sum")
     shown = range(0, count, -(-count // (_LABELLED_TERMS if count <= _LABELLED_TERMS else 8)))
-    ax.set_xticks(shown, [str(terms[x]) for x in shown])
+    ax.set_xticks(shown, [str(terms[x]) for x in shown], fontsize="x-small")
     ax.set_xlabel("term, arranged as the tree has them")

@@ -96,7 +96,7 @@ class SummationOrder(Result):
             "exact": self.exact,
             "headline": self._account.headline,
             "notes": self._account.notes,
-            "orderCount": len(self.orders),
+            "orders": self._account.orders[:_IN_WORDS],
             "picture": drawn if len(json.dumps(drawn)) <= _PICTURE_BYTES else None,
         }
 

@@ -51,11 +51,10 @@ def account(study: Study, folds: list[Fold]) -> Account:
 
 def label(fold: Fold) -> str:
     """Name one level of a tree."""
-    if fold.is_flat or _is_with_tail(fold):
-        several = (
-            f"a sum of {fold.parts[0].size:,}, then {plural(len(fold.parts) - 1, 'more term')}"
-        )
-        return f"{fold.size:,} terms {fold.how}" if fold.is_flat else several
+    if fold.is_flat:
+        return f"{fold.size:,} terms {fold.how}"
+    if _is_with_tail(fold):
+        return f"a sum of {fold.parts[0].size:,}, then {plural(len(fold.parts) - 1, 'more term')}"
     return f"{len(fold.parts):,} {_noun(fold)}s of {_sizes(fold)}, added{_manner(fold)}"
 
 
@@ -164,9 +163,10 @@ def _arithmetic(study: Study, order: Order) -> list[str]:
             f"{which} added unrounded{how}." if fused else "Each product is rounded first."
         )
     if study.has_bias:
-        is_last = products in order.additions[-1]
-        when = "is added last" if is_last else "is not added last"
-        facts.append(f"The bias counts as term {products}, and {when}.")
+        partners = next(x for x in order.additions if products in x)
+        when = f"to term {min(partners)}" if min(partners) < products else "to a partial sum"
+        when = "last" if partners is order.additions[-1] else when
+        facts.append(f"The bias counts as term {products}, and is added {when}.")
     if (division := order.division) and study.outcome is Outcome.EXACT:
         ways = {False: f"dividing by {order.terms}", True: f"multiplying by 1/{order.terms}"}
         way, other = ways[division.by_reciprocal], ways[not division.by_reciprocal]
@@ -186,7 +186,9 @@ def _notes(study: Study) -> Iterator[str]:
             "little. The probes found the order, and it replays on random operands too."
         )
     if study.is_compiled and study.outcome is not Outcome.ONLY_ALONE and study.orders:
-        same = " That code gave the bits that its steps give one by one."
+        same = (
+            " That code may add otherwise, but here gave the bits that its steps give one by one."
+        )
         yield (
             "It is a step of compiled code, where it cannot be given probes, so it was probed "
             f"alone.{same * (study.outcome is Outcome.EXACT)}"
@@ -194,7 +196,7 @@ def _notes(study: Study) -> Iterator[str]:
     if study.shares_memory and study.orders:
         yield "Its operands share memory, and the probes' do not. Some libraries go by that."
     if step := study.step:
-        yield f"This is about {step.op}, at {where(step)}.{_remark(step)}"
+        yield f"The step is {step.op}, at {where(step)}.{_remark(step)}"
     if study.chosen is not None:
         yield (
             f"Found in {study.calls:,} calls of its kernel on {study.device}. Other shapes, "
