@@ -79,6 +79,7 @@ function listed(terms: number[], name: (term: number) => string): string {
   if (terms.length <= LISTED + 2) return terms.map(name).join(", ");
   const [first = 0, second = 0] = terms;
   const last = name(terms.at(-1) ?? 0);
+  if (last === "bias") return `${listed(terms.slice(0, -1), name)}, bias`;
   const isEven = terms.every((term, k) => term === first + k * (second - first));
   if (isEven && second - first === 1) return `${first} to ${last}`;
   const start = terms.slice(0, LISTED).map(name).join(", ");

@@ -106,6 +106,12 @@ def test_the_terms_are_found_however_the_call_is_written(fn, shapes, terms_at):
     check(fn, args, terms_at or (lambda at, _: column(at, (args[0] * 2).exp().numpy())))
 
 
+def test_a_product_that_watching_may_change_is_not_exact():
+    a, b = torch.from_numpy(normal(2, 3, 9)), torch.from_numpy(normal(1, 9, 4))
+    found = tl.summation_order(lambda a, b: a @ b, a, b)
+    assert not found.exact and "a batch of one" in found.summary
+
+
 def test_several_summed_axes_are_paired():
     a, b = normal(3, 4, 4), normal(4, 4, 2)
     check(

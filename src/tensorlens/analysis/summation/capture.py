@@ -61,10 +61,11 @@ class Catcher(Listener):
             prepared.result = _copied(next(iter(leaves(result)), None))
             # In `total / mask.sum()`, the count is not the sum that is meant.
             if last is None or last.is_of_integers or not prepared.is_of_integers:
-                self.last, self.later = prepared, None
+                self.last, self.later, self._is_fused = prepared, None, False
                 self._pending = [*self._pending[-1:], call]
         elif call.role in _UNSEEN:
             self.later = self.later if is_same_call else call
+            self._is_fused |= call.func is None  # a program whose steps could not be followed
         elif call.operator.kind in (Kind.SUM, Kind.CONTRACTION):
             self.later = call
         elif call.operator.has(Trait.FUSED):
@@ -72,8 +73,8 @@ class Catcher(Listener):
         elif call.role is Role.VIEW and last and is_same_call:
             # A library may fold a batch into a matrix, and unfold the product afterwards.
             at, made = locate(result), last.result and last.result.at
-            if at and made and at.owner is made.owner and at.fills_buffer() and made.fills_buffer():
-                last.seen_as = at
+            if at and made and at.owner is made.owner and at.dtype == made.dtype:
+                last.seen_as = at if at.fills_buffer() and made.fills_buffer() else last.seen_as
 
     def program_ran(self, program: Call, results: list[Any], steps: int) -> None:
         sums = [x for x in self._pending if x.operator.library == program.operator.library]
@@ -85,7 +86,9 @@ class Catcher(Listener):
 
 
 def step_of(call: Call) -> Step:
-    return Step(call.operator, call.site, call.layer, call.backward, remark=str(call.remark))
+    """A remark that holds only from some error on has not been tested here."""
+    remark = "" if getattr(call.remark, "from_error", 0) else str(call.remark)
+    return Step(call.operator, call.site, call.layer, call.backward, remark=remark)
 
 
 def _caught(call: Call) -> Caught:

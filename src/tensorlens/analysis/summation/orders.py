@@ -43,6 +43,7 @@ class Outcome(Enum):
     ONLY_ON_RANDOM = auto()  # the orders replay on random operands, and not on the real ones
     NO_REPLAY = auto()
     ONLY_ALONE = auto()  # they replay the step by itself, but compiled code gave other bits
+    ONLY_WATCHED = auto()  # they replay, but an unwatched call may run another kernel
     COMPENSATED = auto()  # with no orders, if not even a huge term makes it lose one
     # With the rest there are no orders.
     NO_SUM = auto()

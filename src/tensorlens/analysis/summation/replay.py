@@ -80,7 +80,7 @@ def _added(addends: list[Addend], dtype: np.dtype) -> np.ndarray:
     a, b = addends if addends[1].is_fused else addends[::-1]
     if b.rest is not None and dtype.itemsize == 8:  # Boldo and Melquiond's fused multiply-add
         total, error = two_sum(a.value.astype(float), b.value)
-        return np.where(np.isfinite(total), total + _odd_sum(error, b.rest), total)
+        return np.asarray(np.where(np.isfinite(total), total + _odd_sum(error, b.rest), total))
     if b.is_fused and dtype.itemsize == 4 and b.value.itemsize == 8:
         return _odd_sum(a.value.astype(float), b.value).astype(dtype)
     wide = _widest(dtype, a.value.dtype, b.value.dtype)

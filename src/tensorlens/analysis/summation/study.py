@@ -41,7 +41,10 @@ def study_call(fn: Callable[..., object], args: Sequence[Any], kwargs: dict[str,
             found = replace(_study(caught), is_compiled=caught.is_compiled)
             if found.outcome is Outcome.EXACT and caught.is_changed_by_compiling:
                 found = replace(found, outcome=Outcome.ONLY_ALONE)
-    return replace(found, step=step_of(caught.call), later=later)
+    step = step_of(caught.call)
+    if found.outcome is Outcome.EXACT and step.remark:
+        found = replace(found, outcome=Outcome.ONLY_WATCHED)
+    return replace(found, step=step, later=later)
 
 
 def _is_explained(found: Study) -> bool:

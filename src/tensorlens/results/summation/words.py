@@ -55,7 +55,8 @@ def label(fold: Fold) -> str:
         return f"{fold.size:,} terms {fold.how}"
     if _is_with_tail(fold):
         return f"a sum of {fold.parts[0].size:,}, then {plural(len(fold.parts) - 1, 'more term')}"
-    return f"{len(fold.parts):,} {_noun(fold)}s of {_sizes(fold)}, added{_manner(fold)}"
+    manner = _manner(fold)
+    return f"{len(fold.parts):,} {_noun(fold)}s of {_sizes(fold)}{manner and f', added{manner}'}"
 
 
 def _headline(study: Study) -> str:
@@ -71,11 +72,13 @@ def _headline(study: Study) -> str:
         f"gives the kernel's bits on random operands, but not on the real ones{missed}.",
         Outcome.NO_REPLAY: f"Undecided. The probes suggest {found.lower()}, but replaying {it} "
         "does not give the kernel's bits, so what follows is not all that it does.",
-        Outcome.ONLY_ALONE: "Undecided, because the compiled code gives other bits than its steps "
-        "do one by one. What follows is how this step adds when it runs alone.",
-        Outcome.COMPENSATED: "A compensated sum. Given two terms that its additions would each lose, "
-        "it keeps their sum, as Kahan's method does. It takes the terms as follows, but plain "
-        "additions in that order do not give its bits.",
+        Outcome.ONLY_ALONE: "Undecided, because its steps, run one by one, did not reproduce the "
+        "compiled code's bits. What follows is how this step adds when it runs alone.",
+        Outcome.ONLY_WATCHED: "Undecided, because a plain call may run another kernel. What "
+        "follows is the order of the kernel that ran while the call was watched.",
+        Outcome.COMPENSATED: "A compensated sum. Given two terms that its additions would each "
+        "lose, it keeps their sum, as Kahan's method does. It takes the terms as follows, but "
+        "plain additions in that order do not give its bits.",
     }[study.outcome]
 
 
