@@ -23,6 +23,7 @@ from tensorlens.results.memory import MemoryMap, map_of
 if TYPE_CHECKING:
     from tensorlens.results.audit.result import Audit
     from tensorlens.results.comparison.result import Comparison
+    from tensorlens.results.repair.result import Repair
     from tensorlens.results.runs.result import RunComparison
     from tensorlens.results.summation.result import SummationOrder
 
@@ -168,6 +169,58 @@ def summation_order(
     options = _checked("summation_order", kwargs, fn=fn)
     with auditing():
         return SummationOrder(study_call(fn, args, options))
+
+
+def guard(fn: Callable[P, R], /) -> Callable[P, R]:
+    """Catch the first NaN or infinity of a run as it is made, at next to no cost. Also a decorator.
+
+    Args:
+        fn: One step of training, or of any other loop.
+
+    Returns:
+        A function that does the same. A call with a NaN or an infinity in its result or in a
+        gradient is stopped before an optimizer applies it, taken back, and audited. It raises
+        `FloatingPointError`, with the number of that `call` and the `audit`.
+
+    >>> step = tl.guard(lambda x: x / np.linalg.norm(x))
+    >>> try:
+    ...     rows = [step(x) for x in np.array([[3.0, 4.0], [0.0, 0.0]])]
+    ... except FloatingPointError as error:
+    ...     print(error.call, error.audit.culprit.cause)
+    2 domain
+    """
+    from tensorlens.hosts.guarding import guarded
+
+    if not callable(fn):
+        raise TypeError(f"guard takes a function, not {type_name(fn)}: step = tl.guard(step).")
+    return guarded(fn)
+
+
+def repair(
+    fn: Callable[..., object], /, *args: object, kwargs: Mapping[str, object] | None = None
+) -> Repair:
+    """Look for the smallest change that makes an audit ok, and check it by running it.
+
+    Args:
+        fn: A function or a model. It is called many times, and is left as it was.
+        args, kwargs: Positional arguments, and a dict of keyword arguments. Each call gets a copy.
+
+    Returns:
+        Whether it is `ok`, a `summary`, the repaired `fn`, the `patch` to your source or the
+        layers that are `widened`, and the audits `before` and `after`.
+
+    >>> r = tl.repair(lambda x: np.log(1 + x), np.array([1e-12]))
+    >>> r.ok, r.fn(1e-20)
+    (True, np.float64(1e-20))
+    """
+    from tensorlens.analysis.repair.search import find_repair
+    from tensorlens.analysis.repair.trials import CallSubject
+    from tensorlens.hosts.progress import showing_progress
+    from tensorlens.results.repair.result import Repair
+
+    options = _checked("repair", kwargs, fn=fn)
+    with showing_progress():
+        return Repair(find_repair(CallSubject(fn, args, options)), fn)
 
 
 def memory(arrays: object = None, /) -> MemoryMap:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -149,6 +150,65 @@ class Rerun(NamedTuple):
     on_host: bool
 
 
+class Dialect(NamedTuple):
+    """How the stable forms of `analysis/forms/table.py` are written with a library."""
+
+    modules: Mapping[str, str]  # by their usual aliases. The first has the functions not listed
+    spellings: Mapping[str, str]  # a call in the table -> the library's own
+
+
+class SavedState(NamedTuple):
+    has_changed: Callable[[], bool]
+    restore: Callable[[], object]
+    new_values: Callable[[], list[Any]] = list  # of variables, attributes and a dict's items
+
+
+class Update(NamedTuple):
+    """A step that an optimizer is about to take."""
+
+    optimizer: object
+    weights: list[Block]  # those that have a gradient
+    gradients: list[Block]  # none, if the step works them out or checks them itself
+    # Up to this length of the gradients, the step is known to stay in range. 0 if it is not known.
+    safe_length: float
+
+
+class Training(Protocol):
+    """Hears of a library's backward passes and optimizers, on one thread."""
+
+    def differentiates(self, losses: list[Block]) -> None: ...
+
+    def scales_loss(self) -> None: ...
+
+    def before(self, update: Update) -> bool:
+        """Return False to have the step change nothing."""
+
+    def after(self, optimizer: object) -> None: ...
+
+
+class Trainer(Protocol):
+    """A library whose arrays hold gradients, and whose optimizers write to them."""
+
+    def hearing(self, listener: Training) -> AbstractContextManager[object]: ...
+
+    def is_optimizer(self, x: object) -> bool: ...
+
+    def has_gradient(self, x: object) -> bool:
+        """Whether this is an array in which a backward pass would store a gradient."""
+
+    def written_by(self, optimizer: Any) -> list[Block]:
+        """Return its weights, and the arrays of its state."""
+
+    def tables(self, optimizer: Any) -> list[dict[Any, Any]]:
+        """Return the dicts in which it keeps that state."""
+
+    def length(self, gradients: Sequence[Block], others: Sequence[Block]) -> float:
+        """Return the largest norm of a gradient, which is not finite if that of another isn't."""
+
+    def version(self, array: Block) -> object:
+        """Return something that is equal only for the same values."""
+
+
 class Engine:
     """The part of a backend that watches operations, redoes them, and tells how to convert."""
 
@@ -157,6 +217,7 @@ class Engine:
     model_type: type | tuple[()] = ()  # what `model_conversion` converts
     intents: Mapping[Intent, str] = {}  # patterns for the names of the user's calls
     plumbing: tuple[str, ...] = ()  # modules that run only to get into the hook, or out of it
+    dialect: Dialect | None = None
 
     def decomposes(self, call: Call) -> bool:
         """Whether `redo` can spell out an operator that is in no row, in ball arithmetic too."""
@@ -209,6 +270,34 @@ class Engine:
     def random_state(self) -> list[Callable[[], object]]:
         """Return the calls that put the global generators back as they are now."""
         return []
+
+    def saved(self, x: Any) -> SavedState | None:
+        """Save one of the library's generators, or an array that can be written to."""
+        return None
+
+    def is_generator(self, x: object) -> bool:
+        return False
+
+    def are_finite(self, arrays: Sequence[Block]) -> bool:
+        """Whether these arrays hold no NaN and no infinity. It waits for them once."""
+        raise NotImplementedError
+
+    def trainer(self) -> Trainer | None:
+        return None
+
+    def widened_layer(
+        self, layer: Any, narrow: str, wide: str, narrows_result: bool
+    ) -> AbstractContextManager[object] | None:
+        """Return a context in which a layer computes in `wide`, from the weights that it has."""
+        return None
+
+    def widening_code(self, layers: Mapping[str, bool], narrow: str, wide: str) -> str:
+        """Return code that does the same for good, to layers given as expressions."""
+        return ""
+
+    def retracing(self, key: int) -> AbstractContextManager[object]:
+        """Return a context whose compiled functions share no trace with those outside it."""
+        return nullcontext()
 
     def stored_part(self, call: Call, key: ArgumentKey) -> np.ndarray | None:
         """Return the flat positions of an argument's values that are stored, or None for all."""

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import ast
 import inspect
+import linecache
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
+from IPython.utils.capture import capture_output
 
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.report import audit_cell
 from tensorlens.analysis.lineage.held import hold
 from tensorlens.analysis.lineage.store import STORE
+from tensorlens.analysis.repair.search import find_repair
+from tensorlens.analysis.repair.trials import CellSubject
+from tensorlens.hosts.progress import showing_progress
+from tensorlens.results.repair.result import Repair
 from tensorlens.arrays.containers import arrays_within
 from tensorlens.hosts.session import REACH
 from tensorlens.hosts.tracking import auditing
@@ -21,8 +27,7 @@ from tensorlens.results.lineage.result import Lineage, Lineages
 from tensorlens.tracing.cells import Cell
 
 
-def run_cell(shell: InteractiveShell, body: str) -> tuple[Audit, Lineages, BaseException | None]:
-    """Run the cell in the user's namespace. Return its audit and lineages, and what it raised."""
+def _parsed(shell: InteractiveShell, body: str) -> tuple[str, ast.Module]:
     # The comment stands for the magic's own line, so that line numbers are the editor's.
     source = f"# %%tensorlens\n{shell.transform_cell(body)}"
     file = shell.compile.cache(source, shell.execution_count - 1, raw_code=source)
@@ -33,6 +38,27 @@ def run_cell(shell: InteractiveShell, body: str) -> tuple[Audit, Lineages, BaseE
             "%%tensorlens cannot run a top-level await, so the cell was not run. Await in the cell "
             "before, or record lineage with %tensorlens --track on, where await works."
         )
+    return file, tree
+
+
+def repair_cell(shell: InteractiveShell, body: str) -> Repair:
+    """Try changes, each from the same start. Then run the cell as it is, once and for good."""
+    file, tree = _parsed(shell, body)
+    subject = CellSubject(file, "".join(linecache.getlines(file)), shell.user_ns, shell.compile.flags)
+    with showing_progress(), capture_output(stdout=False, stderr=False):
+        repair = Repair(find_repair(subject), None, file)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    exec(compile(tree, file, "exec", shell.compile.flags, dont_inherit=True), shell.user_ns)
+    if isinstance(last, ast.Expr):
+        value = eval(compile(ast.Expression(last.value), file, "eval"), shell.user_ns)
+        if value is not None and not body.rstrip().endswith(";"):
+            display(value)
+    return repair
+
+
+def run_cell(shell: InteractiveShell, body: str) -> tuple[Audit, Lineages, BaseException | None]:
+    """Run the cell in the user's namespace. Return its audit and lineages, and what it raised."""
+    file, tree = _parsed(shell, body)
     cell = Cell(tree, file, shell.user_ns, shell.compile.flags)
     with auditing(record=True):
         report = audit_cell(Auditor(), cell)

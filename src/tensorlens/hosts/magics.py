@@ -24,7 +24,7 @@ _FLAG = re.compile(r"\s*--([A-Za-z][\w-]*)(?=[\s=]|$)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]+)"|'([^']+)'|((?!--)\S+))(?=\s|$)""")
 _NUMBER = re.compile(r"\d+(_\d+)*(\.\d*)?([eE]\d+)?")
 
-# For each flag: what must follow it, in words, and the test for that.
+# For each flag that takes a value: what must follow it, in words, and the test for that.
 _EXPECTS: dict[str, tuple[str, Callable[[str], bool]]] = {
     "as": ("a variable name", lambda value: value.isidentifier() and not keyword.iskeyword(value)),
     "html": ("a file name", bool),
@@ -108,12 +108,16 @@ class TensorlensMagics(magic.Magics):
 
         %%tensorlens --html FILE     also write the audit to FILE
         %%tensorlens --as r          also bind the audit to r
+        %%tensorlens --repair        show a change to the cell that makes its audit ok
         """
-        from tensorlens.hosts.cell_magic import run_cell
+        from tensorlens.hosts.cell_magic import repair_cell, run_cell
 
-        flags, rest = parse_flags(line, RESULT_FLAGS)
+        flags, rest = parse_flags(line, (*RESULT_FLAGS, "repair"))
         if rest:
             raise UsageError(f"%%tensorlens takes only flags. Move {rest!r} into the cell.")
+        if "repair" in flags:
+            present(self.shell, repair_cell(self.shell, body), flags)
+            return
         audit, lineages, error = run_cell(self.shell, body)
         present(self.shell, audit, flags)
         if lineages.items:
@@ -130,6 +134,9 @@ def parse_flags(line: str, allowed: Collection[str]) -> tuple[dict[str, str], st
         if name not in allowed:
             known = ", ".join(f"--{known}" for known in allowed)
             raise UsageError(f"unknown flag --{name}. The flags here are {known}.")
+        if name not in _EXPECTS:
+            flags[name], line = "", line[flag.end() :]
+            continue
         expected, accepts = _EXPECTS[name]
         found = _VALUE.match(line, flag.end())
         value = (found[1] or found[2] or found[3]) if found else ""

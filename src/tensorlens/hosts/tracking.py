@@ -40,7 +40,7 @@ def tracked(fn: Callable[P, R]) -> Callable[P, R]:
 
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         __tracebackhide__ = True
-        if _is_being_compiled() or (current.tracer is not None and current.tracer.paused):
+        if is_being_compiled() or (current.tracer is not None and current.tracer.paused):
             return fn(*args, **kwargs)
         with Shelter(), (span := tracking()):
             return call_watched(span.tracer, fn, args, kwargs)
@@ -89,7 +89,7 @@ def auditing(record: bool = False) -> Iterator[None]:
         yield
 
 
-def _is_being_compiled() -> bool:
+def is_being_compiled() -> bool:
     return any(backend.is_compiling() for backend in imported().values())
 
 

@@ -12,6 +12,10 @@ def paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
+def preformatted(text: str) -> str:
+    return f"<pre>{escape(text)}</pre>"
+
+
 def heading(name: str, badges: Iterable[Badge]) -> str:
     labels = (f'<span title="{escape(b.explanation)}">{escape(b.label)}</span>' for b in badges)
     return f"<p><b>{escape(name)}</b> {' · '.join(labels)}</p>"

@@ -19,7 +19,7 @@ class Cell:
     def __init__(self, tree: ast.Module, file: str, namespace: dict[str, Any], flags: int) -> None:
         self.last_value: Any = None  # of the expression that ends the cell
         self.error: BaseException | None = None
-        self._namespace = namespace
+        self.file, self.namespace = file, namespace
         self._used = list(dict.fromkeys(x.id for x in ast.walk(tree) if isinstance(x, ast.Name)))
         self._targets = list(dict.fromkeys(_targets(tree)))
         self._ids_before = {name: id(value) for name, value in namespace.items()}
@@ -33,20 +33,20 @@ class Cell:
     def run(self, tracer: Tracer) -> None:
         try:
             with Shelter(), Watching(tracer):
-                admit(tracer, [FunctionType(self._code, self._namespace)])
-                exec(self._code, self._namespace)
+                admit(tracer, [FunctionType(self._code, self.namespace)])
+                exec(self._code, self.namespace)
         except BaseException as error:
             self.error = error
-        self.last_value = self._namespace.get(_LAST_VALUE)
-        drop_temporaries(self._namespace)
+        self.last_value = self.namespace.get(_LAST_VALUE)
+        drop_temporaries(self.namespace)
 
     def variables(self) -> list[tuple[str, Any]]:
         """Return the variables that the cell mentions, as they are now."""
-        return [(name, self._namespace[name]) for name in self._used if name in self._namespace]
+        return [(name, self.namespace[name]) for name in self._used if name in self.namespace]
 
     def assigned(self) -> dict[str, Any]:
         """Return what the cell assigned or assigned into, and as `result` the value it ends in."""
-        space = self._namespace
+        space = self.namespace
         rebound = [x for x in space if self._ids_before.get(x) != id(space[x]) and x[0] != "_"]
         found = {name: space[name] for name in [*self._targets, *rebound] if name in space}
         if self.last_value is not None and not any(x is self.last_value for x in found.values()):

@@ -23,9 +23,10 @@ _PYTEST_MARK = "@pytest_ar"
 
 
 def with_code(function: FunctionType, code: CodeType) -> FunctionType:
-    twin = FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
+    cells = function.__closure__
+    if cells and code.co_freevars != (names := function.__code__.co_freevars):
+        cells = tuple(cells[names.index(name)] for name in code.co_freevars)
+    twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, cells)
     twin.__kwdefaults__ = function.__kwdefaults__
     twin.__qualname__ = function.__qualname__
     return twin
@@ -121,7 +122,7 @@ def _nested(code: CodeType | None) -> Iterator[CodeType]:
 def _rewrite_within(
     module: ast.Module, original: CodeType, make_probe: ProbeMaker
 ) -> CodeType | None:
-    node = _definition(module, original)
+    node = node_of(module, original)
     if node is None:
         return None
     rewriter = Rewriter(original.co_filename, make_probe)
@@ -142,7 +143,14 @@ def _rewrite_within(
     return original  # nothing in it needs watching
 
 
-def _definition(module: ast.Module, code: CodeType) -> _Function | None:
+def code_of(module: ast.Module, node: _Function, like: CodeType, file: str) -> CodeType | None:
+    """Compile one function of a module, as the new code of the function that has `like`."""
+    compiled = _compile(module, like.replace(co_filename=file))
+    found = (x for x in _nested(compiled) if x.co_qualname == like.co_qualname)
+    return next((x for x in found if node_of(module, x) is node), None)
+
+
+def node_of(module: ast.Module, code: CodeType) -> _Function | None:
     """Find the code's own node. Lambdas on one line are told apart by their columns."""
     spans = [
         ((line, column), (end_line, end_column))

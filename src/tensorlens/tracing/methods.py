@@ -29,6 +29,13 @@ def swap(function: FunctionType, code: CodeType, run: object) -> None:
         function.__code__ = code
 
 
+def replace_code(function: FunctionType, code: CodeType) -> None:
+    """Give a function other code of its own, whether or not a run has swapped it."""
+    with _lock:
+        function.__code__ = code
+        _swapped.pop(function, None)
+
+
 def swap_back(run: object) -> None:
     with _lock:
         for function, (code, runs) in list(_swapped.items()):

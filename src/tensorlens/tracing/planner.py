@@ -80,6 +80,7 @@ class Planner:
     ) -> Plan | None:
         """Plan a call of the user's own function, method, class or callable object."""
         if type(func) is MethodType:
+            tracer.ran.note(func.__func__, func.__self__)
             return self._users_call(tracer, site, func.__func__, (func.__self__, *args), kwargs)
         run = partial(func, *args, **kwargs)
         if is_a(func, type):
@@ -114,6 +115,8 @@ class Planner:
         original = methods.own_code(function)
         code = copies.rewritten(original, original.co_filename, self._make_probe)
         tracer.admit_code(function, original, code)
+        if code:
+            tracer.ran.note(function)
         return code
 
     def meet(self, tracer: Tracer, cls: Any) -> None:

@@ -17,7 +17,7 @@ from tensorlens.tracing.failures import Failure, failure_of
 from tensorlens.tracing.listeners import join
 from tensorlens.tracing.probe import PLANNER
 from tensorlens.tracing.sites import Author, author_of, installed_package, site_of, user_frame
-from tensorlens.tracing.tracer import Tracer, current
+from tensorlens.tracing.tracer import Tracer, active, current
 from tensorlens.tracing.whole_calls import Parts, WholeCall, parts_of
 
 MOST_SOURCE_STEPS = 20_000
@@ -45,6 +45,12 @@ def call_watched(
         admit(tracer, [fn, args, kwargs])
     site = site_of(user_frame(sys._getframe()))
     return tracer.execute(PLANNER.call(tracer, site, fn, args, kwargs))
+
+
+def call_as_watched(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """For a wrapper of ours around the user's code, which a run under way must still see."""
+    tracer = active()
+    return call_watched(tracer, fn, args, kwargs) if tracer else fn(*args, **kwargs)
 
 
 def watch_source(whole: WholeCall, site: Site, numbers: Sequence[object]) -> Parts:

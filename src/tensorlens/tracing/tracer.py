@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol
+from weakref import ref
 
 import numpy as np
 
@@ -84,6 +85,24 @@ class Ledger(Protocol):
         """Whether two equal scalars have different twins."""
 
 
+class Ran:
+    """The user's functions that have run, each with its instance if it is a method. All weakly."""
+
+    def __init__(self) -> None:
+        self._functions: dict[int, ref[FunctionType]] = {}
+        self._owners: dict[int, ref[object]] = {}
+
+    def note(self, function: Any, owner: object = None) -> None:
+        if owner is None:
+            self._functions[id(function)] = ref(function)
+        elif type(owner).__weakrefoffset__:
+            self._owners[id(function)] = ref(owner)
+
+    def alive(self) -> list[tuple[FunctionType, object]]:
+        found = ((x(), self._owners.get(key)) for key, x in self._functions.items())
+        return [(function, owner and owner()) for function, owner in found if function]
+
+
 class Tracer:
     """The state of one watched run, on one thread."""
 
@@ -105,6 +124,7 @@ class Tracer:
         self.consoles = sys.stdout, sys.stderr
         self.started = time.time()
         self._codes: dict[int, CodeType] = {}  # whose literals and globals have been admitted
+        self.ran = Ran()
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
         self._author_of_class = cache(author_of_class)
         self.paused = False

@@ -49,6 +49,7 @@ from tensorlens.core.quiet import Quiet
 from tensorlens.core.work import progress
 from tensorlens.operations.calls import Call, LayerCall, Role
 from tensorlens.operations.entry import Kind, Trait, Use
+from tensorlens.tracing.definitions import Definition
 from tensorlens.tracing.reach import peek, within
 from tensorlens.tracing.run import watch_source
 
@@ -77,6 +78,7 @@ class Auditor:
         self.known_inputs: dict[Entry, bool] = {}  # and whether each is an argument
         self.opaque_results: dict[type, Step] = {}  # the last unseen step to return each type
         self.moved_to_host = False
+        self.definitions: Callable[[], list[Definition]] = list  # of the user's code that ran
         self._turns: dict[tuple[Step, int], Turns] = {}
         self._progress = progress()  # kept, since a backward pass may run on another thread
 

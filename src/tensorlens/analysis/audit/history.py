@@ -113,6 +113,7 @@ class Step:
     drops_most: bool = False  # its twin has lost a term in most of its elements
     has_drifted: bool = False  # its twin was in doubt, and so is its error
     remark: str = ""
+    stable_form: tuple[int, str] | None = None  # of a culprit in a known form: a line, and its code
     only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64
     in_double_words: bool = False

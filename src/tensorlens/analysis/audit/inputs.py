@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -59,21 +59,24 @@ class _Nth(int):
         return f"#{int(self)}"
 
 
+def in_reach(roots: Roots, opens: Callable[[Any], bool] = lambda _: True) -> Iterator[Node]:
+    """Yield each object that a call could get at, once and by its shortest path."""
+    nodes = walk(_variables(roots), lambda x: _referents(x) if opens(x) else None, nearest_first=True)
+    return takewhile(lambda node: node.depth <= _DEEPEST, islice(nodes, MOST_OBJECTS))
+
+
 def reachable(roots: Roots, every_float: bool = False) -> Iterator[tuple[str, Any]]:
     """Yield each array, and each float inside a list, once and by its shortest path."""
-    nodes = walk(_variables(roots), _referents, nearest_first=True)
-    for node in islice(nodes, MOST_OBJECTS):
-        if node.depth > _DEEPEST:
-            return
+    for node in in_reach(roots):
         if has_engine(node.value) or isinstance(node.value, np.number):
-            yield _name(node), node.value
+            yield name_of(node), node.value
         elif type(node.value) is float:
-            name = _name(node)
+            name = name_of(node)
             if every_float or re.search(r"\d]$", name):
                 yield name, node.value
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
     name = ""
     for key in (each.key for each in node.line()):
         if type(key) is _Variable:
@@ -115,7 +118,7 @@ def _referents(item: Any) -> Items | None:
     elif isinstance(item, partial):
         found = _variables(roots_of(item.func, item.args, item.keywords))
     elif isinstance(function := python_source(item) or item, FunctionType):
-        found = _variables(_captured(function))
+        found = _variables(captured_by(function))
     elif table := columns(item):
         found = [(name or _Variable(), column) for name, column in table]
     elif isinstance(item, dict):
@@ -135,7 +138,7 @@ def _attributes(item: object) -> Mapping[str, object] | None:
     return found if isinstance(found, Mapping) else None
 
 
-def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:
+def captured_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
     code = function.__code__
     if wrapped := function.__dict__.get("__wrapped__"):
         yield "", wrapped

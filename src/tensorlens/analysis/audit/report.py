@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from tensorlens.analysis.audit.auditor import Auditor
@@ -11,6 +13,8 @@ from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import Collector, paths
+from tensorlens.analysis.forms.rewrites import rewrites
+from tensorlens.core.faults import tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import (
     rebuilt,
@@ -18,10 +22,12 @@ from tensorlens.core.trees import (
 from tensorlens.core.undo import Shelter
 from tensorlens.precision import BITS
 from tensorlens.tracing.cells import Cell
+from tensorlens.tracing.definitions import cell_definition, definitions_of
 from tensorlens.tracing.run import run_watched
 from tensorlens.tracing.tracer import Tracer
 
 FLOAT64_BITS = 53
+_FORMS_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ def audit_call(
     roots = roots_of(fn, args, kwargs)
     try:
         given = _register(auditor, arguments=roots[:-1], captured=roots[-1:])
-        value, stand_ins = run_watched(Tracer(auditor, auditor.store), fn, args, kwargs)
+        value, stand_ins = run_watched(_tracer(auditor), fn, args, kwargs)
         constants = getattr(getattr(fn, "__code__", None), "co_consts", ())
         literals = {x for x in (*args, *kwargs.values(), *constants) if type(x) is float}
         given.update(id(x) for _, x in paths(value) if type(x) is float and x in literals)
@@ -55,18 +61,36 @@ def audit_call(
         auditor.close()
 
 
-def audit_cell(auditor: Auditor, cell: Cell) -> Report:
+def audit_cell(auditor: Auditor, cell: Cell, keep: bool = False) -> Report:
     """Run a cell. What it raises is left in `cell.error`, and the report is of the run so far."""
     try:
         _register(auditor, arguments=[], captured=cell.variables())
-        cell.run(Tracer(auditor, auditor.store))
+        cell.run(_tracer(auditor, cell))
         with Shelter(), Quiet():
-            collector = _collector(auditor, {})
+            collector = _collector(auditor, {}, keep)
             assigned = cell.assigned()
             collector.add_variables(assigned, cell.last_value)
             return _conclude(auditor, collector, assigned, cell.variables())
     finally:
         auditor.close()
+
+
+def _tracer(auditor: Auditor, cell: Cell | None = None) -> Tracer:
+    tracer = Tracer(auditor, auditor.store)
+    ran, source = tracer.ran, cell and partial(cell_definition, cell.file, cell.namespace)
+    auditor.definitions = lambda: definitions_of(ran.alive(), source and source())
+    return tracer
+
+
+def _name_forms(auditor: Auditor, steps: list[Step], outputs: dict[str, Measured]) -> None:
+    culprits = {x.step: x for each in outputs.values() if (x := each.ruling.culprit)}
+    try:
+        definitions = auditor.definitions() if culprits else []
+        for step, culprit in islice(culprits.items(), _FORMS_NAMED):
+            if found := next(rewrites(definitions, steps, [culprit]), None):
+                step.stable_form = found.line, found.advice
+    except Exception as error:  # the audit stands without that
+        tolerate(error)
 
 
 def _collector(auditor: Auditor, stand_ins: dict[int, Any], keep: bool = False) -> Collector:
@@ -119,6 +143,7 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
     for step in steps:
         if step.only_if_reached and step not in reached:
             step.unchecked = ""
+    _name_forms(auditor, steps, outputs)
     return Report(
         value,
         rebuilt(value, collector.reference),

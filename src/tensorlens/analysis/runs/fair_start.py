@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit.inputs import reachable
+from tensorlens.analysis.audit.inputs import in_reach
+from tensorlens.analysis.state import trainers
 from tensorlens.arrays.memory import Location, host_view, reach
 from tensorlens.arrays.registry import (
     engine_of,
@@ -21,12 +22,15 @@ from tensorlens.arrays.registry import (
 _ALIGNMENT = 64
 
 
-def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any], shares_callables: bool = False) -> tuple[Any, Any]:
     """Copy arguments deeply. Arrays keep their strides, and share memory as the originals do."""
     memo: dict[int, Any] = {}
     buffers: dict[Any, Any] = {}
     spans = []
-    for _, item in reachable([("", args), ("", kwargs)]):
+    for node in in_reach([("", args), ("", kwargs)], lambda x: not (shares_callables and is_live(x))):
+        if shares_callables and is_live(item := node.value):
+            memo[id(item)] = item
+        item = node.value
         engine = engine_of(item)
         value = engine.read(item) if engine else None
         location = value.location if value else None
@@ -53,6 +57,11 @@ def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
             f"each side needs its own copy of the arguments, and one cannot be copied ({error}). "
             "Bind it to each side with a lambda instead of passing it."
         ) from error
+
+
+def is_live(x: object) -> bool:
+    """Whether this is a model, a function or an optimizer."""
+    return callable(x) or any(each.is_optimizer(x) for each in trainers())
 
 
 def _overlapping(spans: list[tuple[int, int, Any, Location]]) -> list[list[Any]]:

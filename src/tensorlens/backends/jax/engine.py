@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorlens.arrays import Block
-from tensorlens.arrays.backend import Engine, Intent, Rerun
+from tensorlens.arrays.backend import Dialect, Engine, Intent, Rerun
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Value
@@ -32,11 +33,47 @@ _IN_JAX = {
     "away from that point.": f"away from that point{_SAFE_OPERAND}",
 }
 
+_DIALECT = Dialect(
+    {"jnp": "jax.numpy", "jax": "jax", "special": "jax.scipy.special"},
+    {
+        "softmax(x, a)": "jax.nn.softmax(x, a)",
+        "log_softmax(x, a)": "jax.nn.log_softmax(x, a)",
+        "logsumexp(x, a, k)": "jax.nn.logsumexp(x, axis=a, keepdims=k)",
+        **{f"{name}(x)": f"jax.nn.{name}(x)" for name in ("softplus", "sigmoid", "log_sigmoid")},
+        "erfc(x)": "special.erfc(x)",
+        "lgamma(x)": "special.gammaln(x)",
+        "log_det(x)": "jnp.linalg.slogdet(x)[1]",
+        "lstsq(x, y)": "jnp.linalg.lstsq(x, y, rcond=0)[0]",
+        "solve(x, y)": "jnp.linalg.solve(x, y)",
+        "gathered(x)": "jnp.asarray(x)",
+        "wide_sum(x, a, k)": "jnp.sum(x, axis=a, keepdims=k, dtype=jnp.wide).astype(jnp.narrow)",
+        "wide_cumsum(x, a)": "jnp.cumsum(x, axis=a, dtype=jnp.wide).astype(jnp.narrow)",
+    },
+)
+_RETRACING = jax.make_user_context()
+
+
+@jax.jit
+def _are_finite(arrays: Sequence[jax.Array]) -> jax.Array:
+    return jnp.stack([jnp.isfinite(each).all() for each in arrays]).all()
+
 
 class JaxEngine(Engine):
     operators = OPERATORS
     watcher = JaxWatcher
     intents = {Intent.CONVERT: "astype"}  # noqa: RUF012
+    dialect = _DIALECT
+
+    def are_finite(self, arrays: Sequence[Block]) -> bool:
+        groups: dict[object, list[jax.Array]] = {}  # one program cannot mix their devices
+        for each in arrays:
+            if not each.is_deleted():
+                groups.setdefault(frozenset(each.sharding.device_set), []).append(each)
+        return all([_are_finite(group) for group in groups.values()])  # noqa: C419
+
+    def retracing(self, key: int) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = _RETRACING(key)
+        return context
 
     def read(self, array: jax.Array) -> Value | None:
         """Twins lie on the host, where float64 needs no switch."""

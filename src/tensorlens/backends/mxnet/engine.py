@@ -11,7 +11,7 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from tensorlens.arrays import HOST, Block
-from tensorlens.arrays.backend import Engine, Intent, Rerun
+from tensorlens.arrays.backend import Engine, Intent, Rerun, SavedState
 from tensorlens.backends.mxnet import storage, substitutes
 from tensorlens.backends.mxnet.kernels import NativeOperator, parsed
 from tensorlens.backends.mxnet.operators import OPERATORS, moved, redo_in_double_words
@@ -34,6 +34,15 @@ class MXNetEngine(Engine):
     model_type = mx.gluon.Block
     intents = _INTENTS
     read = staticmethod(storage.read)
+
+    def saved(self, x: Any) -> SavedState | None:
+        old = copy_to_host(x)
+        return SavedState(
+            lambda: old.tobytes() != copy_to_host(x).tobytes(), partial(x.__setitem__, slice(None), old)
+        )
+
+    def are_finite(self, arrays: Sequence[Block]) -> bool:
+        return all(np.isfinite(copy_to_host(each)).all() for each in arrays)
 
     def redo(self, rerun: Rerun) -> Any:
         operator, args = rerun.call.operator, rerun.args

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorlens.arrays import Block
-from tensorlens.arrays.backend import Engine, Intent, Rerun
+from tensorlens.arrays.backend import Dialect, Engine, Intent, Rerun, SavedState
 from tensorlens.arrays.host import locate_on_host
+from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.values import Value, on_host
 from tensorlens.backends.numpy import references, sources, stores
 from tensorlens.backends.numpy.operators import OPERATORS
@@ -29,11 +30,32 @@ _DTYPE_POSITION = {name: at for at, names in _DTYPE_POSITIONS.items() for name i
 
 _INTENTS = {Intent.CONVERT: "astype|float|int|bool|complex", Intent.DEFAULT: "array|asarray"}
 
+_WIDE = "axis=a, keepdims=k, dtype=np.wide).astype(np.narrow)"
+_DIALECT = Dialect(
+    {"np": "numpy", "special": "scipy.special"},
+    {
+        "where(test, x, y)": "np.where(test, x, y)",
+        "softplus(x)": "np.logaddexp(0, x)",
+        "erfc(x)": "special.erfc(x)",
+        "lgamma(x)": "special.gammaln(x)",
+        "log_det(x)": "np.linalg.slogdet(x)[1]",
+        "lstsq(x, y)": "np.linalg.lstsq(x, y, rcond=0)[0]",
+        "pinv(x)": "np.linalg.pinv(x, 0)",
+        "solve(x, y)": "np.linalg.solve(x, y)",
+        "prod(x, a, k)": "np.prod(x, axis=a, keepdims=k)",
+        "gathered(x)": "np.asarray(x)",
+        "wide_sum(x, a, k)": f"np.sum(x, {_WIDE}",
+        "wide_mean(x, a, k)": f"np.mean(x, {_WIDE}",
+        "wide_cumsum(x, a)": "np.cumsum(x, axis=a, dtype=np.wide).astype(np.narrow)",
+    },
+)
+
 
 class NumpyEngine(Engine):
     operators = OPERATORS
     watcher = NumpyWatcher
     intents = _INTENTS
+    dialect = _DIALECT
     stored_part = staticmethod(stores.stored_part)
     fills_nothing = staticmethod(stores.fills_nothing)
 
@@ -69,6 +91,24 @@ class NumpyEngine(Engine):
 
     def random_state(self) -> list[Callable[[], object]]:
         return [partial(np.random.set_state, np.random.get_state())]
+
+    def is_generator(self, x: object) -> bool:
+        return is_a(x, (np.random.Generator, np.random.RandomState))
+
+    def saved(self, x: Any) -> SavedState | None:
+        if is_a(x, np.random.Generator):
+            bits = x.bit_generator
+            return SavedState(lambda: True, partial(setattr, bits, "state", bits.state))
+        if is_a(x, np.random.RandomState):
+            return SavedState(lambda: True, partial(x.set_state, x.get_state(legacy=False)))
+        if not x.flags.writeable or x.dtype.hasobject or is_a(x, np.memmap):
+            return None
+        values = np.asarray(x)
+        old = values.copy("K")
+        return SavedState(lambda: old.tobytes() != values.tobytes(), partial(np.copyto, values, old))
+
+    def are_finite(self, arrays: Sequence[Block]) -> bool:
+        return all(np.isfinite(x).all() for x in arrays if host_dtype(x.dtype).format)
 
     def converted(self, array: Block, dtype: str, device: str | None = None) -> np.ndarray:
         return attempt(np.asarray(array).astype, numpy_dtype(dtype))

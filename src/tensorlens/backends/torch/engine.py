@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from tensorlens.arrays import Block
-from tensorlens.arrays.backend import Engine, Intent
-from tensorlens.backends.torch import private, repeating, rerun, schemas, spaces
+from tensorlens.arrays.backend import Dialect, Engine, Intent, Trainer
+from tensorlens.arrays.registry import is_a
+from tensorlens.backends.torch import private, repeating, rerun, schemas, spaces, training, widening
 from tensorlens.backends.torch.operators import OPERATORS
 from tensorlens.backends.torch.watcher import TorchWatcher
 from tensorlens.core.faults import attempt
@@ -29,6 +30,31 @@ _INTENTS = {
     Intent.INHERIT: "new_tensor|new",
 }
 
+_WIDE = "dim=a, keepdim=k, dtype=torch.wide).to(torch.narrow)"
+_DIALECT = Dialect(
+    {"torch": "torch", "F": "torch.nn.functional"},
+    {
+        "sum(x, a, k)": "torch.sum(x, dim=a, keepdim=k)",
+        "mean(x, a, k)": "torch.mean(x, dim=a, keepdim=k)",
+        "max(x, a, k)": "torch.amax(x, dim=a, keepdim=k)",
+        "softmax(x, None)": "torch.softmax(x.flatten(), 0).view_as(x)",
+        "log_softmax(x, None)": "torch.log_softmax(x.flatten(), 0).view_as(x)",
+        "logsumexp(x, None, k)": "torch.logsumexp(x.flatten(), 0)",
+        "logsumexp(x, a, k)": "torch.logsumexp(x, a, keepdim=k)",
+        "softplus(x)": "F.softplus(x, threshold=40)",  # the default, 20, drops float64's digits
+        "log_sigmoid(x)": "F.logsigmoid(x)",
+        "binary_cross_entropy_with_logits(x, y)": "F.binary_cross_entropy_with_logits(x, y)",
+        "log_det(x)": "torch.linalg.slogdet(x)[1]",
+        "lstsq(x, y)": "torch.linalg.lstsq(x, y, driver='gels').solution",
+        "pinv(x)": "torch.linalg.pinv(x, rtol=0)",
+        "solve(x, y)": "torch.linalg.solve(x, y)",
+        "gathered(x)": "torch.stack(builtin.list(x))",
+        "wide_sum(x, a, k)": f"torch.sum(x, {_WIDE}",
+        "wide_mean(x, a, k)": f"torch.mean(x, {_WIDE}",
+        "wide_cumsum(x, a)": "torch.cumsum(x, a, dtype=torch.wide).to(torch.narrow)",
+    },
+)
+
 
 class TorchEngine(Engine):
     operators = OPERATORS
@@ -40,6 +66,17 @@ class TorchEngine(Engine):
     link_view = staticmethod(spaces.link_view)
     redo = staticmethod(rerun.redo)
     repeater = staticmethod(repeating.repeater)
+    dialect = _DIALECT
+    saved = staticmethod(training.saved)
+    are_finite = staticmethod(training.are_finite)
+    widened_layer = staticmethod(widening.widened_layer)
+    widening_code = staticmethod(widening.widening_code)
+
+    def trainer(self) -> Trainer:
+        return training.TRAINER
+
+    def is_generator(self, x: object) -> bool:
+        return is_a(x, torch.Generator)
 
     def decomposes(self, call: Call) -> bool:
         return isinstance(call.func, private.OpOverload) and bool(

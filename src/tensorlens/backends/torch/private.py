@@ -55,6 +55,28 @@ def module_members(module: torch.nn.Module) -> Iterator[tuple[str, object]]:
     return ((name, member) for name, member in members if member is not None)
 
 
+def own_weights(module: torch.nn.Module) -> list[dict[str, Any]]:
+    return [module._parameters, module._buffers]
+
+
+def optimizer_hooks() -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """Under a key of our own: a new handle for each call would make compiled steps recompile."""
+    module = sys.modules["torch.optim.optimizer"]
+    return module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks
+
+
+def norms(tensors: list[Tensor]) -> Sequence[Tensor]:
+    return torch._foreach_norm(tensors)
+
+
+def version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def stored_values(tensor: Tensor) -> Tensor:
+    return tensor._values() if tensor.is_sparse else tensor.values()
+
+
 def is_built(module: torch.nn.Module) -> bool:
     return "_modules" in vars(module)
 

@@ -56,14 +56,14 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
     return [line for line in (*lines, *_notes(report, worst)) if line]
 
 
-def _tenths(digits: float) -> str:
+def tenths(digits: float) -> str:
     return f"{math.floor(10 * digits) / 10:.1f}"
 
 
 def _digits_phrase(output: Measured, subject: str) -> str:
     if estimates.digit_range(output):
         return estimates.digits_phrase(output, subject)
-    count = _tenths(output.digits)
+    count = tenths(output.digits)
     if output.size != 1:
         right = "no digit is" if output.digits < 1 else f"{count} digits are"
         return f"In the worst element of {subject}, {right} right"
@@ -118,7 +118,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
     else:
         digits, aside = _digits_phrase(worst, subject), ""
         if history.is_gradient and worst.size > 1 and history.magnitude:
-            whole = _tenths(digits_of(history.absolute / history.magnitude, worst.dtype.format))
+            whole = tenths(digits_of(history.absolute / history.magnitude, worst.dtype.format))
             digits = f"Against its largest entry, {whole} digits of {subject} are right"
             aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (

@@ -1,0 +1,69 @@
+"""Changes to a file's text, which leave the rest of it as the user wrote it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Position = tuple[int, int]  # a line from 1, and a column in bytes of UTF-8, as `ast` has them
+Node = ast.expr | ast.stmt
+
+_ATOMS = (ast.Name, ast.Call, ast.Attribute, ast.Subscript, ast.List, ast.ListComp)
+
+
+class Edit(NamedTuple):
+    start: Position
+    end: Position
+    text: str
+
+
+def start_of(node: Node) -> Position:
+    return node.lineno, node.col_offset
+
+
+def end_of(node: Node) -> Position:
+    return node.end_lineno or node.lineno, node.end_col_offset or 0
+
+
+def replacing(node: Node, text: str) -> Edit:
+    return Edit(start_of(node), end_of(node), text)
+
+
+def around(node: Node, before: str, after: str, inside: Iterable[Edit] = ()) -> list[Edit]:
+    start, end = start_of(node), end_of(node)
+    return [Edit(start, start, before), *inside, Edit(end, end, after)]
+
+
+def with_method(node: ast.expr, method: str, inside: Iterable[Edit] = ()) -> list[Edit]:
+    is_atom = isinstance(node, _ATOMS)
+    return around(node, "" if is_atom else "(", method if is_atom else f"){method}", inside)
+
+
+def indent_of(statement: ast.stmt, lines: list[str]) -> str | None:
+    """Return None unless the statement is the first thing on its line."""
+    before, _ = _split(lines, start_of(statement))
+    is_elif = isinstance(statement, ast.If) and _split(lines, start_of(statement))[1][:4] == "elif"
+    return None if before.strip() or is_elif else before
+
+
+def has_its_own_lines(statement: ast.stmt, lines: list[str]) -> bool:
+    after = _split(lines, end_of(statement))[1].strip()
+    return indent_of(statement, lines) is not None and after[:1] in ("", "#")
+
+
+def _split(lines: list[str], at: Position) -> tuple[str, str]:
+    line = lines[at[0] - 1].encode()
+    return line[: at[1]].decode(), line[at[1] :].decode()
+
+
+def edited(lines: list[str], edits: Iterable[Edit]) -> str:
+    """Edits do not overlap. Those at one place are made in the order given."""
+    starts = [0]
+    for line in lines:
+        starts.append(starts[-1] + len(line.encode()))
+    text, parts, done = "".join(lines).encode(), [], 0
+    for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
+        parts += [text[done : starts[start[0] - 1] + start[1]], new.encode()]
+        done = starts[end[0] - 1] + end[1]
+    return b"".join([*parts, text[done:]]).decode()

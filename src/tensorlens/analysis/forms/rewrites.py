@@ -1,0 +1,99 @@
+"""The rewrites that bear on a culprit, in the code that an audit has seen run."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tensorlens.analysis.audit.history import Finding, Step
+from tensorlens.analysis.forms import edits
+from tensorlens.analysis.forms.callees import kind_of
+from tensorlens.analysis.forms.matching import matches
+from tensorlens.analysis.forms.reading import Reader
+from tensorlens.analysis.forms.spelling import MATH, Unspellable
+from tensorlens.analysis.forms.table import Form
+from tensorlens.analysis.forms.writing import Occurrence, Writer
+from tensorlens.arrays.registry import HOST_LIBRARY, engine
+from tensorlens.core.formats import float_format
+from tensorlens.tracing.definitions import Definition
+
+
+class Rewrite(NamedTuple):
+    form: Form
+    file: str
+    line: int
+    text: str  # of the whole file
+    advice: str  # the stable form, in the user's own names
+
+
+def wider(dtype: str) -> str | None:
+    """Return the next dtype in which an audit can still check the work."""
+    limits = float_format(dtype)
+    if limits is None:
+        return "int64" if "int" in dtype and "64" not in dtype else None
+    return "float32" if limits.precision < 24 else "float64" if limits.precision < 53 else None
+
+
+def rewrites(
+    definitions: Iterable[Definition], steps: Sequence[Step], suspects: Sequence[Finding]
+) -> Iterator[Rewrite]:
+    """Yield those whose form holds a suspect's step and cures its cause, the largest first.
+
+    Each comes first with the others of its name in that function, since other input may need them.
+    """
+    files = {each.step.site.file for each in suspects}
+    found = [x for each in definitions if each.file in files for x in _occurrences(each, steps)]
+    narrow = suspects[0].step.dtype
+    dtypes = {"narrow": narrow} | ({"wide": wide} if (wide := wider(narrow)) else {})
+    chosen = [x for x in found if any(_bears_on(x, each) for each in suspects)]
+    for first in sorted(chosen, key=lambda x: (-len(x.match.fit.matched), len(x.match.fit.values))):
+        alike = [first]
+        for each in found if len(first.match.fit.matched) > 1 else ():
+            is_kin = each.reader is first.reader and each.match.form.name == first.match.form.name
+            if is_kin and not any(_overlap(each.node, other.node) for other in alike):
+                alike.append(each)
+        for group in [alike, [first]][len(alike) == 1 :]:
+            try:
+                changes, advice = Writer(first.reader, dtypes).write(group)
+            except Unspellable:
+                continue
+            definition = first.reader.definition
+            text = edits.edited(definition.lines, changes)
+            yield Rewrite(first.match.form, definition.file, first.node.lineno, text, advice[0])
+
+
+def _occurrences(definition: Definition, steps: Sequence[Step]) -> Iterator[Occurrence]:
+    libraries = {x.site.line: x.operator.library for x in steps if x.site.file == definition.file}
+    libraries |= {
+        x.site.line: x.operator.library
+        for x in steps
+        if x.site.file == definition.file and x.operator.library not in ("", HOST_LIBRARY)
+    }
+    reader, seen = Reader(definition).read(), set()
+    for node, spot in reader.spots.items():
+        is_fold = isinstance(node, ast.Name) and not reader.reads[node].statement
+        if not isinstance(node, ast.BinOp | ast.Call) and not (is_fold and spot.term.steps):
+            continue
+        for match in matches(spot.term):
+            ran = [line for x in match.fit.matched for line, _ in x.steps if line in libraries]
+            # The rest of a long sum holds the same form again.
+            key = match.form, *(x.node for x in match.fit.matched[bool(match.op) :][:3])
+            if ran and not (match.rest and key in seen):
+                seen.add(key)
+                library = libraries[max(ran)] or HOST_LIBRARY
+                dialects = [MATH] * (library == HOST_LIBRARY and reader.callees.uses_math)
+                dialects += filter(None, [engine(library).dialect])
+                yield Occurrence(reader, node, match, dialects)
+
+
+def _bears_on(found: Occurrence, suspect: Finding) -> bool:
+    step, match = suspect.step, found.match
+    made = step.site.line, kind_of(step.operator.operation.name)
+    is_cured = suspect.cause is None or suspect.cause in match.form.cures
+    is_here = step.site.file == found.reader.definition.file
+    return is_cured and is_here and any(made in term.steps for term in match.fit.matched)
+
+
+def _overlap(a: ast.expr, b: ast.expr) -> bool:
+    return edits.start_of(a) < edits.end_of(b) and edits.start_of(b) < edits.end_of(a)

@@ -1,0 +1,169 @@
+"""Run a guarded call; and if it goes wrong, take it back and audit it."""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, redirect_stdout
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlens.analysis.audit.auditor import Auditor
+from tensorlens.analysis.audit.inputs import Roots, reachable, roots_of
+from tensorlens.analysis.audit.report import Report, audit_call
+from tensorlens.analysis.guard.belongings import Belongings
+from tensorlens.analysis.guard.watch import (
+    FirstRun,
+    SecondRun,
+    Sign,
+    Stopped,
+    are_finite,
+    values_in,
+)
+from tensorlens.analysis.runs.fair_start import random_state
+from tensorlens.analysis.state import restore_all, snapshot
+from tensorlens.arrays import adapt, whole
+from tensorlens.core.quiet import Quiet
+from tensorlens.operations.calls import Site
+from tensorlens.tracing.run import call_as_watched
+from tensorlens.tracing.sites import NOWHERE, user_frame
+
+_MOST_NAMED = 64
+
+
+class Sighting(NamedTuple):
+    """An array with values that are not finite."""
+
+    name: str
+    first: tuple[int, ...]
+    value: str  # "NaN" or "infinity"
+    count: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Incident:
+    call: int
+    sign: Sign
+    seen: list[Sighting]  # in the first run
+    optimizer: str  # whose step was stopped or taken back
+    site: Site  # of that step
+    had_gradients: bool  # which were finite when that step began
+    applied: int  # updates that went through, earlier in the call
+    arguments: list[Sighting]
+    held: list[Sighting]  # in what else the function reaches, once the call is taken back
+    report: Report | None = None
+    failure: str = ""  # why there was no second run
+
+    @property
+    def repeats(self) -> bool:
+        outputs = self.report.outputs | self.report.passed_through if self.report else {}
+        return any(each.has_nan or each.has_inf for each in outputs.values())
+
+
+class Guard:
+    def __init__(
+        self, fn: Callable[..., Any], auditing: Callable[[], AbstractContextManager[object]]
+    ) -> None:
+        self._fn, self._auditing, self._belongings, self._calls = fn, auditing, Belongings(fn), 0
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Incident | None]:
+        self._calls += 1
+        belongings, run, site = self._belongings, FirstRun(), NOWHERE
+        saved, restore_generators = belongings.save(args, kwargs), random_state()
+        try:
+            result = run.run(functools.partial(self._fn, *args, **kwargs))
+            run.check(result, belongings.weights, belongings.written())
+        except Stopped as stop:
+            if run.sign is None:
+                raise  # it is another guard's
+            result, site = None, _site_of(stop)
+        if run.sign is None:
+            belongings.learn()
+            return result, None
+        roots = roots_of(self._fn, args, kwargs)
+        with Quiet():
+            seen = _sightings(self._suspects(run, result, roots))
+            restore_all(run.undo)
+            restore_all(saved)
+            self._clear_gradients(run)
+            restore_generators()
+            update, given = run.update, {id(x) for _, x in reachable(roots[:-1])}
+            incident = Incident(
+                self._calls,
+                run.sign,
+                seen,
+                type(update.optimizer).__name__ if update else "",
+                site,
+                bool(update and update.gradients),
+                run.applied,
+                _sightings(reachable(roots[:-1], every_float=True)),
+                _sightings(x for x in reachable(roots[-1:]) if id(x[1]) not in given),
+            )
+        try:
+            return None, replace(incident, report=self._audit(run, roots, args, kwargs))
+        except Exception as error:  # what the first run showed still stands
+            return None, replace(incident, failure=f"{type(error).__name__}: {error}")
+        finally:
+            restore_generators()
+
+    def _suspects(self, run: FirstRun, result: object, roots: Roots) -> Iterable[tuple[str, Any]]:
+        if run.sign is Sign.RESULT:
+            return ((path or "the result", x) for path, x in values_in(result))
+        named = list(reachable(roots))
+        if run.sign is not Sign.GRADIENT:
+            return named
+        names = {id(x): name for name, x in named}
+        weights = run.update.weights if run.update else self._belongings.weights
+        gradients = [(f"{names.get(id(x), 'a weight')}.grad", x.grad) for x in weights]
+        return [*(("the loss", x) for x in run.losses if not run.is_scaled), *gradients]
+
+    def _clear_gradients(self, run: FirstRun) -> None:
+        """They hold the NaN, and would hand it on to the second run, and to the next call."""
+        stopped = run.update.weights if run.update else []
+        for each in [*self._belongings.weights, *stopped] if run.has_differentiated else ():
+            each.grad = None
+
+    def _audit(self, first: FirstRun, roots: Roots, args: Any, kwargs: Any) -> Report:
+        fn, second = self._fn, SecondRun(first)
+
+        def again(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return second.run(functools.partial(call_as_watched, fn, args, kwargs))
+            except Stopped:
+                return {"loss": second.losses[-1]} if second.losses and not second.is_scaled else None
+
+        restore = snapshot(roots)
+        try:
+            with self._auditing(), redirect_stdout(io.StringIO()), Quiet():
+                wrapper = functools.update_wrapper(again, fn, updated=())
+                return audit_call(Auditor(), wrapper, args, kwargs, keep=first.sign is Sign.RESULT)
+        finally:
+            restore()
+            restore_all(first.undo)
+            self._clear_gradients(first)
+
+
+def _site_of(stop: Stopped) -> Site:
+    entry, site = stop.__traceback__, NOWHERE
+    while entry is not None:
+        if user_frame(entry.tb_frame) is entry.tb_frame:
+            site = Site(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+        entry = entry.tb_next
+    return site
+
+
+def _sightings(named: Iterable[tuple[str, Any]]) -> list[Sighting]:
+    found = []
+    for name, item in named:
+        if len(found) < _MOST_NAMED and not are_finite([item]):
+            array = adapt(item)
+            values = np.asarray(array.read(whole(array.info.shape)))
+            is_bad = ~np.isfinite(values)
+            first = tuple(map(int, np.unravel_index(np.argmax(is_bad), values.shape)))
+            what = "NaN" if np.isnan(values[first]) else "infinity"
+            found.append(Sighting(name, first, what, int(is_bad.sum()), values.size))
+    return found

@@ -1,0 +1,145 @@
+"""Check one call as it runs, with one wait for the device; and steer its second run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from tensorlens.analysis.state import saved_items, trainers
+from tensorlens.arrays.backend import Engine, SavedState, Trainer, Update
+from tensorlens.arrays.registry import engine_of, model_members
+from tensorlens.core.trees import members_of, walk
+
+
+class Sign(Enum):
+    """Where the first run showed it."""
+
+    RESULT = auto()
+    GRADIENT = auto()  # or the loss, before an optimizer's step
+    UPDATE = auto()
+    WRITTEN = auto()  # in an array that the call has changed
+
+
+class Stopped(BaseException):
+    """Not an `Exception`, which the user's code might catch."""
+
+
+def values_in(result: object) -> Iterator[tuple[str, Any]]:
+    if engine_of(result) or isinstance(result, float):
+        return iter([("", result)])
+    nodes = walk([("", result)], lambda x: None if engine_of(x) else members_of(x) or model_members(x))
+    return ((node.path, node.value) for node in nodes if node.is_leaf)
+
+
+def are_finite(values: Iterable[Any]) -> bool:
+    groups: dict[Engine, list[Any]] = {}
+    for each in values:
+        if engine := engine_of(each):
+            groups.setdefault(engine, []).append(each)
+        elif isinstance(each, float | complex | np.inexact) and not np.isfinite(each):
+            return False
+    return all(engine.are_finite(arrays) for engine, arrays in groups.items())
+
+
+class Hearing:
+    def __init__(self) -> None:
+        self.losses: list[Any] = []
+        self.is_scaled = False
+        self.applied = 0  # how many updates have been
+
+    def differentiates(self, losses: list[Any]) -> None:
+        self.losses += losses
+
+    def scales_loss(self) -> None:
+        self.is_scaled = True
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        with ExitStack() as stack:
+            for each in trainers():
+                stack.enter_context(each.hearing(self))  # type: ignore[arg-type]
+            return call()
+
+
+class FirstRun(Hearing):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sign: Sign | None = None
+        self.update: Update | None = None  # the one that was stopped
+        self.has_differentiated = self.has_new_gradients = False
+        self.undo: list[SavedState] = []  # of an update that might leave the range
+        self._checked: list[object] = []
+
+    def differentiates(self, losses: list[Any]) -> None:
+        super().differentiates(losses)
+        self.has_differentiated = self.has_new_gradients = True
+
+    def before(self, update: Update) -> bool:
+        trainer = _trainer_of(update.optimizer)
+        losses = [] if self.is_scaled else self.losses
+        length = trainer.length(update.gradients, losses)
+        self.update = update
+        if not math.isfinite(length) and not are_finite([*update.gradients, *losses]):
+            self.sign = Sign.GRADIENT
+            raise Stopped
+        self._checked += map(trainer.version, losses)
+        self.has_new_gradients = False
+        if not length < update.safe_length:
+            arrays = trainer.written_by(update.optimizer)
+            self.undo = [*map(saved_items, trainer.tables(update.optimizer)), *_saved(arrays)]
+        return True
+
+    def after(self, optimizer: object) -> None:
+        if self.undo and not are_finite(_trainer_of(optimizer).written_by(optimizer)):
+            self.sign = Sign.UPDATE
+            raise Stopped
+        self.applied, self.update, self.undo = self.applied + 1, None, []
+
+    def check(self, result: object, weights: Sequence[Any], written: Sequence[Any]) -> None:
+        """At the end of the call, look at what no optimizer's step has had looked at."""
+        returned = [x for _, x in values_in(result) if not self._is_checked(x)]
+        gradients = self.gradients(weights)
+        if not are_finite([*returned, *gradients, *written]):
+            signs = {Sign.RESULT: returned, Sign.GRADIENT: gradients, Sign.WRITTEN: written}
+            self.sign = next(sign for sign, values in signs.items() if not are_finite(values))
+
+    def gradients(self, weights: Sequence[Any]) -> list[Any]:
+        is_due = self.has_new_gradients and not self.is_scaled
+        return [x.grad for x in weights if x.grad is not None] if is_due else []
+
+    def _is_checked(self, value: object) -> bool:
+        engine = engine_of(value) if self._checked else None
+        trainer = engine and engine.trainer()
+        return trainer is not None and trainer.version(value) in self._checked
+
+
+class SecondRun(Hearing):
+    """The updates that the first run made are in the weights already, and no other is let through."""
+
+    def __init__(self, first: FirstRun) -> None:
+        super().__init__()
+        self._first = first
+
+    def before(self, update: Update) -> bool:
+        if self.applied < self._first.applied:
+            return False
+        if self._first.sign is not Sign.UPDATE:
+            raise Stopped
+        return True
+
+    def after(self, optimizer: object) -> None:
+        self.applied += 1
+        if self.applied > self._first.applied:
+            raise Stopped
+
+
+def _trainer_of(optimizer: object) -> Trainer:
+    return next(each for each in trainers() if each.is_optimizer(optimizer))
+
+
+def _saved(arrays: Iterable[Any]) -> list[SavedState]:
+    return [found for x in arrays if (engine := engine_of(x)) and (found := engine.saved(x))]

@@ -1,0 +1,1 @@
+"""What `tl.repair` returns."""

@@ -1,0 +1,92 @@
+"""A repair in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorlens.analysis.repair.changes import Change
+from tensorlens.analysis.repair.search import Outcome
+from tensorlens.analysis.repair.trials import MOST_TRIALS
+from tensorlens.analysis.verdict import Verdict
+from tensorlens.results.audit.result import Audit
+from tensorlens.results.audit.summary import tenths
+from tensorlens.results.wording import listing, plural
+
+_LAYERS_NAMED = 8
+
+
+def paragraphs(outcome: Outcome, before: Audit, after: Audit | None) -> list[str]:
+    if before.ok:
+        return [f"No repair is needed. The audit is {before.verdict}, {_digits(before)}."]
+    if after is None or outcome.patched is None:
+        return [f"Not repaired. {_obstacle(outcome, before)}", *before._paragraphs]
+    change = outcome.patched.change
+    answer = (
+        f"Repaired. {_what(change, outcome)}. The audit goes from {before.verdict}, "
+        f"{_digits(before)}, to {after.verdict}, {_digits(after)}."
+    )
+    return [answer, *_notes(outcome, change, before, after)]
+
+
+def _digits(audit: Audit) -> str:
+    digits = audit.correct_digits
+    if audit.verdict is Verdict.IDENTICAL:
+        return "with no error"
+    return f"with {tenths(digits)} digits right" if digits and digits >= 1 else "with no digit right"
+
+
+def _what(change: Change, outcome: Outcome) -> str:
+    if change.layers:
+        names = listing([f"`{each.name}`" for each in change.layers], _LAYERS_NAMED)
+        is_one = len(change.layers) == 1
+        return f"{'Layer' if is_one else 'Layers'} {names} must run in {change.wide}"
+    if change.lines:
+        verb = "runs" if change.lines == 1 else "run"
+        return f"{plural(change.lines, 'line')} now {verb} in {change.wide}, not in {change.narrow}"
+    names = [*dict.fromkeys(each.form.name for each in change.forms)]
+    return f"It now uses the stable form{'s' * (len(names) > 1)}: {listing(names)}"
+
+
+def _notes(outcome: Outcome, change: Change, before: Audit, after: Audit) -> Iterator[str]:
+    yield "The new code was run on these arguments, and agrees with the original's reference."
+    if len(change.layers) > 1:
+        yield "With any one of these layers left out, the audit is not ok."
+    if kept := [f"`{each.name}`" for each in change.layers if each.is_too_large]:
+        yield f"What {listing(kept)} returns stays in {change.wide}: {change.narrow} has no room for it."
+    if spread := outcome.spread:
+        yield (
+            f"The error is spread over the model's {plural(outcome.layers, 'layer')}. With only the "
+            f"best of these widened, `{spread.best}`, {spread.left:.0%} of it is left."
+        )
+    for form in dict.fromkeys(each.form for each in change.forms if each.form.holds):
+        yield f"The new form of `{form.unstable}` holds where {form.holds}."
+    old, new = before._report.outputs, after._report.outputs
+    for path in [x for x in old if x in new and old[x].dtype != new[x].dtype and old[x].was_returned][:1]:
+        yield f"`{path}` is now {new[path].dtype.name}, where it was {old[path].dtype.name}."
+
+
+def _obstacle(outcome: Outcome, before: Audit) -> str:
+    if before.verdict is Verdict.UNDECIDED:
+        return "The audit is undecided, so there is no reference to hold a change against."
+    if before.verdict is Verdict.UNDEFINED:
+        return "The maths has no value here, so no equal formula and no dtype can give one."
+    if before.verdict is Verdict.DIFFERENT:
+        return "The fault is in compiled code, and not in the source."
+    if outcome.ran_out:
+        return f"The search stopped at its limit of {MOST_TRIALS} changes. Try a part of the code."
+    if outcome.is_unrepeatable:
+        return (
+            "The code gives another result each time, even from the same arguments and random "
+            "state, so no change can be checked."
+        )
+    if outcome.unconfirmed:
+        change, path = outcome.unconfirmed
+        what = f"`{change.forms[-1].advice}`" if change.forms else change.wide
+        return (
+            f"With {what} the audit is ok, but `{path}` does not agree with the original's "
+            "reference, so that is not offered. On a smaller input that reference may be better."
+        )
+    forms = "No known form cures it" if outcome.has_source else "No source of yours was found"
+    if not outcome.widths:
+        return f"{forms}, and there is no wider dtype that an audit can check."
+    return f"{forms}, and running it in {listing(outcome.widths, last=' or ')} does not cure it."
