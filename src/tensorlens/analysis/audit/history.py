@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.errors import Element
 from tensorlens.analysis.audit.thresholds import (
@@ -52,6 +52,13 @@ class Cause(StrEnum):
 
 # These are faults in themselves. The others are rounding, which takes a magnifier to do harm.
 OUTRIGHT = frozenset({Cause.OVERFLOW, Cause.UNDERFLOW, Cause.WRAPAROUND, Cause.DISCONTINUITY})
+
+
+class KnownForm(NamedTuple):
+    name: str
+    line: int
+    old: str
+    new: str
 
 
 @dataclass(slots=True)
@@ -113,7 +120,7 @@ class Step:
     drops_most: bool = False  # its twin has lost a term in most of its elements
     has_drifted: bool = False  # its twin was in doubt, and so is its error
     remark: str = ""
-    stable_form: tuple[int, str] | None = None  # of a culprit in a known form: a line, and its code
+    known_form: KnownForm | None = None  # that it is the culprit in
     only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64
     in_double_words: bool = False

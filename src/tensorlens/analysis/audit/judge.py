@@ -145,7 +145,10 @@ def undefined_by(history: History, ruling: Ruling, has_nan: bool, has_inf: bool)
         return None  # precision broke it first
     # An infinite derivative is the cause, and not the product that turns it into NaN.
     earlier: Finding | None = first.facts.get("after")
-    found = earlier if earlier and earlier.cause and not earlier.facts["given"] else first
+    # A library may work that derivative out in the forward pass.
+    is_derivative = earlier and first.step.backward and earlier.step.site == first.step.site
+    is_first = earlier and (earlier.cause or is_derivative) and not earlier.facts["given"]
+    found = earlier if earlier and is_first else first
     return found if found.cause else replace(found, cause=Cause.SINGULARITY)
 
 

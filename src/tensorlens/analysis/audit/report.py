@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from tensorlens.analysis.audit.auditor import Auditor
-from tensorlens.analysis.audit.history import Step
+from tensorlens.analysis.audit.history import KnownForm, Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import Collector, paths
@@ -88,7 +88,7 @@ def _name_forms(auditor: Auditor, steps: list[Step], outputs: dict[str, Measured
         definitions = auditor.definitions() if culprits else []
         for step, culprit in islice(culprits.items(), _FORMS_NAMED):
             if found := next(rewrites(definitions, steps, [culprit]), None):
-                step.stable_form = found.line, found.advice
+                step.known_form = KnownForm(found.form.name, found.line, found.old, found.new)
     except Exception as error:  # the audit stands without that
         tolerate(error)
 

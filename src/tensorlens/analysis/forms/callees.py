@@ -8,7 +8,7 @@ import inspect
 import sys
 from types import FunctionType, ModuleType
 
-from tensorlens.analysis.forms.terms import FALSE, NONE, ONE, Term, called, const, neg
+from tensorlens.analysis.forms.terms import FALSE, NONE, ONE, REDUCTIONS, Term, called, const, neg
 from tensorlens.arrays.registry import is_a, model_members
 from tensorlens.operations.entry import Kind
 from tensorlens.operations.table import OPERATIONS
@@ -22,7 +22,7 @@ _ALIASES = {
     "neg": "negative", "dot": "matmul", "mm": "matmul", "inv": "inverse", "t": "T",
     "transpose": "T", "absolute": "abs", "fabs": "abs", "expit": "sigmoid", "len": "count",
     "size": "count", "numel": "count", "unsqueeze": "keep_axis", "expand_dims": "keep_axis",
-    "reshape": "keep_axis", "view": "keep_axis",
+    "reshape": "keep_axis", "view": "keep_axis", "amax": "max",
 }  # fmt: skip
 # How many operands each takes, and then its options with their defaults.
 _REDUCTION = 1, {"axis": NONE, "keepdims": FALSE}
@@ -35,7 +35,8 @@ _SIGNATURES: dict[str, tuple[int, dict[str, Term]]] = {
     **dict.fromkeys(
         "add subtract multiply divide power matmul solve binary_cross_entropy".split(), (2, {})
     ),
-    **dict.fromkeys(("sum", "mean", "prod"), _REDUCTION),
+    **dict.fromkeys(REDUCTIONS, _REDUCTION),
+    "gather": (3, {}),
     "cumsum": (1, {"axis": NONE}),
     "count": (1, {"axis": NONE}),
     "softmax": (1, {"axis": neg(ONE)}),
@@ -68,6 +69,9 @@ class Callees:
                 for alias in each.names:
                     module = alias.name if alias.asname else alias.name.partition(".")[0]
                     self.known[alias.asname or module] = sys.modules.get(module, MISSING)
+            elif isinstance(each, ast.ImportFrom):
+                held = getattr(sys.modules.get(each.module or ""), "__dict__", {})
+                self.known |= {x.asname or x.name: held.get(x.name, MISSING) for x in each.names}
         if definition.owner is not None and node.args.args:
             self.known[node.args.args[0].arg] = definition.owner
 

@@ -47,9 +47,19 @@ def indent_of(statement: ast.stmt, lines: list[str]) -> str | None:
     return None if before.strip() or is_elif else before
 
 
-def has_its_own_lines(statement: ast.stmt, lines: list[str]) -> bool:
-    after = _split(lines, end_of(statement))[1].strip()
-    return indent_of(statement, lines) is not None and after[:1] in ("", "#")
+def removal(
+    statement: ast.stmt, body: list[ast.stmt], removed: set[ast.stmt], lines: list[str]
+) -> list[Edit]:
+    """Take a statement out of its body, where others may share its line."""
+    row = [x for x in body if statement.lineno in (x.lineno, x.end_lineno) or x.lineno == statement.end_lineno]
+    at = row.index(statement)
+    if not removed.issuperset(row[:at]):
+        return [Edit(end_of(row[at - 1]), end_of(statement), "")]
+    if not removed.issuperset(row):
+        return [Edit(start_of(statement), start_of(row[at + 1]), "")]
+    if indent_of(row[0], lines) is None or (removed.issuperset(body) and body[-1] in row):
+        return [Edit(start_of(row[0]), end_of(row[-1]), "pass")] * (at == 0)
+    return [Edit((row[0].lineno, 0), (end_of(row[-1])[0] + 1, 0), "")] * (at == 0)
 
 
 def _split(lines: list[str], at: Position) -> tuple[str, str]:

@@ -99,7 +99,9 @@ def _fits(wanted: Term, term: Term, fit: Fit) -> Iterator[Fit]:
         name = str(wanted.value)
         if name.lstrip("_") == "n" and term.op != "count":
             return
-        if name[0] == "_" or fit.values.get(name) == term:
+        if name == "u" and any(each.op == "max" for each in term.within()):
+            return
+        if name[0] == "_" or (name in fit.values and _whole(fit.values[name]) == _whole(term)):
             yield fit
         elif name not in fit.values:
             yield fit._replace(values={**fit.values, name: term})
@@ -118,6 +120,11 @@ def _fits(wanted: Term, term: Term, fit: Fit) -> Iterator[Fit]:
         yield from (each for each, rest in found if not rest)
     elif (wanted.op, wanted.value, len(wanted.args)) == (term.op, term.value, len(term.args)):
         yield from _in_order(wanted.args, term.args, inner)
+
+
+def _whole(term: Term) -> Term:
+    """A sum over the items of a sequence is one over the sequence."""
+    return term.args[0] if term.op == "item" and term.value is None else term
 
 
 def _in_order(wanted: Sequence[Term], terms: Sequence[Term], fit: Fit) -> Iterator[Fit]:

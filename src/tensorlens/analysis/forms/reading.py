@@ -250,13 +250,16 @@ class Reader:
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return None
         owner = self.spots[node.value].term
+        if owner.op == "max" and ast.unparse(node).endswith((".values", "[0]")):
+            return owner  # torch gives the indices too
         if isinstance(node, ast.Attribute):
             name = {"T": "T", "mT": "T", "size": "count"}.get(node.attr)
             return applied(name, owner) if name else None
         if isinstance(node.value, ast.Attribute) and node.value.attr == "shape":
             return applied("count", owner, self.spots[node.slice].term)
         adds_an_axis = any(x in ast.unparse(node.slice) for x in ("None", "newaxis"))
-        return _with_axis_kept(owner) if adds_an_axis else None
+        kept = _with_axis_kept(owner) if adds_an_axis else None
+        return kept or applied("at", owner, self.spots[node.slice].term)
 
     def _call(self, node: ast.Call) -> Term | None:
         if any(isinstance(x, ast.Starred) for x in node.args) or not all(x.arg for x in node.keywords):

@@ -24,7 +24,8 @@ class Rewrite(NamedTuple):
     file: str
     line: int
     text: str  # of the whole file
-    advice: str  # the stable form, in the user's own names
+    old: str
+    new: str  # in the user's own names; empty if other lines must change too
 
 
 def wider(dtype: str) -> str | None:
@@ -47,7 +48,7 @@ def rewrites(
     narrow = suspects[0].step.dtype
     dtypes = {"narrow": narrow} | ({"wide": wide} if (wide := wider(narrow)) else {})
     chosen = [x for x in found if any(_bears_on(x, each) for each in suspects)]
-    for first in sorted(chosen, key=lambda x: (-len(x.match.fit.matched), len(x.match.fit.values))):
+    for first in sorted(chosen, key=_rank):
         alike = [first]
         for each in found if len(first.match.fit.matched) > 1 else ():
             is_kin = each.reader is first.reader and each.match.form.name == first.match.form.name
@@ -55,12 +56,14 @@ def rewrites(
                 alike.append(each)
         for group in [alike, [first]][len(alike) == 1 :]:
             try:
-                changes, advice = Writer(first.reader, dtypes).write(group)
+                changes, new = Writer(first.reader, dtypes).write(group)
             except Unspellable:
                 continue
             definition = first.reader.definition
             text = edits.edited(definition.lines, changes)
-            yield Rewrite(first.match.form, definition.file, first.node.lineno, text, advice[0])
+            old = ast.get_source_segment("".join(definition.lines), first.node) or ""
+            place = definition.file, first.node.lineno
+            yield Rewrite(first.match.form, *place, text, " ".join(old.split()), new)
 
 
 def _occurrences(definition: Definition, steps: Sequence[Step]) -> Iterator[Occurrence]:
@@ -85,6 +88,12 @@ def _occurrences(definition: Definition, steps: Sequence[Step]) -> Iterator[Occu
                 dialects = [MATH] * (library == HOST_LIBRARY and reader.callees.uses_math)
                 dialects += filter(None, [engine(library).dialect])
                 yield Occurrence(reader, node, match, dialects)
+
+
+def _rank(found: Occurrence) -> tuple[int, int, bool]:
+    """A form inside a helper is better cured there than at each call of it."""
+    fit = found.match.fit
+    return -sum(1 + len(x.args) for x in fit.matched), len(fit.values), any(x.reader not in (None, found.reader) for x in fit.matched)
 
 
 def _bears_on(found: Occurrence, suspect: Finding) -> bool:

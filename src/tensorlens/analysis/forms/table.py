@@ -1,8 +1,9 @@
 """The one table of unstable forms, which audits and `tl.repair` share.
 
 A form also matches with the other sign, and as a part of a longer sum or product. Its `a` is an
-axis, `k` whether that axis is kept, and `n` a count of elements. Of its stable forms, the first is
-taken that the library can spell. `cancel` asks for terms that cancel exactly, and leaves them out.
+axis, `k` whether that axis is kept, `n` a count of elements, and `u` a value from which no maximum
+has been taken. Of its stable forms, the first is taken that the library can spell. `difference`
+leaves out the terms that cancel exactly, and `cancel` requires some.
 """
 
 from __future__ import annotations
@@ -35,7 +36,10 @@ def forms(name: str, cures: frozenset[Cause], rows: dict[str, str], holds: str =
 # Other ways in which code spells these. A name that starts with _ matches anything.
 SAME = {
     "sigmoid(x)": ["1 / (1 + exp(-x))", "exp(x) / (1 + exp(x))"],
-    "softmax(x, a)": ["exp(x) / sum(exp(x), a, _)"],
+    "softmax(x, a)": [
+        "exp(x - max(x, _, _)) / sum(exp(x - max(x, _, _)), a, _)",
+        "exp(x) / sum(exp(x), a, _)",
+    ],
     "mean(x, a, k)": ["sum(x, a, k) / _n"],
     "products(x, y, a, k)": ["sum(x * y, a, k)", "x @ y"],
     "mean_product(x, y, a, k)": ["mean(x * y, a, k)", "(x @ y) / _n"],
@@ -55,15 +59,15 @@ PORTABLE = {
 
 forms("log1p", LOSS, {"log(1 + x)": "log1p(x)"})
 forms("log1p", LOSS, {f"log{base}(1 + x)": f"log1p(x) / scalar_log({base})" for base in (2, 10)})
-forms("log1p", LOSS, {"log(x) - log(y)": "log1p((x - y) / y)"}, "x is not far below y")
-forms("log1p", LOSS, {"log(x / y)": "log1p((x - y) / y)"}, "x is not far below y")
+forms("log1p", LOSS, {"log(x) - log(y)": "log1p((x - y) / y)"}, "the ratio is not far below 1")
+forms("log1p", LOSS, {"log(x / y)": "log1p((x - y) / y)"}, "the ratio is not far below 1")
 forms("expm1", LOSS, {"exp(x) - 1": "expm1(x)"})
-forms("expm1", LOSS, {"exp(x) - exp(y)": "exp(y) * expm1(difference(x, y))"}, "x is not far above y")
+forms("expm1", LOSS, {"exp(x) - exp(y)": "exp(y) * expm1(difference(x, y))"}, "the exponents are not far apart")
 forms(
     "compound growth",
     LOSS | {Cause.ACCUMULATION},
     {"(1 + x) ** p - 1": "expm1(p * log1p(x))", "(1 + x) ** p": "exp(p * log1p(x))"},
-    "x is above -1",
+    "the base is positive",
 )
 forms(
     "log-sum-exp",
@@ -78,8 +82,19 @@ forms(
         "log(y * exp(x))": "log(y) + x",
     },
 )
-forms("log-softmax", RANGE | LOSS, {"log(softmax(x, a))": "log_softmax(x, a)"})
-forms("softmax", RANGE, {"exp(x) / sum(exp(x), a, _)": "softmax(x, a)"})
+forms(
+    "log-softmax",
+    RANGE | LOSS,
+    {
+        "log(softmax(x, a))": "log_softmax(x, a)",
+        "log(at(softmax(x, a), i))": "log_softmax(x, a)[i]",
+        "log(gather(softmax(x, a), j, i))": "log_softmax(x, a).gather(j, i)",
+        "log(at(exp(x), i) / sum(exp(x), a, _))": "log_softmax(x, a)[i]",
+        "log(exp(at(x, i)) / sum(exp(x), a, _))": "log_softmax(x, a)[i]",
+        "log(exp(y) / sum(exp(x), a, k))": "y - logsumexp(x, a, k)",
+    },
+)
+forms("softmax", RANGE, {"exp(u) / sum(exp(u), a, _)": "softmax(u, a)"})
 forms(
     "log-sigmoid",
     RANGE | LOSS,
@@ -189,8 +204,8 @@ forms(
     },
     "the factors are positive",
 )
-forms("lgamma", RANGE, {"log(gamma(x))": "lgamma(x)"}, "x is positive")
-forms("lgamma", RANGE, {"gamma(x) / gamma(y)": "exp(lgamma(x) - lgamma(y))"}, "both are positive")
+forms("lgamma", RANGE, {"log(gamma(x))": "lgamma(x)"}, "the argument is positive")
+forms("lgamma", RANGE, {"gamma(x) / gamma(y)": "exp(lgamma(x) - lgamma(y))"}, "the arguments are positive")
 forms("slogdet", RANGE, {"log(abs(det(x)))": "log_det(x)"})
 forms("slogdet", RANGE, {"log(det(x))": "log_det(x)"}, "the determinant is positive")
 forms(
@@ -201,7 +216,7 @@ forms(
         "inverse(T(x) @ x) @ T(x) @ y": "lstsq(x, y)",
         "inverse(T(x) @ x) @ T(x)": "pinv(x)",
     },
-    "x has independent columns",
+    "the matrix has independent columns",
 )
 forms("solve", LOSS, {"inverse(x) @ y": "solve(x, y)"})
 forms("midpoint", RANGE, {"(x + y) / 2": "x / 2 + y / 2"})

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 UNORDERED = ("+", "*")
-REDUCTIONS = ("sum", "mean", "prod")
+REDUCTIONS = ("sum", "mean", "prod", "max")
 _LONGEST = 12  # more elements than this stay nested, since matching tries their subsets
 
 

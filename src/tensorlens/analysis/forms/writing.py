@@ -16,7 +16,7 @@ from tensorlens.analysis.forms.edits import Edit
 from tensorlens.analysis.forms.matching import Match
 from tensorlens.analysis.forms.reading import Binding, Reader, Spot
 from tensorlens.analysis.forms.spelling import Speller, Unspellable, tidied
-from tensorlens.analysis.forms.terms import Term
+from tensorlens.analysis.forms.terms import REDUCTIONS, Term
 from tensorlens.arrays.backend import Dialect
 from tensorlens.tracing.definitions import FUNCTIONS
 
@@ -39,31 +39,38 @@ class Writer:
         self._root, self._lines = reader.definition.node, reader.definition.lines
         self._parents = {x: node for node in ast.walk(self._root) for x in ast.iter_child_nodes(node)}
         self._taken = {*reader.callees.known} | {x.id for x in reader.reads}
-        self._named: dict[Term, str] = {}  # operands that get a line of their own, where they are
+        self._named: dict[ast.expr, str] = {}  # operands that get a line of their own, where they are
         self._suffixes = count(2)
 
-    def write(self, found: Sequence[Occurrence]) -> tuple[list[Edit], list[str]]:
-        """Return the edits, and each stable form as one expression."""
+    def write(self, found: Sequence[Occurrence]) -> tuple[list[Edit], str]:
+        """Return the edits; and the first stable form, if it can stand in its place by itself."""
         for _ in range(2):
             self._needs: list[tuple[Term, Spot, Binding]] = []
+            self._calls = Counter[ast.expr]()  # of what the table does not know, which may be costly
             self._added: dict[ast.stmt, dict[str, None]] = {}
             made = [self._replacement(each) for each in found]
             dead = self._dead([each.node for each in found])
-            if not (late := self._out_of_reach(dead)):
+            if not (late := self._out_of_reach(dead, found)):
                 break
-            self._named |= {term: self._fresh("value") for term in late}
+            self._named |= {node: self._fresh("value") for node in late}
         else:
             raise Unspellable
         removed = {x.statement for x in dead if x.statement}
         removed -= {x.statement for x in self._reader.bindings if x not in dead}
-        moved = [x for term, name in self._named.items() for x in self._set_apart(term, name, removed)]
+        gone = {x for each in (*removed, *(x.node for x in found)) for x in ast.walk(each)}
+        moved = [x for node in self._named for x in self._set_apart(node, node in gone)]
         added = [self._line_before(x, line) for x, lines in self._added.items() for line in lines]
-        changes = [*added, *moved, *self._removals(removed), *(edit for edit, _ in made)]
-        return changes, [text for _, text in made]
+        changes = [*moved, *added, *self._removals(removed), *(edit for edit, _ in made)]
+        lookup = self._reader.lookup
+        is_alone = all(lookup(x.name, spot.variables) is x for _, spot, x in self._needs)
+        return changes, made[0][1] * (is_alone and not self._named)
 
     def _replacement(self, found: Occurrence) -> tuple[Edit, str]:
         node, match, spot = found.node, found.match, self._reader.spots[found.node]
-        known = len(self._needs)
+        known, calls = len(self._needs), self._calls.copy()
+        is_reduced = any(x.op in REDUCTIONS and x.args[0].loop for x in match.fit.matched)
+        if is_reduced and any(x.loop in spot.blocks for x in match.fit.values.values()):
+            raise Unspellable  # the form needs all the items, and here there is one
         for dialect in found.dialects:
             for text in match.form.stable:
                 imports: list[str] = []
@@ -73,10 +80,10 @@ class Writer:
                     stable = speller.stable(text, match.fit.values)
                     signed = tidied(ast.UnaryOp(ast.USub(), stable)) if match.is_negated else stable
                     whole = _joined(match.op, [*map(speller.written, match.rest), signed])
-                    advice = ast.unparse(signed)
+                    advice = ast.unparse(whole)
                     self._add(spot, [*dict.fromkeys(imports)])
                 except Unspellable:
-                    del self._needs[known:]
+                    self._needs, self._calls = self._needs[:known], calls.copy()
                     continue
                 new = self._shared_once(whole, spot, speller.labels)
                 return self._in_place_of(node, new), advice
@@ -113,8 +120,6 @@ class Writer:
 
     def _operand(self, spot: Spot, speller: Speller, term: Term) -> ast.expr:
         """Spell a term where `spot` is. One with a value in each turn of a loop becomes an array."""
-        if term in self._named:
-            return ast.Name(self._named[term])
         spell = partial(self._spelled, spot, speller, term)
         if term.loop is None or term.loop in spot.blocks:
             return spell(term)
@@ -162,6 +167,10 @@ class Writer:
             return [self._copied(each, reader, spell, spot, whole) for each in node]
         if not isinstance(node, ast.AST):
             return node
+        if node in self._named:
+            return ast.Name(self._named[node])
+        if isinstance(node, ast.Call) and (home := self._reader.spots.get(node)):
+            self._calls[node] += home.term.op == "opaque" and home.term.loop is None
         binding = reader.reads.get(node)
         if binding is None or (binding.term.op == "item" and binding.block not in spot.blocks):
             if binding is not None and binding.statement:
@@ -244,46 +253,45 @@ class Writer:
         before = live(reader.reads, kept)
         kept += [x for x in reader.bindings if x.statement and x not in before]
         kept += [binding for _, _, binding in self._needs]
-        kept += [reader.reads[x] for t in self._named for x in ast.walk(t.node or self._root) if x in reader.reads]
+        kept += [reader.reads[x] for t in self._named for x in ast.walk(t) if x in reader.reads]
         return before - live(reader.reads.keys() - gone, kept)
 
-    def _out_of_reach(self, dead: set[Binding]) -> set[Term]:
+    def _out_of_reach(self, dead: set[Binding], roots: Sequence[Occurrence]) -> list[ast.expr]:
         """Return the operands that were overwritten since, or that would be computed twice."""
-        found = set()
+        spots, found = self._reader.spots, []
         for whole, spot, wanted in self._needs:
             current: Binding | None = self._reader.lookup(wanted.name, spot.variables)
             while current is not None and current is not wanted and current in dead:
                 current = current.previous
-            home = self._reader.spots.get(whole.node) if whole.node else None
-            stays = home is not None and home.statement is not spot.statement and not any(
-                x.statement is home.statement for x in dead
-            )  # fmt: skip
-            is_call = isinstance(whole.node, ast.Call) and whole.op == "opaque"
-            if current is not wanted or (stays and is_call):
-                if home is None or not self._can_add(home) or home.blocks[-1] not in spot.blocks:
-                    raise Unspellable
-                found.add(whole)
-        return found
+            if current is not wanted:
+                found.append(whole.node or (whole.args[0].node if whole.op == "neg" else None))
+        going = [*(x.node for x in roots), *(x.statement for x in dead if x.statement)]
+        gone = {x for each in going for x in ast.walk(each)}
+        twice = [x for x, copies in self._calls.items() if copies + (x not in gone) > 1]
+        found += [x for x in twice if self._can_add(spots[x])]
+        for node in found:
+            home = spots.get(node) if node else None
+            is_before = home and all(home.blocks[-1] in spots[x.node].blocks for x in roots)
+            if not (home and is_before and self._can_add(home)):
+                raise Unspellable
+        inner = {x for each in found if each for x in list(ast.walk(each))[1:]}
+        return [x for x in dict.fromkeys(found) if x and x not in inner]
 
-    def _set_apart(self, term: Term, name: str, removed: set[ast.stmt]) -> Iterator[Edit]:
-        assert term.node is not None
-        statement = self._reader.spots[term.node].statement
+    def _set_apart(self, node: ast.expr, is_gone: bool) -> Iterator[Edit]:
+        statement, name = self._reader.spots[node].statement, self._named[node]
         assert statement is not None
-        yield self._line_before(statement, f"{name} = {ast.unparse(term.node)}")
-        if statement not in removed and not isinstance(term.node, ast.Name):
-            yield edits.replacing(term.node, name)
+        yield self._line_before(statement, f"{name} = {ast.unparse(node)}")
+        if not is_gone and not isinstance(node, ast.Name):
+            yield edits.replacing(node, name)
 
     def _removals(self, removed: set[ast.stmt]) -> Iterator[Edit]:
         for loop in [x for x in self._parents if isinstance(x, ast.For)]:
             if removed.issuperset(loop.body):
                 removed = removed - set(loop.body) | {loop}
         for each in removed:
-            body = getattr(self._parents[each], "body", [])
-            is_last = removed.issuperset(body) and each is body[-1]
-            if edits.has_its_own_lines(each, self._lines) and not is_last:
-                yield Edit((each.lineno, 0), (edits.end_of(each)[0] + 1, 0), "")
-            else:
-                yield edits.replacing(each, "pass")
+            bodies = (x for _, x in ast.iter_fields(self._parents[each]) if isinstance(x, list))
+            body = next(x for x in bodies if each in x)
+            yield from edits.removal(each, body, removed, self._lines)
 
 
 def _joined(op: str, operands: list[ast.expr]) -> ast.expr:

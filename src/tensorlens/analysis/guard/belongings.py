@@ -12,7 +12,7 @@ from operator import is_not
 from types import FunctionType
 from typing import Any
 
-from tensorlens.analysis.audit.inputs import captured_by, in_reach, roots_of
+from tensorlens.analysis.audit.inputs import Roots, captured_by, in_reach, roots_of
 from tensorlens.analysis.guard.watch import are_finite
 from tensorlens.analysis.runs.fair_start import is_live
 from tensorlens.analysis.state import Holder, holders, trainers
@@ -31,7 +31,10 @@ class Belongings:
         self._written: list[Holder] = []
         self._written_arguments: set[int] = set()  # positions among the arguments' leaves
         self._is_learning = False
-        self._logs: set[int] = set()  # arrays that hold NaN from the start, which is no fault
+        self.logs: set[int] = set()  # arrays that hold NaN from the start, which is no fault
+        self._replaces = False  # it writes to something, and then puts another in its place
+        self._newest: list[Any] = []  # those others
+        self._roots: Roots = []
         self._positions: dict[int, int] = {}
         self._saved: list[tuple[Holder, SavedState]] = []
 
@@ -47,9 +50,10 @@ class Belongings:
         if self._is_learning:
             found = self._in_reach(args, kwargs)
             arrays = (each.node.value for each in found if has_engine(each.node.value))
-            self._logs = {id(x) for x in arrays if not are_finite([x])}
+            self.logs = {id(x) for x in arrays if not are_finite([x])}
         else:
             own = [("", given[at]) for at in self._written_arguments if at < len(given)]
+            own += [("", each) for each in self._newest]
             found = [*self._written, *holders(own)] if own else self._written
         self._saved = [(each, saved) for each in found if (saved := each.save())]
         return [saved for _, saved in self._saved]
@@ -60,13 +64,14 @@ class Belongings:
         for holder, saved in self._saved:
             if has_engine(item := holder.node.value):
                 is_due = not self._is_learning or saved.has_changed()
-                found += [item] * (is_due and id(item) not in self._logs)
+                found += [item] * (is_due and id(item) not in self.logs)
             else:
                 found += [x for x in leaves(saved.new_values()) if has_engine(x)]
         return found
 
     def _in_reach(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Holder]:
-        roots, known = roots_of(self._fn, args, kwargs), trainers()
+        self._roots = roots = roots_of(self._fn, args, kwargs)
+        known = trainers()
         things = [node.value for node in in_reach(roots)]
         self.weights = [x for x in things if any(each.has_gradient(x) for each in known)]
         optimizers = [(each, x) for x in things for each in known if each.is_optimizer(x)]
@@ -75,11 +80,9 @@ class Belongings:
         written = {id(each.node.value) for each in self._written}
         found, room = [], _MOST_COPIED
         for each in sorted(holders(roots, lambda x: id(x) in stoppable), key=_size):
-            item = each.node.value
-            is_weight = id(item) in written or any(x.has_gradient(item) for x in known)
-            room -= _size(each) * (id(item) not in stoppable and not is_weight)
-            if id(item) not in stoppable and (room >= 0 or id(item) in written or _is_trained(item)):
-                found.append(each)
+            if (key := id(each.node.value)) not in stoppable:
+                room -= _size(each)
+                found += [each] * (room >= 0 or key in written)
         return found
 
     def learn(self) -> None:
@@ -90,12 +93,13 @@ class Belongings:
             places = [self._positions.get(id(each.node.value)) for each in changed]
             self._written = [x for x, at in zip(changed, places, strict=True) if at is None]
             self._written_arguments |= {at for at in places if at is not None}
-        self._saved = []
-
-
-def _is_trained(item: object) -> bool:
-    engine = engine_of(item)
-    return engine is not None and engine.is_trained(item)
+            left = {id(each.node.value) for each in holders(self._roots)}
+            self._replaces |= any(id(each.node.value) not in left for each in self._written)
+            self._written = [each for each in self._written if id(each.node.value) in left]
+        if self._replaces:
+            kept = {id(each) for each in self._written}
+            self._newest = [x for each, old in self._saved if id(each) in kept for x in old.new_values()]
+        self._saved, self._roots = [], []
 
 
 def _size(holder: Holder) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass, replace
@@ -25,13 +26,14 @@ from tensorlens.analysis.guard.watch import (
 )
 from tensorlens.analysis.runs.fair_start import random_state
 from tensorlens.analysis.state import restore_all, snapshot
-from tensorlens.arrays import adapt, whole
+from tensorlens.arrays import adapt, find, whole
 from tensorlens.core.quiet import Quiet
 from tensorlens.operations.calls import Site
 from tensorlens.tracing.run import call_as_watched
 from tensorlens.tracing.sites import NOWHERE, user_frame
 
 _MOST_NAMED = 64
+_UPDATES_REMEMBERED = 10
 
 
 class Sighting(NamedTuple):
@@ -55,6 +57,9 @@ class Incident:
     applied: int  # updates that went through, earlier in the call
     arguments: list[Sighting]
     held: list[Sighting]  # in what else the function reaches, once the call is taken back
+    held_all_along: list[Sighting]
+    has_gradients: bool
+    lengths: tuple[float, ...]  # the largest norm of a gradient, in each of the last updates
     report: Report | None = None
     failure: str = ""  # why there was no second run
 
@@ -69,6 +74,7 @@ class Guard:
         self, fn: Callable[..., Any], auditing: Callable[[], AbstractContextManager[object]]
     ) -> None:
         self._fn, self._auditing, self._belongings, self._calls = fn, auditing, Belongings(fn), 0
+        self._lengths: deque[float] = deque(maxlen=_UPDATES_REMEMBERED)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Incident | None]:
         self._calls += 1
@@ -83,6 +89,7 @@ class Guard:
             result, site = None, _site_of(stop)
         if run.sign is None:
             belongings.learn()
+            self._lengths += run.lengths
             return result, None
         roots = roots_of(self._fn, args, kwargs)
         with Quiet():
@@ -92,6 +99,7 @@ class Guard:
             self._clear_gradients(run)
             restore_generators()
             update, given = run.update, {id(x) for _, x in reachable(roots[:-1])}
+            held = [each for each in reachable(roots[-1:]) if id(each[1]) not in given]
             incident = Incident(
                 self._calls,
                 run.sign,
@@ -101,10 +109,16 @@ class Guard:
                 bool(update and update.gradients),
                 run.applied,
                 _sightings(reachable(roots[:-1], every_float=True)),
-                _sightings(x for x in reachable(roots[-1:]) if id(x[1]) not in given),
+                _sightings(x for x in held if id(x[1]) not in belongings.logs),
+                _sightings(x for x in held if id(x[1]) in belongings.logs),
+                run.has_differentiated,
+                tuple(self._lengths),
             )
+        for name, item in reachable(roots[:-1]):
+            if (array := find(item)) and array.info.unreadable:
+                return None, replace(incident, failure=f"`{name}`: {array.info.unreadable}")
         try:
-            return None, replace(incident, report=self._audit(run, roots, args, kwargs))
+            return None, replace(incident, report=self._audit(run, seen, args, kwargs))
         except Exception as error:  # what the first run showed still stands
             return None, replace(incident, failure=f"{type(error).__name__}: {error}")
         finally:
@@ -112,10 +126,10 @@ class Guard:
 
     def _suspects(self, run: FirstRun, result: object, roots: Roots) -> Iterable[tuple[str, Any]]:
         if run.sign is Sign.RESULT:
-            return ((path or "the result", x) for path, x in values_in(result))
+            return ((f"result{node.expression}" if node.parent else "the result", node.value) for node in values_in(result))
         named = list(reachable(roots))
         if run.sign is not Sign.GRADIENT:
-            return named
+            return [each for each in named if id(each[1]) not in self._belongings.logs]
         names = {id(x): name for name, x in named}
         weights = run.update.weights if run.update else self._belongings.weights
         gradients = [(f"{names.get(id(x), 'a weight')}.grad", x.grad) for x in weights]
@@ -127,12 +141,14 @@ class Guard:
         for each in [*self._belongings.weights, *stopped] if run.has_differentiated else ():
             each.grad = None
 
-    def _audit(self, first: FirstRun, roots: Roots, args: Any, kwargs: Any) -> Report:
-        fn, second = self._fn, SecondRun(first)
+    def _audit(self, first: FirstRun, seen: list[Sighting], args: Any, kwargs: Any) -> Report:
+        fn, second, roots = self._fn, SecondRun(first), roots_of(self._fn, args, kwargs)
+        names = {each.name for each in seen if first.sign is Sign.WRITTEN}
 
         def again(*args: Any, **kwargs: Any) -> Any:
             try:
-                return second.run(functools.partial(call_as_watched, fn, args, kwargs))
+                result = second.run(functools.partial(call_as_watched, fn, args, kwargs))
+                return {k: x for k, x in reachable(roots) if k in names} if names else result
             except Stopped:
                 return {"loss": second.losses[-1]} if second.losses and not second.is_scaled else None
 

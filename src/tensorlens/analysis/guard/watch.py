@@ -13,7 +13,7 @@ import numpy as np
 from tensorlens.analysis.state import saved_items, trainers
 from tensorlens.arrays.backend import Engine, SavedState, Trainer, Update
 from tensorlens.arrays.registry import engine_of, model_members
-from tensorlens.core.trees import members_of, walk
+from tensorlens.core.trees import Node, members_of, walk
 
 
 class Sign(Enum):
@@ -29,11 +29,9 @@ class Stopped(BaseException):
     """Not an `Exception`, which the user's code might catch."""
 
 
-def values_in(result: object) -> Iterator[tuple[str, Any]]:
-    if engine_of(result) or isinstance(result, float):
-        return iter([("", result)])
+def values_in(result: object) -> Iterator[Node]:
     nodes = walk([("", result)], lambda x: None if engine_of(x) else members_of(x) or model_members(x))
-    return ((node.path, node.value) for node in nodes if node.is_leaf)
+    return (node for node in nodes if node.is_leaf)
 
 
 def are_finite(values: Iterable[Any]) -> bool:
@@ -72,6 +70,7 @@ class FirstRun(Hearing):
         self.update: Update | None = None  # the one that was stopped
         self.has_differentiated = self.has_new_gradients = False
         self.undo: list[SavedState] = []  # of an update that might leave the range
+        self.lengths: list[float] = []
         self._checked: list[object] = []
 
     def differentiates(self, losses: list[Any]) -> None:
@@ -86,6 +85,7 @@ class FirstRun(Hearing):
         if not math.isfinite(length) and not are_finite([*update.gradients, *losses]):
             self.sign = Sign.GRADIENT
             raise Stopped
+        self.lengths += [length] * (0 < length < math.inf)
         self._checked += map(trainer.version, losses)
         self.has_new_gradients = False
         if not length < update.safe_length:
@@ -101,7 +101,7 @@ class FirstRun(Hearing):
 
     def check(self, result: object, weights: Sequence[Any], written: Sequence[Any]) -> None:
         """At the end of the call, look at what no optimizer's step has had looked at."""
-        returned = [x for _, x in values_in(result) if not self._is_checked(x)]
+        returned = [x.value for x in values_in(result) if not self._is_checked(x.value)]
         gradients = self.gradients(weights)
         if not are_finite([*returned, *gradients, *written]):
             signs = {Sign.RESULT: returned, Sign.GRADIENT: gradients, Sign.WRITTEN: written}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from tensorlens.analysis.audit.auditor import Auditor
@@ -16,6 +18,7 @@ from tensorlens.arrays.registry import engine, imported, value_of
 from tensorlens.core.formats import float_format
 from tensorlens.operations.calls import LayerCall
 
+_MOST_MEASURED = 1000
 _HEADROOM = 2.0  # a result stays wide unless the narrow dtype has room for this many times it
 
 
@@ -27,6 +30,7 @@ class Branch:
     layer: Any
     children: list[Branch] = field(default_factory=list)
     largest: float = 0.0  # of the true values of its results
+    only_chains: bool = False
     dtypes: set[str] = field(default_factory=set)
 
     def holds(self, name: str) -> bool:
@@ -44,7 +48,7 @@ class LayerAuditor(Auditor):
 
     def layer_starts(self, call: LayerCall, args: object) -> None:
         if id(call.layer) not in self.branches:
-            self.branches[id(call.layer)] = Branch(call.name, call.layer)
+            self.branches[id(call.layer)] = Branch(call.name, call.layer, only_chains=call.only_chains)
             self._open[-1].children.append(self.branches[id(call.layer)])
         self._open.append(self.branches[id(call.layer)])
 
@@ -85,9 +89,12 @@ class LayerWidener:
 
     def _change(self, chosen: Sequence[Branch] | frozenset[Branch]) -> Change:
         limits, layers = float_format(self._narrow), []
+        chains = (pairwise(x.children) for x in self._order if x.only_chains)
+        feeding = {first for pairs in chains for first, second in pairs if second in chosen}
         for each in (x for x in self._order if x in chosen):
             fits = limits is not None and each.largest * _HEADROOM < limits.largest
             narrows = fits and self._narrow in each.dtypes and self._wide not in each.dtypes
+            narrows &= each not in feeding
             expression = self._expressions.get(id(each.layer), "")
             layers.append(WideLayer(each.name, each.layer, self._library(each), narrows, not fits, expression))
         return Change(layers=tuple(layers), narrow=self._narrow, wide=self._wide)
@@ -124,16 +131,19 @@ class LayerWidener:
                 chosen -= {each}
         return self._attempt(chosen)
 
-    def spread(self, chosen: Sequence[WideLayer]) -> Spread | None:
-        """Widen each of the chosen layers alone."""
+    def spread(self) -> Spread | None:
+        """Widen each layer alone, and see how much of the error is left."""
 
         def error(layers: list[Branch]) -> float:
-            return max((x.rms for _, x in self._trials.errors(self._change(layers)) or ()), default=1.0)
+            found = self._trials.errors(self._change(layers), is_counted=False)
+            return max((x.rms for _, x in found or ()), default=math.inf)
 
-        names = {each.name for each in chosen}
-        left = {each.name: error([each]) for each in self._order if each.name in names}
-        best, total = min(left, key=left.__getitem__), error([])
-        return Spread(len(left), best, left[best] / total) if 0 < total < 1 / 2 else None
+        leaves = [x for x in self._order if not x.children and self._library(x)]
+        total = error([])
+        if not 1 < len(leaves) <= _MOST_MEASURED or not 0 < total < math.inf:
+            return None
+        left, best = min((error([each]) / total, each.name) for each in leaves)
+        return Spread(len(leaves), best, left) if 1 / 2 < left < math.inf else None
 
 
 def _expressions(roots: Roots) -> dict[int, str]:

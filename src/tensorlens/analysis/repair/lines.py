@@ -175,6 +175,7 @@ class LineWidener:
 
     def change(self, chosen: Sequence[Line], back: Back) -> Change:
         changes: dict[Definition, list[Edit]] = {}
+        touched: set[Line] = set()
         outermost = self._trials.original.definitions[:1]
         for line in chosen:
             near = [x for x in chosen if x.definition is line.definition]
@@ -192,7 +193,8 @@ class LineWidener:
                 conversion = self._conversion(part, self._narrow) * (goes_back and is_wide)
                 found = edits.with_method(part, conversion, found) if conversion else found
                 changes.setdefault(line.definition, []).extend(found)
-        return Change(_texts(changes), lines=len(chosen), narrow=self._narrow, wide=self._wide)
+                touched |= {line} if found else set()
+        return Change(_texts(changes), lines=len(touched), narrow=self._narrow, wide=self._wide)
 
     @staticmethod
     def _stays_wide(line: Line, near: Sequence[Line], back: Back) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tensorlens.analysis.audit.history import Cause, Finding
+from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.forms.rewrites import rewrites, wider
 from tensorlens.analysis.repair.changes import Change, Patched
@@ -25,8 +25,7 @@ class Outcome:
     before: Report
     after: Report | None = None
     patched: Patched | None = None
-    trials: int = 0
-    layers: int = 0  # how many have no layers of their own
+    is_whole: bool = False  # no set of the model's layers will do
     spread: Spread | None = None
     widths: tuple[str, ...] = ()  # the wider dtypes that were tried
     unconfirmed: tuple[Change, str] | None = None  # ok, but this output has another reference
@@ -44,14 +43,12 @@ def find_repair(subject: Subject) -> Outcome:
     found = None
     try:
         found = _by_forms(trials)
-        if found is None or not found.is_accurate:
-            wide, outcome = _by_widening(trials, auditor, outcome)
-            found = wide if wide and (found is None or wide.is_accurate) else found
+        if found is None:
+            found, outcome = _by_widening(trials, auditor, outcome)
     except OutOfTrials:
         outcome = replace(outcome, ran_out=True)
     finally:
         trials.close(found)
-    outcome = replace(outcome, trials=trials.count)
     if found:
         return replace(outcome, after=found.report, patched=found.patched)
     again = trials.audit(Change(), False) if not outcome.ran_out else original
@@ -118,17 +115,18 @@ def _by_widening(
     culprit = _suspects(trials.original)[0]
     narrow = _narrow(trials.original, culprit)
     wide = wider(narrow)
-    leaves = sum(not each.children for each in auditor.branches.values())
     while wide:
-        outcome = replace(outcome, widths=(*outcome.widths, wide), layers=leaves)
+        outcome = replace(outcome, widths=(*outcome.widths, wide))
         widener = LayerWidener(trials, auditor, narrow, wide)
         found = widener.search(culprit.step.layer) if float_format(narrow) else None
         layers = found.patched.change.layers if found else ()
-        is_whole = any(x.layer is y.layer for x in layers for y in auditor.top.children)
-        if found and not is_whole:
-            spread = widener.spread(layers) if len(layers) > _FEW_LAYERS else None
-            return found, replace(outcome, spread=spread)
-        if found := LineWidener(trials, narrow, wide).search(culprit.step) or found:
-            return found, outcome
+        is_whole = any(x.layer is y.layer and y.children for x in layers for y in auditor.top.children)
+        if not found or is_whole:
+            if lines := LineWidener(trials, narrow, wide).search(culprit.step):
+                return lines, outcome
+        if found:
+            # An overflow passes through several layers, but begins in one.
+            is_wide = (is_whole or len(layers) > _FEW_LAYERS) and culprit.cause not in OUTRIGHT
+            return found, replace(outcome, spread=widener.spread() if is_wide else None, is_whole=is_whole)
         wide = wider(wide)
     return None, outcome

@@ -175,9 +175,9 @@ class Trials:
         self._patches.append(Patched(change, self._functions))
         return self._patches[-1]
 
-    def errors(self, change: Change) -> list[tuple[Measured, Error]] | None:
+    def errors(self, change: Change, is_counted: bool = True) -> list[tuple[Measured, Error]] | None:
         """Measure a plain run against the original's reference. None if it raises."""
-        self.count += 1
+        self.count += is_counted
         if self.count > MOST_TRIALS:
             raise OutOfTrials
         progress().report(progress().done, f"trying change {self.count}")

@@ -1,4 +1,4 @@
-"""A culprit in words: what the step did, and the usual remedy."""
+"""A culprit in words: what the step did."""
 
 from __future__ import annotations
 
@@ -13,69 +13,6 @@ from tensorlens.core.text import text
 from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind, Trait
 from tensorlens.results.wording import listing
 from tensorlens.tracing.sites import file_label, source_of
-
-_REMEDIES = {
-    Cause.NARROWING: "If those digits matter, keep the wider dtype here.",
-    Cause.CANCELLATION: "Rearrange the formula so that it does not subtract nearly equal numbers "
-    "(centre the data first; use log1p, expm1 or the conjugate), or do this step and those "
-    "that feed it in {wider}.",
-    Cause.ABSORPTION: "Keep the small term apart (log1p and expm1 take it by itself), "
-    "or keep the running value in {wider}.",
-    Cause.ACCUMULATION: "Accumulate in {wider}, or add in pairs, as the library's own sum does "
-    "along a contiguous axis.",
-    Cause.OVERFLOW: "Rescale before this step, or do it in {roomier}.",
-    Cause.UNDERFLOW: "Rescale first, or keep these values, and any epsilon, in {roomier}.",
-    Cause.WRAPAROUND: "Convert to a wider integer type, or to floats, before the arithmetic.",
-    Cause.DOMAIN: "It is a NaN in high precision too, so a wider dtype will not help. "
-    "Keep such operands out of this step.",
-    Cause.SINGULARITY: "That is so in high precision too, so a wider dtype will not help. "
-    "Keep the values away from that point.",
-    Cause.CONDITIONING: "Centre and scale the data, regularise, or solve the problem in {wider}.",
-    Cause.INTERNAL: "Data that lie far from zero, or differ much in size, are a common cause. "
-    "Try another method for this step.",
-    Cause.DISCONTINUITY: "Do not let rounding decide: compare with a tolerance, round before "
-    "truncating, or count in integers.",
-}
-_IN_LOGARITHMS = (
-    "Stay in logarithms (log_softmax, logsumexp, a sum of logs), subtract the maximum before exp, "
-    "or do this step in {roomier}."
-)
-_SUM_OF_LOGS = "Add up the logarithms of the factors, and stay in logarithms."
-_SENSITIVE = (
-    "The function is very sensitive at these values. Clamp its argument to its domain, use a "
-    "form made for this range (log1p, expm1, atan2), or work out the argument in {wider}."
-)
-_SENSITIVE_STEP = (
-    "This step is very sensitive at these values. Look for a form that avoids it, or do it and "
-    "the steps that feed it in {wider}."
-)
-_GROWS = (
-    "The calculation itself magnifies small changes, a little at each step, so a wider dtype only "
-    "puts this off. Look for a stable form of it."
-)
-_CLAMP = "Clamp the value to the domain first. A wider dtype rounds there too."
-_SPELL_OUT = "If those digits matter, write this step in plain arithmetic, which keeps its scalars."
-_FLOATS_FIRST = "Convert the array to floats before this step."
-_WIDER_INDICES = "Convert the array to {wider} first, or ask for the indices in a wider dtype."
-_SCALE_THE_LOSS = "Scale the loss (torch.amp.GradScaler), or train in bfloat16."
-_MASTER_WEIGHTS = "Keep the weights in {wider} and compute in {dtype}, as autocast does."
-_KEEP_COMPLEX = "Keep a complex dtype, or take .real or abs() on purpose."
-_KEEP_INTEGERS = "Keep integers in one integer dtype: mixing uint64 with int64 gives float64."
-_OFFSET = (
-    "The data lie so far from zero that {dtype} keeps few digits of their differences. "
-    "Subtract a round offset first, which is exact, or work in {wider}."
-)
-_CONSTANT = "Choose a constant that {dtype} can hold, or do this step and the next in {wider}."
-_DIVERGES = (
-    "The reference overflows too, later on, so a wider dtype only puts this off. Find why the "
-    "values grow: in training, try a lower learning rate."
-)
-_APART = "Keep the compiler from rearranging these steps."
-_COMPILER = (
-    "The source is not at fault. Compile less of it, or with other settings, to find the part."
-)
-_OTHER_FUNCTION = "Its operands are not at fault. Try another implementation of this function."
-
 
 def figure(value: float | complex | str) -> str:
     """Write a measured size briefly. Stored values go through `core.text` instead."""
@@ -105,78 +42,12 @@ def explain(finding: Finding) -> str:
     return sentence(finding.step, _PREDICATES[finding.cause](finding))
 
 
-def remedy(finding: Finding) -> str:
-    step, facts = finding.step, finding.facts
-    assert finding.cause is not None
-    advice = _REMEDIES[finding.cause]
-    if finding.cause is Cause.OVERFLOW and "twin_follows" in facts and step.count > 1:
-        advice = _DIVERGES
-    elif facts.get("is_product"):
-        advice = _SUM_OF_LOGS
-    elif finding.cause is Cause.UNDERFLOW and step.backward and step.dtype == "float16":
-        advice = _SCALE_THE_LOSS
-    elif finding.cause in (Cause.UNDERFLOW, Cause.OVERFLOW) and step.kind in (
-        Kind.EXP,
-        Kind.PRODUCT,
-    ):
-        advice = _IN_LOGARITHMS
-    elif (
-        finding.cause is Cause.CANCELLATION
-        and facts.keys() <= {"beyond_twin"}
-        and step.kind not in ADDITIVE
-    ):
-        advice = _SENSITIVE if step.operator.operation.is_pointwise else _SENSITIVE_STEP
-    elif finding.cause is Cause.ACCUMULATION and _grows(finding):
-        advice = _GROWS
-    elif facts.get("is_function"):
-        advice = _OTHER_FUNCTION
-    elif facts.keys() == {"fed"}:
-        advice = _CLAMP
-    elif "share" in facts:
-        advice = _MASTER_WEIGHTS
-    elif finding.cause is Cause.ABSORPTION and "real" in facts:
-        advice = _CONSTANT
-    elif facts.get("is_centring"):
-        advice = _OFFSET
-    elif finding.cause is Cause.CANCELLATION and step.kind is Kind.SOLVE:
-        advice = _REMEDIES[Cause.CONDITIONING]
-    elif finding.cause is Cause.NARROWING and _drops_imaginary(finding):
-        advice = _KEEP_COMPLEX
-    elif finding.cause is Cause.NARROWING and "parameter" in facts:
-        advice = _SPELL_OUT if "float" in str(facts["to"]) else _FLOATS_FIRST
-    elif finding.cause is Cause.NARROWING and step.operator.has(Trait.GIVES_INDICES):
-        advice = _WIDER_INDICES
-    elif finding.cause is Cause.NARROWING and "int" in str(facts["from"]):
-        advice = _KEEP_INTEGERS if step.kind is not Kind.CAST else _REMEDIES[Cause.NARROWING]
-    elif step.operator.has(Trait.FUSED):
-        advice = _APART
-    elif "times" in facts:
-        advice = _COMPILER
-    elif finding.cause is Cause.INTERNAL and "overstated" not in facts:
-        advice = f"Give it float64, in which it does far better. {advice}"
-    if wide := re.search(r", or [^,]*{(wider|roomier)}", advice):
-        is_out_of_range = finding.cause in (Cause.OVERFLOW, Cause.UNDERFLOW)
-        if "beyond_twin" in facts and is_out_of_range and step.dtype == "float64":
-            advice = advice.replace(wide[0], "")
-        elif "beyond_twin" in facts:
-            advice = advice.replace(wide[0], "") + " A format twice as wide fails here too."
-        elif finding.cause is Cause.OVERFLOW and not facts.keys() & {"magnitude", "inside"}:
-            advice = advice.replace(wide[0], "")  # the reference overflows too
-    limits = float_format(step.dtype)
-    precision = limits.precision if limits else 0
-    wider = "float32" if precision < 24 else "float64" if precision < 53 else "a wider format"
-    roomier = "float64" if step.dtype == "bfloat16" else wider
-    advice = advice.format(wider=wider, roomier=roomier, dtype=step.dtype)
-    library = step.operator.library
-    return engine(library).advice(advice, step.operand_dtypes) if library else advice
-
-
 def _holds(dtype: str) -> str:
     limits = float_format(dtype)
     return f"{dtype} holds {round(limits.digits)}" if limits else dtype
 
 
-def _drops_imaginary(finding: Finding) -> bool:
+def drops_imaginary(finding: Finding) -> bool:
     source, target = (str(finding.facts[key]) for key in ("from", "to"))
     return source.startswith("complex") and not target.startswith("complex")
 
@@ -184,7 +55,7 @@ def _drops_imaginary(finding: Finding) -> bool:
 def _narrowing(finding: Finding) -> str:
     facts = finding.facts
     moved = figure(facts["moved"])
-    if _drops_imaginary(finding):
+    if drops_imaginary(finding):
         return (
             f"stores {facts['from']} as {facts['to']}, and drops imaginary parts of up to {moved}"
         )
@@ -277,7 +148,7 @@ def _absorption(finding: Finding) -> str:
     return f"adds a term so small beside the other that {step.dtype} drops it"
 
 
-def _grows(finding: Finding) -> bool:
+def grows(finding: Finding) -> bool:
     """Whether a chain's error is far more than the sum of its roundings."""
     step = finding.step
     is_loop = "chain" in finding.facts and step.count > 1
@@ -286,7 +157,7 @@ def _grows(finding: Finding) -> bool:
 
 def _accumulation(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
-    if _grows(finding):
+    if grows(finding):
         return f"rounds to {step.dtype} {step.count:,} times, and the later steps magnify that"
     if "chain" in facts and step.count > 1:
         return f"rounds to {step.dtype} {step.count:,} times, and the errors build up"

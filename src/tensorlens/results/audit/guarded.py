@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.guard.incident import Incident, Sighting
 from tensorlens.analysis.guard.watch import Sign
+from tensorlens.results.audit.causes import figure
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.audit.summary import first_non_finite, first_non_finite_lines
 from tensorlens.results.wording import listing, plural
 from tensorlens.tracing.sites import file_label, source_of
 
+_GROWTH = 1000.0  # of the gradients, that is worth a mention
 _NO_RUN = Report(None, None, FLOAT64_BITS, {}, {}, [], [], False)
 
 
 def audit_of(incident: Incident) -> Audit:
     audit = Audit(incident.report or _NO_RUN)
-    audit._paragraphs = [_opening(incident), *_cause(incident, audit), _state(incident)]
+    audit._paragraphs = [_opening(incident), *_cause(incident, audit), *_state(incident)]
     return audit
 
 
@@ -55,10 +57,10 @@ def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
     if is_given or (after and after.facts["given"]):
         if incident.arguments:
             yield f"It came in with the arguments: {'; '.join(map(_place, incident.arguments[:3]))}."
-        elif incident.held:
-            yield f"It was there before this call: {'; '.join(map(_place, incident.held[:3]))}."
+        elif held := incident.held or incident.held_all_along:
+            yield f"It was there before this call: {'; '.join(map(_place, held[:3]))}."
     if incident.failure:
-        yield f"The call could not be run again ({incident.failure.splitlines()[0]})."
+        yield f"The call could not be run again ({incident.failure.splitlines()[0].rstrip('.')})."
     elif not incident.repeats:
         yield (
             "A second run, from the same arguments and random state, did not repeat it. "
@@ -74,10 +76,16 @@ def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
         yield from Audit(report)._paragraphs
 
 
-def _state(incident: Incident) -> str:
+def _state(incident: Incident) -> Iterator[str]:
+    lengths = incident.lengths
+    if lengths and lengths[-1] > _GROWTH * lengths[0] > 0:
+        grown = f"from {figure(lengths[0])} to {figure(lengths[-1])}"
+        yield f"Over the {len(lengths)} updates before, the largest gradient's norm grew {grown}."
+    cleared = ", and its gradients cleared" * incident.has_gradients
     if incident.applied:
         steps = plural(incident.applied, "optimizer step")
-        return f"Before that, this call had made {steps} with finite gradients, which still stand{'s' * (incident.applied == 1)}."
-    if incident.held and incident.sign is not Sign.GRADIENT:
-        return f"The call was taken back, but {_place(incident.held[0])}."
-    return "The call was taken back, and any gradients cleared."
+        yield f"The call was taken back{cleared}, but for {steps} that it had made with finite values."
+    elif incident.held and incident.sign is not Sign.GRADIENT:
+        yield f"Afterwards {_place(incident.held[0])}."
+    elif not incident.failure:
+        yield f"The call was taken back{cleared}."

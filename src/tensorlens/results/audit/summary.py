@@ -19,12 +19,12 @@ from tensorlens.operations.calls import Remark
 from tensorlens.precision import BITS
 from tensorlens.precision.errors import TOO_LARGE
 from tensorlens.results.audit import estimates
+from tensorlens.results.audit.advice import remedy
 from tensorlens.results.audit.causes import (
     capitalised,
     explain,
     figure,
     partner,
-    remedy,
     sentence,
     turn,
     where,

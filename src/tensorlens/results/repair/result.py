@@ -52,12 +52,13 @@ class Repair(Result):
             "patch": self.patch,
             "widened": self.widened,
             "before": self.before.to_dict(),
-            "after": self.after.to_dict() if self.after else None,
+            "after": None if self.after is None else self.after.to_dict(),
         }
 
     def _audits(self) -> dict[str, Audit]:
-        is_changed = self.after is not None and self.after is not self.before
-        return {"before": self.before} | ({"after": self.after} if self.after and is_changed else {})
+        if self.after is None or self.after is self.before:
+            return {"before": self.before}
+        return {"before": self.before, "after": self.after}
 
     def plot(self, ax: figures.Axes | None = None) -> figures.Figure:
         """Draw the correct digits before and after."""

@@ -8,6 +8,7 @@ from tensorlens.analysis.repair.changes import Change
 from tensorlens.analysis.repair.search import Outcome
 from tensorlens.analysis.repair.trials import MOST_TRIALS
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.results.audit.advice import TRY_REPAIR
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.audit.summary import tenths
 from tensorlens.results.wording import listing, plural
@@ -19,7 +20,8 @@ def paragraphs(outcome: Outcome, before: Audit, after: Audit | None) -> list[str
     if before.ok:
         return [f"No repair is needed. The audit is {before.verdict}, {_digits(before)}."]
     if after is None or outcome.patched is None:
-        return [f"Not repaired. {_obstacle(outcome, before)}", *before._paragraphs]
+        told = (line.removesuffix(TRY_REPAIR).rstrip() for line in before._paragraphs)
+        return [f"Not repaired. {_obstacle(outcome, before)}", *(x for x in told if x and "tl.repair" not in x)]
     change = outcome.patched.change
     answer = (
         f"Repaired. {_what(change, outcome)}. The audit goes from {before.verdict}, "
@@ -36,6 +38,8 @@ def _digits(audit: Audit) -> str:
 
 
 def _what(change: Change, outcome: Outcome) -> str:
+    if outcome.is_whole:
+        return f"The whole model must run in {change.wide}: widening all of its layers is not enough"
     if change.layers:
         names = listing([f"`{each.name}`" for each in change.layers], _LAYERS_NAMED)
         is_one = len(change.layers) == 1
@@ -55,11 +59,12 @@ def _notes(outcome: Outcome, change: Change, before: Audit, after: Audit) -> Ite
         yield f"What {listing(kept)} returns stays in {change.wide}: {change.narrow} has no room for it."
     if spread := outcome.spread:
         yield (
-            f"The error is spread over the model's {plural(outcome.layers, 'layer')}. With only the "
-            f"best of these widened, `{spread.best}`, {spread.left:.0%} of it is left."
+            f"The error is spread: of the model's {plural(spread.layers, 'layer')}, none removes half "
+            f"of it when it alone is widened. The best, `{spread.best}`, leaves {spread.left:.0%}."
         )
-    for form in dict.fromkeys(each.form for each in change.forms if each.form.holds):
-        yield f"The new form of `{form.unstable}` holds where {form.holds}."
+    for each in change.forms:
+        if each.form.holds:
+            yield f"The new form of `{each.old}` holds where {each.form.holds}."
     old, new = before._report.outputs, after._report.outputs
     for path in [x for x in old if x in new and old[x].dtype != new[x].dtype and old[x].was_returned][:1]:
         yield f"`{path}` is now {new[path].dtype.name}, where it was {old[path].dtype.name}."
@@ -81,7 +86,7 @@ def _obstacle(outcome: Outcome, before: Audit) -> str:
         )
     if outcome.unconfirmed:
         change, path = outcome.unconfirmed
-        what = f"`{change.forms[-1].advice}`" if change.forms else change.wide
+        what = f"the stable form, {change.forms[-1].form.name}," if change.forms else change.wide
         return (
             f"With {what} the audit is ok, but `{path}` does not agree with the original's "
             "reference, so that is not offered. On a smaller input that reference may be better."

@@ -12,7 +12,8 @@ from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.gaps import Gap, Why
 from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.verdict import FINE, Verdict
-from tensorlens.results.audit.causes import explain, figure, remedy, where
+from tensorlens.results.audit.advice import remedy
+from tensorlens.results.audit.causes import explain, figure, where
 from tensorlens.results.comparison import words
 from tensorlens.results.comparison.numbers import digits_text, index_text
 from tensorlens.results.runs import divergence, precisions
