@@ -3,31 +3,13 @@
 import sys
 import warnings
 
-import mpmath as mp
 import numpy as np
-from textbook import FORMULAS
+from textbook import FORMULAS, digits_lost
 
 import tensorlens as tl
 
 FRESH = 5
 FLOOR = 27
-
-
-def exactly(x):
-    return x if isinstance(x, int) else np.vectorize(mp.mpf, [object])(np.asarray(x, "float64"))[()]
-
-
-def digits_lost(formula, fn, seed):
-    """Return the share of its dtype's digits that the worst element lacks."""
-    args = formula.draw(np.random.default_rng(seed))
-    got = np.asarray(fn(*args))
-    with mp.workprec(2000):
-        truth = np.ravel(np.array(formula.truth(*map(exactly, args)), object))
-        typical = sorted(map(abs, truth))[(len(truth) - 1) // 2]
-        pairs = zip(got.ravel().tolist(), truth, strict=True)
-        errors = [float(abs(x - y) / max(abs(y), typical)) for x, y in pairs]
-    unit = float(np.finfo(got.dtype).eps) / 2
-    return 1 - np.log(np.clip(np.nan_to_num(errors, nan=1).max(), unit, 1)) / np.log(unit)
 
 
 def main():

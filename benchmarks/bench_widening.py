@@ -9,14 +9,14 @@ import sys
 import time
 
 import torch
-import transformers
+from pretrained import transformers
 
 import tensorlens as tl
 
 NAME = "google-t5/t5-small"
 WEIGHTS = [
     "encoder.block.2.layer.1.DenseReluDense.wo",
-    "decoder.block.4.layer.1.DenseReluDense.wi",
+    "decoder.block.4.layer.2.DenseReluDense.wi",
     "encoder.block.3.layer.0.SelfAttention.o",
 ]
 
@@ -47,7 +47,11 @@ def main():
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     sound = transformers.T5ForConditionalGeneration.from_pretrained(NAME).half().eval()
     ids = tokenizer("translate English to German: The house is old.", return_tensors="pt").input_ids
-    inputs = {"input_ids": ids, "decoder_input_ids": torch.tensor([[0, 644, 4598]]), "use_cache": False}
+    inputs = {
+        "input_ids": ids,
+        "decoder_input_ids": torch.tensor([[0, 644, 4598]]),
+        "use_cache": False,
+    }
     failed = False
     for path in sys.argv[1:] or WEIGHTS:
         model, start = overflowing(sound, path, inputs), time.perf_counter()
@@ -58,7 +62,9 @@ def main():
         calls = [x for x in lines if x.startswith("widen(")]
         left_out = [error(model, [x for x in lines if x != call], inputs, truth) for call in calls]
         cured = error(model, lines, inputs, truth)
-        print(f"error {cured:.2g}; with one layer left out, at least {min(left_out, default=0):.2g}\n")
+        print(
+            f"error {cured:.2g}; with one layer left out, at least {min(left_out, default=0):.2g}\n"
+        )
         failed |= not (repair.ok and cured < 0.01 and min(left_out) > 2 * cured)
     return failed
 

@@ -253,3 +253,20 @@ def _heron(a, b, c):
 def triangle_area(a, b, c):
     s = (a + b + c) / 2
     return np.sqrt(s * (s - a) * (s - b) * (s - c))
+
+
+def exactly(x):
+    return x if isinstance(x, int) else np.vectorize(mp.mpf, [object])(np.asarray(x, "float64"))[()]
+
+
+def digits_lost(formula, fn, seed):
+    """Return the share of its dtype's digits that the worst element lacks."""
+    args = formula.draw(np.random.default_rng(seed))
+    got = np.asarray(fn(*args))
+    with mp.workprec(2000):
+        truth = np.ravel(np.array(formula.truth(*map(exactly, args)), object))
+        typical = sorted(map(abs, truth))[(len(truth) - 1) // 2]
+        pairs = zip(got.ravel().tolist(), truth, strict=True)
+        errors = [float(abs(x - y) / max(abs(y), typical)) for x, y in pairs]
+    unit = float(np.finfo(got.dtype).eps) / 2
+    return 1 - np.log(np.clip(np.nan_to_num(errors, nan=1).max(), unit, 1)) / np.log(unit)

@@ -5,12 +5,14 @@ import { ComparisonView } from "./comparison";
 import { ContainerView } from "./container";
 import { LineageView } from "./lineage";
 import { MemoryView } from "./memory";
+import { RepairView } from "./repair";
 import { RunsView } from "./runs";
 import { SummationView } from "./summation";
 
 /** The view for each `kind` that a result's `_view()` can name. */
 export const VIEWS: Views = {
   audit: AuditView,
+  repair: RepairView,
   runs: RunsView,
   comparison: ComparisonView,
   array: ArrayView,

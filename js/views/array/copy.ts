@@ -21,13 +21,3 @@ export async function pythonFor(
     : data.shape.flatMap((_, axis) => (slice.axes.includes(axis) ? [axis] : []));
   return (await source.request<{ code: string }>("copy", { ranges, keep })).code;
 }
-
-/** Returns whether it worked: a page that is not served securely has no clipboard. */
-export async function toClipboard(text: string): Promise<boolean> {
-  try {
-    await navigator.clipboard.writeText(text);
-    return true;
-  } catch {
-    return false;
-  }
-}

@@ -1,6 +1,7 @@
 import "./array.css";
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
+import { toClipboard } from "../../components/clipboard";
 import { Following } from "../../components/fresh";
 import { useSourceEvents } from "../../components/hooks";
 import { Note, Pending } from "../../components/note";
@@ -11,7 +12,7 @@ import { Gone, type ViewProps } from "../../protocol";
 import { Chain, LineageBadge } from "../lineage";
 import { useCells } from "./cells";
 import { Controls, stepTo } from "./controls";
-import { type CopyTarget, pythonFor, toClipboard } from "./copy";
+import { type CopyTarget, pythonFor } from "./copy";
 import type { ArrayData, FreshArray, Index } from "./data";
 import { Element } from "./element";
 import { Grid } from "./grid";

@@ -76,7 +76,9 @@ def _savers(item: Any) -> Iterator[Callable[[], SavedState]]:
 
 @lru_cache(maxsize=1024)
 def _assigned_globals(code: CodeType) -> tuple[str, ...]:
-    inner = (x for each in code.co_consts if type(each) is CodeType for x in _assigned_globals(each))
+    inner = (
+        x for each in code.co_consts if type(each) is CodeType for x in _assigned_globals(each)
+    )
     return *(x.argval for x in dis.get_instructions(code) if x.opname == "STORE_GLOBAL"), *inner
 
 

@@ -17,13 +17,13 @@ from tensorlens.analysis.lineage.held import hold
 from tensorlens.analysis.lineage.store import STORE
 from tensorlens.analysis.repair.search import find_repair
 from tensorlens.analysis.repair.trials import CellSubject
-from tensorlens.hosts.progress import showing_progress
-from tensorlens.results.repair.result import Repair
 from tensorlens.arrays.containers import arrays_within
+from tensorlens.hosts.progress import showing_progress
 from tensorlens.hosts.session import REACH
 from tensorlens.hosts.tracking import auditing
 from tensorlens.results.audit.result import Audit
 from tensorlens.results.lineage.result import Lineage, Lineages
+from tensorlens.results.repair.result import Repair
 from tensorlens.tracing.cells import Cell
 
 
@@ -44,7 +44,9 @@ def _parsed(shell: InteractiveShell, body: str) -> tuple[str, ast.Module]:
 def repair_cell(shell: InteractiveShell, body: str) -> Repair:
     """Try changes, each from the same start. Then run the cell as it is, once and for good."""
     file, tree = _parsed(shell, body)
-    subject = CellSubject(file, "".join(linecache.getlines(file)), shell.user_ns, shell.compile.flags)
+    subject = CellSubject(
+        file, "".join(linecache.getlines(file)), shell.user_ns, shell.compile.flags
+    )
     with showing_progress(), capture_output(stdout=False, stderr=False):
         repair = Repair(find_repair(subject), None, file)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None

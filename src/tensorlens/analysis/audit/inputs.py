@@ -61,7 +61,9 @@ class _Nth(int):
 
 def in_reach(roots: Roots, opens: Callable[[Any], bool] = lambda _: True) -> Iterator[Node]:
     """Yield each object that a call could get at, once and by its shortest path."""
-    nodes = walk(_variables(roots), lambda x: _referents(x) if opens(x) else None, nearest_first=True)
+    nodes = walk(
+        _variables(roots), lambda x: _referents(x) if opens(x) else None, nearest_first=True
+    )
     return takewhile(lambda node: node.depth <= _DEEPEST, islice(nodes, MOST_OBJECTS))
 
 

@@ -51,7 +51,11 @@ def removal(
     statement: ast.stmt, body: list[ast.stmt], removed: set[ast.stmt], lines: list[str]
 ) -> list[Edit]:
     """Take a statement out of its body, where others may share its line."""
-    row = [x for x in body if statement.lineno in (x.lineno, x.end_lineno) or x.lineno == statement.end_lineno]
+    row = [
+        x
+        for x in body
+        if statement.lineno in (x.lineno, x.end_lineno) or x.lineno == statement.end_lineno
+    ]
     at = row.index(statement)
     if not removed.issuperset(row[:at]):
         return [Edit(end_of(row[at - 1]), end_of(statement), "")]

@@ -147,7 +147,9 @@ def _subsets(
     if known is not None and known.op == op:
         yield from _subsets(op, [*known.args, *later], terms, fit, whole)
     elif whole is not None and not later and _is_variable(first) and len(terms) > 1:
-        yield from ((each, ()) for each in _fits(first, _as_written(joined(op, *terms), whole), fit))
+        yield from (
+            (each, ()) for each in _fits(first, _as_written(joined(op, *terms), whole), fit)
+        )
     else:
         for at, term in enumerate(terms):
             for each in [fit] if first == term else _fits(first, term, fit):

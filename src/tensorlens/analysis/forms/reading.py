@@ -113,8 +113,13 @@ class Reader:
             elif not isinstance(each, (*FUNCTIONS, ast.ClassDef)):
                 self._branches(each)
 
-    def _assignment(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign, value: ast.expr) -> None:
-        targets, term = node.targets if isinstance(node, ast.Assign) else [node.target], self._term(value)
+    def _assignment(
+        self, node: ast.Assign | ast.AnnAssign | ast.AugAssign, value: ast.expr
+    ) -> None:
+        targets, term = (
+            node.targets if isinstance(node, ast.Assign) else [node.target],
+            self._term(value),
+        )
         first = targets[0]
         if isinstance(node, ast.AugAssign):
             name, old = OPERATORS.get(type(node.op)), self._term(first)
@@ -176,7 +181,9 @@ class Reader:
         for name, after in self._meet(changed, known).items():
             if items and is_plain and not node.orelse and after.previous:
                 old = [each.term for each in carried.values()]
-                found = _folded(after.previous.term, carried[name].term, ends[name].term, old, items)
+                found = _folded(
+                    after.previous.term, carried[name].term, ends[name].term, old, items
+                )
                 after.term = found or after.term
         if node.orelse:
             self._branches(ast.If(ast.Constant(True), node.orelse, []))
@@ -230,7 +237,9 @@ class Reader:
             label += (node.lower is None, node.upper is None)
         return known or applied("opaque", *inner, value=label)
 
-    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Term:
+    def _comprehension(
+        self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
+    ) -> Term:
         start, first = self._variables, node.generators[0]
         with self._block(first, None):
             for each in node.generators:
@@ -262,7 +271,9 @@ class Reader:
         return kept or applied("at", owner, self.spots[node.slice].term)
 
     def _call(self, node: ast.Call) -> Term | None:
-        if any(isinstance(x, ast.Starred) for x in node.args) or not all(x.arg for x in node.keywords):
+        if any(isinstance(x, ast.Starred) for x in node.args) or not all(
+            x.arg for x in node.keywords
+        ):
             return None
         args = [self.spots[each].term for each in node.args]
         options = {str(each.arg): self.spots[each.value].term for each in node.keywords}
@@ -285,7 +296,9 @@ class Reader:
         definition = definition_of(helper) if self._depth < _DEEPEST_HELPER else None
         if definition is None or isinstance(node := definition.node, ast.Module):
             return None
-        returns = [x for x in ast.walk(node) if isinstance(x, ast.Return | ast.Yield | ast.YieldFrom)]
+        returns = [
+            x for x in ast.walk(node) if isinstance(x, ast.Return | ast.Yield | ast.YieldFrom)
+        ]
         is_straight = isinstance(node, ast.Lambda) or returns == node.body[-1:]
         result = node.body if isinstance(node, ast.Lambda) else is_straight and returns[0].value
         names = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
@@ -299,7 +312,9 @@ class Reader:
         for name, term in given.items():
             inner._bind(name, term)
         found = inner.read().spots[result].term
-        return None if any(x.op == "unknown" and x.reader is inner for x in found.within()) else found
+        return (
+            None if any(x.op == "unknown" and x.reader is inner for x in found.within()) else found
+        )
 
 
 def _operands(node: ast.expr) -> Iterator[ast.expr]:
@@ -341,7 +356,11 @@ def _folded(first: Term, old: Term, new: Term, carried: list[Term], items: Term)
     neutral, name = (ZERO, "sum") if new.op == "+" else (ONE, "prod")
     if new.op not in ("+", "*") or first != neutral or new.args.count(old) != 1:
         return None
-    rest = [x for x in new.parts if x != old] if old in new.parts else [x for x in new.args if x != old]
+    rest = (
+        [x for x in new.parts if x != old]
+        if old in new.parts
+        else [x for x in new.args if x != old]
+    )
     each = joined(new.op, *rest)
     if each == ONE and name == "sum":
         return applied("count", items)

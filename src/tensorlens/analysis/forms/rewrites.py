@@ -93,7 +93,11 @@ def _occurrences(definition: Definition, steps: Sequence[Step]) -> Iterator[Occu
 def _rank(found: Occurrence) -> tuple[int, int, bool]:
     """A form inside a helper is better cured there than at each call of it."""
     fit = found.match.fit
-    return -sum(1 + len(x.args) for x in fit.matched), len(fit.values), any(x.reader not in (None, found.reader) for x in fit.matched)
+    return (
+        -sum(1 + len(x.args) for x in fit.matched),
+        len(fit.values),
+        any(x.reader not in (None, found.reader) for x in fit.matched),
+    )
 
 
 def _bears_on(found: Occurrence, suspect: Finding) -> bool:

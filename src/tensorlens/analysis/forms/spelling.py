@@ -72,7 +72,9 @@ class Speller:
                 return ast.Name(node.attr)
             if node.attr in ("narrow", "wide") and node.attr not in self.dtypes:
                 raise Unspellable
-            return ast.Attribute(self.expand(node.value, given), self.dtypes.get(node.attr, node.attr))
+            return ast.Attribute(
+                self.expand(node.value, given), self.dtypes.get(node.attr, node.attr)
+            )
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
             return self._call(node.func.id, node.args, given)
         fields = {name: self._inner(child, given) for name, child in ast.iter_fields(node)}
@@ -94,12 +96,16 @@ class Speller:
 
     def _call(self, name: str, operands: list[ast.expr], given: Given) -> ast.expr:
         if name in ("cancel", "difference"):
-            whole = operands[0] if name == "cancel" else ast.BinOp(operands[0], ast.Sub(), operands[1])
+            whole = (
+                operands[0] if name == "cancel" else ast.BinOp(operands[0], ast.Sub(), operands[1])
+            )
             if (left := cancelled(pattern(whole, self._values))) is None and name == "cancel":
                 raise Unspellable
             return self.expand(whole, given) if left is None else self.written(left)
         is_plain = given is self._outermost and all(isinstance(x, ast.Name) for x in operands)
-        if is_plain and (held := self.variable(pattern(ast.Call(ast.Name(name), operands, []), self._values))):
+        if is_plain and (
+            held := self.variable(pattern(ast.Call(ast.Name(name), operands, []), self._values))
+        ):
             return held
         if name == "where" and isinstance(test := self.expand(operands[0], given), ast.Constant):
             choices = [self.expand(each, given) for each in operands[1:]]
@@ -142,7 +148,9 @@ def tidied(node: ast.expr) -> ast.expr:
             return node.args[0] if isinstance(node.args[0], ast.Constant) else node
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         if positive := _negated(node.right):
-            return ast.BinOp(node.left, ast.Sub() if isinstance(node.op, ast.Add) else ast.Add(), positive)
+            return ast.BinOp(
+                node.left, ast.Sub() if isinstance(node.op, ast.Add) else ast.Add(), positive
+            )
     if isinstance(node, ast.Compare) and ast.unparse(node).endswith(" > 0"):
         if isinstance(_negated(node.left) or node.left, ast.Constant):
             return ast.Constant(not _negated(node.left))

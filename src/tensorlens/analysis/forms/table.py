@@ -62,7 +62,12 @@ forms("log1p", LOSS, {f"log{base}(1 + x)": f"log1p(x) / scalar_log({base})" for 
 forms("log1p", LOSS, {"log(x) - log(y)": "log1p((x - y) / y)"}, "the ratio is not far below 1")
 forms("log1p", LOSS, {"log(x / y)": "log1p((x - y) / y)"}, "the ratio is not far below 1")
 forms("expm1", LOSS, {"exp(x) - 1": "expm1(x)"})
-forms("expm1", LOSS, {"exp(x) - exp(y)": "exp(y) * expm1(difference(x, y))"}, "the exponents are not far apart")
+forms(
+    "expm1",
+    LOSS,
+    {"exp(x) - exp(y)": "exp(y) * expm1(difference(x, y))"},
+    "the exponents are not far apart",
+)
 forms(
     "compound growth",
     LOSS | {Cause.ACCUMULATION},
@@ -205,7 +210,12 @@ forms(
     "the factors are positive",
 )
 forms("lgamma", RANGE, {"log(gamma(x))": "lgamma(x)"}, "the argument is positive")
-forms("lgamma", RANGE, {"gamma(x) / gamma(y)": "exp(lgamma(x) - lgamma(y))"}, "the arguments are positive")
+forms(
+    "lgamma",
+    RANGE,
+    {"gamma(x) / gamma(y)": "exp(lgamma(x) - lgamma(y))"},
+    "the arguments are positive",
+)
 forms("slogdet", RANGE, {"log(abs(det(x)))": "log_det(x)"})
 forms("slogdet", RANGE, {"log(det(x))": "log_det(x)"}, "the determinant is positive")
 forms(

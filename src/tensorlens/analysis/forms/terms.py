@@ -30,7 +30,9 @@ class Term:
     @cached_property
     def _hash(self) -> int:
         inner = [hash(each) for each in self.args]
-        return hash((self.op, repr(self.value), *(sorted(inner) if self.op in UNORDERED else inner)))
+        return hash(
+            (self.op, repr(self.value), *(sorted(inner) if self.op in UNORDERED else inner))
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -70,7 +72,9 @@ def neg(x: Term) -> Term:
 def inv(x: Term) -> Term:
     if x.number and math.frexp(x.number)[0] == 1 / 2:
         return const(1 / x.number)
-    return neg(inv(x.args[0])) if x.op == "neg" else x.args[0] if x.op == "inv" else applied("inv", x)
+    return (
+        neg(inv(x.args[0])) if x.op == "neg" else x.args[0] if x.op == "inv" else applied("inv", x)
+    )
 
 
 def square(x: Term) -> Term:
@@ -102,7 +106,13 @@ def power(x: Term, exponent: Term) -> Term:
         return inv(power(x, exponent.args[0]))
     if exponent.number == 1 / 2:
         return applied("sqrt", x)
-    return x if exponent == ONE else square(x) if exponent.number == 2 else applied("power", x, exponent)
+    return (
+        x
+        if exponent == ONE
+        else square(x)
+        if exponent.number == 2
+        else applied("power", x, exponent)
+    )
 
 
 # Functions that the normal form spells in another way.

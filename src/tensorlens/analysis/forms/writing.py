@@ -37,16 +37,22 @@ class Writer:
     def __init__(self, reader: Reader, dtypes: Mapping[str, str]) -> None:
         self._reader, self._dtypes = reader, dtypes
         self._root, self._lines = reader.definition.node, reader.definition.lines
-        self._parents = {x: node for node in ast.walk(self._root) for x in ast.iter_child_nodes(node)}
+        self._parents = {
+            x: node for node in ast.walk(self._root) for x in ast.iter_child_nodes(node)
+        }
         self._taken = {*reader.callees.known} | {x.id for x in reader.reads}
-        self._named: dict[ast.expr, str] = {}  # operands that get a line of their own, where they are
+        self._named: dict[
+            ast.expr, str
+        ] = {}  # operands that get a line of their own, where they are
         self._suffixes = count(2)
 
     def write(self, found: Sequence[Occurrence]) -> tuple[list[Edit], str]:
         """Return the edits; and the first stable form, if it can stand in its place by itself."""
         for _ in range(2):
             self._needs: list[tuple[Term, Spot, Binding]] = []
-            self._calls = Counter[ast.expr]()  # of what the table does not know, which may be costly
+            self._calls = Counter[
+                ast.expr
+            ]()  # of what the table does not know, which may be costly
             self._added: dict[ast.stmt, dict[str, None]] = {}
             made = [self._replacement(each) for each in found]
             dead = self._dead([each.node for each in found])
@@ -90,7 +96,9 @@ class Writer:
         raise Unspellable
 
     def _can_add(self, spot: Spot) -> bool:
-        return spot.statement is not None and edits.indent_of(spot.statement, self._lines) is not None
+        return (
+            spot.statement is not None and edits.indent_of(spot.statement, self._lines) is not None
+        )
 
     def _add(self, spot: Spot, lines: list[str]) -> None:
         if lines and not (spot.statement and self._can_add(spot)):
@@ -175,7 +183,9 @@ class Writer:
         if binding is None or (binding.term.op == "item" and binding.block not in spot.blocks):
             if binding is not None and binding.statement:
                 return spell(binding.term)
-            inner = {k: self._copied(x, reader, spell, spot, whole) for k, x in ast.iter_fields(node)}
+            inner = {
+                k: self._copied(x, reader, spell, spot, whole) for k, x in ast.iter_fields(node)
+            }
             return type(node)(**inner)
         if binding.block is not None and binding.block not in spot.blocks:
             return spell(binding.term)
@@ -217,9 +227,14 @@ class Writer:
             return edits.replacing(old, f"({text})" if is_loose else text)
         is_needed = f"({text})" in ast.unparse(type(parent)(**fields))
         (line, column), (last, end) = edits.start_of(old), edits.end_of(old)
-        before, after = self._lines[line - 1].encode()[:column], self._lines[last - 1].encode()[end:]
+        before, after = (
+            self._lines[line - 1].encode()[:column],
+            self._lines[last - 1].encode()[end:],
+        )
         has_them = before.endswith(b"(") and after.startswith(b")")
-        return Edit((line, column - has_them), (last, end + has_them), f"({text})" if is_needed else text)
+        return Edit(
+            (line, column - has_them), (last, end + has_them), f"({text})" if is_needed else text
+        )
 
     def _dead(self, replaced: list[ast.expr]) -> set[Binding]:
         reader, gone = self._reader, {x for node in replaced for x in ast.walk(node)}

@@ -17,7 +17,7 @@ from tensorlens.analysis.guard.watch import are_finite
 from tensorlens.analysis.runs.fair_start import is_live
 from tensorlens.analysis.state import Holder, holders, trainers
 from tensorlens.arrays.backend import SavedState
-from tensorlens.arrays.registry import engine_of, has_engine, locate
+from tensorlens.arrays.registry import has_engine, locate
 from tensorlens.core.trees import leaves
 
 _MOST_COPIED = 1 << 26  # bytes, in a call that learns
@@ -89,7 +89,9 @@ class Belongings:
         """Call it after a call that went well."""
         if self._is_learning:
             known = {id(each.node.value) for each in self._written}
-            changed = [x for x, old in self._saved if id(x.node.value) in known or old.has_changed()]
+            changed = [
+                x for x, old in self._saved if id(x.node.value) in known or old.has_changed()
+            ]
             places = [self._positions.get(id(each.node.value)) for each in changed]
             self._written = [x for x, at in zip(changed, places, strict=True) if at is None]
             self._written_arguments |= {at for at in places if at is not None}
@@ -98,7 +100,9 @@ class Belongings:
             self._written = [each for each in self._written if id(each.node.value) in left]
         if self._replaces:
             kept = {id(each) for each in self._written}
-            self._newest = [x for each, old in self._saved if id(each) in kept for x in old.new_values()]
+            self._newest = [
+                x for each, old in self._saved if id(each) in kept for x in old.new_values()
+            ]
         self._saved, self._roots = [], []
 
 

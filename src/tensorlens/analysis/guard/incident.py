@@ -126,7 +126,10 @@ class Guard:
 
     def _suspects(self, run: FirstRun, result: object, roots: Roots) -> Iterable[tuple[str, Any]]:
         if run.sign is Sign.RESULT:
-            return ((f"result{node.expression}" if node.parent else "the result", node.value) for node in values_in(result))
+            return (
+                (f"result{node.expression}" if node.parent else "the result", node.value)
+                for node in values_in(result)
+            )
         named = list(reachable(roots))
         if run.sign is not Sign.GRADIENT:
             return [each for each in named if id(each[1]) not in self._belongings.logs]
@@ -150,7 +153,9 @@ class Guard:
                 result = second.run(functools.partial(call_as_watched, fn, args, kwargs))
                 return {k: x for k, x in reachable(roots) if k in names} if names else result
             except Stopped:
-                return {"loss": second.losses[-1]} if second.losses and not second.is_scaled else None
+                return (
+                    {"loss": second.losses[-1]} if second.losses and not second.is_scaled else None
+                )
 
         restore = snapshot(roots)
         try:

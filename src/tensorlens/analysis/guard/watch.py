@@ -30,7 +30,9 @@ class Stopped(BaseException):
 
 
 def values_in(result: object) -> Iterator[Node]:
-    nodes = walk([("", result)], lambda x: None if engine_of(x) else members_of(x) or model_members(x))
+    nodes = walk(
+        [("", result)], lambda x: None if engine_of(x) else members_of(x) or model_members(x)
+    )
     return (node for node in nodes if node.is_leaf)
 
 

@@ -50,7 +50,9 @@ class Change:
         found = []
         for file, text in self.texts.items():
             old, label = "".join(linecache.getlines(file)), file_label(file)
-            found += difflib.unified_diff(old.split("\n")[:-1], text.split("\n")[:-1], label, label, lineterm="")
+            found += difflib.unified_diff(
+                old.split("\n")[:-1], text.split("\n")[:-1], label, label, lineterm=""
+            )
         return "\n".join([*found, ""]) or None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +15,7 @@ from tensorlens.analysis.audit.inputs import Roots, in_reach, name_of
 from tensorlens.analysis.audit.outputs import paths
 from tensorlens.analysis.repair.changes import Change, WideLayer
 from tensorlens.analysis.repair.trials import Attempt, Trials, smallest
-from tensorlens.arrays.registry import engine, imported, value_of
+from tensorlens.arrays.registry import engine, imported, model_members, value_of
 from tensorlens.core.formats import float_format
 from tensorlens.operations.calls import LayerCall
 
@@ -48,7 +49,9 @@ class LayerAuditor(Auditor):
 
     def layer_starts(self, call: LayerCall, args: object) -> None:
         if id(call.layer) not in self.branches:
-            self.branches[id(call.layer)] = Branch(call.name, call.layer, only_chains=call.only_chains)
+            self.branches[id(call.layer)] = Branch(
+                call.name, call.layer, only_chains=call.only_chains
+            )
             self._open[-1].children.append(self.branches[id(call.layer)])
         self._open.append(self.branches[id(call.layer)])
 
@@ -96,7 +99,9 @@ class LayerWidener:
             narrows = fits and self._narrow in each.dtypes and self._wide not in each.dtypes
             narrows &= each not in feeding
             expression = self._expressions.get(id(each.layer), "")
-            layers.append(WideLayer(each.name, each.layer, self._library(each), narrows, not fits, expression))
+            layers.append(
+                WideLayer(each.name, each.layer, self._library(each), narrows, not fits, expression)
+            )
         return Change(layers=tuple(layers), narrow=self._narrow, wide=self._wide)
 
     def _tried(self, chosen: frozenset[Branch]) -> Attempt | None:
@@ -108,6 +113,7 @@ class LayerWidener:
         outermost = [x for x in self._top.children if id(x.layer) in self._expressions]
         if not outermost or not all(map(self._library, outermost)):
             return None
+        self._trials.offer_yardstick(self._change(outermost))
         for each in self._order:  # most often the culprit's own layer will do
             if each.name == suspect and not each.children and self._attempt(frozenset([each])):
                 return self._attempt(frozenset([each]))
@@ -152,6 +158,8 @@ def _expressions(roots: Roots) -> dict[int, str]:
     for node in in_reach(roots):
         if callable(node.value):
             name = name_of(node)
-            is_own = node.line()[0].key == "" and not isinstance(node.line()[0].value, type(_expressions))
-            found[id(node.value)] = f"model.{name}".rstrip(".") if is_own else name
+            root = node.line()[0]
+            is_own = root.key == "" and model_members(root.value) is not None
+            name = f"model.{name}".rstrip(".") if is_own else name
+            found[id(node.value)] = re.sub(r"\.(\d+)", r"[\1]", name)
     return found

@@ -83,7 +83,9 @@ def _lines(definition: Definition) -> Iterator[Line]:
 def _texts(changes: dict[Definition, list[Edit]]) -> dict[str, str]:
     lines = {each.file: each.lines for each, found in changes.items() if found}
     return {
-        file: edits.edited(text, [x for k, found in changes.items() if k.file == file for x in found])
+        file: edits.edited(
+            text, [x for k, found in changes.items() if k.file == file for x in found]
+        )
         for file, text in lines.items()
     }
 
@@ -102,8 +104,14 @@ class LineWidener:
             if isinstance(node, (*FUNCTIONS, ast.JoinedStr)):
                 return []
             inside = [x for child in ast.iter_child_nodes(node) for x in reporting(child)]
-            is_value = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.BinOp | ast.UnaryOp)
-            if not is_value or isinstance(getattr(node, "ctx", None), ast.Store) or "super" in ast.dump(node)[:40]:
+            is_value = isinstance(
+                node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.BinOp | ast.UnaryOp
+            )
+            if (
+                not is_value
+                or isinstance(getattr(node, "ctx", None), ast.Store)
+                or "super" in ast.dump(node)[:40]
+            ):
                 return inside
             nodes.append(node)
             call = f"__import__({__name__!r}, fromlist='_').seen({len(nodes) - 1}, "
@@ -120,7 +128,11 @@ class LineWidener:
         """Return how to convert an expression, if its value is always a narrow array."""
         kinds = self._kinds.get(node, set())
         libraries = {x for x, own in kinds if own == self._narrow and x in imported()}
-        return engine(libraries.pop()).conversion(dtype, None) if len(kinds) == len(libraries) == 1 else ""
+        return (
+            engine(libraries.pop()).conversion(dtype, None)
+            if len(kinds) == len(libraries) == 1
+            else ""
+        )
 
     def _up(self, node: ast.AST, wide_names: set[str]) -> tuple[list[Edit], bool]:
         """Return the edits that widen an expression, and whether it is wide with them."""
@@ -146,7 +158,17 @@ class LineWidener:
             if is_closed or name.endswith("_") or name in ("len", "size", "print", "backward"):
                 return []
             options = [x.value for x in node.keywords if x.arg != "out"]
-            return [*([node.func] if is_method and self._is_cast(node) else [node.func.value] if is_method else []), *node.args, *options]  # type: ignore[attr-defined]
+            return [
+                *(
+                    [node.func]
+                    if is_method and self._is_cast(node)
+                    else [node.func.value]
+                    if is_method
+                    else []
+                ),
+                *node.args,
+                *options,
+            ]  # type: ignore[attr-defined]
         if isinstance(node, ast.Attribute | ast.Subscript):
             is_computed = not isinstance(node.value, ast.Name | ast.Attribute | ast.Subscript)
             return [node.value] if is_narrow and is_computed else []
@@ -180,11 +202,15 @@ class LineWidener:
         for line in chosen:
             near = [x for x in chosen if x.definition is line.definition]
             wide_names = {x.target for x in near if self._stays_wide(x, near, back)}
-            wide_names -= {x.target for x in self._all if x.definition is line.definition and x not in near}
+            wide_names -= {
+                x.target for x in self._all if x.definition is line.definition and x not in near
+            }
             wide_names -= set(line.definition.parameters)
             wide_names &= {x.target for x in near if x.value.lineno < line.value.lineno}
             if line.is_returned:
-                goes_back = back is Back.EACH or (back is Back.RETURNED and line.definition in outermost)
+                goes_back = back is Back.EACH or (
+                    back is Back.RETURNED and line.definition in outermost
+                )
             else:
                 goes_back = bool(line.target) and not self._stays_wide(line, near, back)
             parts = line.value.elts if isinstance(line.value, ast.Tuple) else [line.value]
@@ -207,6 +233,10 @@ class LineWidener:
             return line.definition.file != culprit.site.file, gap < 0, abs(gap)
 
         lines = sorted((x for x in self._all if self._up(x.value, set())[0]), key=distance)
+        if lines:
+            self._trials.offer_yardstick(
+                self.change([x for x in self._all if x in lines], Back.NONE)
+            )
         for back in Back if lines else ():
             if found := self._fewest(lines, back):
                 return found

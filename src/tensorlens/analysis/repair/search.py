@@ -12,7 +12,7 @@ from tensorlens.analysis.forms.rewrites import rewrites, wider
 from tensorlens.analysis.repair.changes import Change, Patched
 from tensorlens.analysis.repair.layers import LayerAuditor, LayerWidener, Spread
 from tensorlens.analysis.repair.lines import LineWidener
-from tensorlens.analysis.repair.trials import Attempt, OutOfTrials, Subject, Trials
+from tensorlens.analysis.repair.trials import MOST_TRIALS, Attempt, OutOfTrials, Subject, Trials
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.core.formats import float_format
 
@@ -29,6 +29,7 @@ class Outcome:
     spread: Spread | None = None
     widths: tuple[str, ...] = ()  # the wider dtypes that were tried
     unconfirmed: tuple[Change, str] | None = None  # ok, but this output has another reference
+    is_misled: bool = False  # the reference is that of the code with everything widened
     is_unrepeatable: bool = False
     ran_out: bool = False
     has_source: bool = True
@@ -38,7 +39,10 @@ def find_repair(subject: Subject) -> Outcome:
     trials, auditor = Trials(subject), LayerAuditor()
     original = trials.begin(auditor)
     outcome = Outcome(original.report, has_source=bool(original.definitions))
-    if original.worst is None or original.worst.ruling.verdict not in (Verdict.UNSTABLE, Verdict.CAST):
+    if original.worst is None or original.worst.ruling.verdict not in (
+        Verdict.UNSTABLE,
+        Verdict.CAST,
+    ):
         return outcome
     found = None
     try:
@@ -50,8 +54,14 @@ def find_repair(subject: Subject) -> Outcome:
     finally:
         trials.close(found)
     if found:
-        return replace(outcome, after=found.report, patched=found.patched)
-    again = trials.audit(Change(), False) if not outcome.ran_out else original
+        is_misled = trials.yardstick is not original
+        return replace(outcome, after=found.report, patched=found.patched, is_misled=is_misled)
+    trials.yardstick = original
+    again = (
+        original
+        if outcome.ran_out or trials.count >= MOST_TRIALS
+        else trials.audit(Change(), False)
+    )
     other = trials.unconfirmed
     return replace(
         outcome,
@@ -120,13 +130,17 @@ def _by_widening(
         widener = LayerWidener(trials, auditor, narrow, wide)
         found = widener.search(culprit.step.layer) if float_format(narrow) else None
         layers = found.patched.change.layers if found else ()
-        is_whole = any(x.layer is y.layer and y.children for x in layers for y in auditor.top.children)
+        is_whole = any(
+            x.layer is y.layer and y.children for x in layers for y in auditor.top.children
+        )
         if not found or is_whole:
             if lines := LineWidener(trials, narrow, wide).search(culprit.step):
                 return lines, outcome
         if found:
             # An overflow passes through several layers, but begins in one.
             is_wide = (is_whole or len(layers) > _FEW_LAYERS) and culprit.cause not in OUTRIGHT
-            return found, replace(outcome, spread=widener.spread() if is_wide else None, is_whole=is_whole)
+            return found, replace(
+                outcome, spread=widener.spread() if is_wide else None, is_whole=is_whole
+            )
         wide = wider(wide)
     return None, outcome

@@ -49,7 +49,9 @@ class Subject(Protocol):
 
 
 class CallSubject:
-    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         self.fn, self.roots = fn, roots_of(fn, args, kwargs)
         # Models are put back instead: a change to their layers must reach the very objects.
         self._arguments = args, kwargs
@@ -154,8 +156,17 @@ class Trials:
             report = self.subject.audit(auditor, None)
             definitions = auditor.definitions()
         self._functions = [x for each in definitions for x in each.functions]
-        self.original = Attempt(Patched(Change(), ()), report, definitions)
+        self.original = self.yardstick = Attempt(Patched(Change(), ()), report, definitions)
         return self.original
+
+    def offer_yardstick(self, all_wide: Change) -> None:
+        """A reference that had to follow a clamp, or a branch that rounding chose, is no truth.
+
+        That of the same code with everything widened then stands in for it.
+        """
+        is_misled = any(x.history.hidden or x.ruling.is_branch for x in self.yardstick.results)
+        if is_misled and (found := self.audit(all_wide, only_to_cure=False)) and found.is_fine:
+            self.yardstick, self.unconfirmed = found, None
 
     def close(self, kept: Attempt | None) -> None:
         for each in self._patches:
@@ -175,7 +186,9 @@ class Trials:
         self._patches.append(Patched(change, self._functions))
         return self._patches[-1]
 
-    def errors(self, change: Change, is_counted: bool = True) -> list[tuple[Measured, Error]] | None:
+    def errors(
+        self, change: Change, is_counted: bool = True
+    ) -> list[tuple[Measured, Error]] | None:
         """Measure a plain run against the original's reference. None if it raises."""
         self.count += is_counted
         if self.count > MOST_TRIALS:
@@ -186,14 +199,21 @@ class Trials:
                 found = dict(paths(self.subject.run(self._patched(change))))
             except Exception:  # a change may well break the code
                 return None
-            values = ((x, value_of(found.get(x.path.removeprefix(RESULT)))) for x in self.original.results)
+            values = (
+                (x, value_of(found.get(x.path.removeprefix(RESULT))))
+                for x in self.yardstick.results
+            )
             return [(x, e) for x, value in values if value and (e := _gap(value, x))]
 
     def audit(self, change: Change, only_to_cure: bool = True) -> Attempt | None:
         """Return None if it raises. With `only_to_cure`, also if a plain run is far off."""
         if (errors := self.errors(change)) is None:
             return None
-        far = (x.history.unit for x, error in errors if not x.history.noise and error.rms > ruined(x.history.unit))
+        far = (
+            x.history.unit
+            for x, error in errors
+            if not x.history.noise and error.rms > ruined(x.history.unit)
+        )
         if only_to_cure and any(far):
             return None
         auditor, patched = Auditor(), self._patched(change)
@@ -207,7 +227,7 @@ class Trials:
 
     def disagreement(self, attempt: Attempt) -> str:
         outputs = attempt.report.passed_through | attempt.report.outputs
-        for old in self.original.results:
+        for old in self.yardstick.results:
             new = outputs.get(old.path)
             if new is None:
                 # A cell's variable goes with the line that made it.

@@ -22,12 +22,16 @@ from tensorlens.arrays.registry import (
 _ALIGNMENT = 64
 
 
-def own_copy(args: tuple[Any, ...], kwargs: dict[str, Any], shares_callables: bool = False) -> tuple[Any, Any]:
+def own_copy(
+    args: tuple[Any, ...], kwargs: dict[str, Any], shares_callables: bool = False
+) -> tuple[Any, Any]:
     """Copy arguments deeply. Arrays keep their strides, and share memory as the originals do."""
     memo: dict[int, Any] = {}
     buffers: dict[Any, Any] = {}
     spans = []
-    for node in in_reach([("", args), ("", kwargs)], lambda x: not (shares_callables and is_live(x))):
+    for node in in_reach(
+        [("", args), ("", kwargs)], lambda x: not (shares_callables and is_live(x))
+    ):
         if shares_callables and is_live(item := node.value):
             memo[id(item)] = item
         item = node.value

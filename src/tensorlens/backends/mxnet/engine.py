@@ -38,7 +38,8 @@ class MXNetEngine(Engine):
     def saved(self, x: Any) -> SavedState | None:
         old = copy_to_host(x)
         return SavedState(
-            lambda: old.tobytes() != copy_to_host(x).tobytes(), partial(x.__setitem__, slice(None), old)
+            lambda: old.tobytes() != copy_to_host(x).tobytes(),
+            partial(x.__setitem__, slice(None), old),
         )
 
     def are_finite(self, arrays: Sequence[Block]) -> bool:

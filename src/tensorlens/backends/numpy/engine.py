@@ -105,7 +105,9 @@ class NumpyEngine(Engine):
             return None
         values = np.asarray(x)
         old = values.copy("K")
-        return SavedState(lambda: old.tobytes() != values.tobytes(), partial(np.copyto, values, old))
+        return SavedState(
+            lambda: old.tobytes() != values.tobytes(), partial(np.copyto, values, old)
+        )
 
     def are_finite(self, arrays: Sequence[Block]) -> bool:
         return all(np.isfinite(x).all() for x in arrays if host_dtype(x.dtype).format)

@@ -39,7 +39,9 @@ def saved(x: Any) -> SavedState | None:
 
 
 def _dense(tensors: Sequence[Tensor]) -> list[Tensor]:
-    found = (private.stored_values(x) if x.is_nested or x.layout != torch.strided else x for x in tensors)
+    found = (
+        private.stored_values(x) if x.is_nested or x.layout != torch.strided else x for x in tensors
+    )
     return [x for x in found if (x.is_floating_point() or x.is_complex()) and not x.is_meta]
 
 
@@ -124,7 +126,9 @@ class TorchTrainer:
         gradients = [] if is_own_check else [x.grad for x in weights]
         is_safe = not has_closure and weights and optimizer.state
         is_safe = is_safe or (type(optimizer) is torch.optim.SGD and not has_closure)
-        update = Update(optimizer, weights, gradients, _safe_length(optimizer, weights) if is_safe else 0.0)
+        update = Update(
+            optimizer, weights, gradients, _safe_length(optimizer, weights) if is_safe else 0.0
+        )
         if not all([each.before(update) for each in reversed(self._heard.listeners)]):  # noqa: C419
             self._heard.hidden = [(x, x.grad) for x in weights]
             for each in weights:
@@ -162,7 +166,9 @@ class TorchTrainer:
             if any(x.device != device for x in found):
                 found = [x.to(device) for x in found]
             sizes = torch.stack(tuple(found)).tolist()
-        return float(max(sizes[: len(first)], default=0.0) if math.isfinite(sum(sizes)) else math.inf)
+        return float(
+            max(sizes[: len(first)], default=0.0) if math.isfinite(sum(sizes)) else math.inf
+        )
 
     def version(self, array: Tensor) -> object:
         is_plain = array.layout == torch.strided and not array.is_nested

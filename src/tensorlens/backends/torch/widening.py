@@ -38,7 +38,9 @@ def widen(layer, narrow_result=True):
 
 
 def widening_code(layers: Mapping[str, bool], narrow: str, wide: str) -> str:
-    calls = (f"widen({x}{', narrow_result=False' * (not narrows)})\n" for x, narrows in layers.items())
+    calls = (
+        f"widen({x}{', narrow_result=False' * (not narrows)})\n" for x, narrows in layers.items()
+    )
     return _CODE.format(narrow=narrow, wide=wide) + "".join(calls)
 
 

@@ -83,7 +83,10 @@ def _known(finding: Finding) -> str:
         "A format twice as wide fails here too.": "beyond_twin" in facts
         and cause not in (*_BY_CAUSE, Cause.OVERFLOW, Cause.UNDERFLOW),
     }
-    return next((words for words, holds in rules.items() if holds), _BY_CAUSE.get(cause, "") if cause else "")
+    return next(
+        (words for words, holds in rules.items() if holds),
+        _BY_CAUSE.get(cause, "") if cause else "",
+    )
 
 
 def _for_a_cast(finding: Finding) -> str:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-import re
 
 from tensorlens.analysis.audit.history import Cause, Finding, Step
 from tensorlens.analysis.audit.thresholds import ALARMING_GAIN
-from tensorlens.arrays.registry import engine
 from tensorlens.core.formats import float_format
 from tensorlens.core.text import text
 from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind, Trait
 from tensorlens.results.wording import listing
 from tensorlens.tracing.sites import file_label, source_of
+
 
 def figure(value: float | complex | str) -> str:
     """Write a measured size briefly. Stored values go through `core.text` instead."""

@@ -66,7 +66,9 @@ class Repair(Result):
         audits = self._audits()
         bars = axes.barh([*audits], [_digits(each)[0] or 0 for each in audits.values()])
         axes.bar_label(bars, [str(each.verdict) for each in audits.values()], padding=4)
-        axes.set(xlabel="correct digits", xlim=(0, 1.2 * max(_digits(x)[1] for x in audits.values())))
+        axes.set(
+            xlabel="correct digits", xlim=(0, 1.2 * max(_digits(x)[1] for x in audits.values()))
+        )
         axes.invert_yaxis()
         return figure
 
@@ -82,9 +84,6 @@ class Repair(Result):
     def _static_html(self) -> str:
         shown = markup.preformatted(self.patch or self._code) * bool(self._code)
         return markup.fragment(*map(markup.paragraph, self._paragraphs), shown)
-
-    def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"fn": None}  # which is tied to this process's code
 
     def __bool__(self) -> bool:
         raise TypeError("Repair has no truth value. Use .ok.")

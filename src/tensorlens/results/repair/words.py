@@ -21,7 +21,10 @@ def paragraphs(outcome: Outcome, before: Audit, after: Audit | None) -> list[str
         return [f"No repair is needed. The audit is {before.verdict}, {_digits(before)}."]
     if after is None or outcome.patched is None:
         told = (line.removesuffix(TRY_REPAIR).rstrip() for line in before._paragraphs)
-        return [f"Not repaired. {_obstacle(outcome, before)}", *(x for x in told if x and "tl.repair" not in x)]
+        return [
+            f"Not repaired. {_obstacle(outcome, before)}",
+            *(x for x in told if x and "tl.repair" not in x),
+        ]
     change = outcome.patched.change
     answer = (
         f"Repaired. {_what(change, outcome)}. The audit goes from {before.verdict}, "
@@ -34,12 +37,16 @@ def _digits(audit: Audit) -> str:
     digits = audit.correct_digits
     if audit.verdict is Verdict.IDENTICAL:
         return "with no error"
-    return f"with {tenths(digits)} digits right" if digits and digits >= 1 else "with no digit right"
+    return (
+        f"with {tenths(digits)} digits right" if digits and digits >= 1 else "with no digit right"
+    )
 
 
 def _what(change: Change, outcome: Outcome) -> str:
     if outcome.is_whole:
-        return f"The whole model must run in {change.wide}: widening all of its layers is not enough"
+        return (
+            f"The whole model must run in {change.wide}: widening all of its layers is not enough"
+        )
     if change.layers:
         names = listing([f"`{each.name}`" for each in change.layers], _LAYERS_NAMED)
         is_one = len(change.layers) == 1
@@ -52,7 +59,13 @@ def _what(change: Change, outcome: Outcome) -> str:
 
 
 def _notes(outcome: Outcome, change: Change, before: Audit, after: Audit) -> Iterator[str]:
-    yield "The new code was run on these arguments, and agrees with the original's reference."
+    if outcome.is_misled:
+        yield (
+            "The new code was run on these arguments, and agrees with the reference of the original "
+            f"run wholly in {change.wide}. In {change.narrow} that takes a clamp or a branch of its own."
+        )
+    else:
+        yield "The new code was run on these arguments, and agrees with the original's reference."
     if len(change.layers) > 1:
         yield "With any one of these layers left out, the audit is not ok."
     if kept := [f"`{each.name}`" for each in change.layers if each.is_too_large]:
@@ -66,7 +79,9 @@ def _notes(outcome: Outcome, change: Change, before: Audit, after: Audit) -> Ite
         if each.form.holds:
             yield f"The new form of `{each.old}` holds where {each.form.holds}."
     old, new = before._report.outputs, after._report.outputs
-    for path in [x for x in old if x in new and old[x].dtype != new[x].dtype and old[x].was_returned][:1]:
+    for path in [
+        x for x in old if x in new and old[x].dtype != new[x].dtype and old[x].was_returned
+    ][:1]:
         yield f"`{path}` is now {new[path].dtype.name}, where it was {old[path].dtype.name}."
 
 
