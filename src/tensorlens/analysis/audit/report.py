@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 from tensorlens.analysis.audit.auditor import Auditor
@@ -77,8 +77,8 @@ def audit_cell(auditor: Auditor, cell: Cell, keep: bool = False) -> Report:
 
 def _tracer(auditor: Auditor, cell: Cell | None = None) -> Tracer:
     tracer = Tracer(auditor, auditor.store)
-    ran, source = tracer.ran, cell and partial(cell_definition, cell.file, cell.namespace)
-    auditor.definitions = lambda: definitions_of(ran.alive(), source and source())
+    ran, cells = tracer.ran, [(cell.file, cell.namespace)] if cell else []
+    auditor.definitions = lambda: definitions_of(ran.alive(), *starmap(cell_definition, cells))
     return tracer
 
 

@@ -30,6 +30,13 @@ def replacing(node: Node, text: str) -> Edit:
     return Edit(start_of(node), end_of(node), text)
 
 
+def with_its_brackets(node: Node, text: str, lines: list[str]) -> Edit:
+    """Replace an operand, and the brackets around it if it has some."""
+    (line, column), (last, end) = start, stop = start_of(node), end_of(node)
+    has_them = _split(lines, start)[0].endswith("(") and _split(lines, stop)[1].startswith(")")
+    return Edit((line, column - has_them), (last, end + has_them), text)
+
+
 def around(node: Node, before: str, after: str, inside: Iterable[Edit] = ()) -> list[Edit]:
     start, end = start_of(node), end_of(node)
     return [Edit(start, start, before), *inside, Edit(end, end, after)]

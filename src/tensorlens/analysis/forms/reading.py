@@ -135,7 +135,7 @@ class Reader:
             self._forget(_changed(node))
 
     def _branches(self, node: ast.AST) -> None:
-        """Any statement but an assignment or a loop: each of its bodies may run, or a part of it."""
+        """Read any other statement. Each of its bodies may run, or a part of it."""
         bodies = []
         for _, child in ast.iter_fields(node):
             for each in child if isinstance(child, list) else [child]:
@@ -232,9 +232,8 @@ class Reader:
         known = self._call(node) if isinstance(node, ast.Call) else self._lookalike(node)
         own = [x for _, x in ast.iter_fields(node) if isinstance(x, str | ast.operator)]
         own += [getattr(x, "arg", x) for x in getattr(node, "keywords", getattr(node, "ops", []))]
+        own += [x for x, part in ast.iter_fields(node) if part is None]  # the bounds of a slice
         label = type(node).__name__, *(x if isinstance(x, str) else type(x) for x in own)
-        if isinstance(node, ast.Slice):
-            label += (node.lower is None, node.upper is None)
         return known or applied("opaque", *inner, value=label)
 
     def _comprehension(

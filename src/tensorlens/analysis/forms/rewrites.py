@@ -56,7 +56,7 @@ def rewrites(
                 alike.append(each)
         for group in [alike, [first]][len(alike) == 1 :]:
             try:
-                changes, new = Writer(first.reader, dtypes).write(group)
+                changes, new = Writer(group, dtypes).write()
             except Unspellable:
                 continue
             definition = first.reader.definition

@@ -6,6 +6,8 @@ import ast
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeVar
 
 from tensorlens.analysis.forms.matching import parsed
 from tensorlens.analysis.forms.table import PORTABLE
@@ -13,6 +15,9 @@ from tensorlens.analysis.forms.terms import Term, cancelled, operation_of, patte
 from tensorlens.arrays.backend import Dialect
 
 Given = dict[str, ast.expr]
+Tree = TypeVar("Tree", bound=ast.AST)
+
+INFIX = {"+": ast.Add, "*": ast.Mult, "@": ast.MatMult}
 
 # For code on Python's own floats.
 MATH = Dialect(
@@ -77,15 +82,7 @@ class Speller:
             )
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
             return self._call(node.func.id, node.args, given)
-        fields = {name: self._inner(child, given) for name, child in ast.iter_fields(node)}
-        return tidied(type(node)(**fields))
-
-    def _inner(self, child: object, given: Given) -> object:
-        if isinstance(child, list):
-            return [self._inner(each, given) for each in child]
-        if isinstance(child, ast.keyword):
-            return ast.keyword(child.arg, self.expand(child.value, given))
-        return self.expand(child, given) if isinstance(child, ast.expr) else child
+        return tidied(rebuilt(node, lambda each: self.expand(each, given)))
 
     def _name(self, name: str, given: Given) -> ast.expr:
         modules = {"math": "math", **self.dialect.modules}
@@ -136,6 +133,38 @@ def _bound(head: str, name: str, args: list[ast.expr]) -> Given | None:
     return {x.id: y for x, y in pairs if isinstance(x, ast.Name)}
 
 
+def rebuilt(node: Tree, change: Callable[[ast.expr], ast.expr]) -> Tree:
+    """Return a copy of a node, with the expressions right inside it changed."""
+
+    def changed(child: object) -> object:
+        if isinstance(child, list):
+            return [changed(each) for each in child]
+        if isinstance(child, ast.keyword | ast.comprehension):
+            return rebuilt(child, change)
+        return change(child) if isinstance(child, ast.expr) else child
+
+    fields: dict[str, Any] = {name: changed(child) for name, child in ast.iter_fields(node)}
+    return type(node)(**fields)
+
+
+def infixed(op: str, operands: list[ast.expr]) -> ast.expr:
+    def join(left: ast.expr, right: ast.expr) -> ast.expr:
+        if op == "*" and _divisor(left) and not _divisor(right):
+            left, right = right, left
+        if op == "*" and (divisor := _divisor(right)):
+            return ast.BinOp(left, ast.Div(), divisor)
+        return tidied(ast.BinOp(left, INFIX[op](), right))
+
+    return reduce(join, operands)
+
+
+def _divisor(node: ast.expr) -> ast.expr | None:
+    match node:
+        case ast.BinOp(ast.Constant(1), ast.Div(), divisor):
+            return divisor
+    return None
+
+
 def tidied(node: ast.expr) -> ast.expr:
     """Leave out double signs, and options that have their defaults."""
     if isinstance(node, ast.Call):
@@ -146,16 +175,13 @@ def tidied(node: ast.expr) -> ast.expr:
         if ast.unparse(node.func) == "abs":
             node.args = [_negated(node.args[0]) or node.args[0]]
             return node.args[0] if isinstance(node.args[0], ast.Constant) else node
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-        if positive := _negated(node.right):
-            return ast.BinOp(
-                node.left, ast.Sub() if isinstance(node.op, ast.Add) else ast.Add(), positive
-            )
-    if isinstance(node, ast.Compare) and ast.unparse(node).endswith(" > 0"):
-        if isinstance(_negated(node.left) or node.left, ast.Constant):
-            return ast.Constant(not _negated(node.left))
-        if positive := _negated(node.left):
-            return ast.Compare(positive, [ast.Lt()], node.comparators)
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.Sub() as op, ast.UnaryOp(ast.USub(), right)):
+            return ast.BinOp(left, ast.Sub() if isinstance(op, ast.Add) else ast.Add(), right)
+        case ast.Compare(left, [ast.Gt()], [ast.Constant(0)] as zero):
+            if isinstance(_negated(left) or left, ast.Constant):
+                return ast.Constant(not _negated(left))
+            return ast.Compare(x, [ast.Lt()], zero) if (x := _negated(left)) else node
     return (_negated(inner) if (inner := _negated(node)) else None) or node
 
 

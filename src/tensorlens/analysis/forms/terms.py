@@ -1,6 +1,6 @@
 """Formulas in one normal form, whichever way the source spells them.
 
-A sum and a product are flat and have no order. `a - b` is `a + neg(b)`, and `a / b` is `a * inv(b)`.
+Sums and products are flat and have no order. `a - b` is `a + neg(b)`, and `a / b` is `a * inv(b)`.
 """
 
 from __future__ import annotations

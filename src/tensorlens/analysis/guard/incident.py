@@ -42,7 +42,7 @@ class Sighting(NamedTuple):
     name: str
     first: tuple[int, ...]
     value: str  # "NaN" or "infinity"
-    count: int
+    wrong: int
     size: int
 
 
@@ -178,7 +178,7 @@ def _site_of(stop: Stopped) -> Site:
 
 
 def _sightings(named: Iterable[tuple[str, Any]]) -> list[Sighting]:
-    found = []
+    found: list[Sighting] = []
     for name, item in named:
         if len(found) < _MOST_NAMED and not are_finite([item]):
             array = adapt(item)

@@ -115,12 +115,12 @@ class FirstRun(Hearing):
 
     def _is_checked(self, value: object) -> bool:
         engine = engine_of(value) if self._checked else None
-        trainer = engine and engine.trainer()
+        trainer = engine.trainer() if engine else None
         return trainer is not None and trainer.version(value) in self._checked
 
 
 class SecondRun(Hearing):
-    """The updates that the first run made are in the weights already, and no other is let through."""
+    """The first run's updates are in the weights already, and no other is let through."""
 
     def __init__(self, first: FirstRun) -> None:
         super().__init__()

@@ -47,7 +47,7 @@ class Change:
 
     @property
     def patch(self) -> str | None:
-        found = []
+        found: list[str] = []
         for file, text in self.texts.items():
             old, label = "".join(linecache.getlines(file)), file_label(file)
             found += difflib.unified_diff(
@@ -102,8 +102,9 @@ class Patched:
 
     def callable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """Return a plain function if only that is changed, or else a wrapper."""
-        if type(fn) is FunctionType and [*self.codes] == [fn] and not self.change.layers:
-            if fn.__name__ not in (*fn.__code__.co_names, *fn.__code__.co_freevars):
+        if type(fn) is FunctionType and [*self.codes] == [fn]:
+            names = *fn.__code__.co_names, *fn.__code__.co_freevars
+            if fn.__name__ not in names:  # or it would call its old self
                 return copies.with_code(fn, self.codes[fn])
 
         def repaired(*args: Any, **kwargs: Any) -> Any:

@@ -21,6 +21,7 @@ from tensorlens.tracing.sites import is_routine
 
 # In another dtype these would give other numbers.
 _DRAWS = re.compile("rand|normal|uniform|dropout|bernoulli|gumbel")
+_VALUES = ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp
 _LAYER = "layer", ""
 
 # By the number of an expression: the libraries and dtypes of its values, in the run that looks.
@@ -80,6 +81,11 @@ def _lines(definition: Definition) -> Iterator[Line]:
             yield Line(definition, node, node.test)
 
 
+def _stays_as_it_is(node: ast.expr) -> bool:
+    is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+    return is_stored or (isinstance(node, ast.Name) and node.id == "super")
+
+
 def _texts(changes: dict[Definition, list[Edit]]) -> dict[str, str]:
     lines = {each.file: each.lines for each, found in changes.items() if found}
     return {
@@ -104,18 +110,11 @@ class LineWidener:
             if isinstance(node, (*FUNCTIONS, ast.JoinedStr)):
                 return []
             inside = [x for child in ast.iter_child_nodes(node) for x in reporting(child)]
-            is_value = isinstance(
-                node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.BinOp | ast.UnaryOp
-            )
-            if (
-                not is_value
-                or isinstance(getattr(node, "ctx", None), ast.Store)
-                or "super" in ast.dump(node)[:40]
-            ):
+            if not isinstance(node, _VALUES) or _stays_as_it_is(node):
                 return inside
             nodes.append(node)
             call = f"__import__({__name__!r}, fromlist='_').seen({len(nodes) - 1}, "
-            return edits.around(node, call, ")", inside)  # type: ignore[arg-type]
+            return edits.around(node, call, ")", inside)
 
         changes: dict[Definition, list[Edit]] = {}
         for line in self._all:
@@ -128,11 +127,8 @@ class LineWidener:
         """Return how to convert an expression, if its value is always a narrow array."""
         kinds = self._kinds.get(node, set())
         libraries = {x for x, own in kinds if own == self._narrow and x in imported()}
-        return (
-            engine(libraries.pop()).conversion(dtype, None)
-            if len(kinds) == len(libraries) == 1
-            else ""
-        )
+        is_sure = len(kinds) == len(libraries) == 1
+        return engine(libraries.pop()).conversion(dtype, None) if is_sure else ""
 
     def _up(self, node: ast.AST, wide_names: set[str]) -> tuple[list[Edit], bool]:
         """Return the edits that widen an expression, and whether it is wide with them."""
@@ -142,7 +138,7 @@ class LineWidener:
             return [], True
         if found := self._renamed_dtype(node):
             return found, True
-        conversion, inside, is_wide = self._conversion(node, self._wide), [], False
+        conversion, inside, is_wide = self._conversion(node, self._wide), list[Edit](), False
         for child in self._operands(node, bool(conversion)):
             found, is_child_wide = self._up(child, wide_names)
             inside, is_wide = inside + found, is_wide or is_child_wide
@@ -153,31 +149,19 @@ class LineWidener:
     def _operands(self, node: ast.AST, is_narrow: bool) -> Sequence[ast.AST]:
         if isinstance(node, ast.Call):
             name = str(getattr(node.func, "attr", getattr(node.func, "id", "")))
-            is_method = isinstance(node.func, ast.Attribute)
             is_closed = _LAYER in self._kinds.get(node.func, ()) or _DRAWS.search(name)
             if is_closed or name.endswith("_") or name in ("len", "size", "print", "backward"):
                 return []
-            options = [x.value for x in node.keywords if x.arg != "out"]
-            return [
-                *(
-                    [node.func]
-                    if is_method and self._is_cast(node)
-                    else [node.func.value]
-                    if is_method
-                    else []
-                ),
-                *node.args,
-                *options,
-            ]  # type: ignore[attr-defined]
+            found = [*node.args, *(x.value for x in node.keywords if x.arg != "out")]
+            if isinstance(node.func, ast.Attribute):
+                found.insert(0, node.func if self._renamed_dtype(node.func) else node.func.value)
+            return found
         if isinstance(node, ast.Attribute | ast.Subscript):
             is_computed = not isinstance(node.value, ast.Name | ast.Attribute | ast.Subscript)
             return [node.value] if is_narrow and is_computed else []
         if isinstance(node, ast.ListComp | ast.GeneratorExp):
             return [node.elt]
         return [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr)]
-
-    def _is_cast(self, node: ast.Call) -> bool:
-        return bool(self._renamed_dtype(node.func))
 
     def _renamed_dtype(self, node: ast.AST) -> list[Edit]:
         """Where the code itself names the narrow dtype, name the wide one."""

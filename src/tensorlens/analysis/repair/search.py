@@ -65,7 +65,7 @@ def find_repair(subject: Subject) -> Outcome:
     other = trials.unconfirmed
     return replace(
         outcome,
-        unconfirmed=other and (other.patched.change, other.disagrees),
+        unconfirmed=(other.patched.change, other.disagrees) if other else None,
         is_unrepeatable=again is None or bool(again.disagrees),
     )
 
@@ -130,17 +130,15 @@ def _by_widening(
         widener = LayerWidener(trials, auditor, narrow, wide)
         found = widener.search(culprit.step.layer) if float_format(narrow) else None
         layers = found.patched.change.layers if found else ()
-        is_whole = any(
-            x.layer is y.layer and y.children for x in layers for y in auditor.top.children
-        )
-        if not found or is_whole:
-            if lines := LineWidener(trials, narrow, wide).search(culprit.step):
-                return lines, outcome
+        models = {id(each.layer) for each in auditor.top.children if each.children}
+        is_whole = any(id(each.layer) in models for each in layers)
+        is_open = not found or is_whole
+        if is_open and (lines := LineWidener(trials, narrow, wide).search(culprit.step)):
+            return lines, outcome
         if found:
             # An overflow passes through several layers, but begins in one.
             is_wide = (is_whole or len(layers) > _FEW_LAYERS) and culprit.cause not in OUTRIGHT
-            return found, replace(
-                outcome, spread=widener.spread() if is_wide else None, is_whole=is_whole
-            )
+            spread = widener.spread() if is_wide else None
+            return found, replace(outcome, spread=spread, is_whole=is_whole)
         wide = wider(wide)
     return None, outcome

@@ -53,9 +53,11 @@ _DIALECT = Dialect(
 _RETRACING = jax.make_user_context()
 
 
-@jax.jit
-def _are_finite(arrays: Sequence[jax.Array]) -> jax.Array:
+def _all_finite(arrays: Sequence[jax.Array]) -> jax.Array:
     return jnp.stack([jnp.isfinite(each).all() for each in arrays]).all()
+
+
+_are_finite = jax.jit(_all_finite)
 
 
 class JaxEngine(Engine):

@@ -66,7 +66,7 @@ def optimizer_hooks() -> tuple[dict[Any, Any], dict[Any, Any]]:
 
 
 def norms(tensors: list[Tensor]) -> Sequence[Tensor]:
-    return torch._foreach_norm(tensors)
+    return tuple(torch._foreach_norm(tensors))
 
 
 def version(tensor: Tensor) -> int:

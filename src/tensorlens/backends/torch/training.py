@@ -45,11 +45,11 @@ def _dense(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x for x in found if (x.is_floating_point() or x.is_complex()) and not x.is_meta]
 
 
-def are_finite(tensors: Sequence[Tensor]) -> bool:
+def are_finite(arrays: Sequence[Tensor]) -> bool:
     """A norm is quick, but it can overflow by itself."""
-    if math.isfinite(TRAINER.length([], tensors)):
+    if math.isfinite(TRAINER.length([], arrays)):
         return True
-    return all(bool(each.isfinite().all()) for each in _dense(tensors))
+    return all(bool(each.isfinite().all()) for each in _dense(arrays))
 
 
 class _Heard(threading.local):
@@ -139,7 +139,8 @@ class TorchTrainer:
         if torch.compiler.is_compiling():
             return
         while self._heard.hidden:
-            weight, weight.grad = self._heard.hidden.pop()
+            weight, gradient = self._heard.hidden.pop()
+            weight.grad = gradient
         for each in reversed(self._heard.listeners):
             each.after(optimizer)
 

@@ -29,8 +29,12 @@ def _named(found: Sighting) -> str:
 
 def _place(found: Sighting) -> str:
     at = f" at [{', '.join(map(str, found.first))}]" * bool(found.first)
-    more = f", and {found.count:,} of its {found.size:,} values are not finite" * (found.count > 1)
+    more = f", and {found.wrong:,} of its {found.size:,} values are not finite" * (found.wrong > 1)
     return f"{_named(found)} has {found.value}{at}{more}"
+
+
+def _places(found: list[Sighting]) -> str:
+    return "; ".join(map(_place, found[:3]))
 
 
 def _opening(incident: Incident) -> str:
@@ -56,9 +60,9 @@ def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
     after = audit._lead and (x := audit._lead.ruling.culprit) and x.facts.get("after")
     if is_given or (after and after.facts["given"]):
         if incident.arguments:
-            yield f"It came in with the arguments: {'; '.join(map(_place, incident.arguments[:3]))}."
+            yield f"It came in with the arguments: {_places(incident.arguments)}."
         elif held := incident.held or incident.held_all_along:
-            yield f"It was there before this call: {'; '.join(map(_place, held[:3]))}."
+            yield f"It was there before this call: {_places(held)}."
     if incident.failure:
         yield f"The call could not be run again ({incident.failure.splitlines()[0].rstrip('.')})."
     elif not incident.repeats:
@@ -84,7 +88,7 @@ def _state(incident: Incident) -> Iterator[str]:
     cleared = ", and its gradients cleared" * incident.has_gradients
     if incident.applied:
         steps = plural(incident.applied, "optimizer step")
-        yield f"The call was taken back{cleared}, but for {steps} that it had made with finite values."
+        yield f"The call was taken back{cleared}, but for {steps} made with finite values."
     elif incident.held and incident.sign is not Sign.GRADIENT:
         yield f"Afterwards {_place(incident.held[0])}."
     elif not incident.failure:

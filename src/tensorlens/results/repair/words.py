@@ -54,26 +54,28 @@ def _what(change: Change, outcome: Outcome) -> str:
     if change.lines:
         verb = "runs" if change.lines == 1 else "run"
         return f"{plural(change.lines, 'line')} now {verb} in {change.wide}, not in {change.narrow}"
-    names = [*dict.fromkeys(each.form.name for each in change.forms)]
-    return f"It now uses the stable form{'s' * (len(names) > 1)}: {listing(names)}"
+    forms = [*dict.fromkeys(each.form.name for each in change.forms)]
+    return f"It now uses {'stable forms' if forms[1:] else 'a stable form'}: {listing(forms)}"
 
 
 def _notes(outcome: Outcome, change: Change, before: Audit, after: Audit) -> Iterator[str]:
+    wide, narrow = change.wide, change.narrow
+    checked = "The new code was run on these arguments, and agrees with"
     if outcome.is_misled:
         yield (
-            "The new code was run on these arguments, and agrees with the reference of the original "
-            f"run wholly in {change.wide}. In {change.narrow} that takes a clamp or a branch of its own."
+            f"{checked} the reference of the original run wholly in {wide}. "
+            f"In {narrow} the original takes a clamp or a branch that its reference must follow."
         )
     else:
-        yield "The new code was run on these arguments, and agrees with the original's reference."
+        yield f"{checked} the original's reference."
     if len(change.layers) > 1:
         yield "With any one of these layers left out, the audit is not ok."
     if kept := [f"`{each.name}`" for each in change.layers if each.is_too_large]:
-        yield f"What {listing(kept)} returns stays in {change.wide}: {change.narrow} has no room for it."
+        yield f"What {listing(kept)} returns stays in {wide}: {narrow} has no room for it."
     if spread := outcome.spread:
         yield (
-            f"The error is spread: of the model's {plural(spread.layers, 'layer')}, none removes half "
-            f"of it when it alone is widened. The best, `{spread.best}`, leaves {spread.left:.0%}."
+            f"The error is spread: of the model's {spread.layers:,} layers, none removes half of "
+            f"it when it alone is widened. The best, `{spread.best}`, leaves {spread.left:.0%}."
         )
     for each in change.forms:
         if each.form.holds:
