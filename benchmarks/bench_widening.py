@@ -17,7 +17,7 @@ NAME = "google-t5/t5-small"
 WEIGHTS = [
     "encoder.block.2.layer.1.DenseReluDense.wo",
     "decoder.block.4.layer.2.DenseReluDense.wi",
-    "encoder.block.3.layer.0.SelfAttention.o",
+    "encoder.block.5.layer.0.SelfAttention.o",
 ]
 
 
@@ -26,8 +26,8 @@ def overflowing(sound, path, inputs):
     layer, seen = model.get_submodule(path), []
     hook = layer.register_forward_hook(lambda *call: seen.append(call[-1].isfinite().all()))
     while model(**inputs) and seen[-1]:
-        layer.weight *= 4
-    layer.weight *= 4
+        layer.weight *= 2
+    assert layer.weight.isfinite().all()
     hook.remove()
     return model
 

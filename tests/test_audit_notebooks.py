@@ -24,3 +24,11 @@ def test_checking_a_port_to_jax_and_an_export_to_onnx():
     assert default.startswith("Different.") and "norm (LayerNorm) of b" in default
     assert ported.startswith("Rounding.") and exported.startswith(("Rounding.", "Identical."))
     assert converted.startswith("Different.") and "/1/Gelu" in converted
+
+
+def test_a_guard_two_repairs_and_the_order_of_a_sum():
+    _, guarded, formula, layers, order = answers("remedies.ipynb")
+    assert guarded.startswith("Call 200 has NaN") and "derivative of sqrt" in guarded
+    assert formula.startswith("Repaired.") and "conjugate" in formula
+    assert "Layers `2` and `3` must run in float32" in layers
+    assert "order" in order

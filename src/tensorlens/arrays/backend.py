@@ -26,6 +26,13 @@ from tensorlens.operations.operators import ArgumentKey, Operators
 from tensorlens.operations.plans import Watcher
 
 
+class Dialect(NamedTuple):
+    """How the stable forms of `analysis/forms/table.py` are written with a library."""
+
+    modules: Mapping[str, str]  # by their usual aliases. The first has the functions not listed
+    spellings: Mapping[str, str]  # a call in the table -> the library's own
+
+
 class Backend:
     """A library's arrays and models. It is asked about any object, and runs none of its code."""
 
@@ -39,6 +46,7 @@ class Backend:
     runs_programs = False  # on other libraries' arrays, so it is watched though it has none
     is_checked_whole = False  # its calls cannot be watched, so the pure ones are made again
     marks_missing_values = False  # with NaN, which is then no fault of its calls
+    dialect: Dialect | None = None  # what it adds to numpy's
     array_type: type | None = None  # of the arrays that `locate` and the engine take
 
     def adapt(self, x: object) -> Array | None:
@@ -150,13 +158,6 @@ class Rerun(NamedTuple):
     on_host: bool
 
 
-class Dialect(NamedTuple):
-    """How the stable forms of `analysis/forms/table.py` are written with a library."""
-
-    modules: Mapping[str, str]  # by their usual aliases. The first has the functions not listed
-    spellings: Mapping[str, str]  # a call in the table -> the library's own
-
-
 class SavedState(NamedTuple):
     has_changed: Callable[[], bool]
     restore: Callable[[], object]
@@ -173,7 +174,7 @@ class Update(NamedTuple):
     safe_length: float
 
 
-class Training(Protocol):
+class TrainingListener(Protocol):
     """Hears of a library's backward passes and optimizers, on one thread."""
 
     def differentiates(self, losses: list[Block]) -> None: ...
@@ -189,7 +190,7 @@ class Training(Protocol):
 class Trainer(Protocol):
     """A library whose arrays hold gradients, and whose optimizers write to them."""
 
-    def hearing(self, listener: Training) -> AbstractContextManager[object]: ...
+    def hearing(self, listener: TrainingListener) -> AbstractContextManager[object]: ...
 
     def is_optimizer(self, x: object) -> bool: ...
 

@@ -206,6 +206,15 @@ def test_a_layer_is_known_by_its_class_and_what_feeds_it_runs_once():
     assert repair.fn(x)[1].isfinite().all() and not policy(x)[1].isfinite().all()
 
 
+def test_a_function_that_numpy_lacks_comes_from_scipy():
+    from scipy.special import erf
+
+    def tails(x):
+        return 1 - erf(x)
+
+    assert tl.repair(tails, np.array([5.5])).fn(9.0) == pytest.approx(float(mp.erfc(9)), 1e-13, 0)
+
+
 def test_a_cure_that_holds_for_some_arguments_says_for_which():
     repair = tl.repair(lambda p: np.log(p.prod()), np.full(400, 0.01))
     assert "holds where the factors are positive" in repair.summary

@@ -12,7 +12,7 @@ Node = ast.expr | ast.stmt
 _ATOMS = (ast.Name, ast.Call, ast.Attribute, ast.Subscript, ast.List, ast.ListComp)
 
 
-class Edit(NamedTuple):
+class Splice(NamedTuple):
     start: Position
     end: Position
     text: str
@@ -26,23 +26,23 @@ def end_of(node: Node) -> Position:
     return node.end_lineno or node.lineno, node.end_col_offset or 0
 
 
-def replacing(node: Node, text: str) -> Edit:
-    return Edit(start_of(node), end_of(node), text)
+def replacing(node: Node, text: str) -> Splice:
+    return Splice(start_of(node), end_of(node), text)
 
 
-def with_its_brackets(node: Node, text: str, lines: list[str]) -> Edit:
+def with_its_brackets(node: Node, text: str, lines: list[str]) -> Splice:
     """Replace an operand, and the brackets around it if it has some."""
     (line, column), (last, end) = start, stop = start_of(node), end_of(node)
     has_them = _split(lines, start)[0].endswith("(") and _split(lines, stop)[1].startswith(")")
-    return Edit((line, column - has_them), (last, end + has_them), text)
+    return Splice((line, column - has_them), (last, end + has_them), text)
 
 
-def around(node: Node, before: str, after: str, inside: Iterable[Edit] = ()) -> list[Edit]:
+def around(node: Node, before: str, after: str, inside: Iterable[Splice] = ()) -> list[Splice]:
     start, end = start_of(node), end_of(node)
-    return [Edit(start, start, before), *inside, Edit(end, end, after)]
+    return [Splice(start, start, before), *inside, Splice(end, end, after)]
 
 
-def with_method(node: ast.expr, method: str, inside: Iterable[Edit] = ()) -> list[Edit]:
+def with_method(node: ast.expr, method: str, inside: Iterable[Splice] = ()) -> list[Splice]:
     is_atom = isinstance(node, _ATOMS)
     return around(node, "" if is_atom else "(", method if is_atom else f"){method}", inside)
 
@@ -56,7 +56,7 @@ def indent_of(statement: ast.stmt, lines: list[str]) -> str | None:
 
 def removal(
     statement: ast.stmt, body: list[ast.stmt], removed: set[ast.stmt], lines: list[str]
-) -> list[Edit]:
+) -> list[Splice]:
     """Take a statement out of its body, where others may share its line."""
     row = [
         x
@@ -65,12 +65,12 @@ def removal(
     ]
     at = row.index(statement)
     if not removed.issuperset(row[:at]):
-        return [Edit(end_of(row[at - 1]), end_of(statement), "")]
+        return [Splice(end_of(row[at - 1]), end_of(statement), "")]
     if not removed.issuperset(row):
-        return [Edit(start_of(statement), start_of(row[at + 1]), "")]
+        return [Splice(start_of(statement), start_of(row[at + 1]), "")]
     if indent_of(row[0], lines) is None or (removed.issuperset(body) and body[-1] in row):
-        return [Edit(start_of(row[0]), end_of(row[-1]), "pass")] * (at == 0)
-    return [Edit((row[0].lineno, 0), (end_of(row[-1])[0] + 1, 0), "")] * (at == 0)
+        return [Splice(start_of(row[0]), end_of(row[-1]), "pass")] * (at == 0)
+    return [Splice((row[0].lineno, 0), (end_of(row[-1])[0] + 1, 0), "")] * (at == 0)
 
 
 def _split(lines: list[str], at: Position) -> tuple[str, str]:
@@ -78,7 +78,7 @@ def _split(lines: list[str], at: Position) -> tuple[str, str]:
     return line[: at[1]].decode(), line[at[1] :].decode()
 
 
-def edited(lines: list[str], edits: Iterable[Edit]) -> str:
+def edited(lines: list[str], edits: Iterable[Splice]) -> str:
     """Edits do not overlap. Those at one place are made in the order given."""
     starts = [0]
     for line in lines:

@@ -27,16 +27,16 @@ from tensorlens.analysis.forms.terms import (
 _DEFAULTS = {"a": NONE, "k": FALSE}  # which a matrix product does not name
 
 
-class Fit(NamedTuple):
+class Capture(NamedTuple):
     values: Mapping[str, Term] = {}
     matched: tuple[Term, ...] = ()  # what the form itself accounts for
 
 
-class Match(NamedTuple):
+class FormMatch(NamedTuple):
     """The whole term is `rest` joined by `op` with the form, whose sign may be the other."""
 
     form: Form
-    fit: Fit
+    fit: Capture
     op: str
     rest: tuple[Term, ...]
     is_negated: bool
@@ -46,7 +46,7 @@ def parsed(text: str) -> ast.expr:
     return ast.parse(text.strip(), mode="eval").body
 
 
-def matches(term: Term) -> Iterator[Match]:
+def matches(term: Term) -> Iterator[FormMatch]:
     """Yield each form that is the term or a part of it, once."""
     for form, variants in _patterns():
         found = (each for variant in variants for each in _at_the_root(form, variant, term))
@@ -73,28 +73,28 @@ def _variants(node: ast.expr, given: Mapping[str, Term]) -> Iterator[Term]:
                 yield from _variants(parsed(other), dict(zip(names, args, strict=True)))
 
 
-def _at_the_root(form: Form, wanted: Term, term: Term) -> Iterator[Match]:
+def _at_the_root(form: Form, wanted: Term, term: Term) -> Iterator[FormMatch]:
     op = wanted.op
     if op == "inv":
         op = "*"
     elif op not in UNORDERED:
         if wanted.op == term.op or term.op == "neg":
             is_negated = term.op == "neg"
-            for fit in _fits(wanted, neg(term) if is_negated else term, Fit()):
-                yield Match(form, fit, "*", (), is_negated)
+            for fit in _fits(wanted, neg(term) if is_negated else term, Capture()):
+                yield FormMatch(form, fit, "*", (), is_negated)
         return
     for is_negated in (False, True):
         own = elements(neg(term) if is_negated and op == "*" else term, op)
         if op == "+" and len(own) < 2:
             return
         signed = tuple(map(neg, own)) if is_negated and op == "+" else own
-        start = Fit({}, (term,))
+        start = Capture({}, (term,))
         for fit, rest in _subsets(op, elements(wanted, op), signed, start, None):
             rest = tuple(map(neg, rest)) if is_negated and op == "+" else rest
-            yield Match(form, fit, op, rest, is_negated)
+            yield FormMatch(form, fit, op, rest, is_negated)
 
 
-def _fits(wanted: Term, term: Term, fit: Fit) -> Iterator[Fit]:
+def _fits(wanted: Term, term: Term, fit: Capture) -> Iterator[Capture]:
     if wanted.op == "var":
         name = str(wanted.value)
         if name.lstrip("_") == "n" and term.op != "count":
@@ -127,7 +127,7 @@ def _whole(term: Term) -> Term:
     return term.args[0] if term.op == "item" and term.value is None else term
 
 
-def _in_order(wanted: Sequence[Term], terms: Sequence[Term], fit: Fit) -> Iterator[Fit]:
+def _in_order(wanted: Sequence[Term], terms: Sequence[Term], fit: Capture) -> Iterator[Capture]:
     if not wanted:
         yield fit
         return
@@ -136,8 +136,8 @@ def _in_order(wanted: Sequence[Term], terms: Sequence[Term], fit: Fit) -> Iterat
 
 
 def _subsets(
-    op: str, wanted: Sequence[Term], terms: tuple[Term, ...], fit: Fit, whole: Term | None
-) -> Iterator[tuple[Fit, tuple[Term, ...]]]:
+    op: str, wanted: Sequence[Term], terms: tuple[Term, ...], fit: Capture, whole: Term | None
+) -> Iterator[tuple[Capture, tuple[Term, ...]]]:
     """Yield each fit with what is left over. In a `whole`, a last variable takes all of that."""
     if not wanted:
         yield fit, terms

@@ -14,7 +14,7 @@ from tensorlens.analysis.forms.reading import Reader
 from tensorlens.analysis.forms.spelling import MATH, Unspellable
 from tensorlens.analysis.forms.table import Form
 from tensorlens.analysis.forms.writing import Occurrence, Writer
-from tensorlens.arrays.registry import HOST_LIBRARY, engine
+from tensorlens.arrays.registry import HOST_LIBRARY, engine, imported
 from tensorlens.core.formats import float_format
 from tensorlens.tracing.definitions import Definition
 
@@ -87,6 +87,8 @@ def _occurrences(definition: Definition, steps: Sequence[Step]) -> Iterator[Occu
                 library = libraries[max(ran)] or HOST_LIBRARY
                 dialects = [MATH] * (library == HOST_LIBRARY and reader.callees.uses_math)
                 dialects += filter(None, [engine(library).dialect])
+                if library == HOST_LIBRARY:
+                    dialects += filter(None, (each.dialect for each in imported().values()))
                 yield Occurrence(reader, node, match, dialects)
 
 

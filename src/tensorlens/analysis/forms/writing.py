@@ -11,9 +11,9 @@ from itertools import count, product
 from typing import NamedTuple
 
 from tensorlens.analysis.forms import edits, liveness
-from tensorlens.analysis.forms.edits import Edit
+from tensorlens.analysis.forms.edits import Splice
 from tensorlens.analysis.forms.liveness import within
-from tensorlens.analysis.forms.matching import Match
+from tensorlens.analysis.forms.matching import FormMatch
 from tensorlens.analysis.forms.quoting import Need, Quoter
 from tensorlens.analysis.forms.reading import Binding, Reader, Spot
 from tensorlens.analysis.forms.spelling import Speller, Unspellable, infixed, rebuilt, tidied
@@ -26,7 +26,7 @@ _LOOSE_IN_LISTS = ast.Compare, ast.BoolOp, ast.comprehension
 class Occurrence(NamedTuple):
     reader: Reader
     node: ast.expr
-    match: Match
+    match: FormMatch
     dialects: Sequence[Dialect]
 
 
@@ -41,7 +41,7 @@ class Writer:
         # Operands that get a line of their own, where they are.
         self._named: dict[ast.expr, str] = {}
 
-    def write(self) -> tuple[list[Edit], str]:
+    def write(self) -> tuple[list[Splice], str]:
         """Return the edits; and the first stable form, if it can stand in its place by itself."""
         reader = self._reader
         for _ in range(2):
@@ -66,7 +66,7 @@ class Writer:
         is_alone = all(reader.lookup(x.name, spot.variables) is x for _, spot, x in self._needs)
         return changes, made[0][1] * (is_alone and not self._named)
 
-    def _replacement(self, found: Occurrence) -> tuple[Edit, str]:
+    def _replacement(self, found: Occurrence) -> tuple[Splice, str]:
         match, spot = found.match, self._reader.spots[found.node]
         is_reduced = any(x.op in REDUCTIONS and x.args[0].loop for x in match.fit.matched)
         if is_reduced and any(x.loop in spot.blocks for x in match.fit.values.values()):
@@ -97,9 +97,9 @@ class Writer:
         if spot.statement:
             self._added.setdefault(spot.statement, {}).update(dict.fromkeys(lines))
 
-    def _line_before(self, statement: ast.stmt, line: str) -> Edit:
+    def _line_before(self, statement: ast.stmt, line: str) -> Splice:
         start = statement.lineno, 0
-        return Edit(start, start, f"{edits.indent_of(statement, self._lines)}{line}\n")
+        return Splice(start, start, f"{edits.indent_of(statement, self._lines)}{line}\n")
 
     def _module(self, imports: list[str], module: str, alias: str) -> ast.expr:
         """Return the user's own name for a module, or import it."""
@@ -137,7 +137,7 @@ class Writer:
         tally(whole)
         return shared(whole) if self._can_add(spot) else whole
 
-    def _in_place_of(self, old: ast.expr, new: ast.expr) -> Edit:
+    def _in_place_of(self, old: ast.expr, new: ast.expr) -> Splice:
         """With brackets only if the text around would bind more tightly."""
         text, parent = ast.unparse(new), self._parents[old]
         if not isinstance(parent, ast.expr) or all(x is not old for x in vars(parent).values()):
@@ -167,14 +167,14 @@ class Writer:
         inner = within(x for each in found for x in ast.iter_child_nodes(each))
         return [x for x in dict.fromkeys(found) if x not in inner]
 
-    def _set_apart(self, node: ast.expr, is_gone: bool) -> Iterator[Edit]:
+    def _set_apart(self, node: ast.expr, is_gone: bool) -> Iterator[Splice]:
         statement, name = self._reader.spots[node].statement, self._named[node]
         assert statement is not None
         yield self._line_before(statement, f"{name} = {ast.unparse(node)}")
         if not is_gone and not isinstance(node, ast.Name):
             yield edits.replacing(node, name)
 
-    def _removals(self, removed: set[ast.stmt]) -> Iterator[Edit]:
+    def _removals(self, removed: set[ast.stmt]) -> Iterator[Splice]:
         for loop in [x for x in self._parents if isinstance(x, ast.For)]:
             if removed.issuperset(loop.body):
                 removed = removed - set(loop.body) | {loop}

@@ -37,7 +37,7 @@ class WideLayer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class Proposal:
     texts: Mapping[str, str] = field(default_factory=dict)  # the new text of each file
     forms: tuple[Rewrite, ...] = ()
     lines: int = 0  # how many run in the wider dtype
@@ -59,7 +59,7 @@ class Change:
 class Patched:
     """A change, compiled. Its files go by names of their own, so that audits can read them."""
 
-    def __init__(self, change: Change, functions: Iterable[FunctionType]) -> None:
+    def __init__(self, change: Proposal, functions: Iterable[FunctionType]) -> None:
         self.change, self._key = change, next(_serial)
         self.files = {x: f"<repair {self._key}>/{file_label(x)}, repaired" for x in change.texts}
         for file, text in change.texts.items():

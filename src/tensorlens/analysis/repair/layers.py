@@ -13,7 +13,7 @@ from typing import Any
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.inputs import Roots, in_reach, name_of
 from tensorlens.analysis.audit.outputs import paths
-from tensorlens.analysis.repair.changes import Change, WideLayer
+from tensorlens.analysis.repair.changes import Proposal, WideLayer
 from tensorlens.analysis.repair.trials import Attempt, Trials, smallest
 from tensorlens.arrays.registry import engine, imported, model_members, value_of
 from tensorlens.core.formats import float_format
@@ -90,7 +90,7 @@ class LayerWidener:
                 return name if is_able else ""
         return ""
 
-    def _change(self, chosen: Sequence[Branch] | frozenset[Branch]) -> Change:
+    def _change(self, chosen: Sequence[Branch] | frozenset[Branch]) -> Proposal:
         limits, layers = float_format(self._narrow), []
         chains = (pairwise(x.children) for x in self._order if x.only_chains)
         feeding = {first for pairs in chains for first, second in pairs if second in chosen}
@@ -102,7 +102,7 @@ class LayerWidener:
             layers.append(
                 WideLayer(each.name, each.layer, self._library(each), narrows, not fits, expression)
             )
-        return Change(layers=tuple(layers), narrow=self._narrow, wide=self._wide)
+        return Proposal(layers=tuple(layers), narrow=self._narrow, wide=self._wide)
 
     def _tried(self, chosen: frozenset[Branch]) -> Attempt | None:
         found = self._trials.audit(self._change(chosen))

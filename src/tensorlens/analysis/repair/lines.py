@@ -12,8 +12,8 @@ from typing import Any
 
 from tensorlens.analysis.audit.history import Step
 from tensorlens.analysis.forms import edits
-from tensorlens.analysis.forms.edits import Edit
-from tensorlens.analysis.repair.changes import Change
+from tensorlens.analysis.forms.edits import Splice
+from tensorlens.analysis.repair.changes import Proposal
 from tensorlens.analysis.repair.trials import Attempt, Trials, smallest
 from tensorlens.arrays.registry import engine, find, imported
 from tensorlens.tracing.definitions import FUNCTIONS, Definition
@@ -45,7 +45,7 @@ class Back(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class SourceLine:
     definition: Definition
     statement: ast.stmt | None  # None for the body of a lambda
     value: ast.expr
@@ -71,14 +71,14 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
-def _lines(definition: Definition) -> Iterator[Line]:
+def _lines(definition: Definition) -> Iterator[SourceLine]:
     if isinstance(definition.node, ast.Lambda):
-        yield Line(definition, None, definition.node.body)
+        yield SourceLine(definition, None, definition.node.body)
     for node in _own_nodes(definition.node):  # a decorator holds no statement
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return | ast.Expr):
-            yield from [Line(definition, node, node.value)] if node.value else ()
+            yield from [SourceLine(definition, node, node.value)] if node.value else ()
         elif isinstance(node, ast.If | ast.While):
-            yield Line(definition, node, node.test)
+            yield SourceLine(definition, node, node.test)
 
 
 def _stays_as_it_is(node: ast.expr) -> bool:
@@ -86,7 +86,7 @@ def _stays_as_it_is(node: ast.expr) -> bool:
     return is_stored or (isinstance(node, ast.Name) and node.id == "super")
 
 
-def _texts(changes: dict[Definition, list[Edit]]) -> dict[str, str]:
+def _texts(changes: dict[Definition, list[Splice]]) -> dict[str, str]:
     lines = {each.file: each.lines for each, found in changes.items() if found}
     return {
         file: edits.edited(
@@ -106,7 +106,7 @@ class LineWidener:
         """Run the code once with each expression reporting its value."""
         nodes: list[ast.AST] = []
 
-        def reporting(node: ast.AST) -> list[Edit]:
+        def reporting(node: ast.AST) -> list[Splice]:
             if isinstance(node, (*FUNCTIONS, ast.JoinedStr)):
                 return []
             inside = [x for child in ast.iter_child_nodes(node) for x in reporting(child)]
@@ -116,11 +116,11 @@ class LineWidener:
             call = f"__import__({__name__!r}, fromlist='_').seen({len(nodes) - 1}, "
             return edits.around(node, call, ")", inside)
 
-        changes: dict[Definition, list[Edit]] = {}
+        changes: dict[Definition, list[Splice]] = {}
         for line in self._all:
             changes.setdefault(line.definition, []).extend(reporting(line.value))
         _seen.clear()
-        self._trials.errors(Change(_texts(changes)))
+        self._trials.errors(Proposal(_texts(changes)))
         return {nodes[number]: kinds for number, kinds in _seen.items()}
 
     def _conversion(self, node: ast.AST, dtype: str) -> str:
@@ -130,7 +130,7 @@ class LineWidener:
         is_sure = len(kinds) == len(libraries) == 1
         return engine(libraries.pop()).conversion(dtype, None) if is_sure else ""
 
-    def _up(self, node: ast.AST, wide_names: set[str]) -> tuple[list[Edit], bool]:
+    def _up(self, node: ast.AST, wide_names: set[str]) -> tuple[list[Splice], bool]:
         """Return the edits that widen an expression, and whether it is wide with them."""
         if isinstance(node, (*FUNCTIONS, ast.JoinedStr)):
             return [], False
@@ -138,7 +138,7 @@ class LineWidener:
             return [], True
         if found := self._renamed_dtype(node):
             return found, True
-        conversion, inside, is_wide = self._conversion(node, self._wide), list[Edit](), False
+        conversion, inside, is_wide = self._conversion(node, self._wide), list[Splice](), False
         for child in self._operands(node, bool(conversion)):
             found, is_child_wide = self._up(child, wide_names)
             inside, is_wide = inside + found, is_wide or is_child_wide
@@ -163,11 +163,11 @@ class LineWidener:
             return [node.elt]
         return [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr)]
 
-    def _renamed_dtype(self, node: ast.AST) -> list[Edit]:
+    def _renamed_dtype(self, node: ast.AST) -> list[Splice]:
         """Where the code itself names the narrow dtype, name the wide one."""
         if isinstance(node, ast.Constant) and node.value == self._narrow:
             line, column = edits.start_of(node)
-            return [Edit((line, column + 1), (line, edits.end_of(node)[1] - 1), self._wide)]
+            return [Splice((line, column + 1), (line, edits.end_of(node)[1] - 1), self._wide)]
         if not isinstance(node, ast.Attribute):
             return []
         names = {self._narrow: self._wide}
@@ -177,11 +177,11 @@ class LineWidener:
                 names[old[1:-2]] = new[1:-2]
         line, column = edits.end_of(node)
         start = line, column - len(node.attr)
-        return [Edit(start, (line, column), names[node.attr])] if node.attr in names else []
+        return [Splice(start, (line, column), names[node.attr])] if node.attr in names else []
 
-    def change(self, chosen: Sequence[Line], back: Back) -> Change:
-        changes: dict[Definition, list[Edit]] = {}
-        touched: set[Line] = set()
+    def change(self, chosen: Sequence[SourceLine], back: Back) -> Proposal:
+        changes: dict[Definition, list[Splice]] = {}
+        touched: set[SourceLine] = set()
         outermost = self._trials.original.definitions[:1]
         for line in chosen:
             near = [x for x in chosen if x.definition is line.definition]
@@ -204,15 +204,15 @@ class LineWidener:
                 found = edits.with_method(part, conversion, found) if conversion else found
                 changes.setdefault(line.definition, []).extend(found)
                 touched |= {line} if found else set()
-        return Change(_texts(changes), lines=len(touched), narrow=self._narrow, wide=self._wide)
+        return Proposal(_texts(changes), lines=len(touched), narrow=self._narrow, wide=self._wide)
 
     @staticmethod
-    def _stays_wide(line: Line, near: Sequence[Line], back: Back) -> bool:
+    def _stays_wide(line: SourceLine, near: Sequence[SourceLine], back: Back) -> bool:
         is_read = any(x is not line and x.reads(line.target) for x in near)
         return back is not Back.EACH or is_read or isinstance(line.statement, ast.AugAssign)
 
     def search(self, culprit: Step) -> Attempt | None:
-        def distance(line: Line) -> tuple[bool, bool, int]:
+        def distance(line: SourceLine) -> tuple[bool, bool, int]:
             gap = culprit.site.line - line.value.lineno
             return line.definition.file != culprit.site.file, gap < 0, abs(gap)
 
@@ -226,16 +226,16 @@ class LineWidener:
                 return found
         return None
 
-    def _fewest(self, lines: list[Line], back: Back) -> Attempt | None:
+    def _fewest(self, lines: list[SourceLine], back: Back) -> Attempt | None:
         @cache
-        def attempt(chosen: frozenset[Line]) -> Attempt | None:
+        def attempt(chosen: frozenset[SourceLine]) -> Attempt | None:
             found = self._trials.audit(self.change([x for x in self._all if x in chosen], back))
             return found if found and found.cures else None
 
         if (best := attempt(frozenset(lines))) is None:
             return None
 
-        def is_as_good(chosen: list[Line]) -> bool:
+        def is_as_good(chosen: list[SourceLine]) -> bool:
             found = attempt(frozenset(chosen))
             if found is None or (best.is_accurate and not found.is_accurate):
                 return False

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.forms.rewrites import rewrites, wider
-from tensorlens.analysis.repair.changes import Change, Patched
+from tensorlens.analysis.repair.changes import Proposal, Patched
 from tensorlens.analysis.repair.layers import LayerAuditor, LayerWidener, Spread
 from tensorlens.analysis.repair.lines import LineWidener
-from tensorlens.analysis.repair.trials import MOST_TRIALS, Attempt, OutOfTrials, Subject, Trials
+from tensorlens.analysis.repair.trials import MOST_TRIALS, Attempt, OutOfTrials, Repairable, Trials
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.core.formats import float_format
 
@@ -28,14 +28,14 @@ class Outcome:
     is_whole: bool = False  # no set of the model's layers will do
     spread: Spread | None = None
     widths: tuple[str, ...] = ()  # the wider dtypes that were tried
-    unconfirmed: tuple[Change, str] | None = None  # ok, but this output has another reference
+    unconfirmed: tuple[Proposal, str] | None = None  # ok, but this output has another reference
     is_misled: bool = False  # the reference is that of the code with everything widened
     is_unrepeatable: bool = False
     ran_out: bool = False
     has_source: bool = True
 
 
-def find_repair(subject: Subject) -> Outcome:
+def find_repair(subject: Repairable) -> Outcome:
     trials, auditor = Trials(subject), LayerAuditor()
     original = trials.begin(auditor)
     outcome = Outcome(original.report, has_source=bool(original.definitions))
@@ -60,7 +60,7 @@ def find_repair(subject: Subject) -> Outcome:
     again = (
         original
         if outcome.ran_out or trials.count >= MOST_TRIALS
-        else trials.audit(Change(), False)
+        else trials.audit(Proposal(), False)
     )
     other = trials.unconfirmed
     return replace(
@@ -99,14 +99,16 @@ def _by_forms(trials: Trials) -> Attempt | None:
     return best
 
 
-def _rewritten(last: Attempt) -> Iterator[Change]:
+def _rewritten(last: Attempt) -> Iterator[Proposal]:
     before, files = last.patched.change, {x: k for k, x in last.patched.files.items()}
     suspects = _suspects(last)
     for each in rewrites(last.definitions, last.report.steps, suspects) if suspects else ():
         file = files.get(each.file, each.file)
         if file == each.file and file in before.texts:
             continue  # in a function that has kept its old text
-        yield Change({**before.texts, file: each.text}, (*before.forms, each._replace(file=file)))
+        yield Proposal(
+            {**before.texts, file: each.text}, (*before.forms, each._replace(file=file))
+        )
 
 
 def _narrow(original: Attempt, culprit: Finding) -> str:

@@ -18,7 +18,7 @@ from tensorlens.analysis.audit.outputs import RESULT, paths
 from tensorlens.analysis.audit.report import Report, audit_call, audit_cell
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, GOOD_ENOUGH
 from tensorlens.analysis.error import ordinary, ruined
-from tensorlens.analysis.repair.changes import Change, Patched
+from tensorlens.analysis.repair.changes import Proposal, Patched
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.state import saved_items, snapshot
 from tensorlens.analysis.verdict import FINE, severity
@@ -36,7 +36,7 @@ MOST_TRIALS = 300
 _NARROW_AGREEMENT = ordinary(2.0**-24)
 
 
-class Subject(Protocol):
+class Repairable(Protocol):
     """A call or a cell."""
 
     roots: Roots
@@ -86,7 +86,7 @@ class CellSubject:
 
     def audit(self, auditor: Auditor, patched: Patched | None) -> Report:
         cell = self._cell(patched)
-        with (patched or Patched(Change(), ())).applied():
+        with (patched or Patched(Proposal(), ())).applied():
             report = audit_cell(auditor, cell, keep=True)
         if cell.error:
             raise cell.error
@@ -143,7 +143,7 @@ class OutOfTrials(Exception):
 
 
 class Trials:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Repairable) -> None:
         self.subject, self.count = subject, 0
         self.unconfirmed: Attempt | None = None  # ok, but with another reference
         self._restore_generators = random_state()
@@ -156,17 +156,18 @@ class Trials:
             report = self.subject.audit(auditor, None)
             definitions = auditor.definitions()
         self._functions = [x for each in definitions for x in each.functions]
-        self.original = self.yardstick = Attempt(Patched(Change(), ()), report, definitions)
+        self.original = self.yardstick = Attempt(Patched(Proposal(), ()), report, definitions)
         return self.original
 
-    def offer_yardstick(self, all_wide: Change) -> None:
-        """A reference that had to follow a clamp, or a branch that rounding chose, is no truth.
+    def offer_yardstick(self, all_wide: Proposal) -> None:
+        """A reference must follow the clamps and the branches that the narrow code takes.
 
-        That of the same code with everything widened then stands in for it.
+        If that may have misled it, that of the same code with everything widened stands in.
         """
-        is_misled = any(x.history.hidden or x.ruling.is_branch for x in self.yardstick.results)
-        if is_misled and (found := self.audit(all_wide, only_to_cure=False)) and found.is_fine:
-            self.yardstick, self.unconfirmed = found, None
+        if self.yardstick is self.original and any(map(_may_be_misled, self.original.results)):
+            found = self.audit(all_wide, only_to_cure=False)
+            if found and found.is_fine and found.disagrees:
+                self.yardstick, self.unconfirmed = found, None
 
     def close(self, kept: Attempt | None) -> None:
         for each in self._patches:
@@ -182,12 +183,12 @@ class Trials:
             self.subject.reset()
             self._restore_generators()
 
-    def _patched(self, change: Change) -> Patched:
+    def _patched(self, change: Proposal) -> Patched:
         self._patches.append(Patched(change, self._functions))
         return self._patches[-1]
 
     def errors(
-        self, change: Change, is_counted: bool = True
+        self, change: Proposal, is_counted: bool = True
     ) -> list[tuple[Measured, Error]] | None:
         """Measure a plain run against the original's reference. None if it raises."""
         self.count += is_counted
@@ -205,7 +206,7 @@ class Trials:
             )
             return [(x, e) for x, value in values if value and (e := _gap(value, x))]
 
-    def audit(self, change: Change, only_to_cure: bool = True) -> Attempt | None:
+    def audit(self, change: Proposal, only_to_cure: bool = True) -> Attempt | None:
         """Return None if it raises. With `only_to_cure`, also if a plain run is far off."""
         if (errors := self.errors(change)) is None:
             return None
@@ -236,6 +237,11 @@ class Trials:
             elif old.kept and new.kept and not (old.is_trained or _agree(old, new, new.kept)):
                 return old.path
         return ""
+
+
+def _may_be_misled(output: Measured) -> bool:
+    is_broken = output.has_nan or output.has_inf
+    return bool(is_broken or output.history.hidden or output.ruling.is_branch)
 
 
 def _truth(value: Value) -> Twin:

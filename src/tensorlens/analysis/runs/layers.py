@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -234,7 +235,7 @@ class Layers:
                 if row.is_blamed:
                     row.verdict, row.is_blamed = Verdict.UNDECIDED, False
             first = None
-        self._judge_the_rest(first, given and given.verdict, overall)
+        self._judge_the_rest(first, given.verdict if given else None, overall)
 
     def _traced_back(self, first: Reading) -> Reading:
         """A gap that has only crept over the bar here began where it leapt."""
@@ -350,9 +351,12 @@ def other_setting(reading: Reading) -> OptionChange | None:
     # Two spellings have other constants anyway, so one counts only beside a gap that stays.
     if not (are_leaves and reading.gap.lasts):
         return None
-    if is_export:
-        return other_constant(*settings)
-    return other_constant(*settings, _LARGEST_EPSILON) if is_port(a[0], b[0]) else None
+    below = math.inf if is_export else _LARGEST_EPSILON
+    return (
+        other_constant(settings[0], settings[1], below)
+        if is_export or is_port(a[0], b[0])
+        else None
+    )
 
 
 def _lasting_rms(gap: Gap) -> float:

@@ -32,12 +32,10 @@ _INTENTS = {Intent.CONVERT: "astype|float|int|bool|complex", Intent.DEFAULT: "ar
 
 _WIDE = "axis=a, keepdims=k, dtype=np.wide).astype(np.narrow)"
 _DIALECT = Dialect(
-    {"np": "numpy", "special": "scipy.special"},
+    {"np": "numpy"},
     {
         "where(test, x, y)": "np.where(test, x, y)",
         "softplus(x)": "np.logaddexp(0, x)",
-        "erfc(x)": "special.erfc(x)",
-        "lgamma(x)": "special.gammaln(x)",
         "log_det(x)": "np.linalg.slogdet(x)[1]",
         "lstsq(x, y)": "np.linalg.lstsq(x, y, rcond=0)[0]",
         "pinv(x)": "np.linalg.pinv(x, 0)",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.arrays import Array, Block, Description, Entries
-from tensorlens.arrays.backend import Backend
+from tensorlens.arrays.backend import Backend, Dialect
 from tensorlens.arrays.host import region_of
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.sparse import SparseArray, compressed_rows
@@ -65,6 +65,10 @@ def _diagonals(x: Block) -> Entries:
 
 
 class ScipyBackend(Backend):
+    dialect = Dialect(
+        {"np": "numpy", "special": "scipy.special"},
+        {"erfc(x)": "special.erfc(x)", "lgamma(x)": "special.gammaln(x)"},
+    )
     packages = ("scipy",)
     computes_in_numpy = is_checked_whole = True
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensorlens.arrays.backend import SavedState, Training, Update
+from tensorlens.arrays.backend import SavedState, TrainingListener, Update
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private
 from tensorlens.core.trees import leaves
@@ -54,7 +54,7 @@ def are_finite(arrays: Sequence[Tensor]) -> bool:
 
 class _Heard(threading.local):
     def __init__(self) -> None:
-        self.listeners: list[Training] = []
+        self.listeners: list[TrainingListener] = []
         self.hidden: list[tuple[Tensor, Tensor | None]] = []  # the gradients of a skipped step
 
 
@@ -68,7 +68,7 @@ class TorchTrainer:
         self._hooks = self._before, self._after
 
     @contextmanager
-    def hearing(self, listener: Training) -> Iterator[None]:
+    def hearing(self, listener: TrainingListener) -> Iterator[None]:
         self._count(1)
         self._heard.listeners.append(listener)
         try:

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from tensorlens.analysis.repair.changes import Change
+from tensorlens.analysis.repair.changes import Proposal
 from tensorlens.analysis.repair.search import Outcome
 from tensorlens.arrays.registry import engine
 from tensorlens.core.text import Json
@@ -28,7 +28,7 @@ class Repair(Result):
 
     def __init__(self, outcome: Outcome, fn: Callable[..., Any] | None, cell: str = "") -> None:
         patched = outcome.patched
-        change = patched.change if patched else Change()
+        change = patched.change if patched else Proposal()
         self.before = Audit(outcome.before)
         self.after: Audit | None = Audit(outcome.after) if outcome.after else None
         self.after = self.before if self.before.ok else self.after
@@ -96,7 +96,7 @@ def _digits(audit: Audit) -> tuple[float | None, float]:
     return None if digits is None else math.floor(10 * min(digits, most)) / 10, round(most, 1)
 
 
-def _new_code(change: Change, cell: str) -> str:
+def _new_code(change: Proposal, cell: str) -> str:
     """Return the changed cell or definitions, or the code that widens the layers."""
     if change.layers:
         layers = {each.expression: each.narrows_result for each in change.layers}

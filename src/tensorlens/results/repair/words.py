@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorlens.analysis.repair.changes import Change
+from tensorlens.analysis.repair.changes import Proposal
 from tensorlens.analysis.repair.search import Outcome
 from tensorlens.analysis.repair.trials import MOST_TRIALS
 from tensorlens.analysis.verdict import Verdict
@@ -42,7 +42,7 @@ def _digits(audit: Audit) -> str:
     )
 
 
-def _what(change: Change, outcome: Outcome) -> str:
+def _what(change: Proposal, outcome: Outcome) -> str:
     if outcome.is_whole:
         return (
             f"The whole model must run in {change.wide}: widening all of its layers is not enough"
@@ -58,13 +58,13 @@ def _what(change: Change, outcome: Outcome) -> str:
     return f"It now uses {'stable forms' if forms[1:] else 'a stable form'}: {listing(forms)}"
 
 
-def _notes(outcome: Outcome, change: Change, before: Audit, after: Audit) -> Iterator[str]:
+def _notes(outcome: Outcome, change: Proposal, before: Audit, after: Audit) -> Iterator[str]:
     wide, narrow = change.wide, change.narrow
     checked = "The new code was run on these arguments, and agrees with"
     if outcome.is_misled:
         yield (
             f"{checked} the reference of the original run wholly in {wide}. "
-            f"In {narrow} the original takes a clamp or a branch that its reference must follow."
+            f"That of the {narrow} run differs, since it follows that run's clamps and branches."
         )
     else:
         yield f"{checked} the original's reference."
