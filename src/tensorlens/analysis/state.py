@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import random
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -35,6 +36,12 @@ class Holder(NamedTuple):
 
 
 def trainers() -> list[Trainer]:
+    return _trainers(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _trainers(modules: int) -> list[Trainer]:
+    """A guard asks several times in each call, and only an import changes the answer."""
     return [found for each in engines() if (found := each.trainer())]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -12,8 +13,8 @@ import numpy as np
 
 from tensorlens.analysis.state import saved_items, trainers
 from tensorlens.arrays.backend import Engine, SavedState, Trainer, Update
-from tensorlens.arrays.registry import engine_of, model_members
-from tensorlens.core.trees import Node, members_of, walk
+from tensorlens.arrays.registry import engine_of, has_engine, model_members
+from tensorlens.core.trees import Items, Node, members_of, walk
 
 
 class Sign(Enum):
@@ -30,10 +31,12 @@ class Stopped(BaseException):
 
 
 def values_in(result: object) -> Iterator[Node]:
-    nodes = walk(
-        [("", result)], lambda x: None if engine_of(x) else members_of(x) or model_members(x)
-    )
-    return (node for node in nodes if node.is_leaf)
+    return (node for node in walk([("", result)], _members) if node.is_leaf)
+
+
+def _members(x: object) -> Items | None:
+    is_leaf = x is None or type(x) in (float, int, str) or has_engine(x)
+    return None if is_leaf else members_of(x) or model_members(x)
 
 
 def are_finite(values: Iterable[Any]) -> bool:
@@ -41,7 +44,7 @@ def are_finite(values: Iterable[Any]) -> bool:
     for each in values:
         if engine := engine_of(each):
             groups.setdefault(engine, []).append(each)
-        elif isinstance(each, float | complex | np.inexact) and not np.isfinite(each):
+        elif isinstance(each, float | complex | np.inexact) and not cmath.isfinite(each):
             return False
     return all(engine.are_finite(arrays) for engine, arrays in groups.items())
 

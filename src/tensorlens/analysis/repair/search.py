@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding
 from tensorlens.analysis.audit.report import Report
 from tensorlens.analysis.forms.rewrites import rewrites, wider
-from tensorlens.analysis.repair.changes import Proposal, Patched
+from tensorlens.analysis.repair.changes import Patched, Proposal
 from tensorlens.analysis.repair.layers import LayerAuditor, LayerWidener, Spread
 from tensorlens.analysis.repair.lines import LineWidener
 from tensorlens.analysis.repair.trials import MOST_TRIALS, Attempt, OutOfTrials, Repairable, Trials

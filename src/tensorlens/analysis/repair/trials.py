@@ -18,7 +18,7 @@ from tensorlens.analysis.audit.outputs import RESULT, paths
 from tensorlens.analysis.audit.report import Report, audit_call, audit_cell
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, GOOD_ENOUGH
 from tensorlens.analysis.error import ordinary, ruined
-from tensorlens.analysis.repair.changes import Proposal, Patched
+from tensorlens.analysis.repair.changes import Patched, Proposal
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.state import saved_items, snapshot
 from tensorlens.analysis.verdict import FINE, severity
