@@ -106,9 +106,7 @@ def _rewritten(last: Attempt) -> Iterator[Proposal]:
         file = files.get(each.file, each.file)
         if file == each.file and file in before.texts:
             continue  # in a function that has kept its old text
-        yield Proposal(
-            {**before.texts, file: each.text}, (*before.forms, each._replace(file=file))
-        )
+        yield Proposal({**before.texts, file: each.text}, (*before.forms, each._replace(file=file)))
 
 
 def _narrow(original: Attempt, culprit: Finding) -> str:
