@@ -85,6 +85,18 @@ def lineage(lab):
     view.locator("button.lineage").click()
 
 
+def repair(lab):
+    lab.run("scores = np.float32([[0, 60, 130]])")
+    view = lab.run(
+        "import tensorlens as tl\n\n\n"
+        "def log_odds(scores):\n"
+        "    odds = torch.softmax(scores, -1)\n"
+        "    return torch.log(odds)\n\n\n"
+        "tl.repair(log_odds, torch.tensor(scores))"
+    )
+    view.locator(".patch").first.wait_for()
+
+
 def summation(lab):
     output = lab.run(
         "import tensorlens as tl\n\ntl.summation_order(lambda x: x.sum(0), torch.randn(256, 9, 9))"
@@ -133,7 +145,7 @@ def main():
     ):
         lab = Lab(page, url, token, Path(home))
         page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
-        for scene in (inspector, heatmap, memory, audit, runs, lineage, summation, panel):
+        for scene in (inspector, heatmap, memory, audit, runs, lineage, repair, summation, panel):
             if sys.argv[1:] and scene.__name__ not in sys.argv[1:]:
                 continue
             lab.clear()

@@ -50,7 +50,12 @@ export function RepairView({ data }: ViewProps<RepairData>) {
           </span>
         </div>
       )}
-      {data.code && (!data.patch || copied === false) && <pre class="patch whole">{data.code}</pre>}
+      {data.code && (
+        <details open={copied === false}>
+          <summary class="muted">The new code</summary>
+          <pre class="patch whole">{data.code}</pre>
+        </details>
+      )}
     </div>
   );
 }
