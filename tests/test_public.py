@@ -18,6 +18,7 @@ PUBLIC = {
     "guard",
     "inspect",
     "lineage",
+    "load",
     "memory",
     "repair",
     "shares_memory",

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from tensorlens.analysis.memory.holdings import own_regions
 from tensorlens.analysis.memory.overlap import Sharing, sharing
@@ -302,6 +302,32 @@ def lineage(x: object, /) -> Lineage | Lineages:
         arrays, _ = open_container(x)
         return Lineages({path: Lineage(array, path) for path, array in arrays.items()})
     return Lineage(adapt(x), session.name_of(x), x)
+
+
+def load(path: str | os.PathLike[str], /) -> Any:
+    """Read the arrays in a file or a checkpoint's folder. No code from a file is ever run.
+
+    Args:
+        path: A file of numpy, safetensors, torch, MXNet, HDF5, Keras, GGUF or ONNX; a zarr store;
+            or a folder of shards, or its index.json.
+
+    Returns:
+        One array, or a dict of them by name, mapped and read-only where that is possible. A file
+        that cannot be read is a `ValueError`.
+
+    >>> np.savez("run.npz", loss=np.ones(3))
+    >>> tl.load("run.npz")["loss"].shape
+    (3,)
+    """
+    from tensorlens import files
+
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"load takes the name of a file or a folder, not {type_name(path)}.")
+    os.stat(name := os.path.expanduser(path))
+    try:
+        return files.load(name).value
+    except files.FileError as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}.") from None
 
 
 def export(path: str | os.PathLike[str], /, *results: Result, budget: float = BUDGET) -> None:

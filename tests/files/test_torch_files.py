@@ -134,8 +134,8 @@ def test_code_in_a_file_is_not_run(saved, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("x", "cause"),
     [
-        (torch.nn.Linear(1, 1), r"torch\.nn\.modules\.linear\.Linear"),
-        (np.array([{}], object), "numpy array of dtype 'O8'"),
+        (torch.nn.ReLU(), r"activation\.ReLU|refuses its pickle"),
+        (np.array([{}], object), "numpy array that is not numbers"),
         ("text", "one str and no arrays"),
     ],
 )

@@ -76,7 +76,7 @@ def test_a_lone_reference_does_not_hide_that_two_names_differ(run):
     ("arguments", "cause"),
     [
         ("show missing.npy", "missing.npy: no such file"),
-        ("show .", "it is a directory"),
+        ("show .", "both have 'b'"),
         ("diff w.npy two.npz", "b has 2 items (w and b)"),
         ("diff w.npy w.npy --reference two.pt", "the reference has 2 items"),
         ("diff w.npy near.npy --html ./near.npy", "one of the input files"),
@@ -151,7 +151,7 @@ def test_two_files_of_one_name_are_told_apart(run, tmp_path):
 
 
 def test_slow_work_shows_progress_on_stderr_only(run, monkeypatch):
-    def slow(*sides, reference):
+    def slow(*sides, reference, match):
         result = tl.compare(*sides)
         time.sleep(0.3)
         return result

@@ -252,5 +252,5 @@ def test_a_buffer_of_zeros_is_no_evidence_of_a_cast():
 def test_keys_that_differ_by_a_wrappers_prefix_are_pointed_out():
     plain = {"fc.weight": np.ones(2), "fc.bias": np.ones(2)}
     wrapped = {f"module.{key}": value for key, value in plain.items()}
-    assert "Those are a's keys with `module.` in front." in tl.compare(plain, wrapped).summary
-    assert "in front" not in tl.compare(plain | {"x": np.ones(2)}, wrapped).summary
+    assert "Some keys differ only by `module.` in front." in tl.compare(plain, wrapped).summary
+    assert "in front" not in tl.compare({"x": np.ones(2)}, wrapped).summary

@@ -77,6 +77,10 @@ def unpacked_float4(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> np.nda
     flat = packed.reshape(-1)
     pieces = (flat[at : at + CHUNK] for at in range(0, len(flat), CHUNK))
     chunks = (np.stack([piece & 15, piece >> 4], axis=1).tobytes() for piece in pieces)
+    return decoded(chunks, shape, dtype)
+
+
+def decoded(chunks: Iterable[bytes], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
     # Each mapping holds a file open, and a checkpoint may have thousands of small tensors.
-    data = spooled(chunks, 2 * len(flat)) if len(flat) > CHUNK else b"".join(chunks)
-    return np.ndarray(shape, dtype, data)
+    return np.ndarray(shape, dtype, spooled(chunks, size) if size > CHUNK else b"".join(chunks))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import mmap
+import re
 import struct
 import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
+from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.files.base import Contents, FileError, OpenFile, truncated
 from tensorlens.files.mapping import array_at
 
@@ -42,6 +44,8 @@ def read(source: OpenFile) -> Contents:
 def array_within(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[np.ndarray, int]:
     """Return the array whose header is at `start`, and the offset of its end."""
     header, start = _header(data, start, stop, what)
+    # The one float of a byte that numpy writes as such is e5m2, and numpy cannot read it back.
+    header, is_e5m2 = re.subn(r"(?<='descr': ')[<|]f1(?=')", "|u1", header)
     try:
         # numpy has a public parser only for version 2, which differs from 3 by its encoding.
         ascii_header = header.encode("ascii", "backslashreplace")
@@ -51,6 +55,7 @@ def array_within(data: mmap.mmap, start: int, stop: int, what: str) -> tuple[np.
     except Exception as error:
         reason = str(error).partition("\n")[0][:100]
         raise FileError(f"damaged: numpy cannot parse the header of {what} ({reason})") from None
+    dtype = np.dtype(numpy_dtype("float8_e5m2")) if is_e5m2 else dtype
     if dtype.hasobject:
         raise FileError(f"{what} holds pickled Python objects, and loading those could run code")
     array = array_at(data, start, stop, shape, dtype, what, "F" if is_fortran else "C")
@@ -61,7 +66,7 @@ def raw_bytes_notes(arrays: Iterable[np.ndarray]) -> tuple[str, ...]:
     if any(array.dtype.kind == "V" and array.dtype.names is None for array in arrays):
         return (
             "Its V dtype is raw bytes, which can only be equal or not. numpy saves bfloat16 and "
-            "float8 like that; safetensors keeps their dtype.",
+            "most float8s like that; safetensors keeps their dtype.",
         )
     return ()
 

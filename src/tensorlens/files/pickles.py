@@ -9,30 +9,57 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, Self
 
 import numpy as np
 
-from tensorlens.files.base import FileError, quoted
+from tensorlens.files.base import FileError
 
 
 class _Dtype:
     def __init__(self, code: object, *_: object) -> None:
-        if not (isinstance(code, str) and re.fullmatch(r"[biufcSU]\d+", code)):
-            raise FileError(f"it holds a pickled numpy array of dtype {quoted(code)}, not numbers")
-        self.dtype = np.dtype(code)
+        is_plain = isinstance(code, str) and re.fullmatch(r"[biufcSU]\d+", code)
+        self.dtype = np.dtype(str(code)) if is_plain else None
 
     def __setstate__(self, state: tuple[int, Literal["<", ">", "|"]]) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
+        self.dtype = None if self.dtype is None else self.dtype.newbyteorder(state[1])
+
+
+class UnreadObject:
+    """Stands for an object of any other class, and only keeps what it would have been made from."""
+
+    kind = "a numpy array that is not numbers"
+    state: object = None
+
+    def __new__(cls, *args: object) -> Self:
+        found = super().__new__(cls)
+        found.state = args
+        return found
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+
+def stand_in_for(name: str, items_of: type | None = None) -> tuple[type, str]:
+    """torch fills only Python's own dicts and lists, so one of those stands for a subclass."""
+    members: dict[str, object] = {"kind": name.removeprefix("__main__.")}
+    members |= {"__new__": lambda *_: items_of()} if items_of else {}
+    return type(f"Unread<{name}>", (UnreadObject,), members), name
+
+
+def _scalar(of: _Dtype, data: bytes) -> object:
+    return UnreadObject() if of.dtype is None else np.frombuffer(data, of.dtype).reshape(())
 
 
 class PickledArray:
-    values: np.ndarray
+    values: np.ndarray | UnreadObject
 
     def __setstate__(self, state: tuple[int, tuple[int, ...], _Dtype, bool, bytes]) -> None:
         _, shape, dtype, is_fortran, data = state
         order: Literal["C", "F"] = "F" if is_fortran else "C"
-        self.values = np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
+        self.values = UnreadObject()
+        if dtype.dtype is not None:
+            self.values = np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
 class _Namespace(dict[str, object]):
@@ -60,7 +87,7 @@ STAND_INS = [
     (lambda _=None: {}, "collections.defaultdict"),
     *_under(_factory, "builtins", "list dict int float"),
     *_under(lambda *_: PickledArray(), _MULTIARRAY, "_reconstruct"),
-    *_under(lambda of, data: np.frombuffer(data, of.dtype).reshape(()), _MULTIARRAY, "scalar"),
+    *_under(_scalar, _MULTIARRAY, "scalar"),
     *_under(lambda *parts: str(PurePosixPath(*parts)), _PATHLIB, "PosixPath PurePosixPath"),
     *_under(lambda *parts: str(PureWindowsPath(*parts)), _PATHLIB, "WindowsPath PureWindowsPath"),
 ]

@@ -60,9 +60,12 @@ def read(source: OpenFile) -> Contents:
     _check_coverage(entries, len(source.data) - offset)
     arrays = {entry.name: _array(entry, source.data, offset) for entry in entries}
     notes = []
-    if any(entry.dtype.startswith("F6") for entry in entries):
+    if any(entry.dtype.startswith("F6_") for entry in entries):
         notes.append("Its float6 tensors are read as their packed bytes, not as numbers.")
-    return Contents("safetensors", arrays, tuple(notes), metadata)
+    # `save_model` records each tied name that it drops, with the one that it keeps.
+    ties = {name: kept for name, kept in metadata.items() if kept in arrays and name not in arrays}
+    metadata = {key: value for key, value in metadata.items() if key not in ties}
+    return Contents("safetensors", arrays, tuple(notes), metadata, ties)
 
 
 def _header(data: mmap.mmap) -> tuple[dict[str, object], int]:

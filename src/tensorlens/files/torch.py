@@ -7,18 +7,25 @@ import pickle
 import re
 import warnings
 import zipfile
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import islice, starmap
 from types import ModuleType
 
+import numpy as np
+
 from tensorlens.arrays import is_array_like, named_leaves, type_name
+from tensorlens.core.trees import Items, stored_members, walk
 from tensorlens.files.archives import is_stored, start_of
-from tensorlens.files.base import Contents, FileError, OpenFile
+from tensorlens.files.base import Contents, FileError, OpenFile, unread_notes
 from tensorlens.files.mapping import unpacked_float4
-from tensorlens.files.pickles import STAND_INS, PickledArray
+from tensorlens.files.pickles import STAND_INS, PickledArray, UnreadObject, stand_in_for
 
 # The older format begins with this number, pickled.
 LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 # Before this, a crafted file could run code in spite of weights_only (CVE-2025-32434).
 _FIRST_SAFE = (2, 6)
+_MOST_CLASSES, _MOST_OBJECTS = 200, 1_000_000
 
 
 def is_archive(archive: zipfile.ZipFile) -> bool:
@@ -35,41 +42,85 @@ def read(source: OpenFile, archive: zipfile.ZipFile | None = None) -> Contents:
     # torch would map a compressed record as if it were stored, and it trusts this one suffix.
     is_mappable = bool(members) and all(map(is_stored, members))
     mapped = is_mappable and bool(source.path and not source.path.endswith(".safetensors"))
-    value = _flattened(_load(source, torch, mapped=mapped))
+    others: dict[str, type | None] = {}
+    value = _flattened(_load(source, torch, others, mapped=mapped), torch)
     # Nor does it check a mapped record's size: a short one would run into its neighbour.
     if mapped and _storage_sizes(value, torch) != _record_sizes(members):
-        value = _flattened(_load(source, torch, mapped=False))
-    if isinstance(value, dict):
-        return Contents("torch", {path: _plain(x, torch) for path, x in value.items()})
-    return Contents("torch", _plain(value, torch))
+        value = _flattened(_load(source, torch, others, mapped=False), torch)
+    if not isinstance(value, dict):
+        return Contents("torch", _plain(value, torch))
+    unread = {path: x.kind for path, x in value.items() if isinstance(x, UnreadObject)}
+    if unread and not any(map(is_array_like, value.values())):
+        kind = next(iter(unread.values()))[:100]
+        raise FileError(f"it holds no array, only Python objects ({kind}), which are not loaded")
+    items = {path: _plain(x, torch) for path, x in value.items() if path not in unread}
+    return Contents("torch", items, unread_notes(unread))
 
 
-def _load(source: OpenFile, torch: ModuleType, *, mapped: bool) -> object:
-    source.stream.seek(0)
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            torch.serialization.safe_globals(STAND_INS),
-            torch.sparse.check_sparse_tensor_invariants(),
-        ):
-            file = source.path if mapped else source.stream
-            return torch.load(file, map_location="cpu", weights_only=True, mmap=mapped)
-    except (FileError, MemoryError):
-        raise
-    except Exception as error:
-        is_legacy = source.data[:1] == pickle.PROTO
-        if is_legacy and source.stream.tell() >= len(source.data):
-            raise FileError("truncated: it ends before torch has read all of it") from None
-        raise FileError(_cause(error)) from None
+def _load(
+    source: OpenFile, torch: ModuleType, others: dict[str, type | None], *, mapped: bool
+) -> object:
+    """torch stops at each name that it does not trust. That gets an inert stand-in, in `others`."""
+    while True:
+        source.stream.seek(0)
+        stand_ins = [*STAND_INS, *starmap(stand_in_for, others.items())]
+        try:
+            with (
+                warnings.catch_warnings(action="ignore"),
+                torch.serialization.safe_globals(stand_ins),
+                torch.sparse.check_sparse_tensor_invariants(),
+            ):
+                file = source.path if mapped else source.stream
+                return torch.load(file, map_location="cpu", weights_only=True, mmap=mapped)
+        except (FileError, MemoryError):
+            raise
+        except Exception as error:
+            known = others.copy()
+            others |= _wanted(str(error)) if len(others) < _MOST_CLASSES else {}
+            if others != known:
+                continue
+            is_legacy = source.data[:1] == pickle.PROTO
+            if is_legacy and source.stream.tell() >= len(source.data):
+                raise FileError("truncated: it ends before torch has read all of it") from None
+            raise FileError(_cause(error)) from None
 
 
-def _flattened(loaded: object) -> object:
+def _wanted(message: str) -> dict[str, type | None]:
+    if named := re.search(r"GLOBAL (\S+) was not an allowed", message):
+        return {named[1] if "." in named[1] else f"builtins.{named[1]}": None}
+    filled = re.search(r"Can only (append|extend|SETITEM).*Unread<(\S+?)>", message)
+    return {filled[2]: OrderedDict if filled[1] == "SETITEM" else list} if filled else {}
+
+
+def _flattened(loaded: object, torch: ModuleType) -> object:
+    loaded = loaded.values if isinstance(loaded, PickledArray) else loaded
     is_empty = isinstance(loaded, list | tuple) and not loaded
-    if isinstance(loaded, PickledArray) or (is_array_like(loaded) and not is_empty):
+    if not isinstance(loaded, UnreadObject) and is_array_like(loaded) and not is_empty:
         return loaded
-    if not isinstance(loaded, dict | list | tuple):
+    if not isinstance(loaded, dict | list | tuple | UnreadObject):
         raise FileError(f"it holds one {type_name(loaded)} and no arrays")
-    return named_leaves(loaded)
+    found: dict[str, object] = {}
+    leaves = {"": loaded} if isinstance(loaded, UnreadObject) else named_leaves(loaded)
+    for path, leaf in leaves.items():
+        leaf = leaf.values if isinstance(leaf, PickledArray) else leaf
+        found[path or "the object itself"] = leaf
+        for name, array in _arrays_in(leaf, torch) if isinstance(leaf, UnreadObject) else ():
+            found.setdefault(f"{path}.{name}".lstrip("."), array)
+    return found
+
+
+def _arrays_in(holder: UnreadObject, torch: ModuleType) -> Iterator[tuple[str, object]]:
+    """Yield the arrays within an object. Those of a model get the names of its `state_dict()`."""
+
+    def members(x: object) -> Items | None:
+        if isinstance(x, UnreadObject):
+            return members(x.state) if isinstance(x.state, dict | tuple) else [("state", x.state)]
+        return None if isinstance(x, torch.Tensor) else stored_members(x)
+
+    for node in islice(walk([("", holder)], members), _MOST_OBJECTS):
+        leaf = node.value.values if isinstance(node.value, PickledArray) else node.value
+        if isinstance(leaf, torch.Tensor | np.ndarray):
+            yield re.sub(r"\b_(modules|parameters|buffers)\.", "", node.path), leaf
 
 
 def _storage_sizes(value: object, torch: ModuleType) -> list[int]:
@@ -125,8 +176,6 @@ def _cause(error: Exception) -> str:
 
 def _plain(x: object, torch: ModuleType) -> object:
     """Return a leaf in a form that a comparison does not skip."""
-    if isinstance(x, PickledArray):
-        return x.values
     if isinstance(x, torch.dtype | torch.device | torch.layout | torch.qscheme):
         return str(x)
     if isinstance(x, set):

@@ -18,6 +18,7 @@ from tensorlens.arrays import Array, adapt, is_array_like, named_leaves
 from tensorlens.arrays.registry import ask, find, type_name
 from tensorlens.arrays.tables import Table
 from tensorlens.core.work import stage
+from tensorlens.files.checkpoints import Checkpoint, left_out_ties
 
 Match = Literal["names", "values"]
 Leaves = Mapping[str, object]
@@ -37,6 +38,9 @@ class ItemFindings:
     pairing: dict[str, Partner] | None = None  # by a's paths, where items were paired by values
     # Where they were paired by names: some that are not ok, and are ok against another of b's.
     elsewhere: dict[str, Partner] = field(default_factory=dict)
+    # By side, of a file: the tied names that it does not store, and how it was read.
+    ties: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    file_notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,16 @@ def examine_all(
     a: object, b: object, reference: object = None, match: Match = "names"
 ) -> ItemFindings:
     truths = None if reference is None else named_leaves(reference)
-    found = _examine_leaves(named_leaves(a), named_leaves(b), truths, match, EXAMPLES)
-    return replace(found, elsewhere={p: x for p, x in found.elsewhere.items() if not x.tied})
+    sides, ties = [named_leaves(a), named_leaves(b)], {}
+    for at, file in enumerate((a, b)):
+        if isinstance(file, Checkpoint) and (added := left_out_ties(file, sides[1 - at])):
+            sides[at], ties["ab"[at]] = sides[at] | added, tuple(added)
+    found = _examine_leaves(sides[0], sides[1], truths, match, EXAMPLES)
+    notes = {
+        side: x.notes for side, x in zip("ab", (a, b), strict=True) if isinstance(x, Checkpoint)
+    }
+    elsewhere = {p: x for p, x in found.elsewhere.items() if not x.tied}
+    return replace(found, elsewhere=elsewhere, ties=ties, file_notes=notes)
 
 
 def _examine_leaves(

@@ -6,12 +6,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from tensorlens.analysis.compare.containers import Match
 from tensorlens.analysis.verdict import FINE
 from tensorlens.arrays import is_array_like
 from tensorlens.core.text import Json
 from tensorlens.core.work import stage
-from tensorlens.files import ROLE_PREFIXES, Contents
+from tensorlens.files import ROLE_PREFIXES, Checkpoint, Contents
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
+from tensorlens.hosts.command.names import NameOptions
 from tensorlens.hosts.command.terminal import CommandError, say
 from tensorlens.results.comparison.items import ContainerComparison, compare
 from tensorlens.results.comparison.result import Comparison
@@ -22,7 +24,16 @@ _MORE = "--json has the evidence for every item, and --html OUT shows it."
 _CALL = re.compile(r"\btl\.(\w+\((?:f, g|fn), \*args\))")
 
 
-def diff(a: str, b: str, reference: str | None, page: Page | None, *, as_json: bool) -> bool:
+def diff(
+    a: str,
+    b: str,
+    reference: str | None,
+    page: Page | None,
+    naming: NameOptions,
+    *,
+    match: Match,
+    as_json: bool,
+) -> bool:
     """Print the comparison, and return whether it is ok."""
     paths = {"a": a, "b": b} | ({} if reference is None else {"the reference": reference})
     if page is not None:
@@ -30,24 +41,33 @@ def diff(a: str, b: str, reference: str | None, page: Page | None, *, as_json: b
     names = dict(zip(paths, titles(list(paths.values())), strict=True))
     with working():
         files = {side: opened(path) for side, path in paths.items()}
-        (x, y, *truth), notes = paired({side: file.value for side, file in files.items()})
+        sides, idle = naming.applied({side: file.value for side, file in files.items()})
+        (x, y, *truth), notes = paired(sides)
         try:
             with stage("comparing"):
-                result = compare(x, y, reference=truth[0] if truth else None)
+                result = compare(x, y, reference=truth[0] if truth else None, match=match)
         except (TypeError, ValueError) as error:
             raise CommandError(f"cannot compare the files: {error}") from None
-        result._remarks = (*_remarks(files, names), *notes)
+        result._remarks = (*_remarks(files, names, [x, y]), *notes, *idle)
         lines = [json.dumps(_data(result, names), allow_nan=False)] if as_json else _lines(result)
+        renames = result._renames() if isinstance(result, ContainerComparison) else []
+        if renames and isinstance(x, Checkpoint) and isinstance(y, Checkpoint) and not as_json:
+            lines += ["This pairs them:", f"  {naming.command([a, b], renames, x, y)}"]
     say(lines)
     if page is not None:
         write_page(result, page)
     return result.ok
 
 
-def _remarks(files: dict[str, Contents], names: dict[str, str]) -> Iterator[str]:
+def _remarks(
+    files: dict[str, Contents], names: dict[str, str], compared: list[object]
+) -> Iterator[str]:
     yield f"{listing([f'{side} is {shortened(name, 200)}' for side, name in names.items()])}."
+    told = [side for side, x in zip("ab", compared, strict=True) if isinstance(x, Checkpoint)]
     for side, file in files.items():
-        yield from (f"{shortened(names[side], 200)}: {note}" for note in file.notes)
+        yield from (
+            f"{shortened(names[side], 200)}: {note}" for note in file.notes if side not in told
+        )
     a, b = files["a"].metadata, files["b"].metadata
     keys = [key for key in {**a, **b} if a.get(key) != b.get(key)]
     if keys and files["a"].format == files["b"].format:

@@ -103,6 +103,11 @@ def _obstacle(out: str, inputs: Sequence[str]) -> str | None:
             return "it is not a regular file"
         if any(os.path.exists(path) and target.samefile(path) for path in inputs):
             return "it is one of the input files"
+        if any(
+            target.name.endswith(".json") and target.parent == Path(os.path.realpath(x))
+            for x in inputs
+        ):
+            return "it is a part of one of the inputs"
         if {target.suffix.lower(), PurePath(out).suffix.lower()} & SUFFIXES.keys():
             return "that would overwrite an array file"
         if not os.access(target, os.W_OK):

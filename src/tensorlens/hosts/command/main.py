@@ -15,8 +15,9 @@ OK, NOT_OK, ERROR, INTERRUPTED = 0, 1, 2, 130
 
 _FILES = """\
 files:
-  .npy, .npz, .safetensors, torch .pt/.pth/.bin and MXNet .params, recognised by
-  their content. Loading a file never runs code from it."""
+  .npy, .npz, .safetensors, torch .pt/.pth/.bin/.ckpt, MXNet .params, HDF5, .keras,
+  GGUF and ONNX, recognised by their content; a zarr store; a checkpoint's folder,
+  or its index.json. Loading a file never runs code from it."""
 _STATUS = """\
 exit status:
   0  ok: identical, rounding, or a narrower dtype that is correctly rounded
@@ -26,6 +27,7 @@ _EXAMPLES = """\
 examples:
   tensorlens show model.safetensors
   tensorlens diff before.pt after.safetensors --html report.html
+  tensorlens diff last.ckpt model/ --rename state_dict.model.= --ignore 'optimizer*'
   tensorlens diff cpu.npy gpu.npy --reference float64.npy --json"""
 
 
@@ -48,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=layout,
     )
     show.add_argument("file", metavar="FILE", help="the file to list")
+    _add_name_options(show)
     _add_page_options(show)
     show.add_argument("--no-stats", action="store_true", help="skip the pass over all the values")
 
@@ -62,9 +65,29 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("a", metavar="A", help="the first file, called a in the result")
     diff.add_argument("b", metavar="B", help="the second file, called b")
     diff.add_argument("--reference", metavar="R", help="the truth: say which side is closer to it")
+    _add_name_options(diff)
+    prefix = "replace the prefix OLD in the names of both sides, before --only and --ignore"
+    diff.add_argument("--rename", metavar="OLD=NEW", type=_rename, action="append", help=prefix)
+    pairs = "pair the arrays by their names, or by the values that they hold"
+    diff.add_argument("--match", choices=("names", "values"), default="names", help=pairs)
     _add_page_options(diff)
     diff.add_argument("--json", action="store_true", help="print the whole result as JSON instead")
     return parser
+
+
+def _add_name_options(command: argparse.ArgumentParser) -> None:
+    for option, verb in (("--only", "keep only"), ("--ignore", "leave out")):
+        words = f"{verb} the names that fit GLOB; may be given several times"
+        command.add_argument(option, metavar="GLOB", action="append", default=[], help=words)
+
+
+def _rename(text: str) -> tuple[str, str]:
+    old, equals, new = text.partition("=")
+    if not equals or old == new:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not OLD=NEW. To drop a prefix, write module.="
+        )
+    return old, new
 
 
 def _add_page_options(command: argparse.ArgumentParser) -> None:
@@ -95,7 +118,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace) -> bool:
     from tensorlens.hosts.command.files import Page
+    from tensorlens.hosts.command.names import NameOptions
 
+    naming = NameOptions(options.only, options.ignore, getattr(options, "rename", None) or ())
     budget = [] if options.budget is None else [options.budget]
     if budget and options.html is None:
         raise CommandError("--budget is the room for arrays in a page, so it needs --html OUT")
@@ -103,8 +128,9 @@ def _run(options: argparse.Namespace) -> bool:
     if options.command == "show":
         from tensorlens.hosts.command.show import show
 
-        show(options.file, page, with_stats=not options.no_stats)
+        show(options.file, page, naming, with_stats=not options.no_stats)
         return True
     from tensorlens.hosts.command.diff import diff
 
-    return diff(options.a, options.b, options.reference, page, as_json=options.json)
+    paths = options.a, options.b, options.reference
+    return diff(*paths, page, naming, match=options.match, as_json=options.json)

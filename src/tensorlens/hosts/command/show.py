@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast
 
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
@@ -13,6 +14,7 @@ from tensorlens.core.text import text
 from tensorlens.core.work import finish, stage
 from tensorlens.files import Contents
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
+from tensorlens.hosts.command.names import NameOptions
 from tensorlens.hosts.command.terminal import say
 from tensorlens.results import window
 from tensorlens.results.inspection.array import Inspection
@@ -26,12 +28,14 @@ _LONGEST_TEXT = 200
 _Stats = dict[str, Statistics]
 
 
-def show(path: str, page: Page | None, *, with_stats: bool) -> None:
+def show(path: str, page: Page | None, naming: NameOptions, *, with_stats: bool) -> None:
     if page is not None:
         check_page(page, [path])
     [name] = titles([path])
     with working():
         file = opened(path)
+        sides, idle = naming.applied({path: file.value})
+        file = replace(file, value=sides[path])
         items = file.value if isinstance(file.value, dict) else {name: file.value}
         arrays = {key: adapt(item) for key, item in items.items() if is_array_like(item)}
         stats = _statistics(arrays) if with_stats else {}
@@ -42,7 +46,7 @@ def show(path: str, page: Page | None, *, with_stats: bool) -> None:
         else:
             result = Inspection(file.value, name)
             lines = list(_one_array(name, file, arrays[name], stats.get(name)))
-    say([*lines, *file.notes])
+    say([*lines, *file.notes, *idle])
     if page is not None:
         write_page(result, page)
 
@@ -87,7 +91,8 @@ def _table(
         counted += f" and {plural(others, 'other item')}"
     totals = f"{plural(values, 'value')} in {size_text(size)}"
     shared = ", with shared ones counted under each name" if tied else ""
-    yield f"{name}: {file.format} file with {counted}: {totals}{shared}."
+    kind = f"{file.format} file" if file.files == 1 else f"{file.files} {file.format} files"
+    yield f"{name}: {kind} with {counted}: {totals}{shared}."
     rows = [
         {"name": key} | (_cells(arrays[key], stats.get(key)) if key in arrays else _other(item))
         for key, item in items.items()

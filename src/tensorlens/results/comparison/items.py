@@ -24,6 +24,7 @@ from tensorlens.analysis.compare.labels import VALUES
 from tensorlens.analysis.verdict import Verdict, severity, worst
 from tensorlens.arrays import Array, adapt, is_container, type_name
 from tensorlens.core.text import Json, json_number
+from tensorlens.files.checkpoints import Rename, pairing_renames
 from tensorlens.results import figures, markup
 from tensorlens.results.base import Recipe, Result
 from tensorlens.results.comparison import partners
@@ -180,16 +181,29 @@ class ContainerComparison(Comparison):
         pairing = self._findings.pairing
         return [] if pairing is None else [p for p in self._findings.arrays if p not in pairing]
 
+    def _renames(self) -> list[Rename]:
+        """Return what would pair the keys that a wrapper, such as DataParallel, has kept apart."""
+        sides = (
+            [path for path in self._items if path not in lacks]
+            for lacks in map(set, map(self._lacking, "ab"))
+        )
+        return pairing_renames(*sides) if self._findings.pairing is None else []
+
     def _notes(self) -> Iterator[str]:
         for side, other in ("ba", "ab"):
             if lacking := self._lacking(side):
                 yield f"{self._key} that only {other} has: {listing(list(map(short, lacking)), 6)}."
-                is_by_name = self._findings.pairing is None
-                if is_by_name and (prefix := _prefix_of(lacking, self._lacking(other))):
-                    yield (
-                        f"Those are {side}'s keys with `{short(prefix)}` in front. "
-                        "Their values are compared only once the keys agree."
-                    )
+        if renames := self._renames():
+            prefixes = {f"`{short(old.removesuffix(new))}`": 0 for old, new in renames}
+            yield (
+                f"Some keys differ only by {listing([*prefixes])} in front. "
+                "Their values are compared once the keys agree."
+            )
+        for side, names in self._findings.ties.items():
+            listed = listing(list(map(short, names)))
+            yield f"The file of {side} lacks {listed}, and was compared by the weight tied to that."
+        for side, notes in self._findings.file_notes.items():
+            yield from (f"The file of {side}: {note}" for note in notes)
         yield from partners.elsewhere(self._findings.elsewhere)
         yield from partners.doubts(self._findings.pairing, self._by_name())
         if self._accuracy:
@@ -379,14 +393,6 @@ class TableComparison(ContainerComparison):
 
 def _least(sides: list[Accuracy]) -> Accuracy:
     return Accuracy(max(s.max_abs_error for s in sides), min(s.correct_digits for s in sides))
-
-
-def _prefix_of(longer: list[str], shorter: list[str]) -> str:
-    """Return what a wrapper such as DataParallel has put before every key, if that is all."""
-    if not shorter:
-        return ""
-    prefix = min(longer).removesuffix(min(shorter))
-    return prefix if {prefix + key for key in shorter} == set(longer) else ""
 
 
 def _row(order: int, path: str, item: Comparison) -> Json:

@@ -12,6 +12,7 @@ from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.arrays import Array, adapt, named_leaves, type_name
 from tensorlens.core.text import Json, json_number
 from tensorlens.core.work import Work, finish, part
+from tensorlens.files.checkpoints import Checkpoint
 from tensorlens.results import figures, markup
 from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.inspection.array import Inspection, Neighbours, save_members
@@ -57,7 +58,8 @@ class ContainerInspection(Result):
         distinct = {_identity(array): array.info.size for array in arrays.values()}
         values = plural(sum(distinct.values()), "value")
         once = ", tied ones counted once" if len(distinct) < len(arrays) else ""
-        what = f"{type_name(self._given)} with {plural(len(arrays), 'array')}"
+        kind = "checkpoint" if isinstance(self._given, Checkpoint) else type_name(self._given)
+        what = f"{kind} with {plural(len(arrays), 'array')}"
         sentences = [titled(self.name, f"{what}: {values} in {size_text(held)}{once}.")]
         if lazy := [shortened(path, 60) for path, array in arrays.items() if array.info.lazy]:
             sentences.append(f"Lazy, so not counted in those bytes: {listing(lazy)}.")
@@ -72,7 +74,7 @@ class ContainerInspection(Result):
             sentences.append(f"Converted to numpy: {listing(converted)}.")
         if self._others:
             sentences.append(f"Left out, since they are not arrays: {listing(self._others)}.")
-        return sentences
+        return [*sentences, *(self._given.notes if isinstance(self._given, Checkpoint) else ())]
 
     def _table(self, most: int) -> tuple[list[str], list[str], list[list[str]]]:
         arrays = self._now()
