@@ -39,7 +39,7 @@ export interface Listing {
   tracking: boolean;
 }
 
-export type Operand = { name: string } & ({ path: string[] } | { pin: string });
+export type Operand = { name: string } & ({ path: string[] } | { pin: string } | { file: string });
 
 /** None for the memory map, one to inspect, two to compare. */
 export interface Subject {

@@ -67,7 +67,7 @@ export function LineView(props: {
               icon="close"
               label={`Drop ${operand.name}`}
               tabIndex={-1}
-              onClick={() => state.unpin(operand.pin)}
+              onClick={() => state.unpin(item.key)}
             />
           )}
           <span class="muted whole">{sizeText(item.bytes)}</span>

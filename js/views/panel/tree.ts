@@ -26,7 +26,9 @@ export interface Tree {
 }
 
 export function keyOf(operand: Operand): string {
-  return "pin" in operand ? operand.pin : JSON.stringify(operand.path);
+  return "pin" in operand
+    ? operand.pin
+    : JSON.stringify("path" in operand ? operand.path : operand.file);
 }
 
 export function variable(path: string[]): Operand {

@@ -6,11 +6,12 @@ from typing import Literal, NotRequired, TypedDict
 
 
 class PanelOperand(TypedDict):
-    """A variable, by its `path`, or a `pin`."""
+    """A variable, by its `path`; a `pin`; or a `file`, from the kernel's folder."""
 
     name: str
     path: NotRequired[list[str]]
     pin: NotRequired[str]
+    file: NotRequired[str]
 
 
 class Subject(TypedDict):

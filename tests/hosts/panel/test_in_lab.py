@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -311,3 +312,40 @@ def test_a_kernel_that_cannot_serve_it_says_why(lab, panel):
     panel.says("tensorlens is not installed in this kernel")
     lab.run(f"import sys, numpy as np\nsys.path.append({SOURCE!r})\nfound = np.ones(1)")
     panel.lists("found")
+
+
+def test_files_open_and_are_compared_in_tabs_whose_kernels_end_with_them(lab):
+    page, folder = lab.page, lab.file.parent / "download"
+    folder.mkdir()
+    np.save(folder / "a.npy", [0.25])
+    np.save(folder / "b.npy", [0.5])
+    (folder / "numpy.py").write_text("open('ran', 'w')")
+    kernels = """async () => {
+        await jupyterapp.serviceManager.kernels.refreshRunning();
+        return [...jupyterapp.serviceManager.kernels.running()].length;
+    }"""
+    before = page.evaluate(kernels)
+    lab.command("filebrowser:go-to-path", path="download")
+    a, b = (page.locator(".jp-DirListing-item", has_text=name) for name in ("a.npy", "b.npy"))
+    tab = page.locator(".tensorlens-tab:visible")
+
+    def close():
+        assert page.evaluate(kernels) == before + 1
+        lab.command("application:close")
+        for _ in range(100):
+            if page.evaluate(kernels) == before:
+                return
+            page.wait_for_timeout(100)
+        raise AssertionError("the kernel is still running")
+
+    a.dblclick()
+    expect(tab.locator("td")).to_have_text("0.25", timeout=SLOW)
+    close()
+    a.click()
+    b.click(modifiers=["Control"])
+    b.click(button="right")
+    page.get_by_role("menuitem", name="Compare").click()
+    expect(tab.locator(".verdict").first).to_have_text("different", timeout=SLOW)
+    close()
+    assert sorted(x.name for x in folder.iterdir()) == ["a.npy", "b.npy", "numpy.py"]
+    page.evaluate("jupyterapp.shell.collapseLeft()")

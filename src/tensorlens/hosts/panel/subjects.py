@@ -8,6 +8,7 @@ from typing import cast
 from tensorlens.arrays import find, is_container, type_name
 from tensorlens.arrays.containers import arrays_within, plain_members
 from tensorlens.core.text import Json
+from tensorlens.files import FileError, load
 from tensorlens.hosts import session
 from tensorlens.hosts.display import result_for
 from tensorlens.hosts.holding import Gone
@@ -44,7 +45,8 @@ def result_of(subject: Subject) -> Result:
 
 def _compared_values(subject: Subject) -> int:
     """Return how many values the larger side of a comparison has, from metadata alone."""
-    if len(subject["operands"]) != 2:
+    # No cell waits for the kernel of a file's tab.
+    if len(subject["operands"]) != 2 or "file" in subject["operands"][0]:
         return 0
     sides = (arrays_within("", _value(each), TOTAL_REACH)[0] for each in subject["operands"])
     counts = ((x.info.stored if x.info.sparse else x.info.size for x in s.values()) for s in sides)
@@ -67,6 +69,11 @@ def _made(subject: Subject) -> tuple[Result, str]:
 def _value(operand: PanelOperand) -> object:
     if "pin" in operand:
         return pinned(operand["pin"])
+    if "file" in operand:
+        try:
+            return load(operand["file"]).value
+        except FileError as error:
+            raise Gone(f"{operand['name']}: {error}.") from None
     x = look_up(operand["path"])
     # The name may have passed to anything, and converting that would run its code.
     if find(x) is None and not (next(iter(plain_members(x) or ()), None) and is_container(x)):
