@@ -63,6 +63,8 @@ def holders(roots: Roots, skips: Callable[[Any], bool] = lambda _: False) -> Ite
             yield Holder(node, partial(owner.saved, item), True)
         elif type(item) is random.Random:
             yield Holder(node, partial(_saved_generator, item), True)
+        elif slot := next(filter(None, (each.slot_of(item) for each in known)), ""):
+            yield Holder(node, partial(_saved_slot, item, slot))
         elif not node.is_leaf:
             yield from (Holder(node, save) for save in _savers(item))
 
@@ -103,7 +105,27 @@ def saved_items(items: dict[Any, Any], keys: Sequence[Any] | None = None) -> Sav
             else:
                 items[key] = old[key]
 
-    return SavedState(lambda: bool(changed()), restore, lambda: [*map(items.get, changed())])
+    return SavedState(
+        lambda: bool(changed()),
+        restore,
+        lambda: [*map(items.get, changed())],
+        lambda: [*map(old.get, changed())],
+    )
+
+
+def _saved_slot(box: object, name: str) -> SavedState:
+    read = partial(object.__getattribute__, box, name)
+    return _saved_variable(read, partial(object.__setattr__, box, name))
+
+
+def _saved_variable(read: Callable[[], object], write: Callable[[object], None]) -> SavedState:
+    old = read()
+    return SavedState(
+        lambda: old is not _ABSENT and read() is not old,
+        partial(write, old),
+        lambda: [] if read() is old else [read()],
+        lambda: [] if read() is old else [old],
+    )
 
 
 def _saved_sequence(items: Any) -> SavedState:
@@ -125,12 +147,7 @@ def _saved_cell(cell: CellType) -> SavedState:
         except ValueError:  # not assigned yet
             return _ABSENT
 
-    old = contents()
-    return SavedState(
-        lambda: old is not _ABSENT and contents() is not old,
-        partial(setattr, cell, "cell_contents", old),
-        lambda: [] if contents() is old else [contents()],
-    )
+    return _saved_variable(contents, partial(setattr, cell, "cell_contents"))
 
 
 def _saved_generator(generator: random.Random) -> SavedState:

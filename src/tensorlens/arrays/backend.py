@@ -162,6 +162,7 @@ class SavedState(NamedTuple):
     has_changed: Callable[[], bool]
     restore: Callable[[], object]
     new_values: Callable[[], list[Any]] = list  # of variables, attributes and a dict's items
+    old_values: Callable[[], list[Any]] = list  # one for each of those; or the copy of an array
 
 
 class Update(NamedTuple):
@@ -179,7 +180,7 @@ class TrainingListener(Protocol):
 
     def differentiates(self, losses: list[Block]) -> None: ...
 
-    def scales_loss(self) -> None: ...
+    def scales(self, losses: list[Block]) -> None: ...
 
     def before(self, update: Update) -> bool:
         """Return False to have the step change nothing."""
@@ -278,6 +279,10 @@ class Engine:
 
     def is_generator(self, x: object) -> bool:
         return False
+
+    def slot_of(self, x: object) -> str:
+        """If x is a box in which one immutable array replaces another, name that attribute."""
+        return ""
 
     def are_finite(self, arrays: Sequence[Block]) -> bool:
         """Whether these arrays hold no NaN and no infinity. It waits for them once."""

@@ -216,3 +216,98 @@ def test_the_users_own_errors_come_through_and_an_audit_sees_inside():
     assert tl.audit(tl.guard(lambda x: x / x), np.zeros(1)).verdict == "undefined"
     with pytest.raises(TypeError, match="generator"):
         tl.guard(lambda: (yield))
+
+
+def test_under_a_scaler_the_loss_counts_and_the_norm_of_skipped_gradients_does_not():
+    model = nn.Linear(6, 1)
+    optimizer, scaler = torch.optim.SGD(model.parameters()), torch.amp.GradScaler("cpu", 2.0**30)
+
+    def step(batch):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.float16):
+            loss = model(batch).float().square().mean()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        return norm
+
+    assert "in the loss" in str(caught(step, batches(4, 1e6)))
+    assert scaler.get_scale() == 2.0**27
+
+
+def test_a_weight_that_rests_at_first_is_put_back_too():
+    first, second = torch.ones(6, requires_grad=True), torch.ones(6, requires_grad=True)
+
+    def step(batch):
+        (first.sum() + (batch * second).sum()).backward()
+        for each in (first, second):
+            each.data -= each.grad
+            each.grad = None
+
+    caught(step, [torch.zeros(6)] * 3 + [torch.full((6,), np.nan)])
+    assert (first.tolist(), second.tolist()) == ([-2] * 6, [1] * 6)
+
+
+def test_a_guarded_method_follows_each_trainer_and_a_change_to_training():
+    @tl.guard
+    def step(trainer, batch, trains=True):
+        trainer.model.train(trains)
+        return trainer.step(batch) if trains else trainer.model(batch)
+
+    for trainer in [Trainer(nn.BatchNorm1d(16)) for _ in range(2)]:
+        for at, batch in enumerate(batches(4)):
+            step(trainer, batch, at > 1)
+        expected = trainer.state()
+        with pytest.raises(FloatingPointError, match="taken back"):
+            step(trainer, batches(1, np.nan)[0])
+        assert tl.compare(trainer.state(), expected).verdict == "identical"
+
+
+def test_a_mask_made_on_first_use_and_missing_labels_are_no_fault():
+    kept = {}
+
+    @tl.guard
+    def step(batch):
+        kept.setdefault("mask", np.array([0, -np.inf]))
+        batch["y"] = batch["y"] * 2
+        return np.nansum(batch["y"] * np.exp(kept["mask"]))
+
+    assert [step({"y": np.array([1, np.nan])}) for _ in range(3)] == [2] * 3
+
+
+def test_the_history_of_lbfgs_is_put_back():
+    w = torch.arange(1.0, 7).requires_grad_()
+    optimizer = torch.optim.LBFGS([w], 0.1, max_iter=3)
+
+    def step(batch):
+        def closure():
+            optimizer.zero_grad()
+            loss = (batch @ w).square().mean()
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+
+    guarded, (sound, bad) = tl.guard(step), batches(2, np.nan)
+    guarded(sound)
+    expected = copy.deepcopy(optimizer.state[w])
+    with pytest.raises(FloatingPointError, match="made NaN in `w`"):
+        guarded(bad)
+    assert str(optimizer.state[w]) == str(expected)
+
+
+def test_the_variables_of_an_nnx_model_are_put_back():
+    nnx = pytest.importorskip("flax.nnx")
+
+    class Total(nnx.Module):
+        def __init__(self):
+            self.value = nnx.Param(jnp.zeros(()))
+
+    def step(x):
+        total.value[...] += x
+
+    total = Total()
+    caught(step, [1.0, 2.0, 3.0, np.nan])
+    assert total.value[...] == 6

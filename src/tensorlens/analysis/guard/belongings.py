@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from tensorlens.analysis.audit.inputs import Roots, captured_by, in_reach, roots_of
-from tensorlens.analysis.guard.watch import are_finite
+from tensorlens.analysis.guard.watch import Written, are_finite
 from tensorlens.analysis.runs.fair_start import is_live
 from tensorlens.analysis.state import Holder, holders, trainers
 from tensorlens.arrays.backend import SavedState
@@ -30,7 +30,9 @@ class Belongings:
         self.weights: list[Any] = []  # the arrays that get gradients
         self._written: list[Holder] = []
         self._written_arguments: set[int] = set()  # positions among the arguments' leaves
-        self._is_learning = False
+        self._owners: set[int] = set()  # positions of those that hold weights, as a trainer does
+        self._kinds: set[object] = set()  # of the calls so far
+        self._is_learning = self._is_curious = False
         self.logs: set[int] = set()  # arrays that hold NaN from the start, which is no fault
         self._replaces = False  # it writes to something, and then puts another in its place
         self._newest: list[Any] = []  # those others
@@ -40,17 +42,21 @@ class Belongings:
 
     def save(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[SavedState]:
         given = leaves((args, kwargs))
-        named = (x for _, x in captured_by(self._fn)) if type(self._fn) is FunctionType else ()
-        key = [x for x in (*given, *named) if is_live(x)]
+        key = self._key_of(given)
         if len(key) != len(self._key) or any(map(is_not, key, self._key)):
             self._key, self._calls, self._written = key, 0, []  # another model, say
+            self._kinds = set()
         self._calls += 1
         self._is_learning = self._calls <= 2 or math.log2(self._calls / _PERIOD) in range(64)
+        self._is_learning |= self._is_curious
         self._positions = {id(x): at for at, x in enumerate(given)}
         if self._is_learning:
             found = self._in_reach(args, kwargs)
             arrays = (each.node.value for each in found if has_engine(each.node.value))
-            self.logs = {id(x) for x in arrays if not are_finite([x])}
+            # An argument's id may pass to another array in the next call.
+            kept = (x for x in arrays if id(x) not in self._positions)
+            self.logs = {id(x) for x in kept if not are_finite([x])}
+            self._key = self._key_of(given)
         else:
             own = [("", given[at]) for at in self._written_arguments if at < len(given)]
             own += [("", each) for each in self._newest]
@@ -58,23 +64,35 @@ class Belongings:
         self._saved = [(each, saved) for each in found if (saved := each.save())]
         return [saved for _, saved in self._saved]
 
-    def written(self) -> list[Any]:
+    def _key_of(self, given: list[Any]) -> list[object]:
+        named = (x for _, x in captured_by(self._fn)) if type(self._fn) is FunctionType else ()
+        owners = [x for at, x in enumerate(given) if at in self._owners or is_live(x)]
+        return [*owners, *filter(is_live, named)]
+
+    def written(self) -> list[Written]:
         """Return the arrays that the call may have changed, or put in the place of others."""
-        found = []
+        found: list[Written] = []
         for holder, saved in self._saved:
             if has_engine(item := holder.node.value):
                 is_due = not self._is_learning or saved.has_changed()
-                found += [item] * (is_due and id(item) not in self.logs)
-            else:
-                found += [x for x in leaves(saved.new_values()) if has_engine(x)]
+                found += [(item, saved.old_values())] * (is_due and id(item) not in self.logs)
+            elif new := saved.new_values():
+                for values, old in zip(new, saved.old_values(), strict=True):
+                    found += [(x, old) for x in leaves(values) if has_engine(x)]
         return found
 
     def _in_reach(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Holder]:
         self._roots = roots = roots_of(self._fn, args, kwargs)
         known = trainers()
-        things = [node.value for node in in_reach(roots)]
+        nodes = list(in_reach(roots))
+        things = [node.value for node in nodes]
         self.weights = [x for x in things if any(each.has_gradient(x) for each in known)]
         optimizers = [(each, x) for x in things for each in known if each.is_optimizer(x)]
+        trained = {id(x) for x in self.weights}
+        # A batch may have a gradient too, but is not a model's.
+        models = (x.parent for x in nodes if id(x.value) in trained and x.parent)
+        above = (x.value for each in models if is_live(each.value) for x in each.line())
+        self._owners = {self._positions[id(x)] for x in above if id(x) in self._positions}
         stoppable = {id(x) for each, optimizer in optimizers for x in each.written_by(optimizer)}
         stoppable |= {id(optimizer) for _, optimizer in optimizers}
         written = {id(each.node.value) for each in self._written}
@@ -85,14 +103,21 @@ class Belongings:
                 found += [each] * (room >= 0 or key in written)
         return found
 
-    def learn(self) -> None:
-        """Call it after a call that went well."""
+    def learn(self, kind: object) -> None:
+        """Call it after a call that went well. After one of a new kind, the next call learns."""
+        self._is_curious = kind not in self._kinds and not self._is_learning
+        self._kinds.add(kind)
         if self._is_learning:
             known = {id(each.node.value) for each in self._written}
             changed = [
                 x for x, old in self._saved if id(x.node.value) in known or old.has_changed()
             ]
-            places = [self._positions.get(id(each.node.value)) for each in changed]
+            # A weight may rest at first: at a learning rate of 0, or behind a layer of zeros.
+            trained, found = {id(x) for x in self.weights}, {id(x.node.value) for x in changed}
+            if trained & found:
+                changed += [x for x, _ in self._saved if id(x.node.value) in trained - found]
+            passing = {k: at for k, at in self._positions.items() if at not in self._owners}
+            places = [passing.get(id(each.node.value)) for each in changed]
             self._written = [x for x, at in zip(changed, places, strict=True) if at is None]
             self._written_arguments |= {at for at in places if at is not None}
             left = {id(each.node.value) for each in holders(self._roots)}

@@ -88,7 +88,7 @@ class Guard:
                 raise  # it is another guard's
             result, site = None, _site_of(stop)
         if run.sign is None:
-            belongings.learn()
+            belongings.learn(run.has_differentiated)
             self._lengths += run.lengths
             return result, None
         roots = roots_of(self._fn, args, kwargs)
@@ -132,11 +132,13 @@ class Guard:
             )
         named = list(reachable(roots))
         if run.sign is not Sign.GRADIENT:
-            return [each for each in named if id(each[1]) not in self._belongings.logs]
+            spoiled = set(map(id, run.spoiled))
+            return [each for each in named if id(each[1]) in spoiled]
         names = {id(x): name for name, x in named}
         weights = run.update.weights if run.update else self._belongings.weights
         gradients = [(f"{names.get(id(x), 'a weight')}.grad", x.grad) for x in weights]
-        return [*(("the loss", x) for x in run.losses if not run.is_scaled), *gradients]
+        is_skipped = run.is_scaled and not run.update
+        return [*(("the loss", x) for x in run.losses), *gradients * (not is_skipped)]
 
     def _clear_gradients(self, run: FirstRun) -> None:
         """They hold the NaN, and would hand it on to the second run, and to the next call."""
@@ -151,11 +153,11 @@ class Guard:
         def again(*args: Any, **kwargs: Any) -> Any:
             try:
                 result = second.run(functools.partial(call_as_watched, fn, args, kwargs))
+                if first.sign is Sign.GRADIENT and second.is_scaled:
+                    return {"loss": second.losses[-1]} if second.losses else None
                 return {k: x for k, x in reachable(roots) if k in names} if names else result
             except Stopped:
-                return (
-                    {"loss": second.losses[-1]} if second.losses and not second.is_scaled else None
-                )
+                return {"loss": second.losses[-1]} if second.losses else None
 
         restore = snapshot(roots)
         try:

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.state import saved_items, trainers
+from tensorlens.analysis.state import holders, trainers
 from tensorlens.arrays.backend import Engine, SavedState, Trainer, Update
 from tensorlens.arrays.registry import engine_of, has_engine, model_members
-from tensorlens.core.trees import Items, Node, members_of, walk
+from tensorlens.core.trees import Items, Node, leaves, members_of, walk
+
+Written = tuple[Any, object]  # an array, and what was in its place before the call
 
 
 class Sign(Enum):
@@ -56,9 +58,11 @@ class Hearing:
         self.applied = 0  # how many updates have been
 
     def differentiates(self, losses: list[Any]) -> None:
-        self.losses += losses
+        self.losses += [] if self.is_scaled else losses
 
-    def scales_loss(self) -> None:
+    def scales(self, losses: list[Any]) -> None:
+        """These are the true losses. Scaled ones may overflow, and their gradients too."""
+        self.losses += losses
         self.is_scaled = True
 
     def run(self, call: Callable[[], Any]) -> Any:
@@ -76,7 +80,9 @@ class FirstRun(Hearing):
         self.has_differentiated = self.has_new_gradients = False
         self.undo: list[SavedState] = []  # of an update that might leave the range
         self.lengths: list[float] = []
+        self.spoiled: list[Any] = []  # arrays that were finite before the call, and are not now
         self._checked: list[object] = []
+        self._has_sound_gradients = False
 
     def differentiates(self, losses: list[Any]) -> None:
         super().differentiates(losses)
@@ -84,7 +90,7 @@ class FirstRun(Hearing):
 
     def before(self, update: Update) -> bool:
         trainer = _trainer_of(update.optimizer)
-        losses = [] if self.is_scaled else self.losses
+        losses = self.losses
         length = trainer.length(update.gradients, losses)
         self.update = update
         if not math.isfinite(length) and not are_finite([*update.gradients, *losses]):
@@ -92,29 +98,39 @@ class FirstRun(Hearing):
             raise Stopped
         self.lengths += [length] * (0 < length < math.inf)
         self._checked += map(trainer.version, losses)
+        self._has_sound_gradients = bool(update.gradients)
         self.has_new_gradients = False
         if not length < update.safe_length:
-            arrays = trainer.written_by(update.optimizer)
-            self.undo = [*map(saved_items, trainer.tables(update.optimizer)), *_saved(arrays)]
+            own = trainer.written_by(update.optimizer), trainer.tables(update.optimizer)
+            self.undo = [saved for each in holders([("", own)]) if (saved := each.save())]
         return True
 
     def after(self, optimizer: object) -> None:
-        if self.undo and not are_finite(_trainer_of(optimizer).written_by(optimizer)):
-            self.sign = Sign.UPDATE
+        arrays = _trainer_of(optimizer).written_by(optimizer) if self.undo else []
+        if not are_finite(arrays):
+            self.sign, self.spoiled = Sign.UPDATE, arrays
             raise Stopped
         self.applied, self.update, self.undo = self.applied + 1, None, []
 
-    def check(self, result: object, weights: Sequence[Any], written: Sequence[Any]) -> None:
+    def check(self, result: object, weights: Sequence[Any], written: Sequence[Written]) -> None:
         """At the end of the call, look at what no optimizer's step has had looked at."""
         returned = [x.value for x in values_in(result) if not self._is_checked(x.value)]
-        gradients = self.gradients(weights)
-        if not are_finite([*returned, *gradients, *written]):
-            signs = {Sign.RESULT: returned, Sign.GRADIENT: gradients, Sign.WRITTEN: written}
-            self.sign = next(sign for sign, values in signs.items() if not are_finite(values))
+        gradients = self._gradients(weights)
+        if are_finite([*returned, *gradients, *(x for x, _ in written)]):
+            return
+        self.spoiled = [x for x, old in written if not are_finite([x]) and _were_finite(old)]
+        if self.is_scaled and not self._has_sound_gradients:
+            # The norm of gradients that a scaler skips is no fault either. The loss is at hand.
+            returned, self.spoiled = (
+                [x for x in xs if _size(x) > 1] for xs in (returned, self.spoiled)
+            )
+        signs = {Sign.RESULT: returned, Sign.GRADIENT: gradients, Sign.WRITTEN: self.spoiled}
+        self.sign = next((sign for sign, values in signs.items() if not are_finite(values)), None)
 
-    def gradients(self, weights: Sequence[Any]) -> list[Any]:
-        is_due = self.has_new_gradients and not self.is_scaled
-        return [x.grad for x in weights if x.grad is not None] if is_due else []
+    def _gradients(self, weights: Sequence[Any]) -> list[Any]:
+        if self.is_scaled:
+            return [x for x in self.losses if not self._is_checked(x)]
+        return [x.grad for x in weights if x.grad is not None] if self.has_new_gradients else []
 
     def _is_checked(self, value: object) -> bool:
         engine = engine_of(value) if self._checked else None
@@ -146,5 +162,10 @@ def _trainer_of(optimizer: object) -> Trainer:
     return next(each for each in trainers() if each.is_optimizer(optimizer))
 
 
-def _saved(arrays: Iterable[Any]) -> list[SavedState]:
-    return [found for x in arrays if (engine := engine_of(x)) and (found := engine.saved(x))]
+def _were_finite(old: object) -> bool:
+    """An array that had no forerunner, such as a mask made on first use, has not gone bad."""
+    return old is not None and are_finite(leaves(old))
+
+
+def _size(x: Any) -> int:
+    return math.prod(getattr(x, "shape", ()))

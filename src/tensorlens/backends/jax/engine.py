@@ -15,8 +15,9 @@ from tensorlens.arrays.backend import Dialect, Engine, Intent, Rerun
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Value
-from tensorlens.backends.jax import arrays, training
+from tensorlens.backends.jax import arrays, private, training
 from tensorlens.backends.jax.kernels import WIDE_DTYPES, Kernel
+from tensorlens.backends.jax.models import unboxed
 from tensorlens.backends.jax.operators import OPERATORS
 from tensorlens.backends.jax.watcher import JaxWatcher
 from tensorlens.core.dtypes import numpy_dtype
@@ -65,6 +66,9 @@ class JaxEngine(Engine):
     watcher = JaxWatcher
     intents = {Intent.CONVERT: "astype"}  # noqa: RUF012
     dialect = _DIALECT
+
+    def slot_of(self, x: object) -> str:
+        return private.value_slot(x) if unboxed(x) is not x else ""
 
     def are_finite(self, arrays: Sequence[Block]) -> bool:
         groups: dict[object, list[jax.Array]] = {}  # one program cannot mix their devices

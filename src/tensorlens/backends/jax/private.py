@@ -153,10 +153,13 @@ def module_call() -> tuple[object, str]:
     return sys.modules["flax.linen"].Module, "_call_wrapped_method"
 
 
+def value_slot(variable: Any) -> str:
+    return "_raw_value" if hasattr(type(variable), "_raw_value") else "raw_value"
+
+
 def stored_value(variable: Any) -> Any:
     """An nnx variable's value, past its hooks."""
-    name = "_raw_value" if hasattr(type(variable), "_raw_value") else "raw_value"
-    return object.__getattribute__(variable, name)
+    return object.__getattribute__(variable, value_slot(variable))
 
 
 def stored_mapping(mapping: Any) -> dict[Any, Any]:

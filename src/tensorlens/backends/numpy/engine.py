@@ -104,7 +104,9 @@ class NumpyEngine(Engine):
         values = np.asarray(x)
         old = values.copy("K")
         return SavedState(
-            lambda: old.tobytes() != values.tobytes(), partial(np.copyto, values, old)
+            lambda: old.tobytes() != values.tobytes(),
+            partial(np.copyto, values, old),
+            old_values=lambda: [old],
         )
 
     def are_finite(self, arrays: Sequence[Block]) -> bool:

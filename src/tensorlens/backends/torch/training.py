@@ -35,7 +35,7 @@ def saved(x: Any) -> SavedState | None:
         with torch.inference_mode(values.is_inference()):
             values.copy_(old)
 
-    return SavedState(has_changed, restore)
+    return SavedState(has_changed, restore, old_values=lambda: [old])
 
 
 def _dense(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -107,13 +107,13 @@ class TorchTrainer:
         return self._stand_ins[original]
 
     def _backward(self, roots: object, *_: object) -> None:
-        losses = [x.detach() for x in leaves(roots) if is_a(x, Tensor) and x.numel() == 1]
+        losses = _losses(roots)
         for each in self._heard.listeners:
             each.differentiates(losses)
 
-    def _scale(self, scaler: Any, *_: object) -> None:
+    def _scale(self, scaler: Any, outputs: object, *_: object) -> None:
         for each in self._heard.listeners if scaler.is_enabled() else ():
-            each.scales_loss()
+            each.scales(_losses(outputs))
 
     def _before(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not self._heard.listeners:
@@ -174,6 +174,10 @@ class TorchTrainer:
     def version(self, array: Tensor) -> object:
         is_plain = array.layout == torch.strided and not array.is_nested
         return (array.data_ptr(), array.numel(), private.version(array)) if is_plain else object()
+
+
+def _losses(roots: object) -> list[Tensor]:
+    return [x.detach() for x in leaves(roots) if is_a(x, Tensor) and x.numel() == 1]
 
 
 def _safe_length(optimizer: Any, weights: list[Tensor]) -> float:

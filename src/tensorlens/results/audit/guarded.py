@@ -60,7 +60,9 @@ def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
     after = audit._lead and (x := audit._lead.ruling.culprit) and x.facts.get("after")
     if is_given or (after and after.facts["given"]):
         if incident.arguments:
-            yield f"It came in with the arguments: {_places(incident.arguments)}."
+            # An infinity may be a sound mask, of which a later step made the NaN.
+            what = "It" if is_given else "An infinity"
+            yield f"{what} came in with the arguments: {_places(incident.arguments)}."
         elif held := incident.held or incident.held_all_along:
             yield f"It was there before this call: {_places(held)}."
     if incident.failure:
@@ -74,7 +76,7 @@ def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
     if not incident.repeats:
         yield from (f"In the first run, {_place(each)}." for each in incident.seen[:3])
         yield from (f"The argument {_place(each)}." for each in incident.arguments[:3])
-    elif audit.ok and lead:
+    elif lead and (audit.ok or (is_given and not lead.ruling.culprit)):
         yield from first_non_finite_lines(report, lead)
     elif lead:
         yield from Audit(report)._paragraphs
@@ -89,7 +91,7 @@ def _state(incident: Incident) -> Iterator[str]:
     if incident.applied:
         steps = plural(incident.applied, "optimizer step")
         yield f"The call was taken back{cleared}, but for {steps} made with finite values."
-    elif incident.held and incident.sign is not Sign.GRADIENT:
+    elif incident.held:
         yield f"Afterwards {_place(incident.held[0])}."
     elif not incident.failure:
         yield f"The call was taken back{cleared}."
