@@ -292,7 +292,7 @@ class Engine:
         return None
 
     def widened_layer(
-        self, layer: Any, narrow: str, wide: str, narrows_result: bool
+        self, layer: Any, narrow: str, wide: str, narrows_result: bool, callers: Sequence[Any] = ()
     ) -> AbstractContextManager[object] | None:
         """Return a context in which a layer computes in `wide`, from the weights that it has."""
         return None

@@ -49,7 +49,7 @@ def meanings():
         **dict.fromkeys(["sum", "wide_sum", "exact_sum"], total),
         **dict.fromkeys(["mean", "wide_mean"], mean),
         **dict.fromkeys(["cumsum", "wide_cumsum"], np.cumsum),
-        **dict.fromkeys(["cancel", "nonzero"], lambda x: x),
+        **dict.fromkeys(["cancel", "nonzero", "finite"], lambda x: x),
         "prod": reduction(np.prod),
         "max": reduction(np.max),
         "maximum": np.maximum,
@@ -240,3 +240,60 @@ def test_an_audit_names_a_formula_only_where_the_form_matches(fn, x, said, unsai
     args = [x] if x is not None else FORMULAS[fn.__name__].draw(np.random.default_rng(0))
     advice = next(x for x in tl.audit(fn, *args).summary.splitlines()[::-1] if "running it" in x)
     assert said in advice and unsaid not in advice
+
+
+def test_a_wholly_masked_row_keeps_its_answer():
+    repair = tl.repair(lambda x: np.log(np.exp(x).sum(1)), LOGITS)
+    assert repair.fn(np.float32([[-np.inf, -np.inf], [0, -np.inf]])).tolist() == [-np.inf, 0]
+
+
+@pytest.mark.parametrize(
+    ("fn", "bad", "at", "slope"),
+    [
+        (lambda x: torch.sqrt(x * x + 1) - x, 1e4, 0.0, -1),
+        (lambda x: torch.exp(x) - 1 - x, 1e-6, -1e7, -1),
+    ],
+)
+def test_a_form_with_two_branches_keeps_the_gradient(fn, bad, at, slope):
+    x = torch.tensor(at, requires_grad=True)
+    tl.repair(fn, torch.tensor([bad])).fn(x).backward()
+    assert x.grad == slope
+
+
+def _scaled_later(x, k=1):
+    y = 1 + x
+    x *= k
+    return np.log(y)
+
+
+def _filled_later(x, k=1):
+    y = 1 + x
+    if k != 1:
+        np.copyto(y, 1.5)
+    return np.log(y)
+
+
+@pytest.mark.parametrize("fn", [_scaled_later, _filled_later])
+def test_a_form_is_not_read_through_a_write_in_place(fn):
+    repair = tl.repair(fn, SMALL.copy())
+    assert not repair.ok or repair.fn(np.array([0.5]), 2) == pytest.approx(math.log(1.5))
+
+
+def test_a_sound_neighbour_on_the_line_is_not_blamed_or_spoiled():
+    repair = tl.repair(lambda a, b: np.log(1 + a) * np.log(b / 3), SMALL, 1.7)
+    assert "may be in a like step beside it" in repair.before.summary
+    assert repair.fn(1.0, 3e-20) == pytest.approx(math.log(2) * math.log(1e-20))
+    advice = tl.audit(lambda a: (1 + a) - 1, SMALL).summary
+    assert "stable form" not in advice
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "said"),
+    [
+        (lambda x: np.exp(x) / np.exp(x).sum(1), LOGITS, "lines up as with `keepdims`"),
+        (lambda x: (x * x).sum() / len(x) - x.mean() ** 2, 1e9 + np.arange(3), "its count is"),
+        (lambda x: np.cumsum(x), np.ones(5000, "float16"), "is for float16 arrays"),
+    ],
+)
+def test_what_was_taken_from_these_arguments_is_said(fn, x, said):
+    assert said in tl.repair(fn, x).summary

@@ -136,3 +136,31 @@ def test_an_error_that_no_layer_is_to_blame_for_is_measured_to_be_spread():
 @pytest.mark.parametrize("needed", [{0}, {6}, {1, 5}, {2, 3, 4}, set(range(7))])
 def test_the_search_finds_the_one_set_that_cures(needed):
     assert set(smallest(range(7), lambda chosen: needed <= set(chosen))) == needed
+
+
+def test_a_training_step_reaches_the_real_weights_of_a_widened_layer():
+    class Scaled(RootMeanSquare):
+        def forward(self, x):
+            return self.weight * super().forward(x)
+
+    model, x = nn.Sequential(Scaled()), torch.full((1, 2), 512.0).half()
+    model[0].weight = nn.Parameter(torch.ones(2).half())
+
+    def step():
+        model.zero_grad()
+        model(x).sum().backward()
+
+    repair = tl.repair(step)
+    repair.fn(), repair.fn()
+    assert repair.widened == ["0"] and model[0].weight.grad.tolist() == [1, 1]
+
+
+def test_a_fused_transformer_layer_does_not_pass_a_widened_one_by():
+    torch.manual_seed(0)
+    layer, x = nn.TransformerEncoderLayer(8, 2, 8, 0, batch_first=True), torch.randn(1, 3, 8).half()
+    for each in (layer.linear1, layer.linear2):
+        each.weight.data *= 900
+    truth = copy.deepcopy(layer.half().eval()).double()(x.double())
+    repair = tl.repair(layer, x)
+    with torch.no_grad():
+        assert "linear2" in repair.widened and (repair.fn(x) - truth).abs().max() < 0.02

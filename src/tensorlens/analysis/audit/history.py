@@ -59,6 +59,7 @@ class KnownForm(NamedTuple):
     line: int
     old: str
     new: str
+    is_sure: bool  # or the culprit may be a like step elsewhere on its line
 
 
 @dataclass(slots=True)

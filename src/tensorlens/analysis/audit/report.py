@@ -87,7 +87,8 @@ def _name_forms(auditor: Auditor, steps: list[Step], outputs: dict[str, Measured
         definitions = auditor.definitions() if culprits else []
         for step, culprit in islice(culprits.items(), _FORMS_NAMED):
             if found := next(rewrites(definitions, steps, [culprit]), None):
-                step.known_form = KnownForm(found.form.name, found.line, found.old, found.new)
+                facts = found.line, found.old, found.new, found.is_sure
+                step.known_form = KnownForm(found.form.name, *facts)
     except Exception as error:  # the audit stands without that
         tolerate(error)
 

@@ -30,6 +30,9 @@ _DEFAULTS = {"a": NONE, "k": FALSE}  # which a matrix product does not name
 class Capture(NamedTuple):
     values: Mapping[str, Term] = {}
     matched: tuple[Term, ...] = ()  # what the form itself accounts for
+    trusted: tuple[
+        Term, ...
+    ] = ()  # counts, and axes that are not kept: one run shows that they fit
 
 
 class FormMatch(NamedTuple):
@@ -50,8 +53,13 @@ def matches(term: Term) -> Iterator[FormMatch]:
     """Yield each form that is the term or a part of it, once."""
     for form, variants in _patterns():
         found = (each for variant in variants for each in _at_the_root(form, variant, term))
+        found = (x for x in found if not all(map(_is_constant, x.fit.values.values())))
         if first := next(found, None):
             yield first._replace(fit=first.fit._replace(values={**_DEFAULTS, **first.fit.values}))
+
+
+def _is_constant(term: Term) -> bool:
+    return all(each.args or each.op == "const" for each in term.within())
 
 
 @cache
@@ -101,6 +109,8 @@ def _fits(wanted: Term, term: Term, fit: Capture) -> Iterator[Capture]:
             return
         if name == "u" and any(each.op == "max" for each in term.within()):
             return
+        if name.lstrip("_") == "n" or (name == "_" and term == FALSE):
+            fit = fit._replace(trusted=(*fit.trusted, term))
         if name[0] == "_" or (name in fit.values and _whole(fit.values[name]) == _whole(term)):
             yield fit
         elif name not in fit.values:

@@ -6,6 +6,7 @@ It goes by the source and not by one run, so a term stands for every path that r
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ from tensorlens.tracing.definitions import FUNCTIONS, Definition, definition_of
 
 _DEEPEST_HELPER = 3
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+_READING = re.compile("print|append|extend|assert|check|log|debug|info|plot|show|save|display")
 _serial = count()
 
 
@@ -44,6 +46,10 @@ class Binding:
     statement: ast.stmt | None = None  # if that does nothing else, and so can be removed
     previous: Binding | None = None
     sources: list[Binding] = field(default_factory=list)
+
+    @property
+    def may_be_in_place(self) -> bool:
+        return not isinstance(self.statement, ast.Assign | ast.AnnAssign)
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Reader:
         self.spots: dict[ast.expr, Spot] = {}
         self.reads: dict[ast.Name, Binding] = {}
         self.bindings: list[Binding] = []
+        self.steps: dict[ast.AST, frozenset[tuple[int, object]]] = {}  # that each node makes itself
         self.callees = Callees(definition)
         self._variables: dict[str, Binding] = {}
         self._outer: dict[str, Binding] = {}  # parameters and globals
@@ -197,7 +204,7 @@ class Reader:
 
     def _made(self, name: str, node: ast.expr | ast.stmt, term: Term) -> Term:
         lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        steps = frozenset((line, kind_of(name)) for line in lines)
+        self.steps[node] = steps = frozenset((line, kind_of(name)) for line in lines)
         if term.op == "neg" and name != "negative":  # the sign was moved out of a product
             return replace(term, args=(replace(term.args[0], steps=term.args[0].steps | steps),))
         return replace(term, steps=term.steps | steps)
@@ -332,18 +339,26 @@ def _pairs_up(target: ast.expr, value: ast.expr) -> bool:
 
 
 def _changed(statement: ast.AST) -> set[str]:
-    """Name what a statement assigns, assigns into, or changes by a method that works in place."""
+    """Name what a statement assigns, assigns into, or may change in place."""
     found = set()
-    for node in ast.walk(statement):
-        is_stored = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            method = getattr(node.value.func, "attr", "")
-            node, is_stored = node.value.func, method.endswith("_") or method in ("sort", "fill")
-        while is_stored and isinstance(node, ast.Attribute | ast.Subscript):
+    for node in (x for each in ast.walk(statement) for x in _written(each)):
+        while isinstance(node, ast.Attribute | ast.Subscript):
             node = node.value
-        if is_stored and isinstance(node, ast.Name):
+        if isinstance(node, ast.Name):
             found.add(node.id)
     return found
+
+
+def _written(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.keyword):
+        return [node.value] * (node.arg == "out")
+    if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        name = str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+        if name.endswith("_") or name in ("sort", "fill"):
+            return [call.func]
+        # A call whose result is dropped is there for its effect, as `np.fill_diagonal(x, 0)` is.
+        return [] if _READING.search(name) else [*call.args[:1]]
+    return [node] * isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
 
 
 def _with_axis_kept(term: Term) -> Term | None:

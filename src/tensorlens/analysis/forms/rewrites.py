@@ -9,10 +9,12 @@ from typing import NamedTuple
 from tensorlens.analysis.audit.history import Finding, Step
 from tensorlens.analysis.forms import edits
 from tensorlens.analysis.forms.callees import kind_of
-from tensorlens.analysis.forms.matching import matches
+from tensorlens.analysis.forms.liveness import within
+from tensorlens.analysis.forms.matching import FormMatch, matches
 from tensorlens.analysis.forms.reading import Reader
 from tensorlens.analysis.forms.spelling import MATH, Unspellable
 from tensorlens.analysis.forms.table import Form
+from tensorlens.analysis.forms.terms import FALSE, NONE, ZERO
 from tensorlens.analysis.forms.writing import Occurrence, Writer
 from tensorlens.arrays.registry import HOST_LIBRARY, engine, imported
 from tensorlens.core.formats import float_format
@@ -26,6 +28,8 @@ class Rewrite(NamedTuple):
     text: str  # of the whole file
     old: str
     new: str  # in the user's own names; empty if other lines must change too
+    narrow: str  # the dtype that it converts back to, if it does
+    is_sure: bool  # the first suspect's line has no step of its kind outside the form
 
 
 def wider(dtype: str) -> str | None:
@@ -50,8 +54,11 @@ def rewrites(
     chosen = [x for x in found if any(_bears_on(x, each) for each in suspects)]
     for first in sorted(chosen, key=_rank):
         alike = [first]
-        for each in found if len(first.match.fit.matched) > 1 else ():
+        # One that holds only for some arguments must earn its place by itself.
+        has_kin = len(first.match.fit.matched) > 1 and not first.match.form.holds
+        for each in found if has_kin else ():
             is_kin = each.reader is first.reader and each.match.form.name == first.match.form.name
+            is_kin &= not each.match.form.holds
             if is_kin and not any(_overlap(each.node, other.node) for other in alike):
                 alike.append(each)
         for group in [alike, [first]][len(alike) == 1 :]:
@@ -62,8 +69,30 @@ def rewrites(
             definition = first.reader.definition
             text = edits.edited(definition.lines, changes)
             old = ast.get_source_segment("".join(definition.lines), first.node) or ""
+            back = narrow * any(narrow in each.text for each in changes)
             place = definition.file, first.node.lineno
-            yield Rewrite(first.match.form, *place, text, " ".join(old.split()), new)
+            yield Rewrite(
+                _with_conditions(first.match),
+                *place,
+                text,
+                " ".join(old.split()),
+                new,
+                back,
+                _is_sure(first, suspects[0].step),
+            )
+
+
+def _with_conditions(match: FormMatch) -> Form:
+    """Add what the match took on trust."""
+    trusted, is_leading = match.fit.trusted, match.fit.values["a"] in (NONE, ZERO)
+    conditions = {
+        match.form.holds: True,
+        "its count is that of the terms of its sums": any(x.op == "count" for x in trusted),
+        "its sum lines up as with `keepdims`": FALSE in trusted and not is_leading,
+    }
+    return match.form._replace(
+        holds=" and ".join(x for x, is_due in conditions.items() if x and is_due)
+    )
 
 
 def _occurrences(definition: Definition, steps: Sequence[Step]) -> Iterator[Occurrence]:
@@ -108,6 +137,14 @@ def _bears_on(found: Occurrence, suspect: Finding) -> bool:
     is_cured = suspect.cause is None or suspect.cause in match.form.cures
     is_here = step.site.file == found.reader.definition.file
     return is_cured and is_here and any(made in term.steps for term in match.fit.matched)
+
+
+def _is_sure(found: Occurrence, step: Step) -> bool:
+    """An audit merges the calls of one operator on one line."""
+    made = step.site.line, kind_of(step.operator.operation.name)
+    own = within([found.node, *(x.node for x in found.match.fit.matched if x.node)])
+    alike = [node for node, steps in found.reader.steps.items() if made in steps]
+    return len(alike) < 2 or own.issuperset(alike)
 
 
 def _overlap(a: ast.expr, b: ast.expr) -> bool:

@@ -34,6 +34,7 @@ _IN_ANY = {
     "scalar_log(x)": "math.log(x)",
     "exact_sum(x, None)": "math.fsum(x)",
     "abs(x)": "builtin.abs(x)",
+    "finite(x)": "library.nan_to_num(x, posinf=0, neginf=0)",
     "nonzero(x)": "(largest := x) + (largest == 0)",
     **{
         f"{name}(x, a, k)": f"library.{name}(x, axis=a, keepdims=k)"

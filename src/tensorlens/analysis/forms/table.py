@@ -46,10 +46,11 @@ SAME = {
 }
 # Stable forms of what a library may lack.
 _SHIFTED = "(shifted := x - max(x, a, True))"
+_FINITE_MAXIMUM = "finite(max(x, a, True))"  # a wholly masked row has an answer too
 PORTABLE = {
     "softmax(x, a)": "(odds := exp(x - max(x, a, True))) / sum(odds, a, True)",
     "log_softmax(x, a)": f"{_SHIFTED} - log(sum(exp(shifted), a, True))",
-    "logsumexp(x, a, k)": "max(x, a, k) + log(sum(exp(x - max(x, a, True)), a, k))",
+    "logsumexp(x, a, k)": f"max(x, a, k) + log(sum(exp(x - {_FINITE_MAXIMUM}), a, k))",
     "softplus(x)": "maximum(x, 0) + log1p(exp(-abs(x)))",
     "log_sigmoid(x)": "-softplus(-x)",
     "sigmoid(x)": "exp(log_sigmoid(x))",
@@ -68,10 +69,15 @@ forms(
     {"exp(x) - exp(y)": "exp(y) * expm1(difference(x, y))"},
     "the exponents are not far apart",
 )
+forms("expm1", LOSS, {"x ** p - 1": "expm1(p * log(x))"}, "the base is positive")
 forms(
     "compound growth",
     LOSS | {Cause.ACCUMULATION},
-    {"(1 + x) ** p - 1": "expm1(p * log1p(x))", "(1 + x) ** p": "exp(p * log1p(x))"},
+    {
+        "(1 + x) ** p - 1": "expm1(p * log1p(x))",
+        "1 / sqrt(1 + x) - 1": "expm1(-log1p(x) / 2)",
+        "(1 + x) ** p": "exp(p * log1p(x))",
+    },
     "the base is positive",
 )
 forms(
@@ -79,7 +85,7 @@ forms(
     RANGE | LOSS,
     {
         "log(sum(exp(x), a, k))": "logsumexp(x, a, k)",
-        "log(mean(exp(x), a, k))": "max(x, a, k) + log(mean(exp(x - max(x, a, True)), a, k))",
+        "log(mean(exp(x), a, k))": f"max(x, a, k) + log(mean(exp(x - {_FINITE_MAXIMUM}), a, k))",
         "log(exp(x) + exp(y))": "logaddexp(x, y)",
         "log(cosh(x))": "logaddexp(x, -x) - scalar_log(2)",
         "log(exp(x) - 1)": "x + log(-expm1(-x))",
@@ -138,7 +144,11 @@ forms(
         "log((1 + x) / (1 - x))": "2 * arctanh(x)",
     },
 )
-forms("erfc", LOSS, {"1 - erf(x)": "erfc(x)", "1 + erf(x)": "erfc(-x)"})
+forms(
+    "erfc",
+    LOSS,
+    {"1 - erf(x)": "erfc(x)", "1 + erf(x)": "erfc(-x)", "1 - (1 + erf(x)) / 2": "erfc(x) / 2"},
+)
 forms(
     "half angle",
     LOSS,
@@ -154,13 +164,14 @@ forms(
 )
 # Below 0.1 the first term that is left out is under 1e-16 of the sum.
 _SINE = "(1 - s / 20 * (1 - s / 42 * (1 - s / 72 * (1 - s / 110))))"
-_EXP = "".join(f"(1 + x / {i} * " for i in range(3, 11)) + "(1 + x / 11" + ")" * 9
+_EXP = "".join(f"(1 + t / {i} * " for i in range(3, 11)) + "(1 + t / 11" + ")" * 9
+_SMALL = "(t := where(abs(x) < 0.1, x, 0))"  # an overflow in the unused series spoils the gradient
 forms(
     "Taylor series",
     LOSS,
     {
-        "x - sin(x)": f"where(abs(x) < 0.1, x * (s := x * x) / 6 * {_SINE}, x - sin(x))",
-        "exp(x) - 1 - x": f"where(abs(x) < 0.1, x * x / 2 * {_EXP}, expm1(x) - x)",
+        "x - sin(x)": f"where(abs(x) < 0.1, {_SMALL} * (s := t * t) / 6 * {_SINE}, x - sin(x))",
+        "exp(x) - 1 - x": f"where(abs(x) < 0.1, {_SMALL} * t / 2 * {_EXP}, expm1(x) - x)",
     },
 )
 forms(
@@ -168,12 +179,12 @@ forms(
     LOSS,
     {
         "sqrt(x) - sqrt(y)": "difference(x, y) / (sqrt(x) + sqrt(y))",
-        "sqrt(x) - y": "where(y > 0, cancel(x - y ** 2) / (large := sqrt(x) + abs(y)), large)",
+        "sqrt(x) - y": "where(y > 0, cancel(x - y ** 2) / (sqrt(x) + abs(y)), sqrt(x) - y)",
         "x ** 2 - y ** 2": "difference(x, y) * (x + y)",
         "1 / x - 1 / y": "cancel(y - x) / (x * y)",
     },
 )
-_LARGEST = "(largest := nonzero(max(abs(x), a, True)))"
+_LARGEST = "(largest := nonzero(finite(max(abs(x), a, True))))"
 forms(
     "hypot",
     RANGE,

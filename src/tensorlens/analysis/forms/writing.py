@@ -21,6 +21,7 @@ from tensorlens.analysis.forms.terms import REDUCTIONS
 from tensorlens.arrays.backend import Dialect
 
 _LOOSE_IN_LISTS = ast.Compare, ast.BoolOp, ast.comprehension
+_VIEWS = ast.Name, ast.Attribute, ast.Subscript
 
 
 class Occurrence(NamedTuple):
@@ -157,6 +158,8 @@ class Writer:
                 node = operand.node or (operand.args[0].node if operand.op == "neg" else None)
                 if node is None or node not in spots:
                     raise Unspellable
+                if isinstance(node, _VIEWS) and _is_written_to(current, wanted):
+                    raise Unspellable  # another name for it would see that change too
                 found.append(node)
         twice = [x for x, copies in self._calls.items() if copies + (x not in gone) > 1]
         found += [x for x in twice if self._can_add(spots[x])]
@@ -182,6 +185,12 @@ class Writer:
             bodies = (x for _, x in ast.iter_fields(self._parents[each]) if isinstance(x, list))
             body = next(x for x in bodies if each in x)
             yield from edits.removal(each, body, removed, self._lines)
+
+
+def _is_written_to(current: Binding | None, since: Binding) -> bool:
+    while current is not None and current is not since and not current.may_be_in_place:
+        current = current.previous
+    return current is not None and current is not since
 
 
 def _is_plain(node: ast.expr) -> bool:

@@ -34,6 +34,7 @@ class WideLayer(NamedTuple):
     narrows_result: bool
     is_too_large: bool  # for the narrow dtype, that result
     expression: str
+    callers: tuple[Any, ...]  # the layers around it
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Patched:
             for each in engines() if self.codes else ():
                 stack.enter_context(each.retracing(self._key))
             for wide in change.layers:
-                facts = wide.layer, change.narrow, change.wide, wide.narrows_result
+                facts = wide.layer, change.narrow, change.wide, wide.narrows_result, wide.callers
                 stack.enter_context(engine(wide.library).widened_layer(*facts))  # type: ignore[arg-type]
             yield
 

@@ -29,6 +29,7 @@ class Branch:
 
     name: str
     layer: Any
+    callers: tuple[Any, ...] = ()
     children: list[Branch] = field(default_factory=list)
     largest: float = 0.0  # of the true values of its results
     only_chains: bool = False
@@ -49,8 +50,9 @@ class LayerAuditor(Auditor):
 
     def layer_starts(self, call: LayerCall, args: object) -> None:
         if id(call.layer) not in self.branches:
+            callers = tuple(each.layer for each in self._open[1:])
             self.branches[id(call.layer)] = Branch(
-                call.name, call.layer, only_chains=call.only_chains
+                call.name, call.layer, callers, only_chains=call.only_chains
             )
             self._open[-1].children.append(self.branches[id(call.layer)])
         self._open.append(self.branches[id(call.layer)])
@@ -99,9 +101,8 @@ class LayerWidener:
             narrows = fits and self._narrow in each.dtypes and self._wide not in each.dtypes
             narrows &= each not in feeding
             expression = self._expressions.get(id(each.layer), "")
-            layers.append(
-                WideLayer(each.name, each.layer, self._library(each), narrows, not fits, expression)
-            )
+            facts = self._library(each), narrows, not fits, expression, each.callers
+            layers.append(WideLayer(each.name, each.layer, *facts))
         return Proposal(layers=tuple(layers), narrow=self._narrow, wide=self._wide)
 
     def _tried(self, chosen: frozenset[Branch]) -> Attempt | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ def widen(layer, narrow_result=True):
         return cast(result, torch.{wide}, torch.{narrow}) if narrow_result else result
 
     layer.forward = wide_forward
+    layer.register_forward_pre_hook(lambda *_: None)  # keeps fused paths from passing it by
 
 
 '''
@@ -45,10 +47,11 @@ def widening_code(layers: Mapping[str, bool], narrow: str, wide: str) -> str:
 
 
 def widened_layer(
-    layer: Any, narrow: str, wide: str, narrows_result: bool
+    layer: Any, narrow: str, wide: str, narrows_result: bool, callers: Sequence[Any] = ()
 ) -> AbstractContextManager[object] | None:
     dtypes = getattr(torch, narrow), getattr(torch, wide)
-    return _widened(layer, *dtypes, narrows_result) if is_a(layer, torch.nn.Module) else None
+    is_able = is_a(layer, torch.nn.Module)
+    return _widened(layer, *dtypes, narrows_result, callers) if is_able else None
 
 
 def _cast(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
@@ -57,31 +60,56 @@ def _cast(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
 
 @contextmanager
 def _widened(
-    layer: torch.nn.Module, narrow: torch.dtype, wide: torch.dtype, narrows_result: bool
+    layer: torch.nn.Module,
+    narrow: torch.dtype,
+    wide: torch.dtype,
+    narrows_result: bool,
+    callers: Sequence[Any],
 ) -> Iterator[None]:
-    """The weights are swapped for the whole call, since the code around may ask for their dtype."""
-    forward = layer.forward
+    """The weights are swapped while a layer around it runs, which may ask for their dtype.
 
-    def wide_forward(*args: Any, **kwargs: Any) -> Any:
+    Other code must find the real ones, to clear, clip and apply their gradients.
+    """
+
+    def with_wide_weights(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            for table in (x for module in layer.modules() for x in private.own_weights(module)):
+                for name, old in table.items():
+                    if old is not None and old.dtype == narrow:
+                        table[name] = new = old.to(wide)
+                        stack.callback(_put_back, table, name, old, new, private.version(new))
+            return call_as_watched(forward, args, kwargs)
+
+    def wide_forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with ExitStack() as stack:
             for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
                 stack.enter_context(torch.autocast(device, enabled=False))
-            result = call_as_watched(forward, *_cast((args, kwargs), narrow, wide))
+            args, kwargs = _cast((args, kwargs), narrow, wide)
+            result = with_wide_weights(forward, *args, **kwargs)
         return _cast(result, wide, narrow) if narrows_result else result
 
     with ExitStack() as stack:
-        for table in (x for module in layer.modules() for x in private.own_weights(module)):
-            for name, old in table.items():
-                if old is not None and old.dtype == narrow:
-                    table[name] = new = old.to(wide)
-                    stack.callback(_put_back, table, name, old, new, private.version(new))
-        attributes = vars(layer)
-        if "forward" in attributes:
-            stack.callback(attributes.__setitem__, "forward", forward)
-        else:
-            stack.callback(attributes.pop, "forward", None)
-        attributes["forward"] = wide_forward
+        _wrap_forward(layer, wide_forward, stack)
+        for each in callers:
+            if is_a(each, torch.nn.Module):
+                _wrap_forward(each, with_wide_weights, stack)
+        # A transformer layer's fused path calls none of its layers, unless one has a hook.
+        stack.enter_context(layer.register_forward_pre_hook(lambda *_: None))
         yield
+
+
+def _wrap_forward(layer: torch.nn.Module, wrapper: Callable[..., Any], stack: ExitStack) -> None:
+    attributes, forward = vars(layer), layer.forward
+    if "forward" in attributes:
+        stack.callback(attributes.__setitem__, "forward", forward)
+    else:
+        stack.callback(attributes.pop, "forward", None)
+
+    @wraps(forward, updated=())  # `generate` reads the signature
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(forward, *args, **kwargs)
+
+    attributes["forward"] = wrapped
 
 
 def _put_back(table: dict[str, Any], name: str, old: Tensor, new: Tensor, version: int) -> None:

@@ -52,10 +52,10 @@ def remedy(finding: Finding) -> str:
     if (form := step.known_form) and finding.cause not in _BEYOND_REPAIR:
         old = f"`{form.old}`" if len(form.old) <= _LONGEST_CODE else "The formula"
         new = f"`{form.new}`" if 0 < len(form.new) <= _LONGEST_CODE else form.name
-        return (
-            f"{old} at line {form.line} has a stable form: {new}. "
-            "`tl.repair` makes that change, and checks it by running it."
-        )
+        offer = f"{old} at line {form.line} has a stable form: {new}."
+        if form.is_sure:
+            return f"{offer} `tl.repair` tries that change, and checks it by running it."
+        return f"{offer} But the fault may be in a like step beside it. {TRY_REPAIR}"
     known = _known(finding)
     words = known.format(wider=wider(step.dtype) or "a wider format", dtype=step.dtype)
     if words and (library := step.operator.library):

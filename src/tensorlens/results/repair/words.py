@@ -23,7 +23,7 @@ def paragraphs(outcome: Outcome, before: Audit, after: Audit | None) -> list[str
         told = (line.removesuffix(TRY_REPAIR).rstrip() for line in before._paragraphs)
         return [
             f"Not repaired. {_obstacle(outcome, before)}",
-            *(x for x in told if x and "tl.repair" not in x),
+            *(x for x in told if x and "`tl.repair` " not in x),
         ]
     change = outcome.patched.change
     answer = (
@@ -80,6 +80,9 @@ def _notes(outcome: Outcome, change: Proposal, before: Audit, after: Audit) -> I
     for each in change.forms:
         if each.form.holds:
             yield f"The new form of `{each.old}` holds where {each.form.holds}."
+    narrowing = (x.narrow for x in change.forms if x.narrow)
+    if own := next(narrowing, narrow * bool(change.lines)):
+        yield f"The new code is for {own} arrays: it names dtypes, and so may narrow wider input."
     old, new = before._report.outputs, after._report.outputs
     for path in [
         x for x in old if x in new and old[x].dtype != new[x].dtype and old[x].was_returned
@@ -111,4 +114,5 @@ def _obstacle(outcome: Outcome, before: Audit) -> str:
     forms = "No known form cures it" if outcome.has_source else "No source of yours was found"
     if not outcome.widths:
         return f"{forms}, and there is no wider dtype that an audit can check."
-    return f"{forms}, and running it in {listing(outcome.widths, last=' or ')} does not cure it."
+    widths = listing(outcome.widths, last=" or ")
+    return f"{forms}, and widening its layers or lines to {widths} does not cure it."
