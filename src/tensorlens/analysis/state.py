@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import math
 import random
 import sys
 from collections import deque
@@ -12,15 +13,15 @@ from operator import is_not
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from tensorlens.analysis.audit.inputs import Roots, in_reach, name_of
+from tensorlens.analysis.audit.inputs import Roots, captured_by, in_reach, name_of
 from tensorlens.arrays.backend import SavedState, Trainer
 from tensorlens.arrays.registry import engine_of, engines, is_a, model_members
 from tensorlens.core.trees import Node
 from tensorlens.tracing.sites import Author, author_of, author_of_class, is_array_library
 
 _ABSENT = object()
-_OPEN = (dict, list, tuple, deque, FunctionType, MethodType, partial, SimpleNamespace)
-_LONGEST_COPIED = 256  # of a longer list, such as a log, only the length is saved
+_OPEN = (dict, list, tuple, set, deque, FunctionType, MethodType, partial, SimpleNamespace)
+_LONGEST_COPIED = 256  # of a longer list, such as a log, a guard saves only the length
 
 
 class Holder(NamedTuple):
@@ -53,7 +54,9 @@ def _is_the_users(item: object) -> bool:
     return author_of_class(modules[0]) is Author.USER or any(map(is_array_library, modules))
 
 
-def holders(roots: Roots, skips: Callable[[Any], bool] = lambda _: False) -> Iterator[Holder]:
+def holders(
+    roots: Roots, skips: Callable[[Any], bool] = lambda _: False, longest: float = _LONGEST_COPIED
+) -> Iterator[Holder]:
     known = engines()
     for node in in_reach(roots, lambda x: _is_the_users(x) and not skips(x)):
         item = node.value
@@ -66,21 +69,36 @@ def holders(roots: Roots, skips: Callable[[Any], bool] = lambda _: False) -> Ite
         elif slot := next(filter(None, (each.slot_of(item) for each in known)), ""):
             yield Holder(node, partial(_saved_slot, item, slot))
         elif not node.is_leaf:
-            yield from (Holder(node, save) for save in _savers(item))
+            yield from (Holder(node, save) for save in _savers(item, longest))
 
 
-def _savers(item: Any) -> Iterator[Callable[[], SavedState]]:
+def _savers(item: Any, longest: float) -> Iterator[Callable[[], SavedState]]:
     if type(item) is FunctionType:
         if author_of(item.__code__.co_filename) is Author.USER:
             yield from (partial(_saved_cell, cell) for cell in item.__closure__ or ())
             yield partial(saved_items, item.__globals__, _assigned_globals(item.__code__))
+            for _, each in captured_by(item):
+                yield from _class_savers(each) if is_a(each, type) else ()
         return
+    yield from _class_savers(type(item))
     if is_a(item, dict):
         yield partial(saved_items, item)
     elif is_a(item, (list, deque)):
-        yield partial(_saved_sequence, item)
+        yield partial(_saved_sequence, item, longest)
+    elif is_a(item, set) and len(item) <= longest:
+        yield partial(_saved_set, item)
     if type(item).__dictoffset__ and type(attributes := getattr(item, "__dict__", None)) is dict:
         yield partial(saved_items, attributes)
+
+
+def _class_savers(cls: type) -> Iterator[Callable[[], SavedState]]:
+    """For numbers that a class of the user's keeps, such as a count of calls."""
+    for name, value in (
+        vars(cls).items() if author_of_class(str(cls.__module__)) is Author.USER else ()
+    ):
+        if type(value) in (int, float) and not name.startswith("__"):
+            read, write = partial(vars(cls).get, name), partial(type.__setattr__, cls, name)
+            yield partial(_saved_variable, read, write)
 
 
 @lru_cache(maxsize=1024)
@@ -128,9 +146,19 @@ def _saved_variable(read: Callable[[], object], write: Callable[[object], None])
     )
 
 
-def _saved_sequence(items: Any) -> SavedState:
+def _saved_set(items: set[Any]) -> SavedState:
+    old = set(items)
+
+    def restore() -> None:
+        items.intersection_update(old)
+        items.update(old)
+
+    return SavedState(lambda: items != old, restore)
+
+
+def _saved_sequence(items: Any, longest: float) -> SavedState:
     length = len(items)
-    old = list(items) if length <= _LONGEST_COPIED else []
+    old = list(items) if length <= longest else []
 
     def restore() -> None:
         while len(items) > (0 if old else length):
@@ -168,7 +196,7 @@ def restore_all(saved: Iterable[SavedState | None]) -> None:
 
 def snapshot(roots: Roots) -> Callable[[], None]:
     """Copy all that is in reach. Return a function that puts it back, as often as it is called."""
-    found, known = list(holders(roots)), trainers()
+    found, known = list(holders(roots, longest=math.inf)), trainers()
     saved = [each.save() for each in found]
     for holder in found:
         if any(each.has_gradient(holder.node.value) for each in known):

@@ -1,7 +1,9 @@
 """What a repair leaves as it was, and what it refuses to offer."""
 
 import json
+import shutil
 import subprocess
+from collections import deque
 from pathlib import Path
 
 import jax
@@ -134,3 +136,31 @@ def test_the_page_shows_the_diff_and_the_digits_and_copies_the_code(open_page):
     page.get_by_role("button", name="Copy the new code").click()
     expect(page.get_by_text("Copied.")).to_be_visible()
     assert page.evaluate("copied") == "def growth(rate):\n    return np.log1p(rate)\n"
+
+
+def test_sets_long_buffers_and_counts_in_a_class_are_put_back():
+    class Counted:
+        calls = 0
+
+    seen, buffer = set(), deque(range(999), 999)
+
+    def fn(x):
+        Counted.calls += 1
+        seen.add(len(seen))
+        buffer.append(-1)
+        return np.log(1 + x)
+
+    assert tl.repair(fn, np.array([1e-13])).ok
+    assert (Counted.calls, seen, list(buffer)) == (0, set(), list(range(999)))
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git applies the patch")
+@pytest.mark.parametrize(("end", "last"), [("\n", ""), ("\r\n", "\r\n")])
+def test_a_patch_applies_whatever_the_line_ends(end, last, tmp_path):
+    file = tmp_path / "growth.py"
+    text = end.join(["import numpy as np", "def f(x):", "    return np.log(1 + x)"]) + last
+    file.write_bytes(text.encode())
+    exec(compile(text, file, "exec"), names := {})
+    patch = tl.repair(names["f"], np.array([1e-13])).patch
+    subprocess.run(["git", "apply", "-p0"], input=patch.encode(), cwd=tmp_path, check=True)
+    assert file.read_bytes().decode() == text.replace("log(1 + x)", "log1p(x)")

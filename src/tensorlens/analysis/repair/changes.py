@@ -8,9 +8,10 @@ import functools
 import linecache
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, starmap
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -48,13 +49,22 @@ class Proposal:
 
     @property
     def patch(self) -> str | None:
-        found: list[str] = []
-        for file, text in self.texts.items():
-            old, label = "".join(linecache.getlines(file)), file_label(file)
-            found += difflib.unified_diff(
-                old.split("\n")[:-1], text.split("\n")[:-1], label, label, lineterm=""
-            )
-        return "\n".join([*found, ""]) or None
+        return "".join(starmap(_diff, self.texts.items())) or None
+
+
+def _diff(file: str, text: str) -> str:
+    """With the file's own line ends, or it would not apply."""
+    label, stored = file_label(file), b"\n"
+    with suppress(OSError):  # a cell has no file
+        stored = Path(file).read_bytes()
+    end = "\r\n" if b"\r\n" in stored else "\n"
+    old, new = (
+        [x + end for x in each.split("\n")[:-1]]
+        for each in ("".join(linecache.getlines(file)), text)
+    )
+    for lines in (old, new) if not stored.endswith(b"\n") else ():
+        lines[-1:] = [f"{x.removesuffix(end)}\n\\ No newline at end of file\n" for x in lines[-1:]]
+    return "".join(difflib.unified_diff(old, new, label, label))
 
 
 class Patched:
