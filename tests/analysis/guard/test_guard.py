@@ -311,3 +311,19 @@ def test_the_variables_of_an_nnx_model_are_put_back():
     total = Total()
     caught(step, [1.0, 2.0, 3.0, np.nan])
     assert total.value[...] == 6
+
+
+def test_float8_is_checked():
+    caught(lambda x: x.to(torch.float8_e5m2), [torch.ones(2), torch.full((2,), 1e9)])
+
+
+def test_a_nan_in_the_first_of_two_halves_is_not_blamed_on_a_backward_pass():
+    trainer = Trainer(nn.BatchNorm1d(16), amp=True, scaled=True)
+
+    def step(batch):
+        for half in batch.chunk(2):
+            trainer.step(half)
+
+    trainer.every = 2
+    message = str(caught(step, batches(1, np.nan, (1, 2))))
+    assert "`batch` has NaN at [1, 2]" in message and "derivative" not in message

@@ -17,7 +17,7 @@ from tensorlens.analysis.guard.watch import Written, are_finite
 from tensorlens.analysis.runs.fair_start import is_live
 from tensorlens.analysis.state import Holder, holders, trainers
 from tensorlens.arrays.backend import SavedState
-from tensorlens.arrays.registry import has_engine, locate
+from tensorlens.arrays.registry import engines, has_engine, locate
 from tensorlens.core.trees import leaves
 
 _MOST_COPIED = 1 << 26  # bytes, in a call that learns
@@ -66,8 +66,8 @@ class Belongings:
 
     def _key_of(self, given: list[Any]) -> list[object]:
         named = (x for _, x in captured_by(self._fn)) if type(self._fn) is FunctionType else ()
-        owners = [x for at, x in enumerate(given) if at in self._owners or is_live(x)]
-        return [*owners, *filter(is_live, named)]
+        owners = [given[at] for at in self._owners if at < len(given)]
+        return [*owners, *filter(is_live, (*given, *named))]
 
     def written(self) -> list[Written]:
         """Return the arrays that the call may have changed, or put in the place of others."""
@@ -91,7 +91,12 @@ class Belongings:
         trained = {id(x) for x in self.weights}
         # A batch may have a gradient too, but is not a model's.
         models = (x.parent for x in nodes if id(x.value) in trained and x.parent)
-        above = (x.value for each in models if is_live(each.value) for x in each.line())
+        boxes = [x for x in nodes if any(each.slot_of(x.value) for each in engines())]
+        above = (
+            x.value
+            for each in [*boxes, *(x for x in models if is_live(x.value))]
+            for x in each.line()
+        )
         self._owners = {self._positions[id(x)] for x in above if id(x) in self._positions}
         stoppable = {id(x) for each, optimizer in optimizers for x in each.written_by(optimizer)}
         stoppable |= {id(optimizer) for _, optimizer in optimizers}

@@ -32,6 +32,7 @@ from tensorlens.operations.calls import Site
 from tensorlens.tracing.run import call_as_watched
 from tensorlens.tracing.sites import NOWHERE, user_frame
 
+LOSS = "the loss"
 _MOST_NAMED = 64
 _UPDATES_REMEMBERED = 10
 
@@ -138,7 +139,7 @@ class Guard:
         weights = run.update.weights if run.update else self._belongings.weights
         gradients = [(f"{names.get(id(x), 'a weight')}.grad", x.grad) for x in weights]
         is_skipped = run.is_scaled and not run.update
-        return [*(("the loss", x) for x in run.losses), *gradients * (not is_skipped)]
+        return [*((LOSS, x) for x in run.losses), *gradients * (not is_skipped)]
 
     def _clear_gradients(self, run: FirstRun) -> None:
         """They hold the NaN, and would hand it on to the second run, and to the next call."""
@@ -150,14 +151,20 @@ class Guard:
         fn, second, roots = self._fn, SecondRun(first), roots_of(self._fn, args, kwargs)
         names = {each.name for each in seen if first.sign is Sign.WRITTEN}
 
+        at = next((i for i, x in enumerate(first.losses) if not are_finite([x])), -1)
+
+        def loss() -> dict[str, Any] | None:
+            """The first that was not finite, or else the last."""
+            return {"loss": second.losses[at]} if len(second.losses) > max(at, 0) else None
+
         def again(*args: Any, **kwargs: Any) -> Any:
             try:
                 result = second.run(functools.partial(call_as_watched, fn, args, kwargs))
                 if first.sign is Sign.GRADIENT and second.is_scaled:
-                    return {"loss": second.losses[-1]} if second.losses else None
+                    return loss()
                 return {k: x for k, x in reachable(roots) if k in names} if names else result
             except Stopped:
-                return {"loss": second.losses[-1]} if second.losses else None
+                return loss()
 
         restore = snapshot(roots)
         try:

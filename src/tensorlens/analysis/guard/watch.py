@@ -107,7 +107,7 @@ class FirstRun(Hearing):
 
     def after(self, optimizer: object) -> None:
         arrays = _trainer_of(optimizer).written_by(optimizer) if self.undo else []
-        if not are_finite(arrays):
+        if arrays and not are_finite(arrays):
             self.sign, self.spoiled = Sign.UPDATE, arrays
             raise Stopped
         self.applied, self.update, self.undo = self.applied + 1, None, []

@@ -47,9 +47,10 @@ def _dense(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def are_finite(arrays: Sequence[Tensor]) -> bool:
     """A norm is quick, but it can overflow by itself."""
+    arrays = [x.float() if x.itemsize == 1 else x for x in _dense(arrays)]  # float8 has no norm
     if math.isfinite(TRAINER.length([], arrays)):
         return True
-    return all(bool(each.isfinite().all()) for each in _dense(arrays))
+    return all(bool(each.isfinite().all()) for each in arrays)
 
 
 class _Heard(threading.local):

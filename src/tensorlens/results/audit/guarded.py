@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
-from tensorlens.analysis.guard.incident import Incident, Sighting
+from tensorlens.analysis.guard.incident import LOSS, Incident, Sighting
 from tensorlens.analysis.guard.watch import Sign
 from tensorlens.results.audit.causes import figure
 from tensorlens.results.audit.result import Audit
@@ -55,9 +55,12 @@ def _opening(incident: Incident) -> str:
 
 def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
     report, lead = audit._report, audit._lead
+    if any(each.name == LOSS for each in incident.seen):  # no backward pass has spoiled that
+        loss = (report.outputs | report.passed_through).get("loss")
+        lead = loss if loss and not loss.ruling.culprit and first_non_finite(report, loss) else lead
     first = first_non_finite(report, lead)
     is_given = bool(first and first[0].facts["given"]) or (first is None and incident.repeats)
-    after = audit._lead and (x := audit._lead.ruling.culprit) and x.facts.get("after")
+    after = lead and (x := lead.ruling.culprit) and x.facts.get("after")
     if is_given or (after and after.facts["given"]):
         if incident.arguments:
             # An infinity may be a sound mask, of which a later step made the NaN.
