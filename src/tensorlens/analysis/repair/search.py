@@ -21,7 +21,7 @@ _FEW_LAYERS = 2  # with more, the summary says how the error is spread
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RepairOutcome:
     before: Report
     after: Report | None = None
     patched: Patched | None = None
@@ -35,10 +35,10 @@ class Outcome:
     has_source: bool = True
 
 
-def find_repair(subject: Repairable) -> Outcome:
+def find_repair(subject: Repairable) -> RepairOutcome:
     trials, auditor = Trials(subject), LayerAuditor()
     original = trials.begin(auditor)
-    outcome = Outcome(original.report, has_source=bool(original.definitions))
+    outcome = RepairOutcome(original.report, has_source=bool(original.definitions))
     if original.worst is None or original.worst.ruling.verdict not in (
         Verdict.UNSTABLE,
         Verdict.CAST,
@@ -120,8 +120,8 @@ def _narrow(original: Attempt, culprit: Finding) -> str:
 
 
 def _by_widening(
-    trials: Trials, auditor: LayerAuditor, outcome: Outcome
-) -> tuple[Attempt | None, Outcome]:
+    trials: Trials, auditor: LayerAuditor, outcome: RepairOutcome
+) -> tuple[Attempt | None, RepairOutcome]:
     culprit = _suspects(trials.original)[0]
     narrow = _narrow(trials.original, culprit)
     wide = wider(narrow)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorlens.analysis.repair.changes import Proposal
-from tensorlens.analysis.repair.search import Outcome
+from tensorlens.analysis.repair.search import RepairOutcome
 from tensorlens.arrays.registry import engine
 from tensorlens.core.text import Json
 from tensorlens.results import figures, markup
@@ -26,7 +26,9 @@ _MAGIC = "# %%tensorlens\n"
 class Repair(Result):
     """The smallest change that was found to make an audit ok, with the audits before and after."""
 
-    def __init__(self, outcome: Outcome, fn: Callable[..., Any] | None, cell: str = "") -> None:
+    def __init__(
+        self, outcome: RepairOutcome, fn: Callable[..., Any] | None, cell: str = ""
+    ) -> None:
         patched = outcome.patched
         change = patched.change if patched else Proposal()
         self.before = Audit(outcome.before)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorlens.analysis.repair.changes import Proposal
-from tensorlens.analysis.repair.search import Outcome
+from tensorlens.analysis.repair.search import RepairOutcome
 from tensorlens.analysis.repair.trials import MOST_TRIALS
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.results.audit.advice import TRY_REPAIR
@@ -16,7 +16,7 @@ from tensorlens.results.wording import listing, plural
 _LAYERS_NAMED = 8
 
 
-def paragraphs(outcome: Outcome, before: Audit, after: Audit | None) -> list[str]:
+def paragraphs(outcome: RepairOutcome, before: Audit, after: Audit | None) -> list[str]:
     if before.ok:
         return [f"No repair is needed. The audit is {before.verdict}, {_digits(before)}."]
     if after is None or outcome.patched is None:
@@ -42,7 +42,7 @@ def _digits(audit: Audit) -> str:
     )
 
 
-def _what(change: Proposal, outcome: Outcome) -> str:
+def _what(change: Proposal, outcome: RepairOutcome) -> str:
     if outcome.is_whole:
         return (
             f"The whole model must run in {change.wide}: widening all of its layers is not enough"
@@ -58,7 +58,7 @@ def _what(change: Proposal, outcome: Outcome) -> str:
     return f"It now uses {'stable forms' if forms[1:] else 'a stable form'}: {listing(forms)}"
 
 
-def _notes(outcome: Outcome, change: Proposal, before: Audit, after: Audit) -> Iterator[str]:
+def _notes(outcome: RepairOutcome, change: Proposal, before: Audit, after: Audit) -> Iterator[str]:
     wide, narrow = change.wide, change.narrow
     checked = "The new code was run on these arguments, and agrees with"
     if outcome.is_misled:
@@ -90,7 +90,7 @@ def _notes(outcome: Outcome, change: Proposal, before: Audit, after: Audit) -> I
         yield f"`{path}` is now {new[path].dtype.name}, where it was {old[path].dtype.name}."
 
 
-def _obstacle(outcome: Outcome, before: Audit) -> str:
+def _obstacle(outcome: RepairOutcome, before: Audit) -> str:
     if before.verdict is Verdict.UNDECIDED:
         return "The audit is undecided, so there is no reference to hold a change against."
     if before.verdict is Verdict.UNDEFINED:
