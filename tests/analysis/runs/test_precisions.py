@@ -240,3 +240,11 @@ def test_a_fault_beside_quantized_weights_is_named(plant, words):
     plant(twin)
     runs = tl.compare_runs(model, twin, x)
     assert runs.verdict == "different" and words in runs.summary
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_gap_that_residual_connections_thin_out_is_not_undone(seed):
+    wide, narrow = Decoder(True, seed), Decoder(True, seed).bfloat16()
+    narrow.offset = 1
+    runs = tl.compare_runs(partial(decoder.plain, wide), partial(decoder.plain, narrow), PROMPT)
+    assert (runs.verdict, runs.first_divergence.name_b) == ("different", "places")

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -349,3 +350,56 @@ def test_a_numpy_port_of_a_torch_model():
     weight, bias = layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy()
     runs = tl.compare_runs(layer, lambda x: (x.numpy()[:, :, None] * weight).sum(1) + bias, X)
     assert (runs.verdict, runs.layers) == ("rounding", [])
+
+
+def test_the_noise_of_an_estimate_is_no_gap_between_references():
+    runs = tl.compare_runs(
+        lambda x: scipy.special.gammainc(2, x),
+        lambda x: scipy.stats.gamma.cdf(x, 2),
+        np.linspace(1, 4, 200),
+    )
+    assert runs.summary == "Identical. The results hold the same values."
+
+
+def test_a_write_by_one_side_is_a_difference_however_it_moves_the_values():
+    def sorts(x):
+        x.sort()
+        return x.max()
+
+    def nudges(x):
+        x += 1e-4
+        return x.max()
+
+    assert tl.compare_runs(np.max, sorts, normal(9).numpy()).verdict == "different"
+    with pytest.raises(AssertionError, match="that b wrote to"):
+        tl.testing.assert_equivalent(np.max, nudges, normal(9).numpy(), digits=2)
+
+
+def test_the_size_of_the_values_is_that_of_either_side():
+    runs = tl.compare_runs(lambda x: x * 100, lambda x: x * 1, np.float32([1, 2]))
+    assert "by up to 198, on values up to 200" in runs.summary
+
+
+def test_a_layer_that_differs_is_mentioned_where_the_choice_hides_it():
+    a, b = nn.Sequential(nn.Tanh()), nn.Sequential(nn.Softsign())
+    x = torch.tensor([0.5, 2.0, -1.0])
+    runs = tl.compare_runs(lambda x: a(x).argmax(), lambda x: b(x).argmax(), x)
+    assert runs.verdict == "identical"
+    assert f"differ by up to {np.tanh(2) - 2 / 3:.3g} in high precision" in runs.summary
+
+
+def test_a_sum_in_an_earlier_layer_is_not_offered_as_the_last():
+    torch.manual_seed(0)
+    first, last = nn.Linear(300, 8), nn.Linear(8, 2)
+    model, turned = nn.Sequential(first, last), nn.Sequential(copy.deepcopy(first), last)
+    turned[0].weight.data = first.weight.data.flip(1)
+    runs = tl.compare_runs(lambda x: model(x), lambda x: turned(x.flip(1)), torch.randn(4, 300))
+    assert "given code that ends at that step" in runs.summary
+
+
+def test_packed_weights_are_not_called_missing():
+    model = nn.Sequential(nn.Linear(8, 8), nn.ReLU())
+    packed = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    runs = tl.compare_runs(model, packed, torch.linspace(-1, 1, 32).view(4, 8))
+    assert runs.verdict == "undecided"
+    assert "weights" not in runs.summary

@@ -70,6 +70,11 @@ def line_up(a: Table, b: Table, reference: Table | object) -> LinedUp:
     return LinedUp(lineup, rows, left, right, truths)
 
 
+def row_partners(a: Table, b: Table) -> NDArray[np.intp]:
+    """Return the position in b of each of a's rows, or -1."""
+    return _partners(a.rows, b.rows)[0]
+
+
 def _partners(ours: Labels, theirs: Labels) -> tuple[NDArray[np.intp], bool]:
     """Return where each of our labels is among theirs, or -1, and whether any label repeats.
 

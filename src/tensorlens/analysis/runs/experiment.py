@@ -48,12 +48,14 @@ class Experiment:
     beside_casts: tuple[int, Parting] | None  # a layer's fault, where they part by a sound cast
     casts_may_hide: bool  # they part by such a cast, and no fault is known
     unseen_change: tuple[int, OptionChange] | None  # in this layer, though the results are ok
+    unseen_gap: tuple[int, Gap] | None  # likewise
     flip: Flip | None
     flip_decides: bool  # the results differ because of it
     rounded: RoundedInputs | None
     odd_draw: OddDraw | None
     in_training: Training | None  # in a layer that was not compared
     uncompared_effects: bool  # gradients or trained weights that could not be paired
+    shares_trained: bool  # that is because both sides train one model
     overwritten: str  # an array that both sides hold, and that a changed before b ran
     unwatched: tuple[bool, bool]
     sums: SumsApart | None = None  # at which the rounding starts

@@ -22,6 +22,8 @@ from tensorlens.core.dtypes import COMPLEX128, FLOAT64
 _TYPED_CONSTANT = 2.0**-23
 # Constants that were rounded beforehand move a result about as far as rounding on the way does.
 _CONSTANTS_RMS, _CONSTANTS_MAX = 4.0, 16.0
+# They seldom reach half of that, and a gap that is this many times as large is none of theirs.
+_HIGH_RMS, _FAR_RMS = 2.0, 8.0
 # Another library's sound kernels can have this many times the error of the watched side's.
 _OTHER_KERNELS = 32.0
 _FAR_BEYOND = 1e4  # times an estimate, which a constant or a solver's tolerance can be off by
@@ -55,6 +57,7 @@ class Gap:
     errors: tuple[float, float] | None = None  # each side's largest, against the reference
     has_two_references: bool = True
     lasts: bool = False  # however slightly
+    excess: float = 0.0  # the references' gap over the sides' own error, both as RMS
     worst: tuple[Element, ...] = ()  # `real` is a's value, and `reference` b's
 
     @property
@@ -66,6 +69,16 @@ class Gap:
     def needs_explaining(self) -> bool:
         """Whether the values alone would not pass for rounding."""
         return self.real is None or self.real.relative > thresholds.ordinary(max(self.units))
+
+    @property
+    def is_high(self) -> bool:
+        """Whether more stays than rounded weights usually leave."""
+        return self.excess > _HIGH_RMS
+
+    @property
+    def is_far(self) -> bool:
+        """Whether far more stays than they can leave."""
+        return self.why is Why.STAYS and self.excess > _FAR_RMS
 
     @property
     def is_known_to_differ(self) -> bool:
@@ -97,17 +110,21 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
         return _unless_rearranged(Gap(Verdict.DIFFERENT, Why.SHAPES, shapes, dtypes, units), a, b)
     a, b = _without_masks(a, b)
     real, worst = _distance(a.value, Twin(a.value.widened()), Twin(b.value.widened()), b.value)
+    if real.absolute:  # `measure` looks at b's values alone
+        real = replace(real, magnitude=max(real.magnitude, _magnitude(a.value)))
     reference, _ = _distance(a.value, a.twin, b.twin, b.value)
     found = Gap(Verdict.IDENTICAL, Why.SAME, shapes, dtypes, units, real, reference, worst=worst)
     if is_watched(a.history) and is_watched(b.history):
         found = replace(_with_errors(found, a.history, b.history), lasts=_lasts(reference, a, b))
+        found = replace(found, excess=reference.rms / max(a.history.rms, b.history.rms, *units))
     else:
         found = replace(found, has_two_references=False, errors=(0.0, 0.0))
+    is_estimate = a.history.is_estimate or b.history.is_estimate
     if not real.absolute:
-        return found
+        return replace(found, lasts=found.lasts and not is_estimate)
     if not found.has_two_references:
         found = _against_the_watched_side(found, a, b)
-    elif a.history.is_estimate or b.history.is_estimate:
+    elif is_estimate:
         found = _by_estimates(found, a, b)
     elif _shrinks(reference, a, b) and not _hides_a_small_value(found, _unit(a, b)):
         found = replace(found, verdict=Verdict.ROUNDING, why=Why.SHRINKS)
@@ -120,6 +137,11 @@ def gap_between(a: Snapshot, b: Snapshot, share_constants: Callable[[], bool]) -
     else:
         found = replace(found, verdict=Verdict.DIFFERENT, why=Why.STAYS)
     return found if found.verdict in FINE else _unless_rearranged(found, a, b)
+
+
+def _magnitude(value: Value) -> float:
+    sizes = value.space.cast(abs(value.widened()), "float64")
+    return float(value.space.xp.where(sizes < math.inf, sizes, 0.0).max())
 
 
 def _without_masks(a: Snapshot, b: Snapshot) -> tuple[Snapshot, Snapshot]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from tensorlens.analysis.audit.history import Finding
 from tensorlens.analysis.audit.judge import rule_on
@@ -93,6 +93,7 @@ class Layers:
             if row.has_partner:
                 row.readings = self._read(row)
         self.readings = sorted((x for row in self.rows for x in row.readings), key=_time)
+        self.unseen: Reading | None = None  # the first to differ, where the results do not
         self._undo(lambda x: x.lasts or x.parts)
 
     def _read(self, row: Paired) -> list[Reading]:
@@ -186,6 +187,21 @@ class Layers:
                 break
         return False
 
+    def mark_leaps(self) -> bool:
+        """Between rounded copies of one model, find far gaps that do not close at a stroke.
+
+        Residual connections only thin such a gap, until it passes for the weights' rounding.
+        """
+        leaps = []
+        for at, each in enumerate(self.readings):
+            if each.gap.is_far and not each.is_undone:
+                later = takewhile(each.shares_pass, islice(self.readings, at + 1, None))
+                closest = next((x for x in later if _uses(x, each) and not x.gap.is_far), each)
+                if closest.gap.is_high:
+                    leaps.append(each)
+        self._mark(leaps)
+        return bool(leaps)
+
     def _widens(self, reading: Reading, given: Gap | None) -> bool:
         made = reading.gap
         if not (given and given.reference and made.reference and made.has_two_references):
@@ -220,6 +236,7 @@ class Layers:
             if has_drawn and each.verdict not in FINE:
                 each.verdict = Verdict.UNDECIDED
             elif overall in FINE and each.verdict not in FINE:
+                self.unseen = self.unseen or (each if each.gap.is_far else None)
                 each.verdict, each.is_undone = Verdict.ROUNDING, True
             elif each.verdict is Verdict.ROUNDING and any(
                 _bears(x, culprits) for x in each.outputs

@@ -14,6 +14,7 @@ from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.analysis.runs.gaps import Gap, Why, gap_between, is_watched
+from tensorlens.analysis.runs.labels import ByValue, lined_up
 from tensorlens.analysis.runs.sides import Side, snapshot_of
 from tensorlens.analysis.runs.snapshots import Snapshot, compared
 from tensorlens.analysis.verdict import FINE, Verdict, severity
@@ -41,6 +42,7 @@ class OutputGap:
     findings: Findings | None = None  # what the values alone show, unless they agree closely
     mismatch: FirstMismatch | None = None
     own_verdicts: tuple[Verdict, Verdict] | None = None
+    by_value: ByValue | None = None
 
 
 class OutputPair(NamedTuple):
@@ -48,10 +50,11 @@ class OutputPair(NamedTuple):
     a: Measured | None
     b: Measured | None
     written_by: str = ""
+    by_value: ByValue | None = None
 
 
 def paired_results(a: Side, b: Side) -> list[OutputPair]:
-    ours, theirs = a.returned, b.returned
+    ours, theirs, rest = lined_up(a, b)
     if (
         len(ours) == len(theirs)
         and ours.keys() != theirs.keys()
@@ -59,6 +62,7 @@ def paired_results(a: Side, b: Side) -> list[OutputPair]:
     ):
         theirs = dict(zip(ours, theirs.values(), strict=True))
     pairs = [OutputPair(path, ours.get(path), theirs.get(path)) for path in ours | theirs]
+    pairs += [OutputPair(x.path, None, None, by_value=x) for x in rest]
     gradients = (x for x in a.effects if x in b.effects and x not in a.arguments)
     pairs += [OutputPair(path, a.effects[path], b.effects[path]) for path in gradients]
     return pairs + (training_effects(a, b) or [])
@@ -117,7 +121,9 @@ def _has_changed(original: object, used: object) -> bool:
 def judge_output(
     pair: OutputPair, share_constants: Callable[[], bool], weights_units: tuple[float, float]
 ) -> OutputGap:
-    path, a, b, written_by = pair
+    path, a, b, written_by, by_value = pair
+    if by_value:
+        return OutputGap(path, by_value.verdict, None, by_value=by_value)
     if written_by and a is b is None:
         return OutputGap(path, Verdict.DIFFERENT, None, written_by=written_by)
     if a is None or b is None:
@@ -135,8 +141,8 @@ def judge_output(
     # That two sides agree on a NaN is no comfort.
     if gap.verdict is Verdict.ROUNDING or (Verdict.UNDEFINED in own and gap.verdict in FINE):
         return with_blame(found, a, b, weights_units)
-    if gap.verdict is Verdict.UNDECIDED and len(written_by) == 1:  # however it came by the values
-        found = replace(found, verdict=Verdict.DIFFERENT)
+    if gap.verdict not in FINE and len(written_by) == 1:  # however it came by the values
+        return replace(found, verdict=Verdict.DIFFERENT)
     return found if gap.verdict in FINE else _by_its_values(found, x)
 
 

@@ -106,6 +106,8 @@ def _with_own_causes(found: Parting, layers: Layers, reading: Reading) -> Partin
     is_alike &= a.is_exported == b.is_exported  # or the same steps have other names
     ops = tuple(each.op for each in x.settings), tuple(each.op for each in y.settings)
     training, fault = _training(x, y, bool(reading.surplus)), first_fault(a, b, others)
+    if fault and not fault.findings and not reading.gap.has_two_references:
+        fault = None  # a step that cannot be watched may keep its weights out of sight too
     change = first_change(x.settings, y.settings)
     # Runs of different shapes have other sizes among their options, and other flags for masks.
     counts_here = change and (change.is_in_the_formula or not reading.surplus)

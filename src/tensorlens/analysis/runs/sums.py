@@ -21,7 +21,7 @@ _SUMS_KEPT = 256
 
 class Summed(NamedTuple):
     step: Step
-    place: object  # the instruction
+    place: object  # the instruction, and the step, which tells the layer
     given: tuple[int, ...]  # checksums, which no rearrangement changes
     made: int
     size: int
@@ -48,7 +48,7 @@ class Sums:
         made = value_of(next(iter(leaves(result)), None))
         if made is None or made.dtype.kind != "f":
             return
-        self.last_place = astuple(call.site)
+        self.last_place = astuple(call.site), id(operands.step)
         if len(self.kept) < _SUMS_KEPT:
             step, floats = operands.step, [x for x in operands.carried if x.dtype.kind == "f"]
             is_first = not self._has_rounded and not any(

@@ -61,6 +61,8 @@ def run_both(
         return experiment
     given = [name for name, _ in roots], bool(kwargs)
     calls = spelled(f, "f", *given), spelled(g, "g", *given)
+    if calls[0] == calls[1]:  # two closures of one function
+        calls = spelled(None, "f", *given), spelled(None, "g", *given)
     return replace(experiment, sums=first_apart(a.recorder.sums, b.recorder.sums, calls))
 
 
@@ -113,6 +115,7 @@ class _Trial:
         added = added_errors(layers) if is_mixed and self.verdict is not Verdict.DIFFERENT else {}
         is_ok = self.verdict in FINE
         changed = layers.first_other_setting() if is_ok else None
+        unseen = layers.unseen
         shared = (self.a.overwritten.get(id(x)) for x in self.b.held.values())
         return Experiment(
             verdict=_worst(self.outputs),
@@ -127,12 +130,14 @@ class _Trial:
             beside_casts=beside_casts,
             casts_may_hide=is_open and self.verdict is Verdict.UNDECIDED,
             unseen_change=changed and (layers.rows.index(changed[0].row), changed[1]),
+            unseen_gap=(layers.rows.index(unseen.row), unseen.gap) if unseen else None,
             flip=flip,
             flip_decides=deciding is not None,
             rounded=rounded,
             odd_draw=self.draw,
             in_training=None if is_ok else training_unchecked(a, b, layers),
             uncompared_effects=training_effects(self.a, self.b) is None,
+            shares_trained=not self.a.trained.keys().isdisjoint(self.b.trained),
             overwritten=next(filter(None, shared), ""),
             unwatched=(self.a.is_unwatched, self.b.is_unwatched),
         )
@@ -181,13 +186,15 @@ class _Trial:
             if layers.mark_other_setting(is_hidden):
                 self._revise(lambda x, _: _as_different(x, Why.SETTING))
                 return None
+            if rounded and rounded.are_nearest and is_hidden and layers.mark_leaps():
+                self._revise(lambda x, _: _as_different(x, Why.SETTING) if _is_high(x) else None)
         return rounded
 
     def _by_rounded_inputs(
         self, output: OutputGap, pair: OutputPair, rounded: RoundedInputs, flip: Flip | None
     ) -> OutputGap | None:
         """It is a cast if that costs more digits than sound code in the narrower dtype loses."""
-        gap, (_, a, b, _) = output.gap, pair
+        gap, a, b = output.gap, pair.a, pair.b
         if not (gap and gap.lasts and gap.reference and a and b) or gap.why is Why.SAME:
             return None
         if flip and output.verdict is not Verdict.DIFFERENT:
@@ -247,6 +254,10 @@ def _as_open(output: OutputGap) -> OutputGap | None:
 
 def _lasts_slightly(output: OutputGap) -> bool:
     return bool(output.gap and output.gap.lasts and output.gap.why is Why.SHRINKS)
+
+
+def _is_high(output: OutputGap) -> bool:
+    return bool(output.gap and output.gap.is_high)
 
 
 def _as_different(output: OutputGap, why: Why) -> OutputGap | None:

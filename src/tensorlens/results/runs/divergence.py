@@ -58,7 +58,7 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
             )
             yield from _surplus(parting)
     elif not (experiment.rounded and experiment.rounded.count and experiment.rounded.same_steps):
-        yield from _made_here(parting)
+        yield from _made_here(parting, layer.gap.has_two_references)
     if experiment.beside_casts:
         other, fault = experiment.beside_casts
         yield f"That alone is a cast. But layer {layer_label(layers[other])} differs otherwise."
@@ -96,6 +96,14 @@ def _without_a_layer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield (
             f"Layer {layer_label(experiment.layers[at])} is set up differently, though that does "
             f"not show in these results: {_change(change)}."
+        )
+    elif experiment.unseen_gap:
+        at, gap = experiment.unseen_gap
+        assert gap.reference is not None
+        yield (
+            f"At layer {layer_label(experiment.layers[at])} the runs differ by up to "
+            f"{figure(gap.reference.absolute)} in high precision, though that does not show in "
+            "these results."
         )
     if worst.verdict in FINE or worst.written_by:
         return
@@ -189,7 +197,7 @@ def _surplus(parting: Parting) -> Iterator[str]:
             )
 
 
-def _made_here(parting: Parting) -> Iterator[str]:
+def _made_here(parting: Parting, is_watched: bool = True) -> Iterator[str]:
     if parting.weight_fault:
         yield _weights(parting.weight_fault)
     if mode := parting.training:
@@ -203,7 +211,7 @@ def _made_here(parting: Parting) -> Iterator[str]:
         yield f"{state}. {_advice(mode)}".rstrip()
     elif parting.odd_input:
         yield f"Its {_argument(parting.odd_input)} {_how(parting.odd_input)}."
-    elif not parting.weight_fault:
+    elif not parting.weight_fault and (is_watched or parting.setting):
         yield from _operation(parting)
 
 

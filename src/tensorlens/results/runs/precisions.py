@@ -27,7 +27,7 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     dtype = format_with_unit(gap.units[narrow])
     if dtype and is_its_own and experiment.rounded and gap.is_of_two_precisions:
         yield f"Side {'ab'[narrow]} works in {dtype}, and this is the verdict of its own audit."
-    if gap.has_two_references and (experiment.rounded or gap.is_of_two_precisions):
+    if gap.has_two_references and gap.errors and (experiment.rounded or gap.is_of_two_precisions):
         yield from _shares(experiment.rounded, gap, "those scores" if flip else "the result")
     ranked = sorted((x for x in experiment.layers if x.added), key=lambda x: -(x.added or 0))
     if len(ranked) > 1:

@@ -59,7 +59,12 @@ class RunComparison(Judgement):
         return "\n".join(self._paragraphs)
 
     def _least_digits(self) -> float | None:
-        gaps = [each.gap and each.gap.real for each in self._experiment.outputs]
+        outputs = self._experiment.outputs
+        if any(len(x.written_by) == 1 and x.verdict not in FINE for x in outputs):
+            return None
+        if outputs and all(x.verdict is Verdict.IDENTICAL for x in outputs):
+            return digits_of(0.0, None)
+        gaps = [x.gap and x.gap.real for x in outputs if x.verdict is not Verdict.IDENTICAL]
         errors = [each.relative for each in gaps if each and each.relative < math.inf]
         return digits_of(max(errors), None) if errors and len(errors) == len(gaps) else None
 

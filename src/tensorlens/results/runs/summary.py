@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Iterator
 
 from tensorlens.analysis.audit.outputs import RESULT
@@ -10,11 +11,12 @@ from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.runs.draws import OddDraw
 from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.gaps import Gap, Why
+from tensorlens.analysis.runs.labels import ByValue
 from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.results.audit.advice import remedy
 from tensorlens.results.audit.causes import explain, figure, where
-from tensorlens.results.comparison import words
+from tensorlens.results.comparison import items, words
 from tensorlens.results.comparison.numbers import digits_text, index_text
 from tensorlens.results.runs import divergence, precisions
 from tensorlens.results.runs.flips import flip_lines
@@ -53,8 +55,13 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     subject = "The results" if worst.path == RESULT else f"The two `{worst.path}`"
     if worst.path.isdigit():
         subject = f"The results' items {worst.path}"
+    if experiment.verdict is Verdict.IDENTICAL:
+        subject = "The results"
     if len(worst.written_by) == 1 and worst.verdict not in FINE:
         yield from _overwritten(experiment, worst, gap)
+        return
+    if worst.by_value:
+        yield from _by_value(subject, worst.by_value)
         return
     if gap is None and not worst.missing_from:
         yield f"{verdict}. {subject} were not read: one at least is sparse, lazy or unreadable."
@@ -84,6 +91,19 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     if worst.blamed and (culprit := worst.blamed[1].ruling.culprit):
         yield f"In {worst.blamed[0]}: {explain(culprit)}"
         yield remedy(culprit)
+
+
+def _by_value(subject: str, found: ByValue) -> Iterator[str]:
+    verdict = found.verdict.capitalize()
+    if found.plain:
+        a, b = map(reprlib.repr, found.plain)
+        yield f"{verdict}. {subject} differ: a has {a} and b has {b}."
+    elif found.verdict is Verdict.IDENTICAL:
+        yield f"{verdict}. {subject} hold the same values under the same labels."
+    elif found.tables:
+        lacks = " These have no reference: return just the columns of numbers to get one."
+        yield f"{verdict}. {subject} are tables." + lacks * (found.verdict is Verdict.UNDECIDED)
+        yield f"By label, tl.compare says: {items.compare(*found.tables, None).summary}"
 
 
 def _is_apart_from_a_flip(worst: OutputGap) -> bool:
@@ -260,7 +280,9 @@ def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield f"{who} in place: the result is the argument `{name}`, overwritten."
     if experiment.overwritten and worst.verdict not in FINE:
         yield f"Both sides hold `{experiment.overwritten}`, and a had written to it before b ran."
-    if experiment.uncompared_effects:
+    if experiment.shares_trained:
+        yield "Both sides work on one model, so the gradients and weights in it are not compared."
+    elif experiment.uncompared_effects:
         yield "Gradients and trained weights are not compared: the models do not pair up."
     if gap and gap.why is Why.SAME:
         if gap.lasts and gap.reference:
