@@ -49,3 +49,34 @@ def test_a_list_pairs_with_an_array(as_list):
     assert tl.compare_runs(lambda x: x * 3, lambda x: as_list(x * 2), x).gap == pytest.approx(
         abs(x).max()
     )
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (np.array(["cat", "dog"]), np.array(["cat", "cow"])),
+        (np.array(["2020-01-01"], "M8[D]"), np.array(["2020-01-02"], "M8[D]")),
+        (np.ma.masked_less([1.0, 2.0], 2), np.ma.masked_less([1.0, 2.0], 0)),
+        (["cat"], ["cat", "dog"]),
+        ({1, 2}, {1, 3}),
+    ],
+)
+def test_what_is_not_a_number_counts_too(a, b):
+    x = np.ones(2)
+    assert tl.compare_runs(lambda x: (x * 2, a), lambda x: (x * 2, b), x).verdict == "different"
+    assert tl.compare_runs(lambda x: (x * 2, a), lambda x: (x * 2, a), x).verdict == "identical"
+
+
+def test_whole_numbers_as_keys_are_not_positions():
+    runs = tl.compare_runs(lambda x: {1: x * 2}, lambda x: {2: x * 2}, np.ones(2))
+    assert runs.verdict == "different"
+
+
+def test_an_object_that_is_not_compared_is_named():
+    class Box:
+        pass
+
+    def f(x):
+        return {"y": x * 2, "box": Box()}
+
+    assert "plain values: `box`" in tl.compare_runs(f, f, np.ones(2)).summary

@@ -403,3 +403,22 @@ def test_packed_weights_are_not_called_missing():
     runs = tl.compare_runs(model, packed, torch.linspace(-1, 1, 32).view(4, 8))
     assert runs.verdict == "undecided"
     assert "weights" not in runs.summary
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_gradient_that_one_side_never_reaches_is_a_difference(is_argument):
+    def whole(model, x):
+        model(x).sum().backward()
+
+    def cut(model, x):
+        model[1](model[0](x).detach()).sum().backward()
+
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)), normal(2, 3)
+    twin = copy.deepcopy(model)
+    if is_argument:
+        runs = tl.compare_runs(whole, cut, model, x)
+    else:
+        runs = tl.compare_runs(lambda x: whole(model, x), lambda x: cut(twin, x), x)
+    assert runs.verdict == "different"
+    assert "In side b, no gradient reaches `model.0." in runs.summary
+    assert "or in the backward pass" in runs.summary

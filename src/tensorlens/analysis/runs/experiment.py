@@ -56,6 +56,7 @@ class Experiment:
     in_training: Training | None  # in a layer that was not compared
     uncompared_effects: bool  # gradients or trained weights that could not be paired
     shares_trained: bool  # that is because both sides train one model
+    skipped: list[str]  # returned objects that are not compared
     overwritten: str  # an array that both sides hold, and that a changed before b ran
     unwatched: tuple[bool, bool]
     sums: SumsApart | None = None  # at which the rounding starts

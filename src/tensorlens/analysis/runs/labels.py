@@ -11,13 +11,15 @@ import numpy as np
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import RESULT, paths
 from tensorlens.analysis.compare.containers import PLAIN, ItemFindings, examine_tables, table_of
-from tensorlens.analysis.compare.findings import Findings
+from tensorlens.analysis.compare.findings import Findings, examine
 from tensorlens.analysis.compare.labels import row_partners
 from tensorlens.analysis.runs.sides import Side
 from tensorlens.analysis.verdict import Verdict
+from tensorlens.arrays import adapt, is_array_like
 from tensorlens.arrays.registry import columns
 
 Returned = dict[str, Measured]
+_EQUATED = {*PLAIN, set, frozenset}
 
 
 class ByValue(NamedTuple):
@@ -26,23 +28,55 @@ class ByValue(NamedTuple):
     path: str
     verdict: Verdict
     plain: tuple[object, object] | None = None  # two strings, say, which differ
-    tables: tuple[object, object] | None = None
+    arrays: tuple[object, object] | None = None  # or tables
+    missing_from: str = ""
 
 
 def lined_up(a: Side, b: Side) -> tuple[Returned, Returned, list[ByValue]]:
     """Return both sides' outputs under matching paths, and what those outputs leave out."""
     ours, theirs = dict(a.returned), dict(b.returned)
-    leaves = dict(paths(b.report.value))
+    mine, leaves = (dict(paths(side.report.value)) for side in (a, b))
     rest = []
-    for path, x in paths(a.report.value):
+    for path, x in mine.items():
         if path not in leaves:
             continue
         y = leaves[path]
-        if type(x) in PLAIN and type(y) in PLAIN and x != y:
+        if {type(x), type(y)} <= _EQUATED and x != y:
             rest.append(ByValue(path or RESULT, Verdict.DIFFERENT, plain=(x, y)))
         elif verdict := _line_up_tables(path, x, y, ours, theirs):
-            rest.append(ByValue(path or RESULT, verdict, tables=(x, y)))
+            rest.append(ByValue(path or RESULT, verdict, arrays=(x, y)))
+        elif _differ_beyond_numbers(x, y, (path or RESULT) in ours.keys() | theirs.keys()):
+            rest.append(ByValue(path or RESULT, Verdict.DIFFERENT, arrays=(x, y)))
+    if ours.keys() == theirs.keys():
+        for side, other, name in ((mine, leaves, "b"), (leaves, mine, "a")):
+            lone = (k for k, x in side.items() if type(x) is str and k not in other)
+            rest += [ByValue(k or RESULT, Verdict.DIFFERENT, missing_from=name) for k in lone]
     return _split_like(ours, theirs), _split_like(theirs, ours), rest
+
+
+def skipped(side: Side) -> list[str]:
+    """Name the returned objects that nothing is compared of."""
+    leaves = ((path or RESULT, x) for path, x in paths(side.report.value))
+    return [
+        path
+        for path, x in leaves
+        if not (path in side.returned or type(x) in _EQUATED or is_array_like(x) or _is_empty(x))
+    ]
+
+
+def _is_empty(x: object) -> bool:
+    return isinstance(x, tuple | list | dict) and not x
+
+
+def _differ_beyond_numbers(x: object, y: object, has_numbers: bool) -> bool:
+    """Whether two arrays of text or dates differ, or the masks of two arrays."""
+    if not (isinstance(x, np.ndarray) and isinstance(y, np.ndarray)):
+        return False
+    if has_numbers:
+        is_masked = np.ma.is_masked(x) or np.ma.is_masked(y)
+        ours, theirs = np.ma.getmaskarray(x), np.ma.getmaskarray(y)
+        return is_masked and x.shape == y.shape and not np.array_equal(ours, theirs)
+    return examine(adapt(x), adapt(y)).diagnosis.verdict is not Verdict.IDENTICAL
 
 
 def _line_up_tables(path: str, x: Any, y: Any, ours: Returned, theirs: Returned) -> Verdict | None:

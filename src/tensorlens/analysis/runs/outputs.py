@@ -43,6 +43,7 @@ class OutputGap:
     mismatch: FirstMismatch | None = None
     own_verdicts: tuple[Verdict, Verdict] | None = None
     by_value: ByValue | None = None
+    is_from_gradient: bool = False
 
 
 class OutputPair(NamedTuple):
@@ -65,7 +66,17 @@ def paired_results(a: Side, b: Side) -> list[OutputPair]:
     pairs += [OutputPair(x.path, None, None, by_value=x) for x in rest]
     gradients = (x for x in a.effects if x in b.effects and x not in a.arguments)
     pairs += [OutputPair(path, a.effects[path], b.effects[path]) for path in gradients]
-    return pairs + (training_effects(a, b) or [])
+    return pairs + (training_effects(a, b) or []) + list(_lone_gradients(a, b))
+
+
+def _lone_gradients(a: Side, b: Side) -> Iterator[OutputPair]:
+    """Where both sides leave gradients in like models, find those that one side never reached."""
+    for ours, theirs in zip(a.gradients(), b.gradients(), strict=True):
+        is_alike = [x.shape for x in ours] == [x.shape for x in theirs]
+        if is_alike and all(any(x.made for x in side) for side in (ours, theirs)):
+            for x, y in zip(ours, theirs, strict=True):
+                if (made := x.made or y.made) and (x.is_none or y.is_none):
+                    yield OutputPair(made.path, x.made, y.made)
 
 
 def training_effects(a: Side, b: Side) -> list[OutputPair] | None:
@@ -122,18 +133,23 @@ def judge_output(
     pair: OutputPair, share_constants: Callable[[], bool], weights_units: tuple[float, float]
 ) -> OutputGap:
     path, a, b, written_by, by_value = pair
+    if by_value and by_value.missing_from:
+        return OutputGap(path, by_value.verdict, None, missing_from=by_value.missing_from)
     if by_value:
         return OutputGap(path, by_value.verdict, None, by_value=by_value)
     if written_by and a is b is None:
         return OutputGap(path, Verdict.DIFFERENT, None, written_by=written_by)
+    is_from_gradient = any(x.history.is_gradient or x.history.from_gradient for x in (a, b) if x)
     if a is None or b is None:
-        return OutputGap(path, Verdict.DIFFERENT, None, missing_from="a" if a is None else "b")
+        lone = OutputGap(path, Verdict.DIFFERENT, None, missing_from="a" if a is None else "b")
+        return replace(lone, is_from_gradient=is_from_gradient)
     if a.is_unread or b.is_unread:
         return OutputGap(path, Verdict.UNDECIDED, None)
     x, y = snapshot_of(a), snapshot_of(b)
     gap = gap_between(x, y, share_constants)
     own = a.ruling.verdict, b.ruling.verdict
     found = OutputGap(path, gap.verdict, gap, written_by=written_by, own_verdicts=own)
+    found = replace(found, is_from_gradient=is_from_gradient)
     if gap.why is not Why.SAME:
         found = replace(found, mismatch=_first_mismatch(x, y))
     if gap.verdict not in FINE or (gap.verdict is Verdict.ROUNDING and gap.needs_explaining):

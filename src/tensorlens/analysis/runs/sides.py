@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.inputs import reachable, roots_of
@@ -23,6 +24,18 @@ from tensorlens.arrays.values import Value
 # Stands for whatever made a result before the run, or out of its sight.
 _UNSEEN = frozenset({Step.unwatched("unseen")})
 _GIVEN = Step.unwatched("argument")
+
+
+class Gradient(NamedTuple):
+    """Of one array that a side is given or holds."""
+
+    shape: tuple[int, ...]
+    made: Measured | None
+    array: object
+
+    @property
+    def is_none(self) -> bool:
+        return self.made is None and getattr(self.array, "grad", False) is None
 
 
 class Side:
@@ -71,6 +84,15 @@ class Side:
                 passed[path] = replace(output, history=History())
         return passed | {k: x for k, x in self.report.outputs.items() if x.kept or k not in passed}
 
+    def gradients(self) -> tuple[list[Gradient], list[Gradient]]:
+        """Return those of the weights among its arguments, and those of the weights it holds."""
+        given = [(x, self.effects.get(f"{name}.grad")) for name, x in self.arguments.items()]
+        held = [
+            (x, next((y for y in self.trained.get(id(x), ()) if y.path.endswith(".grad")), None))
+            for x in self.held.values()
+        ]
+        return list(_gradients(given)), list(_gradients(held))
+
     @property
     def has_branched(self) -> bool:
         """Whether Python went by a choice that the reference would have made otherwise."""
@@ -84,7 +106,8 @@ class Side:
 
     @property
     def is_positional(self) -> bool:
-        return all(path.replace(".", "").isdigit() or path == RESULT for path in self.returned)
+        are_places = all(x.replace(".", "").isdigit() or x == RESULT for x in self.returned)
+        return are_places and not isinstance(self.report.value, dict)
 
     @property
     def weights_unit(self) -> float:
@@ -124,6 +147,12 @@ class Side:
     def report_without_copies(self) -> Report:
         outputs = {path: replace(each, kept=None) for path, each in self.report.outputs.items()}
         return replace(self.report, outputs=outputs, passed_through={})
+
+
+def _gradients(arrays: list[tuple[Any, Measured | None]]) -> Iterator[Gradient]:
+    for array, made in arrays:
+        if (value := value_of(array)) and value.is_float:
+            yield Gradient(value.shape, made, array)
 
 
 def extent_of(value: Value | None) -> tuple[int, int] | None:

@@ -15,6 +15,7 @@ from tensorlens.analysis.runs.experiment import Experiment, LayerGap
 from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.runs.flips import Flip, first_flip
 from tensorlens.analysis.runs.gaps import Why
+from tensorlens.analysis.runs.labels import skipped
 from tensorlens.analysis.runs.layers import Layers, Paired
 from tensorlens.analysis.runs.outputs import (
     OutputGap,
@@ -138,6 +139,7 @@ class _Trial:
             in_training=None if is_ok else training_unchecked(a, b, layers),
             uncompared_effects=training_effects(self.a, self.b) is None,
             shares_trained=not self.a.trained.keys().isdisjoint(self.b.trained),
+            skipped=skipped(self.a),
             overwritten=next(filter(None, shared), ""),
             unwatched=(self.a.is_unwatched, self.b.is_unwatched),
         )

@@ -131,7 +131,11 @@ def _without_a_layer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         if undone := listing([x.names[1][0] for x in paired if x.is_undone]):
             yield f"No layer is blamed: the runs differ at {undone}, and agree again after that."
         else:
-            yield f"Every paired layer agrees{positions}, so the two part outside those layers."
+            yield (
+                f"Every paired layer agrees{positions}, so the two part outside those layers"
+                + ", or in the backward pass" * worst.is_from_gradient
+                + "."
+            )
 
 
 def _before(earlier: list[LayerGap], layer: LayerGap) -> str:

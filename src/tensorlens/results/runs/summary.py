@@ -29,7 +29,8 @@ def paragraphs(experiment: Experiment) -> list[str]:
     if worst is None:
         return [
             "Undecided, because there is nothing to compare: neither side returns an array or a "
-            "number, or changes its arguments. Return the values that ought to agree."
+            "number, or changes its arguments. Return the values that ought to agree.",
+            *_uncompared(experiment),
         ]
     lines = [
         *_answer(experiment, worst),
@@ -67,6 +68,9 @@ def _answer(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield f"{verdict}. {subject} were not read: one at least is sparse, lazy or unreadable."
         yield "tl.compare(r.a.value, r.b.value) compares such arrays without loading them whole."
         return
+    if gap is None and worst.path.endswith(".grad"):
+        yield f"{verdict}. In side {worst.missing_from}, no gradient reaches `{worst.path[:-5]}`."
+        return
     if gap is None:
         yield f"{verdict}. Side {worst.missing_from} has no output `{worst.path}`."
         return
@@ -100,10 +104,13 @@ def _by_value(subject: str, found: ByValue) -> Iterator[str]:
         yield f"{verdict}. {subject} differ: a has {a} and b has {b}."
     elif found.verdict is Verdict.IDENTICAL:
         yield f"{verdict}. {subject} hold the same values under the same labels."
-    elif found.tables:
+    elif found.arrays:
         lacks = " These have no reference: return just the columns of numbers to get one."
-        yield f"{verdict}. {subject} are tables." + lacks * (found.verdict is Verdict.UNDECIDED)
-        yield f"By label, tl.compare says: {items.compare(*found.tables, None).summary}"
+        is_open = found.verdict is Verdict.UNDECIDED
+        yield f"{verdict}. {subject} differ{'' if is_open else ' in more than their numbers'}." + (
+            lacks * is_open
+        )
+        yield f"tl.compare says: {items.compare(*found.arrays, None).summary}"
 
 
 def _is_apart_from_a_flip(worst: OutputGap) -> bool:
@@ -273,6 +280,20 @@ def _other_verdicts(worst: OutputGap) -> Iterator[str]:
         )
 
 
+def _uncompared(experiment: Experiment) -> Iterator[str]:
+    if experiment.shares_trained:
+        yield "Both sides work on one model, so the gradients and weights in it are not compared."
+    elif experiment.uncompared_effects and any(
+        x.path.endswith(".grad") and x.missing_from for x in experiment.outputs
+    ):
+        yield "The other gradients and trained weights are not compared."
+    elif experiment.uncompared_effects:
+        yield "Gradients and trained weights are not compared: the models do not pair up."
+    if experiment.skipped:
+        names = listing([f"`{path}`" for path in experiment.skipped])
+        yield f"Not compared, being neither arrays nor plain values: {names}."
+
+
 def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     gap = worst.gap
     for name, sides in experiment.in_place:
@@ -280,10 +301,7 @@ def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
         yield f"{who} in place: the result is the argument `{name}`, overwritten."
     if experiment.overwritten and worst.verdict not in FINE:
         yield f"Both sides hold `{experiment.overwritten}`, and a had written to it before b ran."
-    if experiment.shares_trained:
-        yield "Both sides work on one model, so the gradients and weights in it are not compared."
-    elif experiment.uncompared_effects:
-        yield "Gradients and trained weights are not compared: the models do not pair up."
+    yield from _uncompared(experiment)
     if gap and gap.why is Why.SAME:
         if gap.lasts and gap.reference:
             lasting = figure(gap.reference.absolute)
