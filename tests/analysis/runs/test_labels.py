@@ -67,6 +67,13 @@ def test_what_is_not_a_number_counts_too(a, b):
     assert tl.compare_runs(lambda x: (x * 2, a), lambda x: (x * 2, a), x).verdict == "identical"
 
 
+def test_records_of_floats_are_not_held_to_equality():
+    a, b = (np.array([(value,)], "f8,") for value in (0.1 * 3, 0.3))
+    runs = tl.compare_runs(lambda x: (x * 2, a), lambda x: (x * 2, b), np.ones(2))
+    assert runs.ok
+    assert "Not compared" in runs.summary
+
+
 def test_whole_numbers_as_keys_are_not_positions():
     runs = tl.compare_runs(lambda x: {1: x * 2}, lambda x: {2: x * 2}, np.ones(2))
     assert runs.verdict == "different"

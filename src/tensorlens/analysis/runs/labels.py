@@ -49,7 +49,8 @@ def lined_up(a: Side, b: Side) -> tuple[Returned, Returned, list[ByValue]]:
             rest.append(ByValue(path or RESULT, Verdict.DIFFERENT, arrays=(x, y)))
     if ours.keys() == theirs.keys():
         for side, other, name in ((mine, leaves, "b"), (leaves, mine, "a")):
-            lone = (k for k, x in side.items() if type(x) is str and k not in other)
+            texts = (k for k, x in side.items() if type(x) is str and k not in other)
+            lone = (k for k in texts if not is_array_like(other.get(k.rpartition(".")[0], "")))
             rest += [ByValue(k or RESULT, Verdict.DIFFERENT, missing_from=name) for k in lone]
     return _split_like(ours, theirs), _split_like(theirs, ours), rest
 
@@ -57,15 +58,13 @@ def lined_up(a: Side, b: Side) -> tuple[Returned, Returned, list[ByValue]]:
 def skipped(side: Side) -> list[str]:
     """Name the returned objects that nothing is compared of."""
     leaves = ((path or RESULT, x) for path, x in paths(side.report.value))
-    return [
-        path
-        for path, x in leaves
-        if not (path in side.returned or type(x) in _EQUATED or is_array_like(x) or _is_empty(x))
-    ]
+    return [path for path, x in leaves if path not in side.returned and not _is_plain(x)]
 
 
-def _is_empty(x: object) -> bool:
-    return isinstance(x, tuple | list | dict) and not x
+def _is_plain(x: object) -> bool:
+    if isinstance(x, tuple | list | dict):
+        return not x
+    return _is_text(x) if isinstance(x, np.ndarray) else type(x) in _EQUATED or is_array_like(x)
 
 
 def _differ_beyond_numbers(x: object, y: object, has_numbers: bool) -> bool:
@@ -76,7 +75,12 @@ def _differ_beyond_numbers(x: object, y: object, has_numbers: bool) -> bool:
         is_masked = np.ma.is_masked(x) or np.ma.is_masked(y)
         ours, theirs = np.ma.getmaskarray(x), np.ma.getmaskarray(y)
         return is_masked and x.shape == y.shape and not np.array_equal(ours, theirs)
-    return examine(adapt(x), adapt(y)).diagnosis.verdict is not Verdict.IDENTICAL
+    return _is_text(x) and _is_text(y) and not examine(adapt(x), adapt(y)).diagnosis.ok
+
+
+def _is_text(x: np.ndarray) -> bool:
+    """Or dates. Records and other objects may hold floats, which equality does not judge."""
+    return x.dtype.kind in "USTMm" or (x.dtype.kind == "O" and set(map(type, x.flat)) <= _EQUATED)
 
 
 def _line_up_tables(path: str, x: Any, y: Any, ours: Returned, theirs: Returned) -> Verdict | None:

@@ -291,7 +291,7 @@ def _uncompared(experiment: Experiment) -> Iterator[str]:
         yield "Gradients and trained weights are not compared: the models do not pair up."
     if experiment.skipped:
         names = listing([f"`{path}`" for path in experiment.skipped])
-        yield f"Not compared, being neither arrays nor plain values: {names}."
+        yield f"Not compared, being neither arrays of numbers nor plain values: {names}."
 
 
 def _notes(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
