@@ -26,7 +26,7 @@ _UNSEEN = frozenset({Step.unwatched("unseen")})
 _GIVEN = Step.unwatched("argument")
 
 
-class Gradient(NamedTuple):
+class WeightGradient(NamedTuple):
     """Of one array that a side is given or holds."""
 
     shape: tuple[int, ...]
@@ -84,7 +84,7 @@ class Side:
                 passed[path] = replace(output, history=History())
         return passed | {k: x for k, x in self.report.outputs.items() if x.kept or k not in passed}
 
-    def gradients(self) -> tuple[list[Gradient], list[Gradient]]:
+    def gradients(self) -> tuple[list[WeightGradient], list[WeightGradient]]:
         """Return those of the weights among its arguments, and those of the weights it holds."""
         given = [(x, self.effects.get(f"{name}.grad")) for name, x in self.arguments.items()]
         held = [
@@ -149,10 +149,10 @@ class Side:
         return replace(self.report, outputs=outputs, passed_through={})
 
 
-def _gradients(arrays: list[tuple[Any, Measured | None]]) -> Iterator[Gradient]:
+def _gradients(arrays: list[tuple[Any, Measured | None]]) -> Iterator[WeightGradient]:
     for array, made in arrays:
         if (value := value_of(array)) and value.is_float:
-            yield Gradient(value.shape, made, array)
+            yield WeightGradient(value.shape, made, array)
 
 
 def extent_of(value: Value | None) -> tuple[int, int] | None:
