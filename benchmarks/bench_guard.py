@@ -68,8 +68,8 @@ def in_numpy():
     return ratios(step, tl.guard(step))
 
 
-def in_jax():
-    weights, x = [jnp.eye(256) / 2] * 6, jnp.ones((512, 256))
+def in_jax(rows):
+    weights, x = [jnp.eye(256) / 2] * 6, jnp.ones((rows, 256))
 
     def loss(weights):
         y = x
@@ -87,7 +87,7 @@ def main():
     found = {
         f"torch, {make.__name__}": in_torch(make) for make in (transformer, convolutions, tiny)
     }
-    found |= {"numpy": in_numpy(), "JAX": in_jax()}
+    found |= {"numpy": in_numpy(), "JAX, 512 rows": in_jax(512), "JAX, 4096 rows": in_jax(4096)}
     for name, (guard, *anomaly) in found.items():
         print(f"{name:22} guard {guard:.2f}", *(f" detect_anomaly {x:.2f}" for x in anomaly))
     return any(x[0] > TARGET for name, x in found.items() if "tiny" not in name)

@@ -220,7 +220,7 @@ def repair(
 
     options = _checked("repair", kwargs, fn=fn)
     with showing_progress():
-        return Repair(find_repair(CallSubject(fn, args, options)), fn)
+        return Repair(find_repair(CallSubject(fn, args, options)), fn, name=session.name_of(fn))
 
 
 def memory(arrays: object = None, /) -> MemoryMap:

@@ -195,7 +195,8 @@ def test_a_call_waits_for_the_device_once(monkeypatch):
         return len(waits)
 
     monkeypatch.setattr(torch.Tensor, "tolist", lambda x: waits.append(1) or tolist(x))
-    assert count(tl.guard(Trainer().step)) == count(Trainer().step) + 1
+    plain, guarded = (Trainer(nn.BatchNorm1d(16)).step for _ in range(2))
+    assert count(tl.guard(guarded)) == count(plain) + 1
 
 
 def test_another_threads_training_is_not_judged():
@@ -327,3 +328,24 @@ def test_a_nan_in_the_first_of_two_halves_is_not_blamed_on_a_backward_pass():
     trainer.every = 2
     message = str(caught(step, batches(1, np.nan, (1, 2))))
     assert "`batch` has NaN at [1, 2]" in message and "derivative" not in message
+
+
+def test_a_running_mean_that_goes_bad_after_the_update_is_caught():
+    trainer = Trainer(nn.BatchNorm1d(16))
+
+    def step(batch):
+        trainer.step(batches(1)[0])
+        trainer.model(batch)
+
+    assert "running_mean" in str(caught(step, batches(5, np.nan)))
+
+
+def test_an_overflow_beside_missing_data_is_no_singularity():
+    model, x = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3)), batches(1, np.nan)[0]
+
+    def step(x):
+        with torch.autocast("cpu", torch.float16):
+            loss = model(x).float().square().mean()
+        (loss * 2.0**24).backward()
+
+    assert tl.audit(step, x).verdict != "undefined"

@@ -276,3 +276,9 @@ def test_a_change_to_a_container_or_a_table_is_a_write(change, name):
 def test_a_side_that_returns_the_dict_it_changed_is_judged_by_that():
     runs = tl.compare_runs(lambda d: {"x": -d["x"]}, lambda d: d.update(x=-d["x"]) or d, {"x": X})
     assert runs.verdict == "identical" and "Side b works in place" in runs.summary
+
+
+def test_columns_of_numbers_beside_one_of_text_have_a_reference():
+    table = pd.DataFrame({"a": np.arange(9.0), "b": 1.0, "name": list("abcdefghi")})
+    sides = lambda d: d.assign(a=d.a / 3), lambda d: d.assign(a=d.a * (1 / 3))
+    assert tl.compare_runs(*sides, table).verdict == "rounding"

@@ -123,6 +123,12 @@ def _inherited_nan(evidence: Evidence) -> Finding | None:
     if evidence.step.kind is Kind.MOVE and not evidence.step.backward:
         made = list(filter(evidence.hands_on_nan, made))
     given = [each for each in found if each.facts["given"]]
+    infinities = [each.first_inf for each in evidence.histories if each.first_inf]
+    # A NaN that only the narrow dtype makes is nothing new where the twin's value is missing too.
+    causes = made or infinities
+    is_narrows = causes and not any(each.facts["in_twin"] for each in causes)
+    if given and is_narrows and evidence.error.absolute < math.inf:
+        return given[0]
     # Missing values do not excuse a NaN that is made beside them.
     return made[0] if made else given[0] if given and evidence.made_nan_at() is None else None
 

@@ -133,7 +133,8 @@ class Collector:
         """Each column has its own scale. Two runs compare a table of one dtype as one array."""
         for path, leaf in leaves:
             found = columns(leaf)
-            if not found or (self._keep and len({x.dtype for _, x in found}) == 1):
+            is_whole = found and leaf.shape[1:] in ((), (len(found),))  # no column is of text
+            if not found or (self._keep and is_whole and len({x.dtype for _, x in found}) == 1):
                 yield path, leaf
             elif len(found) == 1:
                 yield path, found[0][1]

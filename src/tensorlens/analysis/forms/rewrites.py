@@ -88,6 +88,8 @@ def _with_conditions(match: FormMatch) -> Form:
     conditions = {
         match.form.holds: True,
         "its count is that of the terms of its sums": any(x.op == "count" for x in trusted),
+        "its products are of vectors": "product" in match.form.unstable
+        and any(x.op == "@" for x in match.fit.matched),
         "its sum lines up as with `keepdims`": FALSE in trusted and not is_leading,
     }
     return match.form._replace(

@@ -48,6 +48,7 @@ class Writer:
         for _ in range(2):
             self._taken = {*reader.callees.known, *self._named.values()}
             self._needs, self._calls = list[Need](), Counter[ast.expr]()
+            self._shared: dict[tuple[ast.stmt | None, str], str] = {}
             self._added: dict[ast.stmt, dict[str, None]] = {}
             made = [self._replacement(each) for each in self._found]
             needed = [x.binding for x in self._needs]
@@ -131,8 +132,10 @@ class Writer:
                 return rebuilt(node, shared)
             if node not in names:
                 text, name = ast.unparse(rebuilt(node, shared)), labels.get(node, "value")
-                names[node] = ast.Name(name := self._fresh(name))
-                self._add(spot, [f"{name} = {text}"])
+                if (key := (spot.statement, text)) not in self._shared:
+                    self._shared[key] = self._fresh(name)
+                    self._add(spot, [f"{self._shared[key]} = {text}"])
+                names[node] = ast.Name(self._shared[key])
             return names[node]
 
         tally(whole)

@@ -17,7 +17,7 @@ from tensorlens.analysis.guard.watch import Written, are_finite
 from tensorlens.analysis.runs.fair_start import is_live
 from tensorlens.analysis.state import Holder, holders, trainers
 from tensorlens.arrays.backend import SavedState
-from tensorlens.arrays.registry import engines, has_engine, locate
+from tensorlens.arrays.registry import engine_of, engines, has_engine, locate
 from tensorlens.core.trees import leaves
 
 _MOST_COPIED = 1 << 26  # bytes, in a call that learns
@@ -68,6 +68,12 @@ class Belongings:
         named = (x for _, x in captured_by(self._fn)) if type(self._fn) is FunctionType else ()
         owners = [given[at] for at in self._owners if at < len(given)]
         return [*owners, *filter(is_live, (*given, *named))]
+
+    def buffers(self) -> list[Any]:
+        """Return the arrays that calls are known to write to, apart from weights."""
+        items = () if self._is_learning else (each.node.value for each in self._written)
+        found = ((x, engine_of(x)) for x in items if id(x) not in self.logs)
+        return [x for x, engine in found if engine and not engine.is_trained(x)]
 
     def written(self) -> list[Written]:
         """Return the arrays that the call may have changed, or put in the place of others."""

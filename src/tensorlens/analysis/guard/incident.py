@@ -79,8 +79,9 @@ class Guard:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Incident | None]:
         self._calls += 1
-        belongings, run, site = self._belongings, FirstRun(), NOWHERE
+        belongings, site = self._belongings, NOWHERE
         saved, restore_generators = belongings.save(args, kwargs), random_state()
+        run = FirstRun(belongings.buffers())
         try:
             result = run.run(functools.partial(self._fn, *args, **kwargs))
             run.check(result, belongings.weights, belongings.written())

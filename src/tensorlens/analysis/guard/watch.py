@@ -73,8 +73,10 @@ class Hearing:
 
 
 class FirstRun(Hearing):
-    def __init__(self) -> None:
+    def __init__(self, buffers: Sequence[Any] = ()) -> None:
+        """`buffers` are written to by each call and are no weights, as running means are."""
         super().__init__()
+        self._buffers, self._buffers_checked = buffers, list[object]()
         self.sign: Sign | None = None
         self.update: Update | None = None  # the one that was stopped
         self.has_differentiated = self.has_new_gradients = False
@@ -91,7 +93,9 @@ class FirstRun(Hearing):
     def before(self, update: Update) -> bool:
         trainer = _trainer_of(update.optimizer)
         losses = self.losses
-        length = trainer.length(update.gradients, losses)
+        self._buffers = [x for x in self._buffers if _engine_trainer(x) is trainer]
+        length = trainer.length(update.gradients, [*losses, *self._buffers])
+        self._buffers_checked = self._versions() if math.isfinite(length) else []
         self.update = update
         if not math.isfinite(length) and not are_finite([*update.gradients, *losses]):
             self.sign = Sign.GRADIENT
@@ -116,6 +120,10 @@ class FirstRun(Hearing):
         """At the end of the call, look at what no optimizer's step has had looked at."""
         returned = [x.value for x in values_in(result) if not self._is_checked(x.value)]
         gradients = self._gradients(weights)
+        # A batch norm's means keep their versions, but its count of batches does not.
+        if self._buffers and self._buffers_checked == self._versions():
+            checked = set(map(id, self._buffers))
+            written = [each for each in written if id(each[0]) not in checked]
         if are_finite([*returned, *gradients, *(x for x, _ in written)]):
             return
         self.spoiled = [x for x, old in written if not are_finite([x]) and _were_finite(old)]
@@ -132,9 +140,11 @@ class FirstRun(Hearing):
             return [x for x in self.losses if not self._is_checked(x)]
         return [x.grad for x in weights if x.grad is not None] if self.has_new_gradients else []
 
+    def _versions(self) -> list[object]:
+        return [trainer.version(x) for x in self._buffers if (trainer := _engine_trainer(x))]
+
     def _is_checked(self, value: object) -> bool:
-        engine = engine_of(value) if self._checked else None
-        trainer = engine.trainer() if engine else None
+        trainer = _engine_trainer(value) if self._checked else None
         return trainer is not None and trainer.version(value) in self._checked
 
 
@@ -160,6 +170,10 @@ class SecondRun(Hearing):
 
 def _trainer_of(optimizer: object) -> Trainer:
     return next(each for each in trainers() if each.is_optimizer(optimizer))
+
+
+def _engine_trainer(array: object) -> Trainer | None:
+    return engine.trainer() if (engine := engine_of(array)) else None
 
 
 def _were_finite(old: object) -> bool:

@@ -24,6 +24,8 @@ from tensorlens.tracing.definitions import FUNCTIONS, tree_of
 from tensorlens.tracing.run import call_as_watched
 from tensorlens.tracing.sites import file_label
 
+THE_MODEL = "<model>"  # in an expression, for the one that is itself being repaired
+
 _serial = count(1)
 _swapping = threading.RLock()
 

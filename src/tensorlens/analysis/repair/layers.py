@@ -13,7 +13,7 @@ from typing import Any
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.inputs import Roots, in_reach, name_of
 from tensorlens.analysis.audit.outputs import paths
-from tensorlens.analysis.repair.changes import Proposal, WideLayer
+from tensorlens.analysis.repair.changes import THE_MODEL, Proposal, WideLayer
 from tensorlens.analysis.repair.trials import Attempt, Trials, smallest
 from tensorlens.arrays.registry import engine, imported, model_members, value_of
 from tensorlens.core.formats import float_format
@@ -161,6 +161,6 @@ def _expressions(roots: Roots) -> dict[int, str]:
             name = name_of(node)
             root = node.line()[0]
             is_own = root.key == "" and model_members(root.value) is not None
-            name = f"model.{name}".rstrip(".") if is_own else name
+            name = f"{THE_MODEL}.{name}".rstrip(".") if is_own else name
             found[id(node.value)] = re.sub(r"\.(\d+)", r"[\1]", name)
     return found

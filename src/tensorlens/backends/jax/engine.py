@@ -72,9 +72,12 @@ class JaxEngine(Engine):
 
     def are_finite(self, arrays: Sequence[Block]) -> bool:
         groups: dict[object, list[jax.Array]] = {}  # one program cannot mix their devices
-        for each in arrays:
-            if not each.is_deleted():
-                groups.setdefault(frozenset(each.sharding.device_set), []).append(each)
+        for each in (x for x in arrays if not x.is_deleted()):
+            device, *others = devices = frozenset(each.sharding.device_set)
+            if others or device.platform != "cpu":
+                groups.setdefault(devices, []).append(each)
+            elif not np.isfinite(np.asarray(each)).all():  # quicker than to start a program
+                return False
         return all([_are_finite(group) for group in groups.values()])  # noqa: C419
 
     def retracing(self, key: int) -> AbstractContextManager[object]:

@@ -82,7 +82,8 @@ def _cause(incident: Incident, audit: Audit) -> Iterator[str]:
     elif lead and (audit.ok or (is_given and not lead.ruling.culprit)):
         yield from first_non_finite_lines(report, lead)
     elif lead:
-        yield from Audit(report)._paragraphs
+        # The opening has named the arrays already.
+        yield from (x for x in Audit(report)._paragraphs if not x.startswith("Also not ok"))
 
 
 def _state(incident: Incident) -> Iterator[str]:

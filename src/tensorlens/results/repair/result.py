@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from tensorlens.analysis.repair.changes import Proposal
+from tensorlens.analysis.repair.changes import THE_MODEL, Proposal
 from tensorlens.analysis.repair.search import RepairOutcome
 from tensorlens.arrays.registry import engine
 from tensorlens.core.text import Json
@@ -27,7 +27,11 @@ class Repair(Result):
     """The smallest change that was found to make an audit ok, with the audits before and after."""
 
     def __init__(
-        self, outcome: RepairOutcome, fn: Callable[..., Any] | None, cell: str = ""
+        self,
+        outcome: RepairOutcome,
+        fn: Callable[..., Any] | None,
+        cell: str = "",
+        name: str | None = None,
     ) -> None:
         patched = outcome.patched
         change = patched.change if patched else Proposal()
@@ -38,7 +42,7 @@ class Repair(Result):
         self.fn = (patched.callable(fn) if patched else fn) if fn is not None and self.ok else None
         self.patch: str | None = change.patch
         self.widened: list[str] = [each.name for each in change.layers]
-        self._code = _new_code(change, cell)
+        self._code = _new_code(change, cell, name or "model")
         self._paragraphs = paragraphs(outcome, self.before, self.after)
 
     @property
@@ -98,10 +102,13 @@ def _digits(audit: Audit) -> tuple[float | None, float]:
     return None if digits is None else math.floor(10 * min(digits, most)) / 10, round(most, 1)
 
 
-def _new_code(change: Proposal, cell: str) -> str:
+def _new_code(change: Proposal, cell: str, model: str) -> str:
     """Return the changed cell or definitions, or the code that widens the layers."""
     if change.layers:
-        layers = {each.expression: each.narrows_result for each in change.layers}
+        layers = {
+            each.expression.replace(THE_MODEL, model, 1): each.narrows_result
+            for each in change.layers
+        }
         return engine(change.layers[0].library).widening_code(layers, change.narrow, change.wide)
     found = []
     for file, text in change.texts.items():

@@ -159,6 +159,7 @@ def _draws(draw: OddDraw, apart: str) -> Iterator[str]:
         yield f"{first} That layer draws although it is not in training mode."
     else:
         yield f"{first} Draw the numbers once, and pass them to both sides."
+        yield "If that draw goes by odds that the code works out, compare those: they may differ."
 
 
 def _rearranged(subject: str, worst: OutputGap, gap: Gap) -> Iterator[str]:
