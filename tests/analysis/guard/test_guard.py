@@ -341,6 +341,7 @@ def test_a_running_mean_that_goes_bad_after_the_update_is_caught():
 
 
 def test_an_overflow_beside_missing_data_is_no_singularity():
+    torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3)), batches(1, np.nan)[0]
 
     def step(x):
@@ -348,4 +349,5 @@ def test_an_overflow_beside_missing_data_is_no_singularity():
             loss = model(x).float().square().mean()
         (loss * 2.0**24).backward()
 
-    assert tl.audit(step, x).verdict != "undefined"
+    audit = tl.audit(step, x)
+    assert audit.verdict != "undefined" and "derivative" not in audit.summary

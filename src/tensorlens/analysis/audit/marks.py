@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.evidence import Evidence
@@ -107,6 +108,10 @@ def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> 
     facts: Facts = {"given": is_given and at is None, "in_twin": evidence.error.twin_nan}
     is_beside = is_given and at is not None and step.operator.operation.is_pointwise
     at = evidence.first_nan() if at is None else at
+    shown = evidence.shown_at(at)
+    if is_given and not facts["given"]:  # the twin's NaNs may all be the missing values
+        facts["in_twin"] &= all(each.reference != each.reference for each in shown)
+        facts["missing"] = next(_missing_values(evidence), None)
     facts |= _occasion(evidence, at) | {"beside": evidence.given_nans() if is_beside else None}
     if infinity and not facts["given"] and evidence.non_finite_operands()[1]:
         facts["after"] = infinity
@@ -114,7 +119,13 @@ def _first_nan(evidence: Evidence, infinity: Finding | None, is_given: bool) -> 
         step.backward and step.kind not in (Kind.LOG, Kind.ROOT) and evidence.is_at_a_pole()
     )
     cause = Cause.SINGULARITY if is_at_a_pole else Cause.DOMAIN
-    return Finding(step, cause, facts=facts, shown=evidence.shown_at(at))
+    return Finding(step, cause, facts=facts, shown=shown)
+
+
+def _missing_values(evidence: Evidence) -> Iterator[Finding]:
+    """Yield where the operands' NaNs came in with the data, also beside those that were made."""
+    for first in filter(None, (each.first_nan for each in evidence.histories)):
+        yield from filter(None, [first if first.facts["given"] else first.facts.get("missing")])
 
 
 def _inherited_nan(evidence: Evidence) -> Finding | None:
@@ -127,8 +138,9 @@ def _inherited_nan(evidence: Evidence) -> Finding | None:
     # A NaN that only the narrow dtype makes is nothing new where the twin's value is missing too.
     causes = made or infinities
     is_narrows = causes and not any(each.facts["in_twin"] for each in causes)
-    if given and is_narrows and evidence.error.absolute < math.inf:
-        return given[0]
+    missing = next(_missing_values(evidence), None)
+    if missing and is_narrows and evidence.error.absolute < math.inf:
+        return missing
     # Missing values do not excuse a NaN that is made beside them.
     return made[0] if made else given[0] if given and evidence.made_nan_at() is None else None
 
