@@ -4,6 +4,7 @@ import ctypes
 import gc
 import subprocess
 import sys
+import time
 import weakref
 
 import mxnet as mx
@@ -175,6 +176,10 @@ def test_an_owner_lives_exactly_as_long_as_its_buffer():
     gc.collect()
     assert OWNERS.of(row) is owner()
     nd.waitall()
+    # The engine's thread lets go a little after it reports that the work is done.
+    deadline = time.monotonic() + 10
+    while owner().record.count.contents.holders > 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
     del row
     gc.collect()
     assert owner() is None
