@@ -319,14 +319,14 @@ def load(path: str | os.PathLike[str], /) -> Any:
     >>> tl.load("run.npz")["loss"].shape
     (3,)
     """
-    from tensorlens import files
+    from tensorlens.files import FileError, recognition
 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load takes the name of a file or a folder, not {type_name(path)}.")
     os.stat(name := os.path.expanduser(path))
     try:
-        return files.load(name).value
-    except files.FileError as error:
+        return recognition.load(name).value
+    except FileError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}.") from None
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tensorlens.core.work import stage
-from tensorlens.files import FileError, load, release_pages
+from tensorlens.files import FileError, release_pages
+from tensorlens.files.recognition import load
 
 GRID = np.random.default_rng(0).standard_normal((5, 7))
 ARRAYS = {

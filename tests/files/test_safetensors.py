@@ -8,7 +8,8 @@ from safetensors import SafetensorError, deserialize
 from safetensors.torch import save, save_file
 
 import tensorlens as tl
-from tensorlens.files import FileError, load
+from tensorlens.files import FileError
+from tensorlens.files.recognition import load
 
 DTYPES = (
     "uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64 complex64 "

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import tensorlens as tl
-from tensorlens.files import FileError, load
+from tensorlens.files import FileError
+from tensorlens.files.recognition import load
 
 WEIGHT = torch.arange(12.0).reshape(3, 4)
 

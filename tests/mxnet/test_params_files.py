@@ -8,7 +8,8 @@ import pytest
 
 import tensorlens as tl
 from tensorlens.arrays import adapt, whole
-from tensorlens.files import FileError, load
+from tensorlens.files import FileError
+from tensorlens.files.recognition import load
 
 GRID = np.array([[0, 1.5, 0], [0, 0, 0], [-2, 0, 100.25]], "f4")
 

@@ -13,7 +13,7 @@ from operator import is_not
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from tensorlens.analysis.audit.inputs import Roots, captured_by, in_reach, name_of
+from tensorlens.analysis.audit.inputs import Roots, captured_by, in_reach
 from tensorlens.arrays.backend import SavedState, Trainer
 from tensorlens.arrays.registry import engine_of, engines, is_a, model_members
 from tensorlens.core.trees import Node
@@ -29,11 +29,6 @@ class Holder(NamedTuple):
 
     node: Node
     save: Callable[[], SavedState | None]
-    is_generator: bool = False
-
-    @property
-    def name(self) -> str:
-        return name_of(self.node)
 
 
 def trainers() -> list[Trainer]:
@@ -63,9 +58,9 @@ def holders(
         if engine := engine_of(item):
             yield Holder(node, partial(engine.saved, item))
         elif owner := next((each for each in known if each.is_generator(item)), None):
-            yield Holder(node, partial(owner.saved, item), True)
+            yield Holder(node, partial(owner.saved, item))
         elif type(item) is random.Random:
-            yield Holder(node, partial(_saved_generator, item), True)
+            yield Holder(node, partial(_saved_generator, item))
         elif slot := next(filter(None, (each.slot_of(item) for each in known)), ""):
             yield Holder(node, partial(_saved_slot, item, slot))
         elif not node.is_leaf:

@@ -42,7 +42,6 @@ class Backend:
     variables: tuple[str, ...] = ()
     # What it calls a kind of layer -> the usual name, both without digits, case or a trailing "d".
     layer_names: Mapping[str, str] = {}
-    computes_in_numpy = False  # so that no other library's hook hears it
     runs_programs = False  # on other libraries' arrays, so it is watched though it has none
     is_checked_whole = False  # its calls cannot be watched, so the pure ones are made again
     marks_missing_values = False  # with NaN, which is then no fault of its calls

@@ -56,6 +56,10 @@ class Value:
             self._wide = self.space.cast(self.real, self.dtype.wide)
         return self._wide
 
+    def truth(self) -> Twin:
+        """Return the twin, or the real values themselves while they are exact."""
+        return self.twin or Twin(self.widened())
+
     def buffer(self, start: int, nbytes: int) -> Block:
         assert self.whole is not None
         return self.whole(start, nbytes)

@@ -165,3 +165,11 @@ def bit_width(name: str) -> int:
 def bits_of(value: np.ndarray) -> int:
     """Return the bit pattern of a one-element array in native byte order, without its padding."""
     return int.from_bytes(value.tobytes(), sys.byteorder) % (1 << bit_width(value.dtype.name))
+
+
+def wider(dtype: str) -> str | None:
+    """Return the next dtype in which an audit can still check the work."""
+    limits = float_format(dtype)
+    if limits is None:
+        return "int64" if "int" in dtype and "64" not in dtype else None
+    return "float32" if limits.precision < 24 else "float64" if limits.precision < 53 else None

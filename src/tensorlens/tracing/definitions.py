@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import linecache
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import FunctionType
@@ -61,10 +60,7 @@ def definition_of(function: Any, owner: object = None) -> Definition | None:
     code = methods.own_code(function)
     lines = linecache.getlines(code.co_filename)
     node = author_of(code.co_filename) is Author.USER and node_of(tree_of("".join(lines)), code)
-    captured = {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            captured[name] = cell.cell_contents
+    captured = dict(methods.enclosed(function, code))
     found = code.co_filename, lines, node, function.__globals__, captured, owner, (function,)
     return Definition(*found) if node else None  # type: ignore[arg-type]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -21,6 +22,13 @@ _lock = threading.RLock()
 def own_code(function: FunctionType) -> CodeType:
     found = _swapped.get(function)
     return found[0] if found else function.__code__
+
+
+def enclosed(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]]:
+    """Yield the variables that it takes from the functions around it."""
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            yield name, cell.cell_contents
 
 
 def swap(function: FunctionType, code: CodeType, run: object) -> None:

@@ -6,7 +6,6 @@ import builtins
 import dis
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from enum import Enum
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from tensorlens.arrays import registry
 from tensorlens.arrays.registry import is_a
 from tensorlens.core.faults import Unsupported
+from tensorlens.tracing.methods import enclosed
 from tensorlens.tracing.sites import (
     Author,
     author_of,
@@ -73,9 +73,7 @@ def require_pure(routine: Any) -> None:
 def captured_by(function: FunctionType) -> Iterator[tuple[str, object]]:
     """Yield the variables that it reads from outside itself."""
     code = function.__code__
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            yield name, cell.cell_contents
+    yield from enclosed(function, code)
     names = {x.argval for x in _instructions(code) if x.opname == "LOAD_GLOBAL"}
     space = vars(builtins) | function.__globals__
     yield from ((name, space[name]) for name in sorted(names) if name in space)

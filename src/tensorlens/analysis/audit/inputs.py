@@ -27,6 +27,7 @@ from tensorlens.core.trees import (
     stored_members,
     walk,
 )
+from tensorlens.tracing.methods import enclosed
 from tensorlens.tracing.purity import python_source
 from tensorlens.tracing.sites import Author, author_of, names_in
 from tensorlens.tracing.tracer import MOST_OBJECTS
@@ -146,11 +147,7 @@ def captured_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
         yield "", wrapped
     if author_of(code.co_filename) is not Author.USER:
         return
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
+    yield from enclosed(function, code)
     defaults = function.__defaults__ or ()
     yield from zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
     space = function.__globals__

@@ -24,7 +24,7 @@ from tensorlens.analysis.audit.thresholds import (
     suspect,
 )
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.arrays.values import Twin, Value
+from tensorlens.arrays.values import Value
 from tensorlens.core.dtypes import DType
 from tensorlens.operations.entry import Kind
 
@@ -160,7 +160,7 @@ def with_measured_error(
     value: Value, history: History, is_nonzero: Callable[[], bool] = bool
 ) -> tuple[History, Error, tuple[Element, ...]]:
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
-    twin = value.twin or Twin(value.widened())
+    twin = value.truth()
     scale = {"whole_range": history.is_gradient, "is_rough": history.is_rough}
     error = measure(value, twin, resolution=history.resolution, unit=history.coarsest_unit, **scale)
     noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise

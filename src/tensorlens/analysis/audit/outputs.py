@@ -299,7 +299,7 @@ class Collector:
 def _stacked(
     source: object, parts: list[tuple[Value, History]], stack: Callable[[list[Any]], np.ndarray]
 ) -> tuple[Value, History]:
-    twins = [value.twin or Twin(value.widened()) for value, _ in parts]
+    twins = [value.truth() for value, _ in parts]
     lows = stack([np.zeros(np.shape(x.hi)) if x.lo is None else x.lo for x in twins])
     twin = Twin(stack([each.hi for each in twins]), lows if lows.any() else None)
     histories = [history for _, history in parts if history.step] or [parts[0][1]]

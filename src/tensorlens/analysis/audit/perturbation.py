@@ -83,7 +83,7 @@ def _has_terms(evidence: Evidence, redo: Redo) -> Block:
 def _moved(evidence: Evidence) -> Block:
     """Return where the first operand's perturbed twin differs from its twin."""
     value = evidence.operands[0]
-    twin = value.twin or Twin(value.widened())
+    twin = value.truth()
     return _gaps(value.perturbed or twin, twin, value.space.xp) > 0
 
 
@@ -135,7 +135,7 @@ def with_drift(value: Value, history: History) -> History:
     """A history belongs to a whole buffer, and one view may show just the part that drifts."""
     if not (value.perturbed and history.blind and value.is_float) or 0 in value.shape:
         return history
-    twin, xp = value.twin or Twin(value.widened()), value.space.xp
+    twin, xp = value.truth(), value.space.xp
     drift, seen = _gaps(value.perturbed, twin, xp), _gaps(Twin(value.widened()), twin, xp)
     typical = measure(value, twin, whole_range=history.is_gradient).typical
     doubt = _doubt(value, twin, drift, seen, typical, history)

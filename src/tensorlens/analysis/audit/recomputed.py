@@ -8,14 +8,14 @@ from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.history import Cause, Finding, History, Step
 from tensorlens.analysis.audit.measuring import with_measured_error
 from tensorlens.analysis.audit.thresholds import ALARMING_GAIN, STRAYS
-from tensorlens.arrays.values import Twin, Value
+from tensorlens.arrays.values import Value
 
 _UNCLEAR = "it is {:.0f} times further off than its source, which is rounding or another formula"
 
 
 def history_of(step: Step, output: Value, source: Value, told: History) -> History:
     """Give the output its source's twin. An error like the source's has the source's causes."""
-    output.twin = source.twin or Twin(source.widened())
+    output.twin = source.truth()
     theirs, _, _ = with_measured_error(source, told)
     history, error, worst = with_measured_error(output, replace(told, step=step, perturbed=None))
     u = max(history.unit if history.absolute else 0.0, output.dtype.unit)

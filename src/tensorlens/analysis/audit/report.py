@@ -12,7 +12,6 @@ from tensorlens.analysis.audit.history import KnownForm, Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import Collector, paths
-from tensorlens.analysis.forms.rewrites import rewrites
 from tensorlens.core.faults import tolerate
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import (
@@ -39,6 +38,11 @@ class Report:
     steps: list[Step]
     loop_exits: list[Step]  # convergence tests that the twin would have answered differently
     moved_to_host: bool
+
+    @property
+    def results(self) -> list[Measured]:
+        """The outputs that count towards the verdict."""
+        return [each for each in self.outputs.values() if not each.is_temporary]
 
 
 def audit_call(
@@ -83,8 +87,12 @@ def _tracer(auditor: Auditor, cell: Cell | None = None) -> Tracer:
 
 def _name_forms(auditor: Auditor, steps: list[Step], outputs: dict[str, Measured]) -> None:
     culprits = {x.step: x for each in outputs.values() if (x := each.ruling.culprit)}
+    if not culprits:
+        return
+    from tensorlens.analysis.forms.rewrites import rewrites  # slow to import, and seldom needed
+
     try:
-        definitions = auditor.definitions() if culprits else []
+        definitions = auditor.definitions()
         for step, culprit in islice(culprits.items(), _FORMS_NAMED):
             if found := next(rewrites(definitions, steps, [culprit]), None):
                 facts = found.line, found.old, found.new, found.is_sure

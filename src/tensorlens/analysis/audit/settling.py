@@ -60,7 +60,7 @@ class Settler:
             return Settled()
 
     def _deep_or_shallow(self, value: Value, history: History) -> Settled:
-        twin = value.twin or Twin(value.widened())
+        twin = value.truth()
         is_suspect = history.is_in_doubt or bool(history.beyond_range)
         if (self._left <= 0 and not is_suspect) or value.dtype.kind != "f":
             return Settled()

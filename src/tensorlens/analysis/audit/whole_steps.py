@@ -283,7 +283,7 @@ def from_source(
         if value is None or value.shape != output.shape or value.dtype.kind != output.dtype.kind:
             raise Unsupported("its source gives another kind of result")
         history = store.read(value)
-        twin = value.twin or Twin(value.widened())
+        twin = value.truth()
         if history.unchecked or history.branch or history.is_in_doubt or history.beyond_range:
             raise Unsupported("its source has no reference")
         yield key, twin.mapped(np.array), history

@@ -17,7 +17,7 @@ from tensorlens.analysis.forms.table import Form
 from tensorlens.analysis.forms.terms import FALSE, NONE, ZERO
 from tensorlens.analysis.forms.writing import Occurrence, Writer
 from tensorlens.arrays.registry import HOST_LIBRARY, engine, imported
-from tensorlens.core.formats import float_format
+from tensorlens.core.formats import wider
 from tensorlens.tracing.definitions import Definition
 
 
@@ -30,14 +30,6 @@ class Rewrite(NamedTuple):
     new: str  # in the user's own names; empty if other lines must change too
     narrow: str  # the dtype that it converts back to, if it does
     is_sure: bool  # the first suspect's line has no step of its kind outside the form
-
-
-def wider(dtype: str) -> str | None:
-    """Return the next dtype in which an audit can still check the work."""
-    limits = float_format(dtype)
-    if limits is None:
-        return "int64" if "int" in dtype and "64" not in dtype else None
-    return "float32" if limits.precision < 24 else "float64" if limits.precision < 53 else None
 
 
 def rewrites(

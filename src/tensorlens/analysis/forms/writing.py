@@ -52,7 +52,8 @@ class Writer:
             self._added: dict[ast.stmt, dict[str, None]] = {}
             made = [self._replacement(each) for each in self._found]
             needed = [x.binding for x in self._needs]
-            needed += [x for node, x in reader.reads.items() if node in within(self._named)]
+            set_apart = within(self._named)
+            needed += [x for node, x in reader.reads.items() if node in set_apart]
             dead = liveness.dead(reader, self._roots, needed)
             removed = {x.statement for x in dead if x.statement}
             removed -= {x.statement for x in reader.bindings if x not in dead}

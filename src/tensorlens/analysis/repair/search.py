@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Finding
 from tensorlens.analysis.audit.report import Report
-from tensorlens.analysis.forms.rewrites import rewrites, wider
+from tensorlens.analysis.forms.rewrites import rewrites
 from tensorlens.analysis.repair.changes import Patched, Proposal
 from tensorlens.analysis.repair.layers import LayerAuditor, LayerWidener, Spread
 from tensorlens.analysis.repair.lines import LineWidener
 from tensorlens.analysis.repair.trials import MOST_TRIALS, Attempt, OutOfTrials, Repairable, Trials
 from tensorlens.analysis.verdict import Verdict
-from tensorlens.core.formats import float_format
+from tensorlens.core.formats import float_format, wider
 
 _MOST_REWRITES, _MOST_FORMS_TRIED = 6, 40
 _FEW_LAYERS = 2  # with more, the summary says how the error is spread

@@ -23,7 +23,7 @@ from tensorlens.analysis.runs.fair_start import own_copy, random_state
 from tensorlens.analysis.state import saved_items, snapshot
 from tensorlens.analysis.verdict import FINE, severity
 from tensorlens.arrays.registry import value_of
-from tensorlens.arrays.values import Twin, Value
+from tensorlens.arrays.values import Value
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.work import progress
 from tensorlens.tracing.cells import Cell
@@ -111,7 +111,7 @@ class Attempt:
 
     @property
     def results(self) -> list[Measured]:
-        return [each for each in self.report.outputs.values() if not each.is_temporary]
+        return self.report.results
 
     @property
     def worst(self) -> Measured | None:
@@ -244,14 +244,10 @@ def _may_be_misled(output: Measured) -> bool:
     return bool(is_broken or output.history.hidden or output.ruling.is_branch)
 
 
-def _truth(value: Value) -> Twin:
-    return value.twin or Twin(value.widened())
-
-
 def _gap(value: Value, old: Measured) -> Error | None:
     if old.kept is None or value.shape != old.kept.shape or value.space.xp is not old.kept.space.xp:
         return None
-    return measure(value, _truth(old.kept), whole_range=old.history.is_gradient)
+    return measure(value, old.kept.truth(), whole_range=old.history.is_gradient)
 
 
 def _agree(old: Measured, new: Measured, kept: Value) -> bool:
@@ -263,7 +259,7 @@ def _agree(old: Measured, new: Measured, kept: Value) -> bool:
         noise = old.history.noise or new.history.noise
         sizes = old.history.magnitude, new.history.magnitude
         return noise is not None and max(sizes) <= GOOD_ENOUGH * noise.scale
-    reference = Value(None, kept.dtype, kept.space, _truth(kept).hi)
+    reference = Value(None, kept.dtype, kept.space, kept.truth().hi)
     gap = _gap(reference, old)
     allowed = _NARROW_AGREEMENT if old.history.unit > FLOAT64_UNIT else 4 * GOOD_ENOUGH
     return gap is not None and gap.relative <= allowed * kept.is_float

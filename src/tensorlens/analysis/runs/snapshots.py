@@ -30,7 +30,7 @@ class Snapshot(NamedTuple):
 
     @property
     def twin(self) -> Twin:
-        return self.value.twin or Twin(self.value.widened())
+        return self.value.truth()
 
     def moved(self, move: Callable[[Block], Block]) -> Snapshot:
         return Snapshot(self.value.mapped(move), self.history)

@@ -14,7 +14,6 @@ from tensorlens.arrays.registry import is_a
 class NumpyBackend(Backend):
     packages = ("numpy", "ml_dtypes", "array_api_compat")
     variables = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_CBWR")
-    computes_in_numpy = True
     array_type = np.ndarray
 
     def adapt(self, x: object) -> Array | None:

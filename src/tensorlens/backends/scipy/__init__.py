@@ -70,7 +70,7 @@ class ScipyBackend(Backend):
         {"erfc(x)": "special.erfc(x)", "lgamma(x)": "special.gammaln(x)"},
     )
     packages = ("scipy",)
-    computes_in_numpy = is_checked_whole = True
+    is_checked_whole = True
 
     def is_pure(self, module: str, name: str) -> bool:
         return not (_IMPURE_MODULES.fullmatch(module) or _IMPURE.fullmatch(name))

@@ -11,7 +11,8 @@ from tensorlens.analysis.verdict import FINE
 from tensorlens.arrays import is_array_like
 from tensorlens.core.text import Json
 from tensorlens.core.work import stage
-from tensorlens.files import ROLE_PREFIXES, Checkpoint, Contents
+from tensorlens.files import Checkpoint, Contents
+from tensorlens.files.mxnet import ROLE_PREFIXES
 from tensorlens.hosts.command.files import Page, check_page, opened, titles, working, write_page
 from tensorlens.hosts.command.names import NameOptions
 from tensorlens.hosts.command.terminal import CommandError, say

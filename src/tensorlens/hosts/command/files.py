@@ -13,7 +13,8 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from tensorlens.core.work import Progress, stage
-from tensorlens.files import SUFFIXES, Contents, FileError, load, release_pages
+from tensorlens.files import Contents, FileError, release_pages
+from tensorlens.files.recognition import SUFFIXES, load
 from tensorlens.hosts import display
 from tensorlens.hosts.command.terminal import CommandError, complain
 from tensorlens.hosts.export import checked_budget

@@ -8,7 +8,8 @@ from typing import cast
 from tensorlens.arrays import find, is_container, type_name
 from tensorlens.arrays.containers import arrays_within, plain_members
 from tensorlens.core.text import Json
-from tensorlens.files import FileError, load
+from tensorlens.files import FileError
+from tensorlens.files.recognition import load
 from tensorlens.hosts import session
 from tensorlens.hosts.display import result_for
 from tensorlens.hosts.holding import Gone

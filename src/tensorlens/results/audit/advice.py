@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorlens.analysis.audit.history import Cause, Finding
-from tensorlens.analysis.forms.rewrites import wider
 from tensorlens.arrays.registry import engine
+from tensorlens.core.formats import wider
 from tensorlens.operations.entry import Kind, Trait
 from tensorlens.results.audit.causes import drops_imaginary, grows
 

@@ -24,7 +24,7 @@ class Audit(Judgement):
 
     def __init__(self, report: Report, interruption: str = "") -> None:
         self._report, self._interruption = report, interruption
-        results = [each for each in report.outputs.values() if not each.is_temporary]
+        results = report.results
         worst = max(results, key=_badness, default=None)
         self._lead = lead = max(results, key=_urgency, default=None)
         self.value: Any = report.value
@@ -48,8 +48,7 @@ class Audit(Judgement):
         self.first_non_finite: AuditStep | None = steps[found[0].step] if found else None
 
     def _least_digits(self) -> float | None:
-        results = [each for each in self._report.outputs.values() if not each.is_temporary]
-        found = [_digits(each, self.outputs[each.path]) for each in results]
+        found = [_digits(each, self.outputs[each.path]) for each in self._report.results]
         known = [digits for digits in found if digits is not None]
         return min(known) if known and len(known) == len(found) else None
 

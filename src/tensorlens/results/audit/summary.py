@@ -99,7 +99,7 @@ def _precision(output: Measured) -> str:
 
 
 def _identical(report: Report, worst: Measured) -> Iterator[str]:
-    count = sum(not each.is_temporary for each in report.outputs.values())
+    count = len(report.results)
     what = f"All {count} outputs are" if count > 1 else "The result is"
     yield f"Identical. {what} exactly what high precision gives."
     yield _ARITHMETIC_ONLY
