@@ -57,15 +57,15 @@ def accompanied(
     A run that the guest was hearing alone steps aside, and the guest follows into the new ones.
     """
     outer, before = current.tracer, (current.guest, current.on_failure)
-    was_paused = outer is not None and outer.paused
+    was_suspended = outer is not None and outer.is_suspended
 
     def restore() -> None:
         current.tracer, (current.guest, current.on_failure) = outer, before
         if outer is not None:
-            outer.paused = was_paused
+            outer.is_suspended = was_suspended
 
     with Undoing(restore):
         if outer is not None and outer.listener is guest:
-            outer.paused, current.tracer, invited = True, None, True
+            outer.is_suspended, current.tracer, invited = True, None, True
         current.guest, current.on_failure = guest if invited else None, on_failure
         yield

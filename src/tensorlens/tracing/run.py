@@ -59,11 +59,11 @@ def watch_source(whole: WholeCall, site: Site, numbers: Sequence[object]) -> Par
     if run.func in tracer.too_long:
         raise Unsupported("its source takes too many steps")
     try:
-        tracer.paused, tracer.fuel = False, MOST_SOURCE_STEPS
+        tracer.pause.is_on, tracer.fuel = False, MOST_SOURCE_STEPS
         result = attempt(tracer.execute, PLANNER.call(tracer, site, run, (), {}))
     finally:
         tracer.too_long.update([run.func] * ((tracer.fuel or 0) < 0))
-        tracer.paused, tracer.fuel = True, None
+        tracer.pause.is_on, tracer.fuel = True, None
     return parts_of(result, run)
 
 

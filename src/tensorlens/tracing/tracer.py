@@ -43,13 +43,17 @@ class _Thread(threading.local):
 current = _Thread()
 
 
-def _pause() -> None:
+class _Pause(threading.local):
+    is_on = False
+
+
+def _suspend() -> None:
     if current.tracer is not None:
-        current.tracer.paused = True
+        current.tracer.is_suspended = True
 
 
 if hasattr(os, "register_at_fork"):  # nothing that a worker process finds could come back
-    os.register_at_fork(after_in_child=_pause)
+    os.register_at_fork(after_in_child=_suspend)
 
 
 def active() -> Tracer | None:
@@ -104,7 +108,7 @@ class Ran:
 
 
 class Tracer:
-    """The state of one watched run, on one thread."""
+    """The state of one watched run. A library may run a part of it on threads of its own."""
 
     def __init__(self, listener: Listener, ledger: Ledger | None = None) -> None:
         self.listener, self.ledger = listener, ledger
@@ -127,10 +131,16 @@ class Tracer:
         self.ran = Ran()
         self.own_packages: set[str] = set()  # installed packages to rewrite all the same
         self._author_of_class = cache(author_of_class)
-        self.paused = False
+        self.is_suspended = False  # on every thread
+        self.pause = _Pause()  # on one, whose work is for now not the user's
+        self.lock = threading.RLock()  # a listener hears one thread at a time
         self.needs_kernels = True  # False if a call may run unwatched to keep its exact result
         self._waiting = [name for name in registry.LIBRARIES if name != registry.HOST_LIBRARY]
         self.undos: list[Undo] = []  # of what lasts as long as the run
+
+    @property
+    def paused(self) -> bool:
+        return self.pause.is_on or self.is_suspended
 
     def attach(self) -> None:
         current.tracer = self
@@ -232,15 +242,21 @@ class Tracer:
 
     def tell(self, hear: Callable[..., Any], *news: object) -> Any:
         """Call the listener, whose own array work is not part of the stream."""
-        was_paused, depth = self.paused, len(pending.undos)
+        with self.lock:
+            return self.unheard(hear, *news)
+
+    def unheard(self, work: Callable[..., Any], *args: object) -> Any:
+        """Run a library's own work. It may wait for another thread, so it takes no lock."""
+        pause = self.pause
+        was_paused, depth = pause.is_on, len(pending.undos)
         try:
-            self.paused = True
-            return hear(*news)
+            pause.is_on = True
+            return work(*args)
         except BaseException:  # the user's code may catch an interrupt, and go on
             unwind(pending.undos, depth)
             raise
         finally:
-            self.paused = was_paused
+            pause.is_on = was_paused
 
     def within_layer(
         self, layer: LayerCall, given: object, run: Callable[[], Any], is_heard: bool = True

@@ -140,7 +140,7 @@ class JaxWatcher(Watcher):
         return result
 
     def _transfer(self, original: Original, *arrays: Any, **params: Any) -> Any:
-        results = self._tracer.tell(partial(original, *arrays, **params))
+        results = self._tracer.unheard(partial(original, *arrays, **params))
         caller, place = Caller(self._tracer), Place.here()
         arrivals = Arrivals(caller, self._given)
         steps = Steps(self._tracer, Scopes(caller, self._models), self._training)
@@ -165,21 +165,21 @@ class JaxWatcher(Watcher):
         try:
             with Undoing(partial(private.set_detour, True)), Quiet():
                 private.set_detour(False)
-                return self._tracer.tell(work, *args)
+                return self._tracer.unheard(work, *args)
         except Exception as error:  # the user has their result whatever happens here
             tolerate(error)
             reason = " ".join(str(error).split())[:120]
             return reason if isinstance(error, Unsupported) else f"it cannot be followed ({reason})"
 
     def _to_host(self, original: Original, array: jax.Array, *args: Any, **kwargs: Any) -> Any:
-        result = self._tracer.tell(partial(original, array, *args, **kwargs))
+        result = self._tracer.unheard(partial(original, array, *args, **kwargs))
         site = site_of(user_frame(sys._getframe()))
         self._tracer.report(Call(host_operator("asarray"), np.asarray, (array,), {}, site), result)
         return result
 
     def _to_python(self, name: str, original: Original, array: jax.Array, *args: object) -> Any:
         tracer = self._tracer
-        result = tracer.tell(original, array, *args)
+        result = tracer.unheard(original, array, *args)
         site, name = site_of(user_frame(sys._getframe())), name.strip("_")
         method = "tolist" if name == "tolist" else "item"
         func = partial(_host_method, method)

@@ -84,7 +84,7 @@ class Calls:
         prepared = tracer.before(call)
         watched = map(OWNERS.of, operands) if call.role is Role.OPAQUE else ()
         with _noting_writes(call, list(watched), operands):
-            result = tracer.tell(run)
+            result = tracer.unheard(run)
             made = wait_for(result)
         tracer.after(call, prepared, result)
         if any(each.stype != "default" for each in made):
@@ -179,7 +179,7 @@ class Calls:
             return self.run(step(host_operator(name), np.ndarray.tolist, (x,)), run)
         if x.size == 1:
             return self.run(step(host_operator(name), np.asarray, (x,)), run)
-        result = self._tracer.tell(run)  # which raises, unless it is `item` with an index
+        result = self._tracer.unheard(run)  # which raises, unless it is `item` with an index
         if index:
             at = index[0] if len(index) == 1 else index
             at = at if isinstance(at, tuple) else np.unravel_index(at % x.size, x.shape)
@@ -197,7 +197,7 @@ class Calls:
         mx.nd.waitall()
         counts = [(owner := OWNERS.of(gradient), owner.writes) for _, gradient in gradients]
         with _noting_writes(call, OWNERS.alive(), None):
-            failed = tracer.tell(original, *args)
+            failed = tracer.unheard(original, *args)
             if failed:
                 return failed
         tracer.report(call, None)

@@ -101,7 +101,7 @@ class Blocks:
         call = step("hybridized block", None, operands, role=Role.OPAQUE)
         prepared = tracer.before(call)
         try:
-            result = tracer.tell(original, block, *args)
+            result = tracer.unheard(original, block, *args)
         finally:  # the first call creates the weights whose shapes were left open
             call.args = [*args, *_weights(block).values()]
         made = self._calls.settle([result, call.args])[: len(leaves(result))]

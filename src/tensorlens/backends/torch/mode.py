@@ -6,6 +6,7 @@ import dis
 import math
 import re
 import sys
+import threading
 from collections import deque
 from functools import cache, partial
 from types import CodeType, FrameType
@@ -48,8 +49,8 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         self._nodes: deque[int] = deque()
         # torch hands Python a new float for each `item`, so these go by value.
         self.items: dict[float, float] = {}
-        # The float that a library's code has just taken out of a tensor, and at which instruction.
-        self._taken: tuple[float, Site, tuple[int, int]] | None = None
+        # By thread: the float that a library has just taken out of a tensor, and the instruction.
+        self._taken: dict[int, tuple[float, Site, tuple[int, int]]] = {}
         self._squeezed: tuple[int, int] | None = None  # the instruction that dropped a batch of one
 
     @classmethod
@@ -77,7 +78,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         self._place(call, node)
         if node is None and (self._squeezed or schema.name == "squeeze"):
             self._note_folding(call, schema.name, caller)
-        if self._taken:
+        if self._taken and threading.get_ident() in self._taken:
             self._pass_on_taken(call, caller)
         if private.is_under_compiler(caller):
             call.operator, call.role = operator_named("compiled"), Role.ESCAPE
@@ -89,7 +90,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         parts = schemas.split(schema, call)
         with private.as_outside_the_dispatcher():
             prepared = [tracer.before(part) for part in parts]
-        result = tracer.tell(partial(func, *args, **kwargs))  # a subclass's kernel is no step
+        result = tracer.unheard(partial(func, *args, **kwargs))  # a subclass's kernel is no step
         with private.as_outside_the_dispatcher():
             for index, part in enumerate(parts):
                 whole = part is call or result is None
@@ -197,34 +198,38 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         elif reader in (bool, any, all) or (plan is None and _is_testing(frame)):
             choices.tested(tracer, site, number)
         elif plan is None and frame.f_code.co_name != "__format__":
-            self._taken = number, site, (id(frame), frame.f_lasti)
+            self._taken[threading.get_ident()] = number, site, (id(frame), frame.f_lasti)
             if tracer.is_users(frame.f_code):
                 self._takers.add(frame.f_code)
-                self.report_taken()
+                self._report_taken(threading.get_ident())
 
     def _pass_on_taken(self, call: Call, caller: FrameType) -> None:
         """In `x.add_(y, alpha=tensor)` the float goes straight to a kernel, past Python."""
-        assert self._taken is not None
-        (number, _, place), frame = self._taken, _outside_plumbing(caller)
+        thread = threading.get_ident()
+        (number, _, place), frame = self._taken[thread], _outside_plumbing(caller)
         given = [*call.args, *call.kwargs.values()]
         equal = [x for x in given if type(x) is float and x == number]
         if place == (id(frame), frame.f_lasti) and len(equal) == 1 and call.role is Role.PURE:
             call.args = [number if x is equal[0] else x for x in call.args]
             call.kwargs = {key: number if x is equal[0] else x for key, x in call.kwargs.items()}
-            self._taken = None
-        self.report_taken()
+            del self._taken[thread]
+        self._report_taken(thread)
 
     def report_taken(self) -> None:
+        for thread in list(self._taken):
+            self._report_taken(thread)
+
+    def _report_taken(self, thread: int) -> None:
         """The library's code has kept the float, and may choose by it."""
-        if taken := self._taken:
-            self._taken = None
+        if taken := self._taken.pop(thread, None):
             choices.compared(self._tracer, taken[1], "item", taken[0])
 
     def _remember_item(self, number: float) -> None:
-        self.items.pop(number, None)
-        self.items[number] = number
-        if len(self.items) > _REMEMBERED_ITEMS:
-            del self.items[next(iter(self.items))]
+        with self._tracer.lock:
+            self.items.pop(number, None)
+            self.items[number] = number
+            if len(self.items) > _REMEMBERED_ITEMS:
+                del self.items[next(iter(self.items))]
 
 
 def _outside_plumbing(frame: Any) -> Any:

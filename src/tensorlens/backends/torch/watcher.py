@@ -173,7 +173,7 @@ class TorchWatcher(Watcher):
             _PATCHES.send(tracer, {})
             tracer.forget_classes()
             with private.without_mode(self._mode):
-                return tracer.tell(run)
+                return tracer.unheard(run)
 
     def _call_layer(
         self, original: Original, layer: torch.nn.Module, /, *args: object, **kwargs: object
