@@ -241,6 +241,10 @@ class Engine:
         """
         return partial(call.func, *args, **kwargs)
 
+    def called_function(self) -> str:
+        """Name the function that is under way, if the library runs it as other operators."""
+        return ""
+
     def link_view(self, call: Call, result: object) -> None:
         """Hear of a view, in case its location cannot be read off it."""
 

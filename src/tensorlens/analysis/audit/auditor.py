@@ -184,10 +184,17 @@ class Auditor:
         turns = self._turns.get((step, call.site.instruction))
         if turns is None:
             turns = self._turns[step, call.site.instruction] = Turns(1 << len(self._turns))
+            self._name(step, call)
             step.bit |= turns.bit
         step.turns = turns
         step.remark = call.remark or step.remark
         return step
+
+    def _name(self, step: Step, call: Call) -> None:
+        """Two calls on one line can share a step, which then goes by neither."""
+        called = "" if call.backward else engine(call.operator.library).called_function()
+        step.called = called if not step.bit or step.called == called else ""
+        step.derivative_of = step.derivative_of or call.derivative_of
 
     def _count(self, operands: Operands, made: list[Value]) -> None:
         step = operands.step

@@ -125,6 +125,11 @@ class Step:
     only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64
     in_double_words: bool = False
+    called: str = ""  # the library's function that it is a part of, where that is known
+    derivative_of: str = ""
+    # The least and the most that the largest magnitude of a result has been, zeros aside.
+    lowest_peak: float = math.inf
+    highest_peak: float = 0.0
 
     op: str = field(init=False)
     kind: Kind = field(init=False)
@@ -158,7 +163,11 @@ class Step:
 
     def note_error(self, history: History, dtype: str) -> bool:
         """Take in the error so far of one run. Return whether `worst` should now be replaced."""
-        error = history.error
+        error, peak = history.error, history.magnitude
+        if peak > self.highest_peak:
+            self.highest_peak = peak
+        if 0 < peak < self.lowest_peak:
+            self.lowest_peak = peak
         self.follows_estimate |= history.is_estimate
         if error > self.error_so_far:
             self.error_so_far, self.coarsest_unit = error, history.coarsest_unit

@@ -56,6 +56,14 @@ class _Variable(str):
 class _Nth(int):
     """Stands for a dict's key that cannot be written."""
 
+    key_id = 0
+
+    @classmethod
+    def of(cls, position: int, key: object) -> _Nth:
+        nth = cls(position)
+        nth.key_id = id(key)
+        return nth
+
     def __repr__(self) -> str:
         return f"#{int(self)}"
 
@@ -79,13 +87,33 @@ def reachable(roots: Roots, every_float: bool = False) -> Iterator[tuple[str, An
                 yield name, node.value
 
 
-def name_of(node: Node) -> str:
+def named_arrays(roots: Roots) -> list[tuple[str, Any]]:
+    """Name each array by its variable, or its path in a model, though an optimizer's be shorter."""
+    nodes = list(in_reach(roots))
+    arrays = [x for x in nodes if has_engine(x.value) or isinstance(x.value, np.number)]
+    names = {id(node.value): name_of(node) for node in arrays if type(node.key) is _Variable}
+    for node in nodes:
+        if id(node.value) not in names and _fields(node.value) is not None:
+            for inner in walk([(_Variable(name_of(node)), node.value)], _fields):
+                names.setdefault(id(inner.value), name_of(inner))
+    return [(names.get(id(node.value)) or name_of(node, names), node.value) for node in arrays]
+
+
+def _fields(model: object) -> Items | None:
+    members = None if isinstance(model, dict | list | tuple) else model_members(model)
+    return members and ((Field(key), item) for key, item in members)
+
+
+def name_of(node: Node, keys: Mapping[int, str] = {}) -> str:
+    """`keys` names objects by their ids, for a dict that has them as its keys."""
     name = ""
     for key in (each.key for each in node.line()):
         if type(key) is _Variable:
             name = key or name
         elif type(key) is Field:
             name = f"{name}.{key}" if name else key
+        elif type(key) is _Nth and key.key_id in keys:
+            name += f"[{keys[key.key_id]}]"
         else:
             name += f"[{key!r}]"
     return str(name)
@@ -126,7 +154,7 @@ def _referents(item: Any) -> Items | None:
         found = [(name or _Variable(), column) for name, column in table]
     elif isinstance(item, dict):
         pairs = enumerate(dict.items(item))
-        found = [(key if isinstance(key, str | int) else _Nth(i), x) for i, (key, x) in pairs]
+        found = [(k if isinstance(k, str | int) else _Nth.of(i, k), x) for i, (k, x) in pairs]
     elif type(item) in COLLECTIONS:
         found = enumerate(list(islice(item, MOST_OBJECTS)))
     elif not isinstance(item, list | tuple) and (attributes := _attributes(item)):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.history import History, Step, merge
-from tensorlens.analysis.audit.inputs import COLLECTIONS, Roots, reachable
+from tensorlens.analysis.audit.inputs import COLLECTIONS, Roots, named_arrays, reachable
 from tensorlens.analysis.audit.judge import (
     Ruling,
     rule_on,
@@ -195,7 +195,7 @@ class Collector:
     def add_side_effects(self, roots: Roots) -> None:
         """Judge the gradients, and the arrays that were there before and have been written."""
         gradients, written = dict(self._auditor.gradients), self._ledger.written_inputs
-        named = list(reachable(roots)) if gradients or written else []
+        named = named_arrays(roots) if gradients or written else []
         names = {id(item): name for name, item in named}
         for key, gradient in gradients.items():
             leaf, path = gradient.leaf(), f"{names.get(key) or 'a leaf'}.grad"

@@ -11,6 +11,7 @@ from tensorlens.analysis.audit.auditor import Auditor
 from tensorlens.analysis.audit.history import KnownForm, Step
 from tensorlens.analysis.audit.inputs import Roots, home_unit, reachable, roots_of
 from tensorlens.analysis.audit.measuring import Measured
+from tensorlens.analysis.audit.naming import name_steps
 from tensorlens.analysis.audit.outputs import Collector, paths
 from tensorlens.core.faults import tolerate
 from tensorlens.core.quiet import Quiet
@@ -152,6 +153,7 @@ def _conclude(auditor: Auditor, collector: Collector, value: Any, roots: Roots) 
         if step.only_if_reached and step not in reached:
             step.unchecked = ""
     _name_forms(auditor, steps, outputs)
+    name_steps(steps)
     return Report(
         value,
         rebuilt(value, collector.reference),

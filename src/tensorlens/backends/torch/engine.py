@@ -13,6 +13,7 @@ from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Dialect, Engine, Intent, Trainer
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private, repeating, rerun, schemas, spaces, training, widening
+from tensorlens.backends.torch.callers import called_function
 from tensorlens.backends.torch.operators import OPERATORS
 from tensorlens.backends.torch.watcher import TorchWatcher
 from tensorlens.core.faults import attempt
@@ -58,6 +59,7 @@ _DIALECT = Dialect(
 
 class TorchEngine(Engine):
     operators = OPERATORS
+    called_function = staticmethod(called_function)
     watcher = TorchWatcher
     model_type = torch.nn.Module
     intents = _INTENTS

@@ -46,7 +46,7 @@ class Output:
 
 def step_of(step: Step, cause: Cause | None = None) -> AuditStep:
     return AuditStep(
-        step.op,
+        step.operator.name,
         step.site.file,
         step.site.line,
         source_of(step.site),
