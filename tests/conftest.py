@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import tensorlens as tl
-from tests import toy_device
+from tests import accelerators, toy_device
 from tests.libraries import PLACES, Library
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
@@ -18,7 +18,8 @@ os.environ.setdefault("TENSORLENS_STRICT", "1")
 collect_ignore = [] if importlib.util.find_spec("mxnet") else ["mxnet"]
 
 # Autograd counts its devices at the first backward pass, so this cannot wait for the fixture.
-toy_device.start()
+if toy_device.IS_POSSIBLE:
+    toy_device.start()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -33,7 +34,18 @@ def pytest_runtest_setup():
 @pytest.fixture(params=PLACES)
 def library(request):
     """Runs a test on numpy, on torch, and on torch devices with and without float64."""
-    return Library.at(request.param)
+    if not accelerators.CHOSEN:
+        yield Library.at(request.param)
+        return
+    with accelerators.started(accelerators.CHOSEN) as device:
+        yield Library("torch", device.name, device.has_float64)
+
+
+@pytest.fixture(params=accelerators.NAMES)
+def accelerator(request):
+    """Runs a test on the toy device as CUDA and as MPS, or on the device of `make test-device`."""
+    with accelerators.started(request.param) as device:
+        yield device
 
 
 @pytest.fixture
@@ -89,6 +101,8 @@ def lab(_lab):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Keep a module's browser tests on one worker, so that its browser starts once."""
+    if accelerators.CHOSEN:
+        items[:] = [x for x in items if {"library", "accelerator"} & set(x.fixturenames)]
     for item in items:
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))

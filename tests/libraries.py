@@ -5,21 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-PLACES = ["numpy", "torch", "torch-toy:0", "torch-toy:1"]
+from tests.accelerators import CHOSEN
+
+PLACES = [CHOSEN] if CHOSEN else ["numpy", "torch", "torch-toy:0", "torch-toy:1"]
 
 
 @dataclass(frozen=True)
 class Library:
     name: str
     device: str = "cpu"
+    has_float64: bool = True
 
     @classmethod
     def at(cls, place):
-        return cls(*place.split("-"))
-
-    @property
-    def has_float64(self):
-        return self.device != "toy:1"
+        return cls(*place.split("-"), has_float64=not place.endswith("toy:1"))
 
     def array(self, values, dtype=None):
         """Return a copy of `values` with the same bits. Skips a dtype that cannot exist here."""
@@ -40,4 +39,9 @@ class Library:
         if values.size:
             raw = torch.from_numpy(values.reshape(-1).view("uint8"))
             tensor.view(-1).view(torch.uint8).copy_(raw)
-        return tensor if self.device == "cpu" else to_toy(tensor, self.device)
+        if self.device.startswith("toy"):
+            return to_toy(tensor, self.device)
+        try:
+            return tensor.to(self.device)
+        except (TypeError, RuntimeError) as refusal:
+            pytest.skip(str(refusal))

@@ -2,7 +2,8 @@
 
 `toy:0` computes in every dtype; `toy:1` refuses float64, as Apple's MPS does. Neither gives its
 memory to numpy, both refuse to mix with CPU tensors, and `traffic` counts the bytes that leave.
-Autograd works on `toy:0` only: torch gives a backend written in Python one queue.
+Autograd works on `toy:0` only: torch gives a backend written in Python one queue. While
+one of `toy_personalities` is in force, it also has the kernels and the quirks of CUDA or of MPS.
 
     x = to_toy(torch.ones(3))            # or torch.ones(3, device=start())
     with traffic() as sent:
@@ -15,14 +16,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
+import pytest
 import torch
+from torch.utils import backend_registration
 from torch.utils._python_dispatch import _disable_current_modes, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.backend_registration import (
-    _DummyBackendModule,
-    _setup_privateuseone_for_python_backend,
-)
 
+# Older versions of torch cannot have a backend that is written in Python.
+IS_POSSIBLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 WITH_FLOAT64 = "toy:0"
 WITHOUT_FLOAT64 = "toy:1"
 
@@ -55,15 +56,33 @@ def _count(nbytes):
         meter.largest = max(meter.largest, nbytes)
 
 
+class Personality:
+    """How the device differs from the CPU."""
+
+    kind = "toy"
+    has_float64 = True
+
+    def run(self, func, args, kwargs):
+        """Run an operator on the CPU tensors that hold the values."""
+        return func(*args, **kwargs)
+
+    def data_ptr(self, inner):
+        return 0
+
+
 class ToyTensor(torch.Tensor):
     """Keeps its values in a CPU tensor that nothing outside this file should touch."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
+    personality = Personality()
+    is_cuda = property(lambda self: self.personality.kind == "cuda")
+    is_mps = property(lambda self: self.personality.kind == "mps")
 
     @staticmethod
     def __new__(cls, inner, device):
         device = torch.device("toy", torch.device(device).index or 0)
-        if str(device) == WITHOUT_FLOAT64 and inner.dtype in (torch.float64, torch.complex128):
+        has_float64 = str(device) != WITHOUT_FLOAT64 and cls.personality.has_float64
+        if not has_float64 and inner.dtype in (torch.float64, torch.complex128):
             raise TypeError(f"{device} does not support float64")
         self = torch.Tensor._make_wrapper_subclass(
             cls,
@@ -83,6 +102,11 @@ class ToyTensor(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
+    def data_ptr(self):
+        return self.personality.data_ptr(self._inner)
+
+    const_data_ptr = data_ptr
+
     @classmethod
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -95,11 +119,13 @@ class ToyTensor(torch.Tensor):
             x.device != device and x.dim() for x in tensors
         ):
             raise RuntimeError(f"{func}: expected all tensors to be on {device}")
+        if func is aten._cudnn_rnn_flatten_weight.default:
+            return _moved_into_one_buffer(args[0])
         target = torch.device(kwargs.get("device") or device)
         inner_args, inner_kwargs = tree_map(_unwrap, (args, kwargs))
         if "device" in kwargs:
             inner_kwargs["device"] = "cpu"
-        out = func(*inner_args, **inner_kwargs)
+        out = cls.personality.run(func, inner_args, inner_kwargs)
         if func is aten._local_scalar_dense.default:
             _count(args[0].element_size())
         if func is aten.copy_.default:
@@ -108,7 +134,18 @@ class ToyTensor(torch.Tensor):
             _count(out.numel() * out.element_size())
             return out
         out = tree_map(lambda x: cls(x, target) if isinstance(x, torch.Tensor) else x, out)
-        return return_and_correct_aliasing(func, args, kwargs, out)
+        is_aliased = any(each.alias_info for each in func._schema.arguments)
+        return return_and_correct_aliasing(func, args, kwargs, out) if is_aliased else out
+
+
+def _moved_into_one_buffer(weights):
+    """As cuDNN wants them: each weight becomes a view of the result, and the biases come last."""
+    ordered = sorted(weights, key=lambda x: -x.ndim)
+    flat = ToyTensor(torch.cat([x._inner.reshape(-1) for x in ordered]), weights[0].device)
+    for weight, piece in zip(ordered, flat.split([x.numel() for x in ordered]), strict=True):
+        weight.data = view = piece.view(weight.shape)
+        weight._inner = view._inner
+    return flat
 
 
 def _unwrap(x):
@@ -131,7 +168,7 @@ def _copy_from(source, target, non_blocking=False):
     return target
 
 
-class _Backend(_DummyBackendModule):
+class _Backend(getattr(backend_registration, "_DummyBackendModule", object)):
     """Says that it is absent, so that code which looks for an accelerator stays on the CPU."""
 
     def is_available(self):
@@ -156,7 +193,7 @@ _FACTORIES = [
 
 @cache
 def _library():
-    _setup_privateuseone_for_python_backend("toy", _Backend())
+    backend_registration._setup_privateuseone_for_python_backend("toy", _Backend())
     library = torch.library.Library("aten", "IMPL")
     for op in _FACTORIES:
         library.impl(op, _on_toy(op), "PrivateUse1")
@@ -166,6 +203,8 @@ def _library():
 
 def start(device=WITH_FLOAT64):
     """Register the backend, once for the process, and return the device."""
+    if not IS_POSSIBLE:
+        pytest.skip(f"torch {torch.__version__} cannot have a toy device")
     _library()
     return torch.device(device)
 

@@ -40,7 +40,7 @@ def test_only_the_window_leaves_the_device():
 def test_widening_stays_on_a_device_that_has_float64(library):
     array = adapt(library.array([0.1, 3e38], "bfloat16"))
     wide = array.widened(array.numbers(whole((2,))))
-    assert isinstance(wide, np.ndarray) == (library.device != "toy:0")
+    assert isinstance(wide, np.ndarray) == (library.device == "cpu" or not library.has_float64)
     assert array.to_host(wide).tolist() == [0.10009765625, 3.00405527047391e38]
 
 

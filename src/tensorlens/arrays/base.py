@@ -18,7 +18,7 @@ from tensorlens.arrays.memory import HOST, Region
 from tensorlens.core.dtypes import Block as Block
 from tensorlens.core.dtypes import Category, computable, dtype_name, kind_of, namespace, numpy_dtype
 from tensorlens.core.faults import Unsupported
-from tensorlens.core.formats import home_of
+from tensorlens.core.formats import Shortened, home_of
 
 
 class Unreadable(ValueError, Unsupported):
@@ -130,6 +130,10 @@ class Array(ABC):
     def has_float64(self) -> bool:
         """Whether the array's device computes in float64."""
         return True
+
+    def shortenings(self) -> list[Shortened]:
+        """Return the settings that now let the array's accelerator multiply in fewer bits."""
+        return []
 
     @property
     def backing(self) -> Array:

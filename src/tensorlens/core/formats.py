@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property
 from types import ModuleType
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -173,3 +173,15 @@ def wider(dtype: str) -> str | None:
     if limits is None:
         return "int64" if "int" in dtype and "64" not in dtype else None
     return "float32" if limits.precision < 24 else "float64" if limits.precision < 53 else None
+
+
+# Spelled out, so that comparing numpy's own dtypes need not import ml_dtypes.
+BFLOAT16 = FloatFormat("bfloat16", 8, 7, 127, 255 * 2.0**120)
+TF32 = FloatFormat("TF32", 8, 10, 127, float(np.finfo("float32").max))
+
+
+class Shortened(NamedTuple):
+    """A setting that lets float32 products round their operands to fewer bits."""
+
+    held: FloatFormat
+    way_off: str  # the statement that turns it off

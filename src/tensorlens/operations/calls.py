@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from tensorlens.core.formats import Shortened
 from tensorlens.operations.entry import Trait, Use
 from tensorlens.operations.operators import Operator
 
@@ -37,9 +38,7 @@ class Role(Enum):
 
 
 class Remark(str):
-    """Something to tell the user of a step, if its own error is at least `from_error`."""
-
-    from_error = 0.0
+    """Something to tell the user of a step, whatever the verdict."""
 
 
 class Narrowed(NamedTuple):
@@ -66,9 +65,10 @@ class Call:
     backward: bool = False
     derivative_of: str = ""  # the forward operation that a backward step belongs to, if known
     autocast: bool = False  # a cast that the library chose, not the user
-    remark: str = ""  # why it is opaque, or how being watched or a setting changes it
+    remark: str = ""  # why it is opaque, or how being watched changes it
     written: partial[object] | None = None  # the user's own call that it is part of, if known
     narrowed: Narrowed | None = None
+    shortened: Shortened | None = None  # its kernel may or may not make use of that
     is_literal: bool = False  # its result is Python data that the library has already converted
     draws_at: int | None = None  # the result in which a pure operation hands back its random draws
     lends_memory: bool = False  # unseen code can write to its operand from now on

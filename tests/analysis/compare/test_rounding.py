@@ -1,5 +1,5 @@
-from tensorlens.analysis.compare.rounding import INTERMEDIATES, TF32
-from tensorlens.core.formats import float_format
+from tensorlens.analysis.compare.rounding import INTERMEDIATES
+from tensorlens.core.formats import TF32, float_format
 
 
 def test_the_formats_that_are_spelled_out_agree_with_their_dtypes():

@@ -10,6 +10,7 @@ from tensorlens.analysis.audit import marks, thresholds
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History, Noise, Step
 from tensorlens.analysis.audit.noise import noise_of
+from tensorlens.analysis.audit.products import shortened_unit
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTABLE_GAIN, ordinary
 from tensorlens.core.dtypes import DType
 from tensorlens.operations.entry import ADDITIVE, Kind, Trait
@@ -74,7 +75,7 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     is_foreign = step.operator.signature is None and step.kind not in (Kind.CAST, Kind.MOVE)
     inner = evidence.operands if is_foreign else ()
     u = max([_coarsest(dtype, contributors), *(each.dtype.unit for each in inner)])
-    history.coarsest_unit = u
+    history.coarsest_unit = u = max(u, shortened_unit(evidence))
     before = max(carrier.error if carrier else 0.0, u)
     history.noise = noise_of(evidence, carrier, u)
     if history.noise:

@@ -73,6 +73,10 @@ class Evidence:
             self.absorbed_share = self._absorbed_share()
 
     @property
+    def redo(self) -> Redo:
+        return self._redo
+
+    @property
     def is_discrete(self) -> bool:
         """Whether the step turns floats into a choice among few values."""
         takes_floats = any(each.is_float for each in self.operands)

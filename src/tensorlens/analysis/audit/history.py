@@ -24,6 +24,7 @@ from tensorlens.analysis.audit.thresholds import (
 )
 from tensorlens.analysis.twin.program import Recipe
 from tensorlens.arrays.values import Twin
+from tensorlens.core.formats import Shortened
 from tensorlens.operations.calls import Site
 from tensorlens.operations.entry import ADDITIVE, UNKNOWN, Kind
 from tensorlens.operations.operators import Operator
@@ -121,6 +122,7 @@ class Step:
     drops_most: bool = False  # its twin has lost a term in most of its elements
     has_drifted: bool = False  # its twin was in doubt, and so is its error
     remark: str = ""
+    shortened: Shortened | None = None  # its products were found to run in fewer bits
     known_form: KnownForm | None = None  # that it is the culprit in
     only_if_reached: bool = False  # unchecked, but worth listing only if an output depends on it
     in_float64: bool = False  # it rounds floats, and its twin worked in float64

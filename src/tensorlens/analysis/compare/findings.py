@@ -17,12 +17,12 @@ from tensorlens.analysis.compare.operands import Aligned, align
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
-from tensorlens.analysis.error import digits_of
+from tensorlens.analysis.error import digits_of, ruined
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, Description, adapt
 from tensorlens.arrays.blocks import Index, Position, point
 from tensorlens.arrays.lazy import Unsteady, prefetch
-from tensorlens.core.formats import FloatFormat, Real
+from tensorlens.core.formats import FloatFormat, Real, Shortened
 from tensorlens.core.text import text
 from tensorlens.core.work import stage
 
@@ -53,6 +53,7 @@ class Findings:
     reference: Description | None = None
     accuracy: tuple[Accuracy, Accuracy] | None = None
     conversions: tuple[tuple[str, str], ...] = ()  # a side's name, and how it became an array
+    shortenings: tuple[tuple[str, Shortened], ...] = ()  # on each side's device, and untested
 
     @property
     def unmatched(self) -> int:
@@ -113,7 +114,22 @@ def examine(a: Array, b: Array, reference: Array | None = None) -> Findings:
         except Unsteady as error:
             name = next(name for name, side in named.items() if side.backing is error.array)
             findings = _unreadable(f"{name} is not the same each time. {error}")
+    if findings.diagnosis.verdict in (Verdict.UNDECIDED, Verdict.DIFFERENT):
+        findings = replace(findings, shortenings=_shortenings(findings, a, b))
     return replace(findings, a=a.info, b=b.info, conversions=conversions)
+
+
+def _shortenings(found: Findings, a: Array, b: Array) -> tuple[tuple[str, Shortened], ...]:
+    """Return each side's settings that could leave a gap of this size. None has been tested."""
+    if found.difference is None or found.unmatched or found.diagnosis.trend:
+        return ()
+    error, sides = found.difference.error, zip("ab", (a, b), strict=True)
+    return tuple(
+        (name, each)
+        for name, side in sides
+        for each in side.shortenings()
+        if each.held.unit / 16 <= error <= ruined(each.held.unit)
+    )
 
 
 def _examine(a: Array, b: Array) -> Findings:

@@ -12,13 +12,13 @@ from tensorlens.analysis.compare import rounding, thresholds
 from tensorlens.analysis.compare.difference import Difference
 from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.analysis.compare.passes import everywhere
-from tensorlens.analysis.compare.rounding import BFLOAT16, FLOAT32, TF32, parts, representable
+from tensorlens.analysis.compare.rounding import FLOAT32, parts, representable
 from tensorlens.analysis.compare.sample import finite, sentinels
 from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Index
 from tensorlens.arrays.blocks import Position, point
 from tensorlens.arrays.lazy import prefetch
-from tensorlens.core.formats import FloatFormat, Real
+from tensorlens.core.formats import BFLOAT16, TF32, FloatFormat, Real
 
 
 def carried_format(operands: Aligned, sample: BlockPair, side: str) -> FloatFormat | None:

@@ -9,14 +9,12 @@ from functools import reduce
 import numpy as np
 
 from tensorlens.arrays import Block, namespace
-from tensorlens.core.formats import FloatFormat, float_format
+from tensorlens.core.formats import BFLOAT16 as BFLOAT16
+from tensorlens.core.formats import TF32, FloatFormat, float_format
 
 FLOAT16, FLOAT32, FLOAT64, LONGDOUBLE = filter(
     None, map(float_format, ("float16", "float32", "float64", np.dtype(np.longdouble).name))
 )
-# Spelled out, so that comparing numpy's own dtypes need not import ml_dtypes.
-BFLOAT16 = FloatFormat("bfloat16", 8, 7, 127, 255 * 2.0**120)
-TF32 = FloatFormat("TF32", 8, 10, 127, FLOAT32.largest)
 # The formats that values pass through on their way back to a wider one, the coarsest first.
 INTERMEDIATES = (
     FloatFormat("float8_e5m2", 5, 2, 15, 57344.0),

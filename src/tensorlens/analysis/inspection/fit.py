@@ -10,7 +10,14 @@ import operator
 from collections import Counter
 from dataclasses import dataclass
 
-from tensorlens.analysis.inspection.values import WeightedBlock, count, fold, like, parts_of
+from tensorlens.analysis.inspection.values import (
+    WeightedBlock,
+    count,
+    fold,
+    like,
+    parts_of,
+    splittable,
+)
 from tensorlens.arrays import Array, Block, Description, namespace
 from tensorlens.core import formats
 from tensorlens.core.dtypes import integer_range, kind_of
@@ -58,12 +65,13 @@ def fits(array: Array) -> Work[tuple[list[Fit], int]]:
 
 def _count_effects(array: Array, block: WeightedBlock) -> Counter[object]:
     counts = Counter[object]({"values": block.weight * block.numbers.shape[0]})
+    numbers = block.numbers if array.info.kind in ("int", "uint") else splittable(array, block)
     for dtype in targets(array.info):
         if array.info.kind in ("int", "uint"):
             rule = _integer_to_integer if dtype in INTEGERS else _integer_to_float
         else:
             rule = _float_to_integer if dtype in INTEGERS else _float_to_float
-        effects = [rule(part, dtype) for part in parts_of(array, block.numbers)]
+        effects = [rule(part, dtype) for part in parts_of(array, numbers)]
         for i, flags in enumerate(zip(*effects, strict=True)):
             counts[dtype, i] = block.weight * count(flags[0] | flags[-1])
     return counts

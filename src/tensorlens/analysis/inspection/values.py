@@ -103,6 +103,11 @@ def ordered(block: Block) -> Block:
     return xp.astype(block, xp.uint8) if block.dtype == xp.bool else block
 
 
+def splittable(array: Array, block: WeightedBlock) -> Block:
+    """Return floats where `frexp` takes them apart: MPS, which has no float64, lacks that too."""
+    return block.numbers if array.has_float64 else array.to_host(block.numbers)
+
+
 def parts_of(array: Array, x: Block) -> list[Block]:
     """Return real numbers themselves, or the two parts of complex ones."""
     xp = namespace(x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorlens.analysis.inspection.values import has_numbers, weighted_blocks
+from tensorlens.analysis.inspection.values import has_numbers, splittable, weighted_blocks
 from tensorlens.analysis.lineage.held import converter_of
 from tensorlens.arrays import Array, Block, namespace
 from tensorlens.core.formats import float_format
@@ -32,7 +32,8 @@ def narrower_fit(array: Array) -> str | None:
             return None
         for name in names:
             fits = all(_fits(piece.numbers, name) for piece in weighted_blocks(array))
-            if fits and any(_is_telling(piece.numbers, name) for piece in weighted_blocks(array)):
+            pieces = (splittable(array, piece) for piece in weighted_blocks(array))
+            if fits and any(_is_telling(piece, name) for piece in pieces):
                 return name
     return None
 

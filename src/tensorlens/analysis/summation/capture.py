@@ -86,9 +86,7 @@ class Catcher(Listener):
 
 
 def step_of(call: Call) -> Step:
-    """A remark that holds only from some error on has not been tested here."""
-    remark = "" if getattr(call.remark, "from_error", 0) else str(call.remark)
-    return Step(call.operator, call.site, call.layer, call.backward, remark=remark)
+    return Step(call.operator, call.site, call.layer, call.backward, remark=str(call.remark))
 
 
 def _caught(call: Call) -> Caught:

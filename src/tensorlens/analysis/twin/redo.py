@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,8 @@ class Redo:
     wants_floats: bool = False
     integers_as_floats: bool = False
     no_rule: str = ""  # why float64 had to do where double words were called for
+    # The results from operands in a short format: rounded to it, or with True, truncated.
+    from_shortened: dict[bool, list[Twin | None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         outputs = [each for each in self.outputs if each is not None]

@@ -156,12 +156,13 @@ _ROWS: dict[str, Rule | None] = {
     concat,concatenate,vstack,hstack,dstack,column_stack=concatenate
     rot90,tile,ravel,swapaxes,moveaxis,broadcast_to,fliplr,flipud,pixel_shuffle,im2col=rearrange
     select_copy,slice_copy,view_copy,t_copy,transpose_copy,permute_copy,expand_copy=rearrange
-    kthvalue=sort max_pool2d_with_indices=max_pool kron inner nanmean
-    trapezoid trapz=trapezoid native_batch_norm,native_group_norm=batch_norm
+    kthvalue=sort max_pool2d_with_indices,max_pool2d=max_pool kron inner nanmean
+    trapezoid trapz=trapezoid native_batch_norm,cudnn_batch_norm,native_group_norm=batch_norm
+    cudnn_rnn_flatten_weight=concatenate linear_backward=linear
     special_entr=xlogy
     isclose allclose=isclose argsort nonzero argwhere=nonzero unique unique2=unique
     unique_consecutive,unique_dim=unique
-    hardshrink_backward,softshrink_backward,hardsigmoid_backward=kink_gradient
+    hardshrink_backward,softshrink_backward,hardsigmoid_backward,max_pool2d_backward=kink_gradient
     linalg_lu*,lu_*=lu fft_*fft,fft_*fft?=fourier
     linalg_*,cholesky*=linear_algebra bernoulli rand*_like=random_like
     bitwise_*,logical_*,and,or,xor,iand,ior,ixor,lshift,rshift,ilshift,irshift,hash_tensor=bitwise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tensorlens.backends.torch import private, signatures
+from tensorlens.backends.torch import kernels, private, schemas, signatures
 from tensorlens.backends.torch.operators import OPERATORS
 from tensorlens.backends.torch.private import OpOverload
 from tensorlens.backends.torch.signatures import aten, is_inexact
@@ -197,7 +197,8 @@ class _Redoing(private.TorchDispatchMode):  # type: ignore[misc]
         kwargs, operator = kwargs or {}, OPERATORS.get(func.overloadpacket.__name__)
         require(torch.Tag.nondeterministic_seeded not in func.tags, f"the random {func}")
         is_spelled_out = private.is_composite(func) and (func.is_view or not operator.signature)
-        if func.namespace == "prims" or is_spelled_out:
+        writes_unmarked = func.overloadpacket.__name__ in schemas.BATCH_NORMS
+        if func.namespace == "prims" or is_spelled_out or writes_unmarked:
             with self:
                 return _run(func, args, kwargs)
         is_box = bool(args) and isinstance(args[0], _Box)
@@ -251,8 +252,12 @@ class _Redoing(private.TorchDispatchMode):  # type: ignore[misc]
         return x
 
 
+def _decomposition_of(func: OpOverload) -> Callable[..., object] | None:
+    return kernels.spelled_out(func) or private.decomposition_of(func)
+
+
 def _run(func: OpOverload, args: Positional, kwargs: Options) -> Any:
-    decomposition = private.decomposition_of(func)
+    decomposition = _decomposition_of(func)
     require(decomposition, str(func))
     assert decomposition is not None
     result = decomposition(*args, **kwargs)
@@ -263,7 +268,7 @@ def _run(func: OpOverload, args: Positional, kwargs: Options) -> Any:
 def _decompose(
     func: OpOverload, args: Positional, kwargs: Options, written: Sequence[int] = ()
 ) -> Any:
-    require(private.decomposition_of(func) and func not in _under_way.get(), str(func))
+    require(_decomposition_of(func) and func not in _under_way.get(), str(func))
     literals, defaults = Literals(), [x.default_value for x in private.arguments_of(func)]
     literals.held |= {x for x in defaults if isinstance(x, float)}
     mode = _Redoing(literals, _is_replay(args))

@@ -9,13 +9,20 @@ from typing import Any
 
 import torch
 
-from tensorlens.backends.torch import private
+from tensorlens.backends.torch import kernels, private, products
 from tensorlens.backends.torch.operators import OPERATORS, operator_named
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Remark, Role, Site
 
 _PURE_NAMESPACES = frozenset({"aten", "prims"})
-_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_"})
+_UNMARKED_VIEWS = frozenset(
+    {"_unsafe_view", "unsafe_split", "unsafe_chunk", "set_", "resize_", "record_stream"}
+)
+# Their answers go by dtypes and not by values, so a twin would get other ones.
+_QUERIES = frozenset(
+    """promote_types result_type can_cast is_pinned is_set_to _fused_sdp_choice cudnn_is_acceptable
+    _use_cudnn_ctc_loss _use_miopen_ctc_loss _has_compatible_shallow_copy_type""".split()
+)
 _SOURCES = frozenset(
     "empty empty_like empty_strided empty_permuted new_empty new_empty_strided from_file".split()
 )
@@ -24,10 +31,11 @@ _UNSCALE, _UPDATE_SCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_up
 # It returns its mask, so it can be redone with the same draws.
 _DRAWS_AT = {"native_dropout": 1}
 _CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
-_BATCH_NORMS = frozenset({"native_batch_norm", "cudnn_batch_norm", "batch_norm", "instance_norm"})
-_MATMULS = frozenset(["mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "convolution", "conv2d"])
-# A float32 product with this much error of its own has run in fewer bits.
-_BEYOND_FLOAT32 = 5e-5
+# These update their running statistics, and their schemas do not say so.
+BATCH_NORMS = frozenset(
+    """native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm instance_norm
+    batch_norm_gather_stats batch_norm_gather_stats_with_counts""".split()
+)
 # Operators that torch swaps in for others while any dispatch mode is active.
 _WATCHED_ALGORITHMS = {
     "_linalg_svd": "singular values (svdvals, matrix_norm, cond)",
@@ -44,7 +52,9 @@ class Schema:
     defaults: tuple[Any, ...] = ()
     written: tuple[str, ...] = ()
     needs_decomposing: bool = False
-    is_query: bool = False  # torch asks a subclass for its device or layout, which is no step
+    is_query: bool = False  # torch asks about dtypes, devices or layouts, which is no step
+    products: str = ""  # the kind of setting that can shorten them
+    saved: tuple[int, ...] = ()  # the positions of a forward kernel's workspace
 
     def value(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name not in self.arguments:
@@ -59,7 +69,7 @@ def schema_of(func: Any) -> Schema:
         return Schema(func.name(), Role.OPAQUE)
     name, arguments = func.overloadpacket.__name__, private.arguments_of(func)
     written = tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
-    if func.namespace == "prim":
+    if func.namespace == "prim" or name in _QUERIES:
         return Schema(name, Role.VIEW, is_query=True)
     # Under inference_mode composites arrive whole, and may return a view or a copy.
     composite = private.is_composite(func)
@@ -73,8 +83,8 @@ def schema_of(func: Any) -> Schema:
         role, written = Role.SOURCE, ()
     elif name in _SOURCES:
         role = Role.SOURCE
-    elif torch.Tag.nondeterministic_seeded in func.tags:
-        role = Role.RANDOM
+    elif torch.Tag.nondeterministic_seeded in func.tags and not kernels.stand_in_for(func):
+        role = Role.RANDOM  # a stand-in follows the draws, or says that it cannot
     return Schema(
         name,
         role,
@@ -82,6 +92,8 @@ def schema_of(func: Any) -> Schema:
         tuple(each.default_value for each in arguments),
         written,
         composite and (name.endswith(("dropout", "dropout_")) or name in ("item", "is_nonzero")),
+        products=products.family_of(name),
+        saved=kernels.saved_positions(func),
     )
 
 
@@ -93,8 +105,8 @@ def describe(
     call.is_literal = name == "lift_fresh"
     call.draws_at = _DRAWS_AT.get(name)
     written = schema.written
-    if name in _BATCH_NORMS and any(
-        schema.value(flag, args, kwargs) for flag in ("training", "use_input_stats")
+    if name in BATCH_NORMS and all(
+        schema.value(flag, args, kwargs) is not False for flag in ("training", "use_input_stats")
     ):
         written = ("running_mean", "running_var")
     if written:
@@ -112,8 +124,10 @@ def describe(
         call.remark = other_algorithm(_WATCHED_ALGORITHMS[name])
     elif name in ("sgn", "sgn_") and args[0].is_complex():  # smooth, unlike a real sign
         call.operator = OPERATORS.get("complex_sgn", "sgn")
-    elif name in _MATMULS:
-        call.remark = _reduced_precision(name, args[0])
+    if schema.products and call.role is Role.PURE:
+        call.shortened = products.shortened(schema.products, leaves(args)[name == "einsum"])
+    if schema.saved:
+        call.args = [None if at in schema.saved else x for at, x in enumerate(args)]
     if node is not None and node.name().startswith("ProdBackward"):
         call.remark = other_algorithm("the gradient of prod")
     return call
@@ -143,8 +157,6 @@ def split(schema: Schema, call: Call) -> list[Call]:
 
 def _draws(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Attention and recurrent kernels are tagged as random even with dropout off."""
-    if schema.name in _DRAWS_AT:
-        return False
     switches = ("dropout_p", "dropout", "train", "training")
     return all(schema.value(each, args, kwargs) not in (0, False) for each in switches)
 
@@ -163,27 +175,6 @@ def _autocast_is_on() -> bool:
     finally:
         depth = torch.autocast_decrement_nesting()
     return bool(depth)
-
-
-def _reduced_precision(name: str, operand: torch.Tensor) -> str:
-    """Name the setting that lets this float32 product run in fewer bits, if one is on."""
-    if operand.dtype != torch.float32:
-        return ""
-    family = "conv" if name.startswith("conv") else "matmul"
-    backend = ("cudnn" if family == "conv" else "cuda") if operand.is_cuda else "mkldnn"
-    options = getattr(getattr(torch.backends, backend), family, None)
-    precision = getattr(options, "fp32_precision", None)
-    if precision is None:  # before torch 2.9
-        precision = {"high": "tf32", "medium": "bf16"}.get(torch.get_float32_matmul_precision())
-    if precision not in ("tf32", "bf16"):
-        return ""
-    remark = Remark(
-        f"float32 products run in {precision.upper()} here, hence their error. The setting "
-        f"is torch.backends.{backend}.{family}.fp32_precision (or set_float32_matmul_precision, "
-        "or allow_tf32), and does not affect the reference"
-    )
-    remark.from_error = _BEYOND_FLOAT32
-    return remark
 
 
 def other_algorithm(what: str) -> Remark:

@@ -46,7 +46,16 @@ def storage_of(x: torch.Tensor) -> torch.UntypedStorage | None:
 
 
 def pointer(x: torch.Tensor) -> int:
-    """Return the first element's address, or 0. Plain `data_ptr` would copy a lazy clone."""
+    """Return the first element's address, or 0.
+
+    On MPS, and perhaps on other devices, `data_ptr` is a buffer's handle plus an offset. Handles
+    lie closer together than their buffers are long.
+    """
+    return handle(x) if x.is_cpu or x.is_cuda or x.is_xpu else 0
+
+
+def handle(x: torch.Tensor) -> int:
+    """Return 0 where no memory is behind x. Plain `data_ptr` would copy a lazy clone."""
     if why_no_values(x):
         return 0
     try:
@@ -135,7 +144,7 @@ def is_owner(x: torch.Tensor) -> bool | None:
     storage = storage_of(x)
     if private.is_view(x):
         return False
-    if storage is None or not pointer(x):
+    if storage is None or not handle(x):
         return None
     if x.storage_offset() or x.numel() * x.element_size() < storage.nbytes():
         return False  # detach() and .data forget the base, but not the offset or the size

@@ -15,9 +15,10 @@ from tensorlens.arrays.base import Array, Badge, Block, Description, Unreadable
 from tensorlens.arrays.blocks import Index
 from tensorlens.arrays.memory import HOST, host_view
 from tensorlens.arrays.registry import is_a
-from tensorlens.backends.torch import private, storage
+from tensorlens.backends.torch import private, products, storage
 from tensorlens.backends.torch.storage import is_packed, name_of, plainly, pointer, why_no_values
 from tensorlens.core.dtypes import computable, kind_of, numpy_dtype
+from tensorlens.core.formats import Shortened
 
 # What tensors with the same type, dispatch keys, dtype, device and place in autograd have in
 # common. The keys tell the layout and each special kind. None for a kind that is not ordinary.
@@ -64,7 +65,7 @@ def _badges(x: torch.Tensor) -> Iterator[Badge]:
         yield Badge("conjugate view", "Memory holds the conjugates of the values shown.")
     if x.is_neg():
         yield Badge("negative view", "Memory holds the negatives of the values shown.")
-    if pointer(x) and private.is_copy_on_write(x):
+    if storage.handle(x) and private.is_copy_on_write(x):
         yield Badge("copy-on-write", "It gets a buffer of its own at the first write to it.")
     if x.is_mkldnn:
         yield Badge("mkldnn", "The layout is opaque, so the values are read from a dense copy.")
@@ -111,6 +112,10 @@ class StridedTensor(TorchArray):
     @property
     def has_float64(self) -> bool:
         return _has_float64(self.info.device)
+
+    def shortenings(self) -> list[Shortened]:
+        found = (products.shortened(family, self.raw) for family in ("conv", "matmul"))
+        return [] if self.on_host else [each for each in found if each]
 
     @cached_property
     def _strided(self) -> torch.Tensor:

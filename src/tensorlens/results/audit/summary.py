@@ -9,6 +9,7 @@ from tensorlens.analysis.audit.history import Finding, Noise
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
+from tensorlens.analysis.audit.products import shortened_behind
 from tensorlens.analysis.audit.report import FLOAT64_BITS, Report
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOTABLE_GAIN, twin_unit
 from tensorlens.analysis.error import digits_of
@@ -29,6 +30,7 @@ from tensorlens.results.audit.causes import (
     turn,
     where,
 )
+from tensorlens.results.audit.products import shortened_words
 from tensorlens.results.wording import listing, plural
 
 _UNCHECKED_NAMED = 3
@@ -53,7 +55,21 @@ def paragraphs(report: Report, worst: Measured | None) -> list[str]:
             # Accurate arithmetic is no comfort to someone looking at a NaN.
             verdict, _, accuracy = lines[0].partition(". ")
             lines[:2] = [f"{verdict}. {traced[0]}", accuracy]
+        lines = _with_short_products(lines, report, worst)
     return [line for line in (*lines, *_notes(report, worst)) if line]
+
+
+def _with_short_products(lines: list[str], report: Report, worst: Measured) -> list[str]:
+    """They come first, unless the answer is about something else."""
+    behind, ruling = shortened_behind(worst.history, report.steps), worst.ruling
+    steps = behind or [step for step in report.steps if step.shortened]
+    if not steps:
+        return lines
+    is_origin = any(x and x.step in behind for x in (ruling.culprit, ruling.origin))
+    if is_origin or (behind and ruling.verdict in FINE and not (worst.has_nan or worst.has_inf)):
+        verdict, _, rest = lines[0].partition(". ")
+        return [f"{verdict}. {shortened_words(steps)} {rest}", *lines[1:]]
+    return [*lines, shortened_words(steps)]
 
 
 def tenths(digits: float) -> str:
@@ -74,9 +90,11 @@ def _digits_phrase(output: Measured, subject: str) -> str:
     )
 
 
-def _holds(output: Measured) -> str:
+def _holds(report: Report, output: Measured) -> str:
     """Name the coarsest format behind an output, which sets how many digits to expect."""
     limits = output.dtype.format
+    if shortened_behind(output.history, report.steps):
+        return ""  # the summary has led with that
     for name in ("float32", "float16", "bfloat16"):
         coarser = None if output.history.is_estimate else float_format(name)
         if limits and coarser and limits.unit < coarser.unit == output.history.coarsest_unit:
@@ -114,7 +132,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
         )
     elif history.is_estimate:
         digits = _digits_phrase(worst, subject) if worst.dtype.format else "No run changes it"
-        yield f"Rounding. {digits}{_holds(worst)}."
+        yield f"Rounding. {digits}{_holds(report, worst)}."
     else:
         digits, aside = _digits_phrase(worst, subject), ""
         if history.is_gradient and worst.size > 1 and history.magnitude:
@@ -122,7 +140,7 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
             digits = f"Against its largest entry, {whole} digits of {subject} are right"
             aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (
-            f"Rounding. {digits}{_holds(worst)}. "
+            f"Rounding. {digits}{_holds(report, worst)}. "
             f"Against {_precision(worst)} the largest error is {figure(history.absolute)}, "
             f"on values up to {figure(history.magnitude)}."
         )
@@ -325,15 +343,9 @@ def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
         yield estimates.note([step for step in report.steps if step.is_estimated])
     for step in report.loop_exits[:1]:
         yield sentence(step, "is a convergence test that high precision would answer differently")
-    settings = {step.remark: step for step in report.steps if isinstance(step.remark, Remark)}
-    for remark, step in settings.items():
-        # A setting is named only if it shows: it may be on for hardware that ignores it.
-        steps = [each for each in report.steps if each.remark == remark]
-        if (
-            isinstance(remark, Remark)
-            and max(each.error_added for each in steps) >= remark.from_error
-        ):
-            yield f"Note on the {step.op} at line {step.site.line}: {remark}."
+    remarks = {step.remark: step for step in report.steps if isinstance(step.remark, Remark)}
+    for remark, step in remarks.items():
+        yield f"Note on the {step.op} at line {step.site.line}: {remark}."
     if report.moved_to_host:
         yield "The device has no float64, so the reference is worked out and kept on the host."
 

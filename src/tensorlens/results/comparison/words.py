@@ -124,6 +124,8 @@ def advice(found: Findings) -> str | None:
         return explanations.signs_advice(diagnosis.signs)
     if diagnosis.quantization:
         return explanations.quantization_advice(diagnosis.quantization)
+    if found.shortenings:
+        return _rule_out(found)
     if diagnosis.verdict == Verdict.UNDECIDED and diagnosis.reason != Reason.UNREADABLE:
         return _SETTLE
     if diagnosis.reason == Reason.SHAPE:
@@ -139,6 +141,17 @@ def advice(found: Findings) -> str | None:
     if diagnosis.trend:
         return _TREND_ADVICE[diagnosis.trend.kind]
     return _ADVICE.get(diagnosis.reason)
+
+
+def _rule_out(found: Findings) -> str:
+    sides = " and ".join(dict.fromkeys(side for side, _ in found.shortenings))
+    ways = " and ".join(dict.fromkeys(f"`{each.way_off}`" for _, each in found.shortenings))
+    held = found.shortenings[0][1].held
+    return (
+        f"Rule out {held.name} first: it is allowed on the device of {sides}, and holds "
+        f"{held.digits:.1f} digits. Compute again after {ways}. tl.compare_runs(f, g, *args) "
+        "measures whether it is the cause."
+    )
 
 
 def side_text(info: Description) -> str:

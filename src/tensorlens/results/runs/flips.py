@@ -8,6 +8,7 @@ from tensorlens.analysis.runs.experiment import Experiment
 from tensorlens.analysis.runs.flips import Margin
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.results.audit.causes import figure, where
+from tensorlens.results.audit.products import format_in
 
 _FEWEST_DIGITS, _MOST_DIGITS = 5, 17
 
@@ -19,7 +20,8 @@ def flip_lines(experiment: Experiment) -> Iterator[str]:
     (first, second), (a, b), (turn, turns) = flip.choices, flip.margins, flip.turn
     call = f" (choice {turn:,} of {turns:,})" if turns > 1 else ""
     yield f"The {a.step.op} at {where(a.step)}{call} picks {first} in a, and {second} in b."
-    yield f"In a ({a.dtype}) the two {_scores(a)}. In b ({b.dtype}) they {_scores(b)}."
+    ours, theirs = format_in(experiment.a.steps, a.dtype), format_in(experiment.b.steps, b.dtype)
+    yield f"In a ({ours}) the two {_scores(a)}. In b ({theirs}) they {_scores(b)}."
     assert flip.gap.real is not None and flip.gap.reference is not None
     apart = figure(flip.gap.real.absolute)
     if flip.is_close_call:

@@ -11,6 +11,7 @@ from tensorlens.analysis.runs.rounded import RoundedInputs
 from tensorlens.analysis.runs.settings import format_with_unit
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.results.audit.causes import figure
+from tensorlens.results.audit.products import format_in
 from tensorlens.results.comparison import words
 from tensorlens.results.wording import listing
 
@@ -26,6 +27,7 @@ def lines(experiment: Experiment, worst: OutputGap) -> Iterator[str]:
     is_its_own = worst.own_verdicts and worst.own_verdicts[narrow] is worst.verdict
     dtype = format_with_unit(gap.units[narrow])
     if dtype and is_its_own and experiment.rounded and gap.is_of_two_precisions:
+        dtype = format_in((experiment.a, experiment.b)[narrow].steps, dtype)
         yield f"Side {'ab'[narrow]} works in {dtype}, and this is the verdict of its own audit."
     if gap.has_two_references and gap.errors and (experiment.rounded or gap.is_of_two_precisions):
         yield from _shares(experiment.rounded, gap, "those scores" if flip else "the result")

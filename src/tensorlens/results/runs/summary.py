@@ -6,6 +6,8 @@ import math
 import reprlib
 from collections.abc import Iterator
 
+from tensorlens.analysis.audit.history import Step
+from tensorlens.analysis.audit.judge import Ruling
 from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.error import digits_of
 from tensorlens.analysis.runs.draws import OddDraw
@@ -16,6 +18,7 @@ from tensorlens.analysis.runs.outputs import OutputGap
 from tensorlens.analysis.verdict import FINE, Verdict
 from tensorlens.results.audit.advice import remedy
 from tensorlens.results.audit.causes import explain, figure, where
+from tensorlens.results.audit.products import shortened_words
 from tensorlens.results.comparison import items, words
 from tensorlens.results.comparison.numbers import digits_text, index_text
 from tensorlens.results.runs import divergence, precisions
@@ -41,7 +44,29 @@ def paragraphs(experiment: Experiment) -> list[str]:
         *_other_verdicts(worst),
         *_notes(experiment, worst),
     ]
-    return [line for line in lines if line]
+    return [line for line in _with_short_products(lines, experiment, worst) if line]
+
+
+def _with_short_products(lines: list[str], experiment: Experiment, worst: OutputGap) -> list[str]:
+    """They come first where they set a side's precision, and the sides compute the same thing."""
+    first: list[str] = []
+    notes: list[str] = []
+    for at, (side, report) in enumerate(zip("ab", (experiment.a, experiment.b), strict=True)):
+        if steps := [step for step in report.steps if step.shortened]:
+            units = {step.shortened.held.unit for step in steps if step.shortened}
+            gap = worst.gap
+            leads = gap and gap.why is Why.SHRINKS and max(gap.units) == gap.units[at] in units
+            is_other_fault = worst.blamed and not _starts_at(worst.blamed[1].ruling, steps)
+            words = shortened_words(steps, f"Side {side}")
+            (first if leads and not is_other_fault else notes).append(words)
+    verdict, stop, rest = lines[0].partition(". ")
+    if first and stop and " " not in verdict:
+        return [" ".join([f"{verdict}.", *first, rest]), *lines[1:], *notes]
+    return [*lines, *first, *notes]
+
+
+def _starts_at(ruling: Ruling, steps: list[Step]) -> bool:
+    return any(x and x.step in steps for x in (ruling.culprit, ruling.origin))
 
 
 def closer(experiment: Experiment) -> str | None:
