@@ -9,7 +9,7 @@ EXTENSION := .venv/share/jupyter/labextensions/jupyterlab-tensorlens
 # pip installs a copy of the extension. A link lets JupyterLab load each new build.
 LINK_EXTENSION := rm -rf $(EXTENSION) && ln -s ../../../../build/labextension $(EXTENSION)
 
-.PHONY: lab test test-mxnet test-installs lint format build bench bench-more screenshots chromium
+.PHONY: lab test test-mxnet test-device test-floors test-installs lint format build bench bench-more screenshots chromium
 
 lab: $(ENV) $(BUILT)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
@@ -30,6 +30,19 @@ test-mxnet: $(BUILT)
 	else \
 		echo "Left out the MXNet tests: $$reason"; test -z "$$CI"; \
 	fi
+
+# DEVICE may be cuda, cuda:1 or mps; or toy-cuda or toy-mps, which emulate them on the CPU.
+test-device: $(ENV) $(BUILT)
+	@device=$(or $(DEVICE),$$($(BIN)/python -c "from tests.accelerators import present; print(present())")); \
+	if [ -z "$$device" ]; then \
+		echo "torch finds no CUDA or MPS device here. DEVICE=toy-cuda or DEVICE=toy-mps emulates one."; \
+		exit 1; \
+	fi; \
+	TENSORLENS_TEST_DEVICE=$$device $(BIN)/pytest -n 2 $(PYTEST_FLAGS); failed=$$?; \
+	$(BIN)/python benchmarks/bench_device.py $$device && exit $$failed
+
+test-floors: $(BUILT)
+	$(PYTHON) scripts/try_floors.py $(PYTEST_FLAGS)
 
 test-installs: $(ENV) $(NODE) chromium
 	$(BIN)/python -m scripts.try_installs

@@ -27,6 +27,23 @@ async function save(path, content) {
   await rename(`${path}.${process.pid}`, path);
 }
 
+/** Returns a comment with the licence of each package that has code in a bundle. */
+async function notices(metafile) {
+  const used = Object.values(metafile.outputs).flatMap((output) => Object.entries(output.inputs));
+  const folders = used
+    .filter(([, { bytesInOutput }]) => bytesInOutput)
+    .map(([path]) => path.match(/.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0]);
+  const texts = [];
+  for (const folder of [".", ...[...new Set(folders)].filter(Boolean).sort()]) {
+    const { name, version } = JSON.parse(await readFile(`${folder}/package.json`));
+    const file = (await readdir(folder)).find((each) => /^licen[cs]e/i.test(each));
+    if (!file) throw new Error(`${name} is bundled, and has no licence file`);
+    texts.push(`${name} ${version}\n\n${(await readFile(`${folder}/${file}`, "utf8")).trim()}`);
+  }
+  // The script goes into HTML pages, where "<" could start a tag.
+  return `/*!\n${texts.join("\n\n---\n\n").replace(/\*\/|[<>]/g, " ")}\n*/\n`;
+}
+
 async function bundle(entry, options) {
   const { outputFiles, metafile } = await build({
     entryPoints: [entry],
@@ -41,12 +58,15 @@ async function bundle(entry, options) {
   const text = (end) => outputFiles.find((file) => file.path.endsWith(end))?.text;
   const styles = text(".css") ? `var TENSORLENS_STYLES=${JSON.stringify(text(".css"))};` : "";
   const imports = Object.values(metafile.outputs).flatMap((output) => output.imports);
-  return { script: styles + text(".js"), imports: imports.map(({ path }) => path) };
+  const licences = await notices(metafile);
+  const script = licences + styles + text(".js");
+  return { script, licences, imports: imports.map(({ path }) => path) };
 }
 
 async function buildExtension(stage) {
   const external = ["@jupyterlab/*", "@lumino/*"];
-  const { script, imports } = await bundle("js/lab/index.ts", { format: "esm", external });
+  const options = { format: "esm", external };
+  const { script, licences, imports } = await bundle("js/lab/index.ts", options);
   const shared = imports.filter((name) => name.startsWith("@"));
   const table = (value) => Object.fromEntries(shared.map((name) => [name, value(name)]));
   const { name, version, description, license } = JSON.parse(await readFile("package.json"));
@@ -59,6 +79,8 @@ async function buildExtension(stage) {
   const builder = "node_modules/@jupyter/builder/lib/build-labextension.js";
   const core = "node_modules/@jupyterlab/core-meta/core.package.json";
   execFileSync(process.execPath, [builder, "--core-package-file", core, stage], { stdio: "pipe" });
+  // The builder minifies the script again, and cannot see which packages went into it.
+  await writeFile(`${stage}/out/static/LICENSES.txt`, licences);
 }
 
 /** The scripts go first, since package.json names them. */

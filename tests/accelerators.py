@@ -34,6 +34,11 @@ class Accelerator:
         return moved.requires_grad_(x.requires_grad and torch.is_grad_enabled())
 
 
+def present():
+    """Return the name of this machine's accelerator, or nothing."""
+    return "cuda" if torch.cuda.is_available() else "mps" * torch.backends.mps.is_available()
+
+
 @contextmanager
 def started(name):
     if name not in TOYS:

@@ -5,6 +5,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import tensorlens as tl
 from tests import installed
 
 
@@ -28,3 +29,14 @@ def test_a_wheel_made_from_the_sdist_without_node_works_outside_the_checkout(bro
 
     make = "import sys, numpy\nsys.modules['torch'] = None\nx = numpy.array([0.5, 0.25])"
     installed.use(browser, venv, tmp_path / "home", make)
+
+
+def test_the_bundles_carry_the_licences_of_what_is_in_them():
+    root = Path(__file__).parent.parent
+    page = tl.inspect([1.0]).to_html()
+    extension = (root / "build/labextension/static/LICENSES.txt").read_text()
+    for name in ("preact", "d3-scale-chromatic", "d3-color", "d3-interpolate"):
+        licence = (root / "node_modules" / name / "LICENSE").read_text()
+        notice = next(line for line in licence.splitlines() if "Copyright" in line)
+        assert notice in page
+        assert notice in extension

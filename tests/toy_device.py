@@ -11,6 +11,7 @@ one of `toy_personalities` is in force, it also has the kernels and the quirks o
     assert sent.to_host < 100
 """
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -102,6 +103,21 @@ class ToyTensor(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
+    @property
+    def data(self):
+        return torch.Tensor.data.__get__(self)
+
+    @data.setter
+    def data(self, other):
+        torch.Tensor.data.__set__(self, other)
+        self._inner = other._inner
+
+    def __deepcopy__(self, memo):
+        """torch would copy the wrapper's storage, which holds nothing."""
+        made = ToyTensor(copy.deepcopy(self._inner, memo), self.device)
+        vars(made).update(vars(self) | vars(made))
+        return made.requires_grad_(self.requires_grad)
+
     def data_ptr(self):
         return self.personality.data_ptr(self._inner)
 
@@ -134,6 +150,7 @@ class ToyTensor(torch.Tensor):
             _count(out.numel() * out.element_size())
             return out
         out = tree_map(lambda x: cls(x, target) if isinstance(x, torch.Tensor) else x, out)
+        func = aten.view.default if func is aten._unsafe_view.default else func
         is_aliased = any(each.alias_info for each in func._schema.arguments)
         return return_and_correct_aliasing(func, args, kwargs, out) if is_aliased else out
 
@@ -143,8 +160,7 @@ def _moved_into_one_buffer(weights):
     ordered = sorted(weights, key=lambda x: -x.ndim)
     flat = ToyTensor(torch.cat([x._inner.reshape(-1) for x in ordered]), weights[0].device)
     for weight, piece in zip(ordered, flat.split([x.numel() for x in ordered]), strict=True):
-        weight.data = view = piece.view(weight.shape)
-        weight._inner = view._inner
+        weight.data = piece.view(weight.shape)
     return flat
 
 

@@ -18,6 +18,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_map_only
 
 from tensorlens.backends.torch import products, spaces, strided
+from tensorlens.tracing import sites
 from tests import toy_device
 from tests.toy_device import Personality, ToyTensor
 
@@ -34,6 +35,11 @@ def acting_as(personality):
             "torch.cuda.get_device_capability", lambda _: personality.capability
         )
         stack.enter_context(capability)
+        # Its routes stand for torch's C++, and are never the line to blame.
+        blames = sites._can_be_blamed
+        stack.enter_context(
+            mock.patch.object(sites, "_can_be_blamed", lambda x: x != __file__ and blames(x))
+        )
         library = torch.library.Library("aten", "IMPL")
         stack.callback(library._destroy)
         personality.route(library)

@@ -31,5 +31,15 @@ def test_pages_hold_what_they_hold_on_the_cpu(accelerator, dtype):
         assert getattr(found, "verdict", "") == getattr(expected, "verdict", "")
 
 
+def test_a_default_device_does_not_rename_a_step():
+    def run(x):
+        with torch.device("cpu"):
+            return (1 - x * 1e-9).log()
+
+    summary = tl.audit(run, normal(5)).summary
+    assert summary.startswith("Unstable")
+    assert "torch_function" not in summary
+
+
 def test_a_narrower_past_is_told_from_the_values(accelerator):
     assert "bfloat16" in tl.lineage(accelerator(normal(50).bfloat16().float())).summary

@@ -23,7 +23,7 @@ from tensorlens.arrays.spaces import HOST_SPACE
 from tensorlens.arrays.values import Value
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.faults import PACKAGE
-from tensorlens.core.trees import Items
+from tensorlens.core.trees import Items, encodable
 
 Answer = TypeVar("Answer")
 
@@ -66,7 +66,8 @@ def whole_library(package: str) -> Backend | None:
 
 def columns(x: object) -> list[tuple[str, np.ndarray]] | None:
     found = whole_library(str(type(x).__module__).partition(".")[0])
-    return found.columns(x) if found else None
+    named = found.columns(x) if found else None
+    return named and [(encodable(name), column) for name, column in named]
 
 
 def model_members(x: object) -> Items | None:

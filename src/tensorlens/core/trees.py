@@ -35,6 +35,11 @@ class _NamedIndex(int):
 LITERAL_KEYS = (str, int, float, bool, bytes, type(None), Field, _NamedIndex)
 
 
+def encodable(name: str) -> str:
+    """Escape any lone surrogate, as a file's name can have. UTF-8 has none, so nor has a kernel."""
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
 class Node(NamedTuple):
     value: Any
     key: object
@@ -52,16 +57,16 @@ class Node(NamedTuple):
     @property
     def path(self) -> str:
         """The keys below the root, as in `layers.0.weight`."""
-        return ".".join([str(node.key) for node in self.line()[1:]])
+        return encodable(".".join([str(node.key) for node in self.line()[1:]]))
 
     @property
     def step(self) -> str:
         """The Python that leads here from the parent, as in `[0]` or `.weight`."""
         key = self.key
         if self.parent is None:
-            return str(key)
+            return encodable(str(key))
         if type(key) is Field:
-            return f"[{key}]" if key.isdigit() else f".{key}"
+            return f"[{key}]" if key.isdigit() else encodable(f".{key}")
         return f"[{key!r}]"
 
     @property

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorlens.core.trees import encodable
+
 _UNITS = ("kB", "MB", "GB", "TB", "PB", "EB")
 
 
@@ -29,8 +31,7 @@ def listing(names: Sequence[str], most: int = 4, last: str = " and ") -> str:
 
 def shortened(text: str, most: int) -> str:
     """Cut a text, and escape any lone surrogate, which a kernel could not send."""
-    text = text if len(text) <= most else text[: most - 1] + "…"
-    return text.encode(errors="backslashreplace").decode()
+    return encodable(text if len(text) <= most else text[: most - 1] + "…")
 
 
 def titled(name: str | None, text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 import sys
 import sysconfig
 from enum import Enum, auto
@@ -17,6 +18,7 @@ from tensorlens.operations.calls import Site
 NOWHERE = Site("", 0)
 
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+_CELL_FILE = re.compile(r"ipython-input-|ipykernel_\d+\W\d+\.py$")
 
 
 class Author(Enum):
@@ -114,8 +116,17 @@ def names_in(code: CodeType) -> set[str]:
 def file_label(file: str) -> str:
     """Name a file without its folders. A notebook cell goes by its number."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    cell = shell and shell.compile.format_code_name(file)
-    return f"cell {cell[1].removeprefix('In')}" if cell else Path(file).name
+    if shell and hasattr(shell.compile, "format_code_name"):
+        cell = shell.compile.format_code_name(file)
+        return f"cell {cell[1].removeprefix('In')}" if cell else Path(file).name
+    if not (shell and _CELL_FILE.search(file)):
+        return Path(file).name
+    # Before IPython 8.7, as in Colab, only the history knows the number.
+    source, history = "".join(linecache.getlines(file)).strip(), shell.history_manager
+    numbers = [
+        n for n, cell in enumerate(history.input_hist_parsed) if n and cell.strip() == source
+    ]
+    return f"cell [{numbers[-1]}]" if numbers else "a cell"
 
 
 def source_of(site: Site) -> str:

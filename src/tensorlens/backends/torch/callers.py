@@ -53,6 +53,8 @@ def _callee(code: CodeType, instruction: int) -> str:
 def _is_public(name: str) -> bool:
     # What ends in "forward" or "backward" stands for a layer or a pass, and not for an operation.
     is_operation = name.islower() and not name.startswith("_") and not name.endswith("ward")
+    if "torch_function" in name:  # under `set_default_device`, every call passes through these
+        return False
     return is_operation and any(callable(_look_up(each, name)) for each in _NAMESPACES)
 
 

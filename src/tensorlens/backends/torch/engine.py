@@ -15,7 +15,7 @@ from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private, repeating, rerun, schemas, spaces, training, widening
 from tensorlens.backends.torch.callers import called_function
 from tensorlens.backends.torch.operators import OPERATORS
-from tensorlens.backends.torch.watcher import TorchWatcher
+from tensorlens.backends.torch.watcher import watcher_for
 from tensorlens.core.faults import attempt
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Use
@@ -60,7 +60,7 @@ _DIALECT = Dialect(
 class TorchEngine(Engine):
     operators = OPERATORS
     called_function = staticmethod(called_function)
-    watcher = TorchWatcher
+    watcher = staticmethod(watcher_for)
     model_type = torch.nn.Module
     intents = _INTENTS
     plumbing = private.PLUMBING

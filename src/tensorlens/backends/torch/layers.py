@@ -9,6 +9,7 @@ from torch.nn import Module
 
 from tensorlens.arrays import registry
 from tensorlens.backends.torch import private
+from tensorlens.core.trees import encodable
 from tensorlens.operations.calls import LayerCall
 
 
@@ -25,7 +26,7 @@ class LayerNames:
         for path, layer in model.named_modules():
             if id(layer) not in self._names:
                 alive = weakref.ref(layer, partial(self._names.pop, id(layer)))
-                self._names[id(layer)] = path or type(layer).__name__, alive
+                self._names[id(layer)] = encodable(path) or type(layer).__name__, alive
 
     def record(self, layer: Module) -> LayerCall:
         self.learn(layer)
@@ -43,4 +44,5 @@ def _mode_switch(layer: Module) -> str:
 
 
 def _weights(layer: Module) -> dict[str, object]:
-    return dict(layer.named_parameters()) | dict(layer.named_buffers())
+    named = dict(layer.named_parameters()) | dict(layer.named_buffers())
+    return {encodable(name): weight for name, weight in named.items()}

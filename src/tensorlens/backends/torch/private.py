@@ -1,15 +1,16 @@
-"""Every use of torch's private interfaces. All were tried on torch 2.13 and 2.14.
+"""Every use of torch's private interfaces. They were tried on torch 2.6, 2.8, 2.13 and 2.14.
 
 What only watching needs is looked up when it is used, so that its loss cannot harm inspection.
 """
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import partial, reduce
 from types import FrameType, MethodType
 from typing import Any
 
@@ -26,16 +27,53 @@ from tensorlens.core.undo import Undo, Undoing
 # Modules that run only to get into a dispatch mode, or out of it.
 PLUMBING = ("torch._compile", "torch._dynamo.eval_frame", "torch._ops")
 
-without_torch_function = torch._C.DisableTorchFunction
-without_dispatch = torch._C._DisableTorchDispatch
-dispatch_keys = torch._C._dispatch_keys
-has_storage = torch._C._has_storage
-is_copy_on_write = torch._C._is_cow_tensor
-is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
-is_functional = torch._is_functional_tensor
-is_view = Tensor._is_view
-is_zero_tensor = Tensor._is_zerotensor
-make_wrapper = Tensor._make_wrapper_subclass
+OLDEST = (2, 6)
+_COMPILES_UNDER_MODES = hasattr(TorchDispatchMode, "ignore_compile_internals")
+_NEEDED_TO_WATCH = """_C._SetExcludeDispatchKeyGuard _C._current_autograd_node _C._set_grad_enabled
+    _C._jit_resolve_packet autograd._get_sequence_nr _ops.OpOverload.has_kernel_for_dispatch_key
+    utils._python_dispatch._get_current_dispatch_mode_stack utils._python_dispatch._push_mode
+    utils._python_dispatch._get_current_dispatch_mode utils._python_dispatch._pop_mode
+    autocast_increment_nesting compiler.is_compiling""".split()
+
+
+def _find(path: str) -> Any:
+    return reduce(lambda holder, name: getattr(holder, name, None), path.split("."), torch)
+
+
+def _lacks(path: str) -> str:
+    return f"torch {torch.__version__} lacks torch.{path}"
+
+
+def _function(path: str) -> Any:
+    """One that is missing fails when it is called, so that other libraries can still be used."""
+
+    def missing(*_: object) -> None:
+        raise Unsupported(
+            f"{_lacks(path)}. tensorlens needs torch {OLDEST[0]}.{OLDEST[1]} or later."
+        )
+
+    return _find(path) or missing
+
+
+def why_unwatchable() -> str:
+    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if version < OLDEST:
+        return f"watching needs torch {OLDEST[0]}.{OLDEST[1]} or later, not {torch.__version__}"
+    missing = next((path for path in _NEEDED_TO_WATCH if _find(path) is None), None)
+    return f"{_lacks(missing)}, which watching needs" if missing else ""
+
+
+without_torch_function = _function("_C.DisableTorchFunction")
+without_dispatch = _function("_C._DisableTorchDispatch")
+dispatch_keys = _function("_C._dispatch_keys")
+has_storage = _function("_C._has_storage")
+is_copy_on_write = _function("_C._is_cow_tensor")
+is_transformed = _function("_C._functorch.is_functorch_wrapped_tensor")
+is_functional = _function("_is_functional_tensor")
+is_view = _function("Tensor._is_view")
+is_zero_tensor = _function("Tensor._is_zerotensor")
+make_wrapper = _function("Tensor._make_wrapper_subclass")
+is_compiling = _find("compiler.is_compiling") or bool
 
 
 def is_wrapper(x: Tensor) -> bool:
@@ -163,15 +201,40 @@ def without_mode(mode: TorchDispatchMode) -> Iterator[None]:
         yield
         return
     modes = _python_dispatch._get_current_dispatch_mode_stack
-    with Undoing(lambda: mode in modes() or _python_dispatch._push_mode(mode)):
+    state, flags = vars(_python_dispatch), _flags()
+
+    def return_to_it() -> None:
+        state.update(flags)
+        if mode not in modes():
+            _python_dispatch._push_mode(mode)
+
+    with Undoing(return_to_it):
         _python_dispatch._pop_mode()
+        if not _COMPILES_UNDER_MODES and not modes():
+            state.update(dict.fromkeys(flags, False))
         yield
+
+
+def _flags() -> dict[str, bool]:
+    """Return torch's own record of whether some mode is active."""
+    state = vars(_python_dispatch).items()
+    return {name: x for name, x in state if name.startswith("_is_in_") and isinstance(x, bool)}
+
+
+def compiler_entries() -> list[tuple[object, str]]:
+    """Return where a mode must stand aside, or else the compiler gives up on a function for good.
+
+    Only before torch 2.9. Later ones import the compiler at a mode's first step, and so does this.
+    """
+    if _COMPILES_UNDER_MODES:
+        return []
+    converter = importlib.import_module("torch._dynamo.convert_frame")
+    return [(converter.CatchErrorsWrapper, "__call__")]
 
 
 def way_out_of(mode: TorchDispatchMode) -> Undo:
     """Return what leaves a mode that is about to be entered, however far that has got."""
-    state = vars(_python_dispatch)
-    flags = {name: value for name, value in state.items() if name.startswith("_is_in_")}
+    state, flags = vars(_python_dispatch), _flags()
 
     def leave() -> None:
         state.update(flags)
@@ -220,13 +283,12 @@ def eager_source(func: Any) -> Any:
 def is_under_compiler(frame: FrameType | None) -> bool:
     """Whether a compiled function, called by code that is not rewritten, is running."""
     converter = sys.modules.get("torch._dynamo.convert_frame")
-    if converter is None or not converter.output_codes.seen:
+    compiled = getattr(converter, "output_codes", None)  # not there while it is being imported
+    if compiled is None or not compiled.seen:
         return False
     while frame is not None:
-        if (
-            frame.f_code.co_name == "compile_wrapper"
-            or "CompiledFunction" in frame.f_code.co_qualname
-        ):
+        name = frame.f_code.co_qualname
+        if name.startswith("_TorchDynamoContext.__call__.") or "CompiledFunction" in name:
             return True
         frame = frame.f_back
     return False

@@ -43,7 +43,36 @@ _CHANGED_BY_WATCHING = frozenset(
 
 
 # Forward hooks would switch off torch's fast paths, and a global one cannot swap `forward`.
-_PATCHES = Patches(is_bypassed=torch.compiler.is_compiling)
+_PATCHES = Patches(is_bypassed=private.is_compiling)
+
+
+def watcher_for(tracer: Tracer) -> Watcher:
+    why = private.why_unwatchable()
+    return _Unable(why) if why else TorchWatcher(tracer)
+
+
+class _Unable(Watcher):
+    """On a torch that cannot be watched, each of its calls runs as it is and says why."""
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    def hears(self, value: object) -> bool:
+        return is_a(value, torch.Tensor)
+
+    def plan_call(
+        self, site: Site, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Plan | None:
+        owner = getattr(func, "__self__", None)
+        if not (is_a(func, torch.nn.Module) or _is_torchs(func, owner)):
+            return None
+        name = getattr(func, "__name__", type(func).__name__)
+        return self.plan_operator(partial(func, *args, **kwargs), site, name, [owner, *args])
+
+    def plan_operator(self, run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan:
+        tensors = list(filter(self.hears, operands))
+        call = Call(operator_named(name), None, tensors, {}, site, Role.ESCAPE, remark=self._why)
+        return Plan(run, call)
 
 
 class TorchWatcher(Watcher):
@@ -60,7 +89,12 @@ class TorchWatcher(Watcher):
         self._mode.__enter__()
 
     def _handlers(self) -> Handlers:
-        return {(torch.nn.Module, "__call__"): self._call_layer}
+        aside: Handlers = dict.fromkeys(private.compiler_entries(), self._without_mode)
+        return aside | {(torch.nn.Module, "__call__"): self._call_layer}
+
+    def _without_mode(self, original: Original, /, *args: object, **kwargs: object) -> Any:
+        with private.without_mode(self._mode):
+            return original(*args, **kwargs)
 
     def hears(self, value: object) -> bool:
         return is_a(value, torch.Tensor)

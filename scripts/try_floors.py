@@ -1,0 +1,66 @@
+"""`make test-floors`: a quick part of the tests, on the oldest versions that pyproject.toml allows.
+
+They go into `.venv-floors`. dask and JAX need a newer numpy than the oldest, so they go into a
+folder of their own, which comes first on the path for their tests. Arguments are passed to pytest.
+"""
+
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HOME = ROOT / ".venv-floors"
+PYTHON, NEWER = HOME / "bin/python", HOME / "newer-numpy"
+
+EXTRAS = "torch scipy pandas sklearn numba hdf5 gguf onnx".split()
+TOOLS = "hypothesis ipykernel mpmath nbclient pytest pytest-xdist safetensors".split()
+TESTS = """test_floors.py test_testing.py arrays/test_reading.py analysis/memory
+    analysis/inspection/test_statistics.py analysis/compare/test_verdicts.py
+    analysis/compare/test_tables.py analysis/audit/test_reference.py analysis/audit/test_training.py
+    analysis/audit/test_whole_calls.py analysis/lineage/test_notes.py analysis/runs/test_runs.py
+    backends/test_onnxruntime.py files/test_checkpoints.py files/test_torch_files.py
+    hosts/test_magics.py hosts/test_cell_magic.py hosts/test_tracked_cells.py
+    hosts/test_colab.py""".split()
+
+NEWER_EXTRAS = ["dask", "jax"]
+NEWER_TOOLS = ["matplotlib"]  # the oldest was built for numpy 1
+NEWER_TESTS = """lazy/test_compare.py lazy/test_inspect.py jax/test_arrays.py
+    jax/test_references.py""".split()
+
+
+def oldest(requirements: list[str]) -> list[str]:
+    return [each.replace(">=", "==") for each in requirements]
+
+
+def install(stamp: Path, requirements: list[str], *options: object) -> None:
+    wanted = "\n".join(requirements)
+    if not stamp.exists() or stamp.read_text() != wanted:
+        command = [PYTHON, "-m", "pip", "install", "--quiet", *options, *requirements]
+        subprocess.run(list(map(str, command)), check=True)
+        stamp.write_text(wanted)
+
+
+def run(tests: list[str], *first: Path) -> int:
+    path = os.pathsep.join(map(str, [*first, ROOT / "src"]))
+    command = [PYTHON, "-m", "pytest", *(f"tests/{each}" for each in tests), *sys.argv[1:]]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}).returncode
+
+
+def main() -> int:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+    def of(extras: list[str]) -> list[str]:
+        return [x for name in extras for x in project["optional-dependencies"][name]]
+
+    if not PYTHON.exists():
+        subprocess.run([sys.executable, "-m", "venv", HOME], check=True)
+    install(HOME / ".installed", oldest(project["dependencies"] + of(EXTRAS)) + TOOLS)
+    newer = oldest(of(NEWER_EXTRAS)) + NEWER_TOOLS
+    install(HOME / ".installed-newer", newer, "--upgrade", "--target", NEWER)
+    return max(run(TESTS), run(NEWER_TESTS, NEWER))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
