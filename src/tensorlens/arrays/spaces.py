@@ -6,7 +6,7 @@ value keeps its twin when it crosses between libraries.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from tensorlens.arrays.base import Block
 from tensorlens.arrays.memory import HOST, Location
 from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.threads import WORKERS, WORTH_SHARING, shared_map
+
+CACHED_BLOCK = 1 << 15  # a few float64 temporaries of this size stay in the cache
 
 
 class Space:
@@ -47,6 +49,8 @@ class Space:
 
     def take(self, array: Block) -> Block:
         """Return any twin array as one of this space."""
+        if type(array) is np.ndarray:
+            return array
         return np.asarray(to_device(array, HOST) if hasattr(array, "device") else array)
 
     def strided(self, store: Block, dtype: str, location: Location, offset: int) -> Block:
@@ -61,6 +65,47 @@ class Space:
 
     def may_overlap(self, array: Block, others: Sequence[Block]) -> bool:
         return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in others)
+
+    def fetch(self, figures: Sequence[Block]) -> list[float]:
+        """Return real numbers, or arrays of one each, as floats. A device is waited for once."""
+        return list(map(float, figures))
+
+    def may_have_any(self, flags: Block) -> bool:
+        """A test that is only there to save work, and so is not worth waiting for a device."""
+        return bool(np.count_nonzero(flags))
+
+    def blockwise(self, test: Callable[..., Block], *arrays: Block | None) -> Block:
+        """Apply an elementwise test, with no temporary of the arrays' size but the result."""
+        if _are_small(arrays):
+            return test(*arrays)
+        given = [x for x in arrays if x is not None]
+        shape = np.broadcast_shapes(*(x.shape for x in given))
+        found = np.empty_like(max(given, key=np.size), np.bool_, shape=shape)
+        for *pieces, flags in _pieces(arrays, found):
+            flags[...] = test(*pieces)
+        return found
+
+    def any(self, test: Callable[..., Block], *arrays: Block | None) -> Block:
+        """Whether an elementwise test holds anywhere."""
+        if _are_small(arrays):
+            return np.count_nonzero(test(*arrays)) > 0
+        return any(test(*pieces).any() for pieces in _pieces(arrays))
+
+
+def _are_small(arrays: Sequence[Block | None]) -> bool:
+    sizes: list[int] = [x.size for x in arrays if x is not None]
+    return max(sizes) <= CACHED_BLOCK
+
+
+def _pieces(arrays: Sequence[Block | None], *written: Block) -> Iterator[list[Block]]:
+    """Broadcast arrays together, and cut them alike in the order of memory. None stays None."""
+    given = [x for x in arrays if x is not None]
+    access: Any = [["readonly"]] * len(given) + [["writeonly"]] * len(written)
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    with np.nditer([*given, *written], flags, access, buffersize=CACHED_BLOCK) as blocks:
+        for block in blocks:
+            taken = iter(block if isinstance(block, tuple) else [block])
+            yield [None if x is None else next(taken) for x in (*arrays, *written)]
 
 
 def same_layout(strides: Sequence[int], itemsize: int, location: Location) -> bool:

@@ -36,6 +36,7 @@ from tensorlens.analysis.twin.conform import Misshapen
 from tensorlens.analysis.twin.estimates import Estimate
 from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
 from tensorlens.analysis.twin.redo import Redo
+from tensorlens.arrays import Block
 from tensorlens.arrays.registry import (
     HOST_LIBRARY,
     engine,
@@ -410,7 +411,8 @@ class Auditor:
                     raise Misshapen("its result has another form")
                 self._carry_over(operands, [output])
                 continue
-            evidence = Evidence(operands, redo, at, twin, local[at])
+            foresee = partial(perturbation.foresee, followed[at])
+            evidence = Evidence(operands, redo, at, twin, local[at], foresee)
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
             if 0 not in output.shape:
@@ -429,7 +431,7 @@ class Auditor:
         for output, twin, history in results:
             if branch or (twin is not None and isinstance(output.source, int | np.bool_)):
                 self.choices.note_flip(operands, history)
-            self._write(output, twin, history, _is_fresh(twin, output, operands))
+            self._write(output, twin, history, _is_fresh(twin, history, output, operands))
 
     def _recipe(
         self, call: Call, operands: Operands, outputs: Sequence[Value | None], at: int = 0
@@ -490,12 +492,18 @@ def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) ->
     )
 
 
-def _is_fresh(twin: Twin | None, output: Value, operands: Operands) -> bool:
-    """Whether a twin is in memory of its own, and so can be stored without a copy."""
+def _is_fresh(twin: Twin | None, history: History, output: Value, operands: Operands) -> bool:
+    """Whether a twin and its perturbed copy have memory of their own, and so can be kept."""
     if twin is None or output.location is None:
         return False
-    given = [x for value in operands.values.values() for x in (value.real, *(value.twin or ()))]
-    return not any(output.space.may_overlap(word, given) for word in twin if word is not None)
+    given: list[Block] = []
+    for value in operands.values.values():
+        given += (value.real, *(value.twin or ()), *(value.perturbed or ()))
+    for word in (*twin, *(history.perturbed or ())):
+        if word is not None and output.space.may_overlap(word, given):
+            return False
+        given.append(word)
+    return True
 
 
 def _failure(error: Exception) -> str:

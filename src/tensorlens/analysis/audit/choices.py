@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit.errors import measure
+from tensorlens.analysis.audit.distance import measure
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.operands import Operands
 from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS

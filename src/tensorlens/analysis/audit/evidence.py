@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import islice
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from tensorlens.analysis.audit import spectra, thresholds
-from tensorlens.analysis.audit.errors import Element, Error, measure, measure_number, worst_elements
+from tensorlens.analysis.audit.distance import (
+    measure,
+    measure_carefully,
+    measure_step,
+    worst_elements,
+)
+from tensorlens.analysis.audit.errors import Element, Error, measure_number
 from tensorlens.analysis.audit.history import Facts, Finding
 from tensorlens.analysis.audit.operands import Operands
-from tensorlens.analysis.audit.scales import sample
+from tensorlens.analysis.audit.scales import Scale, sample
 from tensorlens.analysis.twin.redo import Choose, Redo
 from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
@@ -32,45 +40,66 @@ from tensorlens.precision.host import fetched
 _NARROWS_INTEGERS = (Kind.ADD, Kind.MULTIPLY)
 _FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost
 
+Figures = dict[object, list[Block]]  # each under the key that it will be asked for by
+
 
 class Evidence:
-    """`error` is against the twin, and `own` against the step redone from the real operands."""
+    """`error` is against the twin, and `own` against the step redone from the real operands.
+
+    On a device, the figures that `foresee` queues come along with those, and are then in `known`.
+    """
 
     absorbed_share = 0.0  # of the changes that an addition should have made, if most were lost
 
     def __init__(
-        self, operands: Operands, redo: Redo, at: int, twin: Twin, local: Twin | None
+        self,
+        operands: Operands,
+        redo: Redo,
+        at: int,
+        twin: Twin,
+        local: Twin | None,
+        foresee: Callable[[Evidence], Figures] | None = None,
     ) -> None:
-        output = redo.outputs[at]
+        output, step = redo.outputs[at], operands.step
         assert output is not None
-        self.step, self.operands, self.histories = (
-            operands.step,
-            operands.carried,
-            operands.histories,
-        )
+        self.step, self.operands, self.histories = step, operands.carried, operands.histories
         self.output, self.dtype = output, output.dtype
-        self.call, self.is_first = redo.call, not any(redo.outputs[:at])
+        self.call, self.is_first = redo.call, not (at and any(redo.outputs[:at]))
         self.is_in_double_words = redo.double
         self._redo, self.at, self.twin, self.local = redo, at, twin, local
-        measured = partial(
-            measure,
-            output,
-            twin,
-            whole_range=self.step.backward,
-            is_rough=any(x.is_rough for x in self.histories),
-            unit=max((x.coarsest_unit for x in self.histories), default=0.0),
-            find_flushed=local is twin,
-        )
+        self.known: dict[object, list[float]] = {}
         self.resolution = spectra.handed_on(operands)
-        self.error = measured(resolution=self.resolution)
+        is_rough, unit = False, 0.0
+        for each in self.histories:
+            is_rough, unit = is_rough or each.is_rough, max(unit, each.coarsest_unit)
+        scale = Scale(step.backward, is_rough, self.resolution, unit)
+        if output.space.xp is np or 0 in output.shape:
+            self.error, self.own, _ = measure_step(output, twin, local, scale)
+        else:
+            self._survey(scale, self._foreseen() | (foresee(self) if foresee else {}))
         if resolution := spectra.resolution_of(operands, redo, at, twin, self.error):
-            self.resolution, self.error = resolution, measured(resolution=resolution)
-        self.own = self.error if local is twin else Error()
-        if local is not twin and local is not None:
-            typical = self.error.typical if self.error.relative < 1 / 2 else None
-            self.own = measure(output, local, typical=typical, find_flushed=True, with_rms=False)
-        if self.step.kind is Kind.ADD and self.own.absolute and output.is_float:
+            self.resolution, scale = resolution, scale._replace(resolution=resolution)
+            self.error, self.own, _ = measure_step(output, twin, local, scale)
+        if step.kind is Kind.ADD and self.own.absolute and output.is_float:
             self.absorbed_share = self._absorbed_share()
+
+    def _survey(self, scale: Scale, wanted: Figures) -> None:
+        others = [x for figures in wanted.values() for x in figures]
+        is_first_run = self.step.count <= 1  # whose worst elements are sure to be a record
+        self.error, self.own, answers = measure_step(
+            self.output, self.twin, self.local, scale, is_first_run, others
+        )
+        numbers = iter(answers)
+        self.known = {key: list(islice(numbers, len(each))) for key, each in wanted.items()}
+
+    def _foreseen(self) -> Figures:
+        if self.step.kind is Kind.ADD and self.local and self.output.is_float:
+            return {Evidence._changes: self._changes()}
+        if self.step.kind not in (Kind.SUM, Kind.CONTRACTION):
+            return {}
+        pairs = zip(self.operands, self.histories, strict=True)
+        unmeasured = [x for x, each in pairs if _has_floats(x) and not each.magnitude]
+        return {x: [abs(x.real).max()] for x in unmeasured if x.dtype.kind == "f"}
 
     @property
     def redo(self) -> Redo:
@@ -133,21 +162,22 @@ class Evidence:
             x.error > thresholds.ordinary(x.unit) for x in self.histories
         ):
             return False  # code that magnifies rounding gives another result for any other rounding
-        own, total = (self._gap_at_worst(self.output.real, x) for x in (self.local, self.twin))
+        if self.error.words:
+            real, hi, lo, own_hi, own_lo = self.error.words
+            own, total = _gap(real, own_hi, own_lo), _gap(real, hi, lo)
+        else:
+            own = self._gap_at_worst(self.output.real, self.local)
+            total = self._gap_at_worst(self.output.real, self.twin)
         return own > 0 and own >= thresholds.OWN_SHARE * total
 
     def _gap_at_worst(self, values: Any, twin: Twin) -> float:
-        at = self.error.worst
-        real, hi = values[at].item(), twin.hi[at].item()
-        gap = abs(real - hi - (0.0 if twin.lo is None else twin.lo[at].item()))
-        if gap == gap:
-            return float(gap)
-        return 0.0 if real == hi or (real != real and hi != hi) else math.inf
+        at, (hi, lo) = self.error.worst, twin
+        return _gap(values[at].item(), hi[at].item(), 0.0 if lo is None else lo[at].item())
 
     def measure_carefully(self) -> Error:
         if len(self.output.shape) < 2:
             return self.error
-        return measure(self.output, self.twin, typical=self.error.typical, careful=True)
+        return measure_carefully(self.output, self.twin, self.error.typical)
 
     def worst_elements(self) -> tuple[Element, ...]:
         return worst_elements(self.output, self.twin, self.error)
@@ -184,12 +214,16 @@ class Evidence:
 
     def largest_operand(self, among_first: int | None = None) -> float:
         filled = [each for each in self.operands[:among_first] if 0 not in each.shape]
-        return max((_largest(each) for each in filled), default=0.0)
+        return max(map(self._largest, filled), default=0.0)
+
+    def _largest(self, operand: Value) -> float:
+        (known,) = self.known.get(operand, [math.inf])
+        return known if known < math.inf else _largest(operand)
 
     def factors(self) -> list[tuple[Value, float]]:
         """Return the operands whose products a sum adds up, each with its largest magnitude."""
         pairs = zip(self.operands, self.histories, strict=True)
-        found = [(x, each.magnitude or _largest(x)) for x, each in pairs if _has_floats(x)]
+        found = [(x, each.magnitude or self._largest(x)) for x, each in pairs if _has_floats(x)]
         found.sort(key=lambda pair: -pair[1])
         return found[: 2 if self.step.kind is Kind.CONTRACTION else 1]
 
@@ -267,7 +301,7 @@ class Evidence:
 
     def twin_underflows(self) -> bool:
         """Whether an exponential or a product of finite, non-zero numbers gave zero."""
-        if not (self.error.agrees and self.output.is_float) or self.twin.hi.all():
+        if not (self.error.agrees and self.output.is_float) or self.error.smallest:
             return False
         if self.step.kind is not Kind.EXP:
             factors = leaves(self.constants()) if self.step.kind is Kind.MULTIPLY else ()
@@ -395,29 +429,44 @@ class Evidence:
         return divides and (zero or self._has_zero_operand())
 
     def _has_zero_operand(self) -> bool:
-        return not all(bool((x.twin.hi if x.twin else x.widened()).all()) for x in self.operands)
+        has_none = [(x.twin.hi if x.twin else x.widened()).all() for x in self.operands]
+        return not all(self._redo.space.fetch(has_none))
 
     def _absorbed_share(self) -> float:
+        counts = self.known.get(Evidence._changes) or self.output.space.fetch(self._changes())
+        for meant, lost in zip(counts[::2], counts[1::2], strict=True) if counts else ():
+            is_enough = meant >= min(_FEWEST_CHANGES, math.prod(self.output.shape))
+            if is_enough and lost > thresholds.ABSORBED_SHARE * meant:
+                return lost / meant
+        return 0.0
+
+    def _changes(self) -> list[Block]:
+        """Count the elements of each term that were meant to change, and those that did not."""
         assert self.local is not None
-        output, space = self.output, self.output.space
-        real = space.cast(sample(output.real), output.dtype.wide)
+        output, space, counts = self.output, self.output.space, []
+        real = sample(output.real)
         for operand in self.operands[:2]:
             if operand.shape != output.shape or not operand.is_float:
                 continue
-            base = space.cast(sample(space.take(operand.real)), operand.dtype.wide)
-            unchanged = real == base
-            if not unchanged.any():
-                continue
-            meant = sample(self.local.hi) != base
-            if self.local.lo is not None:
-                meant |= sample(self.local.lo) != 0
-            count, lost = int(meant.sum()), int((meant & unchanged).sum())
-            if (
-                count >= min(_FEWEST_CHANGES, len(real))
-                and lost > thresholds.ABSORBED_SHARE * count
-            ):
-                return lost / count
-        return 0.0
+            base = sample(space.take(operand.real))
+            if operand.dtype is not output.dtype:
+                real, base = (
+                    space.cast(real, output.dtype.wide),
+                    space.cast(base, operand.dtype.wide),
+                )
+            if space.may_have_any(unchanged := real == base):
+                meant = sample(self.local.hi) != space.cast(base, operand.dtype.wide)
+                if self.local.lo is not None:
+                    meant |= sample(self.local.lo) != 0
+                counts += [meant.sum(), (meant & unchanged).sum()]
+        return counts
+
+
+def _gap(real: complex, hi: complex, lo: complex) -> float:
+    gap = abs(real - hi - lo)
+    if gap == gap:
+        return float(gap)
+    return 0.0 if real == hi or (real != real and hi != hi) else math.inf
 
 
 def _at(value: Value, at: tuple[int, ...]) -> Any:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tensorlens.analysis.audit.culprit import Blame, culprit_of
-from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
+from tensorlens.analysis.audit.distance import measure, measure_carefully, worst_elements
+from tensorlens.analysis.audit.errors import Element, Error
 from tensorlens.analysis.audit.history import Cause, Finding, History
 from tensorlens.analysis.audit.judge import (
     Ruling,
@@ -19,6 +20,7 @@ from tensorlens.analysis.audit.judge import (
 )
 from tensorlens.analysis.audit.noise import noise_in_view
 from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS, with_drift
+from tensorlens.analysis.audit.scales import Scale
 from tensorlens.analysis.audit.settling import Settled, Settler
 from tensorlens.analysis.audit.thresholds import (
     suspect,
@@ -161,8 +163,8 @@ def with_measured_error(
 ) -> tuple[History, Error, tuple[Element, ...]]:
     """A history belongs to a whole buffer. Give it the error of this one view of it."""
     twin = value.truth()
-    scale = {"whole_range": history.is_gradient, "is_rough": history.is_rough}
-    error = measure(value, twin, resolution=history.resolution, unit=history.coarsest_unit, **scale)
+    scale = Scale(history.is_gradient, history.is_rough, history.resolution, history.coarsest_unit)
+    error = measure(value, twin, scale)
     noise = noise_in_view(history, error.magnitude) if error.relative >= 1 / 2 else history.noise
     if noise and not noise.is_converged and is_nonzero():
         noise = None
@@ -173,6 +175,6 @@ def with_measured_error(
     worst = worst_elements(value, twin, error)
     if history.noise is None:
         if len(value.shape) > 1:
-            error = measure(value, twin, typical=error.typical, careful=True)
+            error = measure_carefully(value, twin, error.typical)
         history = replace(history, error=error.relative, rms=error.rms)
     return history, error, worst

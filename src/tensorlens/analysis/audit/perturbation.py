@@ -11,18 +11,19 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import replace
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorlens.analysis.audit.errors import measure
-from tensorlens.analysis.audit.evidence import Evidence
+from tensorlens.analysis.audit.distance import measure
+from tensorlens.analysis.audit.evidence import Evidence, Figures
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
+from tensorlens.analysis.audit.scales import Scale, typical_magnitude
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays import Block
-from tensorlens.arrays.spaces import Space
+from tensorlens.arrays.spaces import CACHED_BLOCK, Space
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.operations.entry import UNKNOWN, Kind, Trait, Way
 
@@ -39,36 +40,63 @@ _FEW = 4096  # doubtful elements, whose places are kept for a replay
 _MULTIPLYING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.PRODUCT, Kind.POWER, Kind.SOLVE)
 
 
+def foresee(followed: Twin | None, evidence: Evidence) -> Figures:
+    """Queue on a device the test that `perturbed_result` is sure to make."""
+    step, result = evidence.step, followed or evidence.twin
+    if not _has_wide_twin(evidence):
+        return {}
+    if step.kind is Kind.ADD and step.operator.operation.is_pointwise:
+        lost = _lost_in_sum(evidence, result)
+        return {} if lost is None else {_lost_whole: [lost.any()]}
+    if step.operator.has(Trait.SATURATES) and evidence.operands:
+        return {_lost_whole: [_at_a_limit(evidence, result).any()]}
+    return {}
+
+
+def _has_wide_twin(evidence: Evidence) -> bool:
+    output = evidence.output
+    return output.is_float and output.space.dtype_name(evidence.twin.hi) == output.dtype.wide
+
+
 def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> Twin | None:
     """`followed` is the step redone from perturbed operands, if it had any."""
-    twin, space = evidence.twin, evidence.output.space
+    twin, space, kind = evidence.twin, evidence.output.space, evidence.step.kind
     if is_hiding := evidence.output.is_float and _hides_a_term(evidence):
         followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
-    if not evidence.output.is_float or space.dtype_name(twin.hi) != evidence.dtype.wide:
+    if not _has_wide_twin(evidence):
         return followed
-    hi, lo = followed or twin
-    lost = _lost_whole(evidence, Twin(hi, lo))
-    if is_hiding and evidence.step.kind is not Kind.SOLVE:
+    if is_hiding and kind is not Kind.SOLVE:
         lost = _agreeing(evidence) & _has_terms(evidence, redo)
-    if lost is not None and evidence.step.kind is Kind.ADD and followed:
-        lost = lost & (_gaps(followed, twin, space.xp) == 0)  # a second move could undo the first
-    if followed and evidence.error.agrees and evidence.step.kind in (Kind.LOG, Kind.ROOT):
+    else:
+        lost = _lost_whole(evidence, followed or twin)
+    if followed and lost is not None and kind is Kind.ADD:
+        lost = lost & _unmoved(followed, twin, space)  # a second move could undo the first
+    if followed and evidence.error.agrees and kind in (Kind.LOG, Kind.ROOT):
         # The step has rounded the move away, and with it what the move stood for.
-        gone = (
-            (_gaps(followed, twin, space.xp) == 0) & (evidence.output.widened() == hi) & (hi != 0)
-        )
-        gone = gone & _moved(evidence) & space.xp.isfinite(hi)
+        hi, given = followed.hi, evidence.operands[0]
+        gone = _unmoved(followed, twin, space) & (evidence.output.widened() == hi) & (hi != 0)
+        was_moved = ~_unmoved(given.perturbed or given.truth(), given.truth(), given.space)
+        gone = gone & was_moved & space.xp.isfinite(hi)
         lost = gone if lost is None else lost | gone
     if lost is None or not lost.any():
         return followed
-    evidence.step.drops_most |= 2 * int(lost.sum()) > math.prod(hi.shape)
-    ulps, is_zero = _pattern(_ULPS, space, hi.shape) * lost, abs(hi) < _TINY
+    return _moved(evidence, redo, followed or twin, space.take(lost))
+
+
+def _moved(evidence: Evidence, redo: Redo, result: Twin, lost: Block) -> Twin:
+    """Return a copy with the lost elements moved. As a rule they are few, so it picks them out."""
+    space, xp = evidence.output.space, evidence.output.space.xp
+    places, hi = xp.nonzero(lost.reshape(-1))[0], result.hi[lost]
+    evidence.step.drops_most |= 2 * len(places) > math.prod(lost.shape)
+    ulps, is_zero = space.take(_ULPS)[places % len(_ULPS)], abs(hi) < _TINY
     # A logarithm is zero where its argument has rounded to one.
     floor = -FLOAT64_UNIT if evidence.step.operator.has(Trait.LOG_OF_SUM) else _TINY
-    move = space.xp.where(lost & ~is_zero, _towards_truth(evidence, redo, hi), 0.0) * ulps
-    hi = hi + floor * ulps * is_zero
-    moved = Twin(hi + move * FLOAT64_UNIT) if lo is None else Twin(hi, lo + move * _FINEST)
-    return moved.mapped(space.take)
+    move = xp.where(is_zero, 0.0, _towards_truth(evidence, redo, hi, lost)) * ulps
+    hi, moved = hi + floor * ulps * is_zero, result.mapped(space.copy)
+    moved.hi[lost] = hi + move * FLOAT64_UNIT if moved.lo is None else hi
+    if moved.lo is not None:
+        moved.lo[lost] += move * _FINEST
+    return moved
 
 
 def _has_terms(evidence: Evidence, redo: Redo) -> Block:
@@ -80,30 +108,26 @@ def _has_terms(evidence: Evidence, redo: Redo) -> Block:
     return True if found is None else (found.hi != 0) | (evidence.twin.hi != 0)
 
 
-def _moved(evidence: Evidence) -> Block:
-    """Return where the first operand's perturbed twin differs from its twin."""
-    value = evidence.operands[0]
-    twin = value.truth()
-    return _gaps(value.perturbed or twin, twin, value.space.xp) > 0
+def _unmoved(perturbed: Twin, twin: Twin, space: Space) -> Block:
+    return space.blockwise(lambda *words: _gaps(space, *words) == 0, *perturbed, *twin)
 
 
-def _towards_truth(evidence: Evidence, redo: Redo, hi: Block) -> Block:
+def _towards_truth(evidence: Evidence, redo: Redo, hi: Block, lost: Block) -> Block:
     """A function saturates from within. A sum's low word has the sign of what it dropped."""
     if evidence.step.kind is not Kind.ADD or redo.double or evidence.dtype.kind == "c":
         return -hi
-    finer = replace(redo)
+    is_picked = evidence.step.operator.operation.is_pointwise and lost.ndim > 0
+    finer = redo.picked(lost) if is_picked else replace(redo)
     finer.double = True
     found = finer.run(lambda x: x.perturbed or x.twin)[evidence.at]
-    return (
-        -hi
-        if found is None or found.lo is None
-        else abs(hi) * evidence.output.space.xp.sign(found.lo)
-    )
+    if found is None or found.lo is None:
+        return -hi
+    return abs(hi) * evidence.output.space.xp.sign(found.lo if is_picked else found.lo[lost])
 
 
 def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
     """Put the twin in doubt if its copy has drifted away. Return whether to keep that copy."""
-    output, twin, xp = evidence.output, evidence.twin, evidence.output.space.xp
+    output, twin = evidence.output, evidence.twin
     origin = next((each.blind for each in evidence.histories if each.blind), evidence.step)
     # A clamp may have cut off the drift, which is only an estimate, and not the truth.
     is_cut = evidence.step.kind is Kind.MOVE and evidence.step.operator.operation.is_pointwise
@@ -114,10 +138,6 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
             origin.unchecked, origin.only_if_reached = SHARES_THE_LOSS, True
             history.unchecked |= {origin}
         return False
-    drift, seen = _gaps(perturbed, twin, xp), _gaps(Twin(output.widened()), twin, xp)
-    if doubt := _doubt(output, twin, drift, seen, evidence.error.typical, history):
-        evidence.step.has_drifted = True
-        history.lost = Finding(origin, Cause.CANCELLATION, math.inf, doubt)
     # Elementwise roundings can cancel one another later on, as in (1 + x) / 3 - 1 / 3.
     # A scalar is spared that after a while, or a loop would lose its short cut for good.
     history.blind_for = max(
@@ -126,7 +146,12 @@ def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:
     is_spared = math.prod(output.shape) == 1 and history.blind_for > _NEARBY
     is_apart = evidence.step.operator.operation.is_pointwise or evidence.step.kind is Kind.MOVE
     may_cancel = (is_apart or origin.drops_most) and not is_spared
-    if is_kept := bool((drift > (0 if may_cancel else seen / _OUTGROWN)).any()):
+    drift = _Drift(output, twin, perturbed)
+    is_kept, doubt = drift.judged(evidence.error.typical, history, may_cancel)
+    if doubt:
+        evidence.step.has_drifted = True
+        history.lost = Finding(origin, Cause.CANCELLATION, math.inf, doubt)
+    if is_kept:
         history.blind = origin
     return is_kept
 
@@ -135,37 +160,63 @@ def with_drift(value: Value, history: History) -> History:
     """A history belongs to a whole buffer, and one view may show just the part that drifts."""
     if not (value.perturbed and history.blind and value.is_float) or 0 in value.shape:
         return history
-    twin, xp = value.truth(), value.space.xp
-    drift, seen = _gaps(value.perturbed, twin, xp), _gaps(Twin(value.widened()), twin, xp)
-    typical = measure(value, twin, whole_range=history.is_gradient).typical
-    doubt = _doubt(value, twin, drift, seen, typical, history)
+    twin = value.truth()
+    if math.prod(value.shape) == 1:
+        typical = measure(value, twin).typical
+    else:
+        typical = typical_magnitude(value, twin, Scale(whole_range=history.is_gradient))
+    _, doubt = _Drift(value, twin, value.perturbed).judged(typical, history, True)
     lost = Finding(history.blind, Cause.CANCELLATION, math.inf, doubt)
     return replace(history, lost=lost) if doubt else history
 
 
-def _doubt(
-    value: Value, twin: Twin, drift: Block, seen: Block, typical: float, history: History
-) -> Facts:
-    """Say where the drift is more than both rounding and the error that was seen, if anywhere."""
-    xp, u = value.space.xp, history.unit
-    if history.noise:  # some of whose elements are zero by chance
-        typical = max(typical, float(seen.max()))
-    size = xp.where(xp.isfinite(twin.hi), abs(twin.hi), 0.0).clip(typical, None)
-    doubtful = drift > xp.maximum(size * 2 * COMPARABLE * max(value.dtype.unit, u), seen / 2)
-    if not (count := int(doubtful.sum())):
-        return {}
-    if xp is not np or count > _FEW:
-        return {"drifts": True}
-    return {"drifts": True, "shape": value.shape, "at": np.flatnonzero(doubtful)}
+class _Drift(NamedTuple):
+    """How far a perturbed copy has come from its twin, beside the error that was seen."""
+
+    value: Value
+    twin: Twin
+    perturbed: Twin
+
+    def judged(self, typical: float, history: History, may_cancel: bool) -> tuple[bool, Facts]:
+        """Return whether it counts, and where it is more than both rounding and that error."""
+        value, space, xp = self.value, self.value.space, self.value.space.xp
+        if history.noise:  # some of whose elements are zero by chance
+            typical = max(typical, float(_gaps(space, value.widened(), None, *self.twin).max()))
+        unit = max(value.dtype.unit, history.unit)
+
+        def counts(real: Block, hi: Block, lo: Block, moved: Block, low: Block) -> Block:
+            drift = _gaps(space, moved, low, hi, lo)
+            if may_cancel:
+                return drift > 0
+            return (
+                drift > _gaps(space, space.cast(real, value.dtype.wide), None, hi, lo) / _OUTGROWN
+            )
+
+        def is_doubtful(real: Block, hi: Block, lo: Block, moved: Block, low: Block) -> Block:
+            drift = _gaps(space, moved, low, hi, lo)
+            if not space.may_have_any(is_large := drift > typical * COMPARABLE * unit):
+                return is_large
+            seen = _gaps(space, space.cast(real, value.dtype.wide), None, hi, lo)
+            size = xp.where(xp.isfinite(hi), abs(hi), 0.0).clip(typical, None)
+            return drift > xp.maximum(size * 2 * COMPARABLE * unit, seen / 2)
+
+        arrays = value.real, *self.twin, *self.perturbed
+        doubtful = space.blockwise(is_doubtful, *arrays)
+        count, is_kept = space.fetch([xp.count_nonzero(doubtful), space.any(counts, *arrays)])
+        if not count or xp is not np or count > _FEW:
+            return bool(is_kept), {"drifts": True} if count else {}
+        return bool(is_kept), {"drifts": True, "shape": value.shape, "at": np.flatnonzero(doubtful)}
 
 
-def _gaps(a: Twin, b: Twin, xp: Any) -> Block:
+def _gaps(space: Space, a: Block, a_lo: Block | None, b: Block, b_lo: Block | None) -> Block:
     """Zero between like NaNs or infinities, and infinite between unlike ones."""
-    gap = abs(a.hi - b.hi + ((0 if a.lo is None else a.lo) - (0 if b.lo is None else b.lo)))
-    if float(gap.max()) < math.inf:
+    gap, xp = a - b, space.xp
+    if a_lo is not None or b_lo is not None:
+        gap = gap + ((0 if a_lo is None else a_lo) - (0 if b_lo is None else b_lo))
+    if not space.may_have_any(is_nan := xp.isnan(gap := abs(gap))):
         return gap
-    is_same = (a.hi == b.hi) | (xp.isnan(a.hi) & xp.isnan(b.hi))
-    return xp.where(xp.isnan(gap), xp.where(is_same, xp.zeros_like(gap), math.inf), gap)
+    is_same = (a == b) | (xp.isnan(a) & xp.isnan(b))
+    return xp.where(is_nan, xp.where(is_same, xp.zeros_like(gap), math.inf), gap)
 
 
 def _pattern(values: np.ndarray, space: Space, shape: tuple[int, ...]) -> Block:
@@ -204,13 +255,23 @@ def _hides_a_term(evidence: Evidence) -> bool:
 
 
 def _agrees_off_zero(evidence: Evidence) -> bool:
-    return bool((_agreeing(evidence) & (evidence.twin.hi != 0)).any())
+    def agrees(real: Block, hi: Block, lo: Block | None, twin: Block) -> Block:
+        return _is_equal(evidence, real, hi, lo) & (twin != 0)
+
+    words = evidence.output.real, *(evidence.local or evidence.twin), evidence.twin.hi
+    return bool(evidence.output.space.any(agrees, *words))
 
 
 def _agreeing(evidence: Evidence) -> Block:
     """Return where a step seems not to have rounded at all."""
-    (hi, lo), xp = evidence.local or evidence.twin, evidence.output.space.xp
-    return (evidence.output.widened() == hi) & xp.isfinite(hi) & (lo is None or lo == 0)
+    words = evidence.output.real, *(evidence.local or evidence.twin)
+    return evidence.output.space.blockwise(partial(_is_equal, evidence), *words)
+
+
+def _is_equal(evidence: Evidence, real: Block, hi: Block, lo: Block | None) -> Block:
+    space = evidence.output.space
+    is_equal = (space.cast(real, evidence.dtype.wide) == hi) & space.xp.isfinite(hi)
+    return is_equal if lo is None else is_equal & (lo == 0)
 
 
 def _smallest(value: Value) -> float:
@@ -223,55 +284,92 @@ def _wide(value: Value) -> Block:
     return twin.hi if twin else value.widened()
 
 
-def _lost_in_sum(evidence: Evidence, result: Twin) -> Block:
-    """Return where a term is below the twin's last bit, in the real or the imaginary part."""
-    space, wide = evidence.output.space, evidence.dtype.wide
-    terms = [space.cast(space.take(_wide(x)), wide) for x in evidence.operands]
-    terms += [x + 0 * result.hi for x in evidence.numbers()]
+def _lost_in_sum(evidence: Evidence, result: Twin, largest: float = math.inf) -> Block | None:
+    """Return where a term is below the twin's last bit, in the real or the imaginary part.
 
-    def lost_in(part: str) -> Block:
-        size = abs(getattr(result.hi, part))
-        least = reduce(space.xp.minimum, (abs(getattr(x, part)) for x in terms), size + math.inf)
-        low = None if result.lo is None else abs(getattr(result.lo, part))
-        last = size if low is None else low + size * (_FINEST / FLOAT64_UNIT)
+    `largest` bounds the result, which as a rule shows at once that no term is.
+    """
+    space, wide, numbers = evidence.output.space, evidence.dtype.wide, evidence.numbers()
+    xp, bound = space.xp, largest * FLOAT64_UNIT
+    terms = [space.cast(space.take(_wide(x)), wide) for x in evidence.operands]
+    if xp is np and evidence.dtype.kind == "f" and math.prod(result.hi.shape) <= CACHED_BLOCK:
+        least = [(size := abs(x)).item(size.argmin()) for x in terms]
+        if all(x >= bound for x in (*least, *map(abs, numbers))):
+            return None
+
+    def lost_in(part: str, hi: Block, lo: Block | None, *terms: Block) -> Block:
+        size = abs(getattr(hi, part))
+        sizes = [abs(getattr(x, part)) for x in terms]
+        sizes += [xp.full_like(size, float(abs(getattr(x, part)))) for x in numbers]
+        least = reduce(xp.minimum, sizes) if sizes else size + math.inf
+        last = size if lo is None else abs(getattr(lo, part)) + size * (_FINEST / FLOAT64_UNIT)
         return (least > 0) & (least < last * FLOAT64_UNIT) & (size < math.inf)
 
-    return lost_in("real") | lost_in("imag") if evidence.dtype.kind == "c" else lost_in("real")
+    lost = space.blockwise(partial(lost_in, "real"), *result, *terms)
+    if evidence.dtype.kind == "c":
+        lost = lost | space.blockwise(partial(lost_in, "imag"), *result, *terms)
+    return lost
+
+
+def _is_opaque(evidence: Evidence) -> bool:
+    """A kernel's later results are kept for its gradient, as a loss keeps its count of targets."""
+    step, operation = evidence.step, evidence.step.operator.operation
+    is_unknown = operation is UNKNOWN or operation.reference is Way.COMPOSED
+    return is_unknown and step.kind is Kind.OTHER and not step.backward and evidence.is_first
+
+
+def _at_a_limit(evidence: Evidence, result: Twin) -> Block:
+    """Return where a twin has a value that saturation or underflow would leave."""
+    operator, space, is_opaque = evidence.step.operator, evidence.output.space, _is_opaque(evidence)
+    saturates, is_log = operator.has(Trait.SATURATES), operator.has(Trait.LOG_OF_SUM)
+    may_flush = saturates or is_opaque or operator.kind in _MULTIPLYING
+    has_ones = is_opaque or (saturates and not is_log)
+    is_pointwise = has_ones and not is_opaque and operator.operation.is_pointwise
+
+    def is_at_one(hi: Block, first: Block | None) -> Block:
+        size = abs(hi)
+        found = size < _TINY if may_flush else (size > 0) & (size < _TINY)
+        found = found | (size == 1) if has_ones else found
+        return found if first is None else found | (size == abs(first))
+
+    first = space.take(_wide(evidence.operands[0])) if is_pointwise else None
+    found = space.blockwise(is_at_one, result.hi, first)
+    return found | _agreeing(evidence) if is_log and not is_opaque else found
 
 
 def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
-    """Return where a twin has dropped a term, saturated or underflowed; None if it cannot."""
-    step, space = evidence.step, evidence.output.space
-    operation, saturates = step.operator.operation, step.operator.has(Trait.SATURATES)
+    """Return where a twin has dropped a term, saturated or underflowed; None if nowhere."""
+    step, space, error = evidence.step, evidence.output.space, evidence.error
+    operation, is_measured = step.operator.operation, result is evidence.twin
+    if evidence.known.get(_lost_whole) == [0]:
+        return None
     if step.kind is Kind.ADD and operation.is_pointwise:
-        return _lost_in_sum(evidence, result)
+        return _lost_in_sum(evidence, result, error.magnitude if is_measured else math.inf)
+    saturates = Trait.SATURATES in operation.traits
+    if not (saturates or error.agrees) or Trait.SPECTRUM in operation.traits:
+        return None
     if step.kind in (Kind.CAST, Kind.MOVE) or not any(x.is_float for x in evidence.operands):
         return None
-    if not (saturates or evidence.error.agrees) or step.operator.has(Trait.SPECTRUM):
+    is_opaque = _is_opaque(evidence)
+    if is_measured and error.smallest >= _TINY and not (saturates or is_opaque):
         return None
-    is_opaque = operation is UNKNOWN or operation.reference is Way.COMPOSED
-    # A kernel's later results are kept for its gradient, as a loss keeps its count of targets.
-    is_opaque &= step.kind is Kind.OTHER and not step.backward and evidence.is_first
-    may_flush = saturates or is_opaque or step.kind in _MULTIPLYING
-    size = abs(result.hi)
-    lost = size < _TINY if may_flush else (size > 0) & (size < _TINY)
-    if is_opaque:
-        lost = lost | (size == 1)
-    elif step.operator.has(Trait.LOG_OF_SUM):
-        lost = lost | _agreeing(evidence)
-    elif saturates:
-        first = abs(space.take(_wide(evidence.operands[0]))) if operation.is_pointwise else 1
-        lost = lost | (size == 1) | (size == first)
-    if not lost.any():
+    if not space.may_have_any(lost := _at_a_limit(evidence, result)):
         return None
-    sizes = [space.cast(abs(space.take(_wide(x))), "float64") for x in evidence.operands]
-    sizes += [abs(x) + 0 * size for x in evidence.numbers() if operation.is_pointwise]
+
     # What comes of a zero, a mask, or the 1 in log(1) is exact.
-    for x in sizes:
+    def is_inexact(word: Block) -> Block:
+        x = space.cast(abs(word), "float64")
         if operation.is_pointwise:
-            lost = lost & (x > 0) & (x < math.inf) & ((x != 1) | (not saturates))
-        elif x.shape == size.shape:
-            lost = lost & (x < math.inf) & ((x > 0) & ((x != 1) | (not is_opaque)) | saturates)
+            return (x > 0) & (x < math.inf) & ((x != 1) | (not saturates))
+        return (x < math.inf) & ((x > 0) & ((x != 1) | (not is_opaque)) | saturates)
+
+    if operation.is_pointwise and not all(
+        0 < abs(x) < math.inf and not (saturates and abs(x) == 1) for x in evidence.numbers()
+    ):
+        return None
+    for each in evidence.operands:
+        if operation.is_pointwise or each.shape == tuple(result.hi.shape):
+            lost = lost & space.blockwise(is_inexact, space.take(_wide(each)))
         elif step.kind is Kind.PRODUCT:
-            lost = lost & x.all()
+            lost = lost & space.take(_wide(each)).all()
     return lost

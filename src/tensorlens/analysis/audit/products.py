@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 
-from tensorlens.analysis.audit.errors import measure
+from tensorlens.analysis.audit.distance import measure
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, ordinary
@@ -55,7 +55,7 @@ def _displacement(evidence: Evidence, u: float, truncates: bool) -> float:
     if twin is None or evidence.local is None:
         return 0.0
     moved = Value(None, output.dtype, output.space, twin.hi)
-    return measure(moved, evidence.local, typical=evidence.own.typical, with_rms=False).absolute
+    return measure(moved, evidence.local).absolute
 
 
 def _shortened(u: float, truncates: bool, value: Value) -> Twin | None:

@@ -4,18 +4,42 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.analysis.error import median, ordinary
+from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.core.dtypes import DType
+from tensorlens.core.dtypes import DType, namespace
+from tensorlens.core.formats import FloatFormat
 
 _SAMPLE = 512
 _AXIS_SAMPLE = 31
 _SHORTEST_AXIS = 8  # the median of fewer values says little of their scale
+
+
+class Scale(NamedTuple):
+    """What decides which values count as typical."""
+
+    whole_range: bool = False  # those below the normal range do too
+    is_rough: bool = False  # the twin comes from an unchecked step, and is no better than float64
+    resolution: float = 0.0  # a spectrum has no zeros sharper than this
+    unit: float = 0.0  # of the coarsest format on the way
+
+    def bounds(self, limits: FloatFormat) -> tuple[float, float]:
+        """Zeros, flushed values and masks full of the largest float say nothing of the scale."""
+        return math.ulp(0.0) if self.whole_range else limits.smallest_normal, limits.largest / 2
+
+    def noise_floor(self, limits: FloatFormat, largest: float, gap: float) -> float:
+        """Nor do values that ought to be zero, which the twin shows at its own roundoff."""
+        unit = max(self.unit, limits.unit)
+        finer, noise = FLOAT64_UNIT if self.is_rough else twin_unit(unit), gap / unit
+        return NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
+
+
+PLAIN = Scale()
 
 
 def gaps_and_sizes(space: Any, dtype: DType, real: Any, hi: Any, lo: Any) -> tuple[Any, Any]:
@@ -41,56 +65,71 @@ def gaps_and_sizes(space: Any, dtype: DType, real: Any, hi: Any, lo: Any) -> tup
 
 
 @lru_cache(maxsize=512)
-def _sample_positions(shape: tuple[int, ...]) -> tuple[Any, ...]:
+def _sample_positions(shape: tuple[int, ...], xp: Any, device: object) -> tuple[Block, ...]:
     """Scattered at random, since any even step falls in with some array's pattern."""
     chosen = np.random.default_rng(0).integers(0, math.prod(shape), _SAMPLE)
-    return tuple(np.unravel_index(np.sort(chosen), shape))
+    positions = np.unravel_index(np.sort(chosen), shape)
+    return positions if xp is np else tuple(xp.asarray(np.array(positions), device=device))
 
 
-def sample(array: Any) -> Any:
+def sample(array: Block) -> Block:
     """Return the same few elements of every array of one shape."""
-    shape = tuple(array.shape)
+    shape = array.shape
     if math.prod(shape) <= _SAMPLE:
-        return array.reshape(-1)
-    positions = _sample_positions(shape)
-    return array[
-        positions if isinstance(array, np.ndarray) else tuple(x.tolist() for x in positions)
-    ]
+        return array if len(shape) == 1 else array.reshape(-1)
+    if isinstance(array, np.ndarray):
+        return array[_sample_positions(shape, np, None)]
+    return array[_sample_positions(tuple(shape), namespace(array), array.device)]
 
 
-def typical_magnitude(
-    output: Value, twin: Twin, whole_range: bool, is_rough: bool, resolution: float, unit: float
-) -> float:
+def guess_typical(output: Value, twin: Twin, scale: Scale) -> tuple[Block, Block]:
+    """Return the median as if no value were noise, and a size below which none is taken for noise.
+
+    The median is infinite if no value counts. A device is not waited for.
+    """
+    assert output.dtype.format is not None
+    (lowest, highest), size = scale.bounds(output.dtype.format), abs(sample(twin.hi))
+    if isinstance(size, np.ndarray):
+        size.sort()
+        if not (size.item(0) >= lowest and size.item(-1) < highest):
+            size = size[slice(*size.searchsorted((lowest, highest)))]
+        return (size.item((len(size) - 1) // 2), size.item(0)) if len(size) else (math.inf, 0.0)
+    xp, meaningful = output.space.xp, (size >= lowest) & (size < highest)
+    middle = ((meaningful.sum() - 1) // 2).clip(0, None).reshape(1)
+    size = least = xp.where(meaningful, size, math.inf)
+    if not scale.is_rough:
+        least = xp.where(abs(sample(output.real) - sample(twin.hi)) > size / 2, size, math.inf)
+    return xp.sort(size)[middle], least.min()
+
+
+def typical_magnitude(output: Value, twin: Twin, scale: Scale) -> float:
     space, limits = output.space, output.dtype.format
     if limits is None:
         return 1.0
     gap, size = gaps_and_sizes(space, output.dtype, sample(output.real), sample(twin.hi), None)
-    # Zeros, flushed values and masks filled with the largest float say nothing of the scale.
-    lowest = math.ulp(0.0) if whole_range else limits.smallest_normal
-    highest = limits.largest / 2
+    lowest, highest = scale.bounds(limits)
     meaningful = (size >= lowest) & (size < highest)
     wrong = meaningful & (gap > size / 2)
     floor = 0.0
-    if resolution and (meaningful & (gap > size * ordinary(resolution))).any():
-        # Nor do the zeros of a spectrum, which the rounding of its signal has filled in.
-        magnitudes = abs(twin.hi)
-        largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
-        floor = NOISE_SLACK * resolution * largest
+    if scale.resolution and (meaningful & (gap > size * ordinary(scale.resolution))).any():
+        # The zeros of a spectrum, which the rounding of its signal has filled in, are not typical.
+        floor = NOISE_SLACK * scale.resolution * _largest_below(output, twin, highest)
         meaningful &= size > floor
     elif wrong.any():
-        # Nor do values that ought to be zero, which the twin shows at its own roundoff.
-        unit = max(unit, limits.unit)
-        finer = FLOAT64_UNIT if is_rough else twin_unit(unit)
-        magnitudes = abs(twin.hi)
-        largest = float(space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
-        noise = float(median(gap[wrong])) / unit
-        floor = NOISE_SLACK * finer * max(largest, NOISE_SLACK * noise if noise < math.inf else 0)
-        meaningful &= ~((wrong | is_rough) & (size <= floor))
+        largest = _largest_below(output, twin, highest)
+        floor = scale.noise_floor(limits, largest, float(median(gap[wrong])))
+        meaningful &= ~((wrong | scale.is_rough) & (size <= floor))
     size = size[meaningful]
     if not len(size) and (floor or math.prod(output.shape) > _SAMPLE):
-        size = abs(twin.hi).reshape(-1)
-        size = sample(size[(size >= max(lowest, floor)) & (size < highest)])
+        lowest = max(lowest, floor)
+        counts = output.space.blockwise(lambda x: (abs(x) >= lowest) & (abs(x) < highest), twin.hi)
+        size = abs(sample(twin.hi[counts]))
     return float(median(size)) if len(size) else 0.0
+
+
+def _largest_below(output: Value, twin: Twin, highest: float) -> float:
+    magnitudes = abs(twin.hi)
+    return float(output.space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
 
 
 def axis_scales(output: Value, twin: Twin) -> Any:

@@ -234,8 +234,13 @@ class TwinStore:
         second = None if fills else shadow.perturbed
         try:
             if perturbed or second:
-                second = second or shadow.fork(value.space)
-                second.write(value, location, perturbed or twin or Twin(value.widened()))
+                second = second or shadow.fork(value.space, is_empty=fills)
+                second.write(
+                    value,
+                    location,
+                    perturbed or twin or Twin(value.widened()),
+                    may_keep=fresh and fills,
+                )
             if twin is None and (fills or shadow.hi is None):
                 shadow.forget()
             else:

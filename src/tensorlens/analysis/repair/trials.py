@@ -11,11 +11,13 @@ from types import FunctionType
 from typing import Any, Protocol, TypeVar
 
 from tensorlens.analysis.audit.auditor import Auditor
-from tensorlens.analysis.audit.errors import Error, measure
+from tensorlens.analysis.audit.distance import measure
+from tensorlens.analysis.audit.errors import Error
 from tensorlens.analysis.audit.inputs import Roots, roots_of
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import RESULT, paths
 from tensorlens.analysis.audit.report import Report, audit_call, audit_cell
+from tensorlens.analysis.audit.scales import Scale
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, GOOD_ENOUGH
 from tensorlens.analysis.error import ordinary, ruined
 from tensorlens.analysis.repair.changes import Patched, Proposal
@@ -247,7 +249,7 @@ def _may_be_misled(output: Measured) -> bool:
 def _gap(value: Value, old: Measured) -> Error | None:
     if old.kept is None or value.shape != old.kept.shape or value.space.xp is not old.kept.space.xp:
         return None
-    return measure(value, old.kept.truth(), whole_range=old.history.is_gradient)
+    return measure(value, old.kept.truth(), Scale(whole_range=old.history.is_gradient))
 
 
 def _agree(old: Measured, new: Measured, kept: Value) -> bool:

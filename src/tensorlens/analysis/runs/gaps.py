@@ -10,7 +10,8 @@ from enum import Enum, auto
 from typing import Any
 
 from tensorlens.analysis.audit import thresholds
-from tensorlens.analysis.audit.errors import Element, Error, measure, worst_elements
+from tensorlens.analysis.audit.distance import measure, measure_carefully, worst_elements
+from tensorlens.analysis.audit.errors import Element, Error
 from tensorlens.analysis.audit.history import History
 from tensorlens.analysis.audit.scales import sample
 from tensorlens.analysis.runs.snapshots import Snapshot, permuted
@@ -204,7 +205,7 @@ def _distance(a: Value, x: Twin, y: Twin, b: Value) -> tuple[Error, tuple[Elemen
     if not error.absolute:
         return error, ()
     worst = worst_elements(ours, theirs, error)
-    return measure(ours, theirs, typical=error.typical, careful=True), worst
+    return measure_carefully(ours, theirs, error.typical), worst
 
 
 def _lasts(reference: Error, a: Snapshot, b: Snapshot) -> bool:

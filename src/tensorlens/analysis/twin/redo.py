@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlens.analysis.twin.alignment import align
 from tensorlens.analysis.twin.conform import Misshapen, conform
+from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Rerun
 from tensorlens.arrays.registry import (
     HOST_LIBRARY,
@@ -78,6 +79,25 @@ class Redo:
         if not self.wants_floats and self.call.operator.operation.can_wrap:
             return self._unwrapped(choose, twins)
         return twins
+
+    def picked(self, chosen: Block) -> Redo:
+        """For a pointwise operation: the same call, on the elements that a mask picks."""
+
+        def of(value: Value) -> Value:
+            def pick(word: Block) -> Block:
+                return value.space.xp.broadcast_to(word, tuple(chosen.shape))[chosen]
+
+            if not value.shape:
+                return value
+            few = value.mapped(pick)
+            few.location, few.perturbed = (
+                value.location,
+                value.perturbed and value.perturbed.mapped(pick),
+            )
+            return few
+
+        operands = {key: of(value) for key, value in self.operands.items()}
+        return Redo(self.call, operands, self.result, [x and of(x) for x in self.outputs])
 
     @property
     def _keeps_fractions(self) -> bool:

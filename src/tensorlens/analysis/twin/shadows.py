@@ -48,7 +48,9 @@ class Shadow(Generic[Note]):
     def forget(self) -> None:
         self.hi = self.lo = self.dtype = self.layout = self.perturbed = None
 
-    def fork(self, space: Space) -> Shadow[None]:
+    def fork(self, space: Space, is_empty: bool) -> Shadow[None]:
+        if is_empty:
+            return Shadow(self.start, self.nbytes, None)
         hi, lo = (None if word is None else space.copy(word) for word in (self.hi, self.lo))
         return Shadow(self.start, self.nbytes, None, hi, lo, self.dtype, self.layout)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +46,25 @@ class DeviceSpace(Space):
 
     def take(self, array: Tensor) -> Tensor:
         tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array))
-        return tensor if tensor.device == self.device else tensor.to(self.device)
+        if tensor.device == self.device:
+            return tensor
+        if tensor.dtype == torch.float64 and tensor is not array and not tensor.ndim:
+            return torch.full((), tensor.item(), dtype=tensor.dtype, device=self.device)  # no wait
+        return tensor.to(self.device)
+
+    def fetch(self, figures: Sequence[Block]) -> list[float]:
+        ours = [x.reshape(1).to(torch.float64) for x in figures if isinstance(x, Tensor)]
+        found = iter(to_numpy(torch.cat(ours)).tolist() if ours else ())
+        return [next(found) if isinstance(x, Tensor) else float(x) for x in figures]
+
+    def may_have_any(self, flags: Tensor) -> bool:
+        return True
+
+    def blockwise(self, test: Callable[..., Block], *arrays: Block | None) -> Block:
+        return test(*arrays)
+
+    def any(self, test: Callable[..., Block], *arrays: Block | None) -> Block:
+        return test(*arrays).any()
 
     def strided(self, store: Tensor, dtype: str, location: Location, offset: int) -> Tensor:
         if dtype != self.dtype_name(store):

@@ -1,0 +1,111 @@
+"""The relative errors of an array's elements, a block at a time, without waiting for a device."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorlens.analysis.audit.errors import Error
+from tensorlens.analysis.audit.scales import gaps_and_sizes
+from tensorlens.analysis.error import relative_errors
+from tensorlens.arrays import Block
+from tensorlens.arrays.blocks import DEVICE_BLOCK
+from tensorlens.arrays.spaces import CACHED_BLOCK
+from tensorlens.arrays.values import Twin, Value
+
+_FEW = 2048  # elements, below which `clip` takes longer to start than it saves
+
+
+class Flat:
+    """An array and its twin as vectors, in the order of memory. `scales` are floors for errors."""
+
+    __slots__ = ("_order", "_output", "arrays", "smallest_normal", "space", "starts")
+
+    def __init__(self, output: Value, twin: Twin, scales: Block | None = None) -> None:
+        real, step = output.real, DEVICE_BLOCK
+        self._output, self._order = output, list(range(real.ndim))
+        limits, self.space = output.dtype.format, output.space
+        self.smallest_normal = limits.smallest_normal if limits else 0.0
+        arrays: list[Block] = [real, twin.hi, twin.lo, scales]
+        if isinstance(real, np.ndarray):
+            step = CACHED_BLOCK
+            if not real.flags.c_contiguous:
+                self._order.sort(key=lambda axis: -abs(real.strides[axis]))
+                arrays = [None if x is None else x.transpose(self._order) for x in arrays]
+        self.arrays = (
+            arrays if real.ndim == 1 else [x if x is None else x.reshape(-1) for x in arrays]
+        )
+        self.starts = range(0, math.prod(output.shape), step)
+
+    def position(self, index: int) -> tuple[int, ...]:
+        position = [index] * len(self._order)
+        for axis in reversed(self._order):
+            index, position[axis] = divmod(index, self._output.shape[axis])
+        return tuple(position)
+
+    def block(self, start: int) -> list[Block]:
+        """Return the real values, the twin's two words and the scales."""
+        if len(self.starts) == 1:
+            return self.arrays
+        piece = slice(start, start + self.starts.step)
+        return [None if x is None else x[piece] for x in self.arrays]
+
+    def gaps_and_sizes(self, block: list[Block]) -> tuple[Block, Block]:
+        return gaps_and_sizes(self.space, self._output.dtype, block[0], block[1], block[2])
+
+    def mended(self, block: list[Block], gap: Block, size: Block) -> list[Block]:
+        """Return the same for a block that is not all finite, then its least finite size, and
+        whether it has a NaN, an infinity, a NaN in the twin and an infinity there.
+        """
+        space, xp, hi = self.space, self.space.xp, block[1]
+        real = space.cast(block[0], self._output.dtype.wide)
+        real_nan, twin_nan, is_finite = xp.isnan(real), xp.isnan(hi), xp.isfinite(size)
+        flags = [x.any() for x in (real_nan, xp.isinf(real), twin_nan, xp.isinf(hi))]
+        agreed = ((real == hi) & ~xp.isfinite(hi)) | (real_nan & twin_nan)
+        gap = xp.where(agreed, 0.0, xp.where(xp.isnan(gap), math.inf, gap))
+        least = xp.where(is_finite, size, math.inf).min()
+        return [gap, xp.where(is_finite, size, 0.0), least, *flags]
+
+    def has_flushed(self, gap: Block, size: Block) -> Block:
+        limits = self._output.dtype.format
+        assert limits is not None
+        return ((size + gap < 2 * limits.smallest_normal) & (gap > 4 * limits.unit * size)).any()
+
+    def ratios(self, block: list[Block], gap: Block, size: Block, typical: Block) -> Block:
+        """It may write over `size`. `typical` is a float, or a device's array of one above 0."""
+        xp = self.space.xp
+        if block[3] is not None:
+            size = xp.maximum(size, block[3])
+        if not isinstance(typical, float):
+            return gap / xp.maximum(size, typical)
+        if not typical:
+            size = xp.where(size > 0, size, xp.where((gap > 0) & (gap < math.inf), gap, 1.0))
+        if xp is np and len(size) < _FEW:
+            return gap / np.maximum(size, typical)
+        return relative_errors(gap, size, typical)
+
+    def merged(self, blocks: list[tuple[Error, int]]) -> Error:
+        """Each block has the index of its worst element, and a sum of squares for its `rms`."""
+        error, worst = blocks[0]
+        peaks, squares = [(error.relative, 0)], error.rms
+        if len(blocks) > 1:
+            error, worst = max(blocks, key=lambda block: block[0].relative)
+            peaks = [(x.relative, start) for (x, _), start in zip(blocks, self.starts, strict=True)]
+            squares = sum(block.rms for block, _ in blocks)
+            for block, _ in blocks:
+                error.include(block)
+        error.rms = math.sqrt(squares / self.starts.stop)
+        error.worst, error.peaks = self.position(worst), peaks
+        return error
+
+    def peaks(self, ratio: Block, count: int) -> list[tuple[Block, Block]]:
+        """Return the index and the value of the largest, the first among equals. It spoils them."""
+        found = []
+        for _ in range(min(count, len(ratio))):
+            # With an index that has no axis, torch would wait for its value.
+            at = ratio.argmax() if self.space.xp is np else ratio.argmax().reshape(1)
+            found.append((at, peak := ratio[at]))
+            if count > 1:
+                ratio[at] = -1.0 if self.space.xp is np else -self.space.xp.ones_like(peak)
+        return found
