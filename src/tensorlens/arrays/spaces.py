@@ -6,6 +6,7 @@ value keeps its twin when it crosses between libraries.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.threads import WORKERS, WORTH_SHARING, shared_map
 
 CACHED_BLOCK = 1 << 15  # a few float64 temporaries of this size stay in the cache
+_SLAB = 1 << 17
 
 
 class Space:
@@ -65,6 +67,18 @@ class Space:
 
     def may_overlap(self, array: Block, others: Sequence[Block]) -> bool:
         return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in others)
+
+    def pick(self, array: Block, positions: np.ndarray) -> Block:
+        """`positions` has a row for each axis, and must stay as it is: it may be sent later."""
+        return array[tuple(positions)]
+
+    def slabs(self, shape: tuple[int, ...]) -> list[tuple[Any, int]]:
+        """Cut along the first axis: return each piece's index, and how many elements precede it."""
+        row = math.prod(shape[1:])
+        if math.prod(shape) <= _SLAB:
+            return [(..., 0)]
+        step = max(_SLAB // row, 1)
+        return [(slice(at, at + step), at * row) for at in range(0, shape[0], step)]
 
     def fetch(self, figures: Sequence[Block]) -> list[float]:
         """Return real numbers, or arrays of one each, as floats. A device is waited for once."""

@@ -55,6 +55,7 @@ class Trait(Enum):
     SATURATES = auto()  # smooth, and rounds to 0, to ±1 or to its argument far enough out
     LOG_OF_SUM = auto()
     ADDS_TERMS = auto()  # each result is a plain sum or mean, of elements or of their products
+    SCATTERS_SUMS = auto()  # a layer that adds its operand's rows into zeros
     ORDERS = auto()  # says which value is larger, and gives some answer for a NaN too
     FILLS_LIMITS = auto()  # puts the largest number of its dtype in the place of an infinity
     TIES = auto()  # rounds to nearest, and at a tie either way is right

@@ -226,4 +226,5 @@ other("p", Trait.DRAWS_BITS)(bernoulli=None)
 other("x", Trait.SHUFFLES)(shuffle=None)
 other()(gelu=layers.gelu, gelu_gradient=layers.gelu_backward, attention=COMPOSED)
 other()(layer=COMPOSED)  # any other activation, layer or loss, or the gradient of one
+other("x", Trait.SCATTERS_SUMS)(embedding_gradient=COMPOSED)
 other("grad x:branch")(kink_gradient=COMPOSED)

@@ -401,7 +401,12 @@ class Auditor:
             local = redo.run(lambda _: None) if operands.has_twin else twins
             is_copy = first.dtype.part == "float64" and operands.step.kind in (Kind.CAST, Kind.MOVE)
             operands.step.note_precision(redo.double, first.is_float and not is_copy)
-        followed = perturbed_twins(redo, operands) if not branch else [None] * len(twins)
+        followed: Twins = [None] * len(twins) if branch else []
+
+        def follow() -> Twins:
+            followed[:] = followed or perturbed_twins(redo, operands)
+            return followed
+
         results = []
         for at, (output, twin) in enumerate(zip(redo.outputs, twins, strict=True)):
             if output is None:
@@ -411,12 +416,12 @@ class Auditor:
                     raise Misshapen("its result has another form")
                 self._carry_over(operands, [output])
                 continue
-            foresee = partial(perturbation.foresee, followed[at])
+            foresee = partial(perturbation.foresee, follow)
             evidence = Evidence(operands, redo, at, twin, local[at], foresee)
             history = blame.advance(evidence, self.home_unit)
             history.branch = history.branch or branch
             if 0 not in output.shape:
-                perturbed = perturbation.perturbed_result(evidence, redo, followed[at])
+                perturbed = perturbation.perturbed_result(evidence, redo, follow)
                 if perturbed and perturbation.weigh(history, evidence, perturbed):
                     history.perturbed = perturbed
             history.recipe = self._recipe(redo.call, operands, redo.outputs, at)

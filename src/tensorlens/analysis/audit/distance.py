@@ -17,7 +17,7 @@ from tensorlens.analysis.audit.scales import (
     guess_typical,
     typical_magnitude,
 )
-from tensorlens.analysis.audit.surveys import Survey, fetched, survey_one
+from tensorlens.analysis.audit.surveys import QueuedError, fetched, survey_one
 from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.threads import WORTH_SHARING, shared_map
@@ -30,7 +30,7 @@ def measure(output: Value, twin: Twin, scale: Scale = PLAIN, find_flushed: bool 
     if size <= 1:
         return _measure_one(output, twin) if size else Error()
     if _is_surveyed(output, twin, scale):
-        return _surveyed(output, twin, twin if find_flushed else None, scale, True)[0]
+        return _surveyed(output, twin, twin if find_flushed else None, scale)[0]
     if output.dtype.format is None or scale.resolution or output.space.xp is not np:
         return _on_scale(Flat(output, twin), typical_magnitude(output, twin, scale), find_flushed)
     typical, least = guess_typical(output, twin, scale)
@@ -57,14 +57,13 @@ def measure_step(
     twin: Twin,
     local: Twin | None,
     scale: Scale,
-    with_worst: bool = False,
     others: Sequence[Block] = (),
 ) -> tuple[Error, Error, list[float]]:
     """Return the errors against the twin and against the step redone from its real operands,
     and `others` as floats. As a rule a device is waited for once.
     """
     if output.space.xp is not np and _is_surveyed(output, twin, scale, local):
-        return _surveyed(output, twin, local, scale, with_worst, others)
+        return _surveyed(output, twin, local, scale, others)
     error = measure(output, twin, scale, local is twin)
     answers = output.space.fetch(others) if others else []
     return error, _own_error(output, twin, local, error), answers
@@ -95,7 +94,7 @@ def _may_be_noise(least: float, error: Error, output: Value, scale: Scale) -> bo
 
 def _on_scale(flat: Flat, typical: float, find_flushed: bool, with_rms: bool = True) -> Error:
     if flat.space.xp is not np:
-        return fetched(lambda mends: [Survey(flat, typical, find_flushed, mends)])[0][0]
+        return fetched(lambda mends: [QueuedError(flat, typical, find_flushed, mends)])[0][0]
     if len(flat.starts) == 1:
         return flat.merged([_host_block(flat, 0, typical, find_flushed, with_rms)])
 
@@ -173,18 +172,17 @@ def _surveyed(
     twin: Twin,
     local: Twin | None,
     scale: Scale,
-    with_worst: bool,
     others: Sequence[Block] = (),
 ) -> tuple[Error, Error, list[float]]:
     """Do as `measure_step` does, on a scale that is guessed, and checked afterwards."""
     if math.prod(output.shape) == 1:
         return survey_one(output, twin, local, others)
-    flat, count = Flat(output, twin), WORST_ELEMENTS if with_worst else 1
+    flat = Flat(output, twin)
     own_flat = None if local is None or local is twin else Flat(output, local)
 
-    def surveys(typical: Block, mends: bool) -> list[Survey]:
-        first = Survey(flat, typical, local is twin, mends, count, own_flat or flat)
-        return [first, Survey(own_flat, typical, True, mends)] if own_flat else [first]
+    def surveys(typical: Block, mends: bool) -> list[QueuedError]:
+        first = QueuedError(flat, typical, local is twin, mends, own_flat or flat)
+        return [first, QueuedError(own_flat, typical, True, mends)] if own_flat else [first]
 
     guess, least = guess_typical(output, twin, scale)
     errors, (least, *answers) = fetched(partial(surveys, guess), [least, *others])

@@ -85,9 +85,8 @@ class Evidence:
 
     def _survey(self, scale: Scale, wanted: Figures) -> None:
         others = [x for figures in wanted.values() for x in figures]
-        is_first_run = self.step.count <= 1  # whose worst elements are sure to be a record
         self.error, self.own, answers = measure_step(
-            self.output, self.twin, self.local, scale, is_first_run, others
+            self.output, self.twin, self.local, scale, others
         )
         numbers = iter(answers)
         self.known = {key: list(islice(numbers, len(each))) for key, each in wanted.items()}
@@ -444,20 +443,20 @@ class Evidence:
         """Count the elements of each term that were meant to change, and those that did not."""
         assert self.local is not None
         output, space, counts = self.output, self.output.space, []
-        real = sample(output.real)
+        real = sample(output.real, space)
         for operand in self.operands[:2]:
             if operand.shape != output.shape or not operand.is_float:
                 continue
-            base = sample(space.take(operand.real))
+            base = sample(space.take(operand.real), space)
             if operand.dtype is not output.dtype:
                 real, base = (
                     space.cast(real, output.dtype.wide),
                     space.cast(base, operand.dtype.wide),
                 )
             if space.may_have_any(unchanged := real == base):
-                meant = sample(self.local.hi) != space.cast(base, operand.dtype.wide)
+                meant = sample(self.local.hi, space) != space.cast(base, operand.dtype.wide)
                 if self.local.lo is not None:
-                    meant |= sample(self.local.lo) != 0
+                    meant |= sample(self.local.lo, space) != 0
                 counts += [meant.sum(), (meant & unchanged).sum()]
         return counts
 

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from tensorlens.analysis.audit.evidence import Evidence, Figures
 from tensorlens.analysis.audit.history import Cause, Facts, Finding, History
 from tensorlens.analysis.audit.scales import Scale, typical_magnitude
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOISE_SLACK, twin_unit
+from tensorlens.analysis.audit.twins import Twins
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays import Block
 from tensorlens.arrays.spaces import CACHED_BLOCK, Space
@@ -40,16 +42,16 @@ _FEW = 4096  # doubtful elements, whose places are kept for a replay
 _MULTIPLYING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.PRODUCT, Kind.POWER, Kind.SOLVE)
 
 
-def foresee(followed: Twin | None, evidence: Evidence) -> Figures:
+def foresee(follow: Callable[[], Twins], evidence: Evidence) -> Figures:
     """Queue on a device the test that `perturbed_result` is sure to make."""
-    step, result = evidence.step, followed or evidence.twin
+    step = evidence.step
     if not _has_wide_twin(evidence):
         return {}
     if step.kind is Kind.ADD and step.operator.operation.is_pointwise:
-        lost = _lost_in_sum(evidence, result)
+        lost = _lost_in_sum(evidence, follow()[evidence.at] or evidence.twin)
         return {} if lost is None else {_lost_whole: [lost.any()]}
     if step.operator.has(Trait.SATURATES) and evidence.operands:
-        return {_lost_whole: [_at_a_limit(evidence, result).any()]}
+        return {_lost_whole: [_at_a_limit(evidence, follow()[evidence.at] or evidence.twin).any()]}
     return {}
 
 
@@ -58,11 +60,13 @@ def _has_wide_twin(evidence: Evidence) -> bool:
     return output.is_float and output.space.dtype_name(evidence.twin.hi) == output.dtype.wide
 
 
-def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> Twin | None:
-    """`followed` is the step redone from perturbed operands, if it had any."""
+def perturbed_result(evidence: Evidence, redo: Redo, follow: Callable[[], Twins]) -> Twin | None:
+    """`follow` gives the step redone from perturbed operands, if it had any."""
     twin, space, kind = evidence.twin, evidence.output.space, evidence.step.kind
     if is_hiding := evidence.output.is_float and _hides_a_term(evidence):
         followed = redo.run(lambda x: _shaken(x, redo.double))[evidence.at]
+    else:
+        followed = follow()[evidence.at]
     if not _has_wide_twin(evidence):
         return followed
     if is_hiding and kind is not Kind.SOLVE:
@@ -85,23 +89,34 @@ def perturbed_result(evidence: Evidence, redo: Redo, followed: Twin | None) -> T
 
 def _moved(evidence: Evidence, redo: Redo, result: Twin, lost: Block) -> Twin:
     """Return a copy with the lost elements moved. As a rule they are few, so it picks them out."""
-    space, xp = evidence.output.space, evidence.output.space.xp
-    places, hi = xp.nonzero(lost.reshape(-1))[0], result.hi[lost]
-    evidence.step.drops_most |= 2 * len(places) > math.prod(lost.shape)
-    ulps, is_zero = space.take(_ULPS)[places % len(_ULPS)], abs(hi) < _TINY
+    step, space, xp = evidence.step, evidence.output.space, evidence.output.space.xp
+    shape, moved, count = evidence.output.shape, result.mapped(space.copy), 0
     # A logarithm is zero where its argument has rounded to one.
-    floor = -FLOAT64_UNIT if evidence.step.operator.has(Trait.LOG_OF_SUM) else _TINY
-    move = xp.where(is_zero, 0.0, _towards_truth(evidence, redo, hi, lost)) * ulps
-    hi, moved = hi + floor * ulps * is_zero, result.mapped(space.copy)
-    moved.hi[lost] = hi + move * FLOAT64_UNIT if moved.lo is None else hi
-    if moved.lo is not None:
-        moved.lo[lost] += move * _FINEST
+    floor = -FLOAT64_UNIT if step.operator.has(Trait.LOG_OF_SUM) else _TINY
+    is_whole = step.kind is Kind.ADD and not step.operator.operation.is_pointwise
+    for rows, start in [(..., 0)] if is_whole else space.slabs(shape):
+        if not space.may_have_any(chosen := lost[rows]):
+            continue
+        pick = partial(_picked, space, shape, rows, chosen)
+        places, hi = start + xp.nonzero(chosen.reshape(-1))[0], pick(result.hi)
+        ulps, is_zero = space.take(_ULPS)[places % len(_ULPS)], abs(hi) < _TINY
+        move = xp.where(is_zero, 0.0, _towards_truth(evidence, redo, hi, pick)) * ulps
+        hi, count = hi + floor * ulps * is_zero, count + len(places)
+        moved.hi[rows][chosen] = hi + move * FLOAT64_UNIT if moved.lo is None else hi
+        if moved.lo is not None:
+            moved.lo[rows][chosen] += move * _FINEST
+    step.drops_most |= 2 * count > math.prod(shape)
     return moved
+
+
+def _picked(space: Space, shape: tuple[int, ...], rows: Any, chosen: Block, word: Block) -> Block:
+    return space.xp.broadcast_to(word, shape)[rows][chosen]
 
 
 def _has_terms(evidence: Evidence, redo: Redo) -> Block:
     """A sum of nothing but zeros is exact, as a point's distance from itself is."""
-    if evidence.step.kind is not Kind.SUM or evidence.dtype.kind == "c" or evidence.twin.hi.all():
+    adds = evidence.step.kind is Kind.SUM or evidence.step.operator.has(Trait.SCATTERS_SUMS)
+    if not adds or evidence.dtype.kind == "c" or evidence.error.smallest:
         return True
     sizes = redo.run(lambda x: Twin(x.space.take(abs(_wide(x)))) if x.dtype.kind == "f" else x.twin)
     found = sizes[evidence.at]
@@ -112,17 +127,19 @@ def _unmoved(perturbed: Twin, twin: Twin, space: Space) -> Block:
     return space.blockwise(lambda *words: _gaps(space, *words) == 0, *perturbed, *twin)
 
 
-def _towards_truth(evidence: Evidence, redo: Redo, hi: Block, lost: Block) -> Block:
+def _towards_truth(
+    evidence: Evidence, redo: Redo, hi: Block, pick: Callable[[Block], Block]
+) -> Block:
     """A function saturates from within. A sum's low word has the sign of what it dropped."""
     if evidence.step.kind is not Kind.ADD or redo.double or evidence.dtype.kind == "c":
         return -hi
-    is_picked = evidence.step.operator.operation.is_pointwise and lost.ndim > 0
-    finer = redo.picked(lost) if is_picked else replace(redo)
+    is_picked = evidence.step.operator.operation.is_pointwise and evidence.output.shape
+    finer = redo.picked(pick) if is_picked else replace(redo)
     finer.double = True
     found = finer.run(lambda x: x.perturbed or x.twin)[evidence.at]
     if found is None or found.lo is None:
         return -hi
-    return abs(hi) * evidence.output.space.xp.sign(found.lo if is_picked else found.lo[lost])
+    return abs(hi) * evidence.output.space.xp.sign(found.lo if is_picked else pick(found.lo))
 
 
 def weigh(history: History, evidence: Evidence, perturbed: Twin) -> bool:

@@ -11,8 +11,9 @@ import numpy as np
 from tensorlens.analysis.audit.thresholds import FLOAT64_UNIT, NOISE_SLACK, twin_unit
 from tensorlens.analysis.error import median, ordinary
 from tensorlens.arrays import Block
+from tensorlens.arrays.spaces import HOST_SPACE, Space
 from tensorlens.arrays.values import Twin, Value
-from tensorlens.core.dtypes import DType, namespace
+from tensorlens.core.dtypes import DType
 from tensorlens.core.formats import FloatFormat
 
 _SAMPLE = 512
@@ -65,21 +66,18 @@ def gaps_and_sizes(space: Any, dtype: DType, real: Any, hi: Any, lo: Any) -> tup
 
 
 @lru_cache(maxsize=512)
-def _sample_positions(shape: tuple[int, ...], xp: Any, device: object) -> tuple[Block, ...]:
+def _sample_positions(shape: tuple[int, ...]) -> np.ndarray:
     """Scattered at random, since any even step falls in with some array's pattern."""
     chosen = np.random.default_rng(0).integers(0, math.prod(shape), _SAMPLE)
-    positions = np.unravel_index(np.sort(chosen), shape)
-    return positions if xp is np else tuple(xp.asarray(np.array(positions), device=device))
+    return np.array(np.unravel_index(np.sort(chosen), shape))
 
 
-def sample(array: Block) -> Block:
+def sample(array: Block, space: Space = HOST_SPACE) -> Block:
     """Return the same few elements of every array of one shape."""
     shape = array.shape
     if math.prod(shape) <= _SAMPLE:
         return array if len(shape) == 1 else array.reshape(-1)
-    if isinstance(array, np.ndarray):
-        return array[_sample_positions(shape, np, None)]
-    return array[_sample_positions(tuple(shape), namespace(array), array.device)]
+    return space.pick(array, _sample_positions(tuple(shape)))
 
 
 def guess_typical(output: Value, twin: Twin, scale: Scale) -> tuple[Block, Block]:
@@ -88,7 +86,8 @@ def guess_typical(output: Value, twin: Twin, scale: Scale) -> tuple[Block, Block
     The median is infinite if no value counts. A device is not waited for.
     """
     assert output.dtype.format is not None
-    (lowest, highest), size = scale.bounds(output.dtype.format), abs(sample(twin.hi))
+    (lowest, highest), hi = scale.bounds(output.dtype.format), sample(twin.hi, output.space)
+    size = abs(hi)
     if isinstance(size, np.ndarray):
         size.sort()
         if not (size.item(0) >= lowest and size.item(-1) < highest):
@@ -96,9 +95,10 @@ def guess_typical(output: Value, twin: Twin, scale: Scale) -> tuple[Block, Block
         return (size.item((len(size) - 1) // 2), size.item(0)) if len(size) else (math.inf, 0.0)
     xp, meaningful = output.space.xp, (size >= lowest) & (size < highest)
     middle = ((meaningful.sum() - 1) // 2).clip(0, None).reshape(1)
-    size = least = xp.where(meaningful, size, math.inf)
+    beyond = xp.full_like(size, math.inf)
+    size = least = xp.where(meaningful, size, beyond)
     if not scale.is_rough:
-        least = xp.where(abs(sample(output.real) - sample(twin.hi)) > size / 2, size, math.inf)
+        least = xp.where(abs(sample(output.real, output.space) - hi) > size / 2, size, beyond)
     return xp.sort(size)[middle], least.min()
 
 
@@ -106,7 +106,8 @@ def typical_magnitude(output: Value, twin: Twin, scale: Scale) -> float:
     space, limits = output.space, output.dtype.format
     if limits is None:
         return 1.0
-    gap, size = gaps_and_sizes(space, output.dtype, sample(output.real), sample(twin.hi), None)
+    real, hi = sample(output.real, space), sample(twin.hi, space)
+    gap, size = gaps_and_sizes(space, output.dtype, real, hi, None)
     lowest, highest = scale.bounds(limits)
     meaningful = (size >= lowest) & (size < highest)
     wrong = meaningful & (gap > size / 2)
@@ -123,7 +124,7 @@ def typical_magnitude(output: Value, twin: Twin, scale: Scale) -> float:
     if not len(size) and (floor or math.prod(output.shape) > _SAMPLE):
         lowest = max(lowest, floor)
         counts = output.space.blockwise(lambda x: (abs(x) >= lowest) & (abs(x) < highest), twin.hi)
-        size = abs(sample(twin.hi[counts]))
+        size = abs(sample(twin.hi[counts], space))
     return float(median(size)) if len(size) else 0.0
 
 

@@ -13,10 +13,10 @@ from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
 
 
-class Survey:
+class QueuedError:
     """The work that gives an array's `Error`, queued for every block.
 
-    With `beside`, the values at each block's `count` worst elements come along.
+    With `beside`, the values at each block's worst elements come along.
     """
 
     def __init__(
@@ -25,11 +25,10 @@ class Survey:
         typical: Block,
         find_flushed: bool,
         mends: bool,
-        count: int = 1,
         beside: Flat | None = None,
     ) -> None:
-        self.flat, self.figures, self._count = flat, [typical], count
-        self._has_words = beside is not None
+        self.flat, self.figures, self._has_words = flat, [typical], beside is not None
+        self._count = WORST_ELEMENTS if beside else 1
         for start in flat.starts:
             gap, size = flat.gaps_and_sizes(block := flat.block(start))
             facts = [size.min(), 0, 0, 0, 0]
@@ -42,7 +41,7 @@ class Survey:
             ratio = flat.ratios(block, gap, size, typical)
             self.figures.append((capped := ratio.clip(0, 1)).dot(capped))
             words = [*block[:3], *beside.block(start)[1:3]] if beside else []
-            for at, peak in flat.peaks(ratio, count):
+            for at, peak in flat.peaks(ratio, self._count):
                 self.figures += [at, peak, *(0.0 if x is None else x[at] for x in words)]
 
     def error(self, numbers: Iterator[float]) -> Error:
@@ -60,7 +59,7 @@ class Survey:
             blocks.append((error, start + int(at)))
             elements[start] = [(start + int(at), *rest) for at, *rest in peaks]
         error = flat.merged(blocks)
-        if self._count == WORST_ELEMENTS:
+        if self._has_words:
             found = sorted((x for at in error.worst_blocks() for x in elements[at]), key=_by_error)
             error.elements = tuple(
                 Element(flat.position(int(at)), real, hi, ratio)
@@ -71,7 +70,7 @@ class Survey:
 
 
 def fetched(
-    queue: Callable[[bool], list[Survey]], others: Sequence[Block] = ()
+    queue: Callable[[bool], list[QueuedError]], others: Sequence[Block] = ()
 ) -> tuple[list[Error], list[float]]:
     """Queue the surveys again, with mending, only if some value turns out not to be finite."""
     for mends in (False, True):

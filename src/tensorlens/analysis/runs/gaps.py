@@ -306,10 +306,10 @@ def in_layout_of(a: Snapshot, b: Snapshot) -> Snapshot:
         return b
     a, b = _on_one_device(a, b)
     shape, space = a.value.shape, a.value.space
-    ours = sample(space.cast(a.twin.hi.real, "float64"))
+    ours = sample(space.cast(a.twin.hi.real, "float64"), space)
 
     def misfit(move: Callable[[Any], Any]) -> float:
-        gaps = abs(space.cast(sample(move(b.twin.hi.real)), "float64") - ours)
+        gaps = abs(space.cast(sample(move(b.twin.hi.real), space), "float64") - ours)
         return float(space.xp.where(gaps < math.inf, gaps, 0.0).sum())
 
     best = min(_moves(b.value, shape), key=misfit, default=None)

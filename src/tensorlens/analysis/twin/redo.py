@@ -80,20 +80,15 @@ class Redo:
             return self._unwrapped(choose, twins)
         return twins
 
-    def picked(self, chosen: Block) -> Redo:
-        """For a pointwise operation: the same call, on the elements that a mask picks."""
+    def picked(self, pick: Callable[[Block], Block]) -> Redo:
+        """For a pointwise operation: the same call, on some elements of each of its arrays."""
 
         def of(value: Value) -> Value:
-            def pick(word: Block) -> Block:
-                return value.space.xp.broadcast_to(word, tuple(chosen.shape))[chosen]
-
             if not value.shape:
                 return value
             few = value.mapped(pick)
-            few.location, few.perturbed = (
-                value.location,
-                value.perturbed and value.perturbed.mapped(pick),
-            )
+            few.location = value.location
+            few.perturbed = value.perturbed and value.perturbed.mapped(pick)
             return few
 
         operands = {key: of(value) for key, value in self.operands.items()}

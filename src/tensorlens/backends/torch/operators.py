@@ -136,7 +136,7 @@ _ROWS: dict[str, Rule | None] = {
     "cdist_forward=norm": signatures.distances,
     "pdist_forward=norm": signatures.pair_distances,
     "logcumsumexp=accumulate": signatures.running_logsumexp,
-    "embedding_dense_backward=layer": signatures.embedding_backward,
+    "embedding_dense_backward=embedding_gradient": signatures.embedding_backward,
     "binary_cross_entropy_backward=layer": signatures.binary_cross_entropy_backward,
     "mse_loss": signatures.mse_loss,
     "mse_loss_backward=layer": signatures.mse_loss_backward,

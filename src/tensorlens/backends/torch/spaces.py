@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -52,9 +53,18 @@ class DeviceSpace(Space):
             return torch.full((), tensor.item(), dtype=tensor.dtype, device=self.device)  # no wait
         return tensor.to(self.device)
 
+    def pick(self, array: Tensor, positions: np.ndarray) -> Tensor:
+        index = array.new_empty(positions.shape, dtype=torch.int64)
+        return array[index.copy_(torch.from_numpy(positions), non_blocking=True).unbind()]
+
+    def slabs(self, shape: tuple[int, ...]) -> list[tuple[Any, int]]:
+        return [(..., 0)]
+
     def fetch(self, figures: Sequence[Block]) -> list[float]:
         ours = [x.reshape(1).to(torch.float64) for x in figures if isinstance(x, Tensor)]
-        found = iter(to_numpy(torch.cat(ours)).tolist() if ours else ())
+        joined = torch.cat(ours).cpu() if ours else torch.empty(0)
+        # A wrapper may stay one on the host, and give up its values only one by one.
+        found = map(float, ours) if has_own_dispatch(joined) else iter(joined.tolist())
         return [next(found) if isinstance(x, Tensor) else float(x) for x in figures]
 
     def may_have_any(self, flags: Tensor) -> bool:
