@@ -3,6 +3,7 @@ import { type ComponentChild, render } from "preact";
 import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import { Note } from "./components/note";
 import { Registry, View } from "./components/view";
+import { Watched } from "./components/watch";
 import type { DataSource } from "./protocol";
 import { VIEWS } from "./views";
 
@@ -36,21 +37,20 @@ export function mountTree(element: HTMLElement, tree: ComponentChild): () => voi
 
 export function Root({ source }: { source: DataSource }) {
   const [waiting, setWaiting] = useState(false);
-  const [gone, setGone] = useState<string>();
   const [failure] = useErrorBoundary((error) => console.error(error));
   useEffect(
     () =>
       source.subscribe((event) => {
         if (event.type === "waiting") setWaiting(event.waiting);
-        if (event.type === "gone") setGone(event.message);
       }),
     [source],
   );
   if (failure) return <Note tone="bad">This view failed: {String(failure)}</Note>;
   return (
     <Registry.Provider value={VIEWS}>
-      <View data={source.view} source={source} />
-      {gone && <Note>{gone} The view keeps what it has shown.</Note>}
+      <Watched source={source}>
+        <View data={source.view} source={source} />
+      </Watched>
       {waiting && <Note tone="quiet">Waiting for the kernel…</Note>}
     </Registry.Provider>
   );

@@ -24,7 +24,9 @@ export type Question =
 export type Reply = { id: string } & (
   | { type: "answer"; value: unknown }
   | { type: "progress"; done: number }
+  | { type: "working"; done: number } // the reply itself is still to come
   | { type: "busy" }
+  | { type: "absent"; message: string }
   | { type: "changed" }
   | { type: "gone"; message: string }
   | { type: "error"; message: string }
@@ -54,6 +56,8 @@ export interface DataSource {
   readonly live: boolean;
   /** It stands for a name and not for a cell's output, so a view shows each change unasked. */
   readonly follows?: boolean;
+  /** Reaches a verdict anew, where the host can. */
+  again?(): void;
   /** Calls the result's `_answer_<method>(**params)`. */
   request<T>(method: string, params?: Params, options?: RequestOptions): Promise<T>;
   /** Sets the widget's `selection` trait. */
@@ -71,6 +75,9 @@ export interface ViewProps<T> {
 export class Unavailable extends Error {}
 
 export class Changed extends Unavailable {}
+
+/** The kernel is there, and no longer has this part of the view. */
+export class Absent extends Unavailable {}
 
 /** The source has announced this with a `gone` event, so a view need not repeat it. */
 export class Gone extends Unavailable {}

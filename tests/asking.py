@@ -14,7 +14,7 @@ def reply(source, method, path=(), revision=None, **params):
 
 
 def ask(result, method, **params):
-    answer = reply(lambda: result, method, **params)
+    answer = reply(result, method, **params)
     assert answer["type"] == "answer", answer
     return answer["value"]
 

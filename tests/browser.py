@@ -1,4 +1,4 @@
-"""Chromium, and a real JupyterLab to drive in it."""
+"""Chromium or Firefox, and a real JupyterLab to drive in it."""
 
 import json
 import os
@@ -50,10 +50,27 @@ def chromium():
 
 
 @contextmanager
+def firefox():
+    """Drive the system's own Firefox, over WebDriver BiDi."""
+    path = next(filter(None, map(shutil.which, ["firefox-esr", "firefox"])), None)
+    assert path, "Firefox is missing. On Debian: apt-get install firefox-esr"
+    with sync_playwright() as playwright:
+        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        yield browser
+        browser.close()
+
+
+@contextmanager
 def new_page(browser, **options):
     """Yield a page, and fail afterwards if a script on it raised or logged an error."""
     options = {"viewport": {"width": 1200, "height": 1000}, **options}
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+    if browser.browser_type.name == "chromium":
+        options["permissions"] = ["clipboard-read", "clipboard-write"]
+    else:  # Firefox cannot emulate these
+        options |= dict.fromkeys(
+            ["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null"
+        )
+    context = browser.new_context(**options)
     page = context.new_page()
     errors = []
 

@@ -1,11 +1,14 @@
 import "./errorchart.css";
 import { useRef } from "preact/hooks";
+import { figure } from "../formats/words";
 import { useWidth } from "./hooks";
 import { px } from "./pixels";
 
 export interface Point {
   id: number;
   label: string;
+  /** The path of its layer, by which the axis is labelled. */
+  layer?: string;
   /** Relative errors: 0 is drawn on the "exact" line, and null not at all. */
   line: number | null;
   cross: number | null;
@@ -24,6 +27,8 @@ const HEIGHT = 150;
 const MARGIN = { left: 44, right: 10, top: 8, bottom: 10 };
 const EXACT_GAP = 16;
 const MOST_TICKS = 5;
+const AXIS = 14; // the height of the layers' names
+const CHAR_WIDTH = 6.1;
 
 /** Two series of relative errors on a logarithmic axis. Click a point, or use the arrow keys. */
 export function ErrorChart({ label, points, legend, marked, picked, onPick }: ErrorChartProps) {
@@ -45,6 +50,7 @@ export function ErrorChart({ label, points, legend, marked, picked, onPick }: Er
   );
   const path = points.map((p, at) => (p.line === null ? "" : `${x(at)},${y(p.line)}`)).join(" ");
   const position = (id: number | null) => points.findIndex((p) => p.id === id);
+  const bands = bandsOf(points, slot);
   const size = Math.max(1.2, Math.min(3, slot / 3));
   const pickAt = (at: number) => {
     const point = points[Math.max(0, Math.min(points.length - 1, at))];
@@ -79,12 +85,20 @@ export function ErrorChart({ label, points, legend, marked, picked, onPick }: Er
         onKeyDown={onKeyDown}
         onClick={onClick}
       >
-        <svg width={width} height={HEIGHT} aria-hidden="true">
+        <svg width={width} height={HEIGHT + (bands.length ? AXIS : 0)} aria-hidden="true">
           {[0, ...ticks.map((power) => 10 ** power)].map((error) => (
             <g key={error} class="tick">
               <line x1={MARGIN.left} x2={width - MARGIN.right} y1={y(error)} y2={y(error)} />
               <text x={MARGIN.left - 5} y={y(error) + 3}>
                 {error ? brief(error) : "exact"}
+              </text>
+            </g>
+          ))}
+          {bands.map(({ name, start, stop }) => (
+            <g key={start} class="band">
+              <line x1={x(start - 0.5)} x2={x(start - 0.5)} y1={MARGIN.top} y2={HEIGHT + AXIS} />
+              <text x={x(start - 0.5) + 3} y={HEIGHT + AXIS - 4}>
+                {fitted(name, slot * (stop - start))}
               </text>
             </g>
           ))}
@@ -108,6 +122,43 @@ export function ErrorChart({ label, points, legend, marked, picked, onPick }: Er
   );
 }
 
+interface Band {
+  name: string;
+  start: number;
+  stop: number;
+}
+
+/** Stretches of one layer, at the greatest depth at which most of the axis gets a name. */
+function bandsOf(points: Point[], slot: number): Band[] {
+  const paths = points.map((point) => partsOf(point.layer ?? ""));
+  for (let depth = paths.reduce((n, path) => Math.max(n, path.length), 0); depth > 0; depth--) {
+    const bands: Band[] = [];
+    for (const [at, path] of paths.entries()) {
+      const [name, last] = [path.slice(0, depth).join(""), bands.at(-1)];
+      if (last?.name === name) last.stop = at + 1;
+      else bands.push({ name, start: at, stop: at + 1 });
+    }
+    const named = bands.filter((band) => fitted(band.name, slot * (band.stop - band.start)));
+    const covered = named.reduce((sum, band) => sum + band.stop - band.start, 0);
+    if (depth === 1 || covered > 0.7 * paths.filter((path) => path.length).length) return named;
+  }
+  return [];
+}
+
+/** The end of a path that fits, if that still has its number, which tells it from its like. */
+function fitted(name: string, width: number): string {
+  const parts = partsOf(name);
+  const numbered = parts.findLastIndex((part) => /^.?\d+$/.test(part));
+  const ends = parts.map((_, at) => parts.slice(at).join("").replace(/^[./]/, ""));
+  const fitting = ends.slice(0, numbered < 0 ? undefined : numbered + 1);
+  return fitting.find((end) => end.length * CHAR_WIDTH + 6 < width) ?? "";
+}
+
+/** Splits `layers.0.fc` into `layers`, `.0` and `.fc`. */
+export function partsOf(layer: string): string[] {
+  return layer ? layer.split(/(?=[./])/) : [];
+}
+
 function cross(x: number, y: number, r: number): string {
   return `M${x - r},${y - r}l${2 * r},${2 * r}m0,${-2 * r}l${-2 * r},${2 * r}`;
 }
@@ -116,6 +167,5 @@ function cross(x: number, y: number, r: number): string {
 export function brief(error: number | null): string {
   if (error === null) return "";
   if (error >= 1000) return "≥1000";
-  if (error === 0 || error >= 0.01) return String(Number(error.toPrecision(2)));
-  return error.toExponential(1).replace(".0e", "e");
+  return figure(error, 2);
 }

@@ -1,21 +1,19 @@
-// A view keeps what it showed. This notices when the data has moved on, and says so.
+// The data of a view that can be read again, and the work on the whole of it.
 
 import type { ComponentChildren } from "preact";
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { count } from "../formats/words";
-import { Changed, type DataSource, Gone, type Params } from "../protocol";
+import { Absent, Changed, type DataSource, type Params } from "../protocol";
 import { useRequest } from "./hooks";
 import { Note, Pending, type Tone } from "./note";
-
-export interface Revised {
-  revision: number;
-  /** The revision covers every value, so the same revision means that nothing has changed. */
-  complete: boolean;
-}
+import { type News, type Standing, unbound, usePart } from "./watch";
 
 export interface Fresh<T> {
   data: T;
-  /** Answers only for `data`'s revision, and brings `data` up to date when that has passed. */
+  /**
+   * Answers only for `data`'s revision, and brings the view up to date when that has passed.
+   * It is another in each epoch, so that what was asked of it is asked again.
+   */
   source: DataSource;
   /** Counts the cells after which the values may have changed unnoticed. */
   epoch: number;
@@ -23,9 +21,7 @@ export interface Fresh<T> {
   answers: Map<string, { value: unknown; epoch: number }>;
 }
 
-const REFRESH_MS = 150; // also what keeps data that never stops changing from flooding the kernel
-
-export function Following<T extends Revised>(props: {
+export function Following<T extends Standing & { lazy?: boolean }>(props: {
   data: T;
   source: DataSource;
   what: string;
@@ -33,92 +29,61 @@ export function Following<T extends Revised>(props: {
   tone?: Tone;
   children(fresh: Fresh<T>): ComponentChildren;
 }) {
-  const base = props.source;
+  const { source: base, what, tone } = props;
   const [data, setData] = useState(props.data);
-  const [changed, setChanged] = useState(false);
-  const [obstacle, setObstacle] = useState<string>();
+  const [absence, setAbsence] = useState<string>();
   const [epoch, setEpoch] = useState(0);
-  const element = useRef<HTMLDivElement>(null);
-  const timer = useRef<ReturnType<typeof setTimeout>>(undefined);
 
-  const { source, answers, refresh } = useMemo(() => {
-    const refresh = () => {
-      clearTimeout(timer.current);
-      timer.current = setTimeout(async () => {
-        try {
-          setData(await base.request<T>("view"));
-          setChanged(false);
-          setObstacle(undefined);
-        } catch (error) {
-          setChanged(true);
-          setObstacle(error instanceof Gone ? undefined : (error as Error).message);
-        }
-      }, REFRESH_MS);
-    };
+  const refresh = usePart({
+    async check(ran): Promise<News | undefined> {
+      const now = await base
+        .request<Standing>("revision", {}, { background: true })
+        .catch((error) => {
+          if (!(absence && error instanceof Absent)) throw error;
+        });
+      if (!now) return undefined;
+      if (absence || now.revision !== data.revision) {
+        return { kind: "changed", tone, text: `${what} has changed since this was shown.` };
+      }
+      if (ran && !data.complete && !data.lazy) setEpoch((n) => n + 1);
+      if (now.unbound) return unbound(now.unbound);
+      const parted = data.partners?.filter((name) => !now.partners?.includes(name)) ?? [];
+      // An output need not tell of each later view of its array, but must take back its claims.
+      if (parted.length || (base.follows && String(now.partners) !== String(data.partners))) {
+        return {
+          kind: "changed",
+          text: `${what} no longer shares memory with ${parted.join(", ")}.`,
+        };
+      }
+      if (!ran || !data.lazy) return undefined;
+      const text = `A cell has run since ${what} was read, so this may be out of date.`;
+      return { kind: "doubt", tone: "quiet", text };
+    },
+    async refresh() {
+      try {
+        setData(await base.request<T>("view"));
+        setAbsence(undefined);
+      } catch (error) {
+        if (!(error instanceof Absent)) throw error;
+        setAbsence(error.message);
+      }
+    },
+  });
+
+  const answers = useMemo(() => new Map(), [base, data]);
+  const source = useMemo((): DataSource => {
     const request: DataSource["request"] = (method, params, options) =>
       base
         .request<never>(method, params, { ...options, revision: data.revision })
         .catch((error) => {
-          if (error instanceof Changed) refresh();
+          if (error instanceof Changed || error instanceof Absent) refresh();
           throw error;
         });
-    return { source: { ...base, request }, answers: new Map(), refresh };
-  }, [base, data]);
+    return { ...base, request };
+  }, [base, data, epoch]);
 
-  // Only a view on the screen asks, so a long notebook does not slow every cell.
-  useEffect(() => {
-    if (!base.live || !element.current) return;
-    let [visible, due, ran, asking] = [false, true, false, false];
-    const check = async () => {
-      if (!visible || !due || asking) return;
-      if (ran && !data.complete) setEpoch((n) => n + 1);
-      [due, ran, asking] = [false, false, true];
-      const now = await base.request<Revised>("revision", {}, { background: true }).catch(() => {});
-      if (now && watching && !base.follows) setChanged(now.revision !== data.revision);
-      else if (now && watching && now.revision !== data.revision) refresh();
-      asking = false;
-      check();
-    };
-    let watching = true;
-    const observer = new IntersectionObserver((entries) => {
-      visible = entries.at(-1)?.isIntersecting ?? false;
-      check();
-    });
-    observer.observe(element.current);
-    const unsubscribe = base.subscribe((event) => {
-      if (event.type === "gone") setChanged(false);
-      if (event.type !== "ran") return;
-      due = ran = true;
-      check();
-    });
-    return () => {
-      watching = visible = false;
-      observer.disconnect();
-      unsubscribe();
-    };
-  }, [base, data]);
-
-  return (
-    <div class="stack" ref={element}>
-      {props.children({ data, source, epoch, answers })}
-      {changed ? (
-        <Note tone={props.tone}>
-          {props.what} has changed since this was shown.{" "}
-          <button type="button" class="link" onClick={refresh}>
-            Show it as it is now
-          </button>
-          {obstacle && <p>{obstacle}</p>}
-        </Note>
-      ) : (
-        data !== props.data &&
-        !base.follows && (
-          <Note tone="quiet">
-            {props.what} changed after this cell ran, and is shown as it is now.
-          </Note>
-        )
-      )}
-    </div>
-  );
+  if (absence) return <Note tone="quiet">{absence}</Note>;
+  return <div class="stack">{props.children({ data, source, epoch, answers })}</div>;
 }
 
 interface Question {
@@ -138,10 +103,10 @@ export function useWhole<T>({ fresh, method, params = {}, offer, skip }: Questio
   const { source, answers, epoch } = fresh;
   const key = JSON.stringify([method, params]);
   // Consent is for this revision: it must not start the work again after each change.
-  const [agreed, setAgreed] = useState<DataSource>();
+  const [agreed, setAgreed] = useState<unknown>();
   const [attempt, setAttempt] = useState(0);
-  const asker = useMemo(() => ({ ...source }), [source, attempt]);
-  const wanted = !skip && !answers.has(key) && (!offer || agreed === source);
+  const asker = useMemo(() => ({ ...source }), [answers, attempt]);
+  const wanted = !skip && !answers.has(key) && (!offer || agreed === answers);
   const answer = useRequest<T>(asker, method, wanted ? params : undefined);
   if (answer.value !== undefined && !answers.has(key)) {
     answers.set(key, { value: answer.value, epoch });
@@ -149,7 +114,7 @@ export function useWhole<T>({ fresh, method, params = {}, offer, skip }: Questio
   }
   const start = () => {
     answers.delete(key);
-    setAgreed(source);
+    setAgreed(answers);
     setAttempt(attempt + 1);
   };
   const known = answers.get(key);

@@ -55,3 +55,34 @@ export function useWidth(ref: RefObject<HTMLElement | null>, initial = 600): num
   }, [ref]);
   return width;
 }
+
+/** Scrolls a box to the element in it that `selector` finds. The page stays where it is. */
+export function useInSight(
+  box: RefObject<HTMLElement | null>,
+  selector: string,
+  key: unknown,
+): void {
+  const width = useWidth(box, 0); // an output is drawn before it is put on the page
+  useLayoutEffect(() => {
+    const [frame, wanted] = [box.current, box.current?.querySelector(selector)];
+    if (!frame || !wanted || key === undefined) return;
+    const [outer, inner] = [frame, wanted].map((each) => each.getBoundingClientRect()) as [
+      DOMRect,
+      DOMRect,
+    ];
+    const header = frame.querySelector("thead")?.clientHeight ?? 0;
+    const [top, bottom] = [outer.top + header, outer.top + frame.clientHeight];
+    if (inner.bottom > top && inner.top < bottom - inner.height / 2) return;
+    // Near the top, since the lower part of the box may be below the window.
+    frame.scrollTop += inner.top - top - 3 * inner.height;
+  }, [key, width > 0]);
+}
+
+/** Scrolls the page as little as shows the element, each time that `key` becomes something new. */
+export function useReveal<T extends HTMLElement>(key: unknown): RefObject<T | null> {
+  const element = useRef<T>(null);
+  useEffect(() => {
+    if (key) element.current?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }, [key]);
+  return element;
+}

@@ -8,20 +8,24 @@ import { Pending } from "./note";
 type More = (shown: number, total: number, noun: string) => VNode | null;
 
 /** A view's data, which is cut short until the user asks for the whole of it. */
-export function useWhole<T>(source: DataSource, first: T): [T, More] {
+export function useWhole<T>(source: DataSource, first: T): [T, More, want: () => void] {
   const [wanted, setWanted] = useState(false);
   const answer = useRequest<T>(source, "whole", wanted ? {} : undefined);
+  const want = () => setWanted(true);
   const more: More = (shown, total, noun) => {
     if (shown >= total) return null;
-    if (wanted) return <Pending answer={answer} />;
     return (
-      <p class="muted">
-        Showing {count(shown)} of {count(total)} {noun}.{" "}
-        <button type="button" class="link" onClick={() => setWanted(true)}>
-          Show all
-        </button>
-      </p>
+      <div class="row muted">
+        Showing {count(shown)} of {count(total)} {noun}.
+        {wanted ? (
+          <Pending answer={answer} />
+        ) : (
+          <button type="button" class="link" onClick={want}>
+            Show all
+          </button>
+        )}
+      </div>
     );
   };
-  return [answer.value ?? first, more];
+  return [answer.value ?? first, more, want];
 }

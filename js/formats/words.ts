@@ -34,3 +34,10 @@ export function fromBase64(text: string): Uint8Array<ArrayBuffer> {
 export function toBase64(bytes: Uint8Array): string {
   return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 }
+
+/** A measured size, as Python's "%.3g" writes it. */
+export function figure(size: number, digits = 3): string {
+  const [leading = "", power = ""] = size.toExponential(digits - 1).split("e");
+  if (Number(power) >= -4 && Number(power) < 3) return String(Number(size.toPrecision(digits)));
+  return `${Number(leading)}e${power[0]}${power.slice(1).padStart(2, "0")}`;
+}

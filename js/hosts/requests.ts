@@ -1,4 +1,5 @@
 import {
+  Absent,
   Changed,
   Gone,
   type Params,
@@ -62,6 +63,12 @@ export class Requests {
       case "progress":
         this.post(request);
         request.options.onProgress?.(reply.done);
+        break;
+      case "working":
+        request.options.onProgress?.(reply.done);
+        break;
+      case "absent":
+        this.close(reply.id)?.reject(new Absent(reply.message));
         break;
       case "answer":
         this.close(reply.id)?.resolve(reply.value as never);

@@ -39,7 +39,7 @@ export function addCommands(
 
   add("show-arrays", "Show Arrays", showing("Arrays"));
   add("show-memory", "Show Memory Map", showing("Memory"));
-  add("refresh", "Refresh Arrays", (state) => state?.tree && (() => state.refresh()));
+  add("refresh", "Refresh Arrays", (state) => state?.tree && (() => state.refreshAll()));
   add(
     "track",
     "Track Dtype Lineage",

@@ -2,10 +2,11 @@
 
 import {
   ILabShell,
+  ILayoutRestorer,
   type JupyterFrontEnd,
   type JupyterFrontEndPlugin,
 } from "@jupyterlab/application";
-import { MainAreaWidget, SessionContext } from "@jupyterlab/apputils";
+import { type MainAreaWidget, SessionContext, WidgetTracker } from "@jupyterlab/apputils";
 import {
   ABCWidgetFactory,
   Base64ModelFactory,
@@ -14,11 +15,10 @@ import {
 } from "@jupyterlab/docregistry";
 import { IFileBrowserFactory } from "@jupyterlab/filebrowser";
 import { ServerConnection } from "@jupyterlab/services";
-import { h } from "preact";
-import { PoppedOut, titleOf } from "../views/panel";
-import { Holder } from "./holder";
+import { titleOf } from "../views/panel";
 import { icon } from "./icon";
 import { KernelLink } from "./link";
+import { restorable, tabOf } from "./tabs";
 
 const NAME = "tensorlens";
 const SUFFIXES = ".npy .npz .safetensors .pt .pth .ckpt .params .h5 .hdf5 .keras .gguf .onnx";
@@ -30,23 +30,29 @@ export const files: JupyterFrontEndPlugin<void> = {
   id: "jupyterlab-tensorlens:files",
   description: "Inspects and compares array files.",
   autoStart: true,
-  optional: [ILabShell, IFileBrowserFactory],
-  activate(app, labShell: ILabShell | null, browsers: IFileBrowserFactory | null) {
+  optional: [ILabShell, IFileBrowserFactory, ILayoutRestorer],
+  activate(
+    app,
+    labShell: ILabShell | null,
+    browsers: IFileBrowserFactory | null,
+    restorer: ILayoutRestorer | null,
+  ) {
     if (!labShell || !browsers) return;
-    addViewer(app);
-    addMenuItems(app, browsers);
+    addViewer(app, restorer);
+    const show = restorable(app, restorer, "files", (args: { paths: string[] }) => {
+      const tab = tabFor(app, args.paths);
+      app.shell.add(tab, "main");
+      return { tab, args: () => args };
+    });
+    addMenuItems(app, browsers, (paths) => show({ paths }));
   },
 };
 
 function tabFor(app: JupyterFrontEnd, paths: string[]): MainAreaWidget {
   const operands = paths.map((file) => ({ file, name: file.split("/").at(-1) ?? file }));
   const session = startKernel(app, titleOf(operands));
-  const link = new KernelLink(session);
-  const content = new Holder((visible) => h(PoppedOut, { link, operands, visible }));
-  const tab = new MainAreaWidget({ content });
-  tab.addClass("tensorlens-tab");
-  tab.toolbar.hide();
-  Object.assign(tab.title, { label: titleOf(operands), caption: paths.join(" vs "), icon });
+  const titles = { label: titleOf(operands), caption: paths.join(" vs ") };
+  const tab = tabOf(new KernelLink(session), operands, titles);
 
   const { serverSettings } = app.serviceManager;
   const onLeaving = () => {
@@ -78,7 +84,7 @@ function startKernel(app: JupyterFrontEnd, title: string): SessionContext {
   return session;
 }
 
-function addViewer(app: JupyterFrontEnd): void {
+function addViewer(app: JupyterFrontEnd, restorer: ILayoutRestorer | null): void {
   class Model extends Base64ModelFactory {
     override get name() {
       return NAME;
@@ -102,12 +108,22 @@ function addViewer(app: JupyterFrontEnd): void {
   });
   docRegistry.addModelFactory(new Model());
   const types = { fileTypes: [NAME], defaultFor: [NAME] };
-  docRegistry.addWidgetFactory(
-    new Viewer({ name: NAME, modelName: NAME, readOnly: true, ...types }),
-  );
+  const viewer = new Viewer({ name: NAME, modelName: NAME, readOnly: true, ...types });
+  docRegistry.addWidgetFactory(viewer);
+  const tracker = new WidgetTracker<IDocumentWidget>({ namespace: `${NAME}-file` });
+  viewer.widgetCreated.connect((_, tab) => tracker.add(tab));
+  restorer?.restore(tracker, {
+    command: "docmanager:open",
+    args: ({ context }) => ({ path: context.path, factory: NAME }),
+    name: ({ context }) => context.path,
+  });
 }
 
-function addMenuItems(app: JupyterFrontEnd, browsers: IFileBrowserFactory): void {
+function addMenuItems(
+  app: JupyterFrontEnd,
+  browsers: IFileBrowserFactory,
+  show: (paths: string[]) => void,
+): void {
   const selected = () => [...(browsers.tracker.currentWidget?.selectedItems() ?? [])];
   const items = [
     ["open-file", "Open in tensorlens", 1],
@@ -124,12 +140,8 @@ function addMenuItems(app: JupyterFrontEnd, browsers: IFileBrowserFactory): void
         selected().every(
           ({ type, name }) => type === "directory" || MAY_HOLD_ARRAYS.some((x) => name.endsWith(x)),
         ),
-      execute() {
-        const paths = selected().map(({ path }) => app.serviceManager.contents.localPath(path));
-        const tab = tabFor(app, paths);
-        app.shell.add(tab, "main");
-        app.shell.activateById(tab.id);
-      },
+      execute: () =>
+        show(selected().map(({ path }) => app.serviceManager.contents.localPath(path))),
     });
     app.contextMenu.addItem({ command, selector: ".jp-DirListing-item", rank: 1.5 });
   }

@@ -22,6 +22,7 @@ export class KernelLink implements Link {
   private channel?: Channel;
   private wanted = 0;
   private hadKernel = false;
+  private reached?: string; // the id of the last kernel that it had a connection to
   private quiet?: ReturnType<typeof setTimeout>;
 
   constructor(private readonly session: ISessionContext) {
@@ -39,6 +40,10 @@ export class KernelLink implements Link {
 
   get name(): string {
     return this.session.name;
+  }
+
+  get path(): string {
+    return this.session.path;
   }
 
   get running(): boolean {
@@ -109,8 +114,10 @@ export class KernelLink implements Link {
     if (kernel.status.endsWith("restarting")) return { is: "restarting" };
     if (kernel.connectionStatus === "disconnected") return { is: "offline" };
     if (kernel.connectionStatus === "connecting") {
-      return { is: this.status.is === "restarting" ? "restarting" : "waiting" };
+      if (this.status.is === "restarting") return this.status;
+      return { is: this.reached === kernel.id ? "offline" : "waiting" };
     }
+    this.reached = kernel.id;
     return undefined;
   }
 

@@ -6,17 +6,18 @@ import {
   type JupyterFrontEnd,
   type JupyterFrontEndPlugin,
 } from "@jupyterlab/application";
-import { ICommandPalette, type ISessionContext, MainAreaWidget } from "@jupyterlab/apputils";
+import { ICommandPalette, type ISessionContext } from "@jupyterlab/apputils";
 import { IConsoleTracker } from "@jupyterlab/console";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { h } from "preact";
-import { NoSession, Panel, PoppedOut, titleOf } from "../views/panel";
+import { NoSession, Panel, titleOf } from "../views/panel";
 import type { Link, Operand } from "../views/panel/data";
 import { PanelState } from "../views/panel/state";
 import { addCommands } from "./commands";
 import { Holder } from "./holder";
 import { icon } from "./icon";
 import { KernelLink } from "./link";
+import { restorable, tabOf } from "./tabs";
 
 const ID = "tensorlens-panel";
 
@@ -39,26 +40,36 @@ function activate(
   const states = new WeakMap<ISessionContext, PanelState>();
   let followed: ISessionContext | undefined;
 
-  const current = () => {
-    if (followed && !states.has(followed)) {
-      states.set(followed, new PanelState(new KernelLink(followed)));
-    }
-    return followed && states.get(followed);
+  const stateOf = (session: ISessionContext) => {
+    const state = states.get(session) ?? new PanelState(new KernelLink(session));
+    states.set(session, state);
+    return state;
   };
+  const current = () => followed && stateOf(followed);
 
-  const popOut = (link: Link, operands: Operand[]) => {
-    const content = new Holder((visible) => h(PoppedOut, { link, operands, visible }));
-    const tab = new MainAreaWidget({ content });
-    tab.addClass("tensorlens-tab");
-    tab.toolbar.hide();
-    tab.title.label = titleOf(operands);
-    tab.title.caption = `${titleOf(operands)} in ${link.name}`;
-    tab.title.icon = icon;
+  const makeTab = ({ path, operands }: { path: string; operands: Operand[] }) => {
+    const isIt = (owner: { sessionContext: ISessionContext }) => owner.sessionContext.path === path;
+    const session = [
+      followed,
+      (notebooks?.find(isIt) ?? consoles?.find(isIt))?.sessionContext,
+    ].find((each) => each?.path === path);
+    if (!session) return undefined;
+    const { link } = stateOf(session);
+    const titles = () => ({
+      label: `${titleOf(operands)} in ${link.name}`,
+      caption: `${titleOf(operands)} in ${link.path}`,
+    });
+    const tab = tabOf(link, operands, titles());
+    const unsubscribe = link.subscribe(() => Object.assign(tab.title, titles()));
+    tab.disposed.connect(unsubscribe);
     // Notebook 7 has room for only one widget in its main area.
     app.shell.add(tab, labShell ? "main" : "down", { mode: "split-bottom" });
     if (!tab.parent) app.shell.add(tab, "left"); // its first releases have no area below
-    app.shell.activateById(tab.id);
+    return { tab, args: () => ({ path: link.path, operands }) };
   };
+  const ready = Promise.all([notebooks?.restored, consoles?.restored]);
+  const showTab = restorable(app, restorer, "view", makeTab, ready);
+  const popOut = ({ path }: Link, operands: Operand[]) => showTab({ path, operands });
 
   const side = new Holder((visible) => {
     const state = current();

@@ -51,7 +51,7 @@ export class WidgetLine {
     const alone = firstViewSource(saved.view);
     this.source = {
       view: saved.view,
-      live: Boolean(saved.widgets),
+      live: true,
       request: <T>(method: string, params?: Params, options?: RequestOptions) =>
         this.requests.ask<T>(method, params, options).catch((error) => {
           if (error !== NO_KERNEL || !isAboutFirst(saved.view, method, options)) throw error;
@@ -72,6 +72,7 @@ export class WidgetLine {
     this.session.iopubMessage.disconnect(this.receive, this);
     this.session.statusChanged.disconnect(this.onStatus, this);
     this.session.kernelChanged.disconnect(this.onKernel, this);
+    this.listeners.clear();
     this.lose();
   }
 
@@ -125,6 +126,7 @@ export class WidgetLine {
   private lose(): void {
     this.found = Promise.resolve(undefined);
     this.requests.abandon(NO_KERNEL);
+    this.emit({ type: "ran" }); // so that the view asks, and learns what it can no longer offer
   }
 
   private emit(event: SourceEvent): void {

@@ -5,8 +5,8 @@ import { EMPTY, MINUS_INF, NAN, PLUS_INF, TOP } from "../components/colours";
 import { along, type Key, log2, magnitude, scaled, unitOf } from "../formats/numbers";
 import { elementText, FLOAT64, type Format, partText } from "../formats/text";
 import { toBase64 } from "../formats/words";
-import type { Axes, HeatmapData, Range } from "../views/array/data";
-import type { Values } from "./values";
+import type { Axes, HeatmapData, Index, Range } from "../views/array/data";
+import { indexIn, type Values } from "./values";
 
 const DIVERGING_SHARE = 0.05;
 
@@ -66,10 +66,11 @@ export function heatmap(values: Values, format: Format, params: HeatmapParams): 
   const scale = both.length
     ? (log && logarithmic(both, write)) || linear(both, write, isFloat)
     : null;
+  let typical = 0.5;
   if (scale) {
     const sorted = Float64Array.from(both, ({ key }) => scale.place(key)).sort();
     const median = ((sorted[plain.length - 1] ?? 0) + (sorted[plain.length] ?? 0)) / 2;
-    const typical = scale.diverging ? 0.5 : median;
+    if (!scale.diverging) typical = median;
     for (const { at, low, high } of plain) {
       const [a, b] = [scale.place(low.key), scale.place(high.key)];
       cells[at] = Math.round(TOP * (Math.abs(a - typical) > Math.abs(b - typical) ? a : b));
@@ -81,7 +82,25 @@ export function heatmap(values: Values, format: Format, params: HeatmapParams): 
     cell: [tall, wide],
     scale: scale?.diverging ? "diverging" : "sequential",
     ends: scale?.ends ?? null,
+    typical: TOP * typical,
   };
+}
+
+/** Finds the first NaN in a box, or else its highest or its lowest value. */
+export function extreme(
+  values: Values,
+  format: Format,
+  { ranges, highest, log }: { ranges: Range[]; highest: boolean; log: boolean },
+): { index: Index | null } {
+  const [read] = reading(values, format, log);
+  let best: { key: Key; index: Index } | undefined;
+  values.each(values.distinct(ranges), (ranks, element) => {
+    const key = read(element);
+    if (values.masked[element] || Number.isNaN(best?.key)) return;
+    if (best && (highest ? key <= best.key : key >= best.key)) return;
+    best = { key, index: indexIn(ranges, ranks) };
+  });
+  return { index: best?.index ?? null };
 }
 
 type Write = (extreme: Extreme) => string;

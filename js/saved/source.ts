@@ -1,11 +1,12 @@
 // Answers a view's requests from what a page holds. results/saving.py writes that.
 
+import { count } from "../formats/words";
 import { type DataSource, type Params, Unavailable, type ViewData } from "../protocol";
 import type { ArrayData, Index, Range } from "../views/array/data";
 import { product } from "../views/array/slice";
 import type { ArraysData } from "../views/comparison/data";
 import type { Box } from "../views/comparison/where";
-import { type HeatmapParams, heatmap } from "./heatmap";
+import { extreme, type HeatmapParams, heatmap } from "./heatmap";
 import { snippet } from "./snippet";
 import { compareIndices, type Stored, Values } from "./values";
 import { type Side, worstWithin } from "./worst";
@@ -24,6 +25,7 @@ const FROM_VALUES: Record<string, (values: Values, view: ArrayData, params: neve
   window: (values, _, { ranges }: { ranges: Range[] }) => values.window(ranges),
   heatmap: (values, { format }, params: HeatmapParams) =>
     format ? heatmap(values, format, params) : undefined,
+  extreme: (values, { format }, params) => (format ? extreme(values, format, params) : undefined),
   copy: (values, { format, spellings }, params: { ranges: Range[]; keep: number[] }) =>
     format && spellings ? { code: snippet(values, format, spellings, params) } : undefined,
   element(values, _, { index }: { index: Index }) {
@@ -54,13 +56,19 @@ export function savedSource(root: Saved, arrays: Stored[]): DataSource {
     if (method === "view") return saved.view;
     if (method === "cell") return cell(saved, params.box as Box);
     const values = valuesOf(saved);
-    const matches = (wanted: Params) =>
-      Object.entries(wanted).every(
-        ([name, x]) => JSON.stringify(x) === JSON.stringify(params[name]),
-      );
+    const fixed = (method: string) =>
+      saved.answers.find(
+        (one) =>
+          one.method === method &&
+          Object.entries(one.params).every(
+            ([name, x]) => JSON.stringify(x) === JSON.stringify(params[name]),
+          ),
+      )?.value;
+    const kept = method === "locate" && (fixed("places") as Places | undefined);
+    if (kept) return nextKept(kept, params.after as Index | null);
     return (
       (values && FROM_VALUES[method]?.(values, saved.view as ArrayData, params as never)) ??
-      saved.answers.find((one) => one.method === method && matches(one.params))?.value
+      fixed(method)
     );
   };
   return {
@@ -85,9 +93,8 @@ export function savedSource(root: Saved, arrays: Stored[]): DataSource {
 export function firstViewSource(view: ViewData): DataSource {
   const { window, shape, sparse } = view as Partial<ArrayData>;
   const isWhole = !sparse && window?.ranges.every(([, count], axis) => count === shape?.[axis]);
-  const count = shape ? product(shape) : 0;
   const saved = { view, answers: [], children: {}, values: isWhole ? 0 : null };
-  return savedSource(saved, [{ ...window, shape, count }]);
+  return savedSource(saved, [{ ...window, shape, count: shape ? product(shape) : 0 }]);
 }
 
 /** The next NaN or infinity; undefined after the last, where the search starts over. */
@@ -102,4 +109,18 @@ function next(values: Values, what: "nan" | "inf", after: Index) {
     if (compareIndices(index, after) > 0) return { index };
   }
   return undefined;
+}
+
+/** The first few NaNs, or infinities, of an array whose values are not in the page. */
+interface Places {
+  places: Index[];
+  count: number;
+}
+
+function nextKept({ places, count: all }: Places, after: Index | null) {
+  const index = places.find((place) => !after || compareIndices(place, after) > 0);
+  if (index || places.length === all) return { index: index ?? places[0] };
+  const kept = places.length > 1 ? `the first ${places.length}` : "the first";
+  const note = `This page has only ${kept} of the ${count(all)}, so this is the first again.`;
+  return { index: places[0], note };
 }

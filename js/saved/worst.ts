@@ -2,7 +2,7 @@
 
 import { inUnits, scaled, unitOf } from "../formats/numbers";
 import { elementText, type Format, type Notation } from "../formats/text";
-import { count } from "../formats/words";
+import { count, figure } from "../formats/words";
 import { Unavailable } from "../protocol";
 import type { Index, Range } from "../views/array/data";
 import { product } from "../views/array/slice";
@@ -66,7 +66,7 @@ export function worstWithin(box: Box, [a, b, ...more]: [Side, Side, ...Side[]], 
   };
   if (x !== undefined && y !== undefined) {
     const isWhole = [a, b].some(({ format }) => !format.encoding);
-    element.gap = figure(x - y, unit, isWhole ? 10n ** 20n : 10n ** 9n);
+    element.gap = wholeOrFigure(x - y, unit, isWhole ? 10n ** 20n : 10n ** 9n);
     if (measure.grid) element.steps = ulps(x, y, unit, measure.grid);
   }
   return { element };
@@ -106,7 +106,7 @@ function ulps(x: bigint, y: bigint, unit: number, [precision, lowest]: [number, 
   const distance = ordinal(x) - ordinal(y);
   const near = Math.abs(scaled(distance, fine + precision - 1));
   if (near >= 100 && near < 1e9) return count(Math.ceil(near));
-  return figure(distance, fine + precision - 1, 100n);
+  return wholeOrFigure(distance, fine + precision - 1, 100n);
 }
 
 function size(n: bigint): bigint {
@@ -114,13 +114,11 @@ function size(n: bigint): bigint {
 }
 
 /** |n| · 2 ** unit: in full if it is a whole number below `most`, else as Python's "%.3g". */
-function figure(n: bigint, unit: number, most: bigint): string {
+function wholeOrFigure(n: bigint, unit: number, most: bigint): string {
   const whole = size(n) << BigInt(unit);
   if (whole < most && whole >> BigInt(unit) === size(n)) return String(whole);
   const near = scaled(size(n), unit);
   // A subnormal double may have fewer than three digits.
   if (!(near > 1e-320 && Number.isFinite(near))) return "";
-  const [digits = "", power = ""] = near.toExponential(2).split("e");
-  if (Number(power) >= -4 && Number(power) < 3) return String(Number(near.toPrecision(3)));
-  return `${Number(digits)}e${power[0]}${power.slice(1).padStart(2, "0")}`;
+  return figure(near);
 }

@@ -8,7 +8,7 @@ import torch
 from ipywidgets.widgets.widget import _instances
 
 import tensorlens as tl
-from tensorlens.hosts import holding
+from tensorlens.hosts import operands
 from tensorlens.hosts.forms import WIDGET
 from tests.asking import reply
 
@@ -118,8 +118,8 @@ def test_a_change_that_the_summary_would_miss_is_noticed(shell, sides, change):
 
 
 def test_the_cache_of_temporaries_is_bounded(shell, monkeypatch):
-    monkeypatch.setattr(holding, "MAX_TEMPORARIES", 2)
-    monkeypatch.setattr(holding, "MAX_TEMPORARY_BYTES", 1000)
+    monkeypatch.setattr(operands, "MAX_TEMPORARIES", 2)
+    monkeypatch.setattr(operands, "MAX_TEMPORARY_BYTES", 1000)
     views = [shown(shell, "%tensorlens np.ones(3)") for _ in range(3)]
     assert [view()["type"] for view in views] == ["gone", "answer", "answer"]
     large = shown(shell, "%tensorlens np.ones(1000)")
@@ -136,6 +136,60 @@ def test_a_result_that_the_user_holds_keeps_its_array(shell):
 
 def test_no_request_is_served_while_a_cell_runs(shell):
     result = tl.inspect(torch.from_numpy(np.ones(3)))
-    shell.push({"ask": lambda: reply(lambda: result, "stats")["type"]})
+    shell.push({"ask": lambda: reply(result, "stats")["type"]})
     shell.run("during = ask()")
     assert (shell.user_ns["during"], shell.user_ns["ask"]()) == ("busy", "answer")
+
+
+def test_a_container_that_the_user_holds_follows_its_members():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
+    result = tl.inspect(model)
+    model.double().append(torch.nn.Linear(1, 1))
+    dtypes = {path: item.dtype for path, item in result.items.items()}
+    assert dtypes == {k: str(x.dtype).removeprefix("torch.") for k, x in model.state_dict().items()}
+
+
+def test_a_tied_weight_names_its_partner_and_not_itself(shell):
+    shell.run("m = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in 'ab'))")
+    shell.run("m[1].weight = m[0].weight")
+    view = shown(shell, "%tensorlens m")
+    for own, other in ["01", "10"]:
+        last = view(path=[f"{own}.weight"])["value"]["badges"][-1]
+        assert last["label"] == f"shares memory with m[{other}].weight"
+    assert tl.inspect(shell.user_ns["m"][1].weight).badges[-1].label == (
+        "tied: m[0].weight, m[1].weight"
+    )
+
+
+def test_a_map_that_the_user_holds_is_shown_as_the_variables_are_now(shell):
+    view = shown(shell, "a = np.ones(4); z = a[1:]; r = tl.memory(); display(r)")
+    before = view()["value"]
+    shell.run("a = a.copy()")
+    assert view("revision")["value"]["revision"] != before["revision"]
+    assert "No two share a byte" in view()["value"]["headline"]
+
+
+@pytest.mark.parametrize(
+    "call", ["audit(np.exp, x)", "compare_runs(np.exp, np.expm1, x)", "summation_order(np.sum, x)"]
+)
+def test_a_record_of_a_run_keeps_no_array_and_still_answers(shell, call):
+    shell.run("x = np.float32([0.1, 2, 3]); alive = weakref.ref(x)")
+    view = shown(shell, f"display(tl.{call})")
+    shell.run("del x")
+    gc.collect()
+    assert shell.user_ns["alive"]() is None
+    assert view("picture" if "sum" in call else "whole")["type"] == "answer"
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [("pass", None), ("b['n'] = 2", "b has"), ("a['x'] += 1; b['l'][70] = 5", "a and b have")],
+)
+def test_a_verdict_hears_of_any_change_without_comparing_again(shell, monkeypatch, change, told):
+    shell.run("a, b = ({'x': np.ones(3), 'n': 1, 'l': [0] * 99} for _ in 'ab')")
+    view = shown(shell, "%tensorlens a, b")
+    monkeypatch.setattr("tensorlens.results.comparison.items.compare", None)
+    shell.run(change)
+    found = view("revision")["value"]
+    assert found["complete"]
+    assert found.get("notice") == (told and f"{told} changed since this verdict was reached.")

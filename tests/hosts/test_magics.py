@@ -126,3 +126,22 @@ def test_the_budget_flag_sets_the_room_of_a_page(shell, tmp_path):
     page = tmp_path / "page.html"
     shell.run(f"import numpy as np\n%tensorlens --budget 8e3 --html '{page}' np.ones(1001)")
     assert "exceed its budget of 8,000 bytes" in page.read_text()
+
+
+def test_a_models_generators_are_shown_and_other_iterators_are_left_unused(shell):
+    shell.run("m = torch.nn.Linear(2, 3); it = iter([a])")
+    assert "list with 2 arrays: 9 values" in text(shell, "%tensorlens m.parameters()")
+    assert "\nbias " in text(shell, "%tensorlens m.named_parameters()")
+    with pytest.raises(UsageError, match=r"use up\. Write: list\(it\)"):
+        shell.run_line_magic("tensorlens", "it")
+    assert next(shell.user_ns["it"]) is shell.user_ns["a"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("m.weight.grad", "m.weight.grad is None: no gradient"), ("len", "expected an array, not")],
+)
+def test_what_is_no_array_is_told_in_one_line(shell, line, message):
+    shell.run("m = torch.nn.Linear(2, 3)")
+    with pytest.raises(UsageError, match=message):
+        shell.run_line_magic("tensorlens", line)

@@ -85,6 +85,16 @@ def test_a_reopened_view_says_what_needs_the_kernel(lab, reopen):
     expect(large).to_contain_text("This needs the kernel that made the output.")
 
 
+def test_a_reopened_comparison_offers_no_values(lab, reopen):
+    live = lab.run(LARGE + "%tensorlens x, x.T")
+    expect(live.get_by_label("Inspect a")).to_be_visible()
+    lab.command("docmanager:save")
+    view = reopen(lab.file).first
+    expect(view.locator(".verdict").first).to_have_text("rearranged")
+    expect(view.get_by_label("Inspect a")).to_have_count(0)
+    expect(view).not_to_contain_text("Click for the digits")
+
+
 @pytest.mark.parametrize("extension", [True, False], ids=["extension", "widget alone"])
 def test_a_view_survives_clearing_the_first_output_and_reloading(lab, extension):
     config = lab.file.parent.parent / "config" / "labconfig" / "page_config.json"

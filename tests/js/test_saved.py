@@ -73,9 +73,26 @@ def test_a_page_draws_the_heatmaps_that_the_kernel_draws(probe, name):
     ):
         expected = ask(result, "heatmap", **params)
         ours, theirs = levels_of(found), levels_of(expected)
-        assert found == expected
+        assert found == expected | {"typical": pytest.approx(expected["typical"], abs=1e-3)}
         assert ((ours > 250) == (theirs > 250)).all() and (ours == theirs)[ours > 250].all()
         assert (abs(ours - theirs) <= 1).mean() > 0.97  # a cell's two extremes can tie
+
+
+@pytest.mark.parametrize("highest", [True, False])
+def test_a_page_and_the_kernel_find_the_extreme_of_a_box(probe, highest):
+    x = np.random.default_rng(1).normal(size=(5, 9000, 2))
+    x[3, 8000, 0] = np.nan
+    result = tl.inspect(x)
+    for last, log in [(0, False), (1, False), (1, True)]:
+        params = {
+            "ranges": [[4, 5, -1], [0, 9000, 1], [last, 1, 1]],
+            "highest": highest,
+            "log": log,
+        }
+        plane = abs(x[..., last]) if log else x[..., last]
+        at = np.unravel_index(plane.argmax() if highest else plane.argmin(), plane.shape)
+        assert ask(result, "extreme", **params) == {"index": [*at, last]}
+        assert page_answers(probe, result, [["extreme", params]]) == [{"index": [*at, last]}]
 
 
 @pytest.mark.parametrize("name", ARRAYS)

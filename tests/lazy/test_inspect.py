@@ -157,6 +157,9 @@ def test_a_page_keeps_what_it_does_in_memory_in_few_passes(budget, passes):
     lazy = Counted(X, (1, 40, 33))
     embedded = EmbeddedArrays(budget), EmbeddedArrays(budget)
     found, expected = tl.inspect(lazy.x)._save(embedded[0]), tl.inspect(X)._save(embedded[1])
+    for answer in expected.answers:  # to find a second NaN would take one more pass
+        if answer["method"] == "places":
+            del answer["value"]["places"][1:], expected.view["more"][-1]
     assert found.answers == expected.answers
     assert embedded[0].arrays == embedded[1].arrays
     for key in ("stats", "more", "window", "leftOut"):

@@ -4,8 +4,8 @@ import { useMemo, useState } from "preact/hooks";
 import { elementText, type Format, type Notation, readBits } from "../../formats/text";
 import { fromBase64 } from "../../formats/words";
 import { Changed, type DataSource } from "../../protocol";
-import type { FreshArray, Index, Range, WindowData } from "./data";
-import { box, nth, part, positionOn, rangeOf, rank, type Slice } from "./slice";
+import type { FreshArray, Index, WindowData } from "./data";
+import { box, forwards, part, positionOn, rangeOf, rank, type Slice } from "./slice";
 
 const TILE = { rows: 48, columns: 24 };
 const MAX_WINDOWS = 64;
@@ -71,7 +71,7 @@ export class Cells {
   private fetching = false;
 
   constructor(
-    private readonly source: DataSource,
+    public source: DataSource,
     private readonly format: Format | null,
     private readonly onChange: () => void,
   ) {}
@@ -115,18 +115,12 @@ export class Cells {
   }
 }
 
-function forwards(range: Range): Range {
-  const [, count, step] = range;
-  return step > 0 ? range : [nth(range, count - 1), count, -step];
-}
-
 export function useCells({ data, source, epoch }: FreshArray): Cells {
   const [, setVersion] = useState(0);
   const cells = useMemo(() => {
     const made = new Cells(source, data.format, () => setVersion((n) => n + 1));
     for (const window of [data.window, ...(data.more ?? [])]) if (window) made.add(window, epoch);
     return made;
-  }, [data, source]);
-  if (!data.lazy) cells.epoch = epoch;
-  return cells;
+  }, [data]);
+  return Object.assign(cells, { epoch, source });
 }

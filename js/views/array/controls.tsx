@@ -3,7 +3,7 @@ import { Note } from "../../components/note";
 import { Choice } from "../../components/tabs";
 import { NOTATIONS, type Notation } from "../../formats/text";
 import type { ArrayData, Axes } from "./data";
-import { box, nth, parse, positionOn, rangeOf, type Slice, spell } from "./slice";
+import { nth, parse, positionOn, rangeOf, type Slice, selection, spell } from "./slice";
 
 interface ControlsProps {
   data: ArrayData;
@@ -15,7 +15,7 @@ interface ControlsProps {
 
 export function Controls({ data, slice, notation, onSlice, onNotation }: ControlsProps) {
   const { shape } = data;
-  const spelled = spell(box(slice), slice.axes, shape).join(", ");
+  const spelled = spell(...selection({ ...slice, anchor: undefined }), shape).join(", ");
   const [typed, setTyped] = useState<string>();
   const [problem, setProblem] = useState<string>();
   useEffect(() => {
@@ -25,7 +25,7 @@ export function Controls({ data, slice, notation, onSlice, onNotation }: Control
   const submit = (event: Event) => {
     event.preventDefault();
     try {
-      const next = parse(typed ?? spelled, shape, slice);
+      const next = parse(typed ?? spelled, shape, slice, data.name ?? "");
       onSlice(next, next.axes === slice.axes && !/:|\.\.\./.test(typed ?? spelled));
     } catch (error) {
       setProblem((error as Error).message);

@@ -1,6 +1,6 @@
 import { subscript } from "../../formats/words";
 import type { FreshArray, Range } from "./data";
-import { block, type Slice, spell } from "./slice";
+import { forwards, type Slice, selection, spell } from "./slice";
 
 export type CopyTarget = "value" | "index" | "block" | "slice";
 
@@ -11,13 +11,13 @@ export async function pythonFor(
   fresh: FreshArray,
 ): Promise<string> {
   const { data, source } = fresh;
-  if (what === "index") {
-    return subscript(slice.anchor ? spell(block(slice), slice.axes, data.shape) : slice.index);
+  const [ranges, keep] =
+    what === "value" ? [slice.index.map((i): Range => [i, 1, 1]), []] : selection(slice);
+  if (what !== "index") {
+    return (await source.request<{ code: string }>("copy", { ranges, keep })).code;
   }
-  const one = what === "value";
-  const ranges = one ? slice.index.map((i): Range => [i, 1, 1]) : block(slice);
-  const keep = one
-    ? []
-    : data.shape.flatMap((_, axis) => (slice.axes.includes(axis) ? [axis] : []));
-  return (await source.request<{ code: string }>("copy", { ranges, keep })).code;
+  if (!slice.anchor) return subscript(slice.index);
+  const reversed = keep.flatMap((axis, at) => ((ranges[axis]?.[2] ?? 1) < 0 ? [at] : []));
+  if (!data.flips || !reversed.length) return subscript(spell(ranges, keep, data.shape));
+  return `${subscript(spell(ranges.map(forwards), keep, data.shape))}.flip(${reversed.join(", ")})`;
 }

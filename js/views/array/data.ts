@@ -1,9 +1,10 @@
 // What results/inspection/array.py and answers.py send.
 
 import type { Scale } from "../../components/colours";
-import type { Fresh, Revised } from "../../components/fresh";
+import type { Fresh } from "../../components/fresh";
 import type { Bar } from "../../components/histogram";
 import type { BadgeData } from "../../components/tip";
+import type { Standing } from "../../components/watch";
 import type { Format, Notation } from "../../formats/text";
 import type { ViewData } from "../../protocol";
 import type { History } from "../lineage";
@@ -27,7 +28,7 @@ export interface WindowData {
   unstored?: string;
 }
 
-export interface ArrayData extends Revised, ViewData {
+export interface ArrayData extends Standing, ViewData {
   kind: "array";
   name: string | null;
   badges: BadgeData[];
@@ -51,6 +52,8 @@ export interface ArrayData extends Revised, ViewData {
   limit: number;
   /** Reading computes chunks, so the values on show are not read again after each cell. */
   lazy?: boolean;
+  /** Its library takes no negative step in a slice, and has `flip` for that. */
+  flips?: boolean;
   sparse: boolean;
   castable: boolean;
 }
@@ -60,6 +63,8 @@ export interface HeatmapData {
   size: [number, number];
   cell: [number, number];
   scale: Scale;
+  /** A cell above this level shows its highest value, and one below it its lowest. */
+  typical: number;
   ends: [string, string] | null;
 }
 

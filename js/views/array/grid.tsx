@@ -1,3 +1,4 @@
+import type { RefObject } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useWidth } from "../../components/hooks";
 import { px } from "../../components/pixels";
@@ -22,11 +23,14 @@ interface GridProps {
   cursor: number;
   onMove(index: Index, extend: boolean): void;
   onPick(): void;
+  /** Of the element that takes the keys. */
+  keys: RefObject<HTMLTableElement | null>;
   /** Returns whether it used the key. */
   onKey(event: KeyboardEvent): boolean;
 }
 
-export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, onKey }: GridProps) {
+export function Grid(props: GridProps) {
+  const { slice, cells, notation, align, cursor, onMove, onPick, onKey } = props;
   const outer = useRef<HTMLDivElement>(null);
   const scroller = useRef<HTMLDivElement>(null);
   const wheeled = useRef(0);
@@ -170,6 +174,7 @@ export function Grid({ slice, cells, notation, align, cursor, onMove, onPick, on
             <table
               // biome-ignore lint/a11y/noNoninteractiveElementToInteractiveRole: ARIA's data grid
               role="grid"
+              ref={props.keys}
               class={size.lines > 1 ? "wrapped" : ""}
               aria-label="Values"
               aria-rowcount={rows + 1}

@@ -1,14 +1,14 @@
 import "./array.css";
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { toClipboard } from "../../components/clipboard";
 import { Following } from "../../components/fresh";
-import { useSourceEvents } from "../../components/hooks";
+import { useReveal, useSourceEvents } from "../../components/hooks";
 import { Note, Pending } from "../../components/note";
 import { type Tab, Tabs } from "../../components/tabs";
 import { Badges } from "../../components/tip";
 import { NOTATIONS, type Notation } from "../../formats/text";
-import { Gone, type ViewProps } from "../../protocol";
+import { Gone, type Params, type ViewProps } from "../../protocol";
 import { Chain, LineageBadge } from "../lineage";
 import { useCells } from "./cells";
 import { Controls, stepTo } from "./controls";
@@ -28,6 +28,8 @@ const NOT_FOUND: Record<Target, string> = {
   nan: "There is no NaN.",
   inf: "There is no infinity.",
 };
+
+type Found = { index: Index | null; note?: string };
 
 export function ArrayView(props: ViewProps<ArrayData>) {
   return (
@@ -71,7 +73,12 @@ function Values({ fresh }: { fresh: FreshArray }) {
   const [cursor, setCursor] = useState(0); // counts its moves; 0 until there is one
   const [tab, setTab] = useState<string | null>(null);
   const [message, setMessage] = useState<ComponentChildren>();
+  const said = useReveal<HTMLDivElement>(!!message);
   const search = useRef<AbortController>(undefined);
+  // A jump may start from a link, or end in another plane and so in another grid.
+  const grid = useRef<HTMLTableElement>(null);
+  const [jumps, setJumps] = useState(0);
+  useLayoutEffect(() => void (jumps && grid.current?.focus({ preventScroll: true })), [jumps]);
   useEffect(() => () => search.current?.abort(), []);
 
   const change = (next: Slice, showCursor = false, tell = true) => {
@@ -96,22 +103,25 @@ function Values({ fresh }: { fresh: FreshArray }) {
     }
   });
 
-  const jump = async (what: Target) => {
+  const find = async (method: string, params: Params, missing = "") => {
     search.current?.abort();
     const stop = new AbortController();
     search.current = stop;
     const onProgress = (progress: number) =>
       setMessage(<Pending answer={{ progress }} onStop={() => stop.abort()} />);
     try {
-      const params = { what, after: cursor ? slice.index : null };
       const options = { signal: stop.signal, onProgress };
-      const { index } = await source.request<{ index: Index | null }>("locate", params, options);
+      const { index, note } = await source.request<Found>(method, params, options);
       if (index) pick(index);
-      else setMessage(<Note tone="quiet">{NOT_FOUND[what]}</Note>);
+      if (note || !index) setMessage(<Note tone="quiet">{note ?? missing}</Note>);
     } catch (error) {
       if (stop.signal.aborted) setMessage(undefined);
       else fail(error as Error);
     }
+  };
+  const jump = async (what: Target) => {
+    await find("locate", { what, after: cursor ? slice.index : null }, NOT_FOUND[what]);
+    setJumps((n) => n + 1);
   };
   const copy = (what: CopyTarget) =>
     pythonFor(what, slice, fresh).then(async (code) => {
@@ -148,7 +158,15 @@ function Values({ fresh }: { fresh: FreshArray }) {
     format &&
       several && {
         label: "Heatmap",
-        render: () => <Overview key={plane} {...shared} cursor={cursor > 0} onPick={pick} />,
+        render: () => (
+          <Overview
+            key={plane}
+            {...shared}
+            cursor={cursor > 0}
+            onPick={pick}
+            onFind={(params) => find("extreme", params, "No value is stored there.")}
+          />
+        ),
       },
     format && several && { label: "Histogram", render: () => <Distribution fresh={fresh} /> },
     data.castable && { label: "Would it fit?", render: () => <Fits fresh={fresh} /> },
@@ -178,13 +196,14 @@ function Values({ fresh }: { fresh: FreshArray }) {
         }
         onPick={() => setTab(tab ?? "Element")}
         onKey={press}
+        keys={grid}
       />
       {cells.error && !(cells.error instanceof Gone) && !data.leftOut && (
         <Pending answer={{ error: cells.error }} />
       )}
       {format && several && <StatsLine fresh={fresh} onJump={jump} />}
       <Tabs tabs={tabs.filter((one) => !!one)} open={tab} onOpen={setTab} collapsible />
-      {message}
+      {message && <div ref={said}>{message}</div>}
     </>
   );
 }

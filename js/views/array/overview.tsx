@@ -1,5 +1,5 @@
 import { useMemo, useRef, useState } from "preact/hooks";
-import { EMPTY, SPECIALS } from "../../components/colours";
+import { EMPTY, MINUS_INF, SPECIALS } from "../../components/colours";
 import { Whole } from "../../components/fresh";
 import { Heatmap, type Cell as Place } from "../../components/heatmap";
 import { useWidth } from "../../components/hooks";
@@ -21,6 +21,8 @@ interface OverviewProps {
   notation: Notation;
   cursor: boolean;
   onPick(index: Index): void;
+  /** Goes to the highest or the lowest value in a box; a NaN is both. */
+  onFind(params: { ranges: Range[]; highest: boolean; log: boolean }): void;
 }
 
 type Area = [rows: Range, columns: Range];
@@ -119,6 +121,7 @@ export function Overview(props: OverviewProps) {
             zoomed={zoomed}
             ranges={ranges}
             at={cursor}
+            log={scale === "log"}
             onArea={(area) => setZooms([...zooms, area])}
             onZoom={(direction, row, column) => (direction > 0 ? zoomIn(row, column) : zoomOut())}
           />
@@ -133,6 +136,7 @@ interface PictureProps extends OverviewProps {
   zoomed: Slice;
   ranges: Range[];
   at: number[] | undefined;
+  log: boolean;
   onArea(area: Area): void;
   onZoom(direction: 1 | -1, row: number, column: number): void;
 }
@@ -153,20 +157,26 @@ function Picture({ picture, zoomed, ranges, at, ...props }: PictureProps) {
   ];
   const text = ([row, column]: Place) =>
     props.cells.at(indexAt(zoomed, row, column), props.slice)?.text(props.notation);
-  const describe = (place: Place) => {
-    if (each === 1) return `${subscript(indexAt(zoomed, ...place))} ${text(place) ?? ""}`;
+  const covered = (place: Place) => {
     const [down, across] = area(place, place);
-    const covered = ranges.map((range, axis) =>
+    return ranges.map((range, axis) =>
       axis === zoomed.axes[0] ? down : axis === zoomed.axes[1] ? across : range,
     );
-    const level = levels[place[0] * width + place[1]];
+  };
+  const levelAt = (place: Place) => levels[place[0] * width + place[1]] ?? EMPTY;
+  const describe = (place: Place) => {
+    if (each === 1) return `${subscript(indexAt(zoomed, ...place))} ${text(place) ?? ""}`;
+    const level = levelAt(place);
     const special = SPECIALS.find((one) => one.level === level)?.label;
     const holds = special ? ` holds ${special}` : level === EMPTY ? " holds no stored value" : "";
-    return subscript(spellAll(covered, zoomed, data.shape)) + holds;
+    return subscript(spellAll(covered(place), zoomed, data.shape)) + holds;
   };
   const pick = (place: Place) => {
-    if (tall * wide === 1) props.onPick(indexAt(zoomed, ...place));
-    else props.onArea(area(place, place));
+    const level = levelAt(place);
+    const highest = level !== MINUS_INF && level >= picture.typical;
+    if (each === 1) props.onPick(indexAt(zoomed, ...place));
+    else if (tall * wide > 1) props.onArea(area(place, place));
+    else props.onFind({ ranges: covered(place), highest, log: props.log });
   };
   const merged = `Each cell shows the most unusual of up to ${count(each)} values. `;
   return (

@@ -10,6 +10,8 @@ export interface Slice {
   index: Index;
   /** The opposite corner of a selected block. */
   anchor?: Index;
+  /** The axes that were typed as slices. Those not shown belong to the selection all the same. */
+  sliced?: number[];
 }
 
 export const SINGLE: Range = [0, 1, 1];
@@ -34,6 +36,12 @@ export function rank([start, count, step]: Range, position: number): number | un
 
 export function part(range: Range, first: number, count: number): Range {
   return [nth(range, first), Math.min(count, range[1] - first), range[2]];
+}
+
+/** The same positions, in ascending order. */
+export function forwards(range: Range): Range {
+  const [, count, step] = range;
+  return step > 0 ? range : [nth(range, count - 1), count, -step];
 }
 
 export function rangeOf(slice: Slice, axis: number | null): Range {
@@ -72,13 +80,23 @@ export function block(slice: Slice): Range[] {
   return box(slice, rows, columns);
 }
 
+/** What is selected, and the axes that this keeps: a block, or else all that was sliced. */
+export function selection(slice: Slice): [ranges: Range[], kept: number[]] {
+  const isSliced = (axis: number) => !slice.anchor && !!slice.sliced?.includes(axis);
+  return [
+    block(slice).map((range, axis) => (isSliced(axis) ? rangeOf(slice, axis) : range)),
+    slice.ranges.flatMap((_, axis) => (slice.axes.includes(axis) || isSliced(axis) ? [axis] : [])),
+  ];
+}
+
 /** Moves the cursor, lifting the limit on any axis that would hide it. */
 export function goTo(slice: Slice, index: Index, shape: number[]): Slice {
   const ranges = slice.ranges.map(
     (range, axis): Range =>
       rank(range, index[axis] ?? 0) === undefined ? [0, shape[axis] ?? 0, 1] : range,
   );
-  return { ranges, axes: slice.axes, index };
+  const sliced = slice.sliced?.filter((axis) => ranges[axis] === slice.ranges[axis]);
+  return { ranges, axes: slice.axes, index, sliced };
 }
 
 /** Spells a box, with a slice on the axes that are shown and a number on the others. */
@@ -94,17 +112,10 @@ export function spell(ranges: Range[], axes: (number | null)[], shape: number[])
   });
 }
 
-/** Reads `2, :, 10:20:2` as Python would. Numbers alone move the cursor. Throws a sentence. */
-export function parse(text: string, shape: number[], current: Slice): Slice {
-  const inner = text.trim().replace(/^.*\[(.*)\]$|^\((.*)\)$/, "$1$2");
-  const parts = inner.split(",").map((one) => one.replace(/[\s_]/g, ""));
-  if (parts.at(-1) === "") parts.pop();
-  const dots = parts.indexOf("...");
-  const missing = shape.length - parts.length + (dots < 0 ? 0 : 1);
-  if (missing < 0) throw new Error(`There are too many indices for ${shape.length} axes.`);
-  parts.splice(dots < 0 ? parts.length : dots, dots < 0 ? 0 : 1, ...Array(missing).fill(":"));
-
-  const read = parts.map((one, axis) => parseAxis(one, shape[axis] ?? 0, axis));
+/** Reads `2, :, 10:20:2` or `x[2][1]` as Python would. Numbers alone move the cursor. */
+export function parse(text: string, shape: number[], current: Slice, name = ""): Slice {
+  let read = shape.map((length): number | Range => [0, length, 1]);
+  for (const subscript of subscripts(text, name)) read = narrowed(read, subscript);
   const index = read.map((one) => (typeof one === "number" ? one : one[0]));
   const sliced = read.flatMap((one, axis) => (typeof one === "number" ? [] : [axis]));
   if (!sliced.length) return goTo(current, index, shape);
@@ -115,18 +126,53 @@ export function parse(text: string, shape: number[], current: Slice): Slice {
   return {
     ranges,
     index,
+    sliced,
     axes: same ? current.axes : [sliced.at(-2) ?? null, sliced.at(-1) ?? null],
   };
 }
 
-function parseAxis(text: string, length: number, axis: number): number | Range {
+/** Whatever names the array is passed over, though it have brackets of its own. */
+function subscripts(text: string, name: string): string[] {
+  const whole = text.trim();
+  const rest = name && whole.startsWith(`${name}[`) ? whole.slice(name.length) : whole;
+  const chain = /^(?:[\p{L}_].*?)??((?:\s*\[[^[\]'"]*\])+)$/u.exec(rest)?.[1];
+  return (
+    chain
+      ?.trim()
+      .slice(1, -1)
+      .split(/\]\s*\[/) ?? [rest.replace(/^\((.*)\)$/, "$1")]
+  );
+}
+
+/** Applies one subscript to the axes that are left. Throws a sentence. */
+function narrowed(read: (number | Range)[], subscript: string): (number | Range)[] {
+  const parts = subscript.split(",").map((one) => one.trim());
+  if (parts.at(-1) === "") parts.pop();
+  const left = read.filter((one) => typeof one !== "number").length;
+  const dots = parts.indexOf("...");
+  const missing = left - parts.length + (dots < 0 ? 0 : 1);
+  if (missing < 0) throw new Error(`There are too many indices for ${read.length} axes.`);
+  parts.splice(dots < 0 ? parts.length : dots, dots < 0 ? 0 : 1, ...Array(missing).fill(":"));
+  return read.map((outer, axis) => {
+    if (typeof outer === "number") return outer;
+    const inner = parseAxis(parts.shift() ?? ":", outer[1], axis);
+    if (typeof inner === "number") return nth(outer, inner);
+    return [nth(outer, inner[0]), inner[1], outer[2] * inner[2]];
+  });
+}
+
+function parseAxis(given: string, length: number, axis: number): number | Range {
+  const text = given.replace(/\s*([-+:])\s*/g, "$1").replace(/(\d)_(?=\d)/g, "$1");
   if (/^[-+]?\d+$/.test(text)) {
     const i = Number(text);
     if (i >= -length && i < length) return (i + length) % length;
     throw new Error(`Index ${text} is outside axis ${axis}, whose length is ${length}.`);
   }
   const match = /^(-?\d+)?:(-?\d+)?(?::(-?\d+)?)?$/.exec(text);
-  if (!match) throw new Error(`"${text}" is neither a whole number nor a slice such as 2:10.`);
+  if (!match) {
+    const hint = /\s/.test(text) ? " Put a comma between two axes." : "";
+    throw new Error(`"${given}" is neither a whole number nor a slice such as 2:10.${hint}`);
+  }
   const step = Number(match[3] ?? 1);
   if (!step) throw new Error("A slice's step cannot be zero.");
   const [low, high] = step > 0 ? [0, length] : [-1, length - 1];

@@ -25,6 +25,8 @@ export interface Listing {
 export interface Step {
   index: number;
   op: string;
+  /** The operator within `op`, where that is a function of several. */
+  operator?: string;
   place: string;
   layer: string;
   backward: boolean;
@@ -34,6 +36,21 @@ export interface Step {
   soFar: number;
   reason: string;
   worst: WorstRow[];
+}
+
+/** The steps that a layer runs itself, in one pass. Errors are null where they are not known. */
+export interface LayerRow {
+  name: string;
+  backward: boolean;
+  added: number | null;
+  soFar: number | null;
+  /** The step that adds the most, and the last one. */
+  step: number;
+  last: number;
+  /** The largest magnitude in any of their results. */
+  peak: number;
+  /** The fewest powers of two between a step's peak and an end of its dtype's range. */
+  limit: [room: number, isTop: boolean, dtype: string] | null;
 }
 
 export interface Output {
@@ -51,6 +68,10 @@ export interface AuditData extends ViewData {
   listings: Listing[];
   steps: Step[];
   stepCount: number;
+  /** Format 1 lacks these three. */
+  method?: string[];
+  layers?: LayerRow[];
+  layerCount?: number;
   outputs: Output[];
   outputCount: number;
 }

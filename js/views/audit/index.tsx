@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { Answer } from "../../components/answer";
 import { brief, ErrorChart } from "../../components/errorchart";
+import { useReveal } from "../../components/hooks";
 import { Note } from "../../components/note";
 import { Table } from "../../components/table";
 import { type Tab, Tabs } from "../../components/tabs";
@@ -10,19 +11,47 @@ import { WorstElements } from "../../components/worst";
 import { plural } from "../../formats/words";
 import type { ViewProps } from "../../protocol";
 import type { AuditData, Output, Step } from "./data";
+import { Layers } from "./layers";
 import { Source } from "./source";
 
 export function AuditView({ data: first, source }: ViewProps<AuditData>) {
-  const [data, more] = useWhole(source, first);
+  const [data, more, wantWhole] = useWhole(source, first);
   const [picked, setPicked] = useState(data.culprit);
+  const [picks, setPicks] = useState(0);
+  const find = (index: number | null) => data.steps.find((each) => each.index === index);
   const pick = (step: number) => {
     setPicked(step);
+    setPicks(picks + 1);
+    if (!find(step)) wantWhole();
     source.select({ step });
   };
-  const step = data.steps.find((each) => each.index === picked);
-  const detail = step && <StepDetail step={step} />;
+  const step = find(picked);
+  const revealed = useReveal<HTMLElement>(step && picks);
+  const detail = (
+    <section class="stack" aria-label="Chosen step" ref={revealed}>
+      {step && <StepDetail step={step} />}
+    </section>
+  );
   const moreSteps = more(data.steps.length, data.stepCount, "steps");
+  const layers = data.layers ?? [];
+  const byLayer = new Set(layers.map((row) => row.name)).size > 1 && {
+    label: "By layer",
+    render: () => (
+      <>
+        <Layers
+          rows={layers}
+          culprit={find(data.culprit)}
+          detail={detail}
+          onPick={pick}
+          onSort={() => layers.length < (data.layerCount ?? 0) && wantWhole()}
+        />
+        {more(layers.length, data.layerCount ?? 0, "rows, counting both passes")}
+        {picked !== null && !step && moreSteps}
+      </>
+    ),
+  };
   const tabs: (Tab | false)[] = [
+    data.culprit === null && byLayer,
     data.listings.length > 0 && {
       label: "Source",
       render: () => (
@@ -32,6 +61,7 @@ export function AuditView({ data: first, source }: ViewProps<AuditData>) {
         </>
       ),
     },
+    data.culprit !== null && byLayer,
     data.steps.length > 0 && {
       label: "Error by step",
       render: () => (
@@ -41,6 +71,7 @@ export function AuditView({ data: first, source }: ViewProps<AuditData>) {
             points={data.steps.map((each) => ({
               id: each.index,
               label: title(each),
+              layer: each.layer,
               line: each.reason ? null : each.soFar,
               cross: each.reason ? null : each.added,
             }))}
@@ -49,8 +80,10 @@ export function AuditView({ data: first, source }: ViewProps<AuditData>) {
             picked={picked}
             onPick={pick}
           />
-          {detail}
-          <Steps steps={data.steps} picked={picked} onPick={pick} />
+          <div class="beside">
+            <Steps steps={data.steps} picked={picked} onPick={pick} onSort={wantWhole} />
+            {detail}
+          </div>
           {moreSteps}
         </>
       ),
@@ -59,7 +92,7 @@ export function AuditView({ data: first, source }: ViewProps<AuditData>) {
       label: "Outputs",
       render: () => (
         <>
-          <Outputs outputs={data.outputs} />
+          <Outputs outputs={data.outputs} onSort={wantWhole} />
           {more(data.outputs.length, data.outputCount, "outputs")}
         </>
       ),
@@ -67,14 +100,17 @@ export function AuditView({ data: first, source }: ViewProps<AuditData>) {
   ];
   return (
     <>
-      <Answer verdict={data.verdict} lines={data.lines} />
+      <Answer verdict={data.verdict} lines={data.lines} method={data.method} />
       <Tabs tabs={tabs.filter((tab) => tab !== false)} />
     </>
   );
 }
 
 function operation(step: Step): string {
-  return step.backward && !step.op.includes("backward") ? `${step.op} (backward)` : step.op;
+  const notes = [step.operator, step.backward && "backward"].filter((note) => !!note);
+  const isSaid = (step.operator || step.op).includes("backward");
+  const note = isSaid ? step.operator && "backward" : notes.join(", ");
+  return note ? `${step.op} (${note})` : step.op;
 }
 
 function title(step: Step): string {
@@ -86,20 +122,26 @@ function StepDetail({ step }: { step: Step }) {
   const runs = step.count > 1 && `worst of ${plural(step.count, "run")}`;
   const facts = [step.dtypes, !step.reason && errors, runs].filter(Boolean);
   return (
-    <section class="stack" aria-label="Chosen step">
+    <>
       <p>
         <b>{title(step)}</b> <span class="muted">{facts.join(" · ")}</span>
       </p>
       {step.reason && <Note tone="quiet">Unchecked: {step.reason}.</Note>}
       {step.worst.length > 0 && <WorstElements rows={step.worst} names={["real", "reference"]} />}
-    </section>
+    </>
   );
 }
 
-function Steps(props: { steps: Step[]; picked: number | null; onPick(step: number): void }) {
+function Steps(props: {
+  steps: Step[];
+  picked: number | null;
+  onPick(step: number): void;
+  onSort(): void;
+}) {
   const error = (label: string, of: (step: Step) => number) => ({
     label,
     numeric: true,
+    largestFirst: true,
     cell: (step: Step) => (step.reason ? "?" : brief(of(step))),
     sortBy: (step: Step) => (step.reason ? null : of(step)),
   });
@@ -107,6 +149,7 @@ function Steps(props: { steps: Step[]; picked: number | null; onPick(step: numbe
     <Table
       label="Steps"
       rows={props.steps}
+      onSort={props.onSort}
       onPick={(step) => props.onPick(step.index)}
       isPicked={(step) => step.index === props.picked}
       columns={[
@@ -122,11 +165,12 @@ function Steps(props: { steps: Step[]; picked: number | null; onPick(step: numbe
   );
 }
 
-function Outputs({ outputs }: { outputs: Output[] }) {
+function Outputs({ outputs, onSort }: { outputs: Output[]; onSort(): void }) {
   return (
     <Table
       label="Outputs"
       rows={outputs}
+      onSort={onSort}
       columns={[
         { label: "output", cell: (x) => <code>{x.path}</code>, sortBy: (x) => x.path },
         {

@@ -1,4 +1,6 @@
 import "./source.css";
+import { useRef } from "preact/hooks";
+import { useInSight } from "../../components/hooks";
 import type { Line, Listing } from "./data";
 
 interface SourceProps {
@@ -11,8 +13,10 @@ interface SourceProps {
 /** The user's code, with the digits that survive beside each line. */
 export function Source({ listings, culprit, picked, onPick }: SourceProps) {
   const hasGradients = listings.some((each) => each.lines.some((x) => x.gradientDigits !== null));
+  const element = useRef<HTMLDivElement>(null);
+  useInSight(element, ".culprit", culprit);
   return (
-    <div class={`source ${hasGradients ? "gradients" : ""}`}>
+    <div class={`source ${hasGradients ? "gradients" : ""}`} ref={element}>
       {listings.map(({ label, lines }) => {
         const indent = Math.min(
           ...lines.map(({ text }) => text.search(/\S/)).filter((n) => n >= 0),

@@ -1,9 +1,11 @@
-import { useState } from "preact/hooks";
+import { useContext, useState } from "preact/hooks";
+import { Figures } from "../../components/answer";
 import { Histogram } from "../../components/histogram";
-import { useRequest, useSourceEvents } from "../../components/hooks";
+import { useRequest, useReveal, useSourceEvents } from "../../components/hooks";
 import { Note, Pending } from "../../components/note";
 import { Tip } from "../../components/tip";
 import { VerdictBanner } from "../../components/verdict";
+import { CutOff } from "../../components/watch";
 import type { ViewProps } from "../../protocol";
 import type { ArraysData, Element } from "./data";
 import { Elements } from "./elements";
@@ -20,6 +22,8 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
   const [box, setBox] = useState<Box>();
   const [opened, setOpened] = useState<string>();
   const inBox = useRequest<{ element?: Element; note?: string }>(source, "cell", box && { box });
+  const canOpen = !useContext(CutOff) && data.canOpen;
+  const readout = useReveal<HTMLDivElement>(inBox.value ?? inBox.error);
   const picked = inBox.value?.element;
   useSourceEvents(source, (event) => {
     if (event.type === "ran") setBox(undefined);
@@ -27,7 +31,7 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
   });
   const select = (index: number[], box?: Box) => {
     setIndex(index);
-    setBox(data.canOpen ? box : undefined);
+    setBox(canOpen ? box : undefined);
     source.select({ index });
   };
   const open = (box: Box) =>
@@ -50,9 +54,13 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
 
   return (
     <div class="comparison stack">
-      <VerdictBanner verdict={data.verdict}>{data.headline}</VerdictBanner>
+      <VerdictBanner verdict={data.verdict}>
+        <Figures text={data.headline} />
+      </VerdictBanner>
       {data.evidence.map((sentence) => (
-        <p key={sentence}>{sentence}</p>
+        <p key={sentence}>
+          <Figures text={sentence} />
+        </p>
       ))}
       <dl class="facts">
         {data.sides.map((side) => (
@@ -66,7 +74,7 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
                 </span>
               )}
               {side.name === data.closer && <b class="closer">closer</b>}
-              {data.canOpen && (
+              {canOpen && (
                 <button
                   type="button"
                   class="link"
@@ -81,30 +89,43 @@ export function Arrays({ data, source }: ViewProps<ArraysData>) {
           </>
         ))}
       </dl>
-      {opened && <Side key={opened} source={source} name={opened} index={picked?.index ?? index} />}
+      {opened && canOpen && (
+        <Side key={opened} source={source} name={opened} index={picked?.index ?? index} />
+      )}
       <div class="evidence">
         {data.heatmap && isArray && (
           <section class="stack where">
             <h4>
               <Tip text={RELATIVE}>Relative difference, by position</Tip>
             </h4>
-            <Where picture={data.heatmap} selected={index} canOpen={data.canOpen} onPick={open} />
+            <Where picture={data.heatmap} selected={index} canOpen={canOpen} onPick={open} />
           </section>
         )}
         <div class="stack figures">
           {data.heatmap && isArray && (
-            <section class="stack">
-              <h4>{data.steps ? `Distance in ulps of ${data.steps}` : "Distance"}</h4>
-              <Histogram label="Values by their distance" bars={data.histogram} />
-            </section>
+            <div class="either" ref={readout}>
+              <section class="stack" style={{ visibility: box && "hidden" }}>
+                <h4>{data.steps ? `Distance in ulps of ${data.steps}` : "Distance"}</h4>
+                <Histogram label="Values by their distance" bars={data.histogram} />
+              </section>
+              {box && (
+                <div class="stack">
+                  {!inBox.value && <Pending answer={inBox} />}
+                  {inBox.value?.note && <Note tone="quiet">{inBox.value.note}</Note>}
+                  {picked && (
+                    <Elements title="Worst in this cell" data={data} elements={[picked]} />
+                  )}
+                  <button type="button" class="link" onClick={() => setBox(undefined)}>
+                    Back to the distances
+                  </button>
+                </div>
+              )}
+            </div>
           )}
           {!isWide && worst}
         </div>
       </div>
       {isWide && worst}
-      {box && !inBox.value && <Pending answer={inBox} />}
-      {inBox.value?.note && <Note tone="quiet">{inBox.value.note}</Note>}
-      {picked && <Elements title="Worst in this cell" data={data} elements={[picked]} />}
       {data.advice && <p class="muted">{data.advice}</p>}
     </div>
   );

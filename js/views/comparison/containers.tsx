@@ -1,4 +1,5 @@
 import { useMemo, useState } from "preact/hooks";
+import { Figures } from "../../components/answer";
 import { useRequest } from "../../components/hooks";
 import { Pending } from "../../components/note";
 import { type Column, Table } from "../../components/table";
@@ -45,6 +46,7 @@ const WHY: Column<Item> = {
 
 export function Containers({ data, source }: ViewProps<ContainersData>) {
   const [open, setOpen] = useState(data.opened ? data.items[0] : undefined);
+  const [hasPicked, setHasPicked] = useState(false);
   const [wantsAll, setWantsAll] = useState(false);
   const all = useRequest<{ items: Item[] }>(source, "items", wantsAll ? {} : undefined);
   const items = all.value?.items ?? data.items;
@@ -61,14 +63,19 @@ export function Containers({ data, source }: ViewProps<ContainersData>) {
   const saved = open?.order === data.items[0]?.order ? data.opened : null;
   const pick = (item: Item) => {
     setOpen(item.order === open?.order ? undefined : item);
+    setHasPicked(true);
     source.select({ path: item.path });
   };
 
   return (
     <div class="comparison stack">
-      <VerdictBanner verdict={data.verdict}>{data.headline}</VerdictBanner>
+      <VerdictBanner verdict={data.verdict}>
+        <Figures text={data.headline} />
+      </VerdictBanner>
       {data.evidence.map((sentence) => (
-        <p key={sentence}>{sentence}</p>
+        <p key={sentence}>
+          <Figures text={sentence} />
+        </p>
       ))}
       {items.length > 0 && (
         <div class="items">
@@ -77,6 +84,7 @@ export function Containers({ data, source }: ViewProps<ContainersData>) {
             columns={columns}
             rows={items}
             onPick={pick}
+            onSort={() => setWantsAll(items.length < data.total || wantsAll)}
             isPicked={({ order }) => order === open?.order}
           />
         </div>
@@ -94,8 +102,13 @@ export function Containers({ data, source }: ViewProps<ContainersData>) {
       )}
       {open && (
         <section class="stack opened">
-          <h4 class="mono">{open.path}</h4>
-          <Child source={source} name={open.path} data={saved ?? undefined} />
+          <Child
+            source={source}
+            name={open.path}
+            data={saved ?? undefined}
+            reveal={hasPicked}
+            title={<h4 class="mono">{open.path}</h4>}
+          />
         </section>
       )}
     </div>

@@ -14,6 +14,7 @@ interface ElementsProps {
   data: ArraysData;
   elements: Element[];
   selected?: number[];
+  /** Without this the one element is listed downwards, so that it fits beside the heatmap. */
   onPick?(index: number[]): void;
 }
 
@@ -47,13 +48,26 @@ export function Elements({ title, tip, data, elements, selected, onPick }: Eleme
           <Choice label="Notation" options={NOTATIONS} value={notation} onChange={setNotation} />
         )}
       </div>
-      <Table
-        label={title}
-        columns={columns}
-        rows={elements}
-        onPick={onPick && (({ index }) => onPick(index))}
-        isPicked={({ index }) => String(index) === String(selected)}
-      />
+      {onPick ? (
+        <Table
+          label={title}
+          columns={columns}
+          rows={elements}
+          onPick={({ index }) => onPick(index)}
+          isPicked={({ index }) => String(index) === String(selected)}
+        />
+      ) : (
+        <table class="upright" aria-label={title}>
+          <tbody>
+            {columns.map(({ label, cell }) => (
+              <tr key={label}>
+                <th scope="row">{label}</th>
+                <td class="mono">{elements.map(cell)}</td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      )}
     </section>
   );
 }

@@ -27,10 +27,5 @@ export function Side(props: { source: DataSource; name: string; index?: number[]
     }),
     [source],
   );
-  return (
-    <>
-      <Opened source={pointed} name={name} />
-      {source.live && <p class="muted">These are the values that {name} holds now.</p>}
-    </>
-  );
+  return <Opened source={pointed} name={name} />;
 }

@@ -1,7 +1,7 @@
 import { useMemo } from "preact/hooks";
 import { EMPTY, NAN, TOP } from "../../components/colours";
 import { type Cell, Heatmap } from "../../components/heatmap";
-import { fromBase64, subscript } from "../../formats/words";
+import { figure, fromBase64, subscript } from "../../formats/words";
 import type { Picture } from "./data";
 
 /** Where a cell starts and stops along each axis. */
@@ -46,7 +46,7 @@ function reading({ scale }: Picture, level: number): string {
   if (level === EMPTY) return "equal";
   if (level === NAN || !scale) return "not finite on one side";
   const near = scale[0] * (scale[1] / scale[0]) ** (level / TOP);
-  return `${level ? "about" : "at most about"} ${near < 0.001 ? near.toExponential(0) : near.toPrecision(1)}`;
+  return `${level ? "about" : "at most about"} ${figure(near, 1)}`;
 }
 
 function boxOf({ shape, cell, columns }: Picture, [row, column]: Cell): Box {

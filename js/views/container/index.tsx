@@ -1,9 +1,10 @@
 import { useState } from "preact/hooks";
-import { Following, type Fresh, type Revised, useWhole } from "../../components/fresh";
+import { Following, type Fresh, useWhole } from "../../components/fresh";
 import { useRequest } from "../../components/hooks";
 import { type Column, Table } from "../../components/table";
 import { Badge } from "../../components/tip";
 import { Opened } from "../../components/view";
+import type { Standing } from "../../components/watch";
 import { count } from "../../formats/words";
 import type { DataSource, ViewProps } from "../../protocol";
 import type { StatName, Stats } from "../array/data";
@@ -21,7 +22,7 @@ interface Row {
   stats?: Stats;
 }
 
-export interface ContainerData extends Revised {
+export interface ContainerData extends Standing {
   kind: "container";
   name: string | null;
   sentences: string[];

@@ -1,10 +1,11 @@
 import "./memory.css";
 import { useState } from "preact/hooks";
-import { Following, type Fresh, type Revised } from "../../components/fresh";
+import { Following, type Fresh } from "../../components/fresh";
 import { useRequest } from "../../components/hooks";
 import { Pending } from "../../components/note";
 import { Badge, Tip } from "../../components/tip";
 import { Opened } from "../../components/view";
+import type { Standing } from "../../components/watch";
 import { count } from "../../formats/words";
 import type { DataSource, ViewProps } from "../../protocol";
 
@@ -24,6 +25,10 @@ interface Placement {
   solid: boolean;
   shares: string;
   unsafe: boolean;
+  /** Where it starts in its period, and its share of that. Format 1 lacks this and the next. */
+  stripes?: [number, number] | null;
+  /** Those that reach into its span, and have no byte in common with it. */
+  apart?: string;
 }
 
 interface Buffer {
@@ -33,7 +38,7 @@ interface Buffer {
   lanes: Lane[];
 }
 
-export interface MemoryData extends Revised {
+export interface MemoryData extends Standing {
   kind: "memory";
   headline: string;
   findings: string[];
@@ -125,6 +130,12 @@ function LaneRow({ lane, picked, onOpen }: { lane: Lane; picked: boolean; onOpen
         {bytes?.shares && (
           <Badge label="shared" explanation={`It shares memory with ${bytes.shares}.`} warning />
         )}
+        {bytes?.apart && (
+          <Badge
+            label={`apart from ${bytes.apart}`}
+            explanation={`It lies between the bytes of ${bytes.apart}, and has none in common.`}
+          />
+        )}
         {bytes?.unsafe && (
           <Badge
             label="overlaps itself"
@@ -138,12 +149,15 @@ function LaneRow({ lane, picked, onOpen }: { lane: Lane; picked: boolean; onOpen
 }
 
 function Bar({ name, bytes }: { name: string; bytes: Placement }) {
-  const gaps = bytes.solid ? "" : ", with gaps too fine to draw";
+  const gaps = bytes.solid ? "" : ", with gaps too fine to draw to scale";
+  const [phase, share] = bytes.stripes ?? [];
+  const pattern = bytes.solid ? "" : share ? "striped" : "hatched";
   const width = `${100 * bytes.length}%`;
   return (
     <Tip text={`${name} touches ${bytes.touched}, within ${bytes.span}${gaps}.`}>
       <span
-        class={`bar ${bytes.solid ? "" : "hatched"} ${bytes.shares ? "shared" : ""}`}
+        class={`bar ${pattern} ${bytes.shares ? "shared" : ""}`}
+        style={{ "--phase": phase, "--share": share }}
         role="img"
         aria-label={bytes.span}
       >

@@ -21,6 +21,8 @@ export interface Row extends Facts {
   depth: number;
   partial?: boolean;
   mayShare?: boolean;
+  /** It is the gradient of the row before it, and no part of its container. */
+  isGradient?: boolean;
   lineage?: { label: string; lossy: boolean };
 }
 
@@ -29,6 +31,8 @@ export interface Pin extends Facts {
   path: string[];
   /** The execution count of the last cell before it was made. */
   cell: number;
+  /** Counts the pins of one kernel. */
+  number: number;
 }
 
 export interface Listing {
@@ -36,6 +40,8 @@ export interface Listing {
   /** Positions in `rows` of the arrays that are connected by shared bytes. */
   groups: number[][];
   pins: Pin[];
+  /** Those that can still be brought back. */
+  dropped: Pin[];
   tracking: boolean;
 }
 
@@ -45,6 +51,7 @@ export type Operand = { name: string } & ({ path: string[] } | { pin: string } |
 export interface Subject {
   operands: Operand[];
   stamp?: string;
+  fingerprints?: number[];
 }
 
 export type Status =
@@ -56,6 +63,7 @@ export type Status =
 /** A notebook's or a console's kernel, through its restarts and replacements. */
 export interface Link {
   readonly name: string;
+  readonly path: string;
   readonly status: Status;
   /** Whether a cell is running. */
   readonly running: boolean;

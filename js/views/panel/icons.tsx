@@ -27,7 +27,8 @@ export function IconButton(props: {
       title={props.label}
       aria-label={props.label}
       tabIndex={props.tabIndex}
-      onClick={props.onClick}
+      // After the first click of two, another line's button may lie under the pointer.
+      onClick={(event) => event.detail < 2 && props.onClick()}
     >
       <Icon name={props.icon} />
     </button>

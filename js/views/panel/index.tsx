@@ -1,6 +1,7 @@
 // The side panel, and the tab that a view is popped out into.
 
 import "./panel.css";
+import type { ComponentChildren } from "preact";
 import { useEffect, useLayoutEffect, useReducer } from "preact/hooks";
 import { Note, Pending } from "../../components/note";
 import type { Link, Operand } from "./data";
@@ -9,7 +10,7 @@ import { List } from "./list";
 import { Shown } from "./shown";
 import type { PanelState } from "./state";
 import { Notice, StatusNotice } from "./status";
-import { keyOf, ORDERS, type Order, type Tree } from "./tree";
+import { keyOf, ORDERS, type Order, pinned, type Tree } from "./tree";
 
 const TRACKING =
   "Record each change of dtype or device in the cells that run from now on. It slows those cells.";
@@ -35,7 +36,7 @@ export function NoSession() {
 
 export function Panel(props: PanelProps) {
   const { state, visible } = props;
-  const { link, tree, copying } = state;
+  const { link, tree } = state;
   useChanges(state);
   useLayoutEffect(() => (visible ? state.show() : undefined), [state, visible]);
   return (
@@ -65,20 +66,41 @@ export function Panel(props: PanelProps) {
         </Note>
       )}
       {tree ? <Ready {...props} tree={tree} /> : <StatusNotice status={link.status} />}
-      {tree && (link.running || state.late) && <Busy />}
-      {!!copying?.done && (
-        <div class="panel-foot">
-          <Pending answer={{ progress: copying.done }} onStop={copying.stop} />
-        </div>
-      )}
+      {tree && <Foot state={state} tree={tree} />}
     </div>
   );
 }
 
-function Busy() {
+function Foot({ state, tree: { dropped } }: { state: PanelState; tree: Tree }) {
+  const [copy] = state.copying.values();
+  const names = [...state.copying.keys()].join(", ");
+  if (copy?.done) {
+    return (
+      <div class="panel-foot">
+        Pinning {names}
+        <Pending answer={{ progress: copy.done }} onStop={copy.stop} />
+      </div>
+    );
+  }
+  if (state.link.running || state.late) {
+    return <Busy running={state.link.running}>{names && ` ${names} will be pinned.`}</Busy>;
+  }
+  if (!dropped[0]) return null;
+  return (
+    <p class="panel-foot" role="status">
+      Dropped {dropped[1] ? `${dropped.length} pins` : pinned(dropped[0]).name}.{" "}
+      <button type="button" class="link" onClick={() => state.restorePins()}>
+        Undo
+      </button>
+    </p>
+  );
+}
+
+function Busy({ running, children }: { running: boolean; children?: ComponentChildren }) {
   return (
     <p class="panel-foot panel-busy muted" role="status">
-      The kernel is busy. This shows how things were before.
+      The kernel {running ? "is busy" : "has not answered yet"}. This shows how things were before.
+      {children}
     </p>
   );
 }
@@ -103,17 +125,16 @@ function Ready(props: PanelProps & { tree: Tree }) {
           ))}
         </div>
         <span class="spacer" />
-        {isMap ? (
+        {isMap && (
           <IconButton icon="out" label="Open in a tab" onClick={() => popOut(state.link, [])} />
-        ) : (
-          <IconButton icon="refresh" label="Refresh the list" onClick={() => state.refresh()} />
         )}
+        <IconButton icon="refresh" label="Refresh" onClick={() => state.refreshAll()} />
       </div>
       {!isMap && <Arrays {...props} />}
       {isMap && (
         <div class="panel-view">
           {tree.variables.length ? (
-            <Shown link={state.link} operands={[]} visible={visible} />
+            <Shown link={state.link} operands={[]} visible={visible} refreshes={state.refreshes} />
           ) : (
             <Notice title="No arrays yet" />
           )}
@@ -162,7 +183,13 @@ function Arrays({ state, tree, visible, popOut }: PanelProps & { tree: Tree }) {
             <IconButton icon="close" label="Close" onClick={() => state.set({ chosen: [] })} />
           </header>
           <div class="panel-view">
-            <Shown key={chosen.map(keyOf).join()} link={link} operands={chosen} visible={visible} />
+            <Shown
+              key={`${chosen.map(keyOf)} ${state.choices}`}
+              link={link}
+              operands={chosen}
+              visible={visible}
+              refreshes={state.refreshes}
+            />
           </div>
         </section>
       )}
@@ -179,7 +206,7 @@ export function PoppedOut(props: { link: Link; operands: Operand[]; visible: boo
       <div class="panel-view panel-popped">
         {link.status.is === "ready" ? <Shown {...props} /> : <StatusNotice status={link.status} />}
       </div>
-      {link.running && <Busy />}
+      {link.running && <Busy running />}
     </>
   );
 }

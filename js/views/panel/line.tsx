@@ -49,6 +49,7 @@ export function LineView(props: {
         <div>
           {unfolded !== undefined && <Icon name="fold" />}
           {pin && <Icon name="pin" />}
+          {pin && <span class="whole">#{pin.number}</span>}
           <b class="mono" title={operand.name}>
             {item.label}
           </b>
@@ -76,7 +77,7 @@ export function LineView(props: {
         {pin ? (
           <div>
             <span class="muted">
-              {pin.type && `${pin.type}, `}after [{pin.cell}]
+              after [{pin.cell}]{pin.type && `, ${pin.type}`}
             </span>
             <span class="spacer" />
             <button

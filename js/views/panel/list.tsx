@@ -3,7 +3,7 @@ import { px } from "../../components/pixels";
 import { heightOf, LineView } from "./line";
 import type { PanelState } from "./state";
 import { Notice } from "./status";
-import { type Item, keyOf, linesOf, type Tree } from "./tree";
+import { type Item, keyOf, type Line, linesOf, type Tree } from "./tree";
 
 const MARGIN = 300; // pixels drawn beyond the edges, so that scrolling shows no gap
 const MOVES: Record<string, number> = {
@@ -17,12 +17,26 @@ const MOVES: Record<string, number> = {
 
 export function List({ state, tree }: { state: PanelState; tree: Tree }) {
   const { filter, order } = state;
-  const toggles = filter.trim() ? "folded" : "unfolded";
-  const toggled = state[toggles];
+  const toggled = state[togglesOf(state)];
   const lines = useMemo(
     () => linesOf(tree, filter, order, toggled),
     [tree, filter, order, toggled],
   );
+  if (!tree.byKey.size) {
+    return <Notice title="No arrays yet">They appear here when a cell has made some.</Notice>;
+  }
+  if (!lines.length) return <Notice title="Nothing matches the filter" />;
+  return <Lines state={state} lines={lines} />;
+}
+
+function togglesOf({ filter }: PanelState) {
+  return filter.trim() ? "folded" : "unfolded";
+}
+
+/** A component of its own, so that how far it was scrolled ends with its element. */
+function Lines({ state, lines }: { state: PanelState; lines: Line[] }) {
+  const { filter, order } = state;
+  const toggles = togglesOf(state);
   const tops = useMemo(() => {
     let top = 0;
     return [0, ...lines.map((line) => (top += heightOf(line)))];
@@ -40,11 +54,11 @@ export function List({ state, tree }: { state: PanelState; tree: Tree }) {
   useLayoutEffect(() => element.current?.scrollTo(0, 0), [filter, order]);
 
   const fold = ({ key }: Item) => {
-    const next = new Set(toggled);
+    const next = new Set(state[toggles]);
     if (!next.delete(key)) next.add(key);
     state.set({ [toggles]: next });
   };
-  const open = (item: Item) => state.set({ chosen: [item.operand] });
+  const open = (item: Item) => state.choose([item.operand]);
   const click = (item: Item, event: MouseEvent) => {
     setCursor(item.key);
     element.current?.focus({ preventScroll: true });
@@ -73,10 +87,6 @@ export function List({ state, tree }: { state: PanelState; tree: Tree }) {
     event.preventDefault();
   };
 
-  if (!tree.byKey.size) {
-    return <Notice title="No arrays yet">They appear here when a cell has made some.</Notice>;
-  }
-  if (!lines.length) return <Notice title="Nothing matches the filter" />;
   const [first, last] = [scroll - MARGIN, scroll + innerHeight + MARGIN];
   return (
     <div

@@ -13,20 +13,26 @@ interface Opening {
   error?: Error;
   /** The number of values in a comparison that is too long to start unasked. */
   offer?: number;
+  progress?: number;
 }
 
-type Opened = { view: ViewData; stamp: string } | { offer: number };
+type Opened = { view: ViewData; stamp: string; fingerprints: number[] } | { offer: number };
 
 /** It must be given a new key when its operands change. */
-export function Shown(props: { link: Link; operands: Operand[]; visible: boolean }) {
-  const { link, operands, visible } = props;
+export function Shown(props: {
+  link: Link;
+  operands: Operand[];
+  visible: boolean;
+  refreshes?: number;
+}) {
+  const { link, operands, visible, refreshes } = props;
   const [attempt, setAttempt] = useState({ agreed: false });
-  const [{ source, error, offer }, setOpening] = useState<Opening>({});
-  const [ran, setRan] = useState(false);
+  const [{ source, error, offer, progress }, setOpening] = useState<Opening>({});
   const [lost, setLost] = useState(false);
   const [failure, setFailure] = useState<Error>();
   const listeners = useRef(new Set<(event: SourceEvent) => void>()).current;
   const missed = useRef(false);
+  const refreshed = useRef(refreshes);
   const compares = operands.length === 2;
 
   const emit = (event: SourceEvent) => {
@@ -38,7 +44,6 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
 
   useEffect(() => {
     setOpening({});
-    setRan(false);
     setLost(false);
     let subject: Subject | undefined;
     let wanted = true;
@@ -46,15 +51,17 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
       (question) => link.send({ ...question, subject }, (reply) => requests.receive(reply)),
       (event) => wanted && subject && emit(event),
     );
-    requests.ask<Opened>("open", { subject: { operands }, ...attempt }).then(
+    const onProgress = (progress: number) => wanted && setOpening({ progress });
+    requests.ask<Opened>("open", { subject: { operands }, ...attempt }, { onProgress }).then(
       (opened) => {
         if ("offer" in opened) return setOpening(opened);
-        const { view, stamp } = opened;
-        subject = { operands, stamp };
+        const { view, ...marks } = opened;
+        subject = { operands, ...marks };
         const source: DataSource = {
           view,
           live: true,
           follows: !compares,
+          again: compares ? compare : undefined,
           request: (method, params, options) =>
             requests.ask<never>(method, params, options).catch((error) => {
               // MXNet raises a queued operation's error only once, so it must not pass unseen.
@@ -83,14 +90,13 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
       missed.current = !visible;
       if (!visible) return;
       if (error || offer) return reopen();
-      setRan(true);
       setFailure(undefined);
-      // A side that is being inspected would ask for news, and so have both compared again.
-      if (!compares) emit({ type: "ran" });
+      emit({ type: "ran" });
     };
-    if (missed.current) onRan();
+    if (missed.current || refreshed.current !== refreshes) onRan();
+    refreshed.current = refreshes;
     return link.subscribe((event) => event === "ran" && onRan());
-  }, [link, visible, error, offer]);
+  }, [link, visible, error, offer, refreshes]);
 
   // A name that has passed to something else is opened anew. A comparison reads every value again.
   useEffect(() => {
@@ -112,8 +118,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
       </div>
     );
   }
-  if (!source) return <Pending answer={{}} />;
-  const stale = compares && (ran || lost);
+  if (!source) return <Pending answer={{ progress }} />;
   return (
     <div class="stack">
       {compares && (
@@ -127,17 +132,7 @@ export function Shown(props: { link: Link; operands: Operand[]; visible: boolean
         </dl>
       )}
       {failure && <Note tone="bad">{failure.message}</Note>}
-      {stale && (
-        <Note>
-          A cell has run since this verdict was reached.{" "}
-          <button type="button" class="link" onClick={compare}>
-            Compare again
-          </button>
-        </Note>
-      )}
-      <div class={stale ? "stack panel-stale" : "stack"}>
-        <Root source={source} />
-      </div>
+      <Root source={source} />
     </div>
   );
 }

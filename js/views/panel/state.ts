@@ -18,13 +18,19 @@ export class PanelState {
   /** Whether a request has gone unanswered for a while. */
   late = false;
   problem?: string;
-  copying?: { done: number; stop(): void };
+  /** The pins that are being made, or wait their turn, by name. */
+  copying = new Map<string, { done: number; stop(): void }>();
+  /** Counts the choices, since to choose the same again is to ask for it anew. */
+  choices = 0;
+  /** Counts the clicks on Refresh, which the open view follows too. */
+  refreshes = 0;
 
   private readonly listeners = new Set<() => void>();
   private requests?: Requests;
   private shown = false;
   private due = true;
   private listing = false;
+  private pinning = Promise.resolve();
 
   constructor(readonly link: Link) {
     link.subscribe((event) => {
@@ -61,6 +67,15 @@ export class PanelState {
     this.catchUp();
   }
 
+  refreshAll(): void {
+    this.set({ refreshes: this.refreshes + 1 });
+    this.refresh();
+  }
+
+  choose(chosen: Operand[]): void {
+    this.set({ chosen, choices: this.choices + 1 });
+  }
+
   /** Adds it to what is chosen, in place of the second, or takes it away. */
   toggle(operand: Operand): void {
     const others = this.chosen.filter((each) => keyOf(each) !== keyOf(operand));
@@ -69,17 +84,30 @@ export class PanelState {
   }
 
   compareWithNow(pin: Pin): void {
-    this.set({ chosen: [pinned(pin), variable(pin.path)] });
+    this.choose([pinned(pin), variable(pin.path)]);
   }
 
-  async pin(path: string[]): Promise<void> {
-    if (this.copying) return;
+  /** One after the other, so that each knows how much room is left. */
+  pin(path: string[]): Promise<void> {
+    const name = path.join("");
+    if (this.copying.has(name)) return this.pinning;
     const stopper = new AbortController();
+    const { signal } = stopper;
     const stop = () => stopper.abort(new Unavailable());
-    const onProgress = (done: number) => this.set({ copying: { done, stop } });
+    const onProgress = (done: number) =>
+      this.set({ copying: this.copying.set(name, { done, stop }) });
+    this.problem = undefined;
     onProgress(0);
-    await this.act("pin", { path }, { signal: stopper.signal, onProgress });
-    this.set({ copying: undefined });
+    this.pinning = this.pinning.then(async () => {
+      if (!signal.aborted) await this.act("pin", { path }, { signal, onProgress });
+      this.copying.delete(name);
+      this.set({});
+    });
+    return this.pinning;
+  }
+
+  async restorePins(): Promise<void> {
+    await this.act("restore", {});
   }
 
   async unpin(key: string): Promise<void> {
@@ -105,7 +133,7 @@ export class PanelState {
   }
 
   private async act(method: string, params: Params, options?: RequestOptions): Promise<void> {
-    this.set({ problem: undefined });
+    if (method !== "pin") this.set({ problem: undefined });
     await this.ask(method, params, options);
     this.refresh();
   }

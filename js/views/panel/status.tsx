@@ -19,7 +19,11 @@ export function StatusNotice({ status }: { status: Status }) {
     case "restarting":
       return <Notice title="The kernel is restarting">Its variables and pins are gone.</Notice>;
     case "offline":
-      return <Notice title="No connection to the kernel">The list returns when it does.</Notice>;
+      return (
+        <Notice title="No connection to the kernel">
+          The Jupyter server may be down. This returns when the connection does.
+        </Notice>
+      );
     case "dead":
       return (
         <Notice title="No kernel is running">

@@ -21,6 +21,7 @@ export interface Item extends Facts, Pick<Row, "partial" | "mayShare" | "lineage
 
 export interface Tree {
   pins: Item[];
+  dropped: Pin[];
   variables: Item[];
   byKey: Map<string, Item>;
 }
@@ -35,8 +36,8 @@ export function variable(path: string[]): Operand {
   return { name: path.join(""), path };
 }
 
-export function pinned({ key, path, cell }: Pin): Operand {
-  return { name: `${path.join("")} pinned after [${cell}]`, pin: key };
+export function pinned({ key, path, cell, number }: Pin): Operand {
+  return { name: `${path.join("")} pinned after [${cell}] as #${number}`, pin: key };
 }
 
 export function treeOf(listing: Listing): Tree {
@@ -54,7 +55,7 @@ export function treeOf(listing: Listing): Tree {
     made.parent?.children.push(made);
     // Tied weights count once towards a model's size.
     const identity = row.address ? `${row.device}${row.address}${row.shape}${row.bytes}` : row;
-    for (const { item, counted } of row.type ? [] : open) {
+    for (const { item, counted } of row.type || row.isGradient ? [] : open) {
       item.arrays += 1;
       if (!counted.has(identity)) item.bytes += made.bytes;
       counted.add(identity);
@@ -68,7 +69,7 @@ export function treeOf(listing: Listing): Tree {
   }
   const pins = listing.pins.map((pin) => ({ ...item(pin, pin.path.join(""), pinned(pin)), pin }));
   const byKey = new Map([...pins, ...items].map((each) => [each.key, each]));
-  return { pins, variables: items.filter((each) => !each.parent), byKey };
+  return { pins, dropped: listing.dropped, variables: items.filter((each) => !each.parent), byKey };
 }
 
 const { compare } = new Intl.Collator("en", { numeric: true });

@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { Answer } from "../../components/answer";
 import { brief, ErrorChart } from "../../components/errorchart";
+import { useReveal } from "../../components/hooks";
 import { Table } from "../../components/table";
 import { Tabs } from "../../components/tabs";
 import { type Verdict, VerdictChip } from "../../components/verdict";
@@ -40,17 +41,20 @@ interface RunsData extends ViewData {
 export function RunsView({ data: first, source }: ViewProps<RunsData>) {
   const [data, more] = useWhole(source, first);
   const [picked, setPicked] = useState(data.firstFault ?? data.rows.at(-1)?.index ?? null);
+  const [picks, setPicks] = useState(0);
   const ranking = data.ranking ?? [];
   const find = (index: number | null) =>
     [...data.rows, ...ranking].find((each) => each.index === index);
   const pick = (index: number) => {
     setPicked(index);
+    setPicks(picks + 1);
     const row = find(index);
     source.select({ name_a: row?.a || null, name_b: row?.b || null });
   };
   const row = find(picked);
+  const revealed = useReveal<HTMLElement>(picks);
   const chosen = row && row.worst.length > 0 && (
-    <section class="stack" aria-label="Chosen layer">
+    <section class="stack" aria-label="Chosen layer" ref={revealed}>
       <b>{title(row)}</b>
       <WorstElements rows={row.worst} names={["a", "b"]} />
     </section>
@@ -63,6 +67,7 @@ export function RunsView({ data: first, source }: ViewProps<RunsData>) {
           points={data.rows.map((each) => ({
             id: each.index,
             label: title(each),
+            layer: each.a || each.b,
             line: each.gap,
             cross: each.referenceGap,
           }))}
@@ -72,16 +77,18 @@ export function RunsView({ data: first, source }: ViewProps<RunsData>) {
           onPick={pick}
         />
       )}
-      {chosen}
-      <Rows rows={data.rows} picked={picked} onPick={pick} />
+      <div class="beside">
+        <Rows rows={data.rows} picked={picked} onPick={pick} />
+        {chosen}
+      </div>
       {more(data.rows.length, data.rowCount, "rows")}
     </>
   );
   const added = () => (
-    <>
+    <div class="beside">
       <Rows rows={ranking} picked={picked} onPick={pick} />
       {ranking.some((each) => each.index === picked) && chosen}
-    </>
+    </div>
   );
   const audit = (side: "a" | "b") => ({
     label: `Audit of ${side}`,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tensorlens.arrays.base import Array, Block
+from tensorlens.arrays.base import Array, Block, Description
 from tensorlens.arrays.memory import Location
 from tensorlens.arrays.tables import Table
 from tensorlens.arrays.values import Value
@@ -70,6 +70,22 @@ class Backend:
 
     def members(self, x: object) -> Items | None:
         """Return what x holds by name, if it is one of the library's models."""
+        return None
+
+    def gradient(self, x: object) -> object:
+        """Return the gradient that is stored on x, if x is one of the library's arrays."""
+        return None
+
+    def optimizer_state(self, x: object) -> Items | None:
+        """Return each weight with the dict of its state, if x is one of its optimizers."""
+        return None
+
+    def outline(self, x: object) -> Description | None:
+        """Describe a table or a column that `convert` takes, without converting it."""
+        return None
+
+    def labelled_columns(self, x: object) -> Items | None:
+        """Return a table's columns by their labels, each as the library gives it."""
         return None
 
     def contents(self, x: object) -> Items | None:

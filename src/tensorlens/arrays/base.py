@@ -97,6 +97,7 @@ class Array(ABC):
     An `Index` has one slice for each axis, with positive steps, so a piece keeps the rank.
     """
 
+    takes_negative_steps = True  # in a slice that the user writes
     _is_snapshot = False
 
     def __init__(self, raw: Block, converted: str | None = None) -> None:
@@ -238,4 +239,7 @@ def _spelling(dtype: str) -> str:
     if kind_of(dtype) == "other":
         return dtype if dtype.startswith(("[", "{")) else repr(dtype)
     known = numpy_dtype(dtype)
-    return f"ml_dtypes.{dtype}" if known is not None and home_of(known) is not np else f'"{dtype}"'
+    if known is None or home_of(known) is np:
+        return f'"{dtype}"'
+    # An expression, so that it runs wherever it is pasted. Few have imported ml_dtypes by name.
+    return f'__import__("ml_dtypes").{dtype}'

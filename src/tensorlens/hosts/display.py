@@ -11,8 +11,8 @@ from tensorlens.arrays import find, is_container
 from tensorlens.core.text import Json
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
-from tensorlens.hosts.holding import Source, hold
-from tensorlens.results.base import Host, Result
+from tensorlens.hosts.holding import hold
+from tensorlens.results.base import Answerer, Host, Result
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
 from tensorlens.results.memory import MemoryMap
@@ -56,7 +56,7 @@ def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget:
 
 
 @session.unchanging()
-def bundle(result: Result, source: Source | None = None) -> Json:
+def bundle(result: Result, source: Answerer | None = None) -> Json:
     """Return the output's forms by MIME type. The view asks `source` for anything more."""
     shell = session.shell()
     formatter = shell and shell.display_formatter
@@ -81,7 +81,7 @@ def _is_unattended(shell: object) -> bool:
     return not takes_input and "VOILA_KERNEL_ID" not in os.environ
 
 
-def show(result: Result, source: Source | None = None) -> None:
+def show(result: Result, source: Answerer | None = None) -> None:
     """Display a result without putting it into `Out`."""
     from IPython.display import display
 
@@ -111,7 +111,7 @@ def _format(x: object) -> object:
 def _widget(result: Result) -> DOMWidget:
     from tensorlens.hosts.widget import ResultWidget
 
-    return ResultWidget(result, lambda: result)
+    return ResultWidget(result, hold(result), is_own=True)
 
 
 Result._host = Host(page, _widget, bundle)

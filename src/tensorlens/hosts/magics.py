@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,13 +16,13 @@ from IPython.core.interactiveshell import InteractiveShell
 from tensorlens.hosts.kernel import KERNEL
 
 if TYPE_CHECKING:
-    from tensorlens.hosts.holding import Source
-    from tensorlens.results.base import Result
+    from tensorlens.results.base import Answerer, Result
 
 RESULT_FLAGS = ("as", "html", "budget")
 _FLAG = re.compile(r"\s*--([A-Za-z][\w-]*)(?=[\s=]|$)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]+)"|'([^']+)'|((?!--)\S+))(?=\s|$)""")
 _NUMBER = re.compile(r"\d+(_\d+)*(\.\d*)?([eE]\d+)?")
+_MEMBERS = re.compile("(named_)?(parameters|buffers|children|modules)")
 
 # For each flag that takes a value: what must follow it, in words, and the test for that.
 _EXPECTS: dict[str, tuple[str, Callable[[str], bool]]] = {
@@ -40,7 +40,10 @@ def register(shell: InteractiveShell) -> None:
 
 
 def present(
-    shell: InteractiveShell, result: Result, flags: Mapping[str, str], source: Source | None = None
+    shell: InteractiveShell,
+    result: Result,
+    flags: Mapping[str, str],
+    source: Answerer | None = None,
 ) -> None:
     """Show a result, and do with it what `--as` and `--html` ask."""
     from tensorlens.hosts.display import show
@@ -77,7 +80,8 @@ class TensorlensMagics(magic.Magics):
         """
         # Imported on first use, so that registering the magic costs nothing.
         from tensorlens.hosts.display import result_for, set_auto
-        from tensorlens.hosts.holding import remade, roots
+        from tensorlens.hosts.holding import Displayed
+        from tensorlens.hosts.paths import roots
 
         shell = self.shell
         flags, code = parse_flags(line, (*RESULT_FLAGS, "auto", "track"))
@@ -95,11 +99,15 @@ class TensorlensMagics(magic.Magics):
         scope = {**shell.user_ns, **local} if local else shell.user_ns
         texts = [text for text, _ in expressions]
         values = [eval(compile(f"({text})", "<tensorlens>", "eval"), scope) for text in texts]
+        values = list(map(_showable, values, expressions))
         make = partial(result_for, texts)
-        result = make(*values)
+        try:
+            result = make(*values)
+        except TypeError as error:  # a traceback through our frames would say no more
+            raise UsageError(str(error)) from None
         nodes = [None if roots(node) & local.keys() else node for _, node in expressions]
         operands = list(zip(values, nodes, strict=True))
-        present(shell, result, flags, None if "as" in flags else remade(result, make, operands))
+        present(shell, result, flags, Displayed(result, make, operands))
 
     @magic.no_var_expand
     @magic.cell_magic("tensorlens")  # type: ignore[arg-type]
@@ -124,6 +132,18 @@ class TensorlensMagics(magic.Magics):
             present(self.shell, lineages, {})
         if error is not None:
             raise error
+
+
+def _showable(value: object, expression: tuple[str, ast.expr]) -> object:
+    text, node = expression
+    if value is None and isinstance(node, ast.Attribute) and node.attr == "grad":
+        raise UsageError(f"{text} is None: no gradient has been stored there, or it was cleared.")
+    if not isinstance(value, Iterator):
+        return value
+    # Only a generator that this line has made, and that is known to end.
+    if not (isinstance(node, ast.Call) and _MEMBERS.fullmatch(getattr(node.func, "attr", ""))):
+        raise UsageError(f"{text} is an iterator, which looking would use up. Write: list({text})")
+    return dict(value) if "named_" in ast.unparse(node.func).rpartition(".")[2] else list(value)
 
 
 def parse_flags(line: str, allowed: Collection[str]) -> tuple[dict[str, str], str]:

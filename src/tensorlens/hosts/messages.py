@@ -17,6 +17,7 @@ class PanelOperand(TypedDict):
 class Subject(TypedDict):
     operands: list[PanelOperand]
     stamp: NotRequired[str]
+    fingerprints: NotRequired[list[int]]  # of a comparison's operands, when it was made
 
 
 class RequestMessage(TypedDict):
@@ -41,15 +42,15 @@ class AnswerMessage(TypedDict):
 
 
 class ProgressMessage(TypedDict):
-    type: Literal["progress"]
+    type: Literal["progress", "working"]  # after "working", the reply is still to come
     id: str
     done: float
 
 
 class RefusalMessage(TypedDict):
-    type: Literal["busy", "changed", "gone", "error"]
+    type: Literal["busy", "changed", "absent", "gone", "error"]
     id: str
-    message: NotRequired[str]  # for the last two
+    message: NotRequired[str]  # for the last three
 
 
 Question = RequestMessage | CancelMessage

@@ -13,11 +13,10 @@ import traitlets
 from tensorlens.core.text import Json
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
-from tensorlens.hosts.holding import Gone, Source
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.messages import Question
-from tensorlens.hosts.requests import respond
-from tensorlens.results.base import Result
+from tensorlens.hosts.requests import Gone, respond
+from tensorlens.results.base import Answerer, Result
 
 
 class Shared(anywidget.AnyWidget):
@@ -51,9 +50,10 @@ class ResultWidget(anywidget.AnyWidget):
     _first_view = traitlets.Dict().tag(sync=True)
     _shared = traitlets.Instance(Shared).tag(sync=True, **ipywidgets.widget_serialization)
 
-    def __init__(self, result: Result, source: Source) -> None:
+    def __init__(self, result: Result, source: Answerer, is_own: bool = False) -> None:
+        """The user's own widget keeps its result, until it is closed."""
         self._esm = assets.read("widget.js")
-        self._source = source
+        self._source, self._own = source, result if is_own else None
         KERNEL.watch(session.shell())
         layout = ipywidgets.Layout(min_width="0", width="100%")
         super().__init__(_first_view=result._view(), _shared=Shared.get(), layout=layout)
@@ -63,19 +63,19 @@ class ResultWidget(anywidget.AnyWidget):
         return forms(result, self._first_view, [self.model_id, self._shared.model_id], own)
 
     def _repr_mimebundle_(self, **_: object) -> tuple[Json, Json] | None:
-        try:
-            return self.forms(self._source(), own=True), {}
-        except Gone:
+        if self._own is None:
             return super()._repr_mimebundle_()
+        return self.forms(self._own, own=True), {}
 
     def _receive(self, _: object, message: Question, buffers: object) -> None:
         if reply := respond(self._source, message):
             self.send(reply)
 
     def close(self) -> None:
-        self._source = _closed
+        self._source, self._own = _Closed(), None
         super().close()
 
 
-def _closed() -> Result:
-    raise Gone("The widget was closed.")
+class _Closed(Answerer):
+    def _answer(self, method: str, params: Json) -> Json:
+        raise Gone("The widget was closed.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from tensorlens.analysis.verdict import FINE, Verdict
@@ -31,7 +31,42 @@ class Host(NamedTuple):
     bundle: Callable[[Result], Json]
 
 
-class Result(ABC):
+class Answerer:
+    """What a view sends its requests to."""
+
+    def _answer(self, method: str, params: Json) -> Json | Work[Json]:
+        """Answer a view's request with the method named `_answer_<method>`."""
+        handler: Callable[..., Json | Work[Json]] | None = getattr(self, f"_answer_{method}", None)
+        if handler is None:
+            raise ValueError(f"{type(self).__name__} does not answer the request {method!r}")
+        return handler(**params)
+
+    def _answer_revision(self) -> Json:
+        """Return a number that changes with the data, and whether it is sure to (`complete`)."""
+        return {"revision": 0, "complete": True}
+
+    def _child(self, key: str) -> Answerer:
+        """Return what a view opens under `key`, such as one array of a container."""
+        raise KeyError(key)
+
+
+class FixedAnswers(Answerer):
+    """Answers that stay the same whatever the session does later."""
+
+    def __init__(
+        self, children: Mapping[str, FixedAnswers] = {}, **answers: Callable[[], Json]
+    ) -> None:
+        self._children, self._answers = children, answers
+
+    def _answer(self, method: str, params: Json) -> Json | Work[Json]:
+        answer = self._answers.get(method)
+        return answer() if answer else super()._answer(method, params)
+
+    def _child(self, key: str) -> FixedAnswers:
+        return self._children[key]
+
+
+class Result(Answerer, ABC):
     """A measurement that can be read as text, as data, as a picture or in a widget."""
 
     _host: ClassVar[Host]
@@ -82,27 +117,16 @@ class Result(ABC):
         """Take the host along, for a process that has only unpickled a result."""
         return vars(self) | {"_host": self._host}
 
-    def _answer(self, method: str, params: Json) -> Json | Work[Json]:
-        """Answer a view's request with the method named `_answer_<method>`."""
-        handler: Callable[..., Json | Work[Json]] | None = getattr(self, f"_answer_{method}", None)
-        if handler is None:
-            raise ValueError(f"{type(self).__name__} does not answer the request {method!r}")
-        return handler(**params)
-
     def _answer_view(self) -> Json:
         return self._view()
 
-    def _answer_revision(self) -> Json:
-        """Return a number that changes with the data, and whether it is sure to (`complete`)."""
-        return {"revision": 0, "complete": True}
+    def _record(self) -> FixedAnswers | None:
+        """Return all that its view can ask for, if it tells of a past run and needs no array."""
+        return None
 
     def _digest(self) -> int:
         """Return a checksum of the measurements that a result made again must have, if any."""
         return 0
-
-    def _child(self, key: str) -> Result:
-        """Return the result that a view opens under `key`, such as one array of a container."""
-        raise KeyError(key)
 
     def _steady(self) -> Result:
         """Return it for one display or one page, whose forms then share what a lazy array gives."""

@@ -23,6 +23,7 @@ class Levels:
     cells: NDArray[np.uint8]
     ends: tuple[np.generic, np.generic] | None  # the values at the two ends of the scale
     diverging: bool = False
+    typical: float = TOP / 2  # a cell above this level shows its highest value
 
 
 def levels(low: np.ndarray, high: np.ndarray, log: bool = False) -> Levels:
@@ -42,9 +43,10 @@ def levels(low: np.ndarray, high: np.ndarray, log: bool = False) -> Levels:
             return Levels(cells, None)
         both = np.stack([low[plain], high[plain]])
         along, ends, diverging = _logarithmic(both) if log else _linear(both)
-        distance = np.abs(along - (0.5 if diverging else np.median(along)))
+        typical = 0.5 if diverging else float(np.median(along))
+        distance = np.abs(along - typical)
         cells[plain] = np.rint(TOP * np.where(distance[0] > distance[1], along[0], along[1]))
-    return Levels(cells, ends, diverging)
+    return Levels(cells, ends, diverging, TOP * typical)
 
 
 def _linear(values: np.ndarray) -> tuple[np.ndarray, tuple[np.generic, np.generic], bool]:

@@ -12,6 +12,11 @@ def paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
+def folded(title: str, sentences: Sequence[str]) -> str:
+    inner = "".join(map(paragraph, sentences))
+    return inner and f"<details><summary>{escape(title)}</summary>{inner}</details>"
+
+
 def preformatted(text: str) -> str:
     return f"<pre>{escape(text)}</pre>"
 

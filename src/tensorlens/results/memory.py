@@ -9,7 +9,7 @@ from functools import cached_property
 
 from tensorlens.analysis.memory.buffers import Connections, HeldBuffer, buffers_of, connections
 from tensorlens.analysis.memory.holdings import regions_of
-from tensorlens.analysis.memory.layout import runs_of, touched_bytes
+from tensorlens.analysis.memory.layout import runs_of, stretches, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, overlap, self_overlap, sharing, strongest
 from tensorlens.arrays import Array, Region, is_container, named_leaves, type_name
 from tensorlens.core.text import Json, json_number
@@ -170,9 +170,32 @@ def _lane(survey: Survey, buffer: HeldBuffer, name: str, region: Region) -> Json
         "length": round(runs.length / buffer.size, 4),
         "solid": runs.solid,
         "shares": shortened(listing(list(partners)), 120),
+        "stripes": None if runs.solid else _stripes(buffer, region),
+        "apart": shortened(listing(_interleaved(survey, buffer, name, region)), 120),
         "unsafe": survey.unsafe.get(name) is Sharing.YES,
     }
     return _label(survey, name, region.part) | {"bytes": placement}
+
+
+def _stripes(buffer: HeldBuffer, region: Region) -> list[float] | None:
+    """Return where in its period an array lies, so that `a[::2]` and `a[1::2]` look apart."""
+    period, length = stretches(region)
+    if period <= length:
+        return None
+    start = (region.span[0] - buffer.address) % period
+    return [round(start / period, 4), round(length / period, 4)]
+
+
+def _interleaved(survey: Survey, buffer: HeldBuffer, name: str, region: Region) -> list[str]:
+    """Name those that reach into its span, and yet have no byte in common with it."""
+    low, high = region.span
+    near = {
+        other: None
+        for other, theirs in buffer.members[:FIRST_LANES]
+        if theirs.span[0] < high and low < theirs.span[1]
+    }
+    own = survey.regions[name]
+    return [x for x in near if x != name and sharing(own, survey.regions[x]) is Sharing.NO]
 
 
 class MemoryMap(Result):

@@ -18,7 +18,7 @@ def test_a_clipped_gradient_is_still_judged_as_a_whole():
     net = nn.Sequential(nn.Linear(40, 40), nn.Tanh(), nn.Linear(40, 4))
     audit = tl.audit(step, normal(64, 40))
     assert audit.verdict == "rounding"
-    assert "A gradient counts as a whole" in audit.summary
+    assert "A gradient counts as a whole" in audit.to_dict()["method"][0]
 
 
 def test_a_forward_overflow_goes_before_the_backward_underflow_beside_it():

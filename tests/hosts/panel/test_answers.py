@@ -242,3 +242,47 @@ def test_a_dask_array_is_computed_for_a_pin_and_not_for_the_list(shell):
     assert listed()["x"]["shape"] == "(4,)"
     assert calls == []
     assert pinned(shell, lazy).raw.tolist() == [1, 1, 1, 1]
+
+
+def test_gradients_and_an_optimizers_state_are_listed_by_their_weights(shell):
+    shell.run(
+        "import torch\n"
+        "w, m = torch.ones(2, requires_grad=True), torch.nn.Linear(2, 1, bias=False)\n"
+        "opt = torch.optim.SGD(m.parameters(), 0.1, momentum=0.9)\n"
+        "loss = m(3 * w).sum(); loss.backward(); opt.step()"
+    )
+    rows = listed()
+    state = "opt.state[m.weight]['momentum_buffer']"
+    arrays = [name for name, row in rows.items() if "dtype" in row]
+    assert arrays == ["w", "w.grad", "m.weight", "m.weight.grad", state, "loss"]
+    for name in arrays:  # each name is the Python that leads to it
+        address = opened(variable(*rows[name]["path"]))["view"]["address"]
+        assert address == rows[name]["address"] == hex(eval(name, shell.user_ns).data_ptr())
+    assert opened(variable("opt"))["view"]["total"] == 1
+
+
+def test_a_dataframe_is_listed_by_column_and_pinned_with_its_labels(shell):
+    shell.run(
+        "import numpy as np, pandas as pd\n"
+        "a = np.array([0.5, 2.0]); s = pd.Series(a, copy=False)\n"
+        "df = pd.DataFrame({'id': pd.array([1, None], 'Int64'), 'price': [0.1, 3.0]})"
+    )
+    rows = listed()
+    assert [rows[f"df[{x!r}]"]["dtype"] for x in ("id", "price")] == ["Int64", "float64"]
+    assert rows["s"]["shares"] == ["a"]
+    assert opened(variable("df", "['price']"))["view"]["stats"]["min"] == "0.1"
+    pin = {"name": "pin", "pin": ask("pin", path=["df"])["key"]}
+    shell.run("df.loc[0, 'price'] = 9")
+    assert opened(pin, variable("df"))["view"]["items"][0]["path"] == "price"
+
+
+def test_a_dropped_pin_can_be_brought_back_until_the_next_cell(shell):
+    alive = weakref.ref(pinned(shell, np.ones(3)))
+    (row,) = ask("list")["pins"]
+    ask("unpin", key=row["key"])
+    assert ask("list")["dropped"] == [row] and not ask("list")["pins"]
+    ask("restore")
+    assert ask("list")["pins"] == [row]
+    ask("unpin", key=row["key"])
+    shell.run("pass")
+    assert alive() is None

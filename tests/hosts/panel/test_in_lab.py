@@ -1,7 +1,9 @@
 """The side panel in a real JupyterLab: using it, and each way in which its kernel can fail it."""
 
 import json
+import os
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -158,9 +160,12 @@ def test_two_are_compared_and_a_pin_keeps_the_earlier_self(lab, panel):
     panel.button("Compare with now").click()
     expect(panel.opened.locator(".verdict").first).to_contain_text("identical")
     lab.run("a[3] = 9")
-    panel.says("A cell has run since this verdict was reached.")
+    panel.says("a has changed since this verdict was reached.")
     panel.button("Compare again").click()
     expect(panel.opened).to_contain_text("1 of 50 values differs")
+    lab.run("a[4] = 9")
+    panel.button("Compare with now").click()
+    expect(panel.opened).to_contain_text("2 of 50 values differ")
     panel.root.get_by_role("button", name="Drop a pinned").click()
     panel.lists("a", "b")
     lab.run("huge = np.broadcast_to(1.0, (10**6, 10**6))")
@@ -204,6 +209,101 @@ def test_keys_reach_any_of_a_thousand_arrays(lab, panel):
         lab.page.keyboard.press(key)
     panel.lists("many")
     expect(panel.opened).to_have_count(0)
+
+
+def test_a_scrolled_list_comes_back_after_it_was_empty(lab, panel):
+    make = "import numpy as np\nglobals().update({f'x{i}': np.ones(1) for i in range(200)})"
+    lab.run(make)
+    filter_by = panel.root.get_by_label("Filter").fill
+    for do, emptying, filling in [(filter_by, "nothing", ""), (lab.run, "%reset -f", make)]:
+        panel.root.get_by_role("tree").evaluate("list => list.scrollTop = list.scrollHeight")
+        expect(panel.line("x199")).to_be_in_viewport()
+        do(emptying)
+        expect(panel.lines).to_have_count(0)
+        do(filling)
+        expect(panel.line("x0")).to_be_in_viewport()
+
+
+def test_pins_wait_their_turn_differ_in_name_and_are_dropped_one_at_a_time(lab, panel, tmp_path):
+    lab.run("import os, time\na, b = {'w': np.ones(3)}, np.zeros(3)")
+    panel.lists("a", "b")
+    lab.start(f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.05)")
+    panel.says("The kernel is busy")
+    for name in "ab":
+        panel.line(name).hover()
+        panel.button(f"Pin a copy of {name}").click()
+    panel.says("a, b will be pinned")
+    (tmp_path / "go").touch()
+    panel.lists("a", "b", "a", "b")
+    panel.line("a").hover()
+    panel.button("Pin a copy of a").click()
+    pins = panel.root.locator(".pinned")
+    expect(pins).to_have_count(3)
+    names = pins.all_inner_texts()
+    assert names[0] != names[2]
+    pins.first.get_by_role("button", name="Drop").dblclick(delay=400)
+    panel.says("Dropped a pinned")
+    expect(pins).to_have_count(2)
+    panel.button("Undo").click()
+    expect(pins).to_have_text(names, use_inner_text=True)
+
+
+def test_refresh_reads_the_open_view_again(lab, panel, tmp_path):
+    go, done = (str(tmp_path / name) for name in ("go", "done"))
+    lab.run(
+        "import os, threading, time\nx = np.zeros(2)\n"
+        "def write():\n"
+        f"    while not os.path.exists({go!r}): time.sleep(0.02)\n"
+        f"    x[0] = 5; os.mkdir({done!r})\n"
+        "threading.Thread(target=write).start()"
+    )
+    panel.line("x").click()
+    expect(cell(panel.opened, 0)).to_have_text("0.0")
+    Path(go).touch()
+    while not Path(done).exists():
+        lab.page.wait_for_timeout(20)
+    panel.button("Refresh").click()
+    expect(cell(panel.opened, 0)).to_have_text("5.0")
+
+
+def test_a_long_comparison_shows_how_far_it_is(lab, panel, tmp_path):
+    lab.run(
+        "import os, time\nfrom tensorlens.core.work import stage\n"
+        "from tensorlens.hosts.panel import subjects\n"
+        "a, b, real = np.ones(2), np.ones(2), subjects.result_for\n"
+        "def slow(*given):\n"
+        "    subjects.result_for = real\n"
+        "    with stage(total=4) as progress:\n"
+        f"        while not os.path.exists({str(tmp_path / 'go')!r}):\n"
+        "            progress.report(3); time.sleep(0.02)\n"
+        "    return real(*given)\n"
+        "subjects.result_for = lambda *x: (slow if x[2:] else real)(*x)"
+    )
+    panel.root.get_by_label("Choose a").check()
+    panel.root.get_by_label("Choose b").check()
+    expect(panel.opened).to_contain_text("75%")
+    (tmp_path / "go").touch()
+    expect(panel.opened.locator(".verdict").first).to_contain_text("identical")
+
+
+def test_a_tab_is_named_after_its_notebook_and_comes_back_with_the_workspace(lab, panel):
+    lab.run("x = np.array([41, 42])")
+    panel.line("x").click()
+    for _ in range(2):
+        panel.button("Open in a tab").click()
+    title = lab.page.locator("#jp-main-dock-panel .lm-TabBar-tab", has_text="x in example.ipynb")
+    expect(title).to_have_count(1)
+    lab.command("docmanager:save-all")
+    with lab.page.expect_response(
+        lambda x: "workspaces" in x.url and "tensorlens-view" in (x.request.post_data or "")
+    ):
+        title.click()
+        lab.page.locator(".jp-Notebook").click()
+    lab.page.reload()
+    expect(cell(lab.page.locator(".tensorlens-tab"), 1)).to_have_text("42", timeout=SLOW)
+    lab.page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=SLOW)
+    title.locator(".lm-TabBar-tabCloseIcon").click()
+    lab.page.locator(".jp-Notebook").click()
 
 
 def test_html_in_names_stays_text(lab, panel):
@@ -349,3 +449,10 @@ def test_files_open_and_are_compared_in_tabs_whose_kernels_end_with_them(lab):
     close()
     assert sorted(x.name for x in folder.iterdir()) == ["a.npy", "b.npy", "numpy.py"]
     page.evaluate("jupyterapp.shell.collapseLeft()")
+
+
+def test_with_the_server_down_it_does_not_blame_the_kernel(lab, panel):
+    """It comes last, since it leaves no server."""
+    (record,) = (lab.file.parent.parent / "runtime").glob("jpserver-*.json")
+    os.kill(json.loads(record.read_text())["pid"], signal.SIGTERM)
+    panel.says("No connection to the kernel")

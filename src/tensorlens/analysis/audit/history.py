@@ -129,9 +129,7 @@ class Step:
     in_double_words: bool = False
     called: str = ""  # the library's function that it is a part of, where that is known
     derivative_of: str = ""
-    # The least and the most that the largest magnitude of a result has been, zeros aside.
-    lowest_peak: float = math.inf
-    highest_peak: float = 0.0
+    peak: float = 0.0  # the largest magnitude in any of its results
 
     op: str = field(init=False)
     kind: Kind = field(init=False)
@@ -165,11 +163,9 @@ class Step:
 
     def note_error(self, history: History, dtype: str) -> bool:
         """Take in the error so far of one run. Return whether `worst` should now be replaced."""
-        error, peak = history.error, history.magnitude
-        if peak > self.highest_peak:
-            self.highest_peak = peak
-        if 0 < peak < self.lowest_peak:
-            self.lowest_peak = peak
+        error = history.error
+        if history.magnitude > self.peak and not history.noise:
+            self.peak = history.magnitude
         self.follows_estimate |= history.is_estimate
         if error > self.error_so_far:
             self.error_so_far, self.coarsest_unit = error, history.coarsest_unit

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorlens.analysis.inspection.values import distinct_shape, magnitudes_of, ordered
 from tensorlens.arrays import Array, Block, Index, block_indices, namespace
-from tensorlens.arrays.blocks import Shape, ascending, inside_of, overlap
+from tensorlens.arrays.blocks import Position, Shape, ascending, inside_of, overlap
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
@@ -21,6 +21,7 @@ from tensorlens.core.work import Work, finish
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
 BLOCK = 1 << 20
 SHORT_ROW = 64
+ZOOM = 4096
 PlaneAxes = tuple[int | None, int | None]  # those that run down a picture, and across it
 
 
@@ -71,6 +72,23 @@ def overview(
     else:
         low, high = yield from grid.of_blocks(array, ranges, [0, 0])
     return Overview(np.broadcast_to(low, shape), np.broadcast_to(high, shape), (cell[0], cell[1]))
+
+
+def extreme_within(
+    array: Array, ranges: list[range], highest: bool, absolute: bool
+) -> Work[Position | None]:
+    """Find the first NaN in a box, or else its highest or its lowest value, by zooming in."""
+    box = list(ranges)
+    for axis in range(len(box)):
+        while len(box[axis]) > 1:
+            found = yield from overview(array, box, (None, axis), (1, ZOOM), absolute)
+            filled = np.flatnonzero(~(found.low[0] > found.high[0]))
+            if not filled.size:
+                return None
+            cells = (found.high if highest else found.low)[0, filled]
+            at, each = int(filled[cells.argmax() if highest else cells.argmin()]), found.cell[1]
+            box[axis] = box[axis][at * each : (at + 1) * each]
+    return tuple(along[0] for along in box)
 
 
 _Extremes = tuple[np.ndarray, np.ndarray]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 import mxnet as mx
 from mxnet import gluon
@@ -37,6 +38,9 @@ class MXNetBackend(Backend):
 
     def members(self, x: object) -> Items | None:
         return _members(x) if is_a(x, (gluon.Block, gluon.ParameterDict)) else None
+
+    def gradient(self, x: object) -> object:
+        return cast(mx.nd.NDArray, x).grad if type(x) is mx.nd.NDArray else None
 
     def engine(self) -> Engine:
         from tensorlens.backends.mxnet.engine import MXNetEngine

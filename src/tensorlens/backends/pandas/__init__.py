@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 from tensorlens.arrays.backend import Backend
 from tensorlens.arrays.backend import Engine as Engine
-from tensorlens.arrays.base import Array
-from tensorlens.arrays.host import NumpyArray
+from tensorlens.arrays.base import Array, Description
+from tensorlens.arrays.host import NumpyArray, region_of
 from tensorlens.arrays.registry import is_a, type_name
 from tensorlens.arrays.tables import Table
 from tensorlens.backends.pandas import calls
@@ -59,6 +60,22 @@ class PandasBackend(Backend):
         else:
             return None
         return NumpyArray(values, f"Converted from {type_name(x)} to numpy {values.dtype.name}.")
+
+    def outline(self, x: Any) -> Description | None:
+        if type(x) not in (pd.DataFrame, pd.Series):  # a subclass may run the user's code
+            return None
+        dtypes = [x.dtype] if type(x) is pd.Series else list(x.dtypes)
+        name = ", ".join(dict.fromkeys(map(str, dtypes)))
+        itemsize = sum(getattr(each, "itemsize", 8) for each in dtypes) // (len(dtypes) or 1)
+        arrays = stored_arrays(x.array) if type(x) is pd.Series else None
+        regions = tuple(map(region_of, arrays or ()))
+        info = Description("pandas", x.shape, name, name, itemsize, regions=regions)
+        if not regions:
+            return info
+        return replace(info, data_ptr=regions[0].address, strides=regions[0].strides)
+
+    def labelled_columns(self, x: Any) -> Items | None:
+        return x.items() if type(x) is pd.DataFrame else None
 
     def table(self, x: object) -> Table | None:
         return table_of(x) if is_a(x, (pd.DataFrame, pd.Series)) else None

@@ -37,6 +37,15 @@ class TorchBackend(Backend):
     def members(self, x: Block) -> Items | None:
         return private.module_members(x) if is_a(x, torch.nn.Module) else None
 
+    def gradient(self, x: Block) -> object:
+        if type(x) not in (torch.Tensor, torch.nn.Parameter):
+            return None
+        return x.grad if x.is_leaf or x.retains_grad else None  # asking any other warns
+
+    def optimizer_state(self, x: Block) -> Items | None:
+        state = vars(x).get("state") if is_a(x, torch.optim.Optimizer) else None
+        return dict.items(state) if isinstance(state, dict) else None
+
     def printout(self, values: np.ndarray) -> str | None:
         dtype = getattr(torch, values.dtype.name, None)
         if not isinstance(dtype, torch.dtype) or (values.dtype.kind == "V" and "int" in str(dtype)):

@@ -28,6 +28,8 @@ _kinds: dict[tuple[object, ...], Description | None] = {}
 class TorchArray(Array):
     """What tensors of every layout have in common."""
 
+    takes_negative_steps = False
+
     def constructor(self, literal: str, dtype: str) -> str:
         return f"torch.tensor({literal}, dtype=torch.{dtype})"
 

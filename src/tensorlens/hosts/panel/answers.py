@@ -18,15 +18,15 @@ def answer_to(request: RequestMessage) -> Json | Work[Json]:
     if "subject" not in request:
         return _ANSWERS[request["method"]](**request["params"])
     # Imported late, since the list needs none of the analyses.
-    from tensorlens.hosts.panel.subjects import result_of
+    from tensorlens.hosts.panel.subjects import Chosen
 
-    return answer_of(result_of(request["subject"]), request)
+    return answer_of(Chosen(request["subject"]), request)
 
 
 def _list() -> Json:
     tracked_cells = sys.modules.get("tensorlens.hosts.tracked_cells")
     tracking = tracked_cells is not None and tracked_cells.is_tracking(session.shell())
-    return listing() | {"pins": pins.rows(), "tracking": tracking}
+    return listing() | {"pins": pins.rows(), "dropped": pins.dropped_rows(), "tracking": tracking}
 
 
 def _track(on: bool) -> Json:
@@ -49,4 +49,5 @@ _ANSWERS: dict[str, Callable[..., Json | Work[Json]]] = {
     "track": _track,
     "pin": pins.pin,
     "unpin": pins.unpin,
+    "restore": pins.restore,
 }

@@ -1,26 +1,20 @@
-"""The panel's list of the user's arrays, and finding one again by its path.
-
-It goes by metadata alone: no value is read, no queued work is waited for, and no code is run.
-A path is a variable's name and then the steps into it, as in `["model", ".fc", ".weight"]`.
-"""
+"""The panel's list of the user's arrays."""
 
 from __future__ import annotations
 
 import gc
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from tensorlens.analysis.memory.buffers import buffers_of, connections
-from tensorlens.arrays import Array, Description, find, type_name
-from tensorlens.arrays.containers import plain_members
+from tensorlens.arrays import Description, find, type_name
 from tensorlens.core.faults import tolerate
 from tensorlens.core.text import Json
-from tensorlens.core.trees import Items, Node, walk
+from tensorlens.core.trees import Items, walk
 from tensorlens.hosts import session
-from tensorlens.hosts.holding import Gone
+from tensorlens.hosts.panel.members import GRADIENT, Opener, gradient_of, outline, steps
 from tensorlens.results.wording import shortened
 
 # How many objects are looked at inside all containers together; `session.REACH` is for each one.
@@ -37,29 +31,33 @@ class ListedItem:
     step: str
     depth: int
     value: object
-    array: Array | None = None
+    info: Description | None = None  # None for a container
+    is_gradient: bool = False
     partial: bool = False  # of a variable: there is more in it than was looked at
 
 
 def entries() -> list[ListedItem]:
     found: list[ListedItem] = []
-    left = TOTAL_REACH
+    left, opener = TOTAL_REACH, Opener()
     for name, value in session.variables().items():
-        left -= _add_variable(found, name, value, min(max(left, LEAST_REACH), session.REACH))
+        reach = min(max(left, LEAST_REACH), session.REACH)
+        left -= _add_variable(found, opener, name, value, reach)
     return found
 
 
-def _add_variable(found: list[ListedItem], name: str, value: object, reach: int) -> int:
+def _add_variable(
+    found: list[ListedItem], opener: Opener, name: str, value: object, reach: int
+) -> int:
     """Add a variable's entries, and return how many objects in it were looked at."""
     first, broken = len(found), []
-    arrays: dict[int, Array] = {}
+    described: dict[int, Description] = {}
 
     def members(x: object) -> Items | None:
         try:
-            if (array := find(x)) and array.info:
-                arrays[id(x)] = array
-                return None
-            inner = plain_members(x)
+            array = find(x)
+            inner = None if array else opener.members(x)
+            if inner is None and (info := array.info if array else outline(x)):
+                described[id(x)] = info
             return inner and list(islice(inner, reach + 1))
         except Exception as error:  # one half-built object must not hide the others
             tolerate(error)
@@ -68,36 +66,20 @@ def _add_variable(found: list[ListedItem], name: str, value: object, reach: int)
 
     nodes = list(islice(walk([(name, value)], members), reach + 2))
     waiting: list[ListedItem] = []  # containers in which no array has turned up yet
-    for step, node in _steps(nodes[: reach + 1]):
+    for step, node in steps(nodes[: reach + 1]):
         while waiting and waiting[-1].depth >= node.depth:
             waiting.pop()
-        waiting.append(ListedItem(step, node.depth, node.value, arrays.get(id(node.value))))
-        if waiting[-1].array:
+        waiting.append(ListedItem(step, node.depth, node.value, described.get(id(node.value))))
+        if waiting[-1].info:
             found += waiting
             waiting.clear()
+            if (stored := gradient_of(node.value)) is not None and (gradient := find(stored)):
+                found.append(
+                    ListedItem(step + GRADIENT, node.depth, gradient.raw, gradient.info, True)
+                )
     if len(found) > first:
         found[first].partial = bool(broken) or len(nodes) > reach + 1
     return len(nodes) - 1
-
-
-def _steps(nodes: Iterable[Node]) -> Iterator[tuple[str, Node]]:
-    """Make siblings' steps distinct, as a Keras layer's are not, and fit to be sent."""
-    seen: dict[tuple[int, str], int] = {}
-    for node in nodes:
-        step = node.step.encode(errors="backslashreplace").decode()
-        seen[id(node.parent), step] = count = seen.get((id(node.parent), step), 0) + 1
-        yield step if count == 1 else f"{step} ({count})", node
-
-
-def look_up(path: Sequence[str]) -> object:
-    members: Items = session.variables().items()
-    parent = None
-    for depth, step in enumerate(path):
-        nodes = (Node(x, key, parent, depth, False) for key, x in members)
-        if (parent := next((node for name, node in _steps(nodes) if name == step), None)) is None:
-            raise Gone(f"There is no {''.join(path)} now.")
-        members = plain_members(parent.value) or ()
-    return parent and parent.value
 
 
 def listing() -> Json:
@@ -114,21 +96,20 @@ def listing() -> Json:
 def _listing() -> Json:
     found = entries()
     rows = [{"step": entry.step, "depth": entry.depth} | _facts(entry) for entry in found]
-    arrays = {str(at): entry.array for at, entry in enumerate(found) if entry.array}
-    regions = {at: array.info.regions for at, array in arrays.items()}
+    regions = {str(at): entry.info.regions for at, entry in enumerate(found) if entry.info}
     buffers = buffers_of(regions)
     sharing = connections(regions, buffers, time.monotonic() + SHARING_TIME)
     for at in {*sharing.unsettled, *(at for pair in sharing.undecided for at in pair)}:
         rows[int(at)]["mayShare"] = True
     if "tensorlens.analysis.lineage.store" in sys.modules:  # or nothing has been recorded
-        _add_lineage(rows, arrays)
+        _add_lineage(rows, found)
     return {"rows": rows, "groups": [list(map(int, group)) for group in sharing.groups]}
 
 
 def _facts(entry: ListedItem) -> Json:
-    if entry.array is None:
+    if entry.info is None:
         return {"type": shortened(type_name(entry.value), 80), "partial": entry.partial}
-    return array_facts(entry.array.info)
+    return array_facts(entry.info) | ({"isGradient": True} if entry.is_gradient else {})
 
 
 def array_facts(info: Description) -> Json:
@@ -151,16 +132,17 @@ def size_of(info: Description) -> int:
     return sum(r.size * r.itemsize for r in info.regions) or info.stored * info.itemsize
 
 
-def _add_lineage(rows: list[Json], arrays: dict[str, Array]) -> None:
+def _add_lineage(rows: list[Json], found: list[ListedItem]) -> None:
     from tensorlens.analysis.lineage.held import hold
     from tensorlens.analysis.lineage.store import STORE
     from tensorlens.results.lineage import words
 
     if not STORE.is_used:
         return
-    for at, array in arrays.items():
+    for row, entry in zip(rows, found, strict=True):
         # Finding the history of a user's subclass would call its properties.
-        is_known = str(type(array.raw).__module__).startswith(array.info.library)
-        held = hold(array.raw) if is_known and not array.info.unreadable else None
+        info, module = entry.info, str(type(entry.value).__module__)
+        is_known = info and module.startswith(info.library) and not info.unreadable
+        held = hold(entry.value) if is_known else None
         if (trail := held and STORE.find(held)) and trail.has_changed:
-            rows[int(at)]["lineage"] = {"label": words.label(trail), "lossy": trail.loss > 0}
+            row["lineage"] = {"label": words.label(trail), "lossy": trail.loss > 0}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import uuid
 from dataclasses import dataclass, replace
 
@@ -14,8 +16,10 @@ from tensorlens.arrays.sparse import SparseArray
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work, part
 from tensorlens.hosts import session
-from tensorlens.hosts.holding import Gone
-from tensorlens.hosts.panel.listing import array_facts, look_up
+from tensorlens.hosts.kernel import KERNEL
+from tensorlens.hosts.panel.listing import array_facts
+from tensorlens.hosts.panel.members import look_up, outline
+from tensorlens.hosts.requests import Gone
 from tensorlens.results.wording import plural, size_text
 
 # For all pins together: one click on a mapped or broadcast array must not exhaust the memory.
@@ -31,10 +35,11 @@ class Pin:
 
 
 _pins: dict[str, Pin] = {}
+_numbers = itertools.count(1)
 
 
 def rows() -> list[Json]:
-    return [pinned.row for pinned in _pins.values()]
+    return sorted((pinned.row for pinned in _pins.values()), key=lambda row: row["number"])
 
 
 def pinned(key: str) -> object:
@@ -43,19 +48,40 @@ def pinned(key: str) -> object:
     return _pins[key].value
 
 
+def _dropped() -> dict[str, Pin]:
+    """Their memory is given back before the next cell, or the next pin, could want it."""
+    dropped: dict[str, Pin] = KERNEL.scratch.setdefault(__name__, {})
+    return dropped
+
+
 def unpin(key: str) -> Json:
-    _pins.pop(key, None)
+    if key in _pins:
+        _dropped()[key] = _pins.pop(key)
+    return {}
+
+
+def dropped_rows() -> list[Json]:
+    return [pinned.row for pinned in _dropped().values()]
+
+
+def restore() -> Json:
+    _pins.update(_dropped())
+    _dropped().clear()
     return {}
 
 
 def pin(path: list[str]) -> Work[Json]:
+    _dropped().clear()
     name, x = "".join(path), look_up(path)
-    is_array = find(x) is not None
+    is_array = find(x) is not None or outline(x) is not None
     members = {"": x} if is_array else named_leaves(x)
-    arrays = {key: adapt(item) for key, item in members.items() if is_array_like(item)}
-    for key, array in arrays.items():
-        _check(f"{name}.{key}" if key else name, array.info)
-    needed = sum(_cost(array.info) for array in arrays.values())
+    # A table is copied as one, since it is compared by its labels.
+    tables = {key: info for key, item in members.items() if (info := outline(item))}
+    arrays = {k: adapt(x) for k, x in members.items() if k not in tables and is_array_like(x)}
+    infos = tables | {key: array.info for key, array in arrays.items()}
+    for key, info in infos.items():
+        _check(f"{name}.{key}" if key else name, info)
+    needed = sum(map(_cost, infos.values()))
     room = MAX_BYTES - sum(row["bytes"] for row in rows())
     if needed > room:
         raise ValueError(
@@ -64,12 +90,19 @@ def pin(path: list[str]) -> Work[Json]:
         )
     # Of the rest, a comparison looks at plain values, and at whether both sides have the path.
     copies: dict[str, object] = {k: x if type(x) in _PLAIN else ... for k, x in members.items()}
+    copies |= {key: copy.deepcopy(members[key]) for key in tables}
     for at, (key, array) in enumerate(arrays.items()):
         copies[key] = yield from part(_copy_of(array), at / len(arrays), (at + 1) / len(arrays))
-    facts = array_facts(arrays[""].info) if is_array else {"type": plural(len(arrays), "array")}
+    facts = array_facts(infos[""]) if is_array else {"type": plural(len(infos), "array")}
     cell = getattr(session.shell(), "execution_count", 1) - 1
     key = uuid.uuid4().hex  # not a count, which would name another pin after a restart
-    row = facts | {"key": key, "path": path, "cell": cell, "bytes": needed}
+    row = facts | {
+        "key": key,
+        "path": path,
+        "cell": cell,
+        "number": next(_numbers),
+        "bytes": needed,
+    }
     _pins[key] = Pin(copies[""] if is_array else copies, row)
     return row
 
@@ -77,7 +110,7 @@ def pin(path: list[str]) -> Work[Json]:
 def _check(name: str, info: Description) -> None:
     if info.unreadable:
         raise ValueError(f"cannot pin {name}. {info.unreadable}")
-    if info.dtype == "object" or "'O'" in info.dtype:
+    if "object" in info.dtype.split(", ") or "'O'" in info.dtype:
         raise ValueError(f"cannot pin {name}: it holds Python objects, which a copy would share.")
 
 

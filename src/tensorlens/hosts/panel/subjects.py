@@ -8,16 +8,19 @@ from typing import cast
 from tensorlens.arrays import find, is_container, type_name
 from tensorlens.arrays.containers import arrays_within, plain_members
 from tensorlens.core.text import Json
+from tensorlens.core.work import Work
 from tensorlens.files import FileError
 from tensorlens.files.recognition import load
 from tensorlens.hosts import session
 from tensorlens.hosts.display import result_for
-from tensorlens.hosts.holding import Gone
+from tensorlens.hosts.holding import CHANGED, fingerprint_of, standing
 from tensorlens.hosts.kernel import KERNEL
 from tensorlens.hosts.messages import PanelOperand, Subject
-from tensorlens.hosts.panel.listing import TOTAL_REACH, look_up
+from tensorlens.hosts.panel.listing import TOTAL_REACH
+from tensorlens.hosts.panel.members import look_up, outline
 from tensorlens.hosts.panel.pins import pinned
-from tensorlens.results.base import Judgement, Result
+from tensorlens.hosts.requests import Gone
+from tensorlens.results.base import Answerer, Judgement, Result
 
 # A comparison cannot be run in slices, so cells wait for it. This many values take about a second.
 UNASKED_VALUES = 5 * 10**7
@@ -29,19 +32,50 @@ def first_view(subject: Subject, agreed: bool) -> Json:
     if not agreed and (values := _compared_values(subject)) > UNASKED_VALUES:
         return {"offer": float(values)}
     result, stamp = _made(subject)
+    operands = _watched(subject)
+    fingerprints = [fingerprint_of(_value(each)).digest for each in operands]
     with session.unchanging():
-        return {"view": result._view(), "stamp": stamp}
+        return {"view": result._view(), "stamp": stamp, "fingerprints": fingerprints}
 
 
-def result_of(subject: Subject) -> Result:
-    if _key(subject) not in KERNEL.scratch and _compared_values(subject) > UNASKED_VALUES:
-        raise Gone("To look further, compare them again.")
-    result, stamp = _made(subject)
-    if stamp == subject["stamp"]:
-        return result
-    if isinstance(result, Judgement):
-        raise Gone("The values have changed since this verdict was reached.")
-    raise Gone(f"{subject['operands'][0]['name']} now names another kind of object.")
+def _watched(subject: Subject) -> list[PanelOperand]:
+    """Return the operands of a verdict that a cell can change."""
+    operands = subject["operands"]
+    return [each for each in operands if "path" in each and len(operands) == 2]
+
+
+class Chosen(Answerer):
+    """The panel's counterpart of `holding.Displayed`. It follows a name to whatever that holds."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    def _answer(self, method: str, params: Json) -> Json | Work[Json]:
+        subject = self._subject
+        if method == "revision" and len(subject["operands"]) == 2:
+            operands = _watched(subject)
+            now = [fingerprint_of(_value(each)) for each in operands]
+            return standing([each["name"] for each in operands], subject["fingerprints"], now)
+        if method == "revision":
+            KERNEL.scratch.pop(_key(subject), None)  # a thread or a widget may have written
+        return self._result()._answer(method, params)
+
+    def _answer_revision(self) -> Json:
+        return self._result()._answer_revision()
+
+    def _child(self, key: str) -> Answerer:
+        return self._result()._child(key)
+
+    def _result(self) -> Result:
+        subject = self._subject
+        if _key(subject) not in KERNEL.scratch and _compared_values(subject) > UNASKED_VALUES:
+            raise Gone("To look further, compare them again.")
+        result, stamp = _made(subject)
+        if stamp == subject["stamp"]:
+            return result
+        if isinstance(result, Judgement):
+            raise Gone(CHANGED)
+        raise Gone(f"{subject['operands'][0]['name']} now names another kind of object.")
 
 
 def _compared_values(subject: Subject) -> int:
@@ -77,6 +111,6 @@ def _value(operand: PanelOperand) -> object:
             raise Gone(f"{operand['name']}: {error}.") from None
     x = look_up(operand["path"])
     # The name may have passed to anything, and converting that would run its code.
-    if find(x) is None and not (next(iter(plain_members(x) or ()), None) and is_container(x)):
-        raise Gone(f"{operand['name']} is no longer an array: its type is {type_name(x)}.")
-    return x
+    if find(x) or outline(x) or (next(iter(plain_members(x) or ()), None) and is_container(x)):
+        return x
+    raise Gone(f"{operand['name']} is no longer an array: its type is {type_name(x)}.")

@@ -17,7 +17,7 @@ def figure(value: float | complex | str) -> str:
     """Write a measured size briefly. Stored values go through `core.text` instead."""
     if isinstance(value, int | str):
         return str(value)
-    return f"{value:.3g}".replace("e+", "e").replace("e-0", "e-").replace("e0", "e")
+    return f"{value:.3g}"
 
 
 def where(step: Step) -> str:

@@ -9,10 +9,15 @@ from tensorlens.analysis.verdict import Verdict
 from tensorlens.core.text import Json
 from tensorlens.results import figures
 from tensorlens.results.audit.records import AuditStep
-from tensorlens.results.audit.view import drawable
 
 _MOST_LABELS = 24
 _BLUE, _ORANGE, _RED = "#0072b2", "#e69f00", "#d55e00"  # Okabe and Ito's
+# Errors beyond these are drawn at the edge of a chart.
+_FLOOR, _CEILING = 1e-20, 1e3
+
+
+def drawable(error: float) -> float:
+    return float(f"{min(max(error, _FLOOR), _CEILING):.2g}") if error else 0.0
 
 
 def plot_steps(

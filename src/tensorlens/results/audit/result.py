@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tensorlens.analysis.audit.measuring import Measured
@@ -15,7 +15,7 @@ from tensorlens.results.audit import summary, view
 from tensorlens.results.audit.estimates import digit_range
 from tensorlens.results.audit.plot import plot_steps
 from tensorlens.results.audit.records import AuditStep, Output, as_json, step_of
-from tensorlens.results.base import Judgement
+from tensorlens.results.base import FixedAnswers, Judgement
 from tensorlens.results.saving import EmbeddedArrays, Saved
 
 
@@ -59,6 +59,10 @@ class Audit(Judgement):
             lines.append(f"This is the audit so far: the cell raised {self._interruption}.")
         return lines
 
+    @cached_property
+    def _method(self) -> list[str]:
+        return summary.method(self._report, self._lead)
+
     @property
     def summary(self) -> str:
         return "\n".join(self._paragraphs)
@@ -66,6 +70,7 @@ class Audit(Judgement):
     def to_dict(self) -> Json:
         return {
             **self._opening("audit"),
+            "method": self._method,
             "reference_bits": self.reference_bits,
             "max_abs_error": as_json(self.max_abs_error),
             "correct_digits": as_json(self.correct_digits),
@@ -81,11 +86,18 @@ class Audit(Judgement):
         """Draw the error of each step, and the error so far."""
         return plot_steps(self.steps, self.verdict, ax)
 
+    @cached_property
+    def _shown(self) -> view.AuditView:
+        return view.AuditView(self._report, self._lead, self._paragraphs, self._method)
+
     def _view(self) -> Json:
-        return view.view(self._report, self._lead, self._paragraphs)
+        return self._shown.data()
 
     def _answer_whole(self) -> Json:
-        return view.view(self._report, self._lead, self._paragraphs, whole=True)
+        return self._shown.data(whole=True)
+
+    def _record(self) -> FixedAnswers:
+        return FixedAnswers(view=self._shown.data, whole=partial(self._shown.data, whole=True))
 
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())

@@ -124,7 +124,7 @@ def _identical(report: Report, worst: Measured) -> Iterator[str]:
 
 
 def _rounding(report: Report, worst: Measured) -> Iterator[str]:
-    subject, history = _subject(report, worst), worst.history
+    subject, history, among = _subject(report, worst), worst.history, ""
     if history.noise:
         yield (
             f"Rounding. {_zero(history.noise, subject)}. What it holds is rounding noise of up "
@@ -134,11 +134,10 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
         digits = _digits_phrase(worst, subject) if worst.dtype.format else "No run changes it"
         yield f"Rounding. {digits}{_holds(report, worst)}."
     else:
-        digits, aside = _digits_phrase(worst, subject), ""
-        if history.is_gradient and worst.size > 1 and history.magnitude:
+        digits = _digits_phrase(worst, subject)
+        if _counts_as_a_whole(worst):
             whole = tenths(digits_of(history.absolute / history.magnitude, worst.dtype.format))
             digits = f"Against its largest entry, {whole} digits of {subject} are right"
-            aside = f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}."
         yield (
             f"Rounding. {digits}{_holds(report, worst)}. "
             f"Against {_precision(worst)} the largest error is {figure(history.absolute)}, "
@@ -146,13 +145,34 @@ def _rounding(report: Report, worst: Measured) -> Iterator[str]:
         )
         if len(report.outputs) > 1:
             outputs = plural(len(report.outputs), "output")
-            yield f"That is the least accurate of {outputs}{_apart_from(report)}."
-        yield aside
-        magnifier = history.magnifier
-        if magnifier and magnifier.size > NOTABLE_GAIN**2:
-            gain = figure(magnifier.size)
-            yield sentence(magnifier.step, f"costs the most: it magnifies the error {gain} times")
-    yield _ARITHMETIC_ONLY
+            among = f"That is the least accurate of {outputs}{_apart_from(report)}. "
+    yield among + _ARITHMETIC_ONLY
+
+
+def _counts_as_a_whole(output: Measured) -> bool:
+    return output.history.is_gradient and output.size > 1 and bool(output.history.magnitude)
+
+
+def method(report: Report, worst: Measured | None) -> list[str]:
+    """Return the notes on how a sound result was judged, which its summary leaves out."""
+    if worst is None or worst.ruling.verdict not in FINE:
+        return []
+    history, notes = worst.history, [*_scale_note(worst)]
+    if worst.ruling.verdict is Verdict.IDENTICAL or history.noise or history.is_estimate:
+        return notes
+    if _counts_as_a_whole(worst):
+        notes.insert(0, f"A gradient counts as a whole. {_digits_phrase(worst, 'it')}.")
+    if (magnifier := history.magnifier) and magnifier.size > NOTABLE_GAIN**2:
+        gain = figure(magnifier.size)
+        notes.append(
+            sentence(magnifier.step, f"costs the most: it magnifies the error {gain} times")
+        )
+    return notes
+
+
+def _scale_note(worst: Measured) -> Iterator[str]:
+    if worst.size > 2 and worst.typical and worst.is_judged_by_digits:
+        yield f"Values below the typical size, {figure(worst.typical)}, are judged on its scale."
 
 
 def _zero(noise: Noise, subject: str) -> str:
@@ -315,15 +335,8 @@ def _other_causes(others: list[Measured], worst: Measured | None) -> Iterator[st
 
 
 def _notes(report: Report, worst: Measured | None) -> Iterator[str]:
-    is_undefined = worst is not None and worst.ruling.verdict is Verdict.UNDEFINED
-    if (
-        worst
-        and worst.size > 2
-        and worst.typical
-        and worst.is_judged_by_digits
-        and not is_undefined
-    ):
-        yield f"Values below the typical size, {figure(worst.typical)}, are judged on its scale."
+    if worst and worst.ruling.verdict not in (*FINE, Verdict.UNDEFINED):
+        yield from _scale_note(worst)
     others = [x for x in report.outputs.values() if x is not worst and x.ruling.verdict not in FINE]
     if temporaries := [f"`{each.path}`" for each in others if each.is_temporary]:
         yield f"Not ok on the way: {listing(temporaries)}. That does no harm to the results."

@@ -6,6 +6,8 @@ import linecache
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from heapq import nlargest
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,37 +23,55 @@ from tensorlens.core.formats import float_format
 from tensorlens.core.text import Json, text
 from tensorlens.results import markup
 from tensorlens.results.audit.causes import figure
+from tensorlens.results.audit.layers import layer_rows
+from tensorlens.results.audit.plot import drawable
 from tensorlens.tracing.sites import Author, author_of, file_label
 
 # The first view is saved with the notebook, so it holds only so much. The rest comes on request.
-_STEPS, _LINES, _OUTPUTS = 60, 60, 30
+_STEPS, _LINES, _OUTPUTS, _LAYERS = 40, 60, 30, 100
+_RANKED = 5  # steps that come first in a sort, which must be right with no kernel too
 _LONGEST_LINE = 160
 _LARGEST_GAP = 3  # lines without a step that are shown between two that have one
-# Errors beyond these are drawn at the edge of the chart.
-_FLOOR, _CEILING = 1e-20, 1e3
 
 
-def view(report: Report, worst: Measured | None, lines: list[str], whole: bool = False) -> Json:
-    ruling = worst and worst.ruling
-    culprit = ruling.culprit.step if ruling and ruling.culprit else None
-    named = [x.step for x in (ruling.origin, ruling.magnifier) if x] if ruling else []
-    named += [culprit] if culprit else []
-    indices = {step: index for index, step in enumerate(report.steps)}
-    listings = _listings(report.steps, named, culprit, indices, whole)
-    shown = {line["step"] for each in listings for line in each["lines"]} - {None}
-    shown |= {indices[step] for step in named} | set(_telling(report.steps, whole))
-    outputs = sorted(report.outputs.values(), key=lambda x: (-severity(x.ruling.verdict), x.digits))
-    return {
-        "kind": "audit",
-        "verdict": str(worst.ruling.verdict if worst else Verdict.UNDECIDED),
-        "lines": lines,
-        "culprit": indices[culprit] if culprit else None,
-        "listings": listings,
-        "steps": [_step(index, report.steps[index]) for index in sorted(shown)],
-        "stepCount": len(report.steps),
-        "outputs": [_output(each) for each in (outputs if whole else outputs[:_OUTPUTS])],
-        "outputCount": len(outputs),
-    }
+class AuditView:
+    """It holds no array, so a displayed audit outlives the variables that it tells of."""
+
+    def __init__(
+        self, report: Report, worst: Measured | None, lines: list[str], method: list[str]
+    ) -> None:
+        ruling = worst and worst.ruling
+        self._steps = report.steps
+        self._culprit = ruling.culprit.step if ruling and ruling.culprit else None
+        findings = (ruling.origin, ruling.magnifier, ruling.culprit) if ruling else ()
+        self._named = [each.step for each in findings if each]
+        outputs = report.outputs.values()
+        outputs_by_need = sorted(outputs, key=lambda x: (-severity(x.ruling.verdict), x.digits))
+        self._outputs = list(map(_output, outputs_by_need))
+        verdict = str(ruling.verdict if ruling else Verdict.UNDECIDED)
+        self._words = {"verdict": verdict, "lines": lines, "method": method}
+
+    def data(self, whole: bool = False) -> Json:
+        steps, culprit = self._steps, self._culprit
+        indices = {step: index for index, step in enumerate(steps)}
+        listings = _listings(steps, self._named, culprit, indices, whole)
+        layers = layer_rows(steps, len(steps) if whole else _LAYERS)
+        shown = {line["step"] for each in listings for line in each["lines"]} - {None}
+        shown |= {indices[step] for step in self._named} | set(_telling(steps, whole))
+        for error in (attrgetter("error_added"), attrgetter("error_so_far")):
+            shown |= {indices[step] for step in nlargest(_RANKED, steps, key=error)}
+        return {
+            "kind": "audit",
+            **self._words,
+            "culprit": indices[culprit] if culprit else None,
+            "listings": listings,
+            "steps": [_step(index, steps[index]) for index in sorted(shown)],
+            "stepCount": len(steps),
+            "layers": layers if whole else layers[: 2 * _LAYERS],
+            "layerCount": len({(x.layer, x.backward) for x in steps}) if layers else 0,
+            "outputs": self._outputs if whole else self._outputs[:_OUTPUTS],
+            "outputCount": len(self._outputs),
+        }
 
 
 def _telling(steps: list[Step], whole: bool) -> Iterator[int]:
@@ -60,10 +80,6 @@ def _telling(steps: list[Step], whole: bool) -> Iterator[int]:
     for start in range(0, len(steps), stretch):
         indices = range(start, min(start + stretch, len(steps)))
         yield max(indices, key=lambda i: (bool(steps[i].unchecked), steps[i].error_so_far))
-
-
-def drawable(error: float) -> float:
-    return float(f"{min(max(error, _FLOOR), _CEILING):.2g}") if error else 0.0
 
 
 def _digits(step: Step) -> float | None:
@@ -79,7 +95,8 @@ def _step(index: int, step: Step) -> Json:
     operands = ", ".join(step.operand_dtypes[:4])
     return {
         "index": index,
-        "op": step.op,
+        "op": step.called or step.op,
+        "operator": step.operator.name if step.called not in ("", step.op) else "",
         "place": f"{file_label(step.site.file)}:{step.site.line}",
         "layer": step.layer,
         "backward": step.backward,
@@ -198,4 +215,5 @@ def static_html(data: Json) -> str:
         if line["step"] is not None
     ]
     table = markup.table(["line", "correct digits", "source"], rows) if rows else ""
-    return markup.fragment(*map(markup.paragraph, data["lines"]), table)
+    method = markup.folded("How this was judged", data["method"])
+    return markup.fragment(*map(markup.paragraph, data["lines"]), method, table)

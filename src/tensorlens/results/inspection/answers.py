@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlens.analysis.inspection.fit import fits
 from tensorlens.analysis.inspection.histogram import histogram
+from tensorlens.analysis.inspection.overview import extreme_within
 from tensorlens.analysis.inspection.search import locate
 from tensorlens.analysis.inspection.sparsity import sparsity
 from tensorlens.analysis.inspection.statistics import statistics
@@ -69,7 +70,14 @@ def _heatmap(
         "cell": list(cell),
         "scale": "diverging" if found.diverging else "sequential",
         "ends": ends,
+        "typical": found.typical,
     }
+
+
+def _extreme(array: Array, ranges: Triples, highest: bool, log: bool) -> Work[Json]:
+    box = window.parse_ranges(ranges, array.info.shape)
+    found = yield from extreme_within(array, box, highest, log or array.info.kind == "complex")
+    return {"index": found and list(found)}
 
 
 def _histogram(array: Array, by_exponent: bool) -> Work[Json]:
@@ -93,7 +101,7 @@ def _sparsity(array: SparseArray) -> Json:
     return asdict(sparsity(array)) | {"entries": listed, "size": str(array.info.size)}
 
 
-_ALL = _window, _element, _copy, _stats, _locate, _heatmap, _histogram, _fit, _sparsity
+_ALL = _window, _element, _copy, _stats, _locate, _heatmap, _extreme, _histogram, _fit, _sparsity
 ANSWERS: dict[str, Callable[..., Json | Work[Json]]] = {each.__name__[1:]: each for each in _ALL}
 
 

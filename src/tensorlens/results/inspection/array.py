@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
@@ -20,7 +21,7 @@ from tensorlens.core.work import Work, finish
 from tensorlens.results import figures, markup, window
 from tensorlens.results.base import SCHEMA, Result
 from tensorlens.results.inspection import answers, readings
-from tensorlens.results.inspection.badges import badges_of
+from tensorlens.results.inspection.badges import badges_of, partners
 from tensorlens.results.inspection.readings import basic_data, stats_line, stats_texts
 from tensorlens.results.inspection.saved import save_array
 from tensorlens.results.lineage.result import Lineage
@@ -30,6 +31,7 @@ from tensorlens.results.wording import aligned, plural, shortened, size_text, ti
 Neighbours = Callable[[], Mapping[str, Array]]
 
 STATIC_CORNER = (10, 8)  # rows and columns of the static HTML, which cover those of the summary
+_PARTNERS = 20  # as many as a badge names
 
 
 class Inspection(Result):
@@ -38,12 +40,15 @@ class Inspection(Result):
     It holds the array itself and no copy, so every member tells how things are when it is read.
     """
 
-    def __init__(self, x: object, name: str | None = None, neighbours: Neighbours = dict) -> None:
-        self.name = name
+    def __init__(
+        self, x: object, name: str | None = None, neighbours: Neighbours = dict, within: str = ""
+    ) -> None:
+        """`within` names the container in which `name` is its path."""
+        self.name, self._path = name, f"{within}.{name}" if name else ""
         self._given = x
         self._adapted = adapt(x)
         self._neighbours = neighbours
-        self._made_by = partial(Inspection, name=name, neighbours=neighbours), (x,)
+        self._made_by = partial(Inspection, name=name, neighbours=neighbours, within=within), (x,)
         self._known: tuple[Fingerprint, Statistics] | None = None
 
     def _now(self) -> Array:
@@ -81,14 +86,19 @@ class Inspection(Result):
         array = self._now()
         return self._badges(array, self._lineage(array))
 
-    def _badges(self, array: Array, lineage: Lineage) -> list[Badge]:
+    def _others(self, array: Array) -> tuple[dict[str, Array], list[str]]:
+        """Return its neighbours; and its names, if it has several and none is known as its own."""
         others = dict(self._neighbours())
+        same = [n for n, other in others.items() if other.raw is array.raw and not array.converted]
         # Its own variable is no neighbour; a second name for the same object is one.
-        same = [name for name, other in others.items() if other.raw is array.raw]
-        own = (self.name or "").replace('"', "'")
-        if same and not array.converted:
-            del others[own if own in same else same[0]]
-        found, history = badges_of(array, others), lineage._badge()
+        own = [name for name in same if self._path and _dotted(name) == _dotted(self._path)]
+        own = own or [n for n in same if self._path and _dotted(n).endswith(_dotted(self._path))]
+        for name in own[:1] or same:
+            del others[name]
+        return others, same if same[1:] and not own else []
+
+    def _badges(self, array: Array, lineage: Lineage) -> list[Badge]:
+        found, history = badges_of(array, *self._others(array)), lineage._badge()
         return [*found[:3], history, *found[3:]] if history else found
 
     def _lineage(self, array: Array) -> Lineage:
@@ -187,7 +197,7 @@ class Inspection(Result):
         info, stats = array.info, self._cheap_stats(array)
         readable = info.size > 0 and not info.unreadable
         history = self._lineage(array)
-        return _revision(array) | {
+        return self._standing() | {
             "kind": "array",
             "name": self.name and shortened(self.name, 200),
             "badges": [asdict(badge) for badge in self._badges(array, history)],
@@ -203,6 +213,7 @@ class Inspection(Result):
             "workload": workload(info),
             "limit": 0 if info.lazy else AUTOMATIC_LIMIT,
             "lazy": info.lazy,
+            "flips": not array.takes_negative_steps,
             "sparse": info.sparse is not None,
             "castable": bool(targets(info)),
         }
@@ -231,12 +242,23 @@ class Inspection(Result):
         return save_array(array, steady._view(), steady._cheap_stats(array), embedded, small)
 
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:
+        if method == "revision":
+            return self._standing()
         if method not in answers.ANSWERS:
             return super()._answer(method, params)
         return answers.ANSWERS[method](self._now(), **params)
 
     def _answer_revision(self) -> Json:
-        return _revision(self._now())
+        now = fingerprint(self._now())
+        return {"revision": now.digest, "complete": now.complete}
+
+    def _standing(self) -> Json:
+        """Its badges also speak of other variables, which can change while it does not."""
+        array = self._now()
+        found = partners(array.info, self._others(array)[0])
+        return self._answer_revision() | {
+            "partners": [shortened(x, 200) for x in found[:_PARTNERS]]
+        }
 
 
 def save_members(
@@ -255,9 +277,9 @@ def save_members(
         )
 
 
-def _revision(array: Array) -> Json:
-    now = fingerprint(array)
-    return {"revision": now.digest, "complete": now.complete}
+def _dotted(expression: str) -> str:
+    """Write `d['fc'][0].weight` and `d.fc.0.weight` alike."""
+    return "." + re.sub(r"""[][.'"]+""", ".", expression).strip(".")
 
 
 def _position(index: object, shape: tuple[int, ...]) -> tuple[int, ...]:

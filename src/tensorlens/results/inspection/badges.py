@@ -29,8 +29,8 @@ _SHARING = {
 }
 
 
-def badges_of(array: Array, others: Mapping[str, Array]) -> list[Badge]:
-    """`others` are the arrays that it could share memory with, by name."""
+def badges_of(array: Array, others: Mapping[str, Array], names: list[str]) -> list[Badge]:
+    """`others` are the arrays that it could share memory with, and `names` are all its own."""
     info = array.info
     where = "the host" if info.device == HOST else f"the device {info.device}"
     device = Badge(f"{info.library} · {info.device}", f"It is a {info.library} array on {where}.")
@@ -44,6 +44,9 @@ def badges_of(array: Array, others: Mapping[str, Array]) -> list[Badge]:
         explanation = f"It stores {stored} in {info.sparse.upper()} format; all other values are 0."
         found.append(Badge(f"sparse {info.sparse}, {info.stored:,} stored", explanation))
     found += [*_layout(info), *_ownership(info, others), *info.badges, *_sharing(info, others)]
+    if names:
+        explanation = f"{listing(names, 20)} are one array, so a write to one shows in all."
+        found.append(Badge(f"tied: {listing(names, last=', ')}", explanation, warning=True))
     return [Badge(shortened(b.label, 120), shortened(b.explanation, 600), b.warning) for b in found]
 
 
@@ -122,6 +125,11 @@ def _lender(info: Description, others: Mapping[str, Array]) -> str | None:
         if foreign and sharing(info.regions, other.info.regions) is Sharing.YES:
             return name
     return None
+
+
+def partners(info: Description, others: Mapping[str, Array]) -> list[str]:
+    """Name those that it shares memory with, or may."""
+    return [name for name, other in others.items() if sharing(info.regions, other.info.regions)]
 
 
 def _sharing(info: Description, others: Mapping[str, Array]) -> Iterator[Badge]:

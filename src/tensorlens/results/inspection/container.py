@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import zlib
 from functools import partial
 
-from tensorlens.analysis.inspection.fingerprint import fingerprint
+from tensorlens.analysis.inspection.fingerprint import fingerprints, workload_of_all
 from tensorlens.analysis.inspection.statistics import statistics
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, has_numbers, is_cheap, workload
 from tensorlens.analysis.memory.buffers import buffers_of, connections
 from tensorlens.arrays import Array, adapt, named_leaves, type_name
+from tensorlens.arrays.containers import plain_members
 from tensorlens.core.text import Json, json_number
+from tensorlens.core.trees import walk
 from tensorlens.core.work import Work, finish, part
 from tensorlens.files.checkpoints import Checkpoint
 from tensorlens.results import figures, markup
@@ -21,7 +22,6 @@ from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.wording import aligned, listing, plural, shortened, size_text, titled
 
 FIRST_ROWS = 60  # in the first view, which is saved with the notebook
-OVERHEAD = 2000  # what one more array costs whole-array work, counted in values
 
 
 def open_container(x: object) -> tuple[dict[str, Array], list[str]]:
@@ -42,10 +42,30 @@ class ContainerInspection(Result):
         self.name = name
         self._given = x
         self._made_by = partial(ContainerInspection, name=name, neighbours=neighbours), (x,)
-        self._adapted, self._others = open_container(x)
-        self.items = {path: Inspection(a, path, neighbours) for path, a in self._adapted.items()}
+        self._neighbours = neighbours
+        self._members: list[tuple[str, object]] | None = None
+        self._open()
+
+    def _open(self) -> None:
+        """Look again if it holds other objects: `model.double()` replaces a model's buffers."""
+        nodes = walk([("", self._given)], plain_members)
+        members = [(node.path, node.value) for node in nodes if node.is_leaf]
+        known, self._members = self._members, members
+        if known is None or _identities(known) != _identities(members):
+            self._adapted, self._others = open_container(self._given)
+            within = self.name or ""
+            self._items = {
+                path: Inspection(array, path, self._neighbours, within)
+                for path, array in self._adapted.items()
+            }
+
+    @property
+    def items(self) -> dict[str, Inspection]:
+        self._open()
+        return self._items
 
     def _now(self) -> dict[str, Array]:
+        self._open()
         return {path: array.again() for path, array in self._adapted.items()}
 
     @property
@@ -139,7 +159,7 @@ class ContainerInspection(Result):
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         arrays = self._now()
         saved = Saved(self._view() | self._answer_rows())
-        save_members(saved, arrays, self.items.__getitem__, embedded)
+        save_members(saved, arrays, self._items.__getitem__, embedded)
         saved.view["stats"] = [
             saved.children[path].view["stats"] or {}
             if path in saved.children
@@ -161,6 +181,10 @@ class ContainerInspection(Result):
 
     def _child(self, key: str) -> Result:
         return self.items[key]
+
+
+def _identities(members: list[tuple[str, object]]) -> list[tuple[str, int]]:
+    return [(path, id(member)) for path, member in members]
 
 
 def _identity(array: Array) -> object:
@@ -202,18 +226,16 @@ def _rows(arrays: dict[str, Array], most: int) -> list[Json]:
     return rows
 
 
-def _workload(arrays: dict[str, Array]) -> int:
-    return sum(workload(array.info) + OVERHEAD for array in arrays.values())
-
-
 def _is_cheap(arrays: dict[str, Array]) -> bool:
-    return _workload(arrays) <= AUTOMATIC_LIMIT and all(is_cheap(a.info) for a in arrays.values())
+    return workload_of_all(arrays.values()) <= AUTOMATIC_LIMIT and all(
+        is_cheap(a.info) for a in arrays.values()
+    )
 
 
 def _statistics(arrays: dict[str, Array], most: int) -> Work[list[dict[str, str]]]:
-    found, done, total = [], 0.0, _workload(arrays)
+    found, done, total = [], 0.0, workload_of_all(arrays.values())
     for array in list(arrays.values())[:most]:
-        share = (workload(array.info) + OVERHEAD) / total
+        share = workload_of_all([array]) / total
         stats = yield from part(statistics(array), done, done + share)
         found.append(stats_texts(stats, array.info) if has_numbers(array.info) else {})
         done += share
@@ -221,7 +243,5 @@ def _statistics(arrays: dict[str, Array], most: int) -> Work[list[dict[str, str]
 
 
 def _revision(arrays: dict[str, Array]) -> Json:
-    limit = AUTOMATIC_LIMIT if _workload(arrays) <= AUTOMATIC_LIMIT else 0
-    prints = {path: fingerprint(array, limit) for path, array in arrays.items()}
-    complete = all(one.complete or not has_numbers(arrays[p].info) for p, one in prints.items())
-    return {"revision": zlib.crc32(ascii(prints).encode()), "complete": complete}
+    now = fingerprints(arrays)
+    return {"revision": now.digest, "complete": now.complete}

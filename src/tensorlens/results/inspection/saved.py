@@ -6,14 +6,14 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
-from tensorlens.analysis.inspection.search import Places, extremes
+from tensorlens.analysis.inspection.search import Places, extremes, locate
 from tensorlens.analysis.inspection.statistics import Statistics, statistics
 from tensorlens.analysis.inspection.values import has_numbers
 from tensorlens.arrays import Array
-from tensorlens.arrays.blocks import Shape, ascending
+from tensorlens.arrays.blocks import Position, Shape, ascending
 from tensorlens.arrays.lazy import prefetch, together
 from tensorlens.core.text import Json
-from tensorlens.core.work import Work
+from tensorlens.core.work import Work, finish
 from tensorlens.results import window
 from tensorlens.results.inspection.answers import ANSWERS, spellings
 from tensorlens.results.inspection.readings import stats_texts
@@ -24,6 +24,7 @@ OVERVIEW = (160, 380)
 SMALL_OVERVIEW = (64, 96)
 FEWEST_CELLS = 32  # kept of an array's short side, however long the other
 AROUND = 6  # rows and columns kept on each side of an extreme
+MOST_SPECIALS = 8  # NaNs whose places are kept, and as many infinities
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,17 @@ def save_array(
         for request, answer in zip(requests, answers, strict=True):
             saved.answer(request.method, answer, **request.params)
     if saved.values is None:
-        near = [_around(position, array.info.shape) for position in found.values() if position]
+        positions = [position for position in found.values() if position]
+        for what in ("nan", "inf"):
+            if (first := found.get(what)) and (count := getattr(stats, what)) > 1:
+                # One more search would compute all of a lazy array again.
+                most = 1 if small or array.info.lazy else min(count, MOST_SPECIALS)
+                places = _following(array, what, first, most)
+                saved.answer(
+                    "places", {"places": list(map(list, places)), "count": count}, what=what
+                )
+                positions += places[1:]
+        near = [_around(position, array.info.shape) for position in positions]
         prefetch([array], [tuple(map(ascending, ranges)) for ranges in near])
         saved.view["more"] = [window.window(array, ranges) for ranges in near]
         kept = "the first values"
@@ -62,6 +73,13 @@ def save_array(
             kept += ", those around the extremes, the statistics and the overview"
         saved.leave_out(f"{embedded.refusal([array])} It keeps {kept}.")
     return saved
+
+
+def _following(array: Array, what: str, first: Position, most: int) -> list[Position]:
+    places = [first]
+    while len(places) < most and (place := finish(locate(array, what, places[-1]))):
+        places.append(place)
+    return places
 
 
 def _survey(array: Array, known: Statistics | None) -> Work[tuple[Statistics, Places]]:

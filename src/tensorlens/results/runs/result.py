@@ -12,11 +12,11 @@ from tensorlens.analysis.runs.gaps import Gap
 from tensorlens.analysis.verdict import FINE, Verdict, severity
 from tensorlens.core.text import Json
 from tensorlens.results import figures, markup
-from tensorlens.results.audit.plot import plot_gaps
+from tensorlens.results.audit.plot import drawable, plot_gaps
 from tensorlens.results.audit.records import as_json
 from tensorlens.results.audit.result import Audit
-from tensorlens.results.audit.view import drawable, element_row
-from tensorlens.results.base import Judgement, Result
+from tensorlens.results.audit.view import element_row
+from tensorlens.results.base import FixedAnswers, Judgement, Result
 from tensorlens.results.runs import summary
 from tensorlens.results.saving import EmbeddedArrays, Saved
 
@@ -102,6 +102,11 @@ class RunComparison(Judgement):
 
     def _answer_whole(self) -> Json:
         return self._view(whole=True)
+
+    def _record(self) -> FixedAnswers:
+        return FixedAnswers(
+            {"a": self.a._record(), "b": self.b._record()}, whole=self._answer_whole().copy
+        )
 
     def _child(self, key: str) -> Result:
         return {"a": self.a, "b": self.b}[key]

@@ -11,7 +11,7 @@ from tensorlens.analysis.summation.folding import folded
 from tensorlens.analysis.summation.orders import Order, Outcome, Study
 from tensorlens.core.text import Json
 from tensorlens.results import figures, markup
-from tensorlens.results.base import SCHEMA, Result
+from tensorlens.results.base import SCHEMA, FixedAnswers, Result
 from tensorlens.results.saving import EmbeddedArrays, Saved
 from tensorlens.results.summation import picture, words
 from tensorlens.results.wording import plural
@@ -114,6 +114,9 @@ class SummationOrder(Result):
                 for text, root in zip(self._account.orders, roots, strict=True)
             ],
         }
+
+    def _record(self) -> FixedAnswers:
+        return FixedAnswers(picture=self._answer_picture().copy) if self.orders else FixedAnswers()
 
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())
