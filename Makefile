@@ -9,7 +9,7 @@ EXTENSION := .venv/share/jupyter/labextensions/jupyterlab-tensorlens
 # pip installs a copy of the extension. A link lets JupyterLab load each new build.
 LINK_EXTENSION := rm -rf $(EXTENSION) && ln -s ../../../../build/labextension $(EXTENSION)
 
-.PHONY: lab test test-mxnet test-device test-floors test-installs lint format build bench bench-more screenshots chromium
+.PHONY: lab test test-firefox test-mxnet test-device test-floors test-installs lint format build bench bench-more screenshots chromium
 
 lab: $(ENV) $(BUILT)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
@@ -43,6 +43,9 @@ test-device: $(ENV) $(BUILT)
 
 test-floors: $(BUILT)
 	$(PYTHON) scripts/try_floors.py $(PYTEST_FLAGS)
+
+test-firefox: $(ENV) $(BUILT)
+	$(BIN)/pytest --firefox tests/hosts tests/analysis/repair $(PYTEST_FLAGS)
 
 test-installs: $(ENV) $(NODE) chromium
 	$(BIN)/python -m scripts.try_installs

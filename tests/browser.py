@@ -66,10 +66,6 @@ def new_page(browser, **options):
     options = {"viewport": {"width": 1200, "height": 1000}, **options}
     if browser.browser_type.name == "chromium":
         options["permissions"] = ["clipboard-read", "clipboard-write"]
-    else:  # Firefox cannot emulate these
-        options |= dict.fromkeys(
-            ["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null"
-        )
     context = browser.new_context(**options)
     page = context.new_page()
     errors = []

@@ -25,6 +25,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--firefox", action="store_true", help="run only the page tests, in Firefox")
+
+
 def pytest_runtest_setup():
     """Many tests collect garbage, which takes a second once all the libraries are loaded."""
     gc.collect()
@@ -57,14 +61,15 @@ def shell():
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(pytestconfig):
     # Not for the whole session: Playwright keeps an event loop running, which nbclient trips on.
-    from tests.browser import chromium, find_chromium
+    from tests.browser import chromium, find_chromium, firefox
 
-    if find_chromium() is None:
+    launch = firefox if pytestconfig.getoption("firefox") else chromium
+    if launch is chromium and find_chromium() is None:
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("Chromium is missing. `make chromium` installs it, or says how.")
-    with chromium() as browser:
+    with launch() as browser:
         yield browser
 
 
@@ -99,10 +104,12 @@ def lab(_lab):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Keep a module's browser tests on one worker, so that its browser starts once."""
     if accelerators.CHOSEN:
         items[:] = [x for x in items if {"library", "accelerator"} & set(x.fixturenames)]
+    if config.getoption("firefox"):
+        items[:] = [item for item in items if "open_page" in item.fixturenames]
     for item in items:
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
