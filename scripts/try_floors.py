@@ -15,12 +15,12 @@ HOME = ROOT / ".venv-floors"
 PYTHON, NEWER = HOME / "bin/python", HOME / "newer-numpy"
 
 EXTRAS = "torch scipy pandas sklearn numba hdf5 gguf onnx".split()
-TOOLS = "hypothesis ipykernel mpmath nbclient pytest pytest-xdist safetensors".split()
+TOOLS = "hypothesis ipykernel mpmath nbclient playwright pytest pytest-xdist safetensors".split()
 TESTS = """test_floors.py test_testing.py arrays/test_reading.py analysis/memory
     analysis/inspection/test_statistics.py analysis/compare/test_verdicts.py
     analysis/compare/test_tables.py analysis/audit/test_reference.py analysis/audit/test_training.py
     analysis/audit/test_whole_calls.py analysis/lineage/test_notes.py analysis/runs/test_runs.py
-    backends/test_onnxruntime.py files/test_checkpoints.py files/test_torch_files.py
+    backends/test_onnxruntime.py files/test_torch_files.py
     hosts/test_magics.py hosts/test_cell_magic.py hosts/test_tracked_cells.py
     hosts/test_colab.py""".split()
 

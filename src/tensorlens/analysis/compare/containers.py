@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -17,6 +18,7 @@ from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, adapt, is_array_like, named_leaves
 from tensorlens.arrays.registry import ask, find, type_name
 from tensorlens.arrays.tables import Table
+from tensorlens.core.processes import in_processes, process_count, shares_of
 from tensorlens.core.work import stage
 from tensorlens.files.checkpoints import Checkpoint, left_out_ties
 
@@ -27,6 +29,10 @@ Leaves = Mapping[str, object]
 PLAIN = (str, bytes, type(None))
 # Items that are looked for under other names, and then compared in full, to give an example.
 EXAMPLES = 3
+# In values measured: what an item costs whatever its size, and what repays starting a process.
+_ITEM_COST = 200_000
+_WORTH_FORKING = 10_000_000
+_LEAST_ITEMS_EACH = 4
 
 
 @dataclass(frozen=True)
@@ -86,11 +92,19 @@ def _examine_leaves(
 def _by_names(left: Leaves, right: Leaves, truths: Leaves | None, match: Match) -> ItemFindings:
     items: dict[str, Findings | TableFindings] = {}
     arrays, skipped, unreferenced = {}, [], []
-    sizes = {path: _size(x) for path, x in left.items() if path in right}
-    done, total = 0, sum(sizes.values())
+    sides = {p: (find(x), find(right[p])) for p, x in left.items() if p in right}
+    sizes = {path: max(a.info.size, 1) if a else 1 for path, (a, _) in sides.items()}
+    total = sum(sizes.values())
+    plain = _plain_arrays(sides, truths) if process_count() > 1 else {}
+    known = _examined_in_processes(plain, total)
+    done = sum(sizes[path] for path in known)
     for path in {**left, **right}:
         if path not in left or path not in right:
             items[path] = _missing(left.get(path), right.get(path), "a" if path in right else "b")
+            continue
+        if path in known:
+            arrays[path], items[path] = plain[path], known[path]
+            unreferenced += [path] * (truths is not None and len(plain[path]) < 3)
             continue
         x, y = left[path], right[path]
         start, done = done / total, done + sizes[path]
@@ -103,7 +117,8 @@ def _by_names(left: Leaves, right: Leaves, truths: Leaves | None, match: Match) 
                     if tables := examine_tables(x, y, truth, match):
                         items[path] = tables
                     else:
-                        arrays[path] = [adapt(item) for item in (x, y, truth) if item is not None]
+                        given = sides[path][0] or x, sides[path][1] or y, truth
+                        arrays[path] = [adapt(item) for item in given if item is not None]
                         items[path] = examine(*arrays[path])
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -118,8 +133,43 @@ def _by_names(left: Leaves, right: Leaves, truths: Leaves | None, match: Match) 
     return ItemFindings(items, arrays, tuple(skipped), tuple(unreferenced))
 
 
-def _size(x: object) -> int:
-    return max(array.info.size, 1) if (array := find(x)) else 1
+def _plain_arrays(
+    sides: dict[str, tuple[Array | None, Array | None]], truths: Leaves | None
+) -> dict[str, list[Array]]:
+    """Return the items that numpy alone reads, since another library may not survive a fork."""
+    found = {}
+    for path, pair in sides.items():
+        truth = (truths or {}).get(path)
+        given = [*pair] if truth is None else [*pair, find(truth)]
+        arrays = [x for x in given if x and type(x.raw) is np.ndarray and x.info.kind != "other"]
+        if len(arrays) == len(given):
+            found[path] = arrays
+    return found
+
+
+def _examined_in_processes(plain: dict[str, list[Array]], total: int) -> dict[str, Findings]:
+    """A large item is left out, since threads share that well and processes could not."""
+    count = process_count()
+    costs = {path: arrays[0].info.size + _ITEM_COST for path, arrays in plain.items()}
+    largest = sum(costs.values()) // (_LEAST_ITEMS_EACH * count)
+    costs = {path: cost for path, cost in costs.items() if cost <= largest}
+    if sum(costs.values()) < _WORTH_FORKING:
+        return {}
+    whole = sum(plain[path][0].info.size for path in costs) / total
+
+    def work(paths: list[str]) -> dict[str, Findings]:
+        found, done, scale = {}, 0.0, whole / sum(costs[path] for path in paths)
+        for path in paths:
+            # An item that raises is done again in its turn, and then named in the error.
+            with (
+                stage(f"comparing {path}", 1, done, costs[path] * scale),
+                suppress(TypeError, ValueError),
+            ):
+                found[path] = examine(*plain[path])
+            done += costs[path] * scale
+        return found
+
+    return in_processes(work, shares_of(costs, count))
 
 
 def _missing(x: object, y: object, side: str) -> Findings:

@@ -10,6 +10,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from operator import add
 from types import ModuleType
 from typing import NamedTuple
 
@@ -27,7 +28,14 @@ from tensorlens.analysis.compare.rounding import (
     round_to,
     ulp,
 )
-from tensorlens.analysis.compare.ulps import EDGES, Ulps, count_beyond, signed_ulps, ulps_between
+from tensorlens.analysis.compare.ulps import (
+    EDGES,
+    Ulps,
+    close_ulps,
+    count_beyond,
+    signed_ulps,
+    ulps_between,
+)
 from tensorlens.analysis.error import relative_errors
 from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import Position, extent, point, unravel
@@ -38,6 +46,7 @@ from tensorlens.precision.words import two_sum
 
 # Stands in for an error too small to compute, so that no difference counts as none.
 LEAST_ERROR = FLOAT32.smallest_normal
+_MOST_SORTED = 1024
 
 
 class Candidate(NamedTuple):
@@ -149,35 +158,51 @@ def summarise(
     xp = np if on_host else namespace(pair.a)
     gap = _gap(pair, xp)
     unmatched = None
-    if not (on_host and pair.lone_mask is None and np.isfinite(widest := gap.max())):
+    widest_at = gap.argmax() if on_host and pair.lone_mask is None else None  # or the first NaN
+    if widest_at is None or not np.isfinite(widest := gap[widest_at]):
+        widest_at = None
         pair, unmatched = _without_specials(pair)
         gap = _gap(pair, xp)
         widest = gap.max()
         if on_host and np.isfinite(widest) and not unmatched.any():
             unmatched = None
-    size = _larger(pair.a, pair.b)
+    fmt, close = operands.narrow, None
+    if widest_at is not None and widest and fmt and not pair.rests and gap.dtype == pair.a.dtype:
+        close = close_ulps(pair.a, pair.b, fmt)
+    size = _larger_of_one_sign(pair.a, pair.b) if close else _larger(pair.a, pair.b)
     summary: BlockSummary = {"index": index, "peak": size.max()}
     if on_host and not widest and unmatched is None:
         return summary
 
-    differs = gap != 0
-    summary["differing"] = xp.count_nonzero(differs)
-    ulps = _ulps(pair, gap, size, operands)
+    ulps = close or _ulps(pair, gap, size, operands)
     summary |= _count_ulps(ulps, on_host)
+    is_counted = close and not close.key_of(EDGES[0])
+    summary["differing"] = summary["beyond"][0] if is_counted else xp.count_nonzero(gap != 0)
     if on_host and so_far.flushed is not None and unmatched is None:
         summary["flushed"] = _flushed(pair, size, ulps, summary["farthest"][0].item(), operands)
     if not (on_host and so_far.largest and widest < so_far.largest[0].score[0]):
-        summary |= _nominate_largest(pair, gap, widest, ulps.are_close)
+        summary |= _nominate_largest(pair, gap, widest, ulps.are_close, widest_at)
 
-    errors = _errors(gap, differs, size, floor, careful=unmatched is not None)
-    summary["error"] = errors.max()
+    def cells_of(errors: Block) -> Block:
+        return (errors if layout is None else pooled(errors, index, layout)) + 0
+
+    errors = relative_errors(gap, size, floor)
+    cells = cells_of(errors) if on_host and unmatched is None else None
+    # An error that underflows matters only if its cell has no larger one, or it is among the worst.
+    is_sure = cells is not None and cells.size >= thresholds.WORST and cells.min() >= LEAST_ERROR
+    mended = errors if is_sure else _mended(errors, gap, summary["differing"], cells is None)
+    if mended is not errors:
+        errors, cells = mended, None
+    summary["error"] = (errors if cells is None else cells).max()
     if unmatched is not None:
         summary["unmatched"] = xp.count_nonzero(unmatched)
         errors = xp.where(unmatched, xp.full_like(errors, math.inf), errors)
-    summary["cells"] = (errors if layout is None else pooled(errors, index, layout)) + 0
+    summary["cells"] = cells = cells_of(errors) if cells is None else cells
     to_beat = so_far.worst[-1].score[0] if len(so_far.worst) == thresholds.WORST else LEAST_ERROR
-    if not (on_host and summary["cells"].max() < to_beat):
-        summary |= _nominate_worst(errors, to_beat if on_host else None)
+    if not on_host:
+        summary |= _nominate_worst(errors, None)
+    elif unmatched is not None or summary["error"] >= to_beat:
+        summary |= _worst_on_host(errors, cells.reshape(-1), to_beat)
     return summary
 
 
@@ -193,6 +218,12 @@ def _larger(x: Block, y: Block) -> Block:
     if isinstance(size, np.ndarray):
         return np.maximum(size, abs(y), out=size)
     return namespace(x).maximum(size, abs(y))
+
+
+def _larger_of_one_sign(x: np.ndarray, y: np.ndarray) -> Block:
+    unsigned = f"u{x.itemsize}"
+    size = np.maximum(x.view(unsigned), y.view(unsigned)).view(x.dtype)
+    return np.abs(size, out=size)
 
 
 def _flushed(
@@ -223,15 +254,14 @@ def _without_specials(pair: BlockPair) -> tuple[BlockPair, Block]:
     return replace(pair, a=a, b=b, rests=rests), unmatched
 
 
-def _errors(gap: Block, differs: Block, size: Block, floor: Real, careful: bool) -> Block:
-    """On the host, this takes over the memory of `size`."""
+def _mended(errors: Block, gap: Block, differing: Block, may_overflow: bool) -> Block:
+    """Return the same object if no error has underflowed, nor may have overflowed."""
     xp = namespace(gap)
-    errors = relative_errors(gap, size, floor)
-    if careful:  # the gap, or a complex magnitude, may have overflowed
+    if may_overflow:  # the gap, or a complex magnitude
         errors = xp.where(errors <= 2, errors, xp.full_like(errors, 2))
-    elif np.count_nonzero(errors >= LEAST_ERROR) == np.count_nonzero(differs):
+    elif np.count_nonzero(errors >= LEAST_ERROR) == differing:
         return errors
-    return xp.where(differs, at_least(errors, LEAST_ERROR), errors)
+    return xp.where(gap != 0, at_least(errors, LEAST_ERROR), errors)
 
 
 def _ulps(pair: BlockPair, gap: Block, size: Block, operands: Aligned) -> Ulps:
@@ -252,7 +282,7 @@ def _ulps(pair: BlockPair, gap: Block, size: Block, operands: Aligned) -> Ulps:
 
 def _count_ulps(ulps: Ulps, on_host: bool) -> BlockSummary:
     keys = ulps.keys
-    at = keys.argmax().reshape(1)
+    at = (keys.argmax() if ulps.farthest_at is None else ulps.farthest_at).reshape(1)
     edges = [ulps.key_of(edge) for edge in EDGES]
     if on_host:
         beyond: Block = count_beyond(keys, edges, keys[at[0]].item())
@@ -261,10 +291,12 @@ def _count_ulps(ulps: Ulps, on_host: bool) -> BlockSummary:
     return {"beyond": beyond, "farthest_at": at, "farthest": keys[at]}
 
 
-def _nominate_largest(pair: BlockPair, gap: Block, widest: Block, is_exact: bool) -> BlockSummary:
+def _nominate_largest(
+    pair: BlockPair, gap: Block, widest: Block, is_exact: bool, first: Block | None
+) -> BlockSummary:
     """Rounded gaps can tie where exact ones do not, so ties go by what the rounding dropped."""
     if is_exact:
-        return {"largest_at": [gap.argmax()], "largest": (widest, 0)}
+        return {"largest_at": [gap.argmax() if first is None else first], "largest": (widest, 0)}
     xp = namespace(gap)
     tied, places = gap == widest, None
     if isinstance(gap, np.ndarray):
@@ -287,6 +319,18 @@ def _dropped(pair: BlockPair, gap: Block) -> Block:
     return xp.where(xp.isfinite(error), error * xp.sign(total), xp.abs(pair.a / 2 - pair.b / 2))
 
 
+def _worst_on_host(errors: np.ndarray, cells: np.ndarray, to_beat: Real) -> BlockSummary:
+    """The worst cells hold that many errors, so nothing below the least of those can count."""
+    if len(cells) >= thresholds.WORST:
+        to_beat = max(to_beat, np.partition(cells, -thresholds.WORST)[-thresholds.WORST])
+    is_candidate = errors >= to_beat
+    if np.count_nonzero(is_candidate) > _MOST_SORTED:  # they tie
+        return _nominate_worst(errors, to_beat)
+    places = np.flatnonzero(is_candidate)
+    places = places[np.argsort(-errors[places], kind="stable")[: thresholds.WORST]]
+    return {"worst_at": places, "worst": errors[places]}
+
+
 def _nominate_worst(errors: Block, to_beat: Real | None) -> BlockSummary:
     places: list[Block] = []
     scores = []
@@ -302,10 +346,10 @@ def _nominate_worst(errors: Block, to_beat: Real | None) -> BlockSummary:
 
 
 def _difference(summary: BlockSummary, repeats: int) -> Difference:
+    starts, lengths = [cut.start for cut in summary["index"]], extent(summary["index"])
+
     def candidate(at: np.integer, *score: Real) -> Candidate:
-        index = summary["index"]
-        within = zip(index, unravel(int(at), extent(index)), strict=True)
-        return Candidate(score, tuple(cut.start + i for cut, i in within))
+        return Candidate(score, tuple(map(add, starts, unravel(int(at), lengths))))
 
     differing, unmatched = int(summary["differing"]), int(summary.get("unmatched", 0))
     largest: tuple[Candidate, ...] = ()

@@ -16,6 +16,7 @@ from tensorlens.arrays import Array
 from tensorlens.arrays.blocks import Position, point
 from tensorlens.core.dtypes import computable, kind_of
 from tensorlens.core.formats import FloatFormat, Real
+from tensorlens.precision.words import two_sum
 
 # An exact amount, or infinity where a side is not a finite number.
 Amount = Fraction | float
@@ -43,6 +44,11 @@ class ElementPair:
 
     @cached_property
     def gap(self) -> Amount:
+        a, b = self.a, self.b
+        if a is not None and b is not None and a.dtype.char in "fd" and b.dtype.char in "fd":
+            gap, dropped = two_sum(a.item(), -b.item())
+            if dropped == 0:  # the usual, quickly
+                return Fraction(abs(gap))
         return _distance(*self._exact)
 
     def ulps(self, fmt: FloatFormat | None) -> Amount:
@@ -62,6 +68,15 @@ def value_at(array: Array, position: Position) -> StoredValue:
 def element_at(operands: Aligned, position: Position) -> ElementPair:
     a, b = (value_at(side, position) for side in operands.sides)
     return ElementPair(operands.locate(position), a, b)
+
+
+def elements_at(operands: Aligned, positions: list[Position]) -> dict[Position, ElementPair]:
+    if not (picked := operands.picked(positions)):
+        return {at: element_at(operands, at) for at in positions}
+    a, b = picked
+    return {
+        at: ElementPair(operands.locate(at), a[i, ...], b[i, ...]) for i, at in enumerate(positions)
+    }
 
 
 def exact(value: StoredValue) -> Exact:

@@ -53,7 +53,7 @@ def equality(operands: Aligned) -> tuple[Equality | None, Aligned]:
 def _other_bits(operands: Aligned) -> Counts:
     # Arrays that differ mostly do so from the start, and a whole block would be wasted on them.
     is_long = operands.on_host and math.prod(operands.scanned) > thresholds.SAMPLE
-    if is_long and not _same_start(operands):
+    if operands.starts_apart() or (is_long and not _same_start(operands)):
         return None
     names = ["zero_signs", "nan_bits"]
     return dict.fromkeys(names, 0) if _same_bits(operands) else totals(_summarise, names, operands)

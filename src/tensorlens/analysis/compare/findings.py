@@ -10,7 +10,13 @@ from fractions import Fraction
 import numpy as np
 
 from tensorlens.analysis.compare.difference import Difference, measure
-from tensorlens.analysis.compare.elements import Amount, ElementPair, element_at, value_at
+from tensorlens.analysis.compare.elements import (
+    Amount,
+    ElementPair,
+    element_at,
+    elements_at,
+    value_at,
+)
 from tensorlens.analysis.compare.equality import Equality, equality, opaque_mismatches
 from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
 from tensorlens.analysis.compare.operands import Aligned, align
@@ -181,8 +187,8 @@ def _measure(operands: Aligned) -> tuple[Measurement, Picture]:
 
 def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> Findings:
     operands, difference = measured.operands, measured.difference
-    elements = {at: element_at(operands, at) for at in difference.positions}
-    finite = [element for element in elements.values() if element.gap != math.inf]
+    elements = elements_at(operands, difference.positions)
+    finite = [element for element in elements.values() if isinstance(element.gap, Fraction)]
     finite.sort(key=lambda element: element.index)
     # Between two dtypes the pass may have rounded the ulps, so exact ones decide among all these.
     a, b = (side.info for side in operands.sides)
@@ -196,7 +202,9 @@ def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> 
         floor=measured.floor,
         integer_bits=operands.integer_bits,
         largest=max(finite, key=lambda element: element.gap, default=None),
-        farthest=max(far, key=lambda element: element.ulps(operands.narrow), default=None),
+        farthest=max(far, key=lambda x: x.ulps(operands.narrow))
+        if far[1:]
+        else next(iter(far), None),
         worst=tuple(element for element in elements.values() if element.gap),
         picture=picture,
     )

@@ -97,6 +97,8 @@ class Measurement:
     @cached_property
     def known(self) -> BlockPair:
         """The sample and the worst elements: what any explanation must fit first."""
+        if picked := self.operands.picked(self.suspects):
+            return joined([self.sample, self.operands.paired(*picked)])
         worst = (self.operands.fetch(self.operands.read(point(at))) for at in self.suspects)
         return joined([self.sample, *worst])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -18,6 +18,7 @@ from tensorlens.arrays import Array, Block, Index, adapt, block_indices, namespa
 from tensorlens.arrays.blocks import (
     DEVICE_BLOCK,
     HOST_BLOCK,
+    Position,
     block_shape,
     extent,
     point,
@@ -34,6 +35,7 @@ from tensorlens.core.work import finish, progress
 BLOCK = 4 * HOST_BLOCK
 # More than a block's temporaries take, and less than the 32 MiB at which glibc stops adapting.
 TEMPORARY_BYTES = 24 << 20
+_GLANCE = 32
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,26 @@ class Aligned:
         masks = (side.mask(self.within_sides(index)) for side in self.sides)
         a, b = (np.zeros(len(pair.a), bool) if x is None else x.reshape(-1) for x in masks)
         return replace(pair.map(lambda x: np.where(a | b, x.dtype.type(0), x)), lone_mask=a != b)
+
+    def starts_apart(self) -> bool:
+        """Whether a glance at the first few floats in memory shows that the two differ."""
+        if len(self.formats) < 2 or not self._is_direct:
+            return False
+        x, y = (view.flat[:_GLANCE] for view in self._views if view is not None)
+        return bool(x.dtype.kind == y.dtype.kind == "f" and (abs(x - y) > 0).any())
+
+    @cached_property
+    def _is_direct(self) -> bool:
+        """Whether `_views` are all there is to the values, by the user's own positions."""
+        is_whole = bool(self.scanned) and self.size > 0 and self.held is None and self.box is None
+        return is_whole and all(x.is_plain and not x.info.masked for x in self.sides)
+
+    def picked(self, positions: Sequence[Position]) -> list[np.ndarray] | None:
+        """Return each side's stored values at some positions, where one look-up can get them."""
+        if not (positions and self._is_direct):
+            return None
+        along = tuple(np.array(positions).T)
+        return [view[along] for view in self._views if view is not None]
 
     def alone(self, side: Array, index: Index) -> BlockPair:
         """Return a block of any one array as the `a` of a pair, whatever the other side's shape."""

@@ -17,6 +17,7 @@ from tensorlens.analysis.compare.operands import Aligned, BlockPair
 from tensorlens.arrays import Array, Block, Index, namespace, whole
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.lazy import scan
+from tensorlens.core.processes import IS_SHARING
 from tensorlens.core.threads import usable_cores
 from tensorlens.core.work import finish
 
@@ -41,14 +42,14 @@ def sweep(operands: Aligned, items: Iterable[T], summarise: _Summarise[T], absor
     items = iter(items)
     if not operands.on_host:
         return all(map(absorb, _queued(map(summarise, items), operands.a)))
-    threads = min(thread_count(), operands.most_threads)
-    if threads > 1:
+    threads = operands.most_threads
+    if threads > 1 and (threads := min(threads, thread_count())) > 1:
         return _in_threads(items, summarise, absorb, threads)
     return all(map(absorb, map(summarise, items)))
 
 
 def thread_count() -> int:
-    return usable_cores(MOST_THREADS)
+    return 1 if IS_SHARING.get() else usable_cores(MOST_THREADS)
 
 
 def _in_threads(items: Iterator[T], summarise: _Summarise[T], absorb: _Absorb, count: int) -> bool:

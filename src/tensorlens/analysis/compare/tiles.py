@@ -22,6 +22,8 @@ FEW = 8
 def tiles(region: Index, size: int, layouts: Iterable[tuple[int, ...] | None]) -> Iterator[Index]:
     """Cover a region with boxes that are long along the fastest axes of every layout."""
     shape = [cut.stop - cut.start for cut in region]
+    if 0 < math.prod(shape) <= size:
+        return iter([region])
     row_major = list(range(len(shape)))[::-1]
     orders = [row_major]
     for strides in filter(None, layouts):

@@ -67,14 +67,16 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
         lambda x: x.astype(np.promote_types(x.dtype, "f8"))
     )
     a, b = sample.a, sample.b
+    scale = np.maximum(np.maximum(np.abs(a), np.abs(b)), floor)
+    change = (b - a) / scale
+    if u and len(a) and a.dtype.kind == "f" and _is_level(a / scale, 1 / scale, change, u):
+        return None
     distinct = min(len(np.unique(a)), len(np.unique(b)))
     few = distinct < thresholds.MOVED_VALUES
     # One wrong value is no pattern, flags are no amounts, and zeros are no multiple of anything.
     has_flags = any(side.info.kind == "bool" for side in operands.sides)
     if sample.rests or (few and (np.count_nonzero(a != b) < 2 or has_flags or not b.any())):
         return None
-    scale = np.maximum(np.maximum(np.abs(a), np.abs(b)), floor)
-    change = (b - a) / scale
     guesses = [_fit("factor", a / scale, change, u), _fit("offset", 1 / scale, change, u)]
     fits = sorted(filter(None, guesses), key=lambda fit: fit[0])
     # On constant values both fit, and neither is better by more than rounding.
@@ -95,6 +97,13 @@ def find_trend(operands: Aligned, sample: BlockPair, floor: Real, u: float) -> T
         if trend.kind != "conjugate" and trend.effect > thresholds.SIGNIFICANT * trend.scatter:
             return replace(trend, everywhere=False)
     return None
+
+
+def _is_level(sizes: np.ndarray, ones: np.ndarray, change: np.ndarray, u: float) -> bool:
+    """Whether neither fit can come near a size that counts, which spares working them out."""
+    ones = ones / ones.max()
+    slopes = (abs(np.dot(x, change)) / np.dot(x, x) for x in (sizes, ones))
+    return all(slope < thresholds.systematic(u) / 2 for slope in slopes)
 
 
 def _explains_all(

@@ -16,6 +16,7 @@ from tensorlens.core.formats import FloatFormat, Real
 EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 2**12, 2**16, 2**20)
 # Under one part in this many of a block, picking elements out costs less than another sweep.
 RARE = 16
+_GLANCE = 4096
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,44 @@ class Ulps:
     keys: Block
     key_of: Callable[[float], float] = float  # the key that a number of ulps would have
     are_close: bool = False  # all lie within a factor of two, so subtracting is exact (Sterbenz)
+    farthest_at: Block | None = None  # the first largest key, if it has been looked for
+
+
+def close_ulps(x: Block, y: Block, fmt: FloatFormat) -> Ulps | None:
+    """Count ulps between finite blocks on the host, if subtracting their bits does it for all.
+
+    That takes one range of exponents, and values within a factor of two.
+    """
+    own = own_format(x)
+    if not has_bits(x) or fmt.min_exponent > own.min_exponent:
+        return None
+    # Sides that are far apart anywhere mostly are so from the start.
+    for count in (_GLANCE, len(x)) if len(x) > 8 * _GLANCE else (len(x),):
+        keys = _bits_apart(x[:count], y[:count])
+        if int(keys[at := keys.argmax()]) >= 1 << own.precision - 1:
+            return None
+    return Ulps(keys, _key_of(x, fmt), True, at)
+
+
+def _bits_apart(x: Block, y: Block) -> Block:
+    keys = bits(x) - bits(y)
+    return np.abs(keys, out=keys).view(f"u{x.itemsize}")
+
+
+def _key_of(x: Block, fmt: FloatFormat) -> Callable[[float], float]:
+    scale, most = 2 ** (own_format(x).precision - fmt.precision), 2 ** (8 * x.itemsize) - 1
+    return lambda n: min(int(n * scale), most)
 
 
 def ulps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Ulps:
     """Count ulps between finite real blocks, whose larger magnitudes are `size`."""
     if not has_bits(x):
         return Ulps(abs(signed_ulps(x, y, fmt)))
-    width = 8 * x.dtype.itemsize
-    scale = 2 ** (own_format(x).precision - fmt.precision)
     if isinstance(x, np.ndarray):
         keys, are_close = _on_host(x, y, size, fmt)
-        return Ulps(keys, lambda n: min(int(n * scale), 2**width - 1), are_close)
+        return Ulps(keys, _key_of(x, fmt), are_close)
+    width = 8 * x.dtype.itemsize
+    scale = 2 ** (own_format(x).precision - fmt.precision)
     # A device may lack unsigned integers. Flipping the top bit gives signed ones their order.
     top = 1 << width - 1
     return Ulps(_distances(x, y, size, fmt) ^ -top, lambda n: min(int(n * scale) - top, top - 1))
@@ -42,8 +70,7 @@ def ulps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Ulps:
 def _on_host(x: Block, y: Block, size: Block, fmt: FloatFormat) -> tuple[Block, bool]:
     """Within a factor of two and above the subnormal range, the bits need only be subtracted."""
     own, unsigned = own_format(x), f"u{x.itemsize}"
-    keys = bits(x) - bits(y)
-    keys = np.abs(keys, out=keys).view(unsigned)
+    keys = _bits_apart(x, y)
     per_binade = 1 << own.precision - 1
     are_close = int(keys.max()) < per_binade
     others = None if are_close else keys >= per_binade
@@ -70,8 +97,10 @@ def count_beyond(keys: Block, edges: list[float], farthest: Real) -> list[int]:
     """Count the keys above each edge, on the host."""
     edges = [edge for edge in edges if edge < farthest]
     counts = [0] * len(EDGES)
+    if keys.dtype.kind == "u" and farthest < 256 and edges[1:]:
+        keys = keys.astype(np.uint8)
     for i, edge in enumerate(edges):
-        above = keys > keys.dtype.type(edge)
+        above = keys if not edge and keys.itemsize == 1 else keys > keys.dtype.type(edge)
         counts[i] = int(np.count_nonzero(above))
         if RARE * counts[i] < len(keys) and edges[i + 2 :]:
             keys = keys[np.flatnonzero(above)]

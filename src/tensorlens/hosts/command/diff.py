@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from tensorlens.analysis.compare.containers import Match
 from tensorlens.analysis.verdict import FINE
 from tensorlens.arrays import is_array_like
+from tensorlens.core.processes import forking_allowed
 from tensorlens.core.text import Json
 from tensorlens.core.work import stage
 from tensorlens.files import Checkpoint, Contents
@@ -45,7 +46,7 @@ def diff(
         sides, idle = naming.applied({side: file.value for side, file in files.items()})
         (x, y, *truth), notes = paired(sides)
         try:
-            with stage("comparing"):
+            with stage("comparing"), forking_allowed():
                 result = compare(x, y, reference=truth[0] if truth else None, match=match)
         except (TypeError, ValueError) as error:
             raise CommandError(f"cannot compare the files: {error}") from None
