@@ -1,56 +1,44 @@
-"""What an audit costs, as a ratio to a float32 run plus a float64 run of the same code."""
+"""What an audit of a model costs, as a ratio to a float32 run plus a float64 run of it."""
 
 import copy
 import sys
+from functools import partial
 
-import numpy as np
-import torch
-from measuring import seconds
+from measuring import best_times, report
 from pretrained import Model, image_model, language_model
 
 import tensorlens as tl
 
-RUNS = 2
-LOOP_STEPS = 50_000
+RUNS = 3
+SMALL, LARGE = {"gradients": 3.5}, {"logits": 2.5, "gradients": 2.5}  # the most, for each task
+PARTS = {
+    "short": ("distilgpt2, 2 x 24 tokens", language_model, ("distilbert/distilgpt2", 2, 24), SMALL),
+    "long": (
+        "distilgpt2, 4 x 128 tokens",
+        language_model,
+        ("distilbert/distilgpt2", 4, 128),
+        LARGE,
+    ),
+    "images": ("resnet-50, 2 images", image_model, ("microsoft/resnet-50", 2), LARGE),
+}
 
 
-def time_model(title, model):
+def audited(run, inputs):
+    assert tl.audit(run, inputs).verdict == "rounding"
+
+
+def figures(title, load, arguments, targets):
+    model = load(*arguments)
     inputs = model.inputs.double() if model.inputs.is_floating_point() else model.inputs
     wide = Model(copy.deepcopy(model.net).double(), inputs, model.labels)
-    for task in ("logits", "gradients"):
-        narrow_run, wide_run = getattr(model, task), getattr(wide, task)
-        rounds = [
-            (
-                seconds(narrow_run, model.inputs),
-                seconds(wide_run, inputs),
-                seconds(tl.audit, narrow_run, model.inputs),
-            )
-            for _ in range(RUNS)
-        ]
-        narrow, double, audit = map(min, zip(*rounds, strict=True))
-        print(
-            f"{title}, {task}: float32 {narrow:.2f} s, float64 {double:.2f} s, "
-            f"audit {audit:.2f} s, ratio {audit / (narrow + double):.1f}"
-        )
-
-
-def add_up(total, term):
-    for _ in range(LOOP_STEPS):
-        total = total + term
-    return total
-
-
-def time_loop(title, total, term):
-    plain, audit = seconds(add_up, total, term), seconds(tl.audit, add_up, total, term)
-    each = audit / LOOP_STEPS * 1e6
-    print(f"an addition of {title}: audit {each:.0f} µs, {audit / plain:.0f} times plain")
+    for task, target in targets.items():
+        run = getattr(model, task)
+        works = partial(run, model.inputs), partial(getattr(wide, task), inputs)
+        narrow, double, audit = best_times(*works, partial(audited, run, model.inputs), runs=RUNS)
+        detail = f"{audit:.2f} s against {narrow:.2f} + {double:.2f}"
+        yield f"{title}, {task}", audit / (narrow + double), "<=", target, detail
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["models", "loops"]
-    if "models" in parts:
-        time_model("distilgpt2, 4 x 128 tokens", language_model("distilbert/distilgpt2", 4, 128))
-        time_model("resnet-50, 2 images", image_model("microsoft/resnet-50", 2))
-    if "loops" in parts:
-        time_loop("numpy scalars", np.float32(0), np.float32(0.1))
-        time_loop("0-d tensors", torch.zeros(()), torch.tensor(0.1))
+    parts = [each for each in sys.argv[1:] if each in PARTS] or PARTS
+    sys.exit(report(figure for part in parts for figure in figures(*PARTS[part])))

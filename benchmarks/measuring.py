@@ -24,10 +24,17 @@ def seconds(work: Callable[..., object], *args: object) -> float:
 
 
 def best_times(*works: Work, runs: int = 5) -> list[float]:
-    """Return each work's best time. They take turns, so that all meet the same noise."""
+    """Return each work's best time. They take turns, so that all meet the same noise.
+
+    With `--cpu` it is the process's CPU time, which a busy machine disturbs less.
+    """
+    clock = time.process_time if "--cpu" in sys.argv else time.perf_counter
     best = [math.inf] * len(works)
     for _ in range(runs):
-        best = [min(so_far, seconds(work)) for so_far, work in zip(best, works, strict=True)]
+        for at, work in enumerate(works):
+            start = clock()
+            work()
+            best[at] = min(best[at], clock() - start)
     return best
 
 

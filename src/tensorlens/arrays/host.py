@@ -91,6 +91,9 @@ def _all_fields(mask: np.ndarray) -> NDArray[np.bool_]:
 
 
 def locate_on_host(values: np.ndarray) -> Location:
+    if _BASE(values) is None and values.flags.forc:  # it is its whole buffer
+        start, layout = _address(values), (values.shape, values.strides, 0, values.nbytes)
+        return Location(values, host_dtype(values.dtype), HOST, *layout, start, start)
     return _located(values)[0]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,6 +47,7 @@ class Region:
         return math.gcd(*(s for n, s in zip(self.shape, self.strides, strict=True) if n > 1))
 
 
+@lru_cache(maxsize=1024)
 def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
     """Return the byte range that strided elements cover, counted from the first element."""
     if 0 in shape or not itemsize:
@@ -87,17 +88,24 @@ class Location:
         return self.offset + reach(self.shape, self.strides, self.dtype.itemsize)[1] <= self.nbytes
 
     def fills_buffer(self) -> bool:
-        expected = self.dtype.itemsize
-        for stride, length in sorted(zip(self.strides, self.shape, strict=True)):
-            if length != 1:
-                if stride != expected:
-                    return False
-                expected *= length
-        return expected == self.nbytes and not self.offset
+        size = _dense_size(self.shape, self.strides, self.dtype.itemsize)
+        return size == self.nbytes and not self.offset
 
     def shares_buffer(self, other: Location) -> bool:
         overlap = self.start < other.start + other.nbytes and other.start < self.start + self.nbytes
         return self.owner is other.owner or bool(self.start and other.start and overlap)
+
+
+@lru_cache(maxsize=1024)
+def _dense_size(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int | None:
+    """Return how many bytes the elements take, if they have neither gaps nor overlaps."""
+    expected = itemsize
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        if length != 1:
+            if stride != expected:
+                return None
+            expected *= length
+    return expected
 
 
 def host_view(

@@ -125,6 +125,11 @@ def engines() -> list[Engine]:
 
 def engine_of(x: object) -> Engine | None:
     kind: type = type(x)
+    return _engine_for(kind)
+
+
+@cache
+def _engine_for(kind: type) -> Engine | None:
     library = _library_of(kind)
     return engine(library) if library else None
 
@@ -134,12 +139,14 @@ _NUMBERS: tuple[Any, ...] = (float, int, bool, complex)
 
 def value_of(x: object, integers: bool = False) -> Value | None:
     """Return None for what holds no plain numbers, and for Python's integers unless asked."""
-    if isinstance(x, float | complex | np.generic) or (integers and isinstance(x, int)):
-        real = np.asarray(x if type(x) in _NUMBERS or is_a(x, np.generic) else _as_its_base(x))
-        dtype = host_dtype(real.dtype)
-        return Value(x, dtype, HOST_SPACE, real) if dtype.kind else None
-    found = engine_of(x)
-    return found.read(x) if found else None
+    kind: type = type(x)
+    if (found := _engine_for(kind)) is not None:
+        return found.read(x)
+    if not isinstance(x, (float, complex, np.generic)) and not (integers and isinstance(x, int)):
+        return None
+    real = np.asarray(x if kind in _NUMBERS or issubclass(kind, np.generic) else _as_its_base(x))
+    dtype = host_dtype(real.dtype)
+    return Value(x, dtype, HOST_SPACE, real) if dtype.kind else None
 
 
 def _as_its_base(number: Any) -> Any:

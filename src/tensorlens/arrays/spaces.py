@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tensorlens.core.threads import WORKERS, WORTH_SHARING, shared_map
 
 CACHED_BLOCK = 1 << 15  # a few float64 temporaries of this size stay in the cache
 _SLAB = 1 << 17
+_dtype = cache(np.dtype)  # numpy parses a name at each use
 
 
 class Space:
@@ -36,7 +38,7 @@ class Space:
 
     def cast(self, array: Block, dtype: str, copy: bool = False) -> Block:
         if array.size < WORTH_SHARING or (array.dtype == dtype and not copy):
-            return array.astype(dtype, copy=copy)
+            return array.astype(_dtype(dtype), copy=copy)
         result = np.empty_like(array, dtype)
         axis = int(np.argmax(np.where(np.array(array.shape) > 1, result.strides, 0)))
         targets, sources = (np.array_split(each, WORKERS, axis) for each in (result, array))
@@ -45,6 +47,11 @@ class Space:
 
     def copy(self, array: Block) -> Block:
         return array.copy(order="K")
+
+    def zeros_like(self, array: Block) -> Block:
+        is_plain = type(array) is np.ndarray and array.flags.c_contiguous
+        # The pages of `zeros` are not touched, and it takes a fifth of the time to start.
+        return np.zeros(array.shape, array.dtype) if is_plain else self.xp.zeros_like(array)
 
     def empty(self, count: int, like: Block) -> Block:
         return np.empty(count, like.dtype)
@@ -66,7 +73,10 @@ class Space:
         return array.flags.writeable and same_layout(array.strides, array.itemsize, location)
 
     def may_overlap(self, array: Block, others: Sequence[Block]) -> bool:
-        return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in others)
+        for each in others:
+            if isinstance(each, np.ndarray) and np.may_share_memory(array, each):
+                return True
+        return False
 
     def pick(self, array: Block, positions: np.ndarray) -> Block:
         """`positions` has a row for each axis, and must stay as it is: it may be sent later."""
@@ -123,10 +133,10 @@ def _pieces(arrays: Sequence[Block | None], *written: Block) -> Iterator[list[Bl
 
 
 def same_layout(strides: Sequence[int], itemsize: int, location: Location) -> bool:
-    return all(
-        length == 1 or ours * location.dtype.itemsize == theirs * itemsize
-        for length, ours, theirs in zip(location.shape, strides, location.strides, strict=True)
-    )
+    for length, ours, theirs in zip(location.shape, strides, location.strides, strict=True):
+        if length != 1 and ours * location.dtype.itemsize != theirs * itemsize:
+            return False
+    return True
 
 
 HOST_SPACE = Space()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,18 +38,16 @@ class Value:
     perturbed: Twin | None = None  # the twin as it might be, where it may hide an error
     _wide: Block | None = None
 
-    @property
-    def is_float(self) -> bool:
-        return self.dtype.format is not None
+    shape: tuple[int, ...] = field(init=False)
+    is_float: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.shape, self.is_float = tuple(self.real.shape), self.dtype.format is not None
 
     @property
     def is_array(self) -> bool:
         """False for Python's own numbers."""
         return self.location is not None or isinstance(self.source, np.generic)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.real.shape)
 
     def widened(self) -> Block:
         if self._wide is None:
@@ -78,5 +76,9 @@ class Value:
 
 def on_host(source: object, location: Location, values: np.ndarray) -> Value:
     """`values` lies in the very memory that `location` gives."""
-    whole = partial(flat_memory, values.dtype)
-    return Value(source, location.dtype, HOST_SPACE, values, location, whole)
+    return Value(source, location.dtype, HOST_SPACE, values, location, _reader(values.dtype))
+
+
+@lru_cache(maxsize=64)
+def _reader(dtype: np.dtype) -> Callable[[int, int], Block]:
+    return partial(flat_memory, dtype)

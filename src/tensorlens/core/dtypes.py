@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -14,6 +15,7 @@ Category = Literal["bool", "int", "uint", "float", "complex", "other"]
 # A numpy array for anything in host memory; otherwise the library's own array, on its device.
 Block: TypeAlias = Any
 NUMBERS = (bool, int, float, complex)  # Python's own
+_WIDE = {"i": "int64", "f": "float64", "c": "complex128"}
 _NAMESPACES: dict[type, Any] = {}
 
 
@@ -90,22 +92,24 @@ def _name(dtype: np.dtype) -> str:
 _name_of_builtin = cache(_name)  # numpy works out a dtype's name in Python, at each use
 
 
-class DType(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class DType:
     """A dtype of any library, as arithmetic sees it."""
 
     name: str
     kind: str  # "b", "i", "f" or "c"; empty for what is no number
     itemsize: int
-    format: FloatFormat | None
+    format: FloatFormat | None = field(hash=False)
 
-    @property
-    def unit(self) -> float:
-        return self.format.unit if self.format else 0.0
+    unit: float = field(init=False, compare=False)
+    part: str = field(init=False, compare=False)  # the dtype that a buffer of these is made of
+    wide: str = field(init=False, compare=False)  # that of its twin
 
-    @property
-    def part(self) -> str:
-        """The dtype that a buffer of these is made of."""
-        return COMPLEX_PARTS.get(self.name, self.name)
+    def __post_init__(self) -> None:
+        wide = self.name if self.name in ("uint64", "bool") else _WIDE.get(self.kind, "")
+        object.__setattr__(self, "unit", self.format.unit if self.format else 0.0)
+        object.__setattr__(self, "part", COMPLEX_PARTS.get(self.name, self.name))
+        object.__setattr__(self, "wide", wide)
 
     def is_wider_than(self, other: DType) -> bool:
         """Whether a cast to the float dtype `other` can lose something."""
@@ -114,13 +118,8 @@ class DType(NamedTuple):
         leaves_range = other.format is not None and self.format.largest > other.format.largest
         return self.unit < other.unit or leaves_range or self.kind == "c" != other.kind
 
-    @property
-    def wide(self) -> str:
-        if self.name in ("uint64", "bool"):
-            return self.name
-        return {"i": "int64", "f": "float64", "c": "complex128"}[self.kind]
 
-
+@cache
 def named_dtype(name: str, itemsize: int) -> DType:
     if found := float_format(name):
         return DType(name, "c" if name in COMPLEX_PARTS else "f", itemsize, found)

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import inspect
 from collections import OrderedDict, UserDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -172,26 +172,35 @@ def leaves(arguments: object) -> list[Any]:
 
     This runs several times for each step, and so does without `walk` and its paths.
     """
-    found: list[Any] = []
-    _collect((arguments,), found, set())
+    if not issubclass(type(arguments), _ARGUMENT_BRANCHES):
+        return [arguments]
+    return _collect(arguments, [], ())
+
+
+def _collect(branch: Any, found: list[Any], outer: tuple[int, ...]) -> list[Any]:
+    for item in dict.values(branch) if issubclass(type(branch), dict) else branch:
+        if not issubclass(type(item), _ARGUMENT_BRANCHES):
+            found.append(item)
+        elif item is not branch and id(item) not in outer:
+            _collect(item, found, (*outer, id(branch)))
     return found
 
 
-def _collect(branch: Any, found: list[Any], entered: set[int]) -> None:
-    for item in dict.values(branch) if isinstance(branch, dict) else branch:
-        if not issubclass(type(item), _ARGUMENT_BRANCHES):
-            found.append(item)
-        elif id(item) not in entered:
-            entered.add(id(item))
-            _collect(item, found, entered)
-            entered.discard(id(item))
-
-
-def map_leaves(change: Callable[[Any], object], arguments: object) -> Any:
+def map_leaves(change: Callable[[Any], object], arguments: Any) -> Any:
     """Return an operator's arguments with each leaf changed, in plain lists, tuples and dicts."""
-    if not isinstance(arguments, _ARGUMENT_BRANCHES):
+    kind = type(arguments)
+    if not issubclass(kind, _ARGUMENT_BRANCHES):
         return change(arguments)
-    if isinstance(arguments, dict):
+    if issubclass(kind, dict):
         return {key: map_leaves(change, item) for key, item in arguments.items()}
-    items = [map_leaves(change, item) for item in arguments]
-    return items if isinstance(arguments, list) else tuple(items)
+    items = []
+    for item in arguments:
+        is_branch = issubclass(type(item), _ARGUMENT_BRANCHES)
+        items.append(map_leaves(change, item) if is_branch else change(item))
+    return items if issubclass(kind, list) else tuple(items)
+
+
+def map_arguments(
+    change: Callable[[Any], object], args: Sequence[object], kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    return map_leaves(change, args), map_leaves(change, kwargs) if kwargs else {}

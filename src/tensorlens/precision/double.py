@@ -18,6 +18,8 @@ from tensorlens.precision.words import SMALLEST_NORMAL, TINY
 # The precision of every rule. Two words hold 106 bits; the rest is the margin for their rounding.
 BITS = 100
 
+_ON_HOST = (np.ndarray, np.generic)
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -69,7 +71,7 @@ class DoubleWord:
         if isinstance(x, DoubleWord):
             is_plain = type(x.hi) in (float, complex)
             value = DoubleWord(np.asarray(x.hi)[()], np.asarray(x.lo)[()]) if is_plain else x
-        elif isinstance(x, float):
+        elif isinstance(x, float) or (isinstance(x, int) and abs(x) <= 2**53):
             value = DoubleWord(np.float64(x), np.float64(0.0))
         elif isinstance(x, complex):
             value = DoubleWord(np.complex128(x), np.complex128(0.0))
@@ -78,7 +80,7 @@ class DoubleWord:
             value = DoubleWord(np.float64(float(x)), np.float64(float(x - Fraction(float(x)))))
         else:
             value = _of_array(x)
-        is_number = isinstance(value.hi, np.generic | np.ndarray) and value.ndim == 0
+        is_number = like is not None and isinstance(value.hi, _ON_HOST) and value.ndim == 0
         if like is not None and is_number and like.xp is not value.xp:
             if value.is_complex:
                 return from_parts(DoubleWord.of(value.real, like), DoubleWord.of(value.imag, like))
@@ -180,9 +182,11 @@ def from_parts(real: DoubleWord, imag: DoubleWord) -> DoubleWord:
 
 def lift(*operands: object) -> list[DoubleWord]:
     """Convert operands to double words of one library: numbers follow the arrays."""
-    values = [DoubleWord.of(x) for x in operands]
-    like = next((x for x in values if not isinstance(x.hi, np.generic | np.ndarray)), None)
-    return values if like is None else [DoubleWord.of(x, like) for x in values]
+    values = list(map(DoubleWord.of, operands))
+    for like in values:
+        if not isinstance(like.hi, _ON_HOST):
+            return [DoubleWord.of(x, like) for x in values]
+    return values
 
 
 def exact(hi: Block) -> DoubleWord:

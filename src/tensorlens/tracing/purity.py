@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import dis
 import re
+from collections import OrderedDict
 from collections.abc import Iterator
 from enum import Enum
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -25,6 +26,7 @@ from tensorlens.tracing.sites import (
     package_of,
 )
 
+_CONTAINERS = (dict, OrderedDict, set, list, tuple)
 _ONLY_COMPUTE = frozenset(
     "builtins math cmath operator _operator functools itertools typing collections dataclasses "
     "copy enum abc einops".split()
@@ -118,6 +120,8 @@ def require_no_effects(
 
 
 def python_source(item: object) -> FunctionType | None:
+    if type(item) in _CONTAINERS:  # of which a model has thousands
+        return None
     backend = registry.whole_library(package_of(item))
     return backend.python_source(item) if backend else None
 

@@ -36,7 +36,6 @@ from tensorlens.analysis.twin.conform import Misshapen
 from tensorlens.analysis.twin.estimates import Estimate
 from tensorlens.analysis.twin.program import Ingredient, Program, Recipe
 from tensorlens.analysis.twin.redo import Redo
-from tensorlens.arrays import Block
 from tensorlens.arrays.registry import (
     HOST_LIBRARY,
     engine,
@@ -163,6 +162,8 @@ class Auditor:
                 engine(call.operator.library).link_view(call, result)
             return
         step = prepared if isinstance(prepared, Step) else prepared.step
+        if isinstance(prepared, Operands):
+            step.turns = prepared.turns  # another thread may have run the same line meanwhile
         if prepared is not step or not scalar_steps.record(
             self.store, self.program, step, call, result
         ):
@@ -200,7 +201,9 @@ class Auditor:
     def _count(self, operands: Operands, made: list[Value]) -> None:
         step = operands.step
         step.count += 1
-        step.is_tainted |= any(each.unchecked and each.from_arrays for each in operands.histories)
+        for each in operands.histories:
+            if each.unchecked and each.from_arrays:
+                step.is_tainted = True
         if step.count == 1:
             step.operand_dtypes = tuple(each.dtype.name for each in operands.carried)
             step.dtype = made[0].dtype.name if made else ""
@@ -358,7 +361,7 @@ class Auditor:
 
     def _after_pure(self, call: Call, operands: Operands, result: object) -> None:
         outputs = outputs_of(self.store, call, result)
-        made = [each for each in outputs if each is not None]
+        made = list(filter(None, outputs))
         if not made:
             is_unread = has_engine(result) and value_of(result) is None
             if is_unread and isinstance(result, np.ndarray):
@@ -397,7 +400,7 @@ class Auditor:
     def _check(self, redo: Redo, operands: Operands, first: Value) -> None:
         twins, branch = twins_of(redo, operands)
         local: Twins = [None] * len(twins)
-        if any(x and operands.may_round(x) for x in redo.outputs):
+        if any(map(operands.may_round, filter(None, redo.outputs))):
             local = redo.run(lambda _: None) if operands.has_twin else twins
             is_copy = first.dtype.part == "float64" and operands.step.kind in (Kind.CAST, Kind.MOVE)
             operands.step.note_precision(redo.double, first.is_float and not is_copy)
@@ -436,17 +439,19 @@ class Auditor:
         for output, twin, history in results:
             if branch or (twin is not None and isinstance(output.source, int | np.bool_)):
                 self.choices.note_flip(operands, history)
-            self._write(output, twin, history, _is_fresh(twin, history, output, operands))
+            words = (*twin, *(history.perturbed or ())) if twin and output.location else ()
+            self._write(output, twin, history, bool(words) and redo.has_made(words, output.space))
 
     def _recipe(
         self, call: Call, operands: Operands, outputs: Sequence[Value | None], at: int = 0
     ) -> Recipe | None:
-        output, is_alone = outputs[at], sum(x is not None for x in outputs) == 1
-        if output is None or (call.mutates and not is_alone):
+        output = outputs[at]
+        if output is None or (call.mutates and sum(x is not None for x in outputs) > 1):
             return None
         pairs = zip(operands.carried, operands.histories, strict=True)
         given = [Ingredient(x, each.recipe, each.doubt) for x, each in pairs]
-        shadow = self.store.shadow(output)
+        is_part = output.location is not None and not output.location.fills_buffer()
+        shadow = self.store.shadow(output) if is_part else None
         rest = shadow.note.history.recipe if shadow else None
         return self.program.record(
             operands.step, call, given, output, rest, 0 if call.mutates else at
@@ -495,20 +500,6 @@ def _draws_depend_on_error(call: Call, operands: Operands, made: list[Value]) ->
         for value, history in zip(operands.carried, operands.histories, strict=True)
         if not any(value.source is each for each in call.mutates)
     )
-
-
-def _is_fresh(twin: Twin | None, history: History, output: Value, operands: Operands) -> bool:
-    """Whether a twin and its perturbed copy have memory of their own, and so can be kept."""
-    if twin is None or output.location is None:
-        return False
-    given: list[Block] = []
-    for value in operands.values.values():
-        given += (value.real, *(value.twin or ()), *(value.perturbed or ()))
-    for word in (*twin, *(history.perturbed or ())):
-        if word is not None and output.space.may_overlap(word, given):
-            return False
-        given.append(word)
-    return True
 
 
 def _failure(error: Exception) -> str:

@@ -73,8 +73,9 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     carrier, contributors = _carriers(step, evidence.histories, error.relative)
     # A function without a rule of ours may work in its operands' dtype, whatever it returns.
     is_foreign = step.operator.signature is None and step.kind not in (Kind.CAST, Kind.MOVE)
-    inner = evidence.operands if is_foreign else ()
-    u = max([_coarsest(dtype, contributors), *(each.dtype.unit for each in inner)])
+    u = _coarsest(dtype, contributors)
+    if is_foreign:
+        u = max([u, *(each.dtype.unit for each in evidence.operands)])
     history.coarsest_unit = u = max(u, shortened_unit(evidence))
     before = max(carrier.error if carrier else 0.0, u)
     history.noise = noise_of(evidence, carrier, u)
@@ -139,7 +140,11 @@ def _last_sum(step: Step, carrier: History | None) -> Step | None:
 
 
 def _coarsest(dtype: DType, contributors: list[History]) -> float:
-    return max([dtype.unit, *[each.coarsest_unit for each in contributors]]) or FLOAT64_UNIT
+    u = dtype.unit
+    for each in contributors:
+        if each.coarsest_unit > u:
+            u = each.coarsest_unit
+    return u or FLOAT64_UNIT
 
 
 def _carriers(

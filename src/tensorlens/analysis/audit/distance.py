@@ -29,7 +29,7 @@ def measure(output: Value, twin: Twin, scale: Scale = PLAIN, find_flushed: bool 
     size = math.prod(output.shape)
     if size <= 1:
         return _measure_one(output, twin) if size else Error()
-    if _is_surveyed(output, twin, scale):
+    if output.space.xp is not np and _is_surveyed(output, twin, scale):
         return _surveyed(output, twin, twin if find_flushed else None, scale)[0]
     if output.dtype.format is None or scale.resolution or output.space.xp is not np:
         return _on_scale(Flat(output, twin), typical_magnitude(output, twin, scale), find_flushed)
@@ -160,9 +160,9 @@ def worst_elements(output: Value, twin: Twin, error: Error) -> tuple[Element, ..
 
 
 def _is_surveyed(output: Value, twin: Twin, scale: Scale, local: Twin | None = None) -> bool:
-    """Whether it is on a device, and all that is wanted of it can be fetched as float64."""
+    """Whether all that is wanted of an array on a device can be fetched as float64."""
     space = output.space
-    if space.xp is np or output.dtype.kind != "f" or scale.resolution or 0 in output.shape:
+    if output.dtype.kind != "f" or scale.resolution or 0 in output.shape:
         return False
     return all(space.dtype_name(each.hi) == "float64" for each in (twin, local) if each)
 

@@ -107,9 +107,10 @@ class Evidence:
     @property
     def is_discrete(self) -> bool:
         """Whether the step turns floats into a choice among few values."""
-        takes_floats = any(each.is_float for each in self.operands)
+        if self.step.kind is Kind.STEP:
+            return True
         gives_choices = not self.output.is_float or self._gives_indices
-        return self.step.kind is Kind.STEP or (takes_floats and gives_choices)
+        return gives_choices and any(each.is_float for each in self.operands)
 
     @property
     def _gives_indices(self) -> bool:
@@ -398,7 +399,8 @@ class Evidence:
         return tuple(map(int, np.unravel_index(flat, self.output.shape)))
 
     def numbers(self) -> list[complex]:
-        return [each for each in leaves(self.constants()) if type(each) in (int, float, complex)]
+        given = self.constants()
+        return given and [each for each in leaves(given) if type(each) in (int, float, complex)]
 
     def operands_at(self, at: tuple[int, ...] | None) -> Facts:
         """Return a position in the step's result, and what the step was given there."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlens.analysis.audit.history import History, Step
+from tensorlens.analysis.audit.history import History, Step, Turns
 from tensorlens.analysis.audit.store import TwinStore, input_history
 from tensorlens.arrays.registry import (
     HOST_LIBRARY,
@@ -37,6 +37,10 @@ class Operands:
     has_twin: bool = False
     is_narrowed: bool = False  # the library changes a scalar before it computes
     obstacle: str = ""  # why the step cannot be redone
+    turns: Turns = field(init=False)  # of the instruction that made the call
+
+    def __post_init__(self) -> None:
+        self.turns = self.step.turns
 
     def may_round(self, first_output: Value) -> bool:
         """Whether the step can add an error of its own."""

@@ -90,7 +90,11 @@ def perturbed_result(evidence: Evidence, redo: Redo, follow: Callable[[], Twins]
 def _moved(evidence: Evidence, redo: Redo, result: Twin, lost: Block) -> Twin:
     """Return a copy with the lost elements moved. As a rule they are few, so it picks them out."""
     step, space, xp = evidence.step, evidence.output.space, evidence.output.space.xp
-    shape, moved, count = evidence.output.shape, result.mapped(space.copy), 0
+    shape, count = evidence.output.shape, 0
+    is_spare = result is not evidence.twin and result.lo is None and redo.has_made(result, space)
+    moved = (
+        result if is_spare and xp is np and result.hi.flags.writeable else result.mapped(space.copy)
+    )
     # A logarithm is zero where its argument has rounded to one.
     floor = -FLOAT64_UNIT if step.operator.has(Trait.LOG_OF_SUM) else _TINY
     is_whole = step.kind is Kind.ADD and not step.operator.operation.is_pointwise

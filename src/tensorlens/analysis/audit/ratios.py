@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -20,36 +23,48 @@ _FEW = 2048  # elements, below which `clip` takes longer to start than it saves
 class Flat:
     """An array and its twin as vectors, in the order of memory. `scales` are floors for errors."""
 
-    __slots__ = ("_order", "_output", "arrays", "smallest_normal", "space", "starts")
+    __slots__ = ("_arrays", "_order", "_output", "_scales", "smallest_normal", "space", "starts")
 
-    def __init__(self, output: Value, twin: Twin, scales: Block | None = None) -> None:
-        real, step = output.real, DEVICE_BLOCK
-        self._output, self._order = output, list(range(real.ndim))
-        limits, self.space = output.dtype.format, output.space
+    def __init__(self, output: Value, twin: Twin, scales: Sequence[Block] = ()) -> None:
+        real, limits = output.real, output.dtype.format
+        self._output, self.space, self._scales = output, output.space, scales
         self.smallest_normal = limits.smallest_normal if limits else 0.0
-        arrays: list[Block] = [real, twin.hi, twin.lo, scales]
-        if isinstance(real, np.ndarray):
-            step = CACHED_BLOCK
-            if not real.flags.c_contiguous:
-                self._order.sort(key=lambda axis: -abs(real.strides[axis]))
-                arrays = [None if x is None else x.transpose(self._order) for x in arrays]
-        self.arrays = (
-            arrays if real.ndim == 1 else [x if x is None else x.reshape(-1) for x in arrays]
+        self._order: Sequence[int] = range(real.ndim)
+        arrays: list[Block] = [real, *twin, None]
+        is_on_host = output.space.xp is np
+        if real.ndim > 1 and is_on_host and not real.flags.c_contiguous:
+            self._order = sorted(self._order, key=lambda axis: -abs(real.strides[axis]))
+            arrays = [None if x is None else x.transpose(self._order) for x in arrays]
+            self._scales = [x.transpose(self._order) for x in scales]
+        self.starts = range(
+            0, math.prod(output.shape), CACHED_BLOCK if is_on_host else DEVICE_BLOCK
         )
-        self.starts = range(0, math.prod(output.shape), step)
+        if scales and not (is_on_host and len(scales) > 1 and len(self.starts) > 1):
+            arrays[3], self._scales = reduce(self.space.xp.maximum, self._scales), ()
+        if real.ndim != 1:
+            arrays = [None if x is None else x.reshape(-1) for x in arrays]
+        self._arrays = arrays
 
     def position(self, index: int) -> tuple[int, ...]:
-        position = [index] * len(self._order)
+        if len(self._order) == 1:
+            return (index,)
+        position = [0] * len(self._order)
         for axis in reversed(self._order):
             index, position[axis] = divmod(index, self._output.shape[axis])
         return tuple(position)
 
     def block(self, start: int) -> list[Block]:
-        """Return the real values, the twin's two words and the scales."""
+        """Return the real values, the twin's two words and the largest of the scales."""
         if len(self.starts) == 1:
-            return self.arrays
-        piece = slice(start, start + self.starts.step)
-        return [None if x is None else x[piece] for x in self.arrays]
+            return self._arrays
+        stop = min(start + self.starts.step, self.starts.stop)
+        block = [None if x is None else x[start:stop] for x in self._arrays]
+        if self._scales:  # whose maximum is never made whole
+            flags: Any = ["external_loop", "buffered", "ranged"]
+            pieces: Any = np.nditer(self._scales, flags, order="C", buffersize=self.starts.step)
+            pieces.iterrange = start, stop
+            block[3] = np.concatenate([reduce(np.maximum, each) for each in pieces])
+        return block
 
     def gaps_and_sizes(self, block: list[Block]) -> tuple[Block, Block]:
         return gaps_and_sizes(self.space, self._output.dtype, block[0], block[1], block[2])

@@ -133,11 +133,12 @@ def _largest_below(output: Value, twin: Twin, highest: float) -> float:
     return float(output.space.xp.where(magnitudes < highest, magnitudes, 0.0).max())
 
 
-def axis_scales(output: Value, twin: Twin) -> Any:
+def axis_scales(output: Value, twin: Twin) -> list[Block]:
+    """Return the median along each long axis, broadcast to the array's shape."""
     xp, shape = output.space.xp, output.shape
     if sum(length > 1 for length in shape) < 2 or not output.is_float:
-        return None
-    scales = None
+        return []
+    scales = []
     for axis, length in enumerate(shape):
         if length < _SHORTEST_AXIS:
             continue
@@ -145,6 +146,5 @@ def axis_scales(output: Value, twin: Twin) -> Any:
         few = abs(twin.hi[(*before, slice(None, None, max(length // _AXIS_SAMPLE, 1) | 1))])
         few = xp.sort(xp.where(few < math.inf, few, 0.0), axis=axis)
         middle = (few.shape[axis] - 1) // 2
-        medians = few[(*before, slice(middle, middle + 1))]
-        scales = medians if scales is None else xp.maximum(scales, medians)
-    return None if scales is None else xp.broadcast_to(scales, shape)
+        scales.append(xp.broadcast_to(few[(*before, slice(middle, middle + 1))], shape))
+    return scales

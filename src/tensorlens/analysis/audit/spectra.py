@@ -22,7 +22,11 @@ def handed_on(operands: Operands) -> float:
     """A spectrum stays one while it is moved, or worked on element by element."""
     operation = operands.step.operator.operation
     keeps = operation.is_pointwise or operation.kind in (Kind.MOVE, Kind.CAST)
-    return max([each.resolution for each in operands.histories], default=0.0) if keeps else 0.0
+    resolution = 0.0
+    for each in operands.histories if keeps else ():
+        if each.resolution > resolution:
+            resolution = each.resolution
+    return resolution
 
 
 def resolution_of(operands: Operands, redo: Redo, at: int, twin: Twin, error: Error) -> float:

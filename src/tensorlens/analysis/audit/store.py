@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import zlib
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -298,11 +298,17 @@ def _glimpse(shadow: Shadow[Entry]) -> tuple[int, int] | None:
     if not start:
         return None
     if size <= _STRETCHES * _STRETCH_BYTES:
-        return size, zlib.crc32(ctypes.string_at(start, size))
-    offsets = (at * (size - _STRETCH_BYTES) // (_STRETCHES - 1) for at in range(_STRETCHES))
-    return size, zlib.crc32(
-        b"".join([ctypes.string_at(start + x, _STRETCH_BYTES) for x in offsets])
-    )
+        return size, zlib.crc32(_bytes(size).from_address(start))
+    stretch, checksum = _bytes(_STRETCH_BYTES), 0
+    for at in range(_STRETCHES):
+        offset = at * (size - _STRETCH_BYTES) // (_STRETCHES - 1)
+        checksum = zlib.crc32(stretch.from_address(start + offset), checksum)
+    return size, checksum
+
+
+@lru_cache(maxsize=256)
+def _bytes(size: int) -> Any:
+    return ctypes.c_char * size
 
 
 def _checksum(shadow: Shadow[Entry], value: Value) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from operator import attrgetter
 
 from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.history import Cause, Finding, History
@@ -13,6 +14,8 @@ from tensorlens.core.faults import tolerate
 from tensorlens.operations.entry import Kind, Trait, Use
 
 Twins = list[Twin | None]
+
+_PERTURBED = attrgetter("perturbed")
 
 
 def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
@@ -40,7 +43,7 @@ def twins_of(redo: Redo, operands: Operands) -> tuple[Twins, Finding | None]:
 
 def perturbed_twins(redo: Redo, operands: Operands) -> Twins:
     """Redo a step from the perturbed twins that its operands have."""
-    if not any(each.perturbed for each in operands.carried):
+    if not any(map(_PERTURBED, operands.carried)):
         return [None] * len(redo.outputs)
     real = _branch_operands(redo, operands)
     return redo.run(lambda x: None if id(x.source) in real else x.perturbed or x.twin)
@@ -51,9 +54,10 @@ def _branch_operands(redo: Redo, operands: Operands) -> set[int]:
     if operator.has(Trait.TIES) and all(map(_flips_only_at_a_tie, operands.histories)):
         return set(operands.values)
     if not call.backward:
-        chooses = operator.kind is Kind.STEP or not redo.wants_floats
+        if redo.wants_floats and operator.kind is not Kind.STEP:
+            return set()
         pairs = zip(operands.carried, operands.histories, strict=True)
-        return {id(x.source) for x, history in pairs if chooses and _is_as_meant(x, history)}
+        return {id(x.source) for x, history in pairs if _is_as_meant(x, history)}
     # At a kink either gradient is right. The pivots of a factorisation are no such choice.
     chosen = {
         id(x.source) for x in operands.carried if not x.is_float and not operator.has(Trait.PIVOTS)

@@ -194,7 +194,7 @@ def _distance(a: Value, x: Twin, y: Twin, b: Value) -> tuple[Error, tuple[Elemen
     dtypes = {space.dtype_name(x.hi), space.dtype_name(y.hi)}
     if len(dtypes) > 1 or dtypes != {dtype.wide}:
         wide = COMPLEX128 if "complex128" in dtypes else FLOAT64
-        dtype = wide._replace(format=dtype.format or wide.format)
+        dtype = replace(wide, format=dtype.format or wide.format)
         x, y = (Twin(space.cast(each.hi, wide.name), each.lo) for each in (x, y))
     low = y.lo if x.lo is None else -x.lo if y.lo is None else y.lo - x.lo
     ours, theirs = (

@@ -21,7 +21,9 @@ def conform(twin: Twin, output: Value, keeps_fractions: bool = False) -> Twin:
     space, xp, dtype = output.space, output.space.xp, output.dtype
     hi, lo = space.take(twin.hi), None if twin.lo is None else space.take(twin.lo)
     found = space.dtype_name(hi)
-    if found.startswith("complex") and dtype.kind == "f":
+    if found == dtype.wide and output.is_float:
+        pass
+    elif found.startswith("complex") and dtype.kind == "f":
         if _is_nearly_real(hi, dtype.unit):
             hi, lo = hi.real, None if lo is None else lo.real
     elif found.endswith("int64") and dtype.part == "float64":

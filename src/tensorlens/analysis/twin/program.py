@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,10 @@ from tensorlens.arrays.registry import HOST_LIBRARY, engine
 from tensorlens.arrays.values import Value
 from tensorlens.core.dtypes import DType
 from tensorlens.core.faults import Unsupported, tolerate
-from tensorlens.core.trees import leaves, map_leaves
+from tensorlens.core.trees import leaves, map_arguments, map_leaves
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import UNKNOWN, Kind, Use, Way
+from tensorlens.operations.operators import Operator
 from tensorlens.precision import DoubleWord, balls
 from tensorlens.precision.balls import Balls, Data, Formula
 
@@ -97,7 +99,7 @@ class Program:
         """Call this before the output's twin is stored. `rest` is its buffer's recipe so far."""
         if len(self._recipes) >= WINDOW_STEPS or self._elements > WINDOW_ELEMENTS:
             self.forget()
-        is_written_out = call.operator.kind is Kind.CAST and not operands
+        is_written_out = not operands and call.operator.kind is Kind.CAST
         fills = output.location and output.location.fills_buffer()
         is_constant = fills and (is_written_out or _is_constant(call))
         if not (is_constant or _can_replay(call)) or (placement := placement_of(output)) is None:
@@ -117,24 +119,24 @@ class Program:
             # At a kink either gradient is right, so the real run's side is taken.
             is_branch = known.value.source is branch
             operand = self._real(known) if is_branch else self._operand(known)
-            is_unfolded = operation.kind is not Kind.CAST and math.prod(known.value.shape) > most
+            is_unfolded = math.prod(known.value.shape) > most and operation.kind is not Kind.CAST
             if operand is None or is_unfolded:
                 return None
             kept[id(known.value.source)] = operand
-        has_floats = any(isinstance(each, _Operand) for each in kept.values())
-        is_whole = type(source := _converted(call)) is int or id(source) in kept
-        if not (has_floats or is_whole or any(type(each) is float for each in call.args[:2])):
-            return None
+        if _Operand not in map(type, kept.values()):
+            is_whole = type(source := _converted(call)) is int or id(source) in kept
+            if not (is_whole or any(type(each) is float for each in call.args[:2])):
+                return None
 
         def stripped(leaf: object) -> object:
-            return kept.get(
-                id(leaf), None if hasattr(leaf, "shape") and not callable(leaf) else leaf
-            )
+            if id(leaf) in kept:
+                return kept[id(leaf)]
+            return None if hasattr(leaf, "shape") and not callable(leaf) else leaf
 
-        args, kwargs = map_leaves(stripped, (call.args, call.kwargs))
+        args, kwargs = map_arguments(stripped, call.args, call.kwargs)
         recipe = Recipe(step, Call(call.operator, call.func, args, kwargs, call.site), placement)
         recipe.at, recipe.is_large = at, not (operation.is_pointwise or operation.kind in _COPYING)
-        if output.location and not output.location.fills_buffer():
+        if output.location and not fills:
             recipe.rest = rest if rest and rest.call and _is_view_of(placement, rest) else None
         return self._add(recipe)
 
@@ -204,13 +206,19 @@ def _is_constant(call: Call) -> bool:
 
 
 def _can_replay(call: Call) -> bool:
-    operator, operation = call.operator, call.operator.operation
+    operator = call.operator
+    is_derived = operator.operation is UNKNOWN and engine(operator.library).decomposes(call)
+    is_known = _has_rule(operator) or is_derived or _converted(call) is not None
+    return is_known and not call.writes_some
+
+
+@lru_cache(maxsize=4096)
+def _has_rule(operator: Operator) -> bool:
+    operation = operator.operation
     is_move = operation.reference is Way.MOVED and not operator.has(Use.TARGET)
     computes = operation.kind not in _COPYING or operator.has(Use.BRANCH)
     is_composed = operation.reference is Way.COMPOSED and computes
-    has_rule = operator.signature and (is_move or is_composed or operation.in_balls)
-    is_derived = operation is UNKNOWN and engine(operator.library).decomposes(call)
-    return bool(has_rule or is_derived or _converted(call) is not None) and not call.writes_some
+    return bool(operator.signature and (is_move or is_composed or operation.in_balls))
 
 
 def _converted(call: Call) -> object:
@@ -227,16 +235,22 @@ def placement_of(value: Value) -> Placement | None:
         return None
     if at is None:
         return None if value.shape else Placement(value.dtype, (), (), 0, (0, 1))
-    if at.negated or at.shape != value.shape or any(x % size for x in (at.offset, *at.strides)):
+    strides = _in_elements(at.strides, size)
+    if at.negated or at.shape != value.shape or at.offset % size or strides is None:
         return None
-    strides = tuple([stride // size for stride in at.strides])
     return Placement(
         value.dtype, at.shape, strides, at.offset // size, (at.start, at.nbytes // size)
     )
 
 
+@lru_cache(maxsize=1024)
+def _in_elements(strides: tuple[int, ...], size: int) -> tuple[int, ...] | None:
+    return None if any(x % size for x in strides) else tuple(x // size for x in strides)
+
+
 def _is_view_of(placement: Placement, recipe: Recipe) -> bool:
-    return placement.buffer == recipe.placement.buffer and placement.dtype == recipe.placement.dtype
+    theirs = recipe.placement
+    return (placement.buffer, placement.dtype) == (theirs.buffer, theirs.dtype)
 
 
 class Replay:

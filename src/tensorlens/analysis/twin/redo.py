@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported
 from tensorlens.core.trees import (
     leaves,
+    map_arguments,
     map_leaves,
 )
 from tensorlens.operations.calls import Call
@@ -53,17 +55,19 @@ class Redo:
     from_shortened: dict[bool, list[Twin | None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        outputs = [each for each in self.outputs if each is not None]
-        operands = self.operands.values()
-        self.space = next(
-            (x.space for x in (*outputs, *operands) if x.space is not HOST_SPACE), HOST_SPACE
-        )
-        self.has_floats = any(x.is_float and x.location for x in operands)
-        self.wants_floats = any(x.is_float for x in outputs)
-        has_low_words = any(x.twin and x.twin.lo is not None for x in operands)
-        if any(x.dtype.part == "float64" for x in outputs):
-            moves = self.call.operator.kind in (Kind.CAST, Kind.MOVE)
-            self.double = has_low_words or not moves
+        has_low_words = is_float64 = False
+        self.space, self.has_floats, self.wants_floats = HOST_SPACE, False, False
+        for each in self.outputs:
+            if each is not None:
+                self.space = each.space if self.space is HOST_SPACE else self.space
+                self.wants_floats |= each.is_float
+                is_float64 |= each.dtype.part == "float64"
+        for each in self.operands.values():
+            self.space = each.space if self.space is HOST_SPACE else self.space
+            self.has_floats |= each.is_float and each.location is not None
+            has_low_words |= each.twin is not None and each.twin.lo is not None
+        if is_float64:
+            self.double = has_low_words or self.call.operator.kind not in (Kind.CAST, Kind.MOVE)
         elif not self.wants_floats:
             self.double = has_low_words
         self.double |= self.call.operator.has(Trait.CUTS_RANK)
@@ -74,11 +78,22 @@ class Redo:
             twin = choose(source) or _exactly(source)
             return [conform(twin, x, self._keeps_fractions) if x else None for x in self.outputs]
         found = self._attempt(choose)
-        twins = [self._conformed(twin, at) for at, twin in enumerate(found)]
+        twins = list(map(self._conformed, found, count()))
         align(self.call.operator.operation, twins, self.outputs)
         if not self.wants_floats and self.call.operator.operation.can_wrap:
             return self._unwrapped(choose, twins)
         return twins
+
+    def has_made(self, words: Iterable[Block | None], space: Space) -> bool:
+        """Whether each of these arrays has memory of its own, which no operand shares."""
+        given: list[Block] = []
+        for value in self.operands.values():
+            given += (value.real, *(value.twin or ()), *(value.perturbed or ()))
+        for word in words:
+            if word is not None and space.may_overlap(word, given):
+                return False
+            given.append(word)
+        return True
 
     def picked(self, pick: Callable[[Block], Block]) -> Redo:
         """For a pointwise operation: the same call, on some elements of each of its arrays."""
@@ -106,11 +121,11 @@ class Redo:
         output = self.outputs[at]
         if output is None or twin is None:
             return None
-        if tuple(np.shape(twin.hi)) != output.shape and not self.call.overwrites:
+        if not self.call.overwrites and _shape(twin.hi) != output.shape:
             if at:
                 return None  # a workspace or a saved statistic, which differs by kernel
             raise Misshapen("its result has another shape")
-        return conform(twin, output, self._keeps_fractions)
+        return conform(twin, output, not output.is_float and self._keeps_fractions)
 
     def _cast_source(self) -> Value | None:
         call = self.call
@@ -161,16 +176,10 @@ class Redo:
 
     def _call(self, choose: Choose) -> list[Twin | None]:
         call = self.call
-        mutated = {id(each) for each in call.mutates}
-        arguments = {
-            key: self._argument(value, choose(value), key in mutated)
-            for key, value in self.operands.items()
-        }
-
-        def replaced(leaf: Any) -> Any:
-            return arguments.get(id(leaf), leaf)
-
-        args, kwargs = map_leaves(replaced, (call.args, call.kwargs))
+        mutated, arguments = list(map(id, call.mutates)), {}
+        for key, value in self.operands.items():
+            arguments[key] = self._argument(value, choose(value), key in mutated)
+        args, kwargs = map_arguments(lambda x: arguments.get(id(x), x), call.args, call.kwargs)
         facts = self.double, self.has_floats, self.wants_floats, self.space.xp is np
         rerun = Rerun(call, args, kwargs, self.result, *facts)
         found = leaves(engine(call.operator.library).redo(rerun))
@@ -185,8 +194,8 @@ class Redo:
             raise NoRule("its result has another form")
         else:
             found = found if len(found) == returned else [None] * returned
-            found += [arguments.get(id(each)) for each in call.mutates]
-        return [_as_twin(each) for each in found]
+            found += map(arguments.get, mutated)
+        return list(map(_as_twin, found))
 
     def _argument(self, value: Value, twin: Twin | None, is_mutated: bool) -> Any:
         space = value.space
@@ -196,7 +205,7 @@ class Redo:
         if self.integers_as_floats and value.dtype.kind == "i":
             return space.cast(hi, "float64", copy=True)
         if self.double and value.is_float:
-            return DoubleWord(hi, space.xp.zeros_like(hi) if lo is None else lo)
+            return DoubleWord(hi, space.zeros_like(hi) if lo is None else lo)
         if value.location is None and (
             self.call.operator.library != HOST_LIBRARY or type(value.source) is float
         ):
@@ -235,6 +244,10 @@ class Redo:
                 gap = abs(rough - self.space.cast(twin.hi, "float64")).max()
                 twins[at] = Twin(rough) if gap > _WRAPPED else twin
         return twins
+
+
+def _shape(word: Block) -> tuple[int, ...]:
+    return word.shape if type(word) is np.ndarray else tuple(np.shape(word))
 
 
 def _as_twin(found: Any) -> Twin | None:

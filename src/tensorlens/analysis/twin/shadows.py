@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -58,9 +58,16 @@ class Shadow(Generic[Note]):
         """Return an array's twin as views; None where it is exact."""
         if self.hi is None or 0 in at.shape:
             return None
+        if self._lies_as(at):
+            return Twin(self.hi, self.lo)
         return Twin(self.hi, self.lo).mapped(
             lambda x: _signed(self._view(x, value.space, at), value, at)
         )
+
+    def _lies_as(self, at: Location) -> bool:
+        is_plain = at.dtype is self.dtype and not (at.conjugated or at.negated)
+        is_first = at.start + at.offset == self.start
+        return is_plain and is_first and self.layout == (at.shape, at.strides)
 
     def _view(self, store: Block, space: Space, at: Location) -> Block:
         assert self.dtype is not None
@@ -81,17 +88,20 @@ class Shadow(Generic[Note]):
 
     def write(self, value: Value, at: Location, twin: Twin, may_keep: bool = False) -> None:
         """Store an array's twin, after the real write. With `may_keep` it need not be copied."""
-        space, stored = value.space, value.space.dtype_name(twin.hi)
-        twin = twin.mapped(lambda word: _signed(word, value, at))
+        space = value.space
+        if at.conjugated or at.negated:
+            twin = twin.mapped(lambda word: _signed(word, value, at))
         self.whole = value.whole if at.start else None  # on a device it would keep the buffer alive
         if self.is_filled_by(at):
-            if not (may_keep and all(space.laid_out_like(x, at) for x in twin if x is not None)):
+            may_keep = may_keep and space.laid_out_like(twin.hi, at)
+            if not (may_keep and (twin.lo is None or space.laid_out_like(twin.lo, at))):
                 twin = twin.mapped(lambda word: _copied(word, space, at))
             (self.hi, self.lo), self.dtype, self.layout = twin, at.dtype, (at.shape, at.strides)
             return
         if self.hi is None:
             self.hi = space.cast(value.buffer(self.start, self.nbytes), at.dtype.wide, copy=True)
             self.dtype = at.dtype
+        stored = space.dtype_name(twin.hi)
         if _RANK[stored] > _RANK[space.dtype_name(self._view(self.hi, space, at))]:
             self.hi = space.cast(self.hi, stored)  # a twin can outgrow integers, or turn complex
             self.lo = None if self.lo is None else space.cast(self.lo, stored)
@@ -127,7 +137,8 @@ class Buffers(Generic[Note]):
         self._dead: list[Any] = []
 
     def find(self, location: Location) -> Shadow[Note] | None:
-        self._release_dead()
+        if self._dead:
+            self._release_dead()
         entry = self._by_owner.get(id(location.owner))
         if entry is not None:
             if entry[2] == location.start and entry[3] == location.nbytes:
@@ -135,13 +146,14 @@ class Buffers(Generic[Note]):
             self.release(id(location.owner))  # it was resized
         if not location.start or not location.nbytes:
             return None
-        first = max(bisect_right(self._by_address, location.start, key=_START) - 1, 0)
-        last = bisect_left(self._by_address, location.start + location.nbytes, key=_START)
-        met = [
-            each
-            for each in self._by_address[first:last]
-            if each.owners and each.start + each.nbytes > location.start
-        ]
+        met: list[Shadow[Note]] = []
+        end = location.start + location.nbytes
+        for at in reversed(range(bisect_left(self._by_address, end, key=_START))):
+            each = self._by_address[at]
+            if each.owners and each.start + each.nbytes > location.start:
+                met.insert(0, each)
+            if each.start <= location.start:
+                break
         if not met:
             return None
         shadow = met[0]
@@ -184,10 +196,12 @@ class Buffers(Generic[Note]):
         self._by_address.insert(bisect_left(self._by_address, shadow.start, key=_START), shadow)
 
     def _unlist(self, shadow: Shadow[Note]) -> None:
-        first = bisect_left(self._by_address, shadow.start, key=_START)
-        for index in range(first, bisect_right(self._by_address, shadow.start, key=_START)):
-            if self._by_address[index] is shadow:
-                del self._by_address[index]
+        listed = self._by_address
+        for index in range(bisect_left(listed, shadow.start, key=_START), len(listed)):
+            if listed[index] is shadow:
+                del listed[index]
+                return
+            if listed[index].start != shadow.start:
                 return
 
     def _release_dead(self) -> None:

@@ -6,6 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from types import ModuleType
 from typing import Any
 
@@ -82,7 +83,8 @@ class NumpyWatcher(Watcher):
         if plan := _plan_operator(run, site, name, operands):
             return plan
         # With another library's array, numpy may still carry it out.
-        other = any(is_a(x, np.ndarray) for x in operands) and self._tracer.watcher_of(operands)
+        has_array = is_a(operands[0], np.ndarray) or is_a(operands[-1], np.ndarray)
+        other = has_array and self._tracer.watcher_of(operands)
         is_mixed = other and not other.outranks_host
         return _plan_ufunc(run, site, name, operands) if is_mixed and "item" not in name else None
 
@@ -95,8 +97,7 @@ def _plan_operator(run: Run, site: Site, name: str, operands: Sequence[Any]) -> 
         return _plan_joining(run, site, first, last)
     scalars = is_a(first, _SCALARS) and is_a(last, _SCALARS)
     if not scalars and not (
-        any(is_a(each, (np.ndarray, np.generic)) for each in operands)
-        and all(map(is_plain, leaves(operands)))
+        any(map(is_a, operands, repeat(_ARRAYS))) and all(map(is_plain, leaves(operands)))
     ):
         return None
     if name in ("getitem", "setitem"):

@@ -59,10 +59,11 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         return True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not any(isinstance(x, torch.Tensor) and x.is_complex() for x in args):
-            return self._dispatch(func, args, kwargs or {})
-        with private.with_lazy_signs():
-            return self._dispatch(func, args, kwargs or {})
+        for each in args:
+            if isinstance(each, torch.Tensor) and each.is_complex():
+                with private.with_lazy_signs():
+                    return self._dispatch(func, args, kwargs or {})
+        return self._dispatch(func, args, kwargs or {})
 
     def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         tracer = self._tracer
@@ -89,7 +90,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             self._restore_python_data(call, plan, frame)
         parts = schemas.split(schema, call)
         with private.as_outside_the_dispatcher():
-            prepared = [tracer.before(part) for part in parts]
+            prepared = list(map(tracer.before, parts))
         result = tracer.unheard(partial(func, *args, **kwargs))  # a subclass's kernel is no step
         with private.as_outside_the_dispatcher():
             for index, part in enumerate(parts):
@@ -141,7 +142,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             return
         if plan is None and frame is not None:
             self._mark_escape(call, frame)
-        known = plan.originals() if plan else self.items
+        known = (plan.scalars and plan.originals()) if plan else self.items
         if known:
 
             def restored(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,22 +16,24 @@ from tensorlens.backends.torch import kernels, private, references
 from tensorlens.backends.torch.spaces import packed
 from tensorlens.backends.torch.storage import dtype_of
 from tensorlens.core.faults import attempt
-from tensorlens.core.trees import map_leaves
+from tensorlens.core.trees import map_arguments, map_leaves
 from tensorlens.operations.entry import Trait
 from tensorlens.precision import DoubleWord
 
 _CPU = torch.device("cpu")
+_AS_IT_IS = nullcontext()
 _ONE_ELEMENT = torch.from_numpy(np.zeros(1))
 
 
 def redo(rerun: Rerun) -> Any:
     call = rerun.call
-    args, kwargs = map_leaves(partial(_as_argument, rerun.on_host), (rerun.args, rerun.kwargs))
-    args = [_repacked(*pair) for pair in zip(args, call.args, strict=True)]
+    args, kwargs = map_arguments(partial(_as_argument, rerun.on_host), rerun.args, rerun.kwargs)
+    args = list(map(_repacked, args, call.args))
     if rerun.gives_floats and not rerun.takes_floats:
         args, kwargs = _without_default_dtype(call.func, args, kwargs, rerun.in_double_words)
     # TF32 and the like apply to float32 only, and autocast leaves float64 alone.
-    with private.without_gradients():
+    is_plain = rerun.on_host and call.operator.operation.is_pointwise  # nothing needs a gradient
+    with _AS_IT_IS if is_plain else private.without_gradients():
         if rerun.in_double_words:
             if call.operator.has(Trait.CUTS_RANK):  # by default, at the real dtype's precision
                 kwargs["eps"] = torch.finfo(call.args[0].dtype).eps

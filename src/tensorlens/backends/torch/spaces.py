@@ -16,7 +16,14 @@ from tensorlens.arrays.memory import Location, host_view
 from tensorlens.arrays.spaces import MOVED_TO_HOST, Space, same_layout
 from tensorlens.arrays.values import Value, on_host
 from tensorlens.backends.torch import private
-from tensorlens.backends.torch.storage import dtype_of, has_own_dispatch, laid_out, locate, name_of
+from tensorlens.backends.torch.storage import (
+    PLAIN,
+    dtype_of,
+    has_own_dispatch,
+    laid_out,
+    locate,
+    name_of,
+)
 from tensorlens.backends.torch.strided import to_numpy
 from tensorlens.core.dtypes import namespace, numpy_dtype
 from tensorlens.core.trees import leaves
@@ -110,14 +117,15 @@ def _space(tensor: Tensor) -> Space:
 
 def read(source: Tensor) -> Value | None:
     with private.without_torch_function():
-        if torch.nn.parameter.is_lazy(source) or source.layout != torch.strided:
+        is_subclass = type(source) not in PLAIN
+        if (is_subclass and torch.nn.parameter.is_lazy(source)) or source.layout != torch.strided:
             return None
-        has_values = not (source.is_meta or hasattr(source, "fake_mode"))
+        has_values = not (source.is_meta or (is_subclass and hasattr(source, "fake_mode")))
         if not has_values or not dtype_of(source.dtype).kind or source.dtype == torch.complex32:
             return None
         # TransformerEncoder makes nested tensors of padded batches.
         x = packed(source) if source.is_nested else source
-        if x.is_cpu and not has_own_dispatch(x):
+        if x.is_cpu and not (is_subclass and has_own_dispatch(x)):
             return _read_on_host(source, x)
         return _read_on_device(source, private.unwrapped(x))
 

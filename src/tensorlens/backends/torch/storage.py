@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from itertools import repeat
+from operator import mul
 
 import torch
 
@@ -13,6 +15,8 @@ from tensorlens.arrays.memory import HOST, Location, Region, reach
 from tensorlens.arrays.registry import is_a
 from tensorlens.backends.torch import private
 from tensorlens.core.dtypes import DType, named_dtype
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 @contextmanager
@@ -77,11 +81,18 @@ def has_own_dispatch(x: torch.Tensor) -> bool:
 
 def locate(x: torch.Tensor) -> Location | None:
     with private.without_torch_function():
-        if torch.nn.parameter.is_lazy(x) or x.is_nested or (storage := storage_of(x)) is None:
+        is_subclass = type(x) not in PLAIN
+        if is_subclass and torch.nn.parameter.is_lazy(x):
+            return None
+        if x.is_nested or (storage := storage_of(x)) is None:
             return None
         location = laid_out(x, storage, storage.nbytes())
         # Asking a copy-on-write storage for its address would make it copy.
-        if x.is_cpu and not has_own_dispatch(x) and not private.is_copy_on_write(x):
+        if (
+            x.is_cpu
+            and not (is_subclass and has_own_dispatch(x))
+            and not private.is_copy_on_write(x)
+        ):
             try:
                 location.start = location.address = storage.data_ptr()
             except RuntimeError:  # inside a transform
@@ -94,7 +105,7 @@ def locate(x: torch.Tensor) -> Location | None:
 
 def laid_out(x: torch.Tensor, owner: object, nbytes: int) -> Location:
     dtype = dtype_of(x.dtype)
-    strides = tuple([stride * dtype.itemsize for stride in x.stride()])
+    strides = tuple(map(mul, x.stride(), repeat(dtype.itemsize)))
     offset, device = x.storage_offset() * dtype.itemsize, HOST if x.is_cpu else str(x.device)
     location = Location(owner, dtype, device, tuple(x.shape), strides, offset, nbytes, 0, 0)
     location.conjugated, location.negated = x.is_conj(), x.is_neg()
