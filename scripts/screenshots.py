@@ -44,7 +44,7 @@ def heatmap(lab):
 
 def memory(lab):
     view = lab.run(
-        "a = np.arange(24.0)\n"
+        "a = np.arange(2400.0)\n"
         "even, odd = a[::2], torch.from_numpy(a)[1::2]\n"
         "head = np.zeros((1000, 1000))[:30]\n"
         "rows = torch.ones(4).expand(3, 4)\n"
@@ -62,6 +62,20 @@ def audit(lab):
         "variance = mean_sq - mean * mean"
     )
     view.locator(".source").wait_for()
+
+
+def layers(lab):
+    lab.run(
+        "from torch import nn\n"
+        "torch.manual_seed(0)\n"
+        "layer = nn.TransformerEncoderLayer(64, 4, 128, dropout=0, batch_first=True)\n"
+        "model = nn.TransformerEncoder(layer, 8, enable_nested_tensor=False)\n"
+        "x, y = torch.randn(2, 4, 16, 64)"
+    )
+    view = lab.run("%%tensorlens\nloss = nn.functional.mse_loss(model(x), y)\nloss.backward()")
+    view.get_by_label("Unfold layers.1", exact=True).click()
+    view.get_by_role("button", name="linear1", exact=True).click()
+    view.get_by_label("Worst elements").wait_for()
 
 
 def runs(lab):
@@ -145,7 +159,8 @@ def main():
     ):
         lab = Lab(page, url, token, Path(home))
         page.add_style_tag(content=".jp-cell-toolbar, .jp-Collapser { visibility: hidden }")
-        for scene in (inspector, heatmap, memory, audit, runs, lineage, repair, summation, panel):
+        scenes = inspector, heatmap, memory, audit, layers, runs, lineage, repair, summation, panel
+        for scene in scenes:
             if sys.argv[1:] and scene.__name__ not in sys.argv[1:]:
                 continue
             lab.clear()

@@ -140,9 +140,21 @@ function bandsOf(points: Point[], slot: number): Band[] {
     }
     const named = bands.filter((band) => fitted(band.name, slot * (band.stop - band.start)));
     const covered = named.reduce((sum, band) => sum + band.stop - band.start, 0);
-    if (depth === 1 || covered > 0.7 * paths.filter((path) => path.length).length) return named;
+    if (covered > 0.7 * paths.filter((path) => path.length).length) return named;
+    if (depth === 1) return thinned(bands, slot, points.length);
   }
   return [];
+}
+
+/** Layers too narrow for their names: one is named, and takes the room of the next few. */
+function thinned(bands: Band[], slot: number, count: number): Band[] {
+  let free = 0;
+  return bands.flatMap(({ name, start }) => {
+    const stop = start + Math.ceil(((name.length + 2) * CHAR_WIDTH) / slot);
+    if (!name || start < free || stop > count) return [];
+    free = stop;
+    return [{ name, start, stop }];
+  });
 }
 
 /** The end of a path that fits, if that still has its number, which tells it from its like. */

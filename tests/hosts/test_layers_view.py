@@ -128,7 +128,7 @@ def test_the_first_layer_that_parts_is_in_sight_and_a_click_moves_nothing(open_p
     expect(page.locator("tr.picked")).to_be_in_viewport(ratio=0.9)
     earlier = page.get_by_role("button", name="39 Scale")
     before = earlier.bounding_box()
-    earlier.click()
+    page.mouse.click(before["x"] + 5, before["y"] + 5)
     expect(page.locator("tr.picked")).to_contain_text("39")
     assert earlier.bounding_box() == before
 
