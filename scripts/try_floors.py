@@ -26,8 +26,16 @@ TESTS = """test_floors.py test_testing.py arrays/test_reading.py analysis/memory
 
 NEWER_EXTRAS = ["dask", "jax"]
 NEWER_TOOLS = ["matplotlib"]  # the oldest was built for numpy 1
-NEWER_TESTS = """lazy/test_compare.py lazy/test_inspect.py jax/test_arrays.py
-    jax/test_references.py""".split()
+NEWER_TESTS = """lazy/test_compare.py lazy/test_inspect.py jax/test_references.py""".split()
+
+# By a part of their names, with what they need of a newer or an absent library.
+LEFT_OUT = {
+    "jupyterlab": "JupyterLab",
+    "jax_code": "JAX and flax",
+    "RMSNormalization": "ONNX's opset 23",
+    "handed_back_as_they_came": "pandas 3, whose `assign` does not copy the other columns",
+    "estimated]": "a scipy whose cosine distance is never the integer 0",
+}
 
 
 def oldest(requirements: list[str]) -> list[str]:
@@ -45,6 +53,7 @@ def install(stamp: Path, requirements: list[str], *options: object) -> None:
 def run(tests: list[str], *first: Path) -> int:
     path = os.pathsep.join(map(str, [*first, ROOT / "src"]))
     command = [PYTHON, "-m", "pytest", *(f"tests/{each}" for each in tests), *sys.argv[1:]]
+    command += ["-k", f"not ({' or '.join(LEFT_OUT)})"]
     return subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}).returncode
 
 

@@ -74,6 +74,7 @@ def test_a_storage_freed_after_it_was_described_is_not_read():
         array.read(whole((4,)))
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "const_data_ptr"), reason="its every address copies")
 def test_reading_does_not_copy_a_lazy_clone():
     clone = torch.ones(4)._lazy_clone()
     assert adapt(clone).read(whole((4,))).tolist() == [1] * 4

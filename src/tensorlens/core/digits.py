@@ -9,7 +9,6 @@ import math
 import struct
 from collections.abc import Iterator
 from decimal import Decimal
-from fractions import Fraction
 
 from tensorlens.core.formats import Decoded, FloatFormat
 
@@ -22,53 +21,47 @@ def shortest(number: Decoded, fmt: FloatFormat) -> str:
     """Return the fewest digits that round back to this magnitude, and of those the nearest."""
     if not number.significand:
         return "0.0"
-    ulp = Fraction(2) ** number.exponent
-    value = number.significand * ulp
     starts_binade = number.significand == 1 << fmt.fraction_bits
     lowest = number.exponent == fmt.min_ulp_exponent and fmt.fraction_bits
-    low = value - ulp / (4 if starts_binade and not lowest else 2)
-    high = value + ulp / 2
+    # What rounds to it, in quarters of an ulp.
+    value, quarter = 4 * number.significand, number.exponent - 2
+    low, high = value - (1 if starts_binade and not lowest else 2), value + 2
     wins_ties = number.significand % 2 == 0
 
-    def reads_back(candidate: Fraction) -> bool:
-        return all(
-            low < reading < high or (wins_ties and low <= reading <= high)
-            for reading in _readings(candidate, fmt)
+    def is_within(low: float, reading: float, high: float) -> bool:
+        return low < reading < high or (wins_ties and low <= reading <= high)
+
+    def reads_back(whole: int) -> bool:
+        return is_within(low * up, whole * unit, high * up) and all(
+            is_within(math.ldexp(low, quarter), reading, math.ldexp(high, quarter))
+            for reading in _readings(whole, power, fmt)
         )
 
     # An estimate that is never below the first digit's place; `below` is 0 until that is reached.
     power = math.ceil((number.significand.bit_length() + number.exponent) * math.log10(2))
-    while not _has_multiple(low, high, power):
-        power -= 1
+    # A quarter is `up` and the last place is `unit`, on a scale on which both are whole.
+    up = 10 ** max(-power, 0) << max(quarter, 0)
+    unit = 10 ** max(power, 0) << max(-quarter, 0)
     while True:
-        unit = Fraction(10) ** power
-        below = value // unit
-        fits = [whole for whole in (below, below + 1) if below and reads_back(whole * unit)]
-        if fits:
+        below = value * up // unit if high * up // unit * unit >= low * up else 0
+        if below and (fits := list(filter(reads_back, (below, below + 1)))):
             break
+        up, unit = (up, unit // 10) if power > 0 else (10 * up, unit)
         power -= 1
-    whole = min(fits, key=lambda whole: (abs(whole * unit - value), whole % 2))
+    whole = min(fits, key=lambda whole: (abs(whole * unit - value * up), whole % 2))
     # 65500.0 for 65504 would show zeros that are not the number's digits.
-    padded = whole * unit % 10 == 0 and whole * unit != value
+    ends_in_zero = power > 0 or whole % 10 ** (1 - power) == 0
+    padded = ends_in_zero and whole * unit != value * up
     return _write(str(whole), power, range(0) if padded else SHORTEST_POSITIONAL)
 
 
-def _has_multiple(low: Fraction, high: Fraction, power: int) -> bool:
-    """Whether a multiple of 10**power lies in [low, high]. Far quicker than with fractions."""
-    up, down = (1, 10**power) if power >= 0 else (10**-power, 1)
-    multiple = high.numerator * up // (high.denominator * down) * down
-    return bool(multiple * low.denominator >= low.numerator * up)
-
-
-def _readings(decimal: Fraction, fmt: FloatFormat) -> Iterator[Fraction]:
-    """Yield a decimal as each stage of reading it sees it: Python parses to float64 first, and
+def _readings(whole: int, power: int, fmt: FloatFormat) -> Iterator[float]:
+    """Yield a decimal as later stages of reading it see it: Python parses to float64 first, and
     torch and ml_dtypes reach 16 bits and fewer through float32."""
-    yield decimal
     if fmt.fraction_bits < 52:
-        double = float(decimal)
-        yield Fraction(double)
+        yield (double := float(f"{whole}e{power}"))
         if fmt.fraction_bits < 23:
-            yield Fraction(struct.unpack("=f", struct.pack("=f", min(double, 3.4028234e38)))[0])
+            yield struct.unpack("=f", struct.pack("=f", min(double, 3.4028234e38)))[0]
 
 
 def exact(number: Decoded) -> str:

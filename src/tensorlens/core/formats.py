@@ -162,9 +162,11 @@ def bit_width(name: str) -> int:
     return 8 if name == "bool" else int(home_of(dtype := dtype_named(name)).iinfo(dtype).bits)
 
 
-def bits_of(value: np.ndarray) -> int:
+def bits_of(value: np.ndarray, dtype: str = "") -> int:
     """Return the bit pattern of a one-element array in native byte order, without its padding."""
-    return int.from_bytes(value.tobytes(), sys.byteorder) % (1 << bit_width(value.dtype.name))
+    return int.from_bytes(value.tobytes(), sys.byteorder) % (
+        1 << bit_width(dtype or value.dtype.name)
+    )
 
 
 def wider(dtype: str) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from tensorlens.core import digits
-from tensorlens.core.dtypes import computable, kind_of, native, numpy_dtype
+from tensorlens.core.dtypes import computable, dtype_name, kind_of, native, numpy_dtype
 from tensorlens.core.formats import COMPLEX_PARTS, bit_width, bits_of, decodable_format
 
 Notation = Literal["shortest", "exact", "hex", "bits"]
@@ -37,19 +37,20 @@ def text(value: object, notation: str = "shortest", *, dtype: str | None = None)
     """
     check_notation(notation)
     element = native(np.asarray(value)).reshape(1)
-    name = dtype or element.dtype.name
+    own = _name_of(element.dtype)
+    name = dtype or own
     kind = kind_of(name)
     if kind == "complex":
         return _complex(element, name, notation)
     if kind == "other" or (kind == "float" and decodable_format(name) is None):
         return _other(element, notation)
-    if name != element.dtype.name:
+    if name != own:
         with np.errstate(invalid="ignore"):
             element = element.astype(numpy_dtype(name))
     if notation == "bits":
-        return f"{bits_of(element):0{bit_width(name)}b}"
+        return f"{bits_of(element, name):0{bit_width(name)}b}"
     if fmt := decodable_format(name):
-        number = fmt.decode(bits_of(element))
+        number = fmt.decode(bits_of(element, name))
         if number.special == "nan":
             return "nan"
         sign = "-" if number.negative else ""
@@ -62,6 +63,10 @@ def text(value: object, notation: str = "shortest", *, dtype: str | None = None)
         return sign + digits.shortest(number, fmt)
     whole = computable(element).item()
     return hex(whole) if notation == "hex" else str(whole)
+
+
+def _name_of(dtype: np.dtype) -> str:
+    return dtype_name(dtype) if dtype.kind in "biufc" else dtype.name
 
 
 def _complex(element: np.ndarray, name: str, notation: str) -> str:
@@ -106,8 +111,10 @@ def json_number(value: object) -> JsonScalar:
     """Return a number as strict JSON holds it: itself where that is exact, else its text."""
     if value is None:
         return None
+    if type(value) is int and abs(value) <= JSON_INTEGERS:
+        return value
     element = computable(np.asarray(value))
-    kind = kind_of(element.dtype.name)
+    kind = kind_of(_name_of(element.dtype))
     if kind == "bool":
         return bool(element)
     if kind in ("int", "uint") and abs(int(element)) <= JSON_INTEGERS:

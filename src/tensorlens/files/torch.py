@@ -47,6 +47,8 @@ def read(source: OpenFile, archive: zipfile.ZipFile | None = None) -> Contents:
     # Nor does it check a mapped record's size: a short one would run into its neighbour.
     if mapped and _storage_sizes(value, torch) != _record_sizes(members):
         value = _flattened(_load(source, torch, others, mapped=False), torch)
+    if _has_short_record(_storage_sizes(value, torch), _record_sizes(members)):
+        raise FileError("damaged: a tensor needs more bytes than its record has")
     if not isinstance(value, dict):
         return Contents("torch", _plain(value, torch))
     unread = {path: x.kind for path, x in value.items() if isinstance(x, UnreadObject)}
@@ -130,6 +132,12 @@ def _storage_sizes(value: object, torch: ModuleType) -> list[int]:
         if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_meta
     ]
     return sorted(size for _, size in {(s.data_ptr(), s.nbytes()) for s in storages} if size)
+
+
+def _has_short_record(storages: list[int], records: list[int]) -> bool:
+    """An older torch reads past its end. Both lists are sorted, and each storage needs a record."""
+    pairs = zip(reversed(storages), reversed(records), strict=False)
+    return len(storages) <= len(records) and any(needed > held for needed, held in pairs)
 
 
 def _record_sizes(members: list[zipfile.ZipInfo]) -> list[int]:

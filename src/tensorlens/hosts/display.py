@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorlens.arrays import find, is_container
-from tensorlens.core.text import Json
 from tensorlens.hosts import assets, session
 from tensorlens.hosts.forms import forms
 from tensorlens.hosts.holding import hold
-from tensorlens.results.base import Answerer, Host, Result
+from tensorlens.results.base import Answerer, Bundle, Host, Result
 from tensorlens.results.inspection.array import Inspection
 from tensorlens.results.inspection.container import ContainerInspection
 from tensorlens.results.memory import MemoryMap
@@ -56,8 +55,8 @@ def page(results: Sequence[Result], path: str | os.PathLike[str] | None, budget:
 
 
 @session.unchanging()
-def bundle(result: Result, source: Answerer | None = None) -> Json:
-    """Return the output's forms by MIME type. The view asks `source` for anything more."""
+def bundle(result: Result, source: Answerer | None = None) -> Bundle:
+    """Return the output's forms by MIME type, and any metadata. The view asks `source` for more."""
     shell = session.shell()
     formatter = shell and shell.display_formatter
     if formatter and "text/html" not in formatter.active_types:
@@ -67,7 +66,9 @@ def bundle(result: Result, source: Answerer | None = None) -> Json:
         return forms(shown)
     from tensorlens.hosts.widget import ResultWidget
 
-    return ResultWidget(shown, source or hold(result)).forms(shown)
+    widget = ResultWidget(shown, source or hold(result))
+    metadata = widget.metadata()
+    return (widget.forms(shown), metadata) if metadata else widget.forms(shown)
 
 
 def _is_unattended(shell: object) -> bool:
@@ -85,7 +86,9 @@ def show(result: Result, source: Answerer | None = None) -> None:
     """Display a result without putting it into `Out`."""
     from IPython.display import display
 
-    display(bundle(result, source), raw=True)
+    found = bundle(result, source)
+    data, metadata = found if isinstance(found, tuple) else (found, None)
+    display(data, metadata=metadata, raw=True)
 
 
 def set_auto(shell: InteractiveShell, on: bool) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+import IPython
 from IPython.core import magic
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
@@ -25,6 +26,7 @@ _NUMBER = re.compile(r"\d+(_\d+)*(\.\d*)?([eE]\d+)?")
 _MEMBERS = re.compile("(named_)?(parameters|buffers|children|modules)")
 
 # For each flag that takes a value: what must follow it, in words, and the test for that.
+_SHOWS_NOTES = (8, 14)
 _EXPECTS: dict[str, tuple[str, Callable[[str], bool]]] = {
     "as": ("a variable name", lambda value: value.isidentifier() and not keyword.iskeyword(value)),
     "html": ("a file name", bool),
@@ -37,6 +39,16 @@ _EXPECTS: dict[str, tuple[str, Callable[[str], bool]]] = {
 def register(shell: InteractiveShell) -> None:
     shell.register_magics(TensorlensMagics)
     KERNEL.watch(shell)
+    finishers = shell.events.callbacks["post_run_cell"]
+    if IPython.version_info < _SHOWS_NOTES and _print_notes not in finishers:
+        shell.events.register("post_run_cell", _print_notes)
+
+
+def _print_notes(result: object) -> None:
+    """Colab's IPython leaves an error's notes out of its traceback."""
+    for note in getattr(getattr(result, "error_in_exec", None), "__notes__", ()):
+        if str(note).startswith("tensorlens: "):
+            print(note)
 
 
 def present(

@@ -65,7 +65,12 @@ class ResultWidget(anywidget.AnyWidget):
     def _repr_mimebundle_(self, **_: object) -> tuple[Json, Json] | None:
         if self._own is None:
             return super()._repr_mimebundle_()
-        return self.forms(self._own, own=True), {}
+        return self.forms(self._own, own=True), self.metadata()
+
+    def metadata(self) -> Json:
+        """Return what anywidget says of an output. Colab finds its widget manager by that."""
+        found = super()._repr_mimebundle_()
+        return found[1] if found else {}
 
     def _receive(self, _: object, message: Question, buffers: object) -> None:
         if reply := respond(self._source, message):

@@ -20,6 +20,7 @@ SCHEMA = 1
 # Bytes of arrays that a page embeds whole. In base64 they still fit a 25 MB attachment.
 BUDGET = 16_000_000
 
+Bundle = Json | tuple[Json, Json]  # forms by MIME type, and any metadata
 Recipe = tuple[Callable[..., "Result"], tuple[object, ...]]
 
 
@@ -28,7 +29,7 @@ class Host(NamedTuple):
 
     page: Callable[[Sequence[Result], str | os.PathLike[str] | None, float], str]
     widget: Callable[[Result], DOMWidget]
-    bundle: Callable[[Result], Json]
+    bundle: Callable[[Result], Bundle]
 
 
 class Answerer:
@@ -110,7 +111,7 @@ class Result(Answerer, ABC):
         """Return the view as an ipywidgets widget, whose `selection` trait can be observed."""
         return self._host.widget(self)
 
-    def _repr_mimebundle_(self, **_: object) -> Json:
+    def _repr_mimebundle_(self, **_: object) -> Bundle:
         return self._host.bundle(self)
 
     def __getstate__(self) -> dict[str, object]:

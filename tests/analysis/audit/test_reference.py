@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_map_only
 
 import tensorlens as tl
-from tests.toy_device import WITH_FLOAT64, WITHOUT_FLOAT64, to_toy, traffic
+from tests.toy_device import WITH_FLOAT64, WITHOUT_FLOAT64, start, to_toy, traffic
 
 ACCELERATORS = [
     *(["cuda"] if torch.cuda.is_available() else []),
@@ -88,7 +88,7 @@ class Bare(torch.Tensor):
 
     def __new__(cls, inner):
         self = torch.Tensor._make_wrapper_subclass(
-            cls, inner.shape, dtype=inner.dtype, device="toy:0"
+            cls, inner.shape, dtype=inner.dtype, device=start()
         )
         self.inner = inner
         return self

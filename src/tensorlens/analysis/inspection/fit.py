@@ -93,7 +93,7 @@ def _float_to_float(x: Block, dtype: str) -> Effects:
     size, finite = xp.abs(x), xp.isfinite(x)
     significand, exponent = xp.frexp(size)
     # The bits of this value that the format keeps: fewer in its subnormal range.
-    kept = xp.clip(exponent - fmt.min_ulp_exponent, 0, fmt.precision)
+    kept = (exponent - fmt.min_ulp_exponent).clip(0, fmt.precision)
     scaled = xp.ldexp(significand, kept)
     midpoint, tie_overflows = _overflow_threshold(fmt)
     top = midpoint.bit_length()

@@ -87,7 +87,10 @@ def _histogram(array: Array, by_exponent: bool) -> Work[Json]:
 
 def _fit(array: Array) -> Work[Json]:
     found, total = yield from fits(array)
-    rows = [{key: json_number(n) for key, n in asdict(fit).items()} for fit in found]
+    rows = [
+        vars(fit) | {key: json_number(n) for key, n in vars(fit).items() if key != "dtype"}
+        for fit in found
+    ]
     return {"fits": rows, "total": json_number(total)}
 
 

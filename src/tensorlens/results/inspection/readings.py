@@ -69,10 +69,11 @@ def _about(value: Block, digits: int) -> str:
 def bars(found: Histogram, info: Description, by_exponent: bool) -> Json:
     name = "|x|" if found.magnitudes else "x"
     dtype = None if info.kind in ("int", "uint", "bool", "complex") else info.value_dtype
-    starts = [text(start, dtype=dtype) for start in found.starts]
     highest = text(found.highest, dtype=dtype)
     if by_exponent:
         starts = [f"2^{_exponent(start)}" if start else "0" for start in found.starts]
+    else:
+        starts = [text(start, dtype=dtype) for start in found.starts]
     labels = [f"{a} ≤ {name} < {b}" for a, b in pairwise(starts)]
     single = found.starts[-1] == found.highest
     labels.append(f"{name} = {starts[-1]}" if single else f"{starts[-1]} ≤ {name} ≤ {highest}")
