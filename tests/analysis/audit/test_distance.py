@@ -69,3 +69,18 @@ def test_one_term_that_the_twin_loses_too_is_found_in_a_large_array():
     audit = tl.audit(lambda x: ((1 + x) - 1) / x, x)
     assert audit.value[499, 7] == 0  # for 1
     assert not audit.ok
+
+
+def test_a_lost_term_is_found_where_the_other_is_a_list():
+    x = np.array([[0.5, 1e-30, 0.25], [1e-30, 0.5, 0.25]], "float32")
+    audit = tl.audit(
+        lambda x: (np.add(x, [1, 2, 4], dtype="float32") - np.float32([1, 2, 4])) / x, x
+    )
+    assert (audit.verdict, audit.unchecked) == ("unstable", [])
+    np.testing.assert_allclose(audit.reference, 1)
+
+
+def test_float8_is_measured_on_a_device():
+    x = torch.linspace(0.1, 3, 600)
+    audit = tl.audit(lambda x: x.to(torch.float8_e4m3fn), to_toy(x))
+    assert audit.max_abs_error == (x.to(torch.float8_e4m3fn).double() - x.double()).abs().max()

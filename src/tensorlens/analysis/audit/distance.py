@@ -26,11 +26,10 @@ _UNTHREADED_DOT = 8192  # for a longer one, BLAS would wake its threads at every
 
 
 def measure(output: Value, twin: Twin, scale: Scale = PLAIN, find_flushed: bool = False) -> Error:
-    size = math.prod(output.shape)
-    if size <= 1:
-        return _measure_one(output, twin) if size else Error()
     if output.space.xp is not np and _is_surveyed(output, twin, scale):
         return _surveyed(output, twin, twin if find_flushed else None, scale)[0]
+    if (size := math.prod(output.shape)) <= 1:
+        return _measure_one(output, twin) if size else Error()
     if output.dtype.format is None or scale.resolution or output.space.xp is not np:
         return _on_scale(Flat(output, twin), typical_magnitude(output, twin, scale), find_flushed)
     typical, least = guess_typical(output, twin, scale)
@@ -53,11 +52,7 @@ def measure_carefully(output: Value, twin: Twin, typical: float) -> Error:
 
 
 def measure_step(
-    output: Value,
-    twin: Twin,
-    local: Twin | None,
-    scale: Scale,
-    others: Sequence[Block] = (),
+    output: Value, twin: Twin, local: Twin | None, scale: Scale, others: Sequence[Block] = ()
 ) -> tuple[Error, Error, list[float]]:
     """Return the errors against the twin and against the step redone from its real operands,
     and `others` as floats. As a rule a device is waited for once.
@@ -168,11 +163,7 @@ def _is_surveyed(output: Value, twin: Twin, scale: Scale, local: Twin | None = N
 
 
 def _surveyed(
-    output: Value,
-    twin: Twin,
-    local: Twin | None,
-    scale: Scale,
-    others: Sequence[Block] = (),
+    output: Value, twin: Twin, local: Twin | None, scale: Scale, others: Sequence[Block] = ()
 ) -> tuple[Error, Error, list[float]]:
     """Do as `measure_step` does, on a scale that is guessed, and checked afterwards."""
     if math.prod(output.shape) == 1:

@@ -98,7 +98,7 @@ class Evidence:
             return {}
         pairs = zip(self.operands, self.histories, strict=True)
         unmeasured = [x for x, each in pairs if _has_floats(x) and not each.magnitude]
-        return {x: [abs(x.real).max()] for x in unmeasured if x.dtype.kind == "f"}
+        return {x: [abs(x.widened()).max()] for x in unmeasured if x.dtype.kind == "f"}
 
     @property
     def redo(self) -> Redo:

@@ -50,7 +50,7 @@ def foresee(follow: Callable[[], Twins], evidence: Evidence) -> Figures:
     if step.kind is Kind.ADD and step.operator.operation.is_pointwise:
         lost = _lost_in_sum(evidence, follow()[evidence.at] or evidence.twin)
         return {} if lost is None else {_lost_whole: [lost.any()]}
-    if step.operator.has(Trait.SATURATES) and evidence.operands:
+    if step.operator.has(Trait.SATURATES) and any(x.is_float for x in evidence.operands):
         return {_lost_whole: [_at_a_limit(evidence, follow()[evidence.at] or evidence.twin).any()]}
     return {}
 
@@ -91,13 +91,12 @@ def _moved(evidence: Evidence, redo: Redo, result: Twin, lost: Block) -> Twin:
     """Return a copy with the lost elements moved. As a rule they are few, so it picks them out."""
     step, space, xp = evidence.step, evidence.output.space, evidence.output.space.xp
     shape, count = evidence.output.shape, 0
-    is_spare = result is not evidence.twin and result.lo is None and redo.has_made(result, space)
-    moved = (
-        result if is_spare and xp is np and result.hi.flags.writeable else result.mapped(space.copy)
-    )
+    is_spare = xp is np and result is not evidence.twin and result.lo is None
+    is_spare = is_spare and result.hi.flags.writeable and redo.has_made(result, space)
+    moved = result if is_spare else result.mapped(space.copy)
     # A logarithm is zero where its argument has rounded to one.
     floor = -FLOAT64_UNIT if step.operator.has(Trait.LOG_OF_SUM) else _TINY
-    is_whole = step.kind is Kind.ADD and not step.operator.operation.is_pointwise
+    is_whole = step.kind is Kind.ADD and not redo.can_pick  # and is redone at once
     for rows, start in [(..., 0)] if is_whole else space.slabs(shape):
         if not space.may_have_any(chosen := lost[rows]):
             continue
@@ -137,7 +136,7 @@ def _towards_truth(
     """A function saturates from within. A sum's low word has the sign of what it dropped."""
     if evidence.step.kind is not Kind.ADD or redo.double or evidence.dtype.kind == "c":
         return -hi
-    is_picked = evidence.step.operator.operation.is_pointwise and evidence.output.shape
+    is_picked = redo.can_pick and evidence.output.shape
     finer = redo.picked(pick) if is_picked else replace(redo)
     finer.double = True
     found = finer.run(lambda x: x.perturbed or x.twin)[evidence.at]
@@ -272,7 +271,8 @@ def _hides_a_term(evidence: Evidence) -> bool:
         return False
     # The terms may be squares, as in a norm.
     spread = finer if len(factors) > 1 else math.sqrt(finer)
-    return math.prod(_smallest(x) for x, _ in factors) < largest * spread * COMPARABLE
+    least = evidence.redo.space.fetch([_smallest(x) for x, _ in factors])
+    return math.prod(least) < largest * spread * COMPARABLE
 
 
 def _agrees_off_zero(evidence: Evidence) -> bool:
@@ -295,9 +295,9 @@ def _is_equal(evidence: Evidence, real: Block, hi: Block, lo: Block | None) -> B
     return is_equal if lo is None else is_equal & (lo == 0)
 
 
-def _smallest(value: Value) -> float:
+def _smallest(value: Value) -> Block:
     size = abs(_wide(value))
-    return float(value.space.xp.where(size > 0, size, math.inf).min())
+    return value.space.xp.where(size > 0, size, math.inf).min()
 
 
 def _wide(value: Value) -> Block:

@@ -98,7 +98,8 @@ def guess_typical(output: Value, twin: Twin, scale: Scale) -> tuple[Block, Block
     beyond = xp.full_like(size, math.inf)
     size = least = xp.where(meaningful, size, beyond)
     if not scale.is_rough:
-        least = xp.where(abs(sample(output.real, output.space) - hi) > size / 2, size, beyond)
+        real = output.space.cast(sample(output.real, output.space), "float64")
+        least = xp.where(abs(real - hi) > size / 2, size, beyond)
     return xp.sort(size)[middle], least.min()
 
 

@@ -95,8 +95,15 @@ class Redo:
             given.append(word)
         return True
 
+    @property
+    def can_pick(self) -> bool:
+        """Whether the call is pointwise, on arrays and numbers. A list would be broadcast too."""
+        given = (*self.call.args, *self.call.kwargs.values())
+        has_list = any(id(x) not in self.operands and hasattr(x, "__len__") for x in given)
+        return self.call.operator.operation.is_pointwise and not has_list
+
     def picked(self, pick: Callable[[Block], Block]) -> Redo:
-        """For a pointwise operation: the same call, on some elements of each of its arrays."""
+        """Return the same call, on some elements of each of its arrays."""
 
         def of(value: Value) -> Value:
             if not value.shape:
