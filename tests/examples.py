@@ -41,3 +41,34 @@ def examples():
         "lineage": tl.lineage(half),
         "lineages": tl.lineage({HTML: half}),
     }
+
+
+# The same for the kinds of result, and the parts of views, that format_1_more/ holds.
+MORE_SHOWN = {
+    "layers": "float16's largest",
+    "undefined": "no value exists",
+    "repair": "np.mean",
+    "summation": "in sequence",
+    "tables": "price",
+    "quantized": "quantized to 8 bits",
+    "interleaved": "apart from odd",
+}
+
+
+def more_examples():
+    import pandas as pd
+    import torch
+
+    x = np.random.default_rng(0).normal(size=(40, 64)).astype("float32")
+    step = np.abs(x).max() / 127
+    model = torch.nn.Sequential(torch.nn.Softplus(), torch.nn.Sequential(torch.nn.SiLU()))
+    table, line = pd.DataFrame({"id": [1, 2], "price": [0.1, 0.2]}), np.zeros(1000)
+    return {
+        "layers": tl.audit(model, torch.tensor([0.3, 900.7]).half()),
+        "undefined": tl.audit(torch.sqrt, torch.tensor([2.0, -1.0])),
+        "repair": tl.repair(variance, x[0] + 5000),
+        "summation": tl.summation_order(lambda x: x.sum(0), x[:6, :2]),
+        "tables": tl.compare(table, table.assign(price=[0.1, 0.3])),
+        "quantized": tl.compare(x, np.round(x / step) * step),
+        "interleaved": tl.memory({"even": line[::2], "odd": line[1::2]}),
+    }

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_guides_examples_run_and_their_assertions_hold(tmp_path):
+def test_the_guides_examples_run_and_their_assertions_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)
     (tmp_path / "guide.py").write_text("\n".join(blocks))
     torch.manual_seed(0)

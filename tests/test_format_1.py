@@ -1,6 +1,7 @@
-"""What was saved in format 1 keeps its meaning. The files in format_1/ are never rewritten."""
+"""What was saved in format 1 keeps its meaning. The files in format_1*/ are never rewritten."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import nbformat
@@ -8,10 +9,16 @@ import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 
-from tests.examples import examples
+from tests.examples import examples, more_examples
 
-FORMAT_1 = Path(__file__).parent / "format_1"
-SAVED = json.loads((FORMAT_1 / "dictionaries.json").read_text())
+FOLDERS = {"format_1": cache(examples), "format_1_more": cache(more_examples)}
+SAVED = {
+    kind: (saved, make)
+    for folder, make in FOLDERS.items()
+    for kind, saved in json.loads(
+        Path(__file__).with_name(folder).joinpath("dictionaries.json").read_text()
+    ).items()
+}
 
 
 def lost(saved, now, path=""):
@@ -28,8 +35,8 @@ def lost(saved, now, path=""):
 
 @pytest.mark.parametrize("kind", SAVED)
 def test_a_dictionary_keeps_every_member_that_it_had(kind):
-    saved = SAVED[kind]
-    now = json.loads(json.dumps(examples()[kind].to_dict(), allow_nan=False))
+    saved, make = SAVED[kind]
+    now = json.loads(json.dumps(make()[kind].to_dict(), allow_nan=False))
     assert list(lost(saved, now)) == []
     assert [now.get(key) for key in ("schema", "kind", "verdict")] == [
         saved.get(key) for key in ("schema", "kind", "verdict")

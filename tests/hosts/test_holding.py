@@ -193,3 +193,9 @@ def test_a_verdict_hears_of_any_change_without_comparing_again(shell, monkeypatc
     found = view("revision")["value"]
     assert found["complete"]
     assert found.get("notice") == (told and f"{told} changed since this verdict was reached.")
+
+
+def test_a_member_that_was_passed_by_itself_is_followed_by_its_path(shell):
+    view = shown(shell, "m = torch.nn.BatchNorm1d(2); display(tl.inspect(m.running_var))")
+    shell.run("m.double();")
+    assert view()["value"]["format"]["name"] == "float64"

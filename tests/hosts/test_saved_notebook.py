@@ -10,7 +10,7 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 from tests.browser import SLOW, new_page
-from tests.examples import SHOWN
+from tests.examples import MORE_SHOWN, SHOWN
 
 FORMAT_1 = Path(__file__).parent.parent / "format_1" / "notebook.ipynb"
 PLUGIN = "jupyterlab-tensorlens:outputs"
@@ -71,6 +71,14 @@ def test_a_notebook_of_format_1_opens_whole_with_no_kernel(lab, reopen):
     expect(shown.first.locator(".legend")).to_contain_text("3.6666667")
     assert lab.page.locator("#zoo").count() == 0
     assert lab.page.get_by_text("model not found").count() == 0
+
+
+def test_so_does_one_with_the_further_kinds_of_result(lab, reopen):
+    shown = reopen(FORMAT_1.parent.with_name("format_1_more") / "notebook.ipynb")
+    for i, text in enumerate(MORE_SHOWN.values()):
+        expect(shown.nth(i).locator(".root")).to_contain_text(text)
+    shown.first.get_by_role("button", name="added", exact=True).click()
+    expect(shown.first.get_by_role("table", name="Layers").locator("tbody tr")).to_have_count(2)
 
 
 def test_a_reopened_view_says_what_needs_the_kernel(lab, reopen):

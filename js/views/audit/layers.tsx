@@ -10,6 +10,7 @@ import type { LayerRow, Step } from "./data";
 import { ancestors, type Branch, firstUnfolded, linesOf, OUTSIDE, treeOf } from "./tree";
 
 const PASSES = ["forward", "backward"] as const;
+const GRADIENTS = "Each error is that of the worst element, but a gradient is judged as a whole.";
 const NEAR = 4; // powers of two from an end of the range
 
 interface LayersProps {
@@ -74,7 +75,12 @@ export function Layers(props: LayersProps) {
   return (
     <>
       {passes.length > 1 && (
-        <Choice label="Pass" options={passes} value={pass} onChange={setPass} />
+        <div class="row">
+          <Choice label="Pass" options={passes} value={pass} onChange={setPass} />
+          <span class="muted">
+            {pass === "backward" ? GRADIENTS : "Each error is that of the worst element."}
+          </span>
+        </div>
       )}
       <ErrorChart
         label="Error by layer"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -38,16 +39,20 @@ class HeldOperand(NamedTuple):
 
 
 def held(value: object, node: ast.expr | None) -> HeldOperand:
-    """Hold a value by its expression, or by a variable that it is; or else in the cache."""
-    if node is None and (name := session.name_of(value)):
-        node = ast.Name(name)
-    try:
+    """Hold a value by its expression, or by the one path that leads to it; or else in the cache."""
+    with suppress(NoPath, SyntaxError):
+        if node is None and (path := session.name_of(value) or _only_path(value)):
+            node = ast.parse(path, mode="eval").body
+            node = node if follow(node, session.namespace()) is value else None
         if node is not None:
             follow(node, session.namespace())
             return HeldOperand(ast.unparse(node), _by_path(node))
-    except NoPath:
-        pass
     return HeldOperand(None, Temporary.keep(value))
+
+
+def _only_path(value: object) -> str | None:
+    paths = [path for path, array in session.arrays().items() if array.raw is value]
+    return paths[0] if len(paths) == 1 else None
 
 
 def _by_path(node: ast.expr) -> Callable[[], object]:
