@@ -25,8 +25,9 @@ TESTS = """test_floors.py test_testing.py arrays/test_reading.py analysis/memory
     hosts/test_colab.py""".split()
 
 NEWER_EXTRAS = ["dask", "jax"]
-NEWER_TOOLS = ["matplotlib"]  # the oldest was built for numpy 1
-NEWER_TESTS = """lazy/test_compare.py lazy/test_inspect.py jax/test_references.py""".split()
+NEWER_TOOLS = ["flax==0.12.0", "matplotlib"]  # the oldest matplotlib was built for numpy 1
+NEWER_TESTS = """lazy/test_compare.py lazy/test_inspect.py jax/test_arrays.py jax/test_audits.py
+    jax/test_references.py""".split()
 
 # By a part of their names, with what they need of a newer or an absent library.
 LEFT_OUT = {

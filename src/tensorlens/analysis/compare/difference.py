@@ -169,13 +169,21 @@ def summarise(
     fmt, close = operands.narrow, None
     if widest_at is not None and widest and fmt and not pair.rests and gap.dtype == pair.a.dtype:
         close = close_ulps(pair.a, pair.b, fmt)
-    size = _larger_of_one_sign(pair.a, pair.b) if close else _larger(pair.a, pair.b)
-    summary: BlockSummary = {"index": index, "peak": size.max()}
-    if on_host and not widest and unmatched is None:
-        return summary
-
-    ulps = close or _ulps(pair, gap, size, operands)
-    summary |= _count_ulps(ulps, on_host)
+    summary: BlockSummary = {"index": index}
+    if close:
+        ulps = close
+        summary |= _count_ulps(close, on_host)
+        # Only a cast needs the keys again. One temporary fewer keeps a block nearer to the core.
+        is_spare = summary["farthest"][0] > close.key_of(0.5)
+        size = _larger_of_one_sign(pair.a, pair.b, close.keys if is_spare else None)
+        summary["peak"] = size.max()
+    else:
+        size = _larger(pair.a, pair.b)
+        summary["peak"] = size.max()
+        if on_host and not widest and unmatched is None:
+            return summary
+        ulps = _ulps(pair, gap, size, operands)
+        summary |= _count_ulps(ulps, on_host)
     is_counted = close and not close.key_of(EDGES[0])
     summary["differing"] = summary["beyond"][0] if is_counted else xp.count_nonzero(gap != 0)
     if on_host and so_far.flushed is not None and unmatched is None:
@@ -220,9 +228,9 @@ def _larger(x: Block, y: Block) -> Block:
     return namespace(x).maximum(size, abs(y))
 
 
-def _larger_of_one_sign(x: np.ndarray, y: np.ndarray) -> Block:
+def _larger_of_one_sign(x: np.ndarray, y: np.ndarray, out: np.ndarray | None) -> Block:
     unsigned = f"u{x.itemsize}"
-    size = np.maximum(x.view(unsigned), y.view(unsigned)).view(x.dtype)
+    size = np.maximum(x.view(unsigned), y.view(unsigned), out=out).view(x.dtype)
     return np.abs(size, out=size)
 
 

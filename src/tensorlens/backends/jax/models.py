@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from tensorlens.arrays import named_leaves
@@ -34,7 +33,7 @@ def members(x: Any) -> Items | None:
         return [(str(key), unboxed(item)) for key, item in private.stored_mapping(x).items()]
     if is_a(x, flax_class("linen", "Module")):
         return private.stored_variables(x) if vars(x).get("scope") is not None else None
-    is_pytree = jax.tree_util.is_tree_node(type(x)) and not is_a(x, (tuple, list, dict))
+    is_pytree = private.is_pytree_class(type(x)) and not is_a(x, (tuple, list, dict))
     is_pytree &= unboxed(x) is x
     if not (is_pytree or is_a(x, flax_class("nnx", "Module"))) or not type(x).__dictoffset__:
         return None

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, dispatch, dtypes, literals, pjit, source_info_util
+from jax._src import config, core, dispatch, dtypes, literals, pjit, source_info_util, tree_util
 from jax._src.array import ArrayImpl as ArrayImpl
 from jax._src.core import Literal as Literal
 from jax._src.interpreters import partial_eval
@@ -32,6 +32,12 @@ _TRACING = frozenset({"trace_to_jaxpr", "trace_to_jaxpr_dynamic"})
 _PACKAGES = {"random": "random", "prng.py": "random", "numpy/linalg.py": "linalg"}
 
 Frames = list[tuple[CodeType, int]]  # each with its instruction, innermost first
+
+
+def is_pytree_class(kind: type) -> bool:
+    """JAX 0.8 has no public way to ask."""
+    ask = getattr(jax.tree_util, "is_tree_node", None)
+    return bool(ask(kind)) if ask else kind in tree_util._registry
 
 
 @cache

@@ -157,9 +157,10 @@ def _locate_on_device(x: Tensor) -> Location:
     if (at := locate(x) if private.has_storage(x) else None) is None:
         return replace(laid_out(x, x, own_size), offset=0)
     if linked := _linked_views.get(at.owner):
-        at.owner, at.nbytes, strides, offset = linked
-        at.strides = tuple(stride * at.dtype.itemsize for stride in strides)
-        at.offset = offset * at.dtype.itemsize
+        at.owner, at.nbytes, layout = linked
+        if layout:
+            at.strides = tuple(stride * at.dtype.itemsize for stride in layout[0])
+            at.offset = layout[1] * at.dtype.itemsize
     at.nbytes = at.nbytes or own_size
     return at
 
@@ -193,4 +194,6 @@ def link_view(call: Call, result: object) -> None:
     views = call.func(model, *call.args[1:], **call.kwargs)
     for real, view in zip(leaves(result), leaves(views), strict=True):
         layout = view.stride(), view.storage_offset()
-        _linked_views[real.untyped_storage()] = (at.owner, at.nbytes, *layout)
+        # Later views may share this storage, and then only their own strides tell them apart.
+        is_told = layout == (real.stride(), real.storage_offset())
+        _linked_views[real.untyped_storage()] = (at.owner, at.nbytes, None if is_told else layout)
