@@ -12,7 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".venv-floors"
-PYTHON, NEWER = HOME / "bin/python", HOME / "newer-numpy"
+PYTHON = HOME / "bin/python"
+NEWER = HOME / "newer/site-packages"  # by that name, an audit tells a library from the user's code
 
 EXTRAS = "torch scipy pandas sklearn numba hdf5 gguf onnx".split()
 TOOLS = "hypothesis ipykernel mpmath nbclient playwright pytest pytest-xdist safetensors".split()
