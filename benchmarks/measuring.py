@@ -57,7 +57,9 @@ def extra_megabytes(work: Work) -> float:
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    private_megabytes: float  # the peak of RssAnon, sampled; NaN except on Linux
+    private_megabytes: (
+        float  # the peak of RssAnon with its children's, sampled; NaN except on Linux
+    )
     output: str
 
 
@@ -67,13 +69,18 @@ def run_python(*arguments: object) -> Run:
         process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output)
         while process.poll() is None:
             with suppress(OSError):
-                peak = max(_status(process.pid, "RssAnon"), peak)
+                peak = max(sum(_status(x, "RssAnon") for x in _family(process.pid)), peak)
             time.sleep(0.005)
         taken = time.perf_counter() - start
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         output.seek(0)
         return Run(taken, peak, output.read())
+
+
+def _family(process: int) -> list[int]:
+    children = Path(f"/proc/{process}/task/{process}/children")
+    return [process, *map(int, children.read_text().split() if children.exists() else ())]
 
 
 def _status(process: int | str, field: str) -> float:

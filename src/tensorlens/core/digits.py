@@ -37,17 +37,20 @@ def shortest(number: Decoded, fmt: FloatFormat) -> str:
             for reading in _readings(whole, power, fmt)
         )
 
-    # An estimate that is never below the first digit's place; `below` is 0 until that is reached.
-    power = math.ceil((number.significand.bit_length() + number.exponent) * math.log10(2))
-    # A quarter is `up` and the last place is `unit`, on a scale on which both are whole.
-    up = 10 ** max(-power, 0) << max(quarter, 0)
-    unit = 10 ** max(power, 0) << max(-quarter, 0)
-    while True:
-        below = value * up // unit if high * up // unit * unit >= low * up else 0
-        if below and (fits := list(filter(reads_back, (below, below + 1)))):
-            break
-        up, unit = (up, unit // 10) if power > 0 else (10 * up, unit)
-        power -= 1
+    def scale(power: int) -> tuple[int, int]:
+        """Return a quarter and 10**power, on a scale on which both are whole."""
+        return 10 ** max(-power, 0) << max(quarter, 0), 10 ** max(power, 0) << max(-quarter, 0)
+
+    # From a place of about an ulp, up to the first that has no multiple in the range.
+    power = math.floor(number.exponent * math.log10(2))
+    up, unit = scale(power)
+    while high * up // unit * unit >= low * up:
+        up, unit = scale(power := power + 1)
+    fits: list[int] = []
+    while not fits:
+        up, unit = scale(power := power - 1)
+        below = value * up // unit  # 0 until the first digit's place is reached
+        fits = list(filter(reads_back, (below, below + 1))) if below else []
     whole = min(fits, key=lambda whole: (abs(whole * unit - value * up), whole % 2))
     # 65500.0 for 65504 would show zeros that are not the number's digits.
     ends_in_zero = power > 0 or whole % 10 ** (1 - power) == 0
