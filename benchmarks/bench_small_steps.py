@@ -44,8 +44,12 @@ def main():
         "numpy arrays, float64": (operands("float64"), 0.7),
     }
     audits = [partial(audited, *arrays) for arrays, _ in rows.values()]
-    times = best_times(partial(with_hashes, *tensors), *audits, runs=9)
-    peer, *ours = (each / (TURNS * STEPS_IN_A_TURN) * 1e6 for each in times)
+    scalars = partial(audited, *(each[0] for each in operands("float32")))
+    times = best_times(partial(with_hashes, *tensors), scalars, *audits, runs=15)
+    peer, scalar, *ours = (each / (TURNS * STEPS_IN_A_TURN) * 1e6 for each in times)
+    print(
+        f"a step on numpy scalars, which has no target: {scalar:.0f} µs, {scalar / peer:.1f} times"
+    )
     return report(
         (f"a step on {name}", each / peer, "<=", floor, f"{each:.0f} µs against {peer:.0f}")
         for (name, (_, floor)), each in zip(rows.items(), ours, strict=True)
