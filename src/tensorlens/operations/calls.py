@@ -69,6 +69,7 @@ class Call:
     written: partial[object] | None = None  # the user's own call that it is part of, if known
     narrowed: Narrowed | None = None
     shortened: Shortened | None = None  # its kernel may or may not make use of that
+    is_ieee: bool = False  # +, -, * or / with no option, which any library rounds alike
     is_literal: bool = False  # its result is Python data that the library has already converted
     draws_at: int | None = None  # the result in which a pure operation hands back its random draws
     lends_memory: bool = False  # unseen code can write to its operand from now on

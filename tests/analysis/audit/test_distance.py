@@ -32,7 +32,7 @@ def check(error, ratios):
 
 
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("shape", [(8, 5, 9), (50, 41, 47)])
+@pytest.mark.parametrize("shape", [(3, 4, 1), (8, 5, 9), (50, 41, 47)])
 def test_the_figures_are_those_of_the_whole_array(shape, place):
     real, truth, value, twin = pair(shape, place)
     error, gaps, sizes = measure(value, twin), abs(real - truth), abs(truth)

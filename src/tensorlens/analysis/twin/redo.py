@@ -17,7 +17,7 @@ from tensorlens.arrays.registry import (
     HOST_LIBRARY,
     engine,
 )
-from tensorlens.arrays.spaces import HOST_SPACE, Space
+from tensorlens.arrays.spaces import CACHED_BLOCK, HOST_SPACE, Space
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported
 from tensorlens.core.trees import (
@@ -32,6 +32,7 @@ from tensorlens.precision.errors import Declined
 
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
+_EXACT_INTEGERS = 2**53
 _NO_RULE = "there is no rule for it beyond float64"
 
 Choose = Callable[[Value], Twin | None]
@@ -74,6 +75,8 @@ class Redo:
 
     def run(self, choose: Choose) -> list[Twin | None]:
         """Return a twin for each output. `choose` gives an operand's twin; None for the real."""
+        if self.call.is_ieee and (twins := self._in_numpy(choose)):
+            return twins
         if (source := self._cast_source()) is not None:
             twin = choose(source) or _exactly(source)
             return [conform(twin, x, self._keeps_fractions) if x else None for x in self.outputs]
@@ -83,6 +86,30 @@ class Redo:
         if not self.wants_floats and self.call.operator.operation.can_wrap:
             return self._unwrapped(choose, twins)
         return twins
+
+    def _in_numpy(self, choose: Choose) -> list[Twin | None]:
+        """Do small arithmetic on real floats here: its library would take far longer to start."""
+        output, rule = self.outputs[0], self.call.operator.operation.reference
+        if not (output and output.dtype.kind == "f" and self.operands and callable(rule)):
+            return []
+        if self.space is not HOST_SPACE or output.real.size > CACHED_BLOCK:
+            return []
+        terms = []
+        for each in self.call.args:
+            if (value := self.operands.get(id(each))) is not None:
+                hi, lo = choose(value) or (value.widened(), None)
+                if value.dtype.kind != "f" or hi.dtype.kind != "f":
+                    return []
+                if self.double:
+                    hi = DoubleWord(hi, HOST_SPACE.zeros_like(hi) if lo is None else lo)
+                terms.append(hi)
+            elif type(each) is float or (type(each) is int and abs(each) <= _EXACT_INTEGERS):
+                terms.append(float(each))
+            else:
+                return []
+        found = rule(*terms)
+        twin = Twin(found.hi, found.lo) if self.double else Twin(found)
+        return [conform(twin, output), *[None] * (len(self.outputs) - 1)]
 
     def has_made(self, words: Iterable[Block | None], space: Space) -> bool:
         """Whether each of these arrays has memory of its own, which no operand shares."""

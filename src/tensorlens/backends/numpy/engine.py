@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from tensorlens.backends.numpy.operators import OPERATORS
 from tensorlens.backends.numpy.watcher import NumpyWatcher
 from tensorlens.core.dtypes import host_dtype, numpy_dtype
 from tensorlens.core.faults import attempt
-from tensorlens.operations.entry import Rule
-from tensorlens.precision.double import DoubleWord, lift
 
 # Where a dtype may be given by position. Elsewhere a string such as "F" or "i" means other things.
 _DTYPE_POSITIONS = {
@@ -65,8 +63,6 @@ class NumpyEngine(Engine):
 
     def redo(self, rerun: Rerun) -> Any:
         call, kwargs = rerun.call, rerun.kwargs
-        if rerun.in_double_words and _is_plain_arithmetic(rerun):
-            return cast(Rule, call.operator.operation.reference)(*lift(*rerun.args))
         position = _DTYPE_POSITION.get(call.operator.name)
         args = list(rerun.args)
         for at, each in enumerate(args):
@@ -124,14 +120,6 @@ class NumpyEngine(Engine):
         if isinstance(value, str):
             return len(value) > 1 and numpy_dtype(value) is not None  # "F" is an order
         return _is_dtype(value) or any(value is each for each in (int, float, complex, bool))
-
-
-def _is_plain_arithmetic(rerun: Rerun) -> bool:
-    """Whether a call is one of the four operations with no option, which needs no signature."""
-    call, kinds = rerun.call, set(map(type, rerun.args))
-    is_one = call.operator.operation.on_scalars is not None and type(call.func) is np.ufunc
-    is_binary = len(rerun.args) == 2 and not rerun.kwargs
-    return is_one and is_binary and DoubleWord in kinds and kinds <= {DoubleWord, int, float}
 
 
 def _is_dtype(value: object) -> bool:

@@ -32,6 +32,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "invert": np.invert, "abs": np.absolute, "eq": np.equal, "ne": np.not_equal, "lt": np.less,
     "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
+_IEEE = frozenset({np.add, np.subtract, np.multiply, np.true_divide})
 _PURE_MODULES = ("numpy.core", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft")
 # By a part of their module's name. They reuse names such as `polyval` for other things.
 _FAMILIES = {
@@ -134,6 +135,7 @@ def _plan_through_flat(run: Run, site: Site, name: str, *operands: Any) -> Plan 
 def _plan_ufunc(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan:
     ufunc = UFUNCS.get(name) or UFUNCS[name[1:]]
     call = Call(OPERATORS.get(ufunc.__name__), ufunc, operands, {}, site)
+    call.is_ieee = ufunc in _IEEE
     if name not in UFUNCS and isinstance(operands[0], np.ndarray):
         call.overwrites = operands[:1]
     return Plan(run, call)
@@ -205,6 +207,7 @@ def _plan_call(
     ):
         return unknown_calls.plan(tracer, site, func, args, kwargs)
     _separate_destinations(call, is_method=unbound is not func)
+    call.is_ieee = type(func) is np.ufunc and func in _IEEE and not call.kwargs
 
     def note_destination(result: Any) -> Any:
         """Outside ufuncs, an `out` given by position shows only by coming back."""

@@ -30,6 +30,7 @@ _SOURCES = frozenset(
 _UNSCALE, _UPDATE_SCALE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"
 # It returns its mask, so it can be redone with the same draws.
 _DRAWS_AT = {"native_dropout": 1}
+_IEEE = frozenset("add add_ sub sub_ mul mul_ div div_".split())
 _CASTS = frozenset({"_to_copy", "to", "_autocast_to_reduced_precision"})
 # These update their running statistics, and their schemas do not say so.
 BATCH_NORMS = frozenset(
@@ -103,6 +104,8 @@ def describe(
     name = schema.name
     call = Call(operator_named(name), func, args, kwargs, site, schema.role)
     call.is_literal = name == "lift_fresh"
+    if name in _IEEE and len(args) == 2 and not kwargs:
+        call.is_ieee = not any(getattr(each, "is_nested", False) for each in args)
     call.draws_at = _DRAWS_AT.get(name)
     written = schema.written
     if name in BATCH_NORMS and all(

@@ -22,6 +22,7 @@ from tensorlens.backends.torch.storage import (
     has_own_dispatch,
     laid_out,
     locate,
+    locate_plainly,
     name_of,
 )
 from tensorlens.backends.torch.strided import to_numpy
@@ -137,7 +138,7 @@ def packed(nested: Tensor) -> Tensor:
 
 
 def _read_on_host(source: Tensor, x: Tensor) -> Value | None:
-    at = locate(x)
+    at = locate_plainly(x)
     if at is not None and at.address and not at.start:
         at.owner.data_ptr()  # a copy-on-write buffer moves now, and not from under its twin
         at = locate(x)

@@ -81,26 +81,27 @@ def has_own_dispatch(x: torch.Tensor) -> bool:
 
 def locate(x: torch.Tensor) -> Location | None:
     with private.without_torch_function():
-        is_subclass = type(x) not in PLAIN
-        if is_subclass and torch.nn.parameter.is_lazy(x):
+        return locate_plainly(x)
+
+
+def locate_plainly(x: torch.Tensor) -> Location | None:
+    """The same, for a caller that has switched `__torch_function__` off."""
+    is_subclass = type(x) not in PLAIN
+    if is_subclass and torch.nn.parameter.is_lazy(x):
+        return None
+    if x.is_nested or (storage := storage_of(x)) is None:
+        return None
+    location = laid_out(x, storage, storage.nbytes())
+    # Asking a copy-on-write storage for its address would make it copy.
+    if x.is_cpu and not (is_subclass and has_own_dispatch(x)) and not private.is_copy_on_write(x):
+        try:
+            location.start = location.address = storage.data_ptr()
+        except RuntimeError:  # inside a transform
             return None
-        if x.is_nested or (storage := storage_of(x)) is None:
-            return None
-        location = laid_out(x, storage, storage.nbytes())
-        # Asking a copy-on-write storage for its address would make it copy.
-        if (
-            x.is_cpu
-            and not (is_subclass and has_own_dispatch(x))
-            and not private.is_copy_on_write(x)
-        ):
-            try:
-                location.start = location.address = storage.data_ptr()
-            except RuntimeError:  # inside a transform
-                return None
-            location.address_of = torch.UntypedStorage.data_ptr
-        elif first := pointer(x):
-            location.address = first - location.offset
-        return location
+        location.address_of = torch.UntypedStorage.data_ptr
+    elif first := pointer(x):
+        location.address = first - location.offset
+    return location
 
 
 def laid_out(x: torch.Tensor, owner: object, nbytes: int) -> Location:
