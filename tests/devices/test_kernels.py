@@ -220,6 +220,13 @@ def test_a_softmax_that_widens_its_result(accelerator, softmax):
     check(accelerator, differentiated(run), normal(3, 7).half().requires_grad_())
 
 
+def test_a_mask_as_a_factor(accelerator):
+    def run(x, mask):
+        return [x / 3 * mask, aten.native_dropout_backward(x / 3, mask, 2.0)]
+
+    check(accelerator, run, normal(5, 4), normal(5, 4, seed=1) > 0)
+
+
 def test_a_question_about_dtypes_is_no_step():
     audit = tl.audit(lambda x: x.to(torch.promote_types(x.dtype, torch.half)) / 3, normal(5))
     assert (audit.verdict, [step.op for step in audit.steps]) == ("rounding", ["div"])

@@ -379,7 +379,8 @@ def _lost_whole(evidence: Evidence, result: Twin) -> Block | None:
 
     # What comes of a zero, a mask, or the 1 in log(1) is exact.
     def is_inexact(word: Block) -> Block:
-        x = space.cast(abs(word), "float64")
+        is_mask = space.dtype_name(word) == "bool"  # a device has no `abs` for one
+        x = space.cast(word if is_mask else abs(word), "float64")
         if operation.is_pointwise:
             return (x > 0) & (x < math.inf) & ((x != 1) | (not saturates))
         return (x < math.inf) & ((x > 0) & ((x != 1) | (not is_opaque)) | saturates)
