@@ -101,7 +101,7 @@ def test_an_ill_conditioned_solve_gets_its_answer_and_its_condition_number(n, xp
 
 
 def _shown_condition(audit):
-    [shown] = re.findall(r"condition number is ([\d.e]+)", audit.summary)
+    [shown] = re.findall(r"condition number is ([\d.e+]+)", audit.summary)
     return pytest.approx(float(shown), rel=0.01)
 
 
