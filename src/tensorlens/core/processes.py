@@ -5,15 +5,15 @@ Forking is safe only in a process that is all ours, so nothing forks unless a ho
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from tensorlens.core.threads import usable_cores
 
@@ -39,8 +39,8 @@ def _setting(variable: ContextVar[bool], value: bool) -> Iterator[None]:
 
 @contextmanager
 def forking_allowed() -> Iterator[None]:
-    """On macOS, numpy's BLAS does not survive a fork."""
-    with _setting(_may_fork, sys.platform == "linux"):
+    """Only on Linux. On macOS, numpy's BLAS does not survive a fork."""
+    with _setting(_may_fork, hasattr(os, "memfd_create")):
         yield
 
 
@@ -64,34 +64,51 @@ def in_processes(
 ) -> dict[Key, Answer]:
     """Do the first share here. What a copy fails at in any way is left to the caller."""
     with ExitStack() as stack, _setting(IS_SHARING, True):
-        pipes = []
+        answers = []
         for share in shares[1:]:
-            with suppress(OSError):  # no process or pipe is to be had
-                pipes.append(stack.enter_context(_forked(work, share)))
+            with suppress(OSError):  # no process is to be had
+                answers.append(stack.enter_context(_forked(work, share)))
         found = work(shares[0])
-        for pipe in pipes:
-            with suppress(EOFError, pickle.UnpicklingError):
-                found |= pickle.load(pipe)
+        for answer in answers:
+            found |= answer()
     return found
 
 
 @contextmanager
-def _forked(work: Callable[[list[Key]], object], share: list[Key]) -> Iterator[BinaryIO]:
-    reading, writing = os.pipe()
-    with open(reading, "rb") as answers:
-        with open(writing, "wb") as pipe, warnings.catch_warnings():
+def _forked(
+    work: Callable[[list[Key]], dict[Key, Answer]], share: list[Key]
+) -> Iterator[Callable[[], dict[Key, Answer]]]:
+    """The answer comes in a file in memory: through a pipe, the two would take turns."""
+    with open(os.memfd_create("tensorlens"), "w+b") as file:
+        with warnings.catch_warnings():
             # The only other thread draws progress, and the copy never writes to its stream.
             warnings.simplefilter("ignore")
             if not (child := os.fork()):
                 try:
-                    answers.close()  # or a copy whose parent has died would wait to write for ever
-                    pipe.write(pickle.dumps(work(share), pickle.HIGHEST_PROTOCOL))
-                    pipe.flush()
+                    gc.disable()  # a collection would write to, and so copy, every page of objects
+                    pickle.dump(work(share), file, pickle.HIGHEST_PROTOCOL)
+                    file.flush()
                 finally:
                     os._exit(0)
-        try:
-            yield answers
-        finally:
-            with suppress(ProcessLookupError, ChildProcessError):  # SIGCHLD may be ignored
-                os.kill(child, signal.SIGKILL)
+        running = [child]
+
+        def wait() -> None:
+            with suppress(ChildProcessError):  # SIGCHLD may be ignored
                 os.waitpid(child, 0)
+            running.clear()
+
+        def answer() -> dict[Key, Answer]:
+            wait()
+            file.seek(0)
+            try:
+                return dict(pickle.load(file))
+            except (EOFError, pickle.UnpicklingError):
+                return {}
+
+        try:
+            yield answer
+        finally:
+            if running:
+                with suppress(ProcessLookupError):
+                    os.kill(child, signal.SIGKILL)
+                wait()
