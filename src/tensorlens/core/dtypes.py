@@ -27,6 +27,14 @@ def namespace(x: Block) -> Any:
     return _NAMESPACES[kind]
 
 
+def basic_namespace(x: Block) -> Any:
+    """The same, for functions that every numpy spells as the standard does.
+
+    The standard's wrapper of numpy imports all of it, which would take a fifth of a `diff`.
+    """
+    return np if type(x) is np.ndarray else namespace(x)
+
+
 @cache
 def numpy_dtype(name: str) -> np.dtype | None:
     """Return the numpy dtype with the same bits as `name`, or None where numpy has none."""

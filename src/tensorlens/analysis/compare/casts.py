@@ -23,7 +23,7 @@ from tensorlens.analysis.compare.rounding import FLOAT32, FLOAT64, parts, round_
 from tensorlens.analysis.compare.sample import finite
 from tensorlens.analysis.error import median
 from tensorlens.arrays import Block, Description, namespace
-from tensorlens.core.dtypes import integer_range
+from tensorlens.core.dtypes import basic_namespace, integer_range
 from tensorlens.core.formats import FloatFormat, Real, float_format
 
 CastKind = Literal["float", "real part", "integer", "wrapped", "flushed", "decimals", "digits"]
@@ -218,12 +218,12 @@ def _is_wrapped(low: int, high: int, pair: BlockPair) -> Block:
 
 
 def _is_flushed(fmt: FloatFormat, x: Block, y: Block) -> Block:
-    return namespace(x).where(abs(x) < fmt.smallest_normal, y == 0, same(x, y))
+    return basic_namespace(x).where(abs(x) < fmt.smallest_normal, y == 0, same(x, y))
 
 
 def _decimal_scale(printout: Cast, x: Block) -> Block:
     """Return the power of ten that makes the last printed place the units."""
-    xp = namespace(x)
+    xp = basic_namespace(x)
     if printout.kind == "decimals":
         return xp.full_like(x, 10.0 ** min(printout.places, 308))
     leading = xp.floor(xp.log10(xp.where(x == 0, xp.ones_like(x), xp.abs(x))))

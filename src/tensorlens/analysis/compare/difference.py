@@ -41,6 +41,7 @@ from tensorlens.arrays import Block, Index, namespace
 from tensorlens.arrays.blocks import Position, extent, point, unravel
 from tensorlens.arrays.chunks import Values, cut_from, values_of
 from tensorlens.arrays.lazy import lazy_of
+from tensorlens.core.dtypes import basic_namespace
 from tensorlens.core.formats import Real, float_format
 from tensorlens.precision.words import two_sum
 
@@ -264,7 +265,7 @@ def _without_specials(pair: BlockPair) -> tuple[BlockPair, Block]:
 
 def _mended(errors: Block, gap: Block, differing: Block, may_overflow: bool) -> Block:
     """Return the same object if no error has underflowed, nor may have overflowed."""
-    xp = namespace(gap)
+    xp = basic_namespace(gap)
     if may_overflow:  # the gap, or a complex magnitude
         errors = xp.where(errors <= 2, errors, xp.full_like(errors, 2))
     elif np.count_nonzero(errors >= LEAST_ERROR) == differing:

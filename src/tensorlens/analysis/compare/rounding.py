@@ -48,7 +48,7 @@ def binade(fmt: FloatFormat, x: Block) -> Block:
     """Return the power of two at or below each magnitude, within the normal range."""
     if has_bits(x):
         own = own_format(x)
-        power = (bits(namespace(x).abs(x)) & -(1 << own.fraction_bits)).view(x.dtype)
+        power = (bits(abs(x)) & -(1 << own.fraction_bits)).view(x.dtype)
         return power.clip(max(fmt.smallest_normal, own.smallest_normal), 2.0**own.bias)
     exponent = np.where(x == 0, fmt.min_exponent, np.frexp(x)[1] - 1)
     return np.ldexp(np.ones_like(x), np.maximum(exponent, fmt.min_exponent))

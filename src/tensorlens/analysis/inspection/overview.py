@@ -15,7 +15,7 @@ from tensorlens.arrays.blocks import Position, Shape, ascending, inside_of, over
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
-from tensorlens.core.dtypes import computable
+from tensorlens.core.dtypes import basic_namespace, computable
 from tensorlens.core.work import Work, finish
 
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
@@ -169,7 +169,7 @@ class _Grid:
 
 def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block:
     """Take `np.minimum` or `np.maximum` over runs of `side`. `start` may lie within a run."""
-    xp, length = namespace(x), x.shape[axis]
+    xp, length = basic_namespace(x), x.shape[axis]
     if side == 1 or length == 1:
         return x
     head = min(-start % side, length)
@@ -183,7 +183,11 @@ def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block
             grouped = (*x.shape[:axis], -1, min(side, stop - first), *x.shape[axis + 1 :])
             runs = _folded(piece.reshape(grouped), axis + 1, extreme)
             pieces.append((xp.max if extreme is np.maximum else xp.min)(runs, axis=axis + 1))
-    return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=axis)
+    return (
+        pieces[0]
+        if len(pieces) == 1
+        else (np.concatenate if xp is np else xp.concat)(pieces, axis=axis)
+    )
 
 
 def _folded(x: Block, axis: int, extreme: np.ufunc) -> Block:
