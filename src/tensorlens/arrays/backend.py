@@ -257,7 +257,7 @@ class Engine:
         """
         return partial(call.func, *args, **kwargs)
 
-    def called_function(self) -> str:
+    def called_function(self, operator: str) -> str:
         """Name the function that is under way, if the library runs it as other operators."""
         return ""
 

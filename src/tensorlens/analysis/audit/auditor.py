@@ -194,9 +194,11 @@ class Auditor:
 
     def _name(self, step: Step, call: Call) -> None:
         """Two calls on one line can share a step, which then goes by neither."""
-        called = "" if call.backward else engine(call.operator.library).called_function()
+        operator = call.operator
+        called = "" if call.backward else engine(operator.library).called_function(operator.name)
         step.called = called if not step.bit or step.called == called else ""
-        step.derivative_of = step.derivative_of or call.derivative_of
+        is_alike = not step.bit or step.derivative_of == call.derivative_of
+        step.derivative_of = call.derivative_of if is_alike else ""
 
     def _count(self, operands: Operands, made: list[Value]) -> None:
         step = operands.step
