@@ -131,6 +131,41 @@ def test_a_fault_is_found_as_on_the_cpu(cuda, run):
     assert "TF32" not in audit.summary.splitlines()[0]
 
 
+def _log_of_a_sum(x, w):
+    return torch.log(1 + F.conv2d(x, w).abs() * 1e-5)
+
+
+def _pooled(x, w):
+    return (F.conv2d(x.abs(), w.abs()).mean((2, 3)) + 1e6) - 1e6
+
+
+def _in_a_scalar(x, w):
+    return (F.conv2d(x.abs(), w.abs()).mean().cpu() + 3e6) - 3e6
+
+
+def _underflowing(x, w):
+    return F.conv2d(x * 1e-21, w * 1e-21)
+
+
+@pytest.mark.parametrize("run", [_log_of_a_sum, _pooled, _in_a_scalar, _underflowing])
+def test_a_loss_that_is_as_large_without_tf32_is_not_put_down_to_it(cuda, run):
+    truth = run(IMAGES.double(), FILTERS.double())
+    assert (run(IMAGES, FILTERS) - truth).abs().max() > 2**-12 * truth.abs().max()
+    expected, audit = tl.audit(run, IMAGES, FILTERS), tl.audit(run, cuda(IMAGES), cuda(FILTERS))
+    assert (audit.verdict, expected.verdict) == ("unstable", "unstable")
+    assert (audit.culprit.op, audit.culprit.cause) == (expected.culprit.op, expected.culprit.cause)
+    assert "TF32" not in audit.summary.splitlines()[0]
+
+
+def test_a_large_mask_does_not_cover_the_error_of_the_other_elements(cuda):
+    def run(x, w, mask):
+        return (F.conv2d(x, w) + mask).softmax(-1)
+
+    mask = torch.full((14, 14), -1e9).triu(1)
+    mask[:, 3:] = -1e9
+    leads_with_tf32(tl.audit(run, cuda(IMAGES), cuda(FILTERS), cuda(mask)), "rounding", CUDNN_OFF)
+
+
 @pytest.mark.parametrize("why", ["old hardware", "a kernel that ignores it"])
 def test_float32s_own_error_is_not_put_down_to_tf32(cuda, toy, why, monkeypatch):
     if why == "old hardware":

@@ -10,7 +10,11 @@ from tensorlens.analysis.audit import marks, thresholds
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import OUTRIGHT, Cause, Facts, Finding, History, Noise, Step
 from tensorlens.analysis.audit.noise import noise_of
-from tensorlens.analysis.audit.products import shortened_unit
+from tensorlens.analysis.audit.products import (
+    has_covered_shortening,
+    may_cover_shortening,
+    shortened_unit,
+)
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOTABLE_GAIN, ordinary
 from tensorlens.core.dtypes import DType
 from tensorlens.operations.entry import ADDITIVE, Kind, Trait
@@ -40,6 +44,7 @@ def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: boo
         history.from_gradient |= each.from_gradient
         history.from_arrays |= each.from_arrays
         history.from_spectrum |= each.from_spectrum
+        history.from_shortened |= each.from_shortened
         # A constant worked out in Python floats is finer than any narrower array can show.
         if each.unchecked and (each.from_arrays or dtype.unit <= FLOAT64_UNIT):
             history.unchecked |= each.unchecked
@@ -74,9 +79,13 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     # A function without a rule of ours may work in its operands' dtype, whatever it returns.
     is_foreign = step.operator.signature is None and step.kind not in (Kind.CAST, Kind.MOVE)
     u = _coarsest(dtype, contributors)
+    if history.from_shortened and has_covered_shortening(evidence, u):
+        u = dtype.unit
     if is_foreign:
         u = max([u, *(each.dtype.unit for each in evidence.operands)])
-    history.coarsest_unit = u = max(u, shortened_unit(evidence))
+    if shortened := shortened_unit(evidence):
+        history.from_shortened, u = True, max(u, shortened)
+    history.coarsest_unit = u
     before = max(carrier.error if carrier else 0.0, u)
     history.noise = noise_of(evidence, carrier, u)
     if history.noise:
@@ -121,6 +130,8 @@ def advance_quietly(
     carrier, contributors = _carriers(step, operands, error)
     history.coarsest_unit = u = _coarsest(dtype, contributors)
     if error > NOTABLE_GAIN * max(carrier.error if carrier else 0.0, u):
+        return False
+    if history.from_shortened and may_cover_shortening(error, dtype, u):
         return False
     history.last_sum = _last_sum(step, carrier)
     history.absolute, history.error, history.rms = gap, error, min(error, 1.0)

@@ -237,6 +237,7 @@ class History:
     ruined_for: int = 0  # how many steps in a row have had no digit right
     from_gradient: bool = False
     from_spectrum: bool = False
+    from_shortened: bool = False  # a product in fewer bits, such as TF32, is behind it
     from_arrays: bool = False  # False for arithmetic on Python's constants alone
     recipe: Recipe | None = None
     is_leafs_gradient: bool = False  # and so still a gradient after it was clipped or unscaled
@@ -310,5 +311,6 @@ def merge(old: History, new: History) -> History:
         has_converged=old.has_converged or new.has_converged,
         from_gradient=old.from_gradient or new.from_gradient,
         from_spectrum=old.from_spectrum or new.from_spectrum,
+        from_shortened=old.from_shortened or new.from_shortened,
         from_arrays=True,
     )

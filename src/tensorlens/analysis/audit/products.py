@@ -15,6 +15,7 @@ from tensorlens.analysis.audit.history import History, Step
 from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, ordinary
 from tensorlens.arrays import Block
 from tensorlens.arrays.values import Twin, Value
+from tensorlens.core.dtypes import DType
 from tensorlens.operations.entry import Kind
 
 # A float32 kernel is thousands of times closer than its rounded operands would leave it.
@@ -31,6 +32,23 @@ def shortened_unit(evidence: Evidence) -> float:
         return 0.0
     evidence.step.shortened = found
     return found.held.unit if COMPARABLE * own.absolute >= evidence.error.absolute else 0.0
+
+
+def may_cover_shortening(error: float, dtype: DType, u: float) -> bool:
+    return u > dtype.unit and 0 < error <= COMPARABLE * dtype.unit
+
+
+def has_covered_shortening(evidence: Evidence, u: float) -> bool:
+    """Whether the error that the step was given is below its own roundoff, in every element.
+
+    So it is in `1 + y` for a tiny y. What is lost from there on is lost with TF32 off too.
+    """
+    local, twin, dtype = evidence.local, evidence.twin, evidence.dtype
+    if local is None or not may_cover_shortening(evidence.error.relative, dtype, u):
+        return False
+    # On no typical scale: beside a mask of -1e9, the other elements keep their error.
+    space = evidence.output.space
+    return not space.any(lambda x, y: abs(x - y) > dtype.unit * abs(y), local.hi, twin.hi)
 
 
 def _is_explained(evidence: Evidence, u: float) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tensorlens.analysis.audit.history import Finding, Noise
+from tensorlens.analysis.audit.history import OUTRIGHT, Finding, Noise
 from tensorlens.analysis.audit.measuring import Measured
 from tensorlens.analysis.audit.outputs import RESULT
 from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS
@@ -65,7 +65,9 @@ def _with_short_products(lines: list[str], report: Report, worst: Measured) -> l
     steps = behind or [step for step in report.steps if step.shortened]
     if not steps:
         return lines
-    is_origin = any(x and x.step in behind for x in (ruling.culprit, ruling.origin))
+    # TF32 has float32's range, so it is not why a product leaves that.
+    blamed = (x for x in (ruling.culprit, ruling.origin) if x and x.cause not in OUTRIGHT)
+    is_origin = any(x.step in behind for x in blamed)
     if is_origin or (behind and ruling.verdict in FINE and not (worst.has_nan or worst.has_inf)):
         verdict, _, rest = lines[0].partition(". ")
         return [f"{verdict}. {shortened_words(steps)} {rest}", *lines[1:]]
