@@ -44,7 +44,7 @@ export interface LayerRow {
   backward: boolean;
   added: number | null;
   soFar: number | null;
-  /** The step that adds the most, and the last one. */
+  /** The step that adds the most, and the turn of the one that ran last. */
   step: number;
   last: number;
   /** The largest magnitude in any of their results. */

@@ -202,7 +202,7 @@ class Auditor:
 
     def _count(self, operands: Operands, made: list[Value]) -> None:
         step = operands.step
-        step.count += 1
+        step.note_run()
         for each in operands.histories:
             if each.unchecked and each.from_arrays:
                 step.is_tainted = True

@@ -6,6 +6,7 @@ would, in constant memory.
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ Facts = dict[str, Any]
 
 # A step's worst elements are looked up again only when its record is beaten by this factor.
 _NEW_RECORD = 1.05
+_CLOCK = itertools.count(1)
 
 
 class Cause(StrEnum):
@@ -129,7 +131,8 @@ class Step:
     in_double_words: bool = False
     called: str = ""  # the library's function that it is a part of, where that is known
     derivative_of: str = ""
-    peak: float = 0.0  # the largest magnitude in any of its results
+    peaks: dict[str, float] = field(default_factory=dict)  # its results' largest, by their dtype
+    last_run: int = 0  # steps are listed by their first runs, and this orders their last ones
 
     op: str = field(init=False)
     kind: Kind = field(init=False)
@@ -152,6 +155,9 @@ class Step:
         """Its worst elements, unless their twins are no true values."""
         return () if self.follows_estimate else self.worst
 
+    def note_run(self) -> None:
+        self.count, self.last_run = self.count + 1, next(_CLOCK)
+
     def note_precision(self, is_double: bool, is_float: bool) -> None:
         self.in_double_words |= is_double
         self.in_float64 |= is_float and not is_double
@@ -164,8 +170,8 @@ class Step:
     def note_error(self, history: History, dtype: str) -> bool:
         """Take in the error so far of one run. Return whether `worst` should now be replaced."""
         error = history.error
-        if history.magnitude > self.peak and not history.noise:
-            self.peak = history.magnitude
+        if history.magnitude > self.peaks.get(dtype, 0.0) and not history.noise:
+            self.peaks[dtype] = history.magnitude
         self.follows_estimate |= history.is_estimate
         if error > self.error_so_far:
             self.error_so_far, self.coarsest_unit = error, history.coarsest_unit

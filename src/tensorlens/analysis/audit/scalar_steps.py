@@ -84,7 +84,7 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
     if gap and not blame.advance_quietly(history, histories, dtype, gap, own, is_absorbed):
         return False
     history.recipe = program.record_scalars(step, call, ingredients, dtype)
-    step.count += 1
+    step.note_run()
     step.turns.note(history, histories, dtype.unit)
     step.absorptions += is_absorbed
     step.note_added(added)
