@@ -43,7 +43,8 @@ def test_one_wrong_element_in_a_million_is_found_by_eye_and_by_click(lab):
     )
     assert np.allclose(brightest, [0.123, 0.456], atol=0.01)
     click_element(view, 123, 459)
-    expect(rows(view, "Worst in this cell")).to_contain_text("[123, 456]1.251.27")
+    cells = rows(view, "Worst in this cell").locator("td")
+    expect(cells).to_contain_text(["[123, 456]", "1.25", "1.27"])
 
 
 def test_a_cell_says_so_when_its_values_have_changed(lab):

@@ -15,8 +15,12 @@ def at(page, *index):
 
 
 def copied(page, what):
+    code = page.locator(".note code")
+    earlier = code.all_inner_texts()
     page.get_by_label(f"Copy the {what}").click()
-    return page.locator(".note code").inner_text()
+    for text in earlier:
+        expect(code).not_to_have_text(text)
+    return code.inner_text()
 
 
 def test_a_click_on_all_planes_goes_to_the_value_that_the_cell_shows(open_page):

@@ -126,8 +126,8 @@ def test_a_twin_that_runs_out_of_memory_does_not_stop_the_run(monkeypatch):
         raise MemoryError
 
     monkeypatch.setattr(NumpyEngine, "redo", exhausted)
-    audit = tl.audit(lambda x: x / 3, X)
-    assert np.array_equal(audit.value, X / 3)
+    audit = tl.audit(lambda x: np.cos(x), X)
+    assert np.array_equal(audit.value, np.cos(X))
     assert (audit.verdict, audit.unchecked[0].reason) == ("undecided", "its twin ran out of memory")
 
 
