@@ -8,6 +8,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tensorlens.core import digits
+from tensorlens.core.formats import bits_of, float_format
 from tensorlens.core.text import json_number, text
 from tests.patterns import NARROW, patterns
 
@@ -58,6 +60,17 @@ def test_shortest_digits_agree_with_numpys_dragon4(dtype):
         for x in values[np.isfinite(values)]:
             assert Decimal(text(x)) == Decimal(np.format_float_scientific(x))
             assert Fraction(Decimal(text(x, "exact"))) == exact_value(x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_everyday_values_are_written_as_whole_number_arithmetic_writes_them(dtype):
+    rng, fmt = np.random.default_rng(0), float_format(dtype)
+    marks = np.array([*2.0 ** np.arange(-26, 27), *10.0 ** np.arange(-8, 9), 2**21 + 0.25], dtype)
+    spread = np.exp(rng.uniform(-18, 18, 1000)).astype(dtype)
+    for x in [*marks, *np.nextafter(marks, 0 * marks), *np.nextafter(marks, 2 * marks), *spread]:
+        number = fmt.decode(bits_of(x))
+        assert text(x) == text(float(x), dtype=dtype) == digits.shortest(number, fmt)
+        assert text(np.array(-x), "exact") == f"-{digits.exact(number)}"
 
 
 def test_shortest_text_survives_pythons_detour_through_float64():

@@ -21,6 +21,7 @@ JsonScalar = bool | int | float | str | None
 # The largest whole number up to which a JSON number, read as a double, is always exact.
 JSON_INTEGERS = 2**53
 
+_QUICK: dict[type, str] = {np.float32: "float32", np.float64: "float64", float: "float64"}
 _OBJECTS = reprlib.Repr()
 _OBJECTS.maxstring = _OBJECTS.maxother = 2000
 
@@ -35,6 +36,8 @@ def text(value: object, notation: str = "shortest", *, dtype: str | None = None)
 
     `dtype` names the format that the value belongs to, if it has since been widened.
     """
+    if quick := _quick(value, notation, dtype):
+        return quick
     check_notation(notation)
     element = native(np.asarray(value)).reshape(1)
     own = _name_of(element.dtype)
@@ -63,6 +66,29 @@ def text(value: object, notation: str = "shortest", *, dtype: str | None = None)
         return sign + digits.shortest(number, fmt)
     whole = computable(element).item()
     return hex(whole) if notation == "hex" else str(whole)
+
+
+def _quick(value: Any, notation: str, dtype: str | None) -> str | None:
+    """Write a float32 or float64 of an everyday size as `digits` would, ten times as fast."""
+    kind = value.dtype.type if type(value) is np.ndarray else type(value)
+    own = _QUICK.get(kind)
+    if own is None or (dtype or own) not in (own, "float32"):
+        return None
+    x = value if kind is float else value.item()
+    # Beyond these, an expansion has an exponent, or the shortest digits may need padding.
+    if not 2.0**-23 <= abs(x) <= 2.0**24:
+        return None
+    is_single = (dtype or own) == "float32"
+    if is_single and own != "float32":
+        x = float(np.float32(x))
+    if notation == "exact":
+        return repr(x) if x.is_integer() else f"{Decimal.from_float(x):f}"
+    if notation != "shortest":
+        return None
+    if not is_single:
+        return repr(x)
+    short = float(np.format_float_scientific(single := np.float32(x)))
+    return repr(short) if np.float32(short) == single else None
 
 
 def _name_of(dtype: np.dtype) -> str:
