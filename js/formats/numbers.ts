@@ -1,4 +1,4 @@
-// Stored bits as numbers to order and to draw. Digits on the screen never come from these.
+// Stored bits as numbers. A key is exact, while `scaled`, `log2` and `along` round.
 
 import { decode, lowestExponent } from "./encoding";
 import { type Format, readBits } from "./text";
@@ -39,10 +39,15 @@ export function keys(bytes: Uint8Array, format: Format): (i: number) => Key {
     if (kind === "int") return (i) => data.getInt32(4 * i, littleEndian);
     return (i) => data.getUint32(4 * i, littleEndian);
   }
+  const narrow = (i: number) => {
+    const bits = readBits(bytes, i, real)[0] ?? 0n;
+    const x = Number(inUnits(bits, format, unit)) * 2 ** unit;
+    return x === 0 && bits ? -0 : x; // a bigint has only one zero
+  };
   const known: number[] = new Array(256 ** size);
   return (i) => {
     const pattern = size === 1 ? data.getUint8(i) : data.getUint16(2 * i);
-    known[pattern] ??= Number(exact(i)) * 2 ** unit;
+    known[pattern] ??= narrow(i);
     return known[pattern];
   };
 }

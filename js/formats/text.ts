@@ -17,7 +17,7 @@ export interface Format {
   encoding: Encoding | null;
 }
 
-export const FLOAT64: Format = {
+export const FLOAT64: Format & { encoding: Encoding } = {
   name: "float64",
   kind: "float",
   parts: 1,

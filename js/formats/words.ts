@@ -35,9 +35,18 @@ export function toBase64(bytes: Uint8Array): string {
   return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 }
 
+/** As Python's "%e" writes it to some digits, without trailing zeros. */
+export function scientific(x: number, digits: number): string {
+  const full = x.toExponential(100);
+  // `toExponential` takes a tie away from zero, and Python takes it to the even digit.
+  const isEvenTie = /^[02468]50*e/.test(full.replace(/[-.]/g, "").slice(digits - 1));
+  const written = isEvenTie ? full.replace(/50*e/, "e") : x.toExponential(digits - 1);
+  return written.replace(/\.?0*e/, "e").replace(/e[+-](?=\d$)/, "$&0");
+}
+
 /** A measured size, as Python's "%.3g" writes it. */
 export function figure(size: number, digits = 3): string {
-  const [leading = "", power = ""] = size.toExponential(digits - 1).split("e");
-  if (Number(power) >= -4 && Number(power) < 3) return String(Number(size.toPrecision(digits)));
-  return `${Number(leading)}e${power[0]}${power.slice(1).padStart(2, "0")}`;
+  const written = scientific(size, digits);
+  const power = Number(written.split("e")[1]);
+  return power >= -4 && power < 3 ? String(Number(written)) : written;
 }

@@ -1,13 +1,18 @@
 // Answers a view's requests from what a page holds. results/saving.py writes that.
 
+import type { Key } from "../formats/numbers";
 import { count } from "../formats/words";
 import { type DataSource, type Params, Unavailable, type ViewData } from "../protocol";
 import type { ArrayData, Index, Range } from "../views/array/data";
 import { product } from "../views/array/slice";
+import type { Target } from "../views/array/stats";
 import type { ArraysData } from "../views/comparison/data";
 import type { Box } from "../views/comparison/where";
+import { fit } from "./fit";
 import { extreme, type HeatmapParams, heatmap } from "./heatmap";
+import { histogram } from "./histogram";
 import { snippet } from "./snippet";
+import { statistics } from "./statistics";
 import { compareIndices, type Stored, Values } from "./values";
 import { type Side, worstWithin } from "./worst";
 
@@ -32,8 +37,14 @@ const FROM_VALUES: Record<string, (values: Values, view: ArrayData, params: neve
     const text = values.stored.inFull?.[values.find(index)];
     return { readings: text ? { "in full": text } : {} };
   },
-  locate: (values, _, { what, after }: { what: string; after: Index | null }) =>
-    after && (what === "nan" || what === "inf") ? next(values, what, after) : undefined,
+  locate: (values, { survey }, { what, after }: { what: Target; after: Index | null }) =>
+    (after && (what === "nan" || what === "inf") ? next(values, what, after) : undefined) ??
+    (survey && first(values, what)),
+  histogram: (values, { survey, format }, { by_exponent }: { by_exponent: boolean }) =>
+    survey && format ? histogram(values.unmasked(), format, by_exponent) : undefined,
+  stats: (values, { survey, format }) =>
+    survey && format ? { stats: statistics(values.unmasked().map(Number), format) } : undefined,
+  fit: (values, { survey }) => survey && fit(values.unmasked(), survey.casts),
 };
 
 export function savedSource(root: Saved, arrays: Stored[]): DataSource {
@@ -97,14 +108,33 @@ export function firstViewSource(view: ViewData): DataSource {
   return savedSource(saved, [{ ...window, shape, count: shape ? product(shape) : 0 }]);
 }
 
+function isSpecial(what: Target, key: Key): boolean {
+  return (
+    typeof key === "number" && (what === "nan" ? Number.isNaN(key) : Math.abs(key) === Infinity)
+  );
+}
+
+/** The first NaN, infinity, or finite minimum or maximum, among real values. */
+function first(values: Values, what: Target) {
+  let best: { key: Key; at: number } | undefined;
+  for (let at = 0; at < values.stored.count; at++) {
+    if (values.masked[at]) continue;
+    const key = values.real(at);
+    if (what === "nan" || what === "inf") {
+      if (isSpecial(what, key)) return { index: values.indexOf(at) };
+    } else if (Number.isFinite(Number(key))) {
+      if (!best || (what === "min" ? key < best.key : key > best.key)) best = { key, at };
+    }
+  }
+  return { index: best ? values.indexOf(best.at) : null };
+}
+
 /** The next NaN or infinity; undefined after the last, where the search starts over. */
 function next(values: Values, what: "nan" | "inf", after: Index) {
   const parts = values.format?.parts ?? 1;
-  const test = (key: unknown) =>
-    typeof key === "number" && (what === "nan" ? Number.isNaN(key) : Math.abs(key) === Infinity);
   for (let i = parts * Math.max(values.find(after), 0); i < parts * values.stored.count; i++) {
     const element = Math.floor(i / parts);
-    if (!test(values.key(i)) || values.masked[element]) continue;
+    if (!isSpecial(what, values.key(i)) || values.masked[element]) continue;
     const index = values.indexOf(element);
     if (compareIndices(index, after) > 0) return { index };
   }

@@ -64,6 +64,17 @@ export class Values {
     return !this.stored.shape;
   }
 
+  /** A real element. Any byte but 0 is True. */
+  real(element: number): Key {
+    return this.format?.kind === "bool" ? Number(this.key(element) !== 0) : this.key(element);
+  }
+
+  /** The stored real elements, without those that are masked. */
+  unmasked(): Key[] {
+    const all = Array.from({ length: this.stored.count }, (_, i) => this.real(i));
+    return all.filter((_, i) => !this.masked[i]);
+  }
+
   /** The ranges without the repeats of a broadcast. */
   distinct(ranges: Range[]): Range[] {
     return ranges.map((range, axis) => (this.strides[axis] === 0 ? [range[0], 1, 1] : range));

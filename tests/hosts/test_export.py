@@ -53,6 +53,18 @@ def test_values_that_changed_after_a_comparison_are_not_shown_beside_its_verdict
     assert "they changed after the comparison" in result.to_html()
 
 
+@pytest.mark.parametrize("size", [100, 5000])
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int64"])
+def test_a_change_to_any_side_of_a_differing_pair_keeps_its_values_out(library, dtype, size):
+    for side in range(3):
+        values = [(np.arange(size) % 100 + shift).astype(dtype) for shift in (0, 1, 3)]
+        sides = [library.array(x, dtype) for x in values][: max(side + 1, 2)]
+        result = tl.compare(*sides[:2], reference=sides[2] if side == 2 else None)
+        assert len(embedded(result.to_html())) == len(sides)
+        sides[side][-1] = 120
+        assert embedded(result.to_html()) == []
+
+
 def test_the_page_records_versions_threads_and_precision_settings():
     torch.set_float32_matmul_precision("high")
     try:

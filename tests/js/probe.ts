@@ -25,8 +25,8 @@ const answers = {
   },
   page({ page, requests }) {
     const source = savedSource(page.results[0], page.arrays);
-    const ask = ([method, params]) =>
-      source.request(method, params).catch((error) => error.message);
+    const ask = ([method, params, options]) =>
+      source.request(method, params, options).catch((error) => error.message);
     return Promise.all(requests.map(ask));
   },
   slices({ texts, shape }) {

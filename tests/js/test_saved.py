@@ -2,6 +2,8 @@
 
 import base64
 import math
+import statistics
+from decimal import Context, Decimal
 from fractions import Fraction
 
 import ml_dtypes
@@ -11,8 +13,11 @@ import scipy.sparse
 import torch
 
 import tensorlens as tl
+from tensorlens.analysis.inspection.fit import FLOATS, Fit
 from tests.asking import ask, everything
+from tests.casts import by_casting
 from tests.pages import data_of
+from tests.patterns import NARROW, patterns
 from tests.zoo import UNSAFE_TO_READ, ZOO
 
 
@@ -179,3 +184,142 @@ def test_a_page_compares_complex_values_part_by_part(probe):
     a, b = np.array([complex(np.inf, 1), 5]), np.array([complex(np.inf, 1 + 2e-16), 6])
     (found,) = page_answers(probe, tl.compare(a, b), [["cell", {"box": [[0, 2]]}]])
     assert found["element"]["index"] == [1]
+
+
+def edge_cases(dtype):
+    """Values at which a cast to any format starts to round, to overflow or to flush."""
+    found = [127, 128, 255, 256, 2049, 65519, 65520, 2**24 + 1, 2**31, 0.5, 0]
+    for info in (ml_dtypes.finfo(name) for name in FLOATS[1:]):
+        top, least = float(info.max), float(info.smallest_subnormal)
+        found += [top, top + 2.0 ** (info.maxexp - info.nmant - 2), least / 2]
+    x = np.array([*found, *(-x for x in found)], "float64").astype(dtype)
+    return np.concatenate([x, *(np.nextafter(x, end) for end in (x - x, x + x))])
+
+
+def whole_numbers(dtype):
+    info = ml_dtypes.iinfo(dtype)
+    near = [s * (2**k + d) for k in range(65) for d in (-1, 0, 1) for s in (1, -1)]
+    near += [464, 465, 61439, 61440, 65519, 65520]
+    held = [n for n in near if info.min <= n <= info.max]
+    return np.array(held, "int64" if info.min else "uint64").astype(dtype)
+
+
+def surveyed():
+    """Yield awkward arrays of every dtype whose histograms, casts and extremes a page finds."""
+    for name in [*NARROW, "float32", "float64"]:
+        dtype = np.dtype(getattr(ml_dtypes, name, name))
+        if name == "float8_e8m0fnu":
+            continue
+        yield np.concatenate([patterns(name, 256), edge_cases(dtype)])
+        yield normal(9, 7).astype(dtype).T
+        yield np.array([0, 1, 1, 3, 7], f"u{dtype.itemsize}").view(dtype)  # subnormal
+    for name in ["int4", "uint4", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]:
+        yield whole_numbers(np.dtype(getattr(ml_dtypes, name, name)))
+    for values in [[-0.0, 0.0], [-1, -0.0], [np.nan, np.inf], [3, 3], [1.7e308, -1.6e308], 0.1]:
+        yield np.array(values, "float64")
+    yield from (np.arange(-3, n, dtype="int16") for n in (60, 61, 62, 126))
+    yield from (1 + np.arange(n, dtype=">f4") * 2**-23 for n in (64, 65, 66))
+    yield np.array([0, 2, 1], "uint8").view(bool)
+    yield np.ma.masked_greater(with_specials(normal(3, 21, 10)), 0.3)
+    yield np.ma.masked_all(3)
+
+
+WIDE = {"float64", "int32", "uint32", "int64", "uint64"}
+SURVEY = [
+    *(["histogram", {"by_exponent": each}] for each in (False, True)),
+    ["fit", {}],
+    *(["locate", {"what": what, "after": None}] for what in ("min", "max", "nan", "inf")),
+]
+
+
+def check_bars(bars, values, read):
+    """Each label is a claim, which is tried on every value."""
+    for bar in bars:
+        ends = [read(word) for word in bar["label"].split() if word[-1].isdigit()]
+        is_open = "<" in bar["label"]
+        inside = [x for x in values if ends[0] <= x <= ends[-1] and not (is_open and x == ends[1])]
+        assert bar["count"] == len(inside), bar
+    assert sum(bar["count"] for bar in bars) == len(values)
+
+
+def check_survey(x, linear, by_exponent, fit, *places):
+    plain = np.ma.getdata(x)
+    is_float = "float" in plain.dtype.name
+    numbers = plain.astype("float64" if is_float else object).ravel().tolist()
+    held = {i: n for i, n in enumerate(numbers) if not np.ma.getmaskarray(x).flat[i]}
+    finite = {i: n for i, n in held.items() if math.isfinite(n)}
+
+    def read(word):
+        if word.startswith("2^"):
+            return Fraction(2) ** int(word[2:])
+        return float(np.array(float(word)).astype(plain.dtype)) if is_float else int(word)
+
+    check_bars(linear["bars"], list(finite.values()), read)
+    check_bars(by_exponent["bars"], list(map(abs, finite.values())), read)
+    firsts = [
+        min(finite, key=finite.get, default=None),
+        max(finite, key=finite.get, default=None),
+        next((i for i, n in held.items() if math.isnan(n)), None),
+        next((i for i, n in held.items() if math.isinf(n)), None),
+    ]
+    indices = [None if i is None else list(np.unravel_index(i, x.shape)) for i in firsts]
+    assert [place["index"] for place in places] == indices
+    assert fit["total"] == len(held)
+    if is_float and plain.itemsize <= 4:  # which numpy's casts round only once
+        for row in fit["fits"]:
+            assert Fit(**row) == by_casting(plain.ravel()[list(held)], row["dtype"])
+
+
+def test_a_page_surveys_a_small_array_as_the_kernel_and_brute_force_do(probe):
+    with np.errstate(all="ignore"):
+        arrays = {str(i): x for i, x in enumerate(surveyed())}
+        result = tl.inspect(arrays)
+        page = data_of(result.to_html())
+        assert not any(child["answers"] for child in page["results"][0]["children"].values())
+        requests = [[*request, {"path": [key]}] for key in arrays for request in SURVEY]
+        answers = iter(probe("page", page=page, requests=requests))
+        for key, x in arrays.items():
+            found = [next(answers) for _ in SURVEY]
+            assert found == [ask(result.items[key], m, **params) for m, params in SURVEY], x
+            check_survey(x, *found)
+
+
+def with_statistics():
+    """Yield the short arrays above, and some whose digits lie at a tie or another edge."""
+    yield from (x for x in surveyed() if x.dtype.name not in WIDE)
+    for values in [[-0.0, 0.0] * 40, [-0.0, -1], [0.0, -0.0, 1], [999, 1001], [9999, 10001]]:
+        yield from (np.array(values, dtype) for dtype in ("float32", "float16"))
+    for x in [1.015625, 1.046875, 1234565, 1234575, 200_000, 1000001, 999999.5, 0.1, 3e38]:
+        yield from (np.array([sign * x, x, x, sign * x] * 7, "float32") for sign in (-1, 0))
+    for seed in range(40):
+        yield (10.0 ** (seed - 20) * (1 + normal(99, seed=seed) / 1.5**seed)).astype("float32")
+
+
+def check_statistics(x, stats):
+    values = np.ma.compressed(x).astype("float64").tolist()
+    finite = [Fraction(n) for n in values if math.isfinite(n)]
+    assert int(stats.get("nan", 0)) + int(stats.get("inf", 0)) == len(values) - len(finite)
+    assert int(stats.get("zero", 0)) == finite.count(0)
+    if len(set(finite)) > 1:
+        for name, exact in [("mean", statistics.mean(finite)), ("std", statistics.pstdev(finite))]:
+            shown = Decimal(stats[name].removeprefix("≈ ")).normalize()
+            digits = max(len(shown.as_tuple().digits), 6)
+            assert shown == Context(digits).create_decimal(float(exact)), (name, x)
+
+
+def test_a_page_has_the_statistics_of_the_kernel_and_of_exact_arithmetic(probe):
+    with np.errstate(all="ignore"):
+        arrays = {str(i): x for i, x in enumerate(with_statistics())}
+        result = tl.inspect(arrays)
+        page = data_of(result.to_html())
+        assert not any(x["view"]["stats"] for x in page["results"][0]["children"].values())
+        answers = probe("page", page=page, requests=[["stats", {}, {"path": [k]}] for k in arrays])
+        for (key, x), found in zip(arrays.items(), answers, strict=True):
+            assert found["stats"] == result.items[key]._view()["stats"], x
+            check_statistics(x, found["stats"])
+
+
+@pytest.mark.parametrize("name", ["longdouble", "complex", "broadcast", "sparse"])
+def test_a_page_has_the_kernels_survey_of_what_it_cannot_go_through(probe, name):
+    result = tl.inspect(ARRAYS[name]())
+    assert page_answers(probe, result, SURVEY) == [ask(result, m, **params) for m, params in SURVEY]

@@ -39,12 +39,15 @@ export interface ArrayData extends Standing, ViewData {
   strides: number[] | null;
   address: string | null;
   format: Format | null;
+  /** The first values. One of many arrays in a page has none, if the page holds all its values. */
   window: WindowData | null;
   /** In a page that lacks the values: those around the extremes. */
   more?: WindowData[];
   /** In a page: Python that makes such an array, with "\0" where the values go. */
   spellings?: { literal: string | null; bytes: string };
-  /** Why there is no window. */
+  /** In a page that works out the histograms, the extremes, these casts and any missing `stats`. */
+  survey?: { casts: string[] };
+  /** Why it has no values. */
   empty: string | null;
   stats: Stats | null;
   /** The values that whole-array work reads, and how many it may read unasked. */

@@ -20,10 +20,11 @@ class Verdict(StrEnum):
 
 
 FINE = frozenset({Verdict.IDENTICAL, Verdict.ROUNDING})
+_ORDER = tuple(Verdict)
 
 
 def severity(verdict: Verdict) -> int:
-    return list(Verdict).index(verdict)
+    return _ORDER.index(verdict)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -48,6 +49,9 @@ def block_indices(shape: Shape, size: int, strides: Strides = None) -> Iterator[
 
     They come in row-major order, or in the order of memory when `strides` are given.
     """
+    if 0 < math.prod(shape) <= size:
+        yield whole(shape)
+        return
     lengths = block_shape(shape, size, strides)
     order = _slowest_first(shape, strides)
     index = [slice(0)] * len(shape)

@@ -57,6 +57,8 @@ _PATH = re.compile(
 )
 # Members of a view that hold an array's values, which are never altered.
 _VALUES = frozenset({"bytes", "exact", "levels", "masked", "texts", "unstored", "values"})
+_ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":"))
+_SCALARS = frozenset({bool, int, float, type(None)})
 
 
 def checked_budget(budget: object) -> int:
@@ -87,7 +89,7 @@ def standalone(results: Sequence[Result], budget: float, script: str) -> str:
         sections=folders.hide(sections),
         environment=folders.hide(markup.facts(environment())),
         # With no "<" left, nothing in the user's text can end the script element.
-        data=json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c"),
+        data=_ENCODER.encode(data).replace("<", "\\u003c"),
         script=script,
     )
 
@@ -108,7 +110,13 @@ class FolderHider:
         if isinstance(data, list | tuple):
             return list(map(self.hide_within, data))
         if isinstance(data, dict):
-            return {key: self._hide_member(key, member) for key, member in data.items()}
+            hidden = dict(data)
+            for key, member in data.items():
+                # Most members are texts with no path or numbers, and a page has very many.
+                kind = type(member)
+                if "/" in member or "\\" in member if kind is str else kind not in _SCALARS:
+                    hidden[key] = self._hide_member(key, member)
+            return hidden
         return data
 
     def _hide_member(self, key: str, member: object) -> object:

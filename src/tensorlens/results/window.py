@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import sys
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,14 +71,19 @@ def first_ranges(info: Description) -> list[range]:
 
 def format_of(info: Description) -> Json | None:
     """Describe the bits for js/formats, or return None if elements must travel as text."""
-    name = COMPLEX_PARTS.get(info.value_dtype, info.value_dtype)
+    return _format_of(info.value_dtype)
+
+
+@lru_cache
+def _format_of(value_dtype: str) -> Json | None:
+    name, kind = COMPLEX_PARTS.get(value_dtype, value_dtype), kind_of(value_dtype)
     dtype, fmt = numpy_dtype(name), decodable_format(name)
-    if info.kind == "other" or dtype is None or (kind_of(name) == "float" and not fmt):
+    if kind == "other" or dtype is None or (kind_of(name) == "float" and not fmt):
         return None
     return {
         "name": name,
         "kind": kind_of(name),
-        "parts": 2 if info.kind == "complex" else 1,
+        "parts": 2 if kind == "complex" else 1,
         "size": dtype.itemsize,
         "width": bit_width(name),
         "littleEndian": sys.byteorder == "little",
@@ -93,7 +99,7 @@ def read(array: Array, ranges: list[range]) -> Values:
 
 
 def stored_bytes(values: np.ndarray, dtype: str) -> bytes:
-    if values.dtype.name != dtype and dtype in COMPLEX_PARTS:  # complex32, read as complex64
+    if dtype in COMPLEX_PARTS and values.dtype.name != dtype:  # complex32, read as complex64
         wide = computable(values)
         values = np.stack([wide.real, wide.imag], -1).astype(numpy_dtype(COMPLEX_PARTS[dtype]))
     return values.tobytes()

@@ -7,16 +7,13 @@ import pytest
 from tensorlens.analysis.inspection.fit import FLOATS, Fit, fits
 from tensorlens.arrays import Array, adapt
 from tensorlens.core.work import finish
+from tests.casts import by_casting, dtype_of
 from tests.patterns import patterns
 
 
 @pytest.fixture(autouse=True)
 def larger_blocks(monkeypatch):
     monkeypatch.setattr(Array, "block_size", 500)
-
-
-def dtype_of(name):
-    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def edges(dtype):
@@ -28,20 +25,6 @@ def edges(dtype):
         found += [top, top + step, float(info.smallest_subnormal) / 2]
     found = np.array([*found, 127, 128, -128, -129, 256, -1, 2**31]).astype(dtype)
     return np.concatenate([found, np.nextafter(found, 0 * found), np.nextafter(found, 2 * found)])
-
-
-def by_casting(values, name):
-    """Ask numpy's own casts, which round once from float32 and narrower."""
-    before = values.astype("float64")
-    if "int" in name:
-        after, limits = np.trunc(before), np.iinfo(name)
-        overflow = (after < limits.min) | (after > limits.max)
-        changed = overflow | (after != before)
-    else:
-        after = values.astype("float32").astype(dtype_of(name)).astype("float64")
-        changed = ~np.isnan(before) & (after != before)
-        overflow = changed & ~np.isfinite(after)
-    return Fit(name, changed.sum(), overflow.sum(), ((after == 0) & (before != 0)).sum())
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

@@ -42,17 +42,28 @@ class ElementPair:
             a, b = _without_matched(a, b)
         return exact(a), exact(b)
 
+    @property
+    def _doubles(self) -> tuple[float, float] | None:
+        a, b = self.a, self.b
+        if a is None or b is None or a.dtype.char not in "efd" or b.dtype.char not in "efd":
+            return None
+        return a.item(), b.item()
+
     @cached_property
     def gap(self) -> Amount:
-        a, b = self.a, self.b
-        if a is not None and b is not None and a.dtype.char in "fd" and b.dtype.char in "fd":
-            gap, dropped = two_sum(a.item(), -b.item())
+        if doubles := self._doubles:
+            gap, dropped = two_sum(doubles[0], -doubles[1])
             if dropped == 0:  # the usual, quickly
                 return Fraction(abs(gap))
         return _distance(*self._exact)
 
     def ulps(self, fmt: FloatFormat | None) -> Amount:
         """Return the distance in ulps of a format, and for complex values the larger part's."""
+        if fmt and (doubles := self._doubles):
+            (x, exponent), (y, other) = map(math.frexp, doubles)
+            # The usual, quickly: within one binade of the normal range, each step here is exact.
+            if exponent == other > fmt.min_exponent and 0 < x * y < 1:
+                return Fraction(math.ldexp(abs(x - y), fmt.precision))
         a, b = self._exact
         if fmt is None or a is None or b is None:
             return self.gap

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from tensorlens.analysis.compare import thresholds
 from tensorlens.analysis.compare.difference import Difference, measure
 from tensorlens.analysis.compare.elements import (
     Amount,
@@ -19,14 +20,15 @@ from tensorlens.analysis.compare.elements import (
 )
 from tensorlens.analysis.compare.equality import Equality, equality, opaque_mismatches
 from tensorlens.analysis.compare.judge import Diagnosis, Measurement, Reason, judge
-from tensorlens.analysis.compare.operands import Aligned, align
+from tensorlens.analysis.compare.operands import Aligned, BlockPair, align
 from tensorlens.analysis.compare.picture import Picture
 from tensorlens.analysis.compare.rearrangement import between_shapes
 from tensorlens.analysis.compare.sample import take_sample, typical_magnitude
+from tensorlens.analysis.compare.tiles import flattened
 from tensorlens.analysis.error import digits_of, ruined
 from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, Description, adapt
-from tensorlens.arrays.blocks import Index, Position, point
+from tensorlens.arrays.blocks import Index, Position, point, whole
 from tensorlens.arrays.lazy import Unsteady, prefetch
 from tensorlens.core.formats import FloatFormat, Real, Shortened
 from tensorlens.core.text import text
@@ -60,6 +62,8 @@ class Findings:
     accuracy: tuple[Accuracy, Accuracy] | None = None
     conversions: tuple[tuple[str, str], ...] = ()  # a side's name, and how it became an array
     shortenings: tuple[tuple[str, Shortened], ...] = ()  # on each side's device, and untested
+    # Of floats so few that the sample had them all: the copy that the verdict was tried on.
+    seen: BlockPair | None = field(default=None, compare=False, repr=False)
 
     @property
     def unmatched(self) -> int:
@@ -194,6 +198,7 @@ def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> 
     a, b = (side.info for side in operands.sides)
     is_exact = a.value_dtype == b.value_dtype and a.kind == "float" and a.itemsize <= 8
     far = [elements[each.position] for each in difference.farthest] if is_exact else finite
+    is_seen = operands.size <= thresholds.SAMPLE and len(operands.formats) == 2
     return Findings(
         diagnosis,
         mismatched=difference.mismatched,
@@ -207,7 +212,23 @@ def _findings(diagnosis: Diagnosis, measured: Measurement, picture: Picture) -> 
         else next(iter(far), None),
         worst=tuple(element for element in elements.values() if element.gap),
         picture=picture,
+        seen=measured.known if is_seen and not (a.masked or b.masked) else None,
     )
+
+
+def still_holds(found: Findings, arrays: list[Array]) -> bool:
+    """Whether the arrays, as they are now, give the same findings."""
+    if found.seen and [x.info for x in arrays] == [found.a, found.b]:
+        pairs = zip(arrays, (found.seen.a, found.seen.b), strict=True)
+        if all(_starts_with(*pair) for pair in pairs):
+            return True
+    return examine(*arrays).digest() == found.digest()
+
+
+def _starts_with(array: Array, seen: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        now = flattened(array.read(whole(array.info.shape)), seen.dtype)
+    return seen.tobytes().startswith(now.tobytes())
 
 
 def _with_reference(findings: Findings, a: Array, b: Array, reference: Array) -> Findings:

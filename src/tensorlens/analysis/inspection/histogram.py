@@ -50,7 +50,7 @@ def histogram(array: Array, by_exponent: bool) -> Work[Histogram | None]:
     none = np.zeros(len(starts), object)  # Python's integers, since a broadcast can pass 2**63
     counting = fold(array, partial(_count, starts, magnitudes), operator.add, none)
     counts = yield from part(counting, 0.3, 1)
-    return Histogram(starts, counts.tolist(), dtype.type(high), magnitudes)
+    return Histogram(starts, counts.tolist(), dtype.type(high or 0), magnitudes)
 
 
 def _range_of(by_exponent: bool, array: Array, block: WeightedBlock) -> _Range | None:
@@ -91,7 +91,9 @@ def _even_edges(low: Real, high: Real, dtype: np.dtype, stored: str | None) -> n
     span = wide(high) - wide(low)
     edges = low + along * span if np.isfinite(span) else low * (1 - along) + high * along
     edges[0], edges[-1] = low, high
-    distinct = np.unique(computable(edges.astype(numpy_dtype(stored) if stored else dtype)))
+    # In two steps, which some casts take anyway, so that a page can find the very same edges.
+    distinct = np.unique(computable(edges.astype(dtype).astype(numpy_dtype(stored or dtype.name))))
+    distinct[distinct == 0] = 0  # which sign a sort or a minimum keeps depends on the processor
     # Where there are fewer values than bins, each gets its own, the highest too.
     return distinct if len(distinct) <= BINS else distinct[:-1]
 

@@ -6,13 +6,12 @@ import itertools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import cast
 
 import numpy as np
 
 from tensorlens.analysis.inspection import values
 from tensorlens.analysis.inspection.values import AUTOMATIC_LIMIT, WeightedBlock, count, scalar
-from tensorlens.arrays import Array, Block, namespace
+from tensorlens.arrays import Array, Block, Description, namespace
 from tensorlens.core.dtypes import numpy_dtype
 from tensorlens.core.formats import COMPLEX_PARTS, Real, float_format
 from tensorlens.core.work import Work
@@ -21,6 +20,8 @@ from tensorlens.core.work import Work
 PLAIN_SUM_ERROR = Fraction(32, 2**53)
 # A plain sum is kept only if that bound leaves it this relative error, a sixth of float32's own.
 GOOD_ENOUGH = Fraction(1, 10**8)
+# Up to this many values, summing their squares exactly costs little more than doing so roughly.
+MOST_SQUARED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,27 @@ class Moments:
         return PLAIN_SUM_ERROR**2 * self.count * self.squares <= (GOOD_ENOUGH * self.total) ** 2
 
 
+def has_exact_squares(info: Description) -> bool:
+    """Whether `std` is correctly rounded, so that js/saved/statistics.ts finds the very same."""
+    limits = float_format(info.value_dtype)
+    is_short = limits.precision <= 24 if limits else info.itemsize <= 2
+    return is_short and info.size <= MOST_SQUARED
+
+
 def moments(array: Array, block: Block, largest: Real, exact: bool) -> Moments:
     """Summarise finite real numbers, none above `largest` in magnitude."""
     if isinstance(largest, int) and largest > 2**52:
         return _of_large_integers(array, block)
     x = array.widened(block)
-    xp, size = namespace(x), x.shape[0]
-    like = np.longdouble if isinstance(largest, np.longdouble) else np.float64
-    total = _exact_sum(array, x, like) if exact else _fraction(scalar(array, xp.sum(x)))
+    size, like = x.shape[0], np.longdouble if isinstance(largest, np.longdouble) else np.float64
+    total = _exact_sum(array, x, largest, like) if exact else _fraction(scalar(array, x.sum()))
+    if exact and has_exact_squares(array.info):
+        return Moments(size, total, _exact_sum(array, x * x, largest * largest, like))
     # Squares are taken about the block's own mean, where nothing cancels.
     centre = rounded(total / size, like)
-    _, exponent = np.frexp(like(largest))
+    exponent = _exponent(largest)
     # Only near the ends of the range could a square overflow or underflow.
-    shift = int(np.clip(exponent, -1000, None)) if abs(exponent) > 400 else 0
+    shift = max(exponent, -1000) if abs(exponent) > 400 else 0
     if shift:
         x = x * _power(like, -shift // 2) * _power(like, -shift - -shift // 2)
         centre = np.ldexp(like(centre), -shift).item()
@@ -74,13 +83,12 @@ def moments(array: Array, block: Block, largest: Real, exact: bool) -> Moments:
         deviation = x
         deviation -= centre
     deviation *= deviation
-    scale = Fraction(2) ** shift
-    about_centre = _fraction(scalar(array, xp.sum(deviation))) * scale**2
-    return _about_zero(size, total, about_centre, _fraction(centre) * scale)
+    squares = _fraction(scalar(array, deviation.sum()), 2 * shift)
+    return _about_zero(size, total, squares, _fraction(centre, shift))
 
 
 def _about_zero(size: int, total: Fraction, squares: Fraction, centre: Fraction) -> Moments:
-    return Moments(size, total, squares + 2 * centre * total - size * centre**2)
+    return Moments(size, total, squares + centre * (total * 2 - centre * size))
 
 
 def _of_large_integers(array: Array, block: Block) -> Moments:
@@ -95,33 +103,41 @@ def _of_large_integers(array: Array, block: Block) -> Moments:
     return _about_zero(size, Fraction(total), squares, Fraction(centre))
 
 
-def _exact_sum(array: Array, x: Block, like: type[np.floating]) -> Fraction:
+def _exact_sum(array: Array, x: Block, largest: Real, like: type[np.floating]) -> Fraction:
     """Sum with no error, by taking off the leading bits of all values at a time.
 
-    This is Rump, Ogita and Oishi's ExtractVector. It holds while nothing overflows.
+    This is Rump, Ogita and Oishi's ExtractVector. It holds while nothing overflows, and for any
+    `largest` that no magnitude exceeds.
     """
-    xp, total = namespace(x), Fraction(0)
+    total = Fraction(0)
     headroom, top = int(x.shape[0]).bit_length() + 1, np.finfo(like).maxexp
-    while largest := scalar(array, xp.max(xp.abs(x))):
-        exponent = int(np.frexp(like(largest))[1]) + headroom
+    while largest:
+        exponent = _exponent(largest) + headroom
         if exponent >= top:
-            huge = x * (xp.abs(x) > 1)
-            scaled = _exact_sum(array, huge * _power(like, -64), like)
-            return scaled * 2**64 + _exact_sum(array, x - huge, like)
+            huge, shrink = x * (abs(x) > 1), _power(like, -64)
+            scaled = _exact_sum(array, huge * shrink, largest * shrink, like)
+            return scaled * 2**64 + _exact_sum(array, x - huge, 1.0, like)
         offset = _power(like, exponent)
         # Zero in real arithmetic: do not simplify.
         leading = (x + offset) - offset
-        total += _fraction(scalar(array, xp.sum(leading)))
+        total += _fraction(scalar(array, leading.sum()))
         x = x - leading
+        largest = scalar(array, abs(x).max())
     return total
 
 
+def _exponent(value: Real) -> int:
+    return int(np.frexp(value)[1]) if isinstance(value, np.longdouble) else math.frexp(value)[1]
+
+
 def _power(like: type[np.floating], exponent: int) -> Real:
-    return cast("Real", np.ldexp(like(1), exponent).item())
+    return math.ldexp(1, exponent) if like is np.float64 else like(np.ldexp(like(1), exponent))
 
 
-def _fraction(value: Real) -> Fraction:
-    return Fraction(*value.as_integer_ratio())
+def _fraction(value: Real, shift: int = 0) -> Fraction:
+    """Return value · 2**shift."""
+    top, bottom = value.as_integer_ratio()
+    return Fraction(top << max(shift, 0), bottom << max(-shift, 0))
 
 
 def rounded(value: Fraction, like: type[np.floating]) -> Real:
@@ -173,6 +189,8 @@ class _Totals:
     parts: tuple[Moments, ...] = ()  # real, then imaginary
 
     def merge(self, other: _Totals, times: int = 1) -> _Totals:
+        if self is _NOTHING and times == 1:
+            return other
         extremes = self.extremes + other.extremes
         parts = itertools.zip_longest(self.parts, other.parts, fillvalue=Moments())
         return _Totals(
@@ -180,9 +198,16 @@ class _Totals:
             self.inf + times * other.inf,
             self.zero + times * other.zero,
             self.subnormal + times * other.subnormal,
-            (min(extremes), max(extremes)) if extremes else (),
+            (min(extremes, key=_signed), max(extremes, key=_signed)) if extremes else (),
             tuple(mine.merge(theirs, times) for mine, theirs in parts),
         )
+
+
+_NOTHING = _Totals()
+
+
+def _signed(value: Real) -> tuple[Real, bool]:
+    return value, value != 0 or math.copysign(1, value) > 0
 
 
 def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
@@ -216,15 +241,15 @@ def statistics(array: Array, *, among: int = 0) -> Work[Statistics]:
 def _totals(array: Array, exact: bool) -> Work[_Totals]:
     def summarise(part: Array, block: WeightedBlock) -> _Totals:
         totals = _of_block(part, block.numbers, exact)
-        return totals if block.weight == 1 else _Totals().merge(totals, block.weight)
+        return _NOTHING.merge(totals, block.weight)
 
-    return values.fold(array, summarise, _Totals.merge, _Totals())
+    return values.fold(array, summarise, _Totals.merge, _NOTHING)
 
 
 def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
     xp, nan, inf = namespace(x), 0, 0
     parts, ranges = _parts(array, x)
-    if array.info.kind in ("float", "complex") and not np.isfinite(np.array(ranges)).all():
+    if not all(-math.inf < end < math.inf for ends in ranges for end in ends):
         nan = count(xp.isnan(x))
         finite = x[xp.isfinite(x)]
         inf, x = x.shape[0] - finite.shape[0] - nan, finite
@@ -235,12 +260,18 @@ def _of_block(array: Array, x: Block, exact: bool) -> _Totals:
         moments(array, part, max(-low, high), exact)
         for part, (low, high) in zip(parts, ranges, strict=True)
     )
-    return _Totals(nan, inf, *_zero_and_subnormal(array, x, parts), ranges[0], summaries)
+    low, high = ranges[0]
+    if array.info.kind == "float" and not (low and high):
+        # -0.0 counts as the lower. Which zero `min` and `max` keep depends on the processor.
+        negative = count(xp.signbit(x))
+        low = low or type(low)(-0.0 if negative else 0.0)
+        high = high or type(high)(-0.0 if negative == x.shape[0] else 0.0)
+    return _Totals(nan, inf, *_zero_and_subnormal(array, x, parts), (low, high), summaries)
 
 
 def _parts(array: Array, x: Block) -> tuple[list[Block], list[tuple[Real, Real]]]:
-    xp, parts = namespace(x), values.parts_of(array, x)
-    return parts, [(scalar(array, xp.min(part)), scalar(array, xp.max(part))) for part in parts]
+    parts = values.parts_of(array, x)
+    return parts, [(scalar(array, part.min()), scalar(array, part.max())) for part in parts]
 
 
 def _zero_and_subnormal(array: Array, x: Block, parts: list[Block]) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from tensorlens.arrays import Array, Block, Description, Index, block_indices, n
 from tensorlens.arrays.chunks import Reduction
 from tensorlens.arrays.lazy import reduced
 from tensorlens.arrays.sparse import SparseArray
-from tensorlens.core.dtypes import computable
+from tensorlens.core.dtypes import basic_namespace, computable
 from tensorlens.core.formats import Real
 from tensorlens.core.work import Work, finish
 
@@ -35,7 +35,7 @@ _Summarise = Callable[[Array, WeightedBlock], T]
 
 def distinct_shape(info: Description) -> tuple[int, ...]:
     """Return the shape without the repeats of a broadcast, which need not be read twice."""
-    if info.strides is None or info.masked:
+    if info.strides is None or info.masked or all(info.strides):
         return info.shape
     pairs = zip(info.shape, info.strides, strict=True)
     return tuple(length if stride else min(length, 1) for length, stride in pairs)
@@ -127,7 +127,7 @@ def magnitudes_of(array: Array, x: Block) -> Block:
 
 
 def count(flags: Block) -> int:
-    return int(namespace(flags).count_nonzero(flags))
+    return int(basic_namespace(flags).count_nonzero(flags))
 
 
 def like(x: Block, value: Real) -> Real:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from itertools import islice
 
 from tensorlens.analysis.compare.containers import (
     ItemFindings,
@@ -217,11 +218,11 @@ class ContainerComparison(Comparison):
     def _lines(self, most: int = SUMMARY_ITEMS, advice: str = _ADVICE) -> list[str]:
         unlisted = self._unlisted()
         differing = [
-            f"  {short(path)}: {item.verdict}. {item._headline}"
+            (path, item)
             for path, item in self._ranked()
             if item.verdict != Verdict.IDENTICAL and path not in unlisted
         ]
-        lines = differing[:most]
+        lines = [f"  {short(path)}: {x.verdict}. {x._headline}" for path, x in differing[:most]]
         if len(differing) > most:
             lines.append(f"  and {len(differing) - most:,} more")
         lines += partners.listed(self._findings.pairing)
@@ -266,12 +267,11 @@ class ContainerComparison(Comparison):
             axes.set_xlabel("item, in order")
         return figure
 
-    def _rows(self) -> list[Json]:
+    def _rows(self) -> Iterator[Json]:
         order = {path: i for i, path in enumerate(self._items)}
         pairing = self._findings.pairing or {}
-        return [
-            _row(order[p], p, item) | partners.cell(pairing.get(p)) for p, item in self._ranked()
-        ]
+        for path, item in self._ranked():
+            yield _row(order[path], path, item) | partners.cell(pairing.get(path))
 
     def _view(self) -> Json:
         rows, room = [], SAVED_BYTES
@@ -304,7 +304,7 @@ class ContainerComparison(Comparison):
         return saved
 
     def _answer_items(self) -> Json:
-        return {"items": self._rows()}
+        return {"items": list(self._rows())}
 
     def _digest(self) -> int:
         items = [(path, item._digest()) for path, item in self._items.items()]
@@ -316,7 +316,7 @@ class ContainerComparison(Comparison):
 
     def _static_html(self) -> str:
         keys = ("path", "verdict", "mismatched", "gap", "digits")
-        rows = [[row[key] for key in keys] for row in self._rows()[:LISTED_ITEMS]]
+        rows = [[row[key] for key in keys] for row in islice(self._rows(), LISTED_ITEMS)]
         header = "item", "verdict", "values that differ", "largest difference", "digits that agree"
         return markup.report(self.summary.split("\n"), header, rows)
 

@@ -6,12 +6,11 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Context, Decimal
-from fractions import Fraction
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, StoredValue, as_number
 from tensorlens.analysis.compare.findings import Findings
 from tensorlens.core.digits import SHORTEST_POSITIONAL
-from tensorlens.core.dtypes import kind_of
+from tensorlens.core.dtypes import dtype_name, kind_of
 from tensorlens.core.text import JsonScalar, json_number, text
 from tensorlens.results.wording import shortened
 
@@ -19,6 +18,7 @@ OTHER = {"a": "b", "b": "a"}
 # Whole numbers are written in full up to here, which takes in every 64-bit difference.
 WHOLE = 10**20
 LONGEST_VALUE = 120
+LONGEST_EXACT = 1200
 # Decimal writes e-8 where Python and numpy write e-08.
 _SHORT_EXPONENT = re.compile(r"(?<=e[+-])\d$")
 
@@ -27,7 +27,7 @@ def figure(amount: Amount, digits: int = 3, whole: int = 10**9) -> str:
     """Write a figure to a few significant digits, or in full if it is a whole number."""
     if isinstance(amount, float):
         return f"{amount:.{digits}g}"
-    if amount.denominator == 1 and amount < whole:
+    if amount.denominator == 1 and amount.numerator < whole:
         return str(amount)
     number = as_number(amount)
     if isinstance(number, float) and math.isfinite(number) and number:
@@ -43,7 +43,7 @@ def gap_text(findings: Findings, amount: Amount) -> str:
 
 
 def ulps_text(ulps: Amount) -> str:
-    if isinstance(ulps, Fraction) and 100 <= ulps < 10**9:
+    if not isinstance(ulps, float) and 100 <= ulps.numerator // ulps.denominator < 10**9:
         return f"{math.ceil(ulps):,}"
     return figure(ulps)
 
@@ -57,8 +57,8 @@ def index_text(index: Sequence[object]) -> str:
     return f"[{', '.join(map(str, index)) or '()'}]"
 
 
-def value_text(value: StoredValue, notation: str = "shortest") -> str:
-    return "--" if value is None else shortened(text(value, notation), LONGEST_VALUE * 10)
+def value_text(value: StoredValue, notation: str = "shortest", most: int = LONGEST_EXACT) -> str:
+    return "--" if value is None else shortened(text(value, notation), most)
 
 
 def json_value(value: StoredValue) -> JsonScalar:
@@ -73,12 +73,12 @@ def side_by_side(element: ElementPair) -> tuple[str, str]:
     Shortest texts would not do: 0.1 is that of two different numbers in float32 and float64.
     """
     a, b = values = element.a, element.b
-    short = [shortened(value_text(value), LONGEST_VALUE) for value in values]
-    if a is None or b is None or element.gap == math.inf:
+    short = [value_text(value, most=LONGEST_VALUE) for value in values]
+    if a is None or b is None or isinstance(element.gap, float):
         if a is not None and b is not None and short[0] == short[1]:
             return f"{short[0]} ({a.dtype})", f"{short[1]} ({b.dtype})"
         return short[0], short[1]
-    if {kind_of(a.dtype.name), kind_of(b.dtype.name)} != {"float"}:
+    if {kind_of(dtype_name(a.dtype)), kind_of(dtype_name(b.dtype))} != {"float"}:
         alike = short[0].split("+")[0] == short[1].split("+")[0] and a.dtype != b.dtype
         return (text(a, "exact"), text(b, "exact")) if alike else (short[0], short[1])
     numbers = [Decimal(text(value, "exact")) for value in (a, b)]
@@ -87,11 +87,13 @@ def side_by_side(element: ElementPair) -> tuple[str, str]:
         if short[0] != short[1]:
             return short[0], short[1]
         power = min(number.adjusted() for number in numbers)
-    digits = max(len("".join(map(str, Decimal(s).as_tuple().digits)).rstrip("0")) for s in short)
+    digits = max(len(s.partition("e")[0].replace(".", "").strip("-0")) for s in short)
     while True:
         is_positional = power in SHORTEST_POSITIONAL
         form = f".{max(digits - 1 - power, 1)}f" if is_positional else f".{digits - 1}e"
-        first, second = (_SHORT_EXPONENT.sub(r"0\g<0>", format(n, form)) for n in numbers)
+        first, second = format(numbers[0], form), format(numbers[1], form)
+        if not is_positional:
+            first, second = (_SHORT_EXPONENT.sub(r"0\g<0>", each) for each in (first, second))
         if first != second or not element.gap:
             return first, second
         digits += 1

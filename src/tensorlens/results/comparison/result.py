@@ -10,7 +10,13 @@ from dataclasses import asdict
 from types import MappingProxyType
 
 from tensorlens.analysis.compare.elements import Amount, ElementPair, as_number
-from tensorlens.analysis.compare.findings import Accuracy, Changed, Findings, examine, worst_within
+from tensorlens.analysis.compare.findings import (
+    Accuracy,
+    Changed,
+    Findings,
+    still_holds,
+    worst_within,
+)
 from tensorlens.analysis.compare.judge import Reason
 from tensorlens.analysis.compare.trend import Trend
 from tensorlens.arrays import Array
@@ -221,7 +227,7 @@ class ArrayComparison(Comparison):
             "canOpen": bool(self._arrays),
             "steps": found.narrow and found.narrow.name,  # format 1's key for the ulps' format
             "heatmap": found.picture and view.heatmap(found.picture),
-            "histogram": [asdict(bar) for bar in view.histogram(found)],
+            "histogram": [vars(bar) for bar in view.histogram(found)],
             "worst": [view.worst_row(found, element) for element in found.worst],
         }
 
@@ -238,8 +244,7 @@ class ArrayComparison(Comparison):
         return self._found.digest()
 
     def _child(self, key: str) -> Inspection:
-        sides = dict(zip(SIDES, self._arrays, strict=False))
-        return Inspection(sides[key], key, lambda: sides)
+        return _side(self._arrays, key)
 
     def _save(self, embedded: EmbeddedArrays) -> Saved:
         saved = Saved(self._view())
@@ -251,8 +256,9 @@ class ArrayComparison(Comparison):
         else:
             hold_whole(arrays)
             # Values that do not give this evidence again must not be shown beside it.
-            if (again := ArrayComparison(examine(*arrays), arrays))._digest() == self._digest():
-                saved.children = {s: again._child(s)._save(embedded) for s in SIDES[: len(arrays)]}
+            if still_holds(self._found, arrays):
+                for key in SIDES[: len(arrays)]:
+                    saved.children[key] = _side(arrays, key)._save(embedded, small=True)
                 saved.view["measure"] = view.measure(self._found)
             else:
                 saved.leave_out(_CHANGED)
@@ -261,6 +267,11 @@ class ArrayComparison(Comparison):
 
     def _static_html(self) -> str:
         return markup.report(self.summary.split("\n"), *view.worst_table(self._found))
+
+
+def _side(arrays: list[Array], key: str) -> Inspection:
+    sides = dict(zip(SIDES, arrays, strict=False))
+    return Inspection(sides[key], key, lambda: sides)
 
 
 def _trend_data(trend: Trend) -> Json:

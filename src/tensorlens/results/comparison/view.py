@@ -63,7 +63,7 @@ def _brief(edge: float) -> str:
 
 def worst_row(found: Findings, element: ElementPair) -> Json:
     values = [element.a, element.b, *([element.reference] if found.reference else [])]
-    is_finite = element.gap != math.inf
+    is_finite = not isinstance(element.gap, float)
     return {
         "index": list(element.index),
         "values": [*numbers.side_by_side(element), *map(value_text, values[2:])],

@@ -194,22 +194,28 @@ class Inspection(Result):
 
     def _view(self) -> Json:
         array = self._now()
-        info, stats = array.info, self._cheap_stats(array)
+        view, stats = self._standing() | self._described(array), self._cheap_stats(array)
+        if not view["empty"]:
+            view["window"] = window.window(array, window.first_ranges(array.info))
+        return view | {"stats": stats and stats_texts(stats, array.info)}
+
+    def _described(self, array: Array) -> Json:
+        """Return the view without its values and their statistics."""
+        info, history = array.info, self._lineage(array)
         readable = info.size > 0 and not info.unreadable
-        history = self._lineage(array)
-        return self._standing() | {
+        return {
             "kind": "array",
             "name": self.name and shortened(self.name, 200),
-            "badges": [asdict(badge) for badge in self._badges(array, history)],
+            "badges": [dict(vars(badge)) for badge in self._badges(array, history)],
             "lineage": history._item() if history._badge() else None,
             "shape": list(info.shape),
             "axes": list(window.default_axes(info.shape)),
             "strides": None if info.strides is None else list(info.strides),
             "address": None if info.data_ptr is None else hex(info.data_ptr),
             "format": window.format_of(info),
-            "window": window.window(array, window.first_ranges(info)) if readable else None,
+            "window": None,
             "empty": None if readable else info.unreadable or "It has no elements.",
-            "stats": stats and stats_texts(stats, info),
+            "stats": None,
             "workload": workload(info),
             "limit": 0 if info.lazy else AUTOMATIC_LIMIT,
             "lazy": info.lazy,
@@ -235,11 +241,12 @@ class Inspection(Result):
         return twin
 
     def _save(self, embedded: EmbeddedArrays, small: bool = False) -> Saved:
-        steady = self._snapshot()
-        array = steady._now()
+        """`small` is for one of many, whose statistics no other part of the page asks for."""
+        array = self._adapted.snapshot()
         if array.info.lazy and embedded.has_room([array]):
             hold_whole([array])
-        return save_array(array, steady._view(), steady._cheap_stats(array), embedded, small)
+        known = None if small else self._cheap_stats(array)
+        return save_array(array, self._described(array), known, embedded, small)
 
     def _answer(self, method: str, params: Json) -> Json | Work[Json]:
         if method == "revision":

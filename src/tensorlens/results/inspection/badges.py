@@ -75,7 +75,7 @@ def _shape(info: Description) -> Badge:
 
 def _layout(info: Description) -> Iterator[Badge]:
     if info.strides:
-        counts = (str(Fraction(stride, info.itemsize or 1)) for stride in info.strides)
+        counts = (_in_elements(stride, info) for stride in info.strides)
         elements = f"({', '.join(counts)}{',' if len(info.strides) == 1 else ''})"
         yield Badge(
             f"strides {info.strides} bytes = {elements} elements",
@@ -90,9 +90,14 @@ def _layout(info: Description) -> Iterator[Badge]:
         yield Badge(f"data_ptr {info.data_ptr:#x}", "The address of the first element.")
     if info.offset is not None:
         yield Badge(
-            f"storage offset {Fraction(info.offset, info.itemsize or 1)}",
+            f"storage offset {_in_elements(info.offset, info)}",
             f"The first element lies this many elements ({info.offset:,} bytes) into its buffer.",
         )
+
+
+def _in_elements(nbytes: int, info: Description) -> str:
+    whole, rest = divmod(nbytes, info.itemsize or 1)
+    return str(Fraction(nbytes, info.itemsize) if rest else whole)
 
 
 def _ownership(info: Description, others: Mapping[str, Array]) -> Iterator[Badge]:

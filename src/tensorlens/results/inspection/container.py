@@ -160,10 +160,9 @@ class ContainerInspection(Result):
         arrays = self._now()
         saved = Saved(self._view() | self._answer_rows())
         save_members(saved, arrays, self._items.__getitem__, embedded)
+        known = {path: child.view["stats"] for path, child in saved.children.items()}
         saved.view["stats"] = [
-            saved.children[path].view["stats"] or {}
-            if path in saved.children
-            else finish(_statistics({path: array}, 1))[0]
+            finish(_statistics({path: array}, 1))[0] if known.get(path) is None else known[path]
             for path, array in arrays.items()
         ]
         return saved

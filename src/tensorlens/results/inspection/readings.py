@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from itertools import pairwise
 
@@ -38,11 +37,11 @@ def stats_texts(stats: Statistics, info: Description) -> dict[str, str]:
         for name, value in (("min", stats.min), ("max", stats.max)):
             texts[name] = text(value, dtype=info.value_dtype)
     if stats.min is not None and stats.min == stats.max:
-        texts |= {"mean": texts["min"], "std": "0"}
+        texts |= {"mean": texts["max"], "std": "0"}
     elif stats.mean is not None:
         with np.errstate(all="ignore"):
-            closeness = float(np.abs(stats.mean) / np.longdouble(stats.std))
-        digits = 3 + int(math.log10(min(closeness, 1e30))) if closeness > 1 else 0
+            closeness = float(np.abs(stats.mean) / stats.std)
+        digits = 2 + len(str(int(min(closeness, 1e30)))) if closeness > 1 else 0
         texts["mean"] = f"≈ {_about(stats.mean, max(digits, DIGITS))}"
         texts["std"] = f"≈ {_about(stats.std, DIGITS)}"
     return texts | {name: f"{n:,}" for name in COUNTS if (n := getattr(stats, name))}
@@ -61,6 +60,7 @@ def _about(value: Block, digits: int) -> str:
         real, imag = (_about(part, digits) for part in (value.real, value.imag))
         return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
     short = np.format_float_scientific(value, digits - 1, unique=True, trim="-")
+    short = short.replace(".e", "e")  # numpy leaves the point where rounding made the zeros
     near = type(value)(short)
     # Written out, 1234570.0 would pass its padding off as digits.
     return short if near != value and abs(value) >= 10 ** (digits - 1) else text(near)

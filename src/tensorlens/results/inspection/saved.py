@@ -6,12 +6,14 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
+from tensorlens.analysis.inspection.fit import targets
 from tensorlens.analysis.inspection.search import Places, extremes, locate
-from tensorlens.analysis.inspection.statistics import Statistics, statistics
-from tensorlens.analysis.inspection.values import has_numbers
-from tensorlens.arrays import Array
+from tensorlens.analysis.inspection.statistics import Statistics, has_exact_squares, statistics
+from tensorlens.analysis.inspection.values import has_numbers, workload
+from tensorlens.arrays import Array, Description
 from tensorlens.arrays.blocks import Position, Shape, ascending
 from tensorlens.arrays.lazy import prefetch, together
+from tensorlens.core.formats import float_format
 from tensorlens.core.text import Json
 from tensorlens.core.work import Work, finish
 from tensorlens.results import window
@@ -25,6 +27,7 @@ SMALL_OVERVIEW = (64, 96)
 FEWEST_CELLS = 32  # kept of an array's short side, however long the other
 AROUND = 6  # rows and columns kept on each side of an extreme
 MOST_SPECIALS = 8  # NaNs whose places are kept, and as many infinities
+MOST_SURVEYED = 1 << 18  # values that a page goes through at a click, with no wait to speak of
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,19 @@ def save_array(
 ) -> Saved:
     """A lazy array is gone through twice, since all the requests share each pass."""
     # No workload, since nothing in a page is slow enough to wait for a click.
-    saved = Saved(view | {"workload": 0})
+    saved = Saved(view | {"workload": 0, "revision": 0, "complete": True})
     if view["empty"]:
         return saved
     saved.values = embedded.put(array)
     saved.view["spellings"] = spellings(array)
+    is_surveyed = saved.values is not None and _page_can_survey(array.info)
+    if not (is_surveyed and small):
+        saved.view["window"] = window.window(array, window.first_ranges(array.info))
+    if is_surveyed:
+        saved.view["survey"] = {"casts": targets(array.info)}
+        if not small or not has_exact_squares(array.info):
+            saved.view["stats"] = stats_texts(known or finish(statistics(array)), array.info)
+        return saved
     found: Places = {}
     if has_numbers(array.info):
         requests = list(_requests(array, view, saved.values is not None, small))
@@ -73,6 +84,16 @@ def save_array(
             kept += ", those around the extremes, the statistics and the overview"
         saved.leave_out(f"{embedded.refusal([array])} It keeps {kept}.")
     return saved
+
+
+def _page_can_survey(info: Description) -> bool:
+    """Whether js/saved/ finds the histograms, extremes and casts exactly, from the values."""
+    fmt = float_format(info.value_dtype)
+    is_real = info.kind != "complex" and window.format_of(info) is not None
+    # A double must hold each float. With no fraction, a tie has no even side to round to.
+    is_double = fmt is None or 0 < fmt.fraction_bits <= 52
+    is_all_stored = not info.sparse and workload(info) == info.size
+    return is_real and is_double and is_all_stored and info.size <= MOST_SURVEYED
 
 
 def _following(array: Array, what: str, first: Position, most: int) -> list[Position]:
