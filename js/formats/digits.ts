@@ -4,7 +4,7 @@ import { type Decoded, type Encoding, lowestExponent, power } from "./encoding";
 
 type Span = readonly [number, number];
 
-const SHORTEST_POSITIONAL: Span = [-4, 16];
+export const SHORTEST_POSITIONAL: Span = [-4, 16];
 const EXACT_POSITIONAL: Span = [-7, 21];
 
 export function shortest({ significand, exponent }: Decoded, encoding: Encoding): string {
@@ -79,6 +79,6 @@ function write(all: string, place: number, [from, to]: Span): string {
   return `${before}.${digits.slice(leading + 1) || "0"}`;
 }
 
-function signed(n: number, places: number): string {
+export function signed(n: number, places: number): string {
   return (n < 0 ? "-" : "+") + String(Math.abs(n)).padStart(places, "0");
 }

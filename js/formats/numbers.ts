@@ -60,7 +60,9 @@ export function magnitude(x: Key): Key {
 function split(x: Key): [number, number] {
   if (typeof x === "number") return [x, 0];
   const surplus = Math.max(4 * x.toString(16).length - 64, 0);
-  return [Number(x >> BigInt(surplus)), surplus];
+  const lead = x >> BigInt(surplus);
+  // The last bit stands for all that is cut off, so that the double is the nearest.
+  return [Number(lead << BigInt(surplus) === x ? lead : lead | 1n), surplus];
 }
 
 export function log2(x: Key): number {

@@ -6,7 +6,7 @@ import { type DataSource, type Params, Unavailable, type ViewData } from "../pro
 import type { ArrayData, Index, Range } from "../views/array/data";
 import { product } from "../views/array/slice";
 import type { Target } from "../views/array/stats";
-import type { ArraysData } from "../views/comparison/data";
+import type { ArraysData, ContainersData } from "../views/comparison/data";
 import type { Box } from "../views/comparison/where";
 import { fit } from "./fit";
 import { extreme, type HeatmapParams, heatmap } from "./heatmap";
@@ -14,7 +14,7 @@ import { histogram } from "./histogram";
 import { snippet } from "./snippet";
 import { statistics } from "./statistics";
 import { compareIndices, type Stored, Values } from "./values";
-import { type Side, worstWithin } from "./worst";
+import { elementAt, type Sides, worstWithin } from "./worst";
 
 export interface Saved {
   view: ViewData;
@@ -55,16 +55,28 @@ export function savedSource(root: Saved, arrays: Stored[]): DataSource {
     if (stored && !decoded.has(saved)) decoded.set(saved, new Values(stored, shape, format));
     return decoded.get(saved);
   };
-  const cell = (saved: Saved, box: Box) => {
-    const { measure } = saved.view as ArraysData;
-    const [a, b, ...more] = Object.values(saved.children).flatMap((child): Side[] => {
+  const sidesOf = (saved: Saved): Sides | undefined => {
+    const [a, b, ...more] = Object.values(saved.children).flatMap((child) => {
       const values = valuesOf(child);
       return values?.format ? [{ values, format: values.format }] : [];
     });
-    return measure && a && b ? worstWithin(box, [a, b, ...more], measure) : undefined;
+    return a && b && [a, b, ...more];
+  };
+  const cell = (saved: Saved, box: Box) => {
+    const [{ measure }, sides] = [saved.view as ArraysData, sidesOf(saved)];
+    return measure && sides ? worstWithin(box, sides, measure) : undefined;
+  };
+  const viewOf = (saved: Saved): ViewData => {
+    const { kind, measure, worstAt, opened, items } = saved.view as ArraysData & ContainersData;
+    const first = kind === "comparison" && opened && childOf(saved, items[0]?.path ?? "");
+    if (first) return Object.assign({ ...saved.view }, { opened: viewOf(first) });
+    const sides = worstAt && sidesOf(saved);
+    if (!sides || !measure) return saved.view;
+    const worst = worstAt.map((index) => elementAt(index, sides, measure));
+    return Object.assign({ ...saved.view }, { worst });
   };
   const answer = (saved: Saved, method: string, params: Params) => {
-    if (method === "view") return saved.view;
+    if (method === "view") return viewOf(saved);
     if (method === "cell") return cell(saved, params.box as Box);
     const values = valuesOf(saved);
     const fixed = (method: string) =>
@@ -83,14 +95,10 @@ export function savedSource(root: Saved, arrays: Stored[]): DataSource {
     );
   };
   return {
-    view: root.view,
+    view: viewOf(root),
     live: false,
     async request<T>(method: string, params: Params = {}, { path = [] as string[] } = {}) {
-      const saved = path.reduce<Saved | undefined>(
-        (parent, key) =>
-          parent && Object.hasOwn(parent.children, key) ? parent.children[key] : undefined,
-        root,
-      );
+      const saved = path.reduce(childOf, root);
       const found = saved && answer(saved, method, params);
       if (found === undefined) throw new Unavailable(MISSING);
       return found as T;
@@ -98,6 +106,10 @@ export function savedSource(root: Saved, arrays: Stored[]): DataSource {
     select: () => {},
     subscribe: () => () => {},
   };
+}
+
+function childOf(parent: Saved | undefined, key: string): Saved | undefined {
+  return parent && Object.hasOwn(parent.children, key) ? parent.children[key] : undefined;
 }
 
 /** A source with nothing but a first view. That of a small dense array holds all its values. */

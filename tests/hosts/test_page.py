@@ -129,6 +129,22 @@ def test_a_comparison_opens_its_items_cells_and_sides(open_page):
     expect(page.locator(".opened")).to_contain_text("All 3 values are equal")
 
 
+def test_a_small_side_shows_what_the_page_works_out_from_its_values(open_page):
+    a = np.float32([[1, 2], [4, 300.5]])
+    page = open_page(tl.compare({"w": a}, {"w": a + np.float32([0, 0.25])}))
+    worst = page.get_by_role("table", name="Worst elements").locator("tbody tr").first
+    expect(worst.locator("td")).to_have_text(["[0, 1]", "2.00", "2.25", "0.25", "1,048,576"])
+    page.get_by_label("Inspect a").click()
+    expect(page.locator("td[data-index='1,0']")).to_have_text("4.0")
+    expect(page.locator(".stats")).to_contain_text(f"≈ {a.std(dtype=float):.6g}")
+    page.get_by_role("button", name="max", exact=True).click()
+    expect(page.locator("#cursor")).to_have_text("300.5")
+    page.get_by_role("tab", name="Histogram").click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("The tallest bar holds 3 of 4 values.")
+    page.get_by_role("tab", name="Would it fit?").click()
+    expect(page.get_by_role("row").filter(has_text="bfloat16")).to_contain_text("1 25%")
+
+
 def test_every_kind_of_result_opens_in_one_file_with_its_text_as_text(open_page):
     page = open_page(*examples().values())
     sections = page.locator("main > section")

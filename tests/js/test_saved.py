@@ -166,10 +166,38 @@ def test_a_page_finds_the_worst_pair_of_a_cell_and_measures_it(probe, name):
         if name == "int64":  # where gaps tie
             assert found["gap"] == expected["gap"]
         else:
-            assert found["index"] == expected["index"]
-            assert float(found["steps"].replace(",", "")) == pytest.approx(
-                float(expected["steps"].replace(",", "")), rel=0.01
-            )
+            assert found == expected
+
+
+def close_pairs():
+    """Yield a, b and a reference, whose texts carry, tie, change notation or leave the range."""
+    marks = [0.1, 1, 9.9999999, 1e-4, 1e-5, 0.03125, 1000.5, 1e16, 1.1e-7, 1e-44, 3e-322, 1e307]
+    for first, second in ["ff", "dd", "df", "fe", ("f", "bfloat16"), ("float8_e5m2", "e")]:
+        for seed, size in enumerate([1e-15, 2e-7, 1e-3, 0.5]):
+            for x in [*np.reshape(marks, (4, 3)), normal(30, seed=seed) * 100.0**seed]:
+                a, b = x.astype(first), noisy(x, size).astype(second)
+                is_finite = np.isfinite(a.astype("d") - b.astype("d"))
+                yield a[is_finite], b[is_finite], -x[is_finite]
+    for gaps in [[0.03125, 0.5625, 100.5], [1125, 1135, 1e9], [-1, -2, 2.0**-23]]:
+        yield np.ones(3, "f"), 1 + np.array(gaps), np.array([np.nan, np.inf, -0.0], "e")
+
+
+def test_a_page_writes_the_worst_elements_as_the_kernel_does(probe):
+    with np.errstate(all="ignore"):
+        a, b, reference = zip(*close_pairs(), strict=True)
+    result = tl.compare(a, b, reference=reference)
+    keys = [key for key, item in result.items.items() if item.mismatched]
+    page = data_of(result.to_html())
+    assert not any("worst" in page["results"][0]["children"][key]["view"] for key in keys)
+    requests = [["view", {}, {"path": path}] for path in [[], *([key] for key in keys)]]
+    root, *views = probe("page", page=page, requests=requests)
+    assert root["opened"]["worst"] == result._view()["opened"]["worst"]
+    for key, found in zip(keys, views, strict=True):
+        assert found["worst"] == result.items[key]._view()["worst"], key
+        for row in found["worst"]:
+            x, y = (Fraction(float(side[int(key)][row["index"][0]])) for side in (a, b))
+            assert [Fraction(text) for text in row["exact"][:2]] == [x, y]
+            assert row["gap"] in (f"{float(abs(x - y)):.3g}", str(abs(x - y)))
 
 
 def test_a_nan_on_one_side_is_the_worst_of_its_cell(probe):

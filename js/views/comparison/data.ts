@@ -55,6 +55,8 @@ export interface ArraysData extends Judged {
   heatmap: Picture | null;
   histogram: Bar[];
   worst: Element[];
+  /** In a page that writes `worst` from its values: where those elements are. */
+  worstAt?: number[][];
 }
 
 export interface Item {

@@ -108,7 +108,7 @@ class FolderHider:
         if isinstance(data, str):
             return self.hide(data)
         if isinstance(data, list | tuple):
-            return list(map(self.hide_within, data))
+            return [x if type(x) in _SCALARS else self.hide_within(x) for x in data]
         if isinstance(data, dict):
             hidden = dict(data)
             for key, member in data.items():

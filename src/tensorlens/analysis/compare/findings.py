@@ -227,7 +227,7 @@ def still_holds(found: Findings, arrays: list[Array]) -> bool:
 
 def _starts_with(array: Array, seen: np.ndarray) -> bool:
     with np.errstate(invalid="ignore"):  # widening a signalling NaN
-        now = flattened(array.read(whole(array.info.shape)), seen.dtype)
+        now = flattened(array.to_host(array.block(whole(array.info.shape))), seen.dtype)
     return seen.tobytes().startswith(now.tobytes())
 
 

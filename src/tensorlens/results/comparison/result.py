@@ -210,6 +210,12 @@ class ArrayComparison(Comparison):
         return figure
 
     def _view(self) -> Json:
+        return self._described() | self._worst()
+
+    def _worst(self) -> Json:
+        return {"worst": [view.worst_row(self._found, element) for element in self._found.worst]}
+
+    def _described(self) -> Json:
         found = self._found
         named = {"a": found.a, "b": found.b, "reference": found.reference}
         sides = [{"name": n, "text": words.side_text(info)} for n, info in named.items() if info]
@@ -228,7 +234,6 @@ class ArrayComparison(Comparison):
             "steps": found.narrow and found.narrow.name,  # format 1's key for the ulps' format
             "heatmap": found.picture and view.heatmap(found.picture),
             "histogram": [vars(bar) for bar in view.histogram(found)],
-            "worst": [view.worst_row(found, element) for element in found.worst],
         }
 
     def _answer_cell(self, box: list[list[int]]) -> Json:
@@ -247,10 +252,17 @@ class ArrayComparison(Comparison):
         return _side(self._arrays, key)
 
     def _save(self, embedded: EmbeddedArrays) -> Saved:
-        saved = Saved(self._view())
+        saved = Saved(self._described())
+        if self._arrays:
+            self._save_sides(saved, embedded)
+        if saved.children and view.page_can_write(self._found):
+            saved.view["worstAt"] = [element.index for element in self._found.worst]
+        else:
+            saved.view |= self._worst()
+        return saved
+
+    def _save_sides(self, saved: Saved, embedded: EmbeddedArrays) -> None:
         arrays = [array.snapshot() for array in self._arrays]
-        if not arrays:
-            return saved
         if not embedded.has_room(arrays):
             saved.leave_out(f"{embedded.refusal(arrays)} It keeps the evidence shown here.")
         else:
@@ -263,7 +275,6 @@ class ArrayComparison(Comparison):
             else:
                 saved.leave_out(_CHANGED)
         saved.view["canOpen"] = bool(saved.children)
-        return saved
 
     def _static_html(self) -> str:
         return markup.report(self.summary.split("\n"), *view.worst_table(self._found))

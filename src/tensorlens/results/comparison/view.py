@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -84,6 +85,15 @@ def measure(found: Findings) -> Json | None:
     }
 
 
+def page_can_write(found: Findings) -> bool:
+    """Whether js/saved/worst.ts writes the same rows: those of floats, a finite gap apart."""
+    sides = [side for side in (found.a, found.b, found.reference) if side]
+    are_doubles = all(x.kind == "float" and x.itemsize <= 8 and not x.masked for x in sides)
+    if not are_doubles or found.difference is None or found.picture is None:
+        return False
+    return not found.unmatched and float(found.difference.peak) < sys.float_info.max / 2
+
+
 def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
     header = ["index", "a", "b", *(["reference"] if found.reference else []), "difference", "ulps"]
     rows = [worst_row(found, element) for element in found.worst]
@@ -92,8 +102,11 @@ def worst_table(found: Findings) -> tuple[list[str], list[list[str]]]:
     return header[:width], [row[:width] for row in cells]
 
 
-def _scale(errors: np.ndarray) -> tuple[float, float] | None:
-    shown = errors[(errors > 0) & np.isfinite(errors)]
+def _is_shown(errors: np.ndarray) -> np.ndarray:
+    return (errors > 0) & (errors < math.inf)
+
+
+def _scale(shown: np.ndarray) -> tuple[float, float] | None:
     if not shown.size:
         return None
     high = float(shown.max())
@@ -102,12 +115,12 @@ def _scale(errors: np.ndarray) -> tuple[float, float] | None:
 
 def heatmap(picture: Picture) -> Json:
     errors, layout = picture.errors, picture.layout
-    cells = np.where(errors == 0, EMPTY, NAN).astype(np.uint8)
-    if scale := _scale(errors):
+    cells = np.where(errors == 0, np.uint8(EMPTY), np.uint8(NAN))
+    places = np.flatnonzero(_is_shown(errors))  # far quicker to pick by than an irregular mask
+    if scale := _scale(shown := errors.take(places)):
         low, high = scale
-        shown = (errors > 0) & np.isfinite(errors)
-        along = np.log(errors[shown].clip(low, high) / low) / np.log(high / low)
-        cells[shown] = np.rint(TOP * along)
+        along = np.log(np.maximum(shown, low) / low) / np.log(high / low)
+        cells.reshape(-1)[places] = np.rint(TOP * along)
     return {
         "rows": errors.shape[0],
         "columns": errors.shape[1],
@@ -127,7 +140,7 @@ def draw(picture: Picture, axes: figures.Axes) -> None:
     # A side that is one axis is numbered by index; several axes folded together, by cell.
     spans = [layout.cell[group][0] if len(layout.cell[group]) == 1 else 1 for group in groups]
     width, height = errors.shape[1] * spans[0], errors.shape[0] * spans[1]
-    scale = _scale(errors)
+    scale = _scale(errors[_is_shown(errors)])
     low, high = scale or (0.5, 1)
     image = axes.imshow(
         np.ma.masked_where((errors == 0) | np.isinf(errors), errors),

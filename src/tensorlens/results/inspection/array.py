@@ -90,12 +90,14 @@ class Inspection(Result):
         """Return its neighbours; and its names, if it has several and none is known as its own."""
         others = dict(self._neighbours())
         same = [n for n, other in others.items() if other.raw is array.raw and not array.converted]
+        if not same[1:]:
+            return {name: other for name, other in others.items() if name not in same}, []
         # Its own variable is no neighbour; a second name for the same object is one.
         own = [name for name in same if self._path and _dotted(name) == _dotted(self._path)]
         own = own or [n for n in same if self._path and _dotted(n).endswith(_dotted(self._path))]
         for name in own[:1] or same:
             del others[name]
-        return others, same if same[1:] and not own else []
+        return others, [] if own else same
 
     def _badges(self, array: Array, lineage: Lineage) -> list[Badge]:
         found, history = badges_of(array, *self._others(array)), lineage._badge()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from tensorlens.analysis.memory.buffers import buffers_of
-from tensorlens.analysis.memory.layout import fastest_axis, order_of
+from tensorlens.analysis.memory.layout import fastest_axis, order_of, touched_bytes
 from tensorlens.analysis.memory.overlap import Sharing, self_overlap, sharing, strongest
 from tensorlens.arrays import HOST, UNKNOWN, Array, Badge, Description
 from tensorlens.core.dtypes import integer_range
@@ -47,7 +47,13 @@ def badges_of(array: Array, others: Mapping[str, Array], names: list[str]) -> li
     if names:
         explanation = f"{listing(names, 20)} are one array, so a write to one shows in all."
         found.append(Badge(f"tied: {listing(names, last=', ')}", explanation, warning=True))
-    return [Badge(shortened(b.label, 120), shortened(b.explanation, 600), b.warning) for b in found]
+    return list(map(_brief, found))
+
+
+def _brief(badge: Badge) -> Badge:
+    label, explanation = shortened(badge.label, 120), shortened(badge.explanation, 600)
+    is_same = label is badge.label and explanation is badge.explanation
+    return badge if is_same else Badge(label, explanation, badge.warning)
 
 
 def _dtype(info: Description) -> Badge:
@@ -143,7 +149,8 @@ def _sharing(info: Description, others: Mapping[str, Array]) -> Iterator[Badge]:
         if names := [name for name, found in answers.items() if found is answer]:
             label = f"{verb} memory with {listing(names, last=', ')}"
             yield Badge(label, explanation.format(listing(names, 20)), warning=True)
-    if all(buffer.needed is None for buffer in buffers_of({"": info.regions})):
+    is_all_used = all(touched_bytes(region) == region.buffer_size for region in info.regions)
+    if is_all_used or all(buffer.needed is None for buffer in buffers_of({"": info.regions})):
         return
     everyone = {"": info.regions} | {name: other.info.regions for name, other in others.items()}
     for buffer in buffers_of(everyone):
