@@ -333,6 +333,7 @@ def map_of(arrays: object) -> MemoryMap:
     if others and not found:
         raise TypeError(f"memory takes arrays, and was given only {listing(others)}.")
     notes = [f"Left out, since they are not arrays: {listing(others)}."] if others else []
-    leaves = named_leaves(arrays)
-    held = {name: regions_of(leaves[name]) or () for name, x in found.items() if x.converted}
+    converted = [name for name, x in found.items() if x.converted]
+    leaves = named_leaves(arrays) if converted else {}
+    held = {name: regions_of(leaves[name]) or () for name in converted}
     return MemoryMap(found, notes, (map_of, (arrays,)), held)
