@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import sys
 
@@ -10,21 +11,31 @@ from tensorlens.core import processes
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
 
-def test_each_share_is_done_in_a_process_of_its_own_and_none_is_left():
-    found = processes.in_processes(
-        lambda keys: dict.fromkeys(keys, os.getpid()), [[1], [2, 3], [4]]
-    )
-    assert (found[1], found[2], len(set(found.values()))) == (os.getpid(), found[3], 3)
+def test_jobs_are_shared_among_processes_and_none_is_left():
+    everyone = multiprocessing.get_context("fork").Barrier(3)
+
+    def work(job):
+        if job < 3:
+            everyone.wait(60)
+        return os.getpid(), np.array(job, ">i2")
+
+    found = processes.in_processes(work, list(range(600)), 3)
+    assert [found[job][1].item() for job in range(600)] == list(range(600))
+    copies = {process for process, _ in found.values()} - {os.getpid()}
+    assert len(copies) == 2
     with pytest.raises(ChildProcessError):
-        os.waitpid(found[2], os.WNOHANG)
+        os.waitpid(copies.pop(), os.WNOHANG)
 
 
 @pytest.mark.parametrize("fail", [lambda: 1 / 0, lambda: os._exit(9), lambda: lambda: "no pickle"])
 def test_what_a_copy_fails_at_is_left_out(fail):
-    def work(keys):
-        return {key: key == "mine" or fail() for key in keys}
+    both, own = multiprocessing.get_context("fork").Barrier(2), os.getpid()
 
-    assert processes.in_processes(work, [["mine"], ["theirs"]]) == {"mine": True}
+    def work(job):
+        both.wait(60)
+        return os.getpid() == own or fail()
+
+    assert list(processes.in_processes(work, ["one", "other"], 2).values()) == [True]
 
 
 def test_a_comparison_is_the_same_in_processes(monkeypatch):

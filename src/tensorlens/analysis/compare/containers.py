@@ -18,7 +18,8 @@ from tensorlens.analysis.verdict import Verdict
 from tensorlens.arrays import Array, adapt, is_array_like, named_leaves
 from tensorlens.arrays.registry import ask, find, type_name
 from tensorlens.arrays.tables import Table
-from tensorlens.core.processes import in_processes, process_count, shares_of
+from tensorlens.core.dtypes import host_dtype
+from tensorlens.core.processes import in_processes, process_count
 from tensorlens.core.work import stage
 from tensorlens.files.checkpoints import Checkpoint, left_out_ties
 
@@ -93,9 +94,13 @@ def _by_names(left: Leaves, right: Leaves, truths: Leaves | None, match: Match) 
     items: dict[str, Findings | TableFindings] = {}
     arrays, skipped, unreferenced = {}, [], []
     sides = {p: (find(x), find(right[p])) for p, x in left.items() if p in right}
-    sizes = {path: max(a.info.size, 1) if a else 1 for path, (a, _) in sides.items()}
-    total = sum(sizes.values())
     plain = _plain_arrays(sides, truths) if process_count() > 1 else {}
+    # Describing the plain ones is left to the processes.
+    sizes = {
+        path: max(a.raw.size if path in plain else a.info.size, 1) if a else 1
+        for path, (a, _) in sides.items()
+    }
+    total = sum(sizes.values())
     known = _examined_in_processes(plain, total)
     done = sum(sizes[path] for path in known)
     for path in {**left, **right}:
@@ -141,8 +146,8 @@ def _plain_arrays(
     for path, pair in sides.items():
         truth = (truths or {}).get(path)
         given = [*pair] if truth is None else [*pair, find(truth)]
-        arrays = [x for x in given if x and type(x.raw) is np.ndarray and x.info.kind != "other"]
-        if len(arrays) == len(given):
+        arrays = [x for x in given if x and type(x.raw) is np.ndarray]
+        if len(arrays) == len(given) and all(host_dtype(x.raw.dtype).kind for x in arrays):
             found[path] = arrays
     return found
 
@@ -150,26 +155,24 @@ def _plain_arrays(
 def _examined_in_processes(plain: dict[str, list[Array]], total: int) -> dict[str, Findings]:
     """A large item is left out, since threads share that well and processes could not."""
     count = process_count()
-    costs = {path: arrays[0].info.size + _ITEM_COST for path, arrays in plain.items()}
+    costs = {path: arrays[0].raw.size + _ITEM_COST for path, arrays in plain.items()}
     largest = sum(costs.values()) // (_LEAST_ITEMS_EACH * count)
     costs = {path: cost for path, cost in costs.items() if cost <= largest}
     if sum(costs.values()) < _WORTH_FORKING:
         return {}
-    whole = sum(plain[path][0].info.size for path in costs) / total
+    whole = sum(plain[path][0].raw.size for path in costs) / total
+    done, scale = 0.0, whole * count / sum(costs.values())  # the others are about as far
 
-    def work(paths: list[str]) -> dict[str, Findings]:
-        found, done, scale = {}, 0.0, whole / sum(costs[path] for path in paths)
-        for path in paths:
-            # An item that raises is done again in its turn, and then named in the error.
-            with (
-                stage(f"comparing {path}", 1, done, costs[path] * scale),
-                suppress(TypeError, ValueError),
-            ):
-                found[path] = examine(*plain[path])
-            done += costs[path] * scale
-        return found
+    def work(path: str) -> Findings | None:
+        nonlocal done
+        start, done = done, min(done + costs[path] * scale, whole)
+        # An item that raises is done again in its turn, and then named in the error.
+        with stage(f"comparing {path}", 1, start, done - start), suppress(TypeError, ValueError):
+            return examine(*plain[path])
+        return None
 
-    return in_processes(work, shares_of(costs, count))
+    found = in_processes(work, sorted(costs, key=costs.__getitem__, reverse=True), count)
+    return {path: findings for path, findings in found.items() if findings}
 
 
 def _missing(x: object, y: object, side: str) -> Findings:

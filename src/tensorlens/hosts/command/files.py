@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from tensorlens.results.base import BUDGET, Result
 _TERMINAL_QUIET_SECONDS = 0.5
 _TICK_SECONDS = 0.1
 # Blocks between two releases of mapped pages. A block is a few megabytes.
-_RESIDENT_BLOCKS = 8
+_RESIDENT_BLOCKS = 32
 
 
 class Page(NamedTuple):
@@ -44,7 +44,7 @@ def working() -> Iterator[None]:
 
     def listen(progress: Progress) -> None:
         nonlocal latest
-        latest = copy.copy(progress)  # `advance` is about to count work that has yet to be done
+        latest = replace(progress)  # `advance` is about to count work that has yet to be done
         if not next(blocks) % _RESIDENT_BLOCKS:
             release_pages()
 
