@@ -124,10 +124,11 @@ def _own_dtype(source: Description, target: Description, sample: BlockPair) -> _
 
 def _intermediates(source: Description, target: Description, sample: BlockPair) -> _Guesses:
     own = float_format(target.value_dtype)
-    last = parts(sample.b)[0][-_FIRST_TRIED:]
-    used = rounding.significant_bits(last[np.isfinite(last)]).max(initial=0)
+    last = parts(sample.b)[0][-thresholds.WORST :].tolist()
+    tops = [abs(x.as_integer_ratio()[0]) for x in last if 0 < abs(x) < math.inf]
+    used = max([(top // (top & -top)).bit_length() for top in tops], default=0)
     for fmt in rounding.INTERMEDIATES:
-        if fmt == own or fmt.precision < used or (own and own.precision < fmt.precision):
+        if fmt.precision < used or (own and own.precision < fmt.precision) or fmt == own:
             continue
         if all(rounding.representable(fmt, part).all() for part in parts(sample.b)):
             for mode in ("nearest", "ties away", "toward zero"):
@@ -136,16 +137,18 @@ def _intermediates(source: Description, target: Description, sample: BlockPair) 
                 )
                 test = _by_part(_is_rounded, fmt, mode)
                 yield _Hypothesis(Cast("float", to=fmt.name, mode=mode), test, convincing, fmt)
-    if own:
+    if own and not all(part.all() for part in parts(sample.b)):
         yield _Hypothesis(Cast("flushed", to=own.name), _by_part(_is_flushed, own), _many, own)
 
 
 def _printouts(source: Description, target: Description, sample: BlockPair) -> _Guesses:
     """The largest change tells the last place that was kept, to within a place or two."""
     own, origin = float_format(target.value_dtype), float_format(source.value_dtype)
+    if origin is None or own is None or _is_no_printout(sample, own):
+        return
     x, y = _real_values(finite(sample))
     changed = (np.abs(x - y) > 4 * PRINT_SLACK * np.abs(x)) & (x != 0)
-    if origin is None or own is None or not changed.any():
+    if not changed.any():
         return
     x, y = x[changed], y[changed]
     change, last = np.abs(x - y), slice(-_FIRST_TRIED, None)
@@ -166,6 +169,25 @@ def _printouts(source: Description, target: Description, sample: BlockPair) -> _
             quantum, digits = partial(_decimal_quantum, cast), partial(_decimal_digits, cast)
             test = _by_part(_is_printed, cast, origin, own)
             yield _Hypothesis(cast, test, partial(_beyond_chance, quantum, digits, own), wide=True)
+
+
+def _is_no_printout(sample: BlockPair, own: FloatFormat) -> bool:
+    """Whether one of the worst pairs rules out every number of places, as noise soon does.
+
+    A value that has moved was printed to no finer a place than its own change allows, in decimals
+    and in digits alike, and so lies on that place's grid.
+    """
+    if sample.a.dtype != np.float64:
+        return False
+    last = slice(-thresholds.WORST, None)
+    for x, y in zip(sample.a[last].tolist(), sample.b[last].tolist(), strict=True):
+        change = abs(x - y)
+        if 1e-100 < 4 * PRINT_SLACK * abs(x) < change < 1e100:
+            scale = 10.0 ** math.floor(1e-9 - math.log10(change))
+            spacing = max(2.0 ** math.frexp(y)[1] / 2, own.smallest_normal) * 2 * own.unit
+            if abs(round(y * scale) / scale - y) > spacing + 4 * PRINT_SLACK * abs(y):
+                return True
+    return False
 
 
 def _by_part(test: Callable[..., Block], *options: object) -> PairTest:

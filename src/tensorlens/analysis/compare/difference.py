@@ -10,7 +10,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import add
+from operator import add, attrgetter
 from types import ModuleType
 from typing import NamedTuple
 
@@ -55,10 +55,13 @@ class Candidate(NamedTuple):
     position: Position
 
 
+_SCORE, _POSITION = attrgetter("score"), attrgetter("position")
+
+
 def _best(count: int, *groups: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
     """Keep the highest scores, and among equal ones the first in row-major order."""
-    candidates = sorted(itertools.chain(*groups), key=lambda candidate: candidate.position)
-    return tuple(sorted(candidates, key=lambda candidate: candidate.score, reverse=True)[:count])
+    candidates = sorted(itertools.chain(*groups), key=_POSITION)
+    return tuple(sorted(candidates, key=_SCORE, reverse=True)[:count])
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,9 @@ def measure(operands: Aligned, floor: Real) -> tuple[Difference, Picture]:
 def _measure(floor: Real, operands: Aligned) -> _Part:
     is_sparse = operands.coords is not None
     layout = lay_out(operands.shape, operands.shape if is_sparse else operands.scanned)
-    total, picture = Difference(), Picture(layout, np.zeros(layout.counts))
+    # Errors are worked out in that dtype, and a checkpoint keeps a picture for each tensor.
+    cells = np.zeros(layout.counts, np.float32 if operands.working == np.float32 else np.float64)
+    total, picture = Difference(), Picture(layout, cells)
 
     def of_block(index: Index) -> BlockSummary:
         # On the host each block sees the total so far, and can skip what cannot beat it.
@@ -332,10 +337,9 @@ def _worst_on_host(errors: np.ndarray, cells: np.ndarray, to_beat: Real) -> Bloc
     """The worst cells hold that many errors, so nothing below the least of those can count."""
     if len(cells) >= thresholds.WORST:
         to_beat = max(to_beat, np.partition(cells, -thresholds.WORST)[-thresholds.WORST])
-    is_candidate = errors >= to_beat
-    if np.count_nonzero(is_candidate) > _MOST_SORTED:  # they tie
+    places = (errors >= to_beat).nonzero()[0]
+    if len(places) > _MOST_SORTED:  # they tie
         return _nominate_worst(errors, to_beat)
-    places = np.flatnonzero(is_candidate)
     places = places[np.argsort(-errors[places], kind="stable")[: thresholds.WORST]]
     return {"worst_at": places, "worst": errors[places]}
 
@@ -357,7 +361,7 @@ def _nominate_worst(errors: Block, to_beat: Real | None) -> BlockSummary:
 def _difference(summary: BlockSummary, repeats: int) -> Difference:
     starts, lengths = [cut.start for cut in summary["index"]], extent(summary["index"])
 
-    def candidate(at: np.integer, *score: Real) -> Candidate:
+    def candidate(at: int | np.integer, *score: Real) -> Candidate:
         return Candidate(score, tuple(map(add, starts, unravel(int(at), lengths))))
 
     differing, unmatched = int(summary["differing"]), int(summary.get("unmatched", 0))
@@ -366,7 +370,10 @@ def _difference(summary: BlockSummary, repeats: int) -> Difference:
     if differing:
         farthest = (candidate(summary["farthest_at"][0], summary["farthest"][0]),)
         largest = tuple(candidate(at, *summary["largest"]) for at in summary.get("largest_at", ()))
-    worst = zip(summary.get("worst_at", ()), summary.get("worst", ()), strict=True)
+    worst: tuple[Candidate, ...] = ()
+    if "worst" in summary:
+        scored = zip(summary["worst_at"].tolist(), summary["worst"].tolist(), strict=True)
+        worst = tuple(candidate(at, score) for at, score in scored if score > 0)
     flushed = summary.get("flushed")
     return Difference(
         mismatched=(differing + unmatched) * repeats,
@@ -376,6 +383,6 @@ def _difference(summary: BlockSummary, repeats: int) -> Difference:
         peak=summary["peak"],
         largest=largest,
         farthest=farthest,
-        worst=tuple(candidate(at, score) for at, score in worst if score > 0),
+        worst=worst,
         flushed=flushed and flushed * repeats,
     )

@@ -82,7 +82,7 @@ def _sizes(sample: BlockPair) -> np.ndarray:
 
 
 def _is_whole(sample: BlockPair) -> bool:
-    return all(np.array_equal(side, np.round(side)) for side in (sample.a, sample.b))
+    return all((side == side.round()).all() for side in (sample.a, sample.b))
 
 
 def _is_noisy(sample: BlockPair, u: float) -> bool:
@@ -118,9 +118,12 @@ def is_noise_of_ones(sample: BlockPair, typical: Real, peak: Real, u: float) -> 
 
 def only_small_values_differ(known: BlockPair, typical: Real, u: float) -> bool:
     """Whether many values far below the typical one are wholly wrong, and no other one differs."""
-    differing = known.map(lambda x: x[known.a != known.b])
-    return len(np.unique(differing.a)) >= thresholds.PATTERN and bool(
-        _sizes(differing).max() <= thresholds.ordinary(u) * typical
+    differs = known.a != known.b
+    if (differs & (_sizes(known) > thresholds.ordinary(u) * typical)).any():
+        return False
+    differing = known.map(lambda x: x[differs])
+    return bool(
+        len(np.unique(differing.a)) >= thresholds.PATTERN
         and median(errors_of(differing, 0)) > thresholds.ruined(u)
     )
 

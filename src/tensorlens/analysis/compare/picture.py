@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,12 +37,13 @@ class Picture:
     """It collects pooled blocks, in any order."""
 
     layout: Layout
-    cells: NDArray[np.float64]  # infinite where a side has no finite value
+    cells: NDArray[np.floating]  # infinite where a side has no finite value
 
     @property
     def errors(self) -> NDArray[np.float64]:
         """The cells, as rows by columns."""
-        return self.cells.reshape(math.prod(self.cells.shape[: self.layout.split]), -1)
+        rows = math.prod(self.cells.shape[: self.layout.split])
+        return self.cells.astype(np.float64, copy=False).reshape(rows, -1)
 
     def add_block(self, index: Index, errors: np.ndarray) -> None:
         cuts = zip(index, self.layout.cell, strict=True)
@@ -51,7 +53,7 @@ class Picture:
 
     def add_entries(self, coords: NDArray[np.int64], errors: np.ndarray) -> None:
         cells = coords // np.array(self.layout.cell)[:, None]
-        np.maximum.at(self.cells, tuple(cells), errors.astype(float))
+        np.maximum.at(self.cells, tuple(cells), errors.astype(self.cells.dtype))
 
     def merge(self, other: Picture) -> Picture:
         return Picture(self.layout, np.asarray(np.maximum(self.cells, other.cells)))
@@ -61,6 +63,7 @@ class Picture:
         return float(self.cells[cell])
 
 
+@lru_cache
 def lay_out(shape: tuple[int, ...], scanned: tuple[int, ...]) -> Layout:
     """Choose the squarest picture. An axis that is read once is one cell."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ _NO_PRIORITY = 2**63 - 1
 _Reservoir = tuple[NDArray[np.int64], np.ndarray]
 
 
+@lru_cache
 def lattice(shape: tuple[int, ...]) -> Index:
     """Return steps that leave at most SAMPLE elements, and do not fall in with a period."""
     steps = [1] * len(shape)
@@ -51,7 +52,9 @@ def joined(pairs: Sequence[BlockPair]) -> BlockPair:
 
 def finite(sample: BlockPair) -> BlockPair:
     keep = np.isfinite(sample.a) & np.isfinite(sample.b)
-    if np.iscomplexobj(sample.a) and not keep.all():
+    if keep.all():
+        return sample
+    if np.iscomplexobj(sample.a):
         a, b, _ = finite_parts(sample.a, sample.b)
         sample, keep = replace(sample, a=a, b=b), keep | (a != 0) | (b != 0)
     return sample.map(lambda x: x[keep])
@@ -59,8 +62,11 @@ def finite(sample: BlockPair) -> BlockPair:
 
 def sentinels(sample: BlockPair) -> np.ndarray:
     """Return the magnitudes of large values that fill much of both sides."""
-    sizes = np.abs(sample.a[sample.a == sample.b])
-    values, counts = np.unique(sizes[sizes >= thresholds.SENTINEL], return_counts=True)
+    sizes = np.abs(sample.a)
+    large: np.ndarray = sizes[(sizes >= thresholds.SENTINEL) & (sample.a == sample.b)]
+    if not len(large):
+        return large
+    values, counts = np.unique(large, return_counts=True)
     return values[counts > max(1, len(sample.a) // (2 * thresholds.PATTERN))]
 
 
@@ -70,13 +76,16 @@ def typical_magnitude(operands: Aligned, sample: BlockPair) -> Real:
     sample = finite(sample)
     fills = sentinels(sample)
     size = np.maximum(np.abs(sample.a), np.abs(sample.b))
-    counted = (size > 0) & (size >= floor) & np.isfinite(size) & ~np.isin(size, fills)
+    counted = (size > 0) & (size >= floor) & np.isfinite(size)
+    if len(fills):
+        counted &= ~np.isin(size, fills)
     # Opposite an exact zero there may be mere noise, if the other values show noise too.
     both = counted & (sample.a != 0) & (sample.b != 0)
-    if np.count_nonzero(sample.a[both] != sample.b[both]) > 1:
+    if np.count_nonzero(both & (sample.a != sample.b)) > 1:
         counted = both
-    if counted.sum() >= thresholds.PATTERN or math.prod(operands.scanned) <= thresholds.SAMPLE:
-        return median(size[counted])
+    size = size[counted]
+    if len(size) >= thresholds.PATTERN or math.prod(operands.scanned) <= thresholds.SAMPLE:
+        return median(size)
     # Nearly all left out, so the sample has missed the values: draw one from those that count.
     return median(by_chunks(operands, partial(_draw, floor, fills), _lowest_priorities)[1])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -49,8 +50,13 @@ def _bits_apart(x: Block, y: Block) -> Block:
 
 
 def _key_of(x: Block, fmt: FloatFormat) -> Callable[[float], float]:
-    scale, most = 2 ** (own_format(x).precision - fmt.precision), 2 ** (8 * x.itemsize) - 1
-    return lambda n: min(int(n * scale), most)
+    return _keys(own_format(x).precision - fmt.precision, x.itemsize)
+
+
+@cache
+def _keys(spare_bits: int, itemsize: int) -> Callable[[float], float]:
+    """Each block asks for the same few."""
+    return cache(lambda n: min(int(n * 2**spare_bits), 2 ** (8 * itemsize) - 1))
 
 
 def ulps_between(x: Block, y: Block, size: Block, fmt: FloatFormat) -> Ulps:

@@ -21,6 +21,7 @@ from tensorlens.core.work import Work, finish
 # Larger than other host blocks: each is cut into many short runs, and each run costs a call.
 BLOCK = 1 << 20
 SHORT_ROW = 64
+SHORT_RUN = 24  # `reduceat` takes as long to start on a run as transposing this many values does
 ZOOM = 4096
 PlaneAxes = tuple[int | None, int | None]  # those that run down a picture, and across it
 
@@ -173,7 +174,7 @@ def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block
     if side == 1 or length == 1:
         return x
     head = min(-start % side, length)
-    if isinstance(x, np.ndarray) and axis == x.ndim - 1 and side > 2:  # it is slow on pairs
+    if isinstance(x, np.ndarray) and axis == x.ndim - 1 and side > SHORT_RUN:
         return extreme.reduceat(x, [0] * bool(head) + list(range(head, length, side)), axis)
     tail = length - (length - head) % side
     pieces = []
@@ -181,8 +182,11 @@ def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block
         if first < stop:
             piece = x[(slice(None),) * axis + (slice(first, stop),)]
             grouped = (*x.shape[:axis], -1, min(side, stop - first), *x.shape[axis + 1 :])
-            runs = _folded(piece.reshape(grouped), axis + 1, extreme)
-            pieces.append((xp.max if extreme is np.maximum else xp.min)(runs, axis=axis + 1))
+            runs = piece.reshape(grouped)
+            if xp is np:
+                pieces.append(_reduced(runs, axis + 1, extreme))
+            else:
+                pieces.append((xp.max if extreme is np.maximum else xp.min)(runs, axis=axis + 1))
     return (
         pieces[0]
         if len(pieces) == 1
@@ -190,14 +194,16 @@ def pool(x: Block, axis: int, start: int, side: int, extreme: np.ufunc) -> Block
     )
 
 
-def _folded(x: Block, axis: int, extreme: np.ufunc) -> Block:
-    """Halve an axis again and again, since numpy is slow to reduce one above short rows."""
-    before = (slice(None),) * axis
-    is_slow = isinstance(x, np.ndarray) and math.prod(x.shape[axis + 1 :]) < SHORT_ROW
+def _reduced(x: np.ndarray, axis: int, extreme: np.ufunc) -> Block:
+    """numpy is slow to reduce a short last axis, which goes first, or one above short rows, which
+    is halved again and again."""
+    if axis == x.ndim - 1:
+        return extreme.reduce(np.ascontiguousarray(x.transpose(axis, *range(axis))))
+    before, is_slow = (slice(None),) * axis, math.prod(x.shape[axis + 1 :]) < SHORT_ROW
     while is_slow and x.shape[axis] > 1:
         half = (x.shape[axis] + 1) // 2
         x = extreme(x[(*before, slice(half))], x[(*before, slice(-half, None))])
-    return x
+    return extreme.reduce(x, axis)
 
 
 def _bounds(dtype: np.dtype) -> tuple[np.generic, np.generic]:
