@@ -244,6 +244,14 @@ class Engine:
         """Return None for an array without plain numbers: sparse, quantized, meta, strings."""
         raise NotImplementedError
 
+    def owner_if_dense(self, x: object, /) -> object:
+        """Return the owner of a plain host array's buffer, if the array is in C order; or None."""
+        return None
+
+    def extent(self, owner: Any, /) -> tuple[int, int]:
+        """Return the address and the size of such a buffer, which a step has just written."""
+        raise NotImplementedError
+
     def redo(self, rerun: Rerun) -> Any:
         """Return the results, as arrays of the call's space. `NoRule` asks for float64 instead."""
         raise NotImplementedError

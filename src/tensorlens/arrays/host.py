@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import mmap
 import sys
@@ -20,6 +21,7 @@ from tensorlens.core.dtypes import host_dtype, native
 
 # numpy's own getters: a subclass may have put properties in their place.
 _FLAGS, _BASE = (vars(np.ndarray)[name].__get__ for name in ("flags", "base"))
+_pointer_at, _OBJECT_HEAD = ctypes.c_size_t.from_address, object.__basicsize__
 _SCALAR = Badge("scalar", "A numpy scalar: one immutable value, with no buffer to share.")
 MASKED = Badge("masked", "Masked positions are shown as -- and left out of statistics.")
 
@@ -92,7 +94,7 @@ def _all_fields(mask: np.ndarray) -> NDArray[np.bool_]:
 
 def locate_on_host(values: np.ndarray) -> Location:
     if _BASE(values) is None and values.flags.forc:  # it is its whole buffer
-        start, layout = _address(values), (values.shape, values.strides, 0, values.nbytes)
+        start, layout = address_of(values), (values.shape, values.strides, 0, values.nbytes)
         return Location(values, host_dtype(values.dtype), HOST, *layout, start, start)
     return _located(values)[0]
 
@@ -115,7 +117,7 @@ def _located(values: np.ndarray) -> tuple[Location, object]:
             lender = owner
     start, stop = (foreign.start, foreign.start + foreign.nbytes) if foreign else _span(root)
     owner, dtype = foreign.owner if foreign else root, host_dtype(values.dtype)
-    layout = values.shape, values.strides, _address(values) - start
+    layout = values.shape, values.strides, address_of(values) - start
     return Location(owner, dtype, HOST, *layout, stop - start, start, start), lender
 
 
@@ -129,14 +131,16 @@ def region_of(values: np.ndarray, part: str = "") -> Region:
     return region
 
 
-def _address(values: np.ndarray) -> int:
-    return int(values.__array_interface__["data"][0])
+def address_of(values: np.ndarray) -> int:
+    """Read it where C's `PyArray_DATA` does: `__array_interface__` takes ten times as long."""
+    assert issubclass(type(values), np.ndarray)
+    return _pointer_at(id(values) + _OBJECT_HEAD).value
 
 
 def _span(values: np.ndarray) -> tuple[int, int]:
     values = np.asarray(values)
     low, high = reach(values.shape, values.strides, values.itemsize)
-    address = _address(values)
+    address = address_of(values)
     return address + low, address + high
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from tensorlens.operations.calls import Call, Site
 
 Run = partial[Any]
+_INEXACT = (float, complex, np.inexact)
 
 
 @dataclass(slots=True)
@@ -60,10 +61,13 @@ class Watcher:
 
     def plan_hooked(self, run: Run, operands: Sequence[object], literal: object = None) -> Plan:
         """Keep the Python data at hand that the hook will see only once it has been converted."""
-        scalars = [each for each in operands if isinstance(each, float | complex | np.inexact)]
-        if isinstance(literal, np.ndarray) or self.hears(literal):
+        scalars = []
+        for each in operands:
+            if issubclass(type(each), _INEXACT):
+                scalars.append(each)
+        if literal is not None and (isinstance(literal, np.ndarray) or self.hears(literal)):
             literal = None
-        return Plan(run, handed_back=self.recognise, scalars=scalars, literal=literal)
+        return Plan(run, None, None, None, self.recognise, scalars, literal)
 
     def recognise(self, number: object) -> object:
         """Return the equal float that the listener heard of, if that was another object."""

@@ -50,6 +50,10 @@ def add(a_hi: Word, a_lo: Word, b_hi: Word, b_lo: Word) -> Pair:
     return fast_two_sum(hi, lo_error + lo)
 
 
+def subtract(a_hi: Word, a_lo: Word, b_hi: Word, b_lo: Word) -> Pair:
+    return add(a_hi, a_lo, -b_hi, -b_lo)
+
+
 def multiply(a_hi: Word, a_lo: Word, b_hi: Word, b_lo: Word) -> Pair:
     """Within 7u² of the product."""
     hi, error = two_product(a_hi, b_hi)

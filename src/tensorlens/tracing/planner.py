@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorlens.arrays.registry import columns, has_engine, is_a, is_array_class
 from tensorlens.operations.calls import Site
-from tensorlens.operations.plans import Plan
+from tensorlens.operations.plans import Plan, Watcher
 from tensorlens.tracing import choices, copies, methods, unknown_calls
 from tensorlens.tracing.purity import python_source
 from tensorlens.tracing.python_calls import PythonCall
@@ -33,7 +33,7 @@ OPERATOR_FUNCTIONS = {
     name.strip("_"): getattr(operator, name) for name in dir(operator) if name.startswith("__")
 }
 _WHOLE = frozenset({int, bool})
-_SCALARS = frozenset({int, float, np.float16, np.float32, np.float64})
+_NUMPYS = frozenset({int, float, np.float16, np.float32, np.float64, np.ndarray})
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, str, bytes, bytearray, range)
 # Modules whose objects hold values, and compute none.
 _ONLY_HOLD = frozenset({"builtins", "collections", "typing", "types", "enum", "pathlib"})
@@ -158,22 +158,28 @@ class Planner:
         run = partial(func, *operands)
         first, last = operands[0], operands[-1]
         indexing = name in ("getitem", "setitem")
-        if type(first) in _WHOLE and type(last) in _WHOLE:
+        kinds = type(first), type(last)
+        if kinds[0] in _WHOLE and kinds[1] in _WHOLE:
             if "truediv" not in name and ("pow" not in name or last >= 0):
                 return Plan(run)
-        elif type(first) in _SCALARS and type(last) in _SCALARS and not indexing:
+        elif kinds[0] in _NUMPYS and kinds[1] in _NUMPYS and not indexing:
             pass  # loops repeat this by the million
+        elif not indexing and (watcher := tracer.hooked.get(kinds)):
+            if plan := watcher.plan_operator(run, site, name, operands):
+                return plan
         elif self._is_pythons(tracer, site, name, operands):
             return Plan(run)
         elif indexing:
             parts = operands[1] if type(operands[1]) is tuple else operands[1:2]
             is_numpys = is_a(first, np.ndarray)
-            kinds = slice if is_numpys else (slice, np.integer)
-            choices.counted(tracer, site, [x for x in parts if is_a(x, kinds)])
+            counts = slice if is_numpys else (slice, np.integer)
+            choices.counted(tracer, site, [x for x in parts if is_a(x, counts)])
         if plan := tracer.host.plan_operator(run, site, name, operands):
             return plan
         watcher = tracer.watcher_of(operands[:1] if indexing else operands)
         if watcher and (plan := watcher.plan_operator(run, site, name, operands)):
+            if not indexing and _are_all_its(watcher, operands):
+                tracer.hooked[kinds] = watcher
             return plan
         return unknown_calls.plan(tracer, site, func, operands, {})
 
@@ -281,6 +287,10 @@ class Planner:
         if tracer and (call := self.operator(tracer, site, "getitem", (array, index)).call):
             tracer.report(call, item)
         return item
+
+
+def _are_all_its(watcher: Watcher, operands: Sequence[object]) -> bool:
+    return all(type(x) in (int, float) or watcher.hears(x) for x in operands)
 
 
 def _wrapped_in(func: Any) -> list[Any]:

@@ -87,9 +87,10 @@ def _can_be_blamed(file: str) -> bool:
 
 def user_frame(frame: FrameType | None) -> FrameType | None:
     """Return the innermost frame, from this one outwards, that is outside the array libraries."""
-    while frame is not None and (
-        not _can_be_blamed(frame.f_code.co_filename) or is_generated(frame)
-    ):
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if _can_be_blamed(file) and not (file == "<string>" and is_generated(frame)):
+            break
         frame = frame.f_back
     return frame
 

@@ -58,7 +58,7 @@ if hasattr(os, "register_at_fork"):  # nothing that a worker process finds could
 
 def active() -> Tracer | None:
     tracer = current.tracer
-    return None if tracer is None or tracer.paused else tracer
+    return None if tracer is None or tracer.pause.is_on or tracer.is_suspended else tracer
 
 
 class Ledger(Protocol):
@@ -114,6 +114,7 @@ class Tracer:
         self.listener, self.ledger = listener, ledger
         self.host = registry.engine(registry.HOST_LIBRARY).watcher(self)
         self.watchers: list[Watcher] = []  # of the libraries with a hook of their own
+        self.hooked: dict[object, Watcher] = {}  # by the types of an operator's operands
         self.layers: list[LayerCall] = []
         # By the id of the frame that runs it: a frame has one step under way at most.
         self.under_way: dict[int, Plan] = {}
@@ -231,10 +232,12 @@ class Tracer:
     def before(self, call: Call) -> Any:
         if call.node or (self.layers and not call.backward):
             call.layer = call.node or self.layers[-1].name
-        return self.tell(self.listener.before, call)
+        with self.lock:
+            return self._unheard(self.listener.before, (call,))
 
     def after(self, call: Call, prepared: object, result: object) -> None:
-        self.tell(self.listener.after, call, prepared, result)
+        with self.lock:
+            self._unheard(self.listener.after, (call, prepared, result))
 
     def report(self, call: Call, result: object) -> None:
         """Report a step that has already run and overwrote nothing."""
@@ -243,10 +246,13 @@ class Tracer:
     def tell(self, hear: Callable[..., Any], *news: object) -> Any:
         """Call the listener, whose own array work is not part of the stream."""
         with self.lock:
-            return self.unheard(hear, *news)
+            return self._unheard(hear, news)
 
     def unheard(self, work: Callable[..., Any], *args: object) -> Any:
         """Run a library's own work. It may wait for another thread, so it takes no lock."""
+        return self._unheard(work, args)
+
+    def _unheard(self, work: Callable[..., Any], args: tuple[object, ...]) -> Any:
         pause = self.pause
         was_paused, depth = pause.is_on, len(pending.undos)
         try:
@@ -281,9 +287,9 @@ class Tracer:
             self.fuel -= 1
             if self.fuel < 0:
                 raise Unsupported("its source takes too many steps")
-        if plan.call is not None:
-            plan.call.written = plan.run
-            plan.prepared = self.before(plan.call)
+        if (call := plan.call) is not None:
+            call.written = plan.run
+            plan.prepared = self.before(call)
 
     def end(self, plan: Plan, result: Any) -> Any:
         if plan.handed_back is not None:

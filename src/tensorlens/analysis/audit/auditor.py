@@ -12,6 +12,7 @@ import numpy as np
 from tensorlens.analysis.audit import blame, perturbation, recomputed, scalar_steps, thresholds
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
+from tensorlens.analysis.audit.few_values import FewStep, FewValues
 from tensorlens.analysis.audit.history import History, Step, Turns
 from tensorlens.analysis.audit.operands import (
     UNREADABLE,
@@ -53,12 +54,14 @@ from tensorlens.tracing.definitions import Definition
 from tensorlens.tracing.reach import peek, within
 from tensorlens.tracing.run import watch_source
 
+_PURE = Role.PURE
+_QUICK_STEPS_IN_A_REPORT = 64
 _MOST_IN_REACH = 512
 _WRONG_ODDS = 0.5  # a sound model in 16 bits has large errors in its small probabilities
 _MASKED_BY_RUIN = "it masks a gradient by values that have no digit right"
 _LIBRARYS_FLOAT = "a library has worked out its factor from a float that is wrong or unchecked"
 
-Prepared = Operands | Step | None  # just the step, for arithmetic on two scalars
+Prepared = Operands | FewStep | Step | None  # just the step, for arithmetic on two scalars
 
 
 class Gradient(NamedTuple):
@@ -68,9 +71,12 @@ class Gradient(NamedTuple):
 
 
 class Auditor:
+    needs_operands = False  # of every step on arrays, which rules out the short cut for few values
+
     def __init__(self) -> None:
         self.store = TwinStore()
         self.program = Program()
+        self._few = FewValues(self.store, self.program)
         self.steps: dict[tuple[object, ...], Step] = {}
         self.gradients: dict[int, Gradient] = {}
         self.choices = Choices()
@@ -80,6 +86,7 @@ class Auditor:
         self.moved_to_host = False
         self.definitions: Callable[[], list[Definition]] = list  # of the user's code that ran
         self._turns: dict[tuple[Step, int], Turns] = {}
+        self._found: dict[tuple[object, ...], tuple[Step, Turns]] = {}  # both, in one look
         self._progress = progress()  # kept, since a backward pass may run on another thread
 
     def close(self) -> None:
@@ -116,21 +123,27 @@ class Auditor:
             self.gradients[key] = Gradient(reference, self.store.read(value), value.dtype)
 
     def before(self, call: Call) -> Prepared:
+        role = call.role
         if call.written is not None:  # a step of the user's own code
-            self.store.is_loading = call.role is Role.SOURCE and call.func is None
-        if call.role is Role.RESIZE and (value := value_of(call.args[0])):
-            self.store.release(value, self._step(call))
-        if call.role in (Role.VIEW, Role.RESIZE):
-            return None
+            self.store.is_loading = call.func is None and role is Role.SOURCE
+        if role is not _PURE:
+            if role is Role.RESIZE and (value := value_of(call.args[0])):
+                self.store.release(value, self._step(call))
+            if role in (Role.VIEW, Role.RESIZE):
+                return None
         step = self._step(call)
-        if call.role is Role.CHOICE:
+        is_plain = call.is_ieee and role is _PURE and not (call.narrowed or self.needs_operands)
+        if is_plain and (recalled := self._few.recall(step, call)):
+            return recalled
+        if role is Role.CHOICE:
             with Quiet():
                 self.choices.judge(call, self._settled(call, gather(self.store, step, call)))
             return None
-        if call.role is not Role.WHOLE and scalar_steps.applies_to(call):
+        if role is not Role.WHOLE and scalar_steps.applies_to(call):
             return step
         try:
-            return self._prepare(step, call)
+            operands = self._prepare(step, call)
+            return (is_plain and self._few.read(call, operands)) or operands
         except Exception as error:  # the real run must go on whatever happens to its twin
             return Operands(step, obstacle=_failure(error))
 
@@ -161,24 +174,41 @@ class Auditor:
             if call.role is Role.VIEW:
                 engine(call.operator.library).link_view(call, result)
             return
-        step = prepared if isinstance(prepared, Step) else prepared.step
-        if isinstance(prepared, Operands):
+        if isinstance(prepared, FewStep):
+            step = prepared.step
             step.turns = prepared.turns  # another thread may have run the same line meanwhile
-        if prepared is not step or not scalar_steps.record(
-            self.store, self.program, step, call, result
-        ):
+            if not (is_quick := self._few.record(call, prepared, result)):
+                with Quiet():
+                    self._after_pure(call, self._few.operands(call, prepared), result)
+        elif isinstance(prepared, Step):
+            step = prepared
+            if not (is_quick := scalar_steps.record(self.store, self.program, step, call, result)):
+                with Quiet():
+                    _HANDLERS[call.role](self, call, gather(self.store, step, call), result)
+        else:
+            step, is_quick = prepared.step, False
+            step.turns = prepared.turns
             with Quiet():
-                operands = gather(self.store, step, call) if prepared is step else prepared
-                assert isinstance(operands, Operands)
-                _HANDLERS[call.role](self, call, operands, result)
-        place = f"now at layer {step.layer}" if step.layer else f"now at line {step.site.line}"
-        self._progress.report(self._progress.done + 1, place)
+                _HANDLERS[call.role](self, call, prepared, result)
+        self._progress.done += 1
+        if not is_quick or step.count % _QUICK_STEPS_IN_A_REPORT == 1:
+            self._progress.report(self._progress.done, step.place)
 
     def _settled(self, call: Call, operands: Operands) -> Operands:
         self.choices.settle(call, operands, self.store, self.steps.values())
         return operands
 
     def _step(self, call: Call) -> Step:
+        site = call.site
+        place = (call.operator, site.file, site.line, site.instruction, call.layer, call.backward)
+        found = self._found.get(place)
+        step, turns = found or self._found.setdefault(place, self._new_step(call))
+        step.turns = turns
+        if call.remark:
+            step.remark = call.remark
+        return step
+
+    def _new_step(self, call: Call) -> tuple[Step, Turns]:
         key = (call.operator, call.site, call.layer, call.backward)
         step = self.steps.get(key)
         if step is None:
@@ -188,9 +218,7 @@ class Auditor:
             turns = self._turns[step, call.site.instruction] = Turns(1 << len(self._turns))
             self._name(step, call)
             step.bit |= turns.bit
-        step.turns = turns
-        step.remark = call.remark or step.remark
-        return step
+        return step, turns
 
     def _name(self, step: Step, call: Call) -> None:
         """Two calls on one line can share a step, which then goes by neither."""
@@ -356,6 +384,7 @@ class Auditor:
         except Exception as error:
             tolerate(error)
             self.steps = {key: step for key, step in self.steps.items() if key in known}
+            self._found.clear()
             results = []
         finally:
             self.choices = choices

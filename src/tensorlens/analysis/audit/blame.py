@@ -25,26 +25,32 @@ _CANNOT_MAGNIFY = (Kind.MULTIPLY, Kind.DIVIDE, Kind.ROOT, Kind.MOVE)
 
 def inherit(step: Step, operands: Sequence[History], dtype: DType, is_array: bool) -> History:
     """Return what a result takes from all its operands, whatever its error."""
-    history = History(
-        step, upstream=step.turns.bit, from_gradient=step.backward, from_arrays=is_array
-    )
+    history = History(step)
+    history.upstream = step.turns.bit
+    history.from_gradient, history.from_arrays = step.backward, is_array
     for each in operands:
         if each.working_unit > history.working_unit:
             history.working_unit = each.working_unit
-        history.underflow = history.underflow or each.underflow
-        history.beyond_range = history.beyond_range or each.beyond_range
-        history.hidden = history.hidden or each.hidden
-        history.stray = history.stray or each.stray
+        if each.from_arrays:
+            history.from_arrays = True
+        if each.step is None:  # an input
+            continue
+        history.upstream |= each.upstream
+        if each.from_gradient:
+            history.from_gradient = True
+        if each.underflow or each.beyond_range or each.hidden or each.stray or each.branch:
+            history.underflow = history.underflow or each.underflow
+            history.beyond_range = history.beyond_range or each.beyond_range
+            history.hidden = history.hidden or each.hidden
+            history.stray = history.stray or each.stray
+            history.branch = history.branch or each.branch
         if each.lost and each.is_in_doubt:
             history.lost = each.lost
-        history.branch = history.branch or each.branch
-        history.upstream |= each.upstream
-        history.has_converged |= each.has_converged
-        history.last_move = history.last_move or each.last_move
-        history.from_gradient |= each.from_gradient
-        history.from_arrays |= each.from_arrays
-        history.from_spectrum |= each.from_spectrum
-        history.from_shortened |= each.from_shortened
+        if each.has_converged or each.last_move or each.from_spectrum or each.from_shortened:
+            history.has_converged |= each.has_converged
+            history.last_move = history.last_move or each.last_move
+            history.from_spectrum |= each.from_spectrum
+            history.from_shortened |= each.from_shortened
         # A constant worked out in Python floats is finer than any narrower array can show.
         if each.unchecked and (each.from_arrays or dtype.unit <= FLOAT64_UNIT):
             history.unchecked |= each.unchecked
@@ -120,25 +126,32 @@ def advance_quietly(
     history: History,
     operands: Sequence[History],
     dtype: DType,
-    gap: float,
-    own: float,
-    is_absorbed: bool,
+    error: float,
+    own_share: float,
+    added: float,
+    cause: Cause | None = None,
 ) -> bool:
-    """Do as `advance` does, from a scalar's total and own error. False if that is not enough."""
-    step, error = history.step, gap / history.magnitude
+    """Do as `advance` does, for a step that has only rounded. False if that is not enough.
+
+    `error` and `added` are relative, and `own_share` is the step's part in the worst element's.
+    """
+    step = history.step
     assert step is not None
     carrier, contributors = _carriers(step, operands, error)
     history.coarsest_unit = u = _coarsest(dtype, contributors)
-    if error > NOTABLE_GAIN * max(carrier.error if carrier else 0.0, u):
+    if error >= NOTABLE_GAIN * u and error >= NOTABLE_GAIN * (carrier.error if carrier else 0.0):
         return False
     if history.from_shortened and may_cover_shortening(error, dtype, u):
         return False
     history.last_sum = _last_sum(step, carrier)
-    history.absolute, history.error, history.rms = gap, error, min(error, 1.0)
-    history.narrowing = marks.worst_narrowing([x.narrowing for x in contributors if x.narrowing])
-    if carrier is None or _has_healed(history, carrier) or own >= thresholds.OWN_SHARE * gap:
-        cause = Cause.ABSORPTION if is_absorbed else None
-        history.origin, history.leader = Finding(step, cause, own / history.magnitude), step
+    history.error, history.rms = error, error if error < 1.0 else 1.0
+    for each in contributors:
+        if each.narrowing:
+            history.narrowing = marks.worst_narrowing([history.narrowing, each.narrowing])
+    if carrier is None or own_share >= thresholds.OWN_SHARE or _has_healed(history, carrier):
+        if history.narrowing and history.narrowing.step is step:
+            return False
+        history.origin, history.leader = Finding(step, cause, added), step
     else:
         _hand_on(history, carrier)
     return True
@@ -162,21 +175,36 @@ def _carriers(
     step: Step, operands: Sequence[History], error: float
 ) -> tuple[History | None, list[History]]:
     """Return the operand that brought the most error, and all that brought a comparable share."""
-    wrong = [each for each in operands if each.absolute]
+    wrong = []
+    for each in operands:
+        if each.absolute:
+            wrong.append(each)
     if len(wrong) < 2:
         return (wrong[0] if wrong else None), wrong
-    # A flip or an overflow that is then masked looks huge. Believe it only if nothing else will do.
+    for each in wrong:
+        if each.origin and each.origin.cause:
+            wrong = _believed(wrong, error)
+            break
+    is_additive, carrier, largest, comparable = step.kind in ADDITIVE, wrong[0], -1.0, []
+    for each in wrong:
+        if (size := each.absolute if is_additive else each.error) > largest:
+            carrier, largest = each, size
+    for each in wrong:
+        if COMPARABLE * (each.absolute if is_additive else each.error) >= largest:
+            comparable.append(each)
+    return carrier, comparable
+
+
+def _believed(wrong: list[History], error: float) -> list[History]:
+    """A flip or an overflow that is then masked looks huge. It counts only if nothing else does."""
     plain = [each for each in wrong if not (each.origin and each.origin.cause in OUTRIGHT)]
-    if plain and COMPARABLE * max(each.error for each in plain) >= error:
-        wrong = plain
-    sizes = [each.absolute if step.kind in ADDITIVE else each.error for each in wrong]
-    largest = max(sizes)
-    comparable = [x for x, size in zip(wrong, sizes, strict=True) if COMPARABLE * size >= largest]
-    return wrong[sizes.index(largest)], comparable
+    return plain if plain and COMPARABLE * max(each.error for each in plain) >= error else wrong
 
 
 def _has_healed(history: History, carrier: History) -> bool:
     """Whether the operand's large error failed to reach the result."""
+    if carrier.error <= history.error * COMPARABLE:
+        return False
     bar = ordinary(history.coarsest_unit)
     return history.error <= bar and carrier.error > bar * COMPARABLE
 
@@ -197,7 +225,7 @@ def _hand_on(history: History, carrier: History) -> None:
     if magnifier and history.error / u < magnifier.size:  # its work has been diluted since
         magnifier = replace(magnifier, size=history.error / u)
     history.magnifier = magnifier if magnifier and magnifier.size >= NOTABLE_GAIN else None
-    if step.kind is Kind.ADD and carrier.step is step and history.magnitude:
+    if carrier.step is step and step.kind is Kind.ADD and history.magnitude:
         # A running sum that has come down from a peak keeps the rounding errors of that peak.
         shrunk = step.turns.peak / history.magnitude
         gain = min(shrunk, history.error / u)

@@ -38,7 +38,7 @@ from tensorlens.operations.entry import Kind, Trait, Use
 from tensorlens.precision.host import fetched
 
 _NARROWS_INTEGERS = (Kind.ADD, Kind.MULTIPLY)
-_FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost
+FEWEST_CHANGES = 8  # in a sample, to say what share of them was lost
 
 Figures = dict[object, list[Block]]  # each under the key that it will be asked for by
 
@@ -436,7 +436,7 @@ class Evidence:
     def _absorbed_share(self) -> float:
         counts = self.known.get(Evidence._changes) or self.output.space.fetch(self._changes())
         for meant, lost in zip(counts[::2], counts[1::2], strict=True) if counts else ():
-            is_enough = meant >= min(_FEWEST_CHANGES, math.prod(self.output.shape))
+            is_enough = meant >= min(FEWEST_CHANGES, math.prod(self.output.shape))
             if is_enough and lost > thresholds.ABSORBED_SHARE * meant:
                 return lost / meant
         return 0.0

@@ -35,6 +35,7 @@ Facts = dict[str, Any]
 
 # A step's worst elements are looked up again only when its record is beaten by this factor.
 _NEW_RECORD = 1.05
+_AT_REST = DIED_AWAY**2
 _CLOCK = itertools.count(1)
 
 
@@ -83,17 +84,23 @@ class Turns:
         self, history: History, operands: Sequence[History], unit: float, shape: object = ()
     ) -> None:
         magnitude, upstream, operand = history.magnitude, 0, 0.0
-        for each in operands:
-            upstream, operand = upstream | each.upstream, max(operand, each.magnitude)
-        is_fed_back = upstream & self.bit and shape == self.shape
-        move = abs(magnitude - self.magnitude) if is_fed_back else 0.0
-        self.largest_move = max(self.largest_move, move) if is_fed_back else 0.0
-        self.is_at_rest = move < min(self.largest_move, magnitude) * DIED_AWAY**2
-        # A library's function may move the same values twice, and that is no loop.
-        if self.is_at_rest and history.step and history.step.kind not in (Kind.MOVE, Kind.CAST):
-            history.last_move = max(move / magnitude, twin_unit(unit))
+        for each in operands:  # `max` takes ten times as long as a comparison
+            upstream |= each.upstream
+            if each.magnitude > operand:
+                operand = each.magnitude
+        if upstream & self.bit and shape == self.shape:  # it is fed back
+            move = abs(magnitude - self.magnitude)
+            if move > self.largest_move:
+                self.largest_move = move
+            self.is_at_rest = move < self.largest_move * _AT_REST and move < magnitude * _AT_REST
+            # A library's function may move the same values twice, and that is no loop.
+            if self.is_at_rest and history.step and history.step.kind not in (Kind.MOVE, Kind.CAST):
+                history.last_move = max(move / magnitude, twin_unit(unit))
+        else:
+            self.largest_move, self.is_at_rest = 0.0, False
         self.count, self.magnitude, self.shape = self.count + 1, magnitude, shape
-        self.peak = max(self.peak, magnitude)
+        if magnitude > self.peak:
+            self.peak = magnitude
         self.earlier_operand, self.operand = self.operand, operand
 
 
@@ -136,9 +143,11 @@ class Step:
 
     op: str = field(init=False)
     kind: Kind = field(init=False)
+    place: str = field(init=False)  # for a progress bar
 
     def __post_init__(self) -> None:
         self.op, self.kind = self.operator.name, self.operator.kind
+        self.place = f"now at layer {self.layer}" if self.layer else f"now at line {self.site.line}"
 
     @staticmethod
     def unwatched(name: str) -> Step:
@@ -172,7 +181,8 @@ class Step:
         error = history.error
         if history.magnitude > self.peaks.get(dtype, 0.0) and not history.noise:
             self.peaks[dtype] = history.magnitude
-        self.follows_estimate |= history.is_estimate
+        if history.estimated:
+            self.follows_estimate |= history.is_estimate
         if error > self.error_so_far:
             self.error_so_far, self.coarsest_unit = error, history.coarsest_unit
         if not error > self.worst_error * _NEW_RECORD:

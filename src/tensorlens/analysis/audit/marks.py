@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tensorlens.analysis.audit.culprit import culprit_of
 from tensorlens.analysis.audit.evidence import Evidence
@@ -53,8 +53,8 @@ def _narrowing_inside(evidence: Evidence) -> Facts:
     }
 
 
-def worst_narrowing(casts: list[Finding]) -> Finding | None:
-    return max(casts, key=lambda cast: cast.facts["unit"]) if casts else None
+def worst_narrowing(casts: Sequence[Finding | None]) -> Finding | None:
+    return max(filter(None, casts), key=lambda cast: cast.facts["unit"], default=None)
 
 
 def mark_absorption(history: History, evidence: Evidence) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.errors import Element
-from tensorlens.analysis.audit.history import Step
+from tensorlens.analysis.audit.history import Cause, Step
 from tensorlens.analysis.audit.store import TwinStore
 from tensorlens.analysis.twin.program import Program
 from tensorlens.core.dtypes import host_dtype
@@ -78,10 +78,11 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
         return False  # the twin drops a term too
     gap, own = abs(real - hi - lo), abs(real - own_hi - own_lo)
     history = blame.inherit(step, histories, dtype, type(result) is not float)
-    history.magnitude = size
+    history.magnitude, history.absolute = size, gap
     added = own / abs(real)
     is_absorbed = step.kind is Kind.ADD and own > 0 and real in reals
-    if gap and not blame.advance_quietly(history, histories, dtype, gap, own, is_absorbed):
+    facts = gap / size, own / (gap or 1.0), own / size, Cause.ABSORPTION if is_absorbed else None
+    if gap and not blame.advance_quietly(history, histories, dtype, *facts):
         return False
     history.recipe = program.record_scalars(step, call, ingredients, dtype)
     step.note_run()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.history import History, Step, merge
+from tensorlens.analysis.audit.listed import ZEROS, Form, Listed
 from tensorlens.analysis.error import suspect
 from tensorlens.analysis.twin.shadows import Buffers, Reinterpreted, Scalars, Shadow
 from tensorlens.arrays.registry import (
@@ -69,6 +70,7 @@ class TwinStore:
         self.has_hidden_floats = False  # inexact ones have gone into an array of records or text
         self.scalar, self.write_scalar = self._scalars.find, self._scalars.add
         self.constant = self._constants.find
+        self.digest_of, self.owned_by = self._buffers.digest_of, self._buffers.owned_by
 
     def close(self) -> None:
         self._buffers.clear()
@@ -174,8 +176,9 @@ class TwinStore:
         return history
 
     def _add(self, value: Value, entry: Entry) -> Shadow[Entry]:
-        assert value.location is not None
-        shadow = self._buffers.add(value.location, entry)
+        at = value.location
+        assert at is not None
+        shadow = self._buffers.add(at.owner, at.start, at.nbytes, entry)
         entry.glimpse = _glimpse(shadow)
         return shadow
 
@@ -220,7 +223,9 @@ class TwinStore:
             self._scalars.add(value.source, hi, lo, history)
             self.has_doubtful_scalars |= _is_doubtful(history)
             return
-        shadow = self._buffers.find(location) or self._buffers.add(location, Entry(history, False))
+        shadow = self._buffers.find(location) or self._buffers.add(
+            location.owner, location.start, location.nbytes, Entry(history, False)
+        )
         if 0 in location.shape:
             return
         entry, fills = shadow.note, shadow.is_filled_by(location)
@@ -248,6 +253,34 @@ class TwinStore:
             shadow.perturbed = second
         except Reinterpreted:
             self._lose(shadow, history.step, "it writes into an inexact array as another dtype")
+
+    def add_dense(self, owner: object, start: int, nbytes: int) -> Shadow[Entry]:
+        return self._buffers.add(owner, start, nbytes, Entry(CONSTANT, False))
+
+    def write_dense(self, shadow: Shadow[Entry], form: Form, made: Listed) -> None:
+        """Do as `write` does, for a host array in C order that is all of its buffer."""
+        entry, nbytes = shadow.note, form.nbytes
+        entry.history = made.history
+        entry.glimpse = nbytes, zlib.crc32(_bytes(nbytes).from_address(shadow.start))
+        if entry.is_input:
+            self.written_inputs[entry] = form.dtype
+        if made.history.absolute:
+            hi, lo = np.array(made.his), None if made.los is ZEROS else np.array(made.los)
+            if len(form.shape) != 1:
+                hi, lo = hi.reshape(form.shape), None if lo is None else lo.reshape(form.shape)
+            shadow.hi, shadow.lo, shadow.dtype = hi, lo, form.dtype
+            shadow.layout, shadow.whole = form.layout, form.whole
+        else:
+            shadow.forget()
+        shadow.seal, shadow.perturbed, shadow.digest = None, None, made
+
+    def keep_digest(self, value: Value, digest: Listed) -> None:
+        if (
+            value.location
+            and (shadow := self.shadow(value))
+            and shadow.is_filled_by(value.location)
+        ):
+            shadow.digest = digest
 
     def seal(self, value: Value, step: Step) -> None:
         """Remember a buffer's bytes, to tell later whether unseen code wrote to it."""

@@ -91,7 +91,8 @@ class Store:
             else:
                 owner = weakref.ref(location.owner) if location.address_of else None
                 where = owner, location.address_of, location.start
-                self._buffers.add(location, _Kept(trail, held.dtype, *where))
+                kept = _Kept(trail, held.dtype, *where)
+                self._buffers.add(location.owner, location.start, location.nbytes, kept)
 
     def forget(self, held: Held) -> None:
         with self._lock:

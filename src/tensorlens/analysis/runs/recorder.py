@@ -94,6 +94,8 @@ class Pick(NamedTuple):
 
 
 class Recorder(Auditor):
+    needs_operands = True
+
     def __init__(self) -> None:
         super().__init__()
         self.visits: list[Visit] = []  # as they ended

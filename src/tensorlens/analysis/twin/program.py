@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from tensorlens.arrays.backend import Rerun
 from tensorlens.arrays.registry import HOST_LIBRARY, engine
 from tensorlens.arrays.values import Value
-from tensorlens.core.dtypes import DType
+from tensorlens.core.dtypes import DType, named_dtype
 from tensorlens.core.faults import Unsupported, tolerate
 from tensorlens.core.trees import leaves, map_arguments, map_leaves
 from tensorlens.operations.calls import Call
@@ -56,6 +56,7 @@ class Recipe:
     is_large: bool = False  # more than one operation for each element
     earlier: int = 0  # how many steps its window had before it
     is_exact: bool = False  # zeros, ones or literals, which need no replay
+    terms: tuple[object, ...] = ()  # the arguments, where many recipes share one call
 
 
 @dataclass(slots=True)
@@ -81,11 +82,21 @@ class Program:
     def __init__(self) -> None:
         self._recipes: list[Recipe] = []
         self._elements = 0
+        self._bare: dict[object, Call] = {}  # calls without their arguments, by function
+        self.window = 0  # how many have ended
 
     def forget(self) -> None:
         for each in self._recipes:
-            each.call = each.rest = None
+            each.call, each.rest, each.terms = None, None, ()
         self._recipes, self._elements = [], 0
+        self.window += 1
+
+    def has_room(self) -> bool:
+        return len(self._recipes) < WINDOW_STEPS and self._elements <= WINDOW_ELEMENTS
+
+    def make_room(self) -> None:
+        if not self.has_room():
+            self.forget()
 
     def record(
         self,
@@ -97,8 +108,7 @@ class Program:
         at: int = 0,
     ) -> Recipe | None:
         """Call this before the output's twin is stored. `rest` is its buffer's recipe so far."""
-        if len(self._recipes) >= WINDOW_STEPS or self._elements > WINDOW_ELEMENTS:
-            self.forget()
+        self.make_room()
         is_written_out = not operands and call.operator.kind is Kind.CAST
         fills = output.location and output.location.fills_buffer()
         is_constant = fills and (is_written_out or _is_constant(call))
@@ -145,16 +155,33 @@ class Program:
         self._recipes.append(recipe)
         return recipe
 
+    def record_pair(
+        self, step: object, call: Call, terms: tuple[object, ...], placement: Placement
+    ) -> Recipe:
+        """The same for arithmetic that fills a buffer, in as few objects as can be: the garbage
+        collector goes through all that a window keeps. A recipe stands for its whole result.
+        """
+        if (bare := self._bare.get(call.func)) is None:
+            bare = self._bare[call.func] = Call(call.operator, call.func, (), {}, call.site)
+        recipe = Recipe(step, bare, placement, None, 0, False, len(self._recipes), False, terms)
+        self._recipes.append(recipe)
+        return recipe
+
+    def operand(self, value: Value, recipe: Recipe | None, doubt: float) -> object:
+        return self._operand(Ingredient(value, recipe, doubt))
+
     def record_scalars(
         self, step: object, call: Call, operands: list[ScalarIngredient], dtype: DType
     ) -> Recipe:
         """The same for arithmetic on two scalars, which loops repeat by the million."""
         if len(self._recipes) >= WINDOW_STEPS:
             self.forget()
-        placement = Placement(dtype, (), (), 0, (0, 1))
+        placement = _of_scalar(dtype.name, dtype.itemsize)
         args: list[object] = []
         for recipe, hi, lo, doubt in operands:
-            if recipe and recipe.call:
+            if recipe and recipe.terms and recipe.placement is placement:
+                args.append(recipe)
+            elif recipe and recipe.call:
                 is_kept = recipe.is_large and doubt is not None
                 twin = Data(np.array(hi), np.array(lo), doubt or 0.0) if is_kept else None
                 args.append(_Operand(recipe, placement, twin))
@@ -162,8 +189,7 @@ class Program:
                 args.append(hi)
             else:
                 args.append(_Operand(Data(np.array(hi), np.array(lo), doubt), placement))
-        kept = Call(call.operator, call.func, args, {}, call.site)
-        return self._add(Recipe(step, kept, placement))
+        return self.record_pair(step, call, tuple(args), placement)
 
     def _operand(self, known: Ingredient) -> object:
         value, recipe, size = known.value, known.recipe, math.prod(known.value.shape)
@@ -197,6 +223,11 @@ class Program:
             return None
         self._elements += value.real.size
         return np.array(value.widened())
+
+
+@cache
+def _of_scalar(dtype: str, itemsize: int) -> Placement:
+    return Placement(named_dtype(dtype, itemsize), (), (), 0, (0, 1))
 
 
 def _is_constant(call: Call) -> bool:
@@ -315,8 +346,7 @@ class Replay:
         return Balls(formula, flat)
 
     def _result(self, recipe: Recipe) -> Balls:
-        call, shape = recipe.call, recipe.placement.shape
-        assert call is not None
+        call, shape = _call_of(recipe), recipe.placement.shape
         first = Data(np.empty(0)).order
         is_host = call.operator.library == HOST_LIBRARY
         if (source := _converted(call)) is not None:
@@ -350,9 +380,14 @@ def _is_exact(result: DoubleWord, call: Call) -> bool:
     return way is Way.MOVED or (way is Way.COMPOSED and is_count)
 
 
+def _call_of(recipe: Recipe) -> Call:
+    assert recipe.call is not None
+    args = [_Operand(x, x.placement) if isinstance(x, Recipe) else x for x in recipe.terms]
+    return replace(recipe.call, args=args) if args else recipe.call
+
+
 def _sources(recipe: Recipe, is_shallow: bool) -> list[Recipe]:
-    call = recipe.call
-    assert call is not None
+    call = _call_of(recipe)
     operands = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, _Operand)]
     given = [x.source for x in operands if not (is_shallow and x.twin)]
     return [each for each in (*given, recipe.rest) if isinstance(each, Recipe)]

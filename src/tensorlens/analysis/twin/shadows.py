@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import weakref
-from bisect import bisect_left
+from bisect import bisect_left, insort_left
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
@@ -36,23 +37,24 @@ class Shadow(Generic[Note]):
     start: int
     nbytes: int
     note: Note
+    owners: set[int]
     hi: Any = None
     lo: Any = None
     dtype: DType | None = None
     layout: tuple[object, ...] | None = None  # the shape and strides that `hi` has as it is
     whole: Callable[[int, int], Block] | None = None  # reads the real buffer, on the host
-    owners: set[int] = field(default_factory=set)
     seal: int | None = None  # a checksum, while unseen code may write to the buffer
     perturbed: Shadow[None] | None = None  # a second twin, for as long as it is needed
+    digest: Any = None  # what a reader has made of the whole, until the next write
 
     def forget(self) -> None:
-        self.hi = self.lo = self.dtype = self.layout = self.perturbed = None
+        self.hi = self.lo = self.dtype = self.layout = self.perturbed = self.digest = None
 
     def fork(self, space: Space, is_empty: bool) -> Shadow[None]:
         if is_empty:
-            return Shadow(self.start, self.nbytes, None)
+            return Shadow(self.start, self.nbytes, None, set())
         hi, lo = (None if word is None else space.copy(word) for word in (self.hi, self.lo))
-        return Shadow(self.start, self.nbytes, None, hi, lo, self.dtype, self.layout)
+        return Shadow(self.start, self.nbytes, None, set(), hi, lo, self.dtype, self.layout)
 
     def read(self, value: Value, at: Location) -> Twin | None:
         """Return an array's twin as views; None where it is exact."""
@@ -88,7 +90,7 @@ class Shadow(Generic[Note]):
 
     def write(self, value: Value, at: Location, twin: Twin, may_keep: bool = False) -> None:
         """Store an array's twin, after the real write. With `may_keep` it need not be copied."""
-        space = value.space
+        space, self.digest = value.space, None
         if at.conjugated or at.negated:
             twin = twin.mapped(lambda word: _signed(word, value, at))
         self.whole = value.whole if at.start else None  # on a device it would keep the buffer alive
@@ -127,14 +129,20 @@ def _signed(word: Block, value: Value, at: Location) -> Block:
     return -word if at.negated else word
 
 
+class _Reference(weakref.ref[Any]):
+    __slots__ = ("key",)  # `KeyedRef` takes five times as long to make
+    key: int
+
+
 class Buffers(Generic[Note]):
     """Finds a buffer's shadow by its owner, and on the host by its address too."""
 
     def __init__(self) -> None:
         self._by_owner: dict[int, tuple[weakref.ref[Any], Shadow[Note], int, int]] = {}
         self._by_address: list[Shadow[Note]] = []
+        self._unlisted: set[Shadow[Note]] = set()  # most are gone before an address is looked up
         # A callback written in Python would swallow an interrupt, so deaths are only noted.
-        self._dead: list[Any] = []
+        self._dead: deque[_Reference] = deque()
 
     def find(self, location: Location) -> Shadow[Note] | None:
         if self._dead:
@@ -146,6 +154,8 @@ class Buffers(Generic[Note]):
             self.release(id(location.owner))  # it was resized
         if not location.start or not location.nbytes:
             return None
+        while self._unlisted:
+            insort_left(self._by_address, self._unlisted.pop(), key=_START)
         met: list[Shadow[Note]] = []
         end = location.start + location.nbytes
         for at in reversed(range(bisect_left(self._by_address, end, key=_START))):
@@ -162,15 +172,27 @@ class Buffers(Generic[Note]):
             or shadow.start + shadow.nbytes < location.start + location.nbytes
         ):
             shadow = self._merge(met, location)
-        self._own(shadow, location)
+        self._own(shadow, location.owner, location.start, location.nbytes)
         return shadow
 
-    def add(self, location: Location, note: Note) -> Shadow[Note]:
+    def owned_by(self, owner: object) -> Shadow[Note] | None:
+        if self._dead:
+            self._release_dead()
+        entry = self._by_owner.get(id(owner))
+        return entry and entry[1]
+
+    def digest_of(self, owner: object) -> Any:
+        entry = self._by_owner.get(id(owner))
+        if entry is None or entry[0]() is not owner or entry[1].seal is not None:
+            return None
+        return entry[1].digest
+
+    def add(self, owner: object, start: int, nbytes: int, note: Note) -> Shadow[Note]:
         """Start the shadow of a buffer that `find` did not know."""
-        shadow = Shadow(location.start, location.nbytes, note)
-        self._own(shadow, location)
-        if location.start and location.nbytes:
-            self._list(shadow)
+        shadow = Shadow(start, nbytes, note, set())
+        self._own(shadow, owner, start, nbytes)
+        if start and nbytes:
+            self._unlisted.add(shadow)
         return shadow
 
     def release(self, owner_id: int) -> None:
@@ -186,36 +208,36 @@ class Buffers(Generic[Note]):
         for owner_id in list(self._by_owner):
             self.release(owner_id)
 
-    def _own(self, shadow: Shadow[Note], location: Location) -> None:
-        key = id(location.owner)
-        reference = weakref.KeyedRef(location.owner, self._dead.append, key)
-        self._by_owner[key] = (reference, shadow, location.start, location.nbytes)
+    def _own(self, shadow: Shadow[Note], owner: object, start: int, nbytes: int) -> None:
+        reference = _Reference(owner, self._dead.append)
+        reference.key = key = id(owner)
+        self._by_owner[key] = (reference, shadow, start, nbytes)
         shadow.owners.add(key)
 
-    def _list(self, shadow: Shadow[Note]) -> None:
-        self._by_address.insert(bisect_left(self._by_address, shadow.start, key=_START), shadow)
-
     def _unlist(self, shadow: Shadow[Note]) -> None:
-        listed = self._by_address
-        for index in range(bisect_left(listed, shadow.start, key=_START), len(listed)):
-            if listed[index] is shadow:
-                del listed[index]
+        if shadow in self._unlisted:
+            self._unlisted.remove(shadow)
+            return
+        listed, start = self._by_address, shadow.start
+        at = bisect_left(listed, start, key=_START)
+        while at < len(listed) and listed[at].start == start:
+            if listed[at] is shadow:
+                del listed[at]
                 return
-            if listed[index].start != shadow.start:
-                return
+            at += 1
 
     def _release_dead(self) -> None:
-        while count := len(self._dead):  # unlisted last, so that an interrupt loses none
-            for reference in self._dead[:count]:
-                self.release(reference.key)
-            del self._dead[:count]
+        dead = self._dead
+        while dead:  # unlisted last, so that an interrupt loses none
+            self.release(dead[0].key)
+            dead.popleft()
 
     def _merge(self, parts: list[Shadow[Note]], location: Location) -> Shadow[Note]:
         """Join shadows whose buffers turn out to be pieces of a larger one."""
         start = min(location.start, parts[0].start)
         stop = max(location.start + location.nbytes, parts[-1].start + parts[-1].nbytes)
         twinned = [each for each in parts if each.hi is not None and each.dtype == location.dtype]
-        merged = Shadow(start, stop - start, (twinned or parts)[0].note)
+        merged = Shadow(start, stop - start, (twinned or parts)[0].note, set())
         if twinned and (whole := twinned[0].whole):
             merged.whole = whole
             widest = max(
@@ -238,7 +260,7 @@ class Buffers(Generic[Note]):
             for key in list(part.owners):
                 reference, _, *extent = self._by_owner[key]
                 self._by_owner[key] = (reference, merged, extent[0], extent[1])
-        self._list(merged)
+        insort_left(self._by_address, merged, key=_START)
         return merged
 
 

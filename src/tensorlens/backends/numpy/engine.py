@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Dialect, Engine, Intent, Rerun, SavedState
-from tensorlens.arrays.host import locate_on_host
+from tensorlens.arrays.host import address_of, locate_on_host
 from tensorlens.arrays.registry import is_a
 from tensorlens.arrays.values import Value, on_host
 from tensorlens.backends.numpy import references, sources, stores
@@ -60,6 +60,12 @@ class NumpyEngine(Engine):
     def read(self, array: np.ndarray) -> Value | None:
         values, is_numeric = np.asarray(array), host_dtype(array.dtype).kind
         return on_host(array, locate_on_host(values), values) if is_numeric else None
+
+    def owner_if_dense(self, x: object) -> object:
+        return x if type(x) is np.ndarray and x.base is None and x.flags.c_contiguous else None
+
+    def extent(self, owner: np.ndarray) -> tuple[int, int]:
+        return address_of(owner), owner.nbytes
 
     def redo(self, rerun: Rerun) -> Any:
         call, kwargs = rerun.call, rerun.kwargs

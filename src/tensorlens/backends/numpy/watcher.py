@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from types import ModuleType
 from typing import Any
@@ -18,6 +18,7 @@ from tensorlens.core.faults import attempt
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
 from tensorlens.operations.entry import Kind, Trait, Use
+from tensorlens.operations.operators import Operator
 from tensorlens.operations.plans import Plan, Run, Watcher
 from tensorlens.tracing import choices, unknown_calls
 from tensorlens.tracing.reach import peek
@@ -60,7 +61,7 @@ _BIT_LEVEL = frozenset(
 )
 _VIEWS = frozenset(["view", "as_strided", "frombuffer", "from_dlpack"])
 _MUTATING_METHODS = frozenset({"sort", "partition", "itemset"})
-_FLOATS = frozenset({float, np.float16, np.float32, np.float64})
+_NUMBERS = frozenset({int, float, np.float16, np.float32, np.float64})
 _ARRAYS = (np.ndarray, np.generic)
 _SCALARS = (int, float, complex, np.number, np.bool_)
 
@@ -79,7 +80,7 @@ class NumpyWatcher(Watcher):
     def plan_operator(
         self, run: Run, site: Site, name: str, operands: Sequence[Any]
     ) -> Plan | None:
-        if type(operands[0]) in _FLOATS and type(operands[-1]) in _FLOATS and "item" not in name:
+        if "item" not in name and _is_numeric(operands[0]) and _is_numeric(operands[-1]):
             return _plan_ufunc(run, site, name, operands)
         if plan := _plan_operator(run, site, name, operands):
             return plan
@@ -88,6 +89,10 @@ class NumpyWatcher(Watcher):
         other = has_array and self._tracer.watcher_of(operands)
         is_mixed = other and not other.outranks_host
         return _plan_ufunc(run, site, name, operands) if is_mixed and "item" not in name else None
+
+
+def _is_numeric(x: Any) -> bool:
+    return type(x) in _NUMBERS or (type(x) is np.ndarray and not x.dtype.hasobject)
 
 
 def _plan_operator(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan | None:
@@ -133,12 +138,18 @@ def _plan_through_flat(run: Run, site: Site, name: str, *operands: Any) -> Plan 
 
 
 def _plan_ufunc(run: Run, site: Site, name: str, operands: Sequence[Any]) -> Plan:
-    ufunc = UFUNCS.get(name) or UFUNCS[name[1:]]
-    call = Call(OPERATORS.get(ufunc.__name__), ufunc, operands, {}, site)
-    call.is_ieee = ufunc in _IEEE
-    if name not in UFUNCS and isinstance(operands[0], np.ndarray):
+    known, ufunc, is_ieee, is_in_place = _ufunc_for(name)
+    call = Call(known, ufunc, operands, {}, site)
+    call.is_ieee = is_ieee
+    if is_in_place and isinstance(operands[0], np.ndarray):
         call.overwrites = operands[:1]
     return Plan(run, call)
+
+
+@cache
+def _ufunc_for(name: str) -> tuple[Operator, np.ufunc, bool, bool]:
+    ufunc = UFUNCS.get(name) or UFUNCS[name[1:]]
+    return OPERATORS.get(ufunc.__name__), ufunc, ufunc in _IEEE, name not in UFUNCS
 
 
 def _plan_assignment(run: Run, site: Site, array: Any, index: Any, value: Any) -> Plan:

@@ -12,7 +12,16 @@ from torch import Tensor
 from tensorlens.arrays import Block
 from tensorlens.arrays.backend import Dialect, Engine, Intent, Trainer
 from tensorlens.arrays.registry import is_a
-from tensorlens.backends.torch import private, repeating, rerun, schemas, spaces, training, widening
+from tensorlens.backends.torch import (
+    private,
+    repeating,
+    rerun,
+    schemas,
+    spaces,
+    storage,
+    training,
+    widening,
+)
 from tensorlens.backends.torch.callers import called_function
 from tensorlens.backends.torch.operators import OPERATORS
 from tensorlens.backends.torch.watcher import watcher_for
@@ -65,6 +74,7 @@ class TorchEngine(Engine):
     intents = _INTENTS
     plumbing = private.PLUMBING
     read = staticmethod(spaces.read)
+    owner_if_dense = staticmethod(storage.owner_if_dense)
     link_view = staticmethod(spaces.link_view)
     redo = staticmethod(rerun.redo)
     repeater = staticmethod(repeating.repeater)
@@ -73,6 +83,9 @@ class TorchEngine(Engine):
     are_finite = staticmethod(training.are_finite)
     widened_layer = staticmethod(widening.widened_layer)
     widening_code = staticmethod(widening.widening_code)
+
+    def extent(self, owner: torch.UntypedStorage) -> tuple[int, int]:
+        return owner.data_ptr(), owner.nbytes()
 
     def trainer(self) -> Trainer:
         return training.TRAINER
@@ -99,9 +112,9 @@ class TorchEngine(Engine):
         if memory is None or offset % size:
             twin = tensor.detach().clone()
         else:
-            storage = torch.from_numpy(memory).untyped_storage()
+            buffer = torch.from_numpy(memory).untyped_storage()
             twin = torch.empty(0, dtype=tensor.dtype)
-            twin.set_(storage, offset // size, tensor.shape, tensor.stride())
+            twin.set_(buffer, offset // size, tensor.shape, tensor.stride())
         if self.is_trained(tensor):
             twin = torch.nn.Parameter(twin, tensor.requires_grad)
         elif type(tensor) is not torch.Tensor and type(twin) is torch.Tensor:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tensorlens.backends.torch import private, schemas
 from tensorlens.backends.torch.operators import operator_named
@@ -21,11 +22,11 @@ from tensorlens.core.faults import attempt
 from tensorlens.core.quiet import Quiet
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Role, Site
-from tensorlens.operations.plans import Plan
+from tensorlens.operations.plans import Plan, Run
 from tensorlens.tracing import choices
 from tensorlens.tracing.python_calls import whole_part
 from tensorlens.tracing.reach import peek
-from tensorlens.tracing.sites import site_of, user_frame
+from tensorlens.tracing.sites import NOWHERE, site_of, user_frame
 from tensorlens.tracing.tracer import Tracer, host_operator
 
 # Forward lines are remembered for this many autograd nodes, so that long loops stay bounded.
@@ -45,6 +46,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._tracer = tracer
         self._forward: dict[int, tuple[Site, str]] = {}
+        self._sites: dict[tuple[int, int], tuple[Site, CodeType]] = {}
         self._takers: set[CodeType] = set()  # the user's unwatched code that has called `item`
         self._nodes: deque[int] = deque()
         # torch hands Python a new float for each `item`, so these go by value.
@@ -59,15 +61,22 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         return True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_on_host = bool(args) and not kwargs and isinstance(args[0], Tensor)
         for each in args:
-            if isinstance(each, torch.Tensor) and each.is_complex():
-                with private.with_lazy_signs():
-                    return self._dispatch(func, args, kwargs or {})
-        return self._dispatch(func, args, kwargs or {})
+            if isinstance(each, Tensor):
+                if each.is_complex():
+                    with private.with_lazy_signs():
+                        return self._dispatch(func, args, kwargs or {}, False)
+                is_on_host = is_on_host and each.is_cpu
+        return self._dispatch(func, args, kwargs or {}, is_on_host)
 
-    def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def _dispatch(self, func: Any, args: Any, kwargs: Any, is_on_host: bool) -> Any:
         tracer = self._tracer
-        if tracer.paused or (schema := schemas.schema_of(func)).is_query:
+        if (
+            tracer.pause.is_on
+            or tracer.is_suspended
+            or (schema := schemas.schema_of(func)).is_query
+        ):
             return attempt(func, *args, **kwargs)
         if schema.needs_decomposing:
             with self:
@@ -75,7 +84,7 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
         caller = sys._getframe(2)
         frame = user_frame(caller)
         node = private.running_node()
-        call = schemas.describe(schema, func, args, kwargs, site_of(frame), node)
+        call = schemas.describe(schema, func, args, kwargs, self._site(frame), node)
         self._place(call, node)
         if node is None and (self._squeezed or schema.name == "squeeze"):
             self._note_folding(call, schema.name, caller)
@@ -88,20 +97,38 @@ class Mode(private.TorchDispatchMode):  # type: ignore[misc]
             plan = tracer.under_way.get(id(frame))
             call.written = plan.run if plan else None
             self._restore_python_data(call, plan, frame)
-        parts = schemas.split(schema, call)
+        if is_on_host:
+            prepared = tracer.before(call)
+            result = tracer.unheard(func, *args)  # a subclass's kernel is no step
+            tracer.after(call, prepared, result)
+        else:
+            result = self._run_parts(
+                schemas.split(schema, call), call, partial(func, *args, **kwargs)
+            )
+        if type(result) is float:
+            self._remember_item(result)
+            self._follow_item(result, call.site, caller)
+        elif node is not None and node.name() == _ACCUMULATE and isinstance(result, Tensor):
+            tracer.tell(tracer.listener.gradient, node.variable, result)
+        return result
+
+    def _run_parts(self, parts: list[Call], call: Call, run: Run) -> Any:
+        tracer = self._tracer
         with private.as_outside_the_dispatcher():
             prepared = list(map(tracer.before, parts))
-        result = tracer.unheard(partial(func, *args, **kwargs))  # a subclass's kernel is no step
+        result = tracer.unheard(run)
         with private.as_outside_the_dispatcher():
             for index, part in enumerate(parts):
                 whole = part is call or result is None
                 tracer.after(part, prepared[index], result if whole else [result[index]])
-        if type(result) is float:
-            self._remember_item(result)
-            self._follow_item(result, call.site, caller)
-        elif node is not None and node.name() == _ACCUMULATE and isinstance(result, torch.Tensor):
-            tracer.tell(tracer.listener.gradient, node.variable, result)
         return result
+
+    def _site(self, frame: FrameType | None) -> Site:
+        """Python finds a frame's line by going through its code's table from the start."""
+        if frame is None:
+            return NOWHERE
+        key = id(code := frame.f_code), frame.f_lasti
+        return (self._sites.get(key) or self._sites.setdefault(key, (site_of(frame), code)))[0]
 
     def _place(self, call: Call, node: Any) -> None:
         """Give a backward step the line and layer of the forward step that it undoes."""

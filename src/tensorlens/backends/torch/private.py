@@ -166,14 +166,15 @@ def decomposition_of(func: OpOverload) -> Callable[..., object] | None:
     return found
 
 
-def running_node() -> Any:
-    """Return the autograd node whose backward step is running, or None."""
-    return torch._C._current_autograd_node()
+# Gives the autograd node whose backward step is running, or None.
+running_node = _function("_C._current_autograd_node")
+_next_node_number = _function("autograd._get_sequence_nr")
 
 
 def node_number(node: Any = None) -> int:
     """Number an autograd node in the order of the forward pass; by default the newest."""
-    return int(torch.autograd._get_sequence_nr() - 1 if node is None else node._sequence_nr())
+    number: int = _next_node_number() - 1 if node is None else node._sequence_nr()
+    return number
 
 
 def as_outside_the_dispatcher() -> AbstractContextManager[None]:

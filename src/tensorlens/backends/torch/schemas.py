@@ -13,6 +13,7 @@ from tensorlens.backends.torch import kernels, private, products
 from tensorlens.backends.torch.operators import OPERATORS, operator_named
 from tensorlens.core.trees import leaves
 from tensorlens.operations.calls import Call, Remark, Role, Site
+from tensorlens.operations.operators import Operator
 
 _PURE_NAMESPACES = frozenset({"aten", "prims"})
 _UNMARKED_VIEWS = frozenset(
@@ -43,11 +44,13 @@ _WATCHED_ALGORITHMS = {
     "_linalg_eigh": "eigenvalues (eigvalsh)",
     "linalg_eig": "eigenvalues (eigvals)",
 }
+_SPECIAL = {"lift_fresh", "sgn", "sgn_", *_DRAWS_AT, *_CASTS, *_WATCHED_ALGORITHMS}
 
 
 @dataclass(frozen=True)
 class Schema:
     name: str
+    operator: Operator
     role: Role
     arguments: tuple[str, ...] = ()
     defaults: tuple[Any, ...] = ()
@@ -56,6 +59,7 @@ class Schema:
     is_query: bool = False  # torch asks about dtypes, devices or layouts, which is no step
     products: str = ""  # the kind of setting that can shorten them
     saved: tuple[int, ...] = ()  # the positions of a forward kernel's workspace
+    is_special: bool = True  # its calls need a closer look
 
     def value(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name not in self.arguments:
@@ -67,11 +71,11 @@ class Schema:
 @cache
 def schema_of(func: Any) -> Schema:
     if not isinstance(func, private.OpOverload):
-        return Schema(func.name(), Role.OPAQUE)
+        return Schema(func.name(), operator_named(func.name()), Role.OPAQUE)
     name, arguments = func.overloadpacket.__name__, private.arguments_of(func)
     written = tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
     if func.namespace == "prim" or name in _QUERIES:
-        return Schema(name, Role.VIEW, is_query=True)
+        return Schema(name, operator_named(name), Role.VIEW, is_query=True)
     # Under inference_mode composites arrive whole, and may return a view or a copy.
     composite = private.is_composite(func)
     is_view = (func.is_view and not composite) or torch.Tag.inplace_view in func.tags
@@ -86,15 +90,18 @@ def schema_of(func: Any) -> Schema:
         role = Role.SOURCE
     elif torch.Tag.nondeterministic_seeded in func.tags and not kernels.stand_in_for(func):
         role = Role.RANDOM  # a stand-in follows the draws, or says that it cannot
+    family, saved = products.family_of(name), kernels.saved_positions(func)
     return Schema(
         name,
+        operator_named(name),
         role,
         tuple(each.name for each in arguments),
         tuple(each.default_value for each in arguments),
         written,
         composite and (name.endswith(("dropout", "dropout_")) or name in ("item", "is_nonzero")),
-        products=products.family_of(name),
-        saved=kernels.saved_positions(func),
+        products=family,
+        saved=saved,
+        is_special=role is not Role.PURE or bool(family or saved) or name in _SPECIAL,
     )
 
 
@@ -102,11 +109,10 @@ def describe(
     schema: Schema, func: Any, args: Sequence[Any], kwargs: dict[str, Any], site: Site, node: Any
 ) -> Call:
     name = schema.name
-    call = Call(operator_named(name), func, args, kwargs, site, schema.role)
-    call.is_literal = name == "lift_fresh"
+    call = Call(schema.operator, func, args, kwargs, site, schema.role)
     if name in _IEEE and len(args) == 2 and not kwargs:
-        call.is_ieee = not any(getattr(each, "is_nested", False) for each in args)
-    call.draws_at = _DRAWS_AT.get(name)
+        a, b = args
+        call.is_ieee = not (getattr(a, "is_nested", False) or getattr(b, "is_nested", False))
     written = schema.written
     if name in BATCH_NORMS and all(
         schema.value(flag, args, kwargs) is not False for flag in ("training", "use_input_stats")
@@ -115,6 +121,16 @@ def describe(
     if written:
         values = leaves([schema.value(each, args, kwargs) for each in written])
         call.mutates = call.overwrites = [each for each in values if each is not None]
+    if schema.is_special:
+        _look_closer(schema, call, node)
+    if node is not None and node.name().startswith("ProdBackward"):
+        call.remark = other_algorithm("the gradient of prod")
+    return call
+
+
+def _look_closer(schema: Schema, call: Call, node: Any) -> None:
+    name, args, kwargs = schema.name, call.args, call.kwargs
+    call.is_literal, call.draws_at = name == "lift_fresh", _DRAWS_AT.get(name)
     if schema.role is Role.RANDOM and not _draws(schema, args, kwargs):
         call.role = Role.PURE
     elif schema.role is Role.OPAQUE:
@@ -131,9 +147,6 @@ def describe(
         call.shortened = products.shortened(schema.products, leaves(args)[name == "einsum"])
     if schema.saved:
         call.args = [None if at in schema.saved else x for at, x in enumerate(args)]
-    if node is not None and node.name().startswith("ProdBackward"):
-        call.remark = other_algorithm("the gradient of prod")
-    return call
 
 
 def split(schema: Schema, call: Call) -> list[Call]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import repeat
 from operator import mul
+from typing import Any
 
 import torch
 
@@ -77,6 +78,14 @@ def dtype_of(dtype: torch.dtype) -> DType:
 
 def has_own_dispatch(x: torch.Tensor) -> bool:
     return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def owner_if_dense(x: Any) -> object:
+    try:
+        is_dense = type(x) in PLAIN and x.is_cpu and x.is_contiguous() and not x.is_neg()
+        return x.untyped_storage() if is_dense else None
+    except (RuntimeError, NotImplementedError):  # it is not strided, or is inside a transform
+        return None
 
 
 def locate(x: torch.Tensor) -> Location | None:
