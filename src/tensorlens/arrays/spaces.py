@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tensorlens.core.dtypes import host_dtype
 from tensorlens.core.threads import WORKERS, WORTH_SHARING, shared_map
 
 CACHED_BLOCK = 1 << 15  # a few float64 temporaries of this size stay in the cache
+_FLOAT64 = np.dtype("float64")
 _SLAB = 1 << 17
 _dtype = cache(np.dtype)  # numpy parses a name at each use
 
@@ -40,9 +41,7 @@ class Space:
         if array.size < WORTH_SHARING or (array.dtype == dtype and not copy):
             return array.astype(_dtype(dtype), copy=copy)
         result = np.empty_like(array, dtype)
-        axis = int(np.argmax(np.where(np.array(array.shape) > 1, result.strides, 0)))
-        targets, sources = (np.array_split(each, WORKERS, axis) for each in (result, array))
-        shared_map(lambda at: np.copyto(targets[at], sources[at], "unsafe"), range(WORKERS))
+        _shared(lambda source, target: np.copyto(target, source, "unsafe"), [array, result])
         return result
 
     def copy(self, array: Block) -> Block:
@@ -102,18 +101,52 @@ class Space:
         """Apply an elementwise test, with no temporary of the arrays' size but the result."""
         if _are_small(arrays):
             return test(*arrays)
-        given = [x for x in arrays if x is not None]
-        shape = np.broadcast_shapes(*(x.shape for x in given))
-        found = np.empty_like(max(given, key=np.size), np.bool_, shape=shape)
-        for *pieces, flags in _pieces(arrays, found):
-            flags[...] = test(*pieces)
+
+        def fill(*share: Block | None) -> None:
+            for *pieces, flags in _pieces(share[:-1], share[-1]):
+                flags[...] = test(*pieces)
+
+        _shared(fill, [*arrays, found := _result_for(arrays, "bool")])
         return found
 
     def any(self, test: Callable[..., Block], *arrays: Block | None) -> Block:
         """Whether an elementwise test holds anywhere."""
         if _are_small(arrays):
             return np.count_nonzero(test(*arrays)) > 0
-        return any(test(*pieces).any() for pieces in _pieces(arrays))
+        return any(_shared(lambda *share: any(test(*x).any() for x in _pieces(share)), arrays))
+
+
+def in_float64(ufunc: np.ufunc, a: Block, b: Block) -> Block:
+    """Widen host arrays, or floats, as the operation goes through them."""
+    if getattr(a, "size", 0) < WORTH_SHARING > getattr(b, "size", 0):
+        return ufunc(a, b, dtype=_FLOAT64, casting="same_kind")
+    terms = [np.asarray(a), np.asarray(b)]
+    found = _result_for(terms, "float64")
+    _shared(partial(ufunc, dtype=_FLOAT64, casting="same_kind"), [*terms, found])
+    return found
+
+
+def _result_for(arrays: Sequence[Block | None], dtype: str) -> Block:
+    given = [x for x in arrays if x is not None]
+    shape = np.broadcast_shapes(*(x.shape for x in given))
+    return np.empty_like(max(given, key=np.size), dtype, shape=shape)
+
+
+def _shared(work: Callable[..., object], arrays: Sequence[Block | None]) -> list[object]:
+    """Cut large arrays alike, across their memory, and give each core its share."""
+    largest = max([x for x in arrays if x is not None][::-1], key=np.size)
+    if largest.size < WORTH_SHARING:
+        return [work(*arrays)]
+    shape = np.broadcast_shapes(*(x.shape for x in arrays if x is not None))
+    strides = np.abs(np.broadcast_to(largest, shape).strides)
+    axis = int(np.argmax(np.where(np.array(shape) > 1, strides, -1)))
+
+    def shares(x: Block | None) -> Sequence[Block | None]:
+        if x is None:
+            return [None] * WORKERS
+        return np.array_split(x if x.shape == shape else np.broadcast_to(x, shape), WORKERS, axis)
+
+    return shared_map(lambda share: work(*share), list(zip(*map(shares, arrays), strict=True)))
 
 
 def _are_small(arrays: Sequence[Block | None]) -> bool:

@@ -29,7 +29,13 @@ class Author(Enum):
 
 
 def is_array_library(module: str) -> bool:
-    return any(module.partition(".")[0] in each.packages for each in registry.imported().values())
+    return _is_array_package(module.partition(".")[0], len(sys.modules))
+
+
+@lru_cache(maxsize=1024)
+def _is_array_package(package: str, modules: int) -> bool:
+    """The answer holds until more `modules` have been imported."""
+    return any(package in each.packages for each in registry.imported().values())
 
 
 def is_routine(value: object) -> bool:

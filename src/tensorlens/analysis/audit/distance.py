@@ -122,6 +122,7 @@ def _host_block(
     at = int(ratio.argmax())
     error.relative = ratio.item(at)
     if with_rms:
+        error.ratios = ratio if len(flat.starts) == 1 else None
         error.rms = _sum_of_squares(ratio.clip(0, 1) if error.relative > 1 else ratio)
     return error, start + at
 
@@ -143,15 +144,26 @@ def worst_elements(output: Value, twin: Twin, error: Error) -> tuple[Element, ..
     if not error.peaks:
         return (element(error.worst, error.relative),) if error.relative > 0 else ()
     flat, found = Flat(output, twin), []
-    for start in error.worst_blocks():
-        gap, size = flat.gaps_and_sizes(block := flat.block(start))
-        if error.nan or error.inf or error.twin_nan or error.twin_inf or error.absolute == math.inf:
-            gap, size, *_ = flat.mended(block, gap, size)
-        figures = flat.peaks(flat.ratios(block, gap, size, error.typical), WORST_ELEMENTS)
-        numbers = iter(flat.space.fetch([x for peak in figures for x in peak]))
+    bar = 0.0
+    for peak, start in sorted(error.peaks, reverse=True)[:WORST_ELEMENTS]:
+        if peak <= bar:
+            break
+        figures = flat.peaks(_ratios(flat, start, error), WORST_ELEMENTS)
+        numbers = iter(flat.space.fetch([x for each in figures for x in each]))
         found += [(start + int(at), ratio) for at, ratio in zip(numbers, numbers, strict=True)]
-    found.sort(key=lambda each: -each[1])
+        found.sort(key=lambda each: -each[1])
+        bar = found[WORST_ELEMENTS - 1][1] if len(found) >= WORST_ELEMENTS else 0.0
     return tuple([element(flat.position(at), x) for at, x in found[:WORST_ELEMENTS] if x > 0])
+
+
+def _ratios(flat: Flat, start: int, error: Error) -> Block:
+    if (known := error.ratios) is not None:
+        error.ratios = None  # the caller spoils them
+        return known
+    gap, size = flat.gaps_and_sizes(block := flat.block(start))
+    if error.nan or error.inf or error.twin_nan or error.twin_inf or error.absolute == math.inf:
+        gap, size, *_ = flat.mended(block, gap, size)
+    return flat.ratios(block, gap, size, error.typical)
 
 
 def _is_surveyed(output: Value, twin: Twin, scale: Scale, local: Twin | None = None) -> bool:

@@ -32,6 +32,7 @@ class Error:
     # the very worst the real value, the twin's words, and those of the twin measured beside it.
     elements: tuple[Element, ...] | None = None
     words: Sequence[float] = ()
+    ratios: Any = None  # of a host array that is one block, for finding those elements
 
     def include(self, block: Error) -> None:
         self.absolute = max(self.absolute, block.absolute)

@@ -25,7 +25,7 @@ from tensorlens.analysis.audit.thresholds import COMPARABLE, FLOAT64_UNIT, NOISE
 from tensorlens.analysis.audit.twins import Twins
 from tensorlens.analysis.twin.redo import Redo
 from tensorlens.arrays import Block
-from tensorlens.arrays.spaces import CACHED_BLOCK, Space
+from tensorlens.arrays.spaces import Space
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.operations.entry import UNKNOWN, Kind, Trait, Way
 
@@ -208,9 +208,10 @@ class _Drift(NamedTuple):
             drift = _gaps(space, moved, low, hi, lo)
             if may_cancel:
                 return drift > 0
-            return (
-                drift > _gaps(space, space.cast(real, value.dtype.wide), None, hi, lo) / _OUTGROWN
-            )
+            if not space.may_have_any(has_moved := drift > 0):
+                return has_moved
+            seen = _gaps(space, space.cast(real, value.dtype.wide), None, hi, lo)
+            return drift > seen / _OUTGROWN
 
         def is_doubtful(real: Block, hi: Block, lo: Block, moved: Block, low: Block) -> Block:
             drift = _gaps(space, moved, low, hi, lo)
@@ -233,7 +234,9 @@ def _gaps(space: Space, a: Block, a_lo: Block | None, b: Block, b_lo: Block | No
     gap, xp = a - b, space.xp
     if a_lo is not None or b_lo is not None:
         gap = gap + ((0 if a_lo is None else a_lo) - (0 if b_lo is None else b_lo))
-    if not space.may_have_any(is_nan := xp.isnan(gap := abs(gap))):
+    is_own = type(gap) is np.ndarray and gap.dtype.kind == "f"
+    gap = np.abs(gap, out=gap) if is_own else abs(gap)
+    if not space.may_have_any(is_nan := xp.isnan(gap)):
         return gap
     is_same = (a == b) | (xp.isnan(a) & xp.isnan(b))
     return xp.where(is_nan, xp.where(is_same, xp.zeros_like(gap), math.inf), gap)
@@ -270,7 +273,8 @@ def _hides_a_term(evidence: Evidence) -> bool:
     if not factors or not (cancels or (agrees and _agrees_off_zero(evidence))):
         return False
     # The terms may be squares, as in a norm.
-    spread = finer if len(factors) > 1 else math.sqrt(finer)
+    is_plain = len(factors) > 1 or step.operator.has(Trait.SCATTERS_SUMS)
+    spread = finer if is_plain else math.sqrt(finer)
     least = evidence.redo.space.fetch([_smallest(x) for x, _ in factors])
     return math.prod(least) < largest * spread * COMPARABLE
 
@@ -311,11 +315,14 @@ def _lost_in_sum(evidence: Evidence, result: Twin, largest: float = math.inf) ->
     `largest` bounds the result, which as a rule shows at once that no term is.
     """
     space, wide, numbers = evidence.output.space, evidence.dtype.wide, evidence.numbers()
-    xp, bound = space.xp, largest * FLOAT64_UNIT
+    xp = space.xp
     terms = [space.cast(space.take(_wide(x)), wide) for x in evidence.operands]
-    if xp is np and evidence.dtype.kind == "f" and math.prod(result.hi.shape) <= CACHED_BLOCK:
-        least = [(size := abs(x)).item(size.argmin()) for x in terms]
-        if all(x >= bound for x in (*least, *map(abs, numbers))):
+    if xp is np and evidence.dtype.kind == "f":
+        if largest == math.inf:
+            largest = max(result.hi.max(), -result.hi.min())
+        bound = largest * FLOAT64_UNIT
+        is_clear = bound < math.inf and not any(0 < abs(x) < bound for x in numbers)
+        if is_clear and not any(space.any(partial(_is_below, bound), x) for x in terms):
             return None
 
     def lost_in(part: str, hi: Block, lo: Block | None, *terms: Block) -> Block:
@@ -330,6 +337,10 @@ def _lost_in_sum(evidence: Evidence, result: Twin, largest: float = math.inf) ->
     if evidence.dtype.kind == "c":
         lost = lost | space.blockwise(partial(lost_in, "imag"), *result, *terms)
     return lost
+
+
+def _is_below(bound: float, x: Block) -> Block:
+    return (abs(x) < bound) & (x != 0)
 
 
 def _is_opaque(evidence: Evidence) -> bool:

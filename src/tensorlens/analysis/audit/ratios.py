@@ -14,16 +14,25 @@ from tensorlens.analysis.audit.scales import gaps_and_sizes
 from tensorlens.analysis.error import relative_errors
 from tensorlens.arrays import Block
 from tensorlens.arrays.blocks import DEVICE_BLOCK
-from tensorlens.arrays.spaces import CACHED_BLOCK
 from tensorlens.arrays.values import Twin, Value
 
+_HOST_BLOCK = 1 << 16  # smaller ones lose more to numpy's start than they gain from the cache
 _FEW = 2048  # elements, below which `clip` takes longer to start than it saves
 
 
 class Flat:
     """An array and its twin as vectors, in the order of memory. `scales` are floors for errors."""
 
-    __slots__ = ("_arrays", "_order", "_output", "_scales", "smallest_normal", "space", "starts")
+    __slots__ = (
+        "_arrays",
+        "_order",
+        "_output",
+        "_row",
+        "_scales",
+        "smallest_normal",
+        "space",
+        "starts",
+    )
 
     def __init__(self, output: Value, twin: Twin, scales: Sequence[Block] = ()) -> None:
         real, limits = output.real, output.dtype.format
@@ -36,11 +45,15 @@ class Flat:
             self._order = sorted(self._order, key=lambda axis: -abs(real.strides[axis]))
             arrays = [None if x is None else x.transpose(self._order) for x in arrays]
             self._scales = [x.transpose(self._order) for x in scales]
-        self.starts = range(
-            0, math.prod(output.shape), CACHED_BLOCK if is_on_host else DEVICE_BLOCK
-        )
-        if scales and not (is_on_host and len(scales) > 1 and len(self.starts) > 1):
+        size, step = math.prod(output.shape), _HOST_BLOCK if is_on_host else DEVICE_BLOCK
+        if len(scales) > 1 and is_on_host and size > step:  # their maximum is never made whole
+            shape = arrays[0].shape
+            rows = (math.prod(shape[at:]) for at in range(1, len(shape)))
+            self._row = next((row for row in rows if row <= step), shape[-1])
+            step = max(step // self._row, 1) * self._row
+        elif scales:
             arrays[3], self._scales = reduce(self.space.xp.maximum, self._scales), ()
+        self.starts = range(0, size, step)
         if real.ndim != 1:
             arrays = [None if x is None else x.reshape(-1) for x in arrays]
         self._arrays = arrays
@@ -55,15 +68,18 @@ class Flat:
 
     def block(self, start: int) -> list[Block]:
         """Return the real values, the twin's two words and the largest of the scales."""
-        if len(self.starts) == 1:
+        if len(self.starts) == 1 and not self._scales:
             return self._arrays
         stop = min(start + self.starts.step, self.starts.stop)
         block = [None if x is None else x[start:stop] for x in self._arrays]
-        if self._scales:  # whose maximum is never made whole
-            flags: Any = ["external_loop", "buffered", "ranged"]
-            pieces: Any = np.nditer(self._scales, flags, order="C", buffersize=self.starts.step)
-            pieces.iterrange = start, stop
-            block[3] = np.concatenate([reduce(np.maximum, each) for each in pieces])
+        if self._scales:
+            shape = self._scales[0].shape
+            lead = next(at for at in range(1, len(shape)) if math.prod(shape[at:]) == self._row)
+            first, last = start // self._row, stop // self._row
+            rows: Any = slice(first, last)
+            if lead > 1:
+                rows = np.unravel_index(np.arange(first, last), shape[:lead])
+            block[3] = reduce(np.maximum, [x[rows] for x in self._scales]).reshape(-1)
         return block
 
     def gaps_and_sizes(self, block: list[Block]) -> tuple[Block, Block]:
@@ -85,13 +101,15 @@ class Flat:
     def has_flushed(self, gap: Block, size: Block) -> Block:
         limits = self._output.dtype.format
         assert limits is not None
+        if not self.space.may_have_any((size < 2 * limits.smallest_normal) & (gap > 0)):
+            return False
         return ((size + gap < 2 * limits.smallest_normal) & (gap > 4 * limits.unit * size)).any()
 
     def ratios(self, block: list[Block], gap: Block, size: Block, typical: Block) -> Block:
         """It may write over `size`. `typical` is a float, or a device's array of one above 0."""
         xp = self.space.xp
         if block[3] is not None:
-            size = xp.maximum(size, block[3])
+            size = np.maximum(size, block[3], out=size) if xp is np else xp.maximum(size, block[3])
         if not isinstance(typical, float):
             return gap / xp.maximum(size, typical)
         if not typical:

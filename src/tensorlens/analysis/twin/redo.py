@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import count
+from operator import add, mul, sub, truediv
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tensorlens.arrays.registry import (
     HOST_LIBRARY,
     engine,
 )
-from tensorlens.arrays.spaces import CACHED_BLOCK, HOST_SPACE, Space
+from tensorlens.arrays.spaces import CACHED_BLOCK, HOST_SPACE, Space, in_float64
 from tensorlens.arrays.values import Twin, Value
 from tensorlens.core.faults import Unsupported
 from tensorlens.core.trees import (
@@ -33,6 +34,12 @@ from tensorlens.precision.errors import Declined
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
 _EXACT_INTEGERS = 2**53
+_UFUNCS: dict[object, np.ufunc] = {
+    add: np.add,
+    sub: np.subtract,
+    mul: np.multiply,
+    truediv: np.divide,
+}
 _NO_RULE = "there is no rule for it beyond float64"
 
 Choose = Callable[[Value], Twin | None]
@@ -88,18 +95,23 @@ class Redo:
         return twins
 
     def _in_numpy(self, choose: Choose) -> list[Twin | None]:
-        """Do small arithmetic on real floats here: its library would take far longer to start."""
+        """Do arithmetic on real floats here: numpy starts sooner, and widens as it goes."""
         output, rule = self.outputs[0], self.call.operator.operation.reference
         if not (output and output.dtype.kind == "f" and self.operands and callable(rule)):
             return []
-        if self.space is not HOST_SPACE or output.real.size > CACHED_BLOCK:
+        if self.space is not HOST_SPACE or (self.double and output.real.size > CACHED_BLOCK):
             return []
         terms = []
         for each in self.call.args:
             if (value := self.operands.get(id(each))) is not None:
-                hi, lo = choose(value) or (value.widened(), None)
-                if value.dtype.kind != "f" or hi.dtype.kind != "f":
+                if value.dtype.kind != "f":
                     return []
+                if (twin := choose(value)) is None:
+                    hi, lo = value.widened() if self.double else value.real, None
+                elif (hi := twin.hi).dtype.kind != "f":
+                    return []
+                else:
+                    lo = twin.lo
                 if self.double:
                     hi = DoubleWord(hi, HOST_SPACE.zeros_like(hi) if lo is None else lo)
                 terms.append(hi)
@@ -107,8 +119,11 @@ class Redo:
                 terms.append(float(each))
             else:
                 return []
-        found = rule(*terms)
-        twin = Twin(found.hi, found.lo) if self.double else Twin(found)
+        if self.double:
+            found = rule(*terms)
+            twin = Twin(found.hi, found.lo)
+        else:
+            twin = Twin(in_float64(_UFUNCS[rule], *terms))
         return [conform(twin, output), *[None] * (len(self.outputs) - 1)]
 
     def has_made(self, words: Iterable[Block | None], space: Space) -> bool:

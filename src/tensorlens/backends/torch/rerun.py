@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tensorlens.arrays.backend import Rerun
-from tensorlens.backends.torch import kernels, private, references
+from tensorlens.backends.torch import kernels, pages, private, references
 from tensorlens.backends.torch.spaces import packed
 from tensorlens.backends.torch.storage import dtype_of
 from tensorlens.core.faults import attempt
@@ -102,6 +102,8 @@ def _in_float64(rerun: Rerun, args: Sequence[object], kwargs: dict[str, object])
     func = rerun.call.func
     if stand_in := kernels.stand_in_for(func):
         return attempt(stand_in, rerun, *args, **kwargs)
+    if rerun.on_host and (kernel := pages.kernel_for(func, rerun.result)):
+        return attempt(kernel, *args, **kwargs)
     try:
         return attempt(func, *args, **kwargs)
     except NotImplementedError:  # a device's own kernel, which the host or float64 lacks
