@@ -252,6 +252,10 @@ class Engine:
         """Return the address and the size of such a buffer, which a step has just written."""
         raise NotImplementedError
 
+    def on_floats(self, func: Any, floats: list[float], rest: Sequence[Any]) -> list[float] | None:
+        """Apply a pointwise function, which such an array came from, in float64."""
+        return None
+
     def redo(self, rerun: Rerun) -> Any:
         """Return the results, as arrays of the call's space. `NoRule` asks for float64 instead."""
         raise NotImplementedError

@@ -192,7 +192,7 @@ def map_leaves(change: Callable[[Any], object], arguments: Any) -> Any:
     if not issubclass(kind, _ARGUMENT_BRANCHES):
         return change(arguments)
     if issubclass(kind, dict):
-        return {key: map_leaves(change, item) for key, item in arguments.items()}
+        return dict(zip(arguments, map_leaves(change, [*arguments.values()]), strict=True))
     items = []
     for item in arguments:
         is_branch = issubclass(type(item), _ARGUMENT_BRANCHES)

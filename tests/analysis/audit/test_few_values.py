@@ -15,8 +15,12 @@ from tensorlens.analysis.audit.few_values import FewValues
 SHAPES = [(), (1,), (4,), (4,), (2, 3), (3, 3), (12,), (8, 8)]
 DTYPES = ["float32", "float32", "float64", "float64", "float16"]
 LITERALS = ["2", "3", "0.1", "1.5", "1000", "1e-4", "1e-9", "1e-20", "1e20", "0", "k"]
+FUNCTIONS = (
+    "sqrt exp expm1 log log1p log2 log10 sin cos tanh square reciprocal negative abs".split()
+)
 OTHERS = [
-    "{x}[..., None] [..., 0]", "{x}.reshape(-1).reshape({x}.shape)", "xp.tanh({x})", "abs({x})",
+    "{x}[..., None] [..., 0]", "{x}.reshape(-1).reshape({x}.shape)", "-{x}", "{x} ** 2", "{x} ** k", "2 ** {x}", "abs({x})",
+    "{x}.sigmoid_() if xp.__name__ == 'torch' else xp.tanh({x})",
     "{x}.sum() + {y}", "{y} * {x}.reshape(-1)[0]", "{y} - {x}[..., None][..., :1].mean(-1)",
     "{y} / {x}[:1] if {x}.ndim else {y} + 1", "({x} + 1e3) - 1e3", "{x} * 3 / 3 - {x}",
 ]  # fmt: skip
@@ -31,6 +35,8 @@ def program(rng, name):
         if luck < 0.2:
             lines.append(f"{made} {sign}= {y_or_literal}")
         elif luck < 0.35:
+            lines.append(f"{made} = xp.{rng.choice(FUNCTIONS)}({x})")
+        elif luck < 0.48:
             lines.append(f"{made} = {rng.choice(OTHERS).format(x=x, y=y)}")
         else:
             lines.append(f"{made} = " + f" {sign} ".join(rng.sample([x, y_or_literal], 2)))

@@ -12,7 +12,7 @@ import numpy as np
 from tensorlens.analysis.audit import blame, perturbation, recomputed, scalar_steps, thresholds
 from tensorlens.analysis.audit.choices import Choices
 from tensorlens.analysis.audit.evidence import Evidence
-from tensorlens.analysis.audit.few_values import FewStep, FewValues
+from tensorlens.analysis.audit.few_values import FewStep, FewValues, is_function
 from tensorlens.analysis.audit.history import History, Step, Turns
 from tensorlens.analysis.audit.operands import (
     UNREADABLE,
@@ -132,7 +132,8 @@ class Auditor:
             if role in (Role.VIEW, Role.RESIZE):
                 return None
         step = self._step(call)
-        is_plain = call.is_ieee and role is _PURE and not (call.narrowed or self.needs_operands)
+        is_plain = role is _PURE and (call.is_ieee or is_function(call))
+        is_plain = is_plain and not (call.narrowed or self.needs_operands)
         if is_plain and (recalled := self._few.recall(step, call)):
             return recalled
         if role is Role.CHOICE:

@@ -1,5 +1,5 @@
-"""A short cut for arithmetic on arrays of a few values, which Python is done with before numpy
-has started. Loops repeat such steps by the million, so this is written for speed.
+"""A short cut for arithmetic and simple functions on arrays of a few values, which Python is done
+with before numpy has started. Loops repeat such steps by the million, so this is written for speed.
 
 It gives what the general path would, and takes only the uneventful case: all values well inside
 their range, no term lost, and no jump in the error.
@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,18 @@ from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE, FLOAT64_UNIT, N
 from tensorlens.analysis.twin.program import Program
 from tensorlens.arrays.backend import Engine
 from tensorlens.arrays.registry import engine, value_of
+from tensorlens.core.quiet import Quiet
 from tensorlens.operations.calls import Call
-from tensorlens.operations.entry import Kind
+from tensorlens.operations.entry import Kind, Trait
+from tensorlens.operations.operators import Operator
 from tensorlens.precision import words
 
 _EXACT_INTEGERS = 2**53
 _NOISE = NOISE_SLACK**2 * FLOAT64_UNIT  # bounds `Scale.noise_floor`
 _MOST_FORMS = 1024
-_ADD = Kind.ADD
+_SMOOTH_TRAITS = {Trait.SATURATES, Trait.POLE, Trait.WRAPS}
+_SMOOTH_KINDS = (Kind.MOVE, Kind.DIVIDE, Kind.POWER, Kind.ROOT, Kind.EXP, Kind.LOG, Kind.OTHER)
+_ADD, _MOVE = Kind.ADD, Kind.MOVE
 # On double words, and on plain floats. Beyond their range they give NaN.
 _IN_WORDS: dict[object, tuple[Any, Any]] = {
     operator.add: (words.add, words.two_sum),
@@ -48,8 +53,24 @@ class FewStep:
     turns: Turns
     library: Engine
     a: Any  # `Listed`, or a literal
-    b: Any
+    b: Any  # or None
     operands: Operands | None = None  # unless both were recalled
+
+
+def is_function(call: Call) -> bool:
+    """Whether it is a smooth function of each element of one array, and of a literal at most."""
+    count = len(call.args)
+    if call.kwargs or not (count == 1 or (count == 2 and type(call.args[1]) in (int, float))):
+        return False
+    return _is_smooth(call.operator) and (count == 1 or call.operator.kind is Kind.POWER)
+
+
+@lru_cache(maxsize=4096)
+def _is_smooth(known: Operator) -> bool:
+    operation = known.operation
+    has_rules = known.signature and operation.in_balls and callable(operation.reference)
+    is_plain = _SMOOTH_TRAITS.issuperset(operation.traits) and operation.kind in _SMOOTH_KINDS
+    return bool(has_rules and is_plain and operation.is_pointwise)
 
 
 class FewValues:
@@ -59,10 +80,12 @@ class FewValues:
 
     def recall(self, step: Step, call: Call) -> FewStep | None:
         """Find the operands as earlier steps have left them, without reading them anew."""
-        library, (x, y) = engine(call.operator.library), call.args
-        if (a := self._recalled(library, x)) is None or (b := self._recalled(library, y)) is None:
+        library, args, b = engine(call.operator.library), call.args, None
+        if (a := self._recalled(library, args[0])) is None:
             return None
-        if call.overwrites and call.overwrites[0] is not x:
+        if len(args) == 2 and (b := self._recalled(library, args[1])) is None:
+            return None
+        if call.overwrites and call.overwrites[0] is not args[0]:
             return None
         return FewStep(step, step.turns, library, a, b) if self._program.has_room() else None
 
@@ -83,9 +106,10 @@ class FewValues:
             if (found := listed(value, history)) is None:
                 return None
             terms[id(value.source)] = found
-        a, b = (terms.get(id(each), each) for each in call.args)
-        if operands.obstacle or not (terms and _is_term(a) and _is_term(b)):
+        given = [terms.get(id(each), each) for each in call.args]
+        if operands.obstacle or not (terms and all(map(_is_term, given))):
             return None
+        a, b = [*given, None][:2]
         return FewStep(operands.step, operands.turns, engine(call.operator.library), a, b, operands)
 
     def operands(self, call: Call, prepared: FewStep) -> Operands:
@@ -97,7 +121,7 @@ class FewValues:
         if target := value_of(call.args[0]):
             self._store.accept_change(target)
         operands = gather(self._store, prepared.step, call)
-        for given, term in zip(call.args, (prepared.a, prepared.b), strict=True):
+        for given, term in zip(call.args, (prepared.a, prepared.b), strict=False):
             if value := operands.values.get(id(given)):
                 value.real = np.array(term.reals, value.real.dtype).reshape(term.shape)
         return operands
@@ -123,8 +147,12 @@ class FewValues:
         a, b = prepared.a, prepared.b
         if prepared.operands:
             self._keep(call, prepared, prepared.operands)
-        terms = a.kept if type(a) is Listed else a, b.kept if type(b) is Listed else b
-        recipe = program.record_pair(prepared.step, call, terms, form.placed_at(start))
+        terms: tuple[object, ...] = (
+            a.kept if type(a) is Listed else a,
+            b.kept if type(b) is Listed else b,
+        )
+        terms = terms[:1] if b is None else terms
+        recipe = program.record_dense(prepared.step, call, terms, form.placed_at(start))
         made.kept = made.history.recipe = recipe
         made.nested, made.kind, made.window = nested, kind, program.window
         store.write_dense(shadow or store.add_dense(owner, start, nbytes), form, made)
@@ -141,7 +169,7 @@ class FewValues:
     def _keep(self, call: Call, prepared: FewStep, operands: Operands) -> None:
         """Enter the operands that were read into the program, and leave them to be recalled."""
         self._program.make_room()
-        for given, term in zip(call.args, (prepared.a, prepared.b), strict=True):
+        for given, term in zip(call.args, (prepared.a, prepared.b), strict=False):
             if type(term) is Listed and term.kept is None:
                 value, history = operands.values[id(given)], term.history
                 term.kept = self._program.operand(value, history.recipe, history.doubt)
@@ -159,30 +187,38 @@ def _checked(call: Call, prepared: FewStep, reals: Floats, form: Form) -> Listed
     """Redo the step, measure it and note it; or return None, having noted nothing."""
     step, a, b = prepared.step, prepared.a, prepared.b
     shape, count, dtype, unit = form.shape, form.count, form.dtype, form.dtype.unit
-    if type(a) is not Listed:
-        arrays, histories = [b], [b.history]
-    elif type(b) is not Listed or call.args[0] is call.args[1]:
+    if type(b) is not Listed:
+        if type(a) is not Listed:
+            return None
         arrays, histories = [a], [a.history]
+    elif type(a) is not Listed or call.args[0] is call.args[1]:
+        arrays, histories = [b], [b.history]
     else:
         arrays, histories = [a, b], [a.history, b.history]
     if type(a) is not Listed or a.shape != shape:
         a = form.spread(a)
-    if type(b) is not Listed or b.shape != shape:
+    if b is not None and (type(b) is not Listed or b.shape != shape):
         b = form.spread(b)
-    if a.unit < unit or b.unit < unit:
+    if a.unit < unit or (b is not None and b.unit < unit):
         return None  # it is narrowed
     rule: Any = call.operator.operation.reference
     his: Floats
+    owns: Any
+    is_double, los = unit == FLOAT64_UNIT, ZEROS
     ratios, gap, error, added, share, least = [], 0.0, 0.0, 0.0, 0.0, math.inf
     try:
-        if is_double := unit == FLOAT64_UNIT:
+        if not call.is_ieee:
+            if is_double or (redone := _function_of(call, prepared)) is None:
+                return None
+            his, owns = redone
+        elif is_double:
             if a.least <= words.TINY:
                 return None
             rule, exact = _IN_WORDS[rule]
             his, los = zip(*map(rule, a.his, a.los, b.his, b.los))  # noqa: B905
-            owns: Any = map(exact, a.reals, b.reals)
+            owns = map(exact, a.reals, b.reals)
         else:
-            his, los = [*map(rule, a.his, b.his)], ZEROS
+            his = [*map(rule, a.his, b.his)]
             owns = zip(map(rule, a.reals, b.reals), ZEROS)  # noqa: B905
         sizes = [*map(abs, his)]
         sizes.sort()
@@ -199,7 +235,7 @@ def _checked(call: Call, prepared: FewStep, reals: Floats, form: Form) -> Listed
             if own_size < least:
                 least = own_size
             ratio = own / (own_size if own_size > floor else floor)
-            if ratio > added:
+            if ratio > added or own != own:
                 added = ratio
     except ZeroDivisionError:
         return None
@@ -221,11 +257,15 @@ def _checked(call: Call, prepared: FewStep, reals: Floats, form: Form) -> Listed
     if gap:
         if not blame.advance_quietly(history, histories, dtype, error, share, added):
             return None
-        if is_sum and error > form.ordinary and _may_be_a_residual(history, histories):
+        if (
+            error > form.ordinary
+            and (is_sum or not call.is_ieee)
+            and _may_be_a_residual(history, histories)
+        ):
             return None
         history.absolute, history.rms = gap, rms
     step.note_run()
-    step.note_precision(is_double, True)
+    step.note_precision(is_double, step.kind is not _MOVE)
     step.note_added(added)
     step.turns.note(history, histories, unit, shape)
     if step.note_error(history, dtype.name) or step.count == 1:
@@ -234,6 +274,26 @@ def _checked(call: Call, prepared: FewStep, reals: Floats, form: Form) -> Listed
     if not gap:
         his, los = reals, ZEROS
     return Listed(reals, his, los, least / 2, shape, dtype, unit, history)
+
+
+def _function_of(call: Call, prepared: FewStep) -> tuple[Floats, Any] | None:
+    """Return the results from the twin and from the real values, unless one has saturated.
+
+    They come from the library's own kernel, so that equal operands have equal twins on any path.
+    """
+    operation, x = call.operator.operation, prepared.a
+    if type(prepared.b) is Listed or (operation.kind is _MOVE and x.his is x.reals):
+        return None
+    with Quiet():
+        found = prepared.library.on_floats(call.func, [*x.his, *x.reals], call.args[1:])
+    if found is None:
+        return None
+    his, owns = found[: len(x.his)], found[len(x.his) :]
+    if Trait.SATURATES in operation.traits:
+        for hi, given in zip(his, x.his, strict=True):
+            if abs(hi) in (1, abs(given)):
+                return None
+    return his, zip(owns, ZEROS, strict=False)
 
 
 def _may_be_a_residual(history: History, operands: list[History]) -> bool:

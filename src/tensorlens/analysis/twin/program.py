@@ -155,7 +155,7 @@ class Program:
         self._recipes.append(recipe)
         return recipe
 
-    def record_pair(
+    def record_dense(
         self, step: object, call: Call, terms: tuple[object, ...], placement: Placement
     ) -> Recipe:
         """The same for arithmetic that fills a buffer, in as few objects as can be: the garbage
@@ -189,7 +189,7 @@ class Program:
                 args.append(hi)
             else:
                 args.append(_Operand(Data(np.array(hi), np.array(lo), doubt), placement))
-        return self.record_pair(step, call, tuple(args), placement)
+        return self.record_dense(step, call, tuple(args), placement)
 
     def _operand(self, known: Ingredient) -> object:
         value, recipe, size = known.value, known.recipe, math.prod(known.value.shape)

@@ -67,6 +67,9 @@ class NumpyEngine(Engine):
     def extent(self, owner: np.ndarray) -> tuple[int, int]:
         return address_of(owner), owner.nbytes
 
+    def on_floats(self, func: Any, floats: list[float], rest: Sequence[Any]) -> list[float] | None:
+        return func(np.array(floats), *rest).tolist() if type(func) is np.ufunc else None
+
     def redo(self, rerun: Rerun) -> Any:
         call, kwargs = rerun.call, rerun.kwargs
         position = _DTYPE_POSITION.get(call.operator.name)

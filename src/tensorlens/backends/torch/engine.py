@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -86,6 +87,10 @@ class TorchEngine(Engine):
 
     def extent(self, owner: torch.UntypedStorage) -> tuple[int, int]:
         return owner.data_ptr(), owner.nbytes()
+
+    def on_floats(self, func: Any, floats: list[float], rest: Sequence[Any]) -> list[float] | None:
+        is_kernel = isinstance(func, private.OpOverload)
+        return func(torch.from_numpy(np.array(floats)), *rest).tolist() if is_kernel else None
 
     def trainer(self) -> Trainer:
         return training.TRAINER

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
-from itertools import repeat
-from operator import mul
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -114,12 +112,15 @@ def locate_plainly(x: torch.Tensor) -> Location | None:
 
 
 def laid_out(x: torch.Tensor, owner: object, nbytes: int) -> Location:
-    dtype = dtype_of(x.dtype)
-    strides = tuple(map(mul, x.stride(), repeat(dtype.itemsize)))
+    dtype, strides = _in_bytes(x.dtype, x.stride())
     offset, device = x.storage_offset() * dtype.itemsize, HOST if x.is_cpu else str(x.device)
-    location = Location(owner, dtype, device, tuple(x.shape), strides, offset, nbytes, 0, 0)
-    location.conjugated, location.negated = x.is_conj(), x.is_neg()
-    return location
+    layout = dtype, device, tuple(x.shape), strides, offset, nbytes
+    return Location(owner, *layout, 0, 0, None, x.is_conj(), x.is_neg())
+
+
+@lru_cache(maxsize=1024)
+def _in_bytes(dtype: torch.dtype, strides: tuple[int, ...]) -> tuple[DType, tuple[int, ...]]:
+    return dtype_of(dtype), tuple(each * dtype.itemsize for each in strides)
 
 
 def storage_problem(x: torch.Tensor) -> str | None:
