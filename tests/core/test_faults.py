@@ -16,6 +16,7 @@ def broken(*args):
 @pytest.mark.parametrize("x", [X, torch.tensor(X)])
 def test_a_bug_in_an_audit_is_raised_in_tests_and_is_an_unchecked_step_for_users(monkeypatch, x):
     monkeypatch.setattr(blame, "advance", broken)
+    monkeypatch.setattr(blame, "advance_quietly", broken)
     with pytest.raises(KeyError, match="a bug of ours"):
         tl.audit(lambda x: x / 3, x)
     monkeypatch.delenv("TENSORLENS_STRICT")

@@ -1,4 +1,4 @@
-"""The short cut for arithmetic on a few values gives what the general path does."""
+"""The short cut for steps on a few values gives what the general path does."""
 
 import linecache
 import random
@@ -19,7 +19,8 @@ FUNCTIONS = (
     "sqrt exp expm1 log log1p log2 log10 sin cos tanh square reciprocal negative abs".split()
 )
 OTHERS = [
-    "{x}[..., None] [..., 0]", "{x}.reshape(-1).reshape({x}.shape)", "-{x}", "{x} ** 2", "{x} ** k", "2 ** {x}", "abs({x})",
+    "{x}[..., None] [..., 0]", "{x}.reshape(-1).reshape({x}.shape)", "abs({x})", "-{x}",
+    "{x} ** 2", "{x} ** k", "2 ** {x}",
     "{x}.sigmoid_() if xp.__name__ == 'torch' else xp.tanh({x})",
     "{x}.sum() + {y}", "{y} * {x}.reshape(-1)[0]", "{y} - {x}[..., None][..., :1].mean(-1)",
     "{y} / {x}[:1] if {x}.ndim else {y} + 1", "({x} + 1e3) - 1e3", "{x} * 3 / 3 - {x}",

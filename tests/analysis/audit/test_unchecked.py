@@ -126,6 +126,7 @@ def test_a_twin_that_runs_out_of_memory_does_not_stop_the_run(monkeypatch):
         raise MemoryError
 
     monkeypatch.setattr(NumpyEngine, "redo", exhausted)
+    monkeypatch.setattr(NumpyEngine, "on_floats", exhausted)
     audit = tl.audit(lambda x: np.cos(x), X)
     assert np.array_equal(audit.value, np.cos(X))
     assert (audit.verdict, audit.unchecked[0].reason) == ("undecided", "its twin ran out of memory")

@@ -178,7 +178,12 @@ class Auditor:
         if isinstance(prepared, FewStep):
             step = prepared.step
             step.turns = prepared.turns  # another thread may have run the same line meanwhile
-            if not (is_quick := self._few.record(call, prepared, result)):
+            try:
+                is_quick = self._few.record(call, prepared, result)
+            except Exception as error:  # the general path has the last word
+                tolerate(error)
+                is_quick = False
+            if not is_quick:
                 with Quiet():
                     self._after_pure(call, self._few.operands(call, prepared), result)
         elif isinstance(prepared, Step):

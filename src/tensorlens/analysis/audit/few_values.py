@@ -19,7 +19,15 @@ from tensorlens.analysis.audit import blame
 from tensorlens.analysis.audit.errors import WORST_ELEMENTS, Element
 from tensorlens.analysis.audit.evidence import FEWEST_CHANGES
 from tensorlens.analysis.audit.history import History, Step, Turns
-from tensorlens.analysis.audit.listed import ZEROS, Floats, Form, Listed, flattened, form_of, listed
+from tensorlens.analysis.audit.listed import (
+    ZEROS,
+    DenseForm,
+    Floats,
+    Listed,
+    flattened,
+    form_of,
+    listed,
+)
 from tensorlens.analysis.audit.operands import Operands, gather
 from tensorlens.analysis.audit.store import TwinStore
 from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE, FLOAT64_UNIT, NOISE_SLACK, ordinary
@@ -76,7 +84,7 @@ def _is_smooth(known: Operator) -> bool:
 class FewValues:
     def __init__(self, store: TwinStore, program: Program) -> None:
         self._store, self._program = store, program
-        self._forms: dict[object, Form | None] = {}  # by a library's dtype, and a shape
+        self._forms: dict[object, DenseForm | None] = {}  # by a library's dtype, and a shape
 
     def recall(self, step: Step, call: Call) -> FewStep | None:
         """Find the operands as earlier steps have left them, without reading them anew."""
@@ -158,7 +166,7 @@ class FewValues:
         store.write_dense(shadow or store.add_dense(owner, start, nbytes), form, made)
         return True
 
-    def _form(self, result: Any) -> Form | None:
+    def _form(self, result: Any) -> DenseForm | None:
         key = result.dtype, result.shape
         if key not in self._forms:
             if len(self._forms) == _MOST_FORMS:
@@ -183,7 +191,7 @@ def _is_term(x: Any) -> bool:
     return type(x) in (Listed, float) or (type(x) is int and abs(x) <= _EXACT_INTEGERS)
 
 
-def _checked(call: Call, prepared: FewStep, reals: Floats, form: Form) -> Listed | None:
+def _checked(call: Call, prepared: FewStep, reals: Floats, form: DenseForm) -> Listed | None:
     """Redo the step, measure it and note it; or return None, having noted nothing."""
     step, a, b = prepared.step, prepared.a, prepared.b
     shape, count, dtype, unit = form.shape, form.count, form.dtype, form.dtype.unit

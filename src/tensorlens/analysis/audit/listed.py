@@ -70,7 +70,7 @@ def flattened(nested: Any, axes: int) -> Floats:
 
 
 @dataclass(slots=True)
-class Form:
+class DenseForm:
     """What the results of one dtype and shape have in common, if they are dense."""
 
     dtype: DType
@@ -106,12 +106,12 @@ class Form:
 _LITERAL = History()
 
 
-def form_of(value: Value | None) -> Form | None:
+def form_of(value: Value | None) -> DenseForm | None:
     if value is None or value.location is None or not _has_few(value):
         return None
     dtype, count, limits = value.dtype, value.real.size, value.dtype.format
     assert limits is not None
-    return Form(
+    return DenseForm(
         dtype,
         value.shape,
         (value.shape, value.location.strides),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorlens.analysis.audit.history import History, Step, merge
-from tensorlens.analysis.audit.listed import ZEROS, Form, Listed
+from tensorlens.analysis.audit.listed import ZEROS, DenseForm, Listed
 from tensorlens.analysis.error import suspect
 from tensorlens.analysis.twin.shadows import Buffers, Reinterpreted, Scalars, Shadow
 from tensorlens.arrays.registry import (
@@ -257,7 +257,7 @@ class TwinStore:
     def add_dense(self, owner: object, start: int, nbytes: int) -> Shadow[Entry]:
         return self._buffers.add(owner, start, nbytes, Entry(CONSTANT, False))
 
-    def write_dense(self, shadow: Shadow[Entry], form: Form, made: Listed) -> None:
+    def write_dense(self, shadow: Shadow[Entry], form: DenseForm, made: Listed) -> None:
         """Do as `write` does, for a host array in C order that is all of its buffer."""
         entry, nbytes = shadow.note, form.nbytes
         entry.history = made.history
