@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tensorlens.arrays.base import Array
 from tensorlens.arrays.conversion import exports_array, is_array_like, is_numbers, list_shape
 from tensorlens.arrays.registry import ask, find, has_engine, is_a, model_members
@@ -44,7 +46,7 @@ def named_leaves(container: object) -> dict[str, Any]:
 
 
 def _members(x: object) -> Items | None:
-    if find(x) is not None:
+    if type(x) is np.ndarray or find(x) is not None:
         return None
     for members in (model_members(x), ask(lambda backend: backend.contents(x))):
         if members is not None:

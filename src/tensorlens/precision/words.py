@@ -27,6 +27,12 @@ def two_sum(a: Word, b: Word) -> Pair:
     return total, (a - (total - b_part)) + (b - b_part)
 
 
+def two_difference(a: Word, b: Word) -> Pair:
+    total = a - b
+    b_part = a - total
+    return total, (a - (total + b_part)) + (b_part - b)
+
+
 def fast_two_sum(a: Word, b: Word) -> Pair:
     """`two_sum` for |a| >= |b| or a = 0 (Dekker)."""
     total = a + b
@@ -42,12 +48,23 @@ def two_product(a: Word, b: Word) -> Pair:
     return product, (a_top * b_top - product) + a_top * b_rest + a_rest * b_top + a_rest * b_rest
 
 
+def two_quotient(a: Word, b: Word) -> Pair:
+    """Return the rounded quotient, and its error to within u of that."""
+    quotient = a / b
+    back, error = two_product(quotient, b)
+    return quotient, ((a - back) - error) / b
+
+
 def add(a_hi: Word, a_lo: Word, b_hi: Word, b_lo: Word) -> Pair:
     """Within 3u² of the sum, however much of it cancels."""
     hi, hi_error = two_sum(a_hi, b_hi)
     lo, lo_error = two_sum(a_lo, b_lo)
-    hi, lo = fast_two_sum(hi, hi_error + lo)
-    return fast_two_sum(hi, lo_error + lo)
+    # `fast_two_sum` twice, written out: on floats a call costs more than its arithmetic.
+    lo = hi_error + lo
+    top = hi + lo
+    lo = lo_error + (lo - (top - hi))
+    hi = top + lo
+    return hi, lo - (hi - top)
 
 
 def subtract(a_hi: Word, a_lo: Word, b_hi: Word, b_lo: Word) -> Pair:

@@ -49,9 +49,9 @@ _ADD, _MOVE = Kind.ADD, Kind.MOVE
 # On double words, and on plain floats. Beyond their range they give NaN.
 _IN_WORDS: dict[object, tuple[Any, Any]] = {
     operator.add: (words.add, words.two_sum),
-    operator.sub: (words.subtract, lambda a, b: words.two_sum(a, -b)),
+    operator.sub: (words.subtract, words.two_difference),
     operator.mul: (words.multiply, words.two_product),
-    operator.truediv: (words.divide, lambda a, b: words.divide(a, 0.0, b, 0.0)),
+    operator.truediv: (words.divide, words.two_quotient),
 }
 
 
