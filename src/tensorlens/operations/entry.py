@@ -72,6 +72,7 @@ class Trait(Enum):
     JOINS = auto()  # every value of every operand is in the result
     ONE_RESULT_EACH = auto()
     WRITES_SOME = auto()  # the rest of the target stays as it was
+    UPDATES = auto()  # adds a change to each operand that it writes to
     WORDWISE = auto()  # where its reference refuses, running it on each word is exact too
     COLLECTS = auto()  # stores what other code gives it, in a dtype that was chosen beforehand
     UNINITIALISED = auto()

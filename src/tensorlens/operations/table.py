@@ -217,6 +217,7 @@ other("p", Trait.FREE_ORDER, condition=conditioning.of_roots)(roots=None)
 other("array _ _ constant_values:fill")(pad=MOVED)  # some of its modes compute
 other("x index:index source")(index_put=MOVED)  # which may add instead
 other("x _ index:index source")(scatter=MOVED)  # which may reduce instead
+other("x", Trait.UPDATES)(optimizer_step=None)
 other("x", Trait.COLLECTS)(piecewise=None)
 other("iter:fill", Trait.COLLECTS)(fromiter=None)
 other("_", Trait.UNINITIALISED)(empty=None)

@@ -171,7 +171,7 @@ class Evaluation:
 
 def _distinct(elements: np.ndarray) -> np.ndarray:
     elements.sort(kind="stable")  # which is quick on runs, as np.unique is not
-    return elements[np.concatenate(([True], elements[1:] != elements[:-1]))]
+    return np.concatenate((elements[:1], elements[1:][elements[1:] != elements[:-1]]))
 
 
 class Balls(DoubleWord):

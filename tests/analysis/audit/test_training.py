@@ -1,5 +1,6 @@
 """What the audit of a whole training step leads with."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -30,3 +31,20 @@ def test_a_forward_overflow_goes_before_the_backward_underflow_beside_it():
     audit = tl.audit(step, torch.full((8,), 300.0, dtype=torch.float16), w)
     assert (audit.culprit.cause, audit.culprit.op) == ("overflow", "pow")
     assert "`w.grad` has another cause" in audit.summary
+
+
+@pytest.mark.parametrize("optimizer", ["Adam", "AdamW", "SGD", "Adagrad"])
+@pytest.mark.parametrize(
+    ("dtype", "lr"), [(torch.bfloat16, 1e-5), (torch.float32, 1e-10), (torch.float32, 1e-3)]
+)
+@pytest.mark.parametrize("fused", [False, True])
+def test_lost_updates_are_found_in_any_optimizer_that_has_state(optimizer, dtype, lr, fused):
+    weight = nn.Parameter((normal(50, 4).abs() + 1).to(dtype))
+    before, weight.grad = weight.detach().clone(), normal(50, 4, seed=1).to(dtype)
+    step = getattr(torch.optim, optimizer)([weight], lr=lr, fused=fused).step
+    step()
+    audit = tl.audit(step)
+    if torch.equal(weight, before):
+        assert (audit.verdict, audit.culprit.cause) == ("unstable", "absorption")
+    else:
+        assert (lr, audit.verdict) == (1e-3, "rounding")

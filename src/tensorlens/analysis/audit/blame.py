@@ -87,7 +87,8 @@ def advance(evidence: Evidence, home_unit: float) -> History:
     u = _coarsest(dtype, contributors)
     if history.from_shortened and has_covered_shortening(evidence, u):
         u = dtype.unit
-    if is_foreign:
+    # So may one with `out=`, which does not set the dtype that it works in.
+    if is_foreign or (evidence.call.overwrites and evidence.own.relative > ordinary(dtype.unit)):
         u = max([u, *(each.dtype.unit for each in evidence.operands)])
     if shortened := shortened_unit(evidence):
         history.from_shortened, u = True, max(u, shortened)
@@ -257,11 +258,16 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
     if size <= bar or history.error <= bar:
         return Finding(step, Cause.ABSORPTION if evidence.absorbed_share else None, size)
     largest = evidence.largest_operand()
-    if is_flushed or 0 < largest < math.sqrt(limits.smallest_normal):
+    if is_flushed:
         return Finding(step, Cause.UNDERFLOW, size)
     if own.magnitude > limits.largest:
         facts: Facts = {"magnitude": own.magnitude, "is_mask": largest == limits.largest}
         return Finding(step, Cause.OVERFLOW, size, facts)
+    if scalar := evidence.scalar_out_of_range():
+        cause = Cause.OVERFLOW if abs(scalar) > 1 else Cause.UNDERFLOW
+        return Finding(step, cause, size, {"scalar": scalar})
+    if 0 < largest < math.sqrt(limits.smallest_normal):  # their squares underflow
+        return Finding(step, Cause.UNDERFLOW, size)
     squares_overflow = largest > math.sqrt(limits.largest) and step.kind is Kind.OTHER
     if (own.inf and size == math.inf) or (size >= 1 / 2 and squares_overflow):
         return Finding(step, Cause.OVERFLOW, size, {"inside": True})

@@ -80,7 +80,7 @@ class Evidence:
         if resolution := spectra.resolution_of(operands, redo, at, twin, self.error):
             self.resolution, scale = resolution, scale._replace(resolution=resolution)
             self.error, self.own, _ = measure_step(output, twin, local, scale)
-        if step.kind is Kind.ADD and self.own.absolute and output.is_float:
+        if self.own.absolute and self._bases():
             self.absorbed_share = self._absorbed_share()
 
     def _survey(self, scale: Scale, wanted: Figures) -> None:
@@ -92,7 +92,7 @@ class Evidence:
         self.known = {key: list(islice(numbers, len(each))) for key, each in wanted.items()}
 
     def _foreseen(self) -> Figures:
-        if self.step.kind is Kind.ADD and self.local and self.output.is_float:
+        if self.local and self._bases():
             return {Evidence._changes: self._changes()}
         if self.step.kind not in (Kind.SUM, Kind.CONTRACTION):
             return {}
@@ -402,6 +402,17 @@ class Evidence:
         given = self.constants()
         return given and [each for each in leaves(given) if type(each) in (int, float, complex)]
 
+    def scalar_out_of_range(self) -> float:
+        """Return a Python number that arithmetic has to hold in a dtype too narrow for it, or 0."""
+        limits = self.dtype.format
+        if limits is None or self.step.kind not in (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE):
+            return 0.0
+        given = leaves((self.call.args, self.call.kwargs))
+        numbers = (x for x in given if type(x) in (int, float) and 0 < abs(x) < math.inf)
+        return next(
+            (x for x in numbers if not limits.smallest_normal <= abs(x) <= limits.largest), 0
+        )
+
     def operands_at(self, at: tuple[int, ...] | None) -> Facts:
         """Return a position in the step's result, and what the step was given there."""
         if at is None:
@@ -441,14 +452,21 @@ class Evidence:
                 return lost / meant
         return 0.0
 
+    def _bases(self) -> list[Value]:
+        """Return the operands that the result may be an update of."""
+        output = self.output
+        if self.step.operator.has(Trait.UPDATES):
+            found = [x for x in self.operands if x.source is output.source]
+        else:
+            found = self.operands[:2] if self.step.kind is Kind.ADD else []
+        return [x for x in found if x.shape == output.shape and x.is_float and output.is_float]
+
     def _changes(self) -> list[Block]:
         """Count the elements of each term that were meant to change, and those that did not."""
         assert self.local is not None
         output, space, counts = self.output, self.output.space, []
         real = sample(output.real, space)
-        for operand in self.operands[:2]:
-            if operand.shape != output.shape or not operand.is_float:
-                continue
+        for operand in self._bases():
             base = sample(space.take(operand.real), space)
             if operand.dtype is not output.dtype:
                 real, base = (

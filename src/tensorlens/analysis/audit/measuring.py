@@ -18,7 +18,7 @@ from tensorlens.analysis.audit.judge import (
     rule_on,
     undefined_by,
 )
-from tensorlens.analysis.audit.noise import noise_in_view
+from tensorlens.analysis.audit.noise import noise_in_view, stays_somewhere
 from tensorlens.analysis.audit.perturbation import SHARES_THE_LOSS, with_drift
 from tensorlens.analysis.audit.scales import Scale
 from tensorlens.analysis.audit.settling import Settled, Settler
@@ -49,6 +49,7 @@ class Measured:
     was_written: bool = False  # it was there before the run
     was_returned: bool = False
     is_trained: bool = False  # a weight, or an optimizer's state, updated from a gradient
+    is_parameter: bool = False  # a model's own weight
     is_temporary: bool = False  # a cell's variable, from which only sound results were made
     settled_bits: int = 0  # the precision of the replay that corrected its twin
     kept: Value | None = None  # a copy, if one was asked for
@@ -68,10 +69,14 @@ def measure_output(
     told = with_drift(value, told)
     before, settled = value.twin, settler.settle(value, told)
     value.twin = settled.twin or before
-    history, error, worst = with_measured_error(value, told, settled.is_nonzero)
+    stays = bool(told.noise) and not settled.is_certain and stays_somewhere(value)
+    is_believed = stays and not (told.blind or told.is_in_doubt or told.is_rough)
+    history, error, worst = with_measured_error(
+        value, told, lambda: is_believed or settled.is_nonzero()
+    )
     is_trained = is_weight and history.from_gradient and not history.is_gradient
     size = math.prod(value.shape)
-    drifts = _note_what_is_open(history, settled)
+    drifts = _note_what_is_open(history, settled, stays)
     if settled.twin:  # which has no limit of range, and has seen what those steps did
         history.beyond_range = history.beyond_range if error.twin_inf else None
     is_broken = error.nan or error.inf or (size > 0 and not error.magnitude)
@@ -82,7 +87,7 @@ def measure_output(
         ruling = Ruling(Verdict.UNDEFINED, culprit)
     elif not is_trained and _is_unforeseen(value.dtype, told, history, settled):
         is_noise = bool(told.noise and value.real[error.worst] and not settled.vanishes)
-        blame = None if is_noise else by_replay() or culprit_of(history)
+        blame = None if is_noise else by_replay() or (None if told.noise else culprit_of(history))
         ruling = Ruling(Verdict.UNSTABLE, *_unforeseen_blame(blame, told, settled))
     elif _blames_a_pole(ruling) and (blame := by_replay()):
         ruling = Ruling(Verdict.UNSTABLE, *blame)
@@ -108,14 +113,15 @@ def measure_output(
     )
 
 
-def _note_what_is_open(history: History, settled: Settled) -> bool:
+def _note_what_is_open(history: History, settled: Settled, stays: bool) -> bool:
     """Leave unchecked what the replay has not settled. Return whether the twin drifts."""
     history.unchecked = frozenset(x for x in history.unchecked if x not in settled.steps)
     if settled.is_certain:
         return False
     # Noise was seen to shrink with the precision. Of a real value of zero, that is not known.
     noise, lost = history.noise, history.lost if history.is_in_doubt else None
-    has_shrunk = noise and (noise.is_converged or history.absolute != history.magnitude)
+    is_smaller = history.absolute != history.magnitude and not stays
+    has_shrunk = noise and (noise.is_converged or is_smaller)
     has_shrunk = has_shrunk and not (history.blind and history.blind.drops_most)
     drifts = lost is not None and "drifts" in lost.facts
     is_open = drifts or not (has_shrunk or history.unchecked)

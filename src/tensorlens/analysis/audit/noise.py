@@ -13,6 +13,7 @@ from tensorlens.analysis.audit import thresholds
 from tensorlens.analysis.audit.evidence import Evidence
 from tensorlens.analysis.audit.history import OUTRIGHT, History, Noise
 from tensorlens.analysis.audit.thresholds import DIED_AWAY
+from tensorlens.arrays.values import Value
 from tensorlens.operations.entry import ADDITIVE, Kind, Use
 
 _FEWEST_ROUNDS = 3
@@ -64,6 +65,16 @@ def noise_in_view(buffer: History, magnitude: float) -> Noise | None:
         return buffer.noise
     scale = buffer.absolute / u
     return Noise(buffer.step, scale) if is_twins_roundoff(magnitude, scale, u) else None
+
+
+def stays_somewhere(value: Value) -> bool:
+    """Whether an element is about as large in the twin, and so has not shrunk as noise does.
+
+    One huge operand sets the scale of the whole array, and then every true value looks like noise.
+    """
+    return bool(
+        value.space.any(lambda x, hi: 2 * abs(x - hi) < abs(hi), value.widened(), value.truth().hi)
+    )
 
 
 def _converged_from(evidence: Evidence, u: float) -> float:

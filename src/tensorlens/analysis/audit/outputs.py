@@ -234,12 +234,14 @@ class Collector:
             self._judged.update((self._identity(value), shadow.note))
         was_written = shadow is not None and shadow.note in self._ledger.written_inputs
         engine, before = engine_of(value.source), value.twin
-        is_weight = was_written or bool(engine and engine.is_trained(value.source))
+        is_parameter = bool(engine and engine.is_trained(value.source))
+        is_weight = was_written or is_parameter
         output = measure_output(path or RESULT, value, history, self._settler, is_weight)
         if value.twin is not None and value.twin is not before:
             self._settled[id(value.source)] = value.source, value.twin
         kept = value.copied() if self._keep else None
-        return replace(output, was_written=was_written, kept=kept, is_unread=value.real is _UNREAD)
+        output = replace(output, was_written=was_written, is_parameter=is_parameter)
+        return replace(output, kept=kept, is_unread=value.real is _UNREAD)
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1
@@ -281,11 +283,13 @@ class Collector:
 
     def _rule_on_updates(self) -> None:
         """An update that vanishes leaves a weight right to the last digit, and untrained."""
-        by_dtype = defaultdict(list)
+        groups = defaultdict(list)
         for each in self.outputs.values():
             if each.was_written or (each.history.from_gradient and not each.history.is_gradient):
-                by_dtype[each.dtype].append(each)
-        for dtype, updates in by_dtype.items():
+                groups[each.dtype, "all"].append(each)
+                if each.is_parameter:  # which an optimizer's state would outnumber
+                    groups[each.dtype, "weights"].append(each)
+        for (dtype, _), updates in groups.items():
             vanished = [each for each in updates if each.history.absorbed]
             share = sum(x.size for x in vanished) / (sum(x.size for x in updates) or 1)
             # In so few bits one such weight is a finding. In float32 the odd one always is.

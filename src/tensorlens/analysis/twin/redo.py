@@ -227,7 +227,10 @@ class Redo:
         call = self.call
         mutated, arguments = list(map(id, call.mutates)), {}
         for key, value in self.operands.items():
-            arguments[key] = self._argument(value, choose(value), key in mutated)
+            if key in mutated and (resized := self._resized(value)):
+                arguments[key] = self._argument(resized, None, is_mutated=True)
+            else:
+                arguments[key] = self._argument(value, choose(value), key in mutated)
         args, kwargs = map_arguments(lambda x: arguments.get(id(x), x), call.args, call.kwargs)
         facts = self.double, self.has_floats, self.wants_floats, self.space.xp is np
         rerun = Rerun(call, args, kwargs, self.result, *facts)
@@ -245,6 +248,13 @@ class Redo:
             found = found if len(found) == returned else [None] * returned
             found += map(arguments.get, mutated)
         return list(map(_as_twin, found))
+
+    def _resized(self, target: Value) -> Value | None:
+        """Return an `out=` as it is now, if the real call has given it another shape."""
+        if not any(x is target.source for x in self.call.kwargs.values()):
+            return None
+        now = next((x for x in self.outputs if x and x.source is target.source), target)
+        return None if now.shape == target.shape else now
 
     def _argument(self, value: Value, twin: Twin | None, is_mutated: bool) -> Any:
         space = value.space

@@ -159,7 +159,7 @@ _ROWS: dict[str, Rule | None] = {
     kthvalue=sort max_pool2d_with_indices,max_pool2d=max_pool kron inner nanmean
     trapezoid trapz=trapezoid native_batch_norm,cudnn_batch_norm,native_group_norm=batch_norm
     cudnn_rnn_flatten_weight=concatenate linear_backward=linear
-    special_entr=xlogy
+    special_entr=xlogy fused_adam*,fused_sgd,fused_adagrad=optimizer_step
     isclose allclose=isclose argsort nonzero argwhere=nonzero unique unique2=unique
     unique_consecutive,unique_dim=unique
     hardshrink_backward,softshrink_backward,hardsigmoid_backward,max_pool2d_backward=kink_gradient

@@ -170,6 +170,8 @@ def _overflow(finding: Finding) -> str:
     step, facts = finding.step, finding.facts
     limits = float_format(step.dtype)
     end = f"{step.dtype} ends at {figure(limits.largest)}" if limits else step.dtype
+    if "scalar" in facts:
+        return f"overflows in its scalar {facts['scalar']!r}, though the result would fit: {end}"
     if facts.get("inside"):
         return f"overflows inside {step.op}, though the result itself would fit: {end}"
     clamp = facts.get("hidden")
@@ -183,6 +185,8 @@ def _underflow(finding: Finding) -> str:
     step = finding.step
     limits = float_format(step.dtype)
     floor = f", which loses digits below {figure(limits.smallest_normal)}" if limits else ""
+    if scalar := finding.facts.get("scalar"):
+        return f"underflows in its scalar {scalar!r}, too small for {step.dtype}{floor}"
     return f"underflows: its {step.op} makes values too small for {step.dtype}{floor}"
 
 
