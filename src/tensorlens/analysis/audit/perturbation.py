@@ -222,8 +222,10 @@ class _Drift(NamedTuple):
             return drift > xp.maximum(size * 2 * COMPARABLE * unit, seen / 2)
 
         arrays = value.real, *self.twin, *self.perturbed
+        if not space.may_have_any(does_count := space.any(counts, *arrays)):
+            return False, {}  # and a drift too small to count raises no doubt
         doubtful = space.blockwise(is_doubtful, *arrays)
-        count, is_kept = space.fetch([xp.count_nonzero(doubtful), space.any(counts, *arrays)])
+        count, is_kept = space.fetch([xp.count_nonzero(doubtful), does_count])
         if not count or xp is not np or count > _FEW:
             return bool(is_kept), {"drifts": True} if count else {}
         return bool(is_kept), {"drifts": True, "shape": value.shape, "at": np.flatnonzero(doubtful)}
