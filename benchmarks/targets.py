@@ -148,7 +148,7 @@ def peers() -> Iterator[Row]:
         return Row(f"compare, {ours}", *figures, **target)
 
     for library in ("numpy", "torch"):
-        yield row(library, "assert_close", faster=4)
+        yield row(library, "assert_close", faster=5)
         yield row(library, "assert_allclose", faster=2.5)
     for library in ("numpy", "torch"):
         yield row(f"{library}, bit-identical", "torch.equal", within=2)
