@@ -17,6 +17,7 @@ SMALLEST_NORMAL = 2.0**-1022
 # Below this the error term of a product can underflow, so the operands are rescaled first.
 TINY = 2.0**-900
 SPLITTER = 2.0**27 + 1
+EXACT_INTEGERS = 2**53  # a word holds every integer up to this
 
 
 def two_sum(a: Word, b: Word) -> Pair:

@@ -257,9 +257,9 @@ def _own_finding(history: History, evidence: Evidence) -> Finding:
         return Finding(step, Cause.ABSORPTION, size)
     if size <= bar or history.error <= bar:
         return Finding(step, Cause.ABSORPTION if evidence.absorbed_share else None, size)
-    largest = evidence.largest_operand()
     if is_flushed:
         return Finding(step, Cause.UNDERFLOW, size)
+    largest = evidence.largest_operand()
     if own.magnitude > limits.largest:
         facts: Facts = {"magnitude": own.magnitude, "is_mask": largest == limits.largest}
         return Finding(step, Cause.OVERFLOW, size, facts)

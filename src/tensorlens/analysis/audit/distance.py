@@ -145,7 +145,7 @@ def worst_elements(output: Value, twin: Twin, error: Error) -> tuple[Element, ..
         return (element(error.worst, error.relative),) if error.relative > 0 else ()
     flat, found = Flat(output, twin), []
     bar = 0.0
-    for peak, start in sorted(error.peaks, reverse=True)[:WORST_ELEMENTS]:
+    for peak, start in error.worst_blocks():
         if peak <= bar:
             break
         figures = flat.peaks(_ratios(flat, start, error), WORST_ELEMENTS)

@@ -45,8 +45,8 @@ class Error:
         self.flushed |= block.flushed
         self.agrees |= block.agrees
 
-    def worst_blocks(self) -> list[int]:
-        return [start for _, start in sorted(self.peaks, reverse=True)[:WORST_ELEMENTS]]
+    def worst_blocks(self) -> list[tuple[float, int]]:
+        return sorted(self.peaks, reverse=True)[:WORST_ELEMENTS]
 
 
 class Element(NamedTuple):

@@ -33,14 +33,15 @@ from tensorlens.analysis.audit.store import TwinStore
 from tensorlens.analysis.audit.thresholds import ABSORBED_SHARE, FLOAT64_UNIT, NOISE_SLACK, ordinary
 from tensorlens.analysis.twin.program import Program
 from tensorlens.arrays.backend import Engine
+from tensorlens.arrays.blocks import unravel
 from tensorlens.arrays.registry import engine, value_of
 from tensorlens.core.quiet import Quiet
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind, Trait
 from tensorlens.operations.operators import Operator
 from tensorlens.precision import words
+from tensorlens.precision.words import EXACT_INTEGERS
 
-_EXACT_INTEGERS = 2**53
 _NOISE = NOISE_SLACK**2 * FLOAT64_UNIT  # bounds `Scale.noise_floor`
 _MOST_FORMS = 1024
 _SMOOTH_TRAITS = {Trait.SATURATES, Trait.POLE, Trait.WRAPS}
@@ -102,7 +103,7 @@ class FewValues:
         if kind is float:
             return given if store.constant(given) and not store.scalar(given) else None
         if kind is int:
-            return given if -_EXACT_INTEGERS <= given <= _EXACT_INTEGERS else None
+            return given if -EXACT_INTEGERS <= given <= EXACT_INTEGERS else None
         found = store.digest_of(library.owner_if_dense(given))
         if found is None or found.window != self._program.window or found.kind is not given.dtype:
             return None
@@ -188,7 +189,7 @@ class FewValues:
 
 
 def _is_term(x: Any) -> bool:
-    return type(x) in (Listed, float) or (type(x) is int and abs(x) <= _EXACT_INTEGERS)
+    return type(x) in (Listed, float) or (type(x) is int and abs(x) <= EXACT_INTEGERS)
 
 
 def _checked(call: Call, prepared: FewStep, reals: Floats, form: DenseForm) -> Listed | None:
@@ -320,9 +321,6 @@ def _worst(
     shape: tuple[int, ...], reals: Floats, his: Floats, ratios: Floats
 ) -> tuple[Element, ...]:
     order = sorted(range(len(ratios)), key=ratios.__getitem__, reverse=True)[:WORST_ELEMENTS]
-    strides = [(math.prod(shape[axis + 1 :]), length) for axis, length in enumerate(shape)]
     return tuple(
-        Element(tuple([at // x % n for x, n in strides]), reals[at], his[at], ratios[at])
-        for at in order
-        if ratios[at]
+        Element(unravel(at, shape), reals[at], his[at], ratios[at]) for at in order if ratios[at]
     )

@@ -87,7 +87,9 @@ def measure_output(
         ruling = Ruling(Verdict.UNDEFINED, culprit)
     elif not is_trained and _is_unforeseen(value.dtype, told, history, settled):
         is_noise = bool(told.noise and value.real[error.worst] and not settled.vanishes)
-        blame = None if is_noise else by_replay() or (None if told.noise else culprit_of(history))
+        blame = None if is_noise else by_replay()
+        if not (blame or told.noise):  # a run hands on no blame for what it took for noise
+            blame = culprit_of(history)
         ruling = Ruling(Verdict.UNSTABLE, *_unforeseen_blame(blame, told, settled))
     elif _blames_a_pole(ruling) and (blame := by_replay()):
         ruling = Ruling(Verdict.UNSTABLE, *blame)

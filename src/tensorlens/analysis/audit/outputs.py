@@ -240,8 +240,13 @@ class Collector:
         if value.twin is not None and value.twin is not before:
             self._settled[id(value.source)] = value.source, value.twin
         kept = value.copied() if self._keep else None
-        output = replace(output, was_written=was_written, is_parameter=is_parameter)
-        return replace(output, kept=kept, is_unread=value.real is _UNREAD)
+        return replace(
+            output,
+            was_written=was_written,
+            is_parameter=is_parameter,
+            kept=kept,
+            is_unread=value.real is _UNREAD,
+        )
 
     def _add(self, output: Measured) -> None:
         path, count = output.path, 1

@@ -19,11 +19,11 @@ from tensorlens.core.dtypes import host_dtype
 from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import Kind
 from tensorlens.precision import BITS
+from tensorlens.precision.words import EXACT_INTEGERS
 
 _NUMBERS = {x: host_dtype(np.dtype(x)) for x in (float, np.float16, np.float32, np.float64)}
 _DOUBLE = _NUMBERS[float]
 _TYPES = {*_NUMBERS, int}
-_EXACT_INTEGERS = 2**53
 
 
 def applies_to(call: Call) -> bool:
@@ -45,7 +45,7 @@ def record(store: TwinStore, program: Program, step: Step, call: Call, result: A
         return False
     reals, words, histories, ingredients = [], [], [], []
     for operand in call.args:
-        if type(operand) is int and abs(operand) > _EXACT_INTEGERS:
+        if type(operand) is int and abs(operand) > EXACT_INTEGERS:
             return False
         real = float(operand)
         entry = store.scalar(operand)

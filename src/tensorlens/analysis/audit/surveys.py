@@ -60,7 +60,9 @@ class QueuedError:
             elements[start] = [(start + int(at), *rest) for at, *rest in peaks]
         error = flat.merged(blocks)
         if self._has_words:
-            found = sorted((x for at in error.worst_blocks() for x in elements[at]), key=_by_error)
+            found = sorted(
+                (x for _, at in error.worst_blocks() for x in elements[at]), key=_by_error
+            )
             error.elements = tuple(
                 Element(flat.position(int(at)), real, hi, ratio)
                 for at, ratio, real, hi, *_ in found[:WORST_ELEMENTS]

@@ -30,10 +30,10 @@ from tensorlens.operations.calls import Call
 from tensorlens.operations.entry import INTEGER_ARITHMETIC, Kind, Trait, Use
 from tensorlens.precision import DoubleWord, NoRule
 from tensorlens.precision.errors import Declined
+from tensorlens.precision.words import EXACT_INTEGERS
 
 # A float64 estimate this far from the 64-bit result can only mean that the result wrapped.
 _WRAPPED = 2.0**62
-_EXACT_INTEGERS = 2**53
 _UFUNCS: dict[object, np.ufunc] = {
     add: np.add,
     sub: np.subtract,
@@ -115,7 +115,7 @@ class Redo:
                 if self.double:
                     hi = DoubleWord(hi, HOST_SPACE.zeros_like(hi) if lo is None else lo)
                 terms.append(hi)
-            elif type(each) is float or (type(each) is int and abs(each) <= _EXACT_INTEGERS):
+            elif type(each) is float or (type(each) is int and abs(each) <= EXACT_INTEGERS):
                 terms.append(float(each))
             else:
                 return []
